@@ -1,0 +1,125 @@
+//! Metrics of the things that a device has several of: links, partitions and processes.
+
+use super::catalog;
+
+catalog! {
+    pub enum LinkMetric in Link {
+        /// The link's number on its device.
+        Index = Info("index", "Link", Count), Nvidia: "the NVLink number";
+        /// Whether the link carries traffic: up or down. A card without a bridge has links that
+        /// are always down.
+        State = Gauge("state", "State", Text), Nvidia: "nvmlDeviceGetNvLinkState";
+        /// The version of the link's protocol.
+        Version = Info("version", "Version", Text), Nvidia: "nvmlDeviceGetNvLinkVersion";
+        /// The PCI address of the other end.
+        RemotePciBusId = Info("remote_pci_bus_id", "Remote address", Text),
+            Nvidia: "nvmlDeviceGetNvLinkRemotePciInfo_v2";
+        /// What the other end is: gpu, switch or cpu.
+        RemoteType = Info("remote_type", "Remote type", Text),
+            Nvidia: "nvmlDeviceGetNvLinkRemoteDeviceType";
+        /// The id of the other end, where that is a device of this machine.
+        RemoteId = Info("remote_id", "Remote device", Text),
+            Any: "the device at remote_pci_bus_id";
+        /// Payload sent over the link.
+        TxBytes = Counter("tx_bytes", "Sent", Bytes), Nvidia: "field NVLINK_THROUGHPUT_DATA_TX";
+        /// Payload received over the link.
+        RxBytes = Counter("rx_bytes", "Received", Bytes),
+            Nvidia: "field NVLINK_THROUGHPUT_DATA_RX";
+        /// The rate at which payload is sent.
+        TxRate = Gauge("tx_bps", "Sending", BytesPerSecond) within 0.0..=1e12,
+            Any: "the growth of tx_bytes";
+        /// The rate at which payload is received.
+        RxRate = Gauge("rx_bps", "Receiving", BytesPerSecond) within 0.0..=1e12,
+            Any: "the growth of rx_bytes";
+        /// Packets that had to be sent again.
+        ErrReplay = Counter("err_replay", "Replays", Count),
+            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        /// Times that the link had to be trained again.
+        ErrRecovery = Counter("err_recovery", "Recoveries", Count),
+            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        /// Control units that arrived damaged.
+        ErrCrcFlit = Counter("err_crc_flit", "CRC, control", Count),
+            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        /// Data packets that arrived damaged.
+        ErrCrcData = Counter("err_crc_data", "CRC, data", Count),
+            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+    }
+}
+
+catalog! {
+    pub enum PartitionMetric in Partition {
+        /// The partition's UUID, which CUDA_VISIBLE_DEVICES accepts.
+        Id = Info("id", "ID", Text), Nvidia: "nvmlDeviceGetUUID of the MIG device";
+        /// The partition's name.
+        Name = Info("name", "Name", Text), Nvidia: "nvmlDeviceGetName of the MIG device";
+        /// The partition's size, such as 3g.40gb.
+        Profile = Info("profile", "Profile", Text), Nvidia: "the end of the MIG device's name";
+        /// The GPU instance, which owns the memory. The number is reused once it is destroyed.
+        GpuInstance = Info("gpu_instance_id", "GPU instance", Count),
+            Nvidia: "nvmlDeviceGetGpuInstanceId";
+        /// The compute instance within that GPU instance.
+        ComputeInstance = Info("compute_instance_id", "Compute instance", Count),
+            Nvidia: "nvmlDeviceGetComputeInstanceId";
+        /// The partition's memory. Compute instances of one GPU instance share it and repeat the
+        /// figure, so do not add those up.
+        MemoryTotal = Gauge("memory_total_bytes", "Memory total", Bytes) within 1.0..=1e14,
+            Nvidia: "the memory calls, on the MIG device";
+        /// The part of that memory which is allocated.
+        MemoryUsed = Gauge("memory_used_bytes", "Memory used", Bytes) within 0.0..=1e14,
+            Nvidia: "the memory calls, on the MIG device";
+    }
+}
+
+catalog! {
+    pub enum ProcessMetric in Process {
+        /// The process id, as the driver reports it.
+        Pid = Info("pid", "PID", Count), Nvidia: "nvmlDeviceGet*RunningProcesses";
+        /// Whether the id belongs to the host while xpulse runs in a nested PID namespace, as in a
+        /// container. The id is then not looked up in /proc, where it could be anybody's, and
+        /// cannot be sent a signal. Share the host's namespace (docker --pid=host, hostPID) to see
+        /// names.
+        ForeignPid = Info("foreign_pid", "Foreign PID", Flag), Any: "/proc/self/ns/pid";
+        /// The device that the process uses. A process on several devices has a row for each.
+        DeviceId = Info("device_id", "Device", Text), Any: "device.id";
+        /// The partition that the process uses.
+        PartitionId = Info("partition_id", "Partition", Text),
+            Nvidia: "the MIG device with the process's instance numbers";
+        /// How the process uses the device: compute, graphics or mps, joined by + where several
+        /// apply.
+        Usage = Info("kind", "Kind", Text), Nvidia: "which of the three process lists name it";
+        /// The program's name, at most 15 bytes of it.
+        Name = Info("name", "Name", Text), Any: "/proc/PID/stat";
+        /// The user who runs it; a number if the user has no name.
+        User = Info("user", "User", Text), Any: "/proc/PID/status and the user database";
+        /// The command line, with its arguments joined by spaces, up to 32 KiB.
+        Command = Info("command", "Command", Text), Any: "/proc/PID/cmdline";
+        /// When the process started.
+        StartTime = Info("start_time", "Started", Time), Any: "/proc/PID/stat";
+        /// Clock ticks from boot to the start, which tell a process from a later one with its id.
+        StartTicks = Internal("start_ticks", "Start ticks", Count), Any: "/proc/PID/stat";
+        /// Device memory that the process holds.
+        MemoryUsed = Gauge("memory_used_bytes", "Device memory", Bytes) within 0.0..=1e14,
+            Nvidia: "nvmlDeviceGet*RunningProcesses; not offered under WSL2";
+        /// The share of time in which the process had work running on the device.
+        SmUtil = Gauge("sm_util_percent", "Device load", Percent),
+            Nvidia: "nvmlDeviceGetProcessUtilization: the latest sample; a process without one \
+                was idle. Not offered in MIG mode";
+        /// The share of time in which the process read or wrote device memory.
+        MemUtil = Gauge("mem_util_percent", "Memory busy", Percent),
+            Nvidia: "nvmlDeviceGetProcessUtilization";
+        /// The process's load on the video encoders.
+        EncUtil = Gauge("enc_util_percent", "Encoder", Percent),
+            Nvidia: "nvmlDeviceGetProcessUtilization";
+        /// The process's load on the video decoders.
+        DecUtil = Gauge("dec_util_percent", "Decoder", Percent),
+            Nvidia: "nvmlDeviceGetProcessUtilization";
+        /// CPU use, where 100% is one core. The kernel counts in steps of 10 ms, so a short window
+        /// gives a coarse figure.
+        Cpu = Gauge("cpu_percent", "CPU", Percent) within 0.0..=1e6,
+            Any: "the growth of cpu_time_s";
+        /// CPU time used, in user and kernel mode.
+        CpuTime = Counter("cpu_time_s", "CPU time", Seconds), Any: "/proc/PID/stat";
+        /// The process's resident set in the host's memory.
+        HostMemory = Gauge("host_memory_bytes", "Host memory", Bytes), Any: "/proc/PID/stat";
+    }
+}

@@ -1,0 +1,207 @@
+//! The snapshot's public JSON form. The same types write it and generate its schema.
+
+mod fields;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::{JsonSchema, Schema};
+use serde::{Serialize, Serializer};
+
+use self::fields::{Fields, Rows, Sources, Time};
+use crate::{
+    Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, DiskMetric, Event,
+    EventKind, FilesystemMetric, Host, HostMetric, InterfaceMetric, LinkMetric, Node,
+    PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source, State, SystemMetric,
+    TopologyEdge,
+};
+
+pub const SCHEMA_ID: &str = "xpulse.snapshot/v1";
+
+pub fn json_schema() -> Schema {
+    let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
+    settings.into_generator().into_root_schema_for::<SnapshotJson>()
+}
+
+impl Serialize for Snapshot {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        SnapshotJson::new(self).serialize(serializer)
+    }
+}
+
+/// One machine at one time. Within v1, fields and enumeration values are only added.
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "xpulse snapshot")]
+struct SnapshotJson<'a> {
+    #[schemars(extend("const" = SCHEMA_ID))]
+    schema: &'static str,
+    time: Time,
+    node: &'a Node,
+    accelerators: Vec<AcceleratorJson<'a>>,
+    /// One row per process and device. Sources are named on the device.
+    processes: Rows<'a, ProcessMetric>,
+    system: SystemJson<'a>,
+    topology: &'a [TopologyEdge],
+    host: HostJson<'a>,
+    /// What happened since the previous snapshot of this run.
+    events: Vec<EventJson<'a>>,
+    collectors: Vec<CollectorJson<'a>>,
+}
+
+impl<'a> SnapshotJson<'a> {
+    fn new(snapshot: &'a Snapshot) -> Self {
+        let accelerator = |device| AcceleratorJson::new(device, snapshot);
+        Self {
+            schema: SCHEMA_ID,
+            time: Time(snapshot.time),
+            node: &snapshot.node,
+            accelerators: snapshot.accelerators.iter().map(accelerator).collect(),
+            processes: Rows(&snapshot.processes),
+            system: SystemJson {
+                fields: Fields(&snapshot.system),
+                sources: Sources::default().with("", [&snapshot.system]),
+            },
+            topology: &snapshot.topology,
+            host: HostJson::new(&snapshot.host),
+            events: snapshot.events.iter().map(EventJson::new).collect(),
+            collectors: snapshot.collectors.iter().map(CollectorJson::new).collect(),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Accelerator")]
+struct AcceleratorJson<'a> {
+    state: State,
+    /// When the device entered its state, or was first seen in it.
+    state_since: Time,
+    /// Why a device is not ok, and what to do about it.
+    state_detail: Option<&'a str>,
+    /// When the samples were read; null if there are none.
+    sample_time: Option<Time>,
+    /// False where some processes may be hidden, or the list could not be read.
+    processes_complete: bool,
+    #[serde(flatten)]
+    fields: Fields<'a, DeviceMetric>,
+    links: Rows<'a, LinkMetric>,
+    partitions: Rows<'a, PartitionMetric>,
+    /// The source of every value, those of the device's links, partitions and processes included.
+    sources: Sources,
+}
+
+impl<'a> AcceleratorJson<'a> {
+    fn new(device: &'a Accelerator, snapshot: &'a Snapshot) -> Self {
+        Self {
+            state: device.state,
+            state_since: Time(device.state_since),
+            state_detail: device.state_detail.as_deref(),
+            sample_time: device.sample_time.map(Time),
+            processes_complete: device.processes_complete,
+            fields: Fields(&device.readings),
+            links: Rows(&device.links),
+            partitions: Rows(&device.partitions),
+            sources: Sources::default()
+                .with("", [&device.readings])
+                .with("links.", &device.links)
+                .with("partitions.", &device.partitions)
+                .with("processes.", snapshot.processes_on(device.id())),
+        }
+    }
+}
+
+/// The software that drives the NVIDIA devices.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "System")]
+struct SystemJson<'a> {
+    #[serde(flatten)]
+    fields: Fields<'a, SystemMetric>,
+    sources: Sources,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Host")]
+struct HostJson<'a> {
+    #[serde(flatten)]
+    fields: Fields<'a, HostMetric>,
+    filesystems: Rows<'a, FilesystemMetric>,
+    block_devices: Rows<'a, DiskMetric>,
+    network: Rows<'a, InterfaceMetric>,
+    infiniband: Rows<'a, PortMetric>,
+    sources: Sources,
+}
+
+impl<'a> HostJson<'a> {
+    fn new(host: &'a Host) -> Self {
+        Self {
+            fields: Fields(&host.readings),
+            filesystems: Rows(&host.filesystems),
+            block_devices: Rows(&host.block_devices),
+            network: Rows(&host.network),
+            infiniband: Rows(&host.infiniband),
+            sources: Sources::default()
+                .with("", [&host.readings])
+                .with("filesystems.", &host.filesystems)
+                .with("block_devices.", &host.block_devices)
+                .with("network.", &host.network)
+                .with("infiniband.", &host.infiniband),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Event")]
+struct EventJson<'a> {
+    time: Time,
+    kind: EventKind,
+    severity: Severity,
+    device_id: Option<&'a str>,
+    message: &'a str,
+    source: Source,
+    attrs: &'a BTreeMap<&'static str, String>,
+}
+
+impl<'a> EventJson<'a> {
+    fn new(event: &'a Event) -> Self {
+        Self {
+            time: Time(event.time),
+            kind: event.kind,
+            severity: event.severity,
+            device_id: event.device_id.as_deref(),
+            message: &event.message,
+            source: event.source,
+            attrs: &event.attrs,
+        }
+    }
+}
+
+/// A driver, or the reader of the host.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Collector")]
+struct CollectorJson<'a> {
+    name: &'a str,
+    status: CollectorStatus,
+    /// What it found, or why it found nothing.
+    message: &'a str,
+    /// What to do about that.
+    cure: Option<&'a str>,
+    /// How often its worker has crashed in this run.
+    crashes: u32,
+    /// Calls that were slow, and now run on their own schedule.
+    slow_calls: &'a [Arc<str>],
+    #[serde(flatten)]
+    cost: Fields<'a, CollectorMetric>,
+}
+
+impl<'a> CollectorJson<'a> {
+    fn new(collector: &'a Collector) -> Self {
+        Self {
+            name: collector.name,
+            status: collector.status,
+            message: &collector.message,
+            cure: collector.cure.as_deref(),
+            crashes: collector.crashes,
+            slow_calls: &collector.slow_calls,
+            cost: Fields(&collector.cost),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! What xpulse knows about a machine: the metric catalog, readings and the [`Snapshot`].
+//!
+//! This package does no I/O. It is internal to xpulse and its API changes without notice.
+
+pub mod catalog;
+mod event;
+pub mod human;
+mod json;
+mod reading;
+mod record;
+mod snapshot;
+mod throttle;
+
+pub use catalog::{
+    CollectorMetric, DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric,
+    LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
+};
+pub use event::{Event, EventKind, Severity};
+pub use json::{SCHEMA_ID, json_schema};
+pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
+pub use record::Record;
+pub use snapshot::{
+    Accelerator, Collector, CollectorStatus, Host, Link, Node, Partition, PciePath, Process,
+    Snapshot, State, TopologyEdge,
+};
+pub use throttle::ThrottleReasons;

@@ -1,0 +1,142 @@
+//! One reading for each metric of a scope.
+
+use std::marker::PhantomData;
+use std::ops::{Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Measured, Metric, Missing, Moment, Reading, Source, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(bound = "M: Metric", try_from = "Box<[Reading]>")]
+#[serde(into = "Box<[Reading]>")]
+pub struct Record<M: Metric> {
+    readings: Box<[Reading]>,
+    scope: PhantomData<M>,
+}
+
+impl<M: Metric> Record<M> {
+    /// A record in which every metric is absent for the same reason.
+    pub fn absent(reason: Missing) -> Self {
+        Self { readings: M::ALL.iter().map(|_| Err(reason)).collect(), scope: PhantomData }
+    }
+
+    /// Stores a value, or [`Missing::Invalid`] if the catalog calls it impossible.
+    pub fn set(
+        &mut self,
+        metric: M,
+        value: Result<impl Into<Value>, Missing>,
+        source: Source,
+        at: Moment,
+    ) {
+        self[metric] = metric.spec().check(value.map(Into::into), source, at);
+    }
+
+    pub fn value(&self, metric: M) -> Result<&Value, Missing> {
+        self.measured(metric).map(|measured| &measured.value)
+    }
+
+    pub fn measured(&self, metric: M) -> Result<&Measured, Missing> {
+        self[metric].as_ref().map_err(|&missing| missing)
+    }
+
+    pub fn number(&self, metric: M) -> Result<f64, Missing> {
+        self.value(metric)?.as_number().ok_or(Missing::Invalid)
+    }
+
+    pub fn integer(&self, metric: M) -> Result<u64, Missing> {
+        match *self.value(metric)? {
+            Value::Integer(integer) => Ok(integer),
+            _ => Err(Missing::Invalid),
+        }
+    }
+
+    pub fn text(&self, metric: M) -> Result<&str, Missing> {
+        match self.value(metric)? {
+            Value::Text(text) => Ok(text),
+            _ => Err(Missing::Invalid),
+        }
+    }
+
+    pub fn series(&self, metric: M) -> Result<&[Option<f64>], Missing> {
+        match self.value(metric)? {
+            Value::Series(series) => Ok(series),
+            _ => Err(Missing::Invalid),
+        }
+    }
+
+    /// Whether a flag is known to be set.
+    pub fn is_set(&self, metric: M) -> bool {
+        self.value(metric) == Ok(&Value::Flag(true))
+    }
+
+    /// The readings that outputs show, in catalog order.
+    pub fn published(&self) -> impl Iterator<Item = (M, &Reading)> {
+        M::published().map(|metric| (metric, &self[metric]))
+    }
+
+    pub fn readings(&self) -> &[Reading] {
+        &self.readings
+    }
+}
+
+impl<M: Metric> Default for Record<M> {
+    fn default() -> Self {
+        Self::absent(Missing::Unsupported)
+    }
+}
+
+impl<M: Metric> Index<M> for Record<M> {
+    type Output = Reading;
+
+    fn index(&self, metric: M) -> &Reading {
+        &self.readings[metric.position()]
+    }
+}
+
+impl<M: Metric> IndexMut<M> for Record<M> {
+    fn index_mut(&mut self, metric: M) -> &mut Reading {
+        &mut self.readings[metric.position()]
+    }
+}
+
+impl<M: Metric> TryFrom<Box<[Reading]>> for Record<M> {
+    type Error = &'static str;
+
+    fn try_from(readings: Box<[Reading]>) -> Result<Self, Self::Error> {
+        if readings.len() == M::ALL.len() {
+            Ok(Self { readings, scope: PhantomData })
+        } else {
+            Err("the record does not match the catalog")
+        }
+    }
+}
+
+impl<M: Metric> From<Record<M>> for Box<[Reading]> {
+    fn from(record: Record<M>) -> Self {
+        record.readings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DeviceMetric;
+
+    #[test]
+    fn impossible_values_are_absent_rather_than_clamped() {
+        let mut record = Record::default();
+        for (metric, value) in [
+            (DeviceMetric::Util, 101.0),
+            (DeviceMetric::Util, f64::NAN),
+            (DeviceMetric::Power, -1.0),
+            (DeviceMetric::Temp, 511.0),
+            (DeviceMetric::PcieWidth, 0.0),
+        ] {
+            record.set(metric, Ok(value), Source::Nvml, Moment(0));
+            assert_eq!(record.number(metric), Err(Missing::Invalid), "{metric:?} = {value}");
+        }
+        record.set(DeviceMetric::Util, Ok(100u32), Source::Nvml, Moment(0));
+        assert_eq!(record.number(DeviceMetric::Util), Ok(100.0));
+    }
+}

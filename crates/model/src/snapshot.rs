@@ -1,0 +1,233 @@
+//! The state of one machine at one time: the only thing that outputs see.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::reading::named_enum;
+use crate::{
+    CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, HostMetric,
+    InterfaceMetric, LinkMetric, Missing, PartitionMetric, PortMetric, ProcessMetric, Record,
+    SystemMetric, ThrottleReasons, Value,
+};
+
+pub type Link = Record<LinkMetric>;
+pub type Partition = Record<PartitionMetric>;
+pub type Process = Record<ProcessMetric>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub time: Timestamp,
+    pub node: Node,
+    pub accelerators: Vec<Accelerator>,
+    pub processes: Vec<Process>,
+    pub system: Record<SystemMetric>,
+    pub topology: Vec<TopologyEdge>,
+    pub host: Host,
+    /// What happened since the previous snapshot.
+    pub events: Vec<Event>,
+    pub collectors: Vec<Collector>,
+}
+
+impl Snapshot {
+    pub fn accelerator(&self, id: &str) -> Option<&Accelerator> {
+        self.accelerators.iter().find(|accelerator| accelerator.id() == id)
+    }
+
+    pub fn processes_on<'a>(&'a self, device_id: &'a str) -> impl Iterator<Item = &'a Process> {
+        self.processes.iter().filter(move |process| process.device_id() == device_id)
+    }
+
+    /// Keeps only the devices that `keep` accepts, and only what belongs to those.
+    pub fn retain_devices(&mut self, keep: impl Fn(&Accelerator) -> bool) {
+        self.accelerators.retain(keep);
+        let kept = |id: &str| self.accelerators.iter().any(|device| device.id() == id);
+        self.processes.retain(|process| kept(process.device_id()));
+        self.topology.retain(|edge| kept(&edge.a) && kept(&edge.b));
+        self.events.retain(|event| event.device_id.as_deref().is_none_or(kept));
+    }
+}
+
+/// The machine that was read.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Node {
+    /// The machine's name; null if it cannot be read.
+    pub hostname: Option<Arc<str>>,
+    /// Whether everything in this snapshot was made up by --demo.
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Accelerator {
+    pub state: State,
+    /// When the device entered its state, or was first seen in it.
+    pub state_since: Timestamp,
+    /// Why a device is not `ok`, and what to do about it.
+    pub state_detail: Option<Arc<str>>,
+    /// When the samples were read.
+    pub sample_time: Option<Timestamp>,
+    pub processes_complete: bool,
+    pub readings: Record<DeviceMetric>,
+    pub links: Vec<Link>,
+    pub partitions: Vec<Partition>,
+}
+
+impl Accelerator {
+    pub fn id(&self) -> &str {
+        self.readings.text(DeviceMetric::Id).unwrap_or_default()
+    }
+
+    pub fn index(&self) -> u64 {
+        self.readings.integer(DeviceMetric::Index).unwrap_or_default()
+    }
+
+    /// What people call the device, such as `GPU 3`.
+    pub fn title(&self) -> String {
+        let class = self.readings.text(DeviceMetric::Class).unwrap_or("gpu");
+        format!("{} {}", class.to_uppercase(), self.index())
+    }
+
+    pub fn throttle_reasons(&self) -> Result<ThrottleReasons, Missing> {
+        match *self.readings.value(DeviceMetric::Throttle)? {
+            Value::Throttle(reasons) => Ok(reasons),
+            _ => Err(Missing::Invalid),
+        }
+    }
+}
+
+impl Process {
+    pub fn pid(&self) -> u64 {
+        self.integer(ProcessMetric::Pid).unwrap_or_default()
+    }
+
+    pub fn device_id(&self) -> &str {
+        self.text(ProcessMetric::DeviceId).unwrap_or_default()
+    }
+}
+
+impl Link {
+    pub fn is_up(&self) -> bool {
+        self.text(LinkMetric::State) == Ok("up")
+    }
+}
+
+named_enum! {
+    /// Whether a device can be read. Only lost and unresponsive are faults.
+    pub enum State {
+        /// It answers.
+        Ok = "ok",
+        /// Its driver says that it is gone.
+        Lost = "lost",
+        /// It has not answered for 2 s or three intervals, whichever is longer.
+        Unresponsive = "unresponsive",
+        /// Its first answer is still awaited.
+        Starting = "starting",
+        /// It is powered down, and xpulse does not wake it.
+        Asleep = "asleep",
+        /// xpulse has let go of it, so that it can fall asleep.
+        Released = "released",
+        /// It exists, but this user, container or job cannot reach it, or its library is missing.
+        Inaccessible = "inaccessible",
+    }
+}
+
+impl State {
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Lost | Self::Unresponsive)
+    }
+
+    /// Why a device in this state has no samples; `None` if it has them.
+    pub fn absence(self) -> Option<Missing> {
+        match self {
+            Self::Ok => None,
+            Self::Lost => Some(Missing::Lost),
+            Self::Unresponsive => Some(Missing::TimedOut),
+            Self::Starting => Some(Missing::WarmingUp),
+            Self::Asleep | Self::Released => Some(Missing::Asleep),
+            Self::Inaccessible => Some(Missing::Denied),
+        }
+    }
+}
+
+/// How two devices reach each other.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct TopologyEdge {
+    /// The id of the device with the lower index.
+    pub a: Arc<str>,
+    /// The id of the other device.
+    pub b: Arc<str>,
+    /// The longest hop on the PCIe path; null if unknown.
+    pub pcie: Option<PciePath>,
+    /// The fabric links that are up between the two, directly or through switches; null if the
+    /// links of either cannot be read.
+    pub fabric_links: Option<u32>,
+}
+
+named_enum! {
+    /// What a PCIe path between two devices crosses.
+    pub enum PciePath {
+        /// the same board
+        SameBoard = "same_board",
+        /// one PCIe switch
+        SingleSwitch = "single_switch",
+        /// several PCIe switches
+        MultipleSwitches = "multiple_switches",
+        /// one host bridge
+        HostBridge = "host_bridge",
+        /// host bridges of one NUMA node
+        NumaNode = "numa_node",
+        /// the link between NUMA nodes
+        System = "system",
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    pub readings: Record<HostMetric>,
+    pub filesystems: Vec<Record<FilesystemMetric>>,
+    pub block_devices: Vec<Record<DiskMetric>>,
+    pub network: Vec<Record<InterfaceMetric>>,
+    pub infiniband: Vec<Record<PortMetric>>,
+}
+
+/// A driver, or the reader of the host, and how it is doing.
+#[derive(Clone, Debug)]
+pub struct Collector {
+    pub name: &'static str,
+    pub status: CollectorStatus,
+    /// What it found, or why it found nothing.
+    pub message: Arc<str>,
+    /// What to do about that.
+    pub cure: Option<Arc<str>>,
+    /// How often its worker has crashed.
+    pub crashes: u32,
+    /// Slow calls that were moved off the sampling path.
+    pub slow_calls: Vec<Arc<str>>,
+    pub cost: Record<CollectorMetric>,
+}
+
+named_enum! {
+    /// How a collector is doing.
+    pub enum CollectorStatus {
+        /// It works.
+        Ok = "ok",
+        /// Its first answer is still awaited.
+        Starting = "starting",
+        /// The machine has nothing for it to read.
+        Absent = "absent",
+        /// It has something to read, and cannot.
+        Failed = "failed",
+        /// Its worker died, and is being started again.
+        Crashed = "crashed",
+        /// It did not finish starting.
+        Unresponsive = "unresponsive",
+    }
+}
+
+impl CollectorStatus {
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Failed | Self::Crashed | Self::Unresponsive)
+    }
+}
