@@ -1,0 +1,39 @@
+//! Everything that is derived from readings: rates, the fabric's shape and events.
+//!
+//! This package does no I/O and reads no clock. It is internal to xpulse and its API changes
+//! without notice.
+
+mod cpu;
+mod events;
+mod fabric;
+mod rates;
+
+use std::sync::Arc;
+
+use xpulse_model::{Event, Snapshot, Source};
+
+/// Completes each snapshot of a run from the one before it.
+#[derive(Default)]
+pub struct Analyzer {
+    previous: Arc<Snapshot>,
+    watcher: events::Watcher,
+    unreported: Vec<Event>,
+}
+
+impl Analyzer {
+    pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
+        let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
+        rates::derive(&mut snapshot, &self.previous, source);
+        cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
+        fabric::derive(&mut snapshot, source);
+        let events = self.watcher.compare(&snapshot, &self.previous, source);
+        snapshot.events = self.unreported.drain(..).chain(events).collect();
+        self.previous = Arc::new(snapshot);
+        self.previous.clone()
+    }
+
+    /// Takes in a snapshot that nobody will see. Its events go out with the next one.
+    pub fn take_baseline(&mut self, snapshot: Snapshot) {
+        self.unreported = self.complete(snapshot).events.clone();
+    }
+}

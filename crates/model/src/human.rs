@@ -14,9 +14,8 @@ pub const ABSENT: &str = "N/A";
 /// Makes outside text safe for a terminal: control characters, and the marks that reverse the
 /// direction of what follows, become visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let hostile = |c: char| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
+    let hostile =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(hostile) {
         return text.into();
     }
@@ -70,7 +69,9 @@ pub fn quantity(number: f64, unit: Unit) -> String {
         Unit::Milliseconds => format!("{} ms", brief(number)),
         Unit::Seconds => seconds(number),
         Unit::Ratio => format!("{number:.2}"),
-        Unit::Count | Unit::Text | Unit::Time | Unit::Flag | Unit::Reasons => format!("{number:.0}"),
+        Unit::Count | Unit::Text | Unit::Time | Unit::Flag | Unit::Reasons => {
+            format!("{number:.0}")
+        }
     }
 }
 

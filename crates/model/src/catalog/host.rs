@@ -22,7 +22,8 @@ catalog! {
         Load15 = Gauge("cpu.load15", "Load, 15 min", Ratio), Any: "/proc/loadavg";
         /// The mean clock of the cores.
         CpuFreq = Gauge("cpu.freq_mhz", "Clock", Megahertz) within 1.0..=50_000.0,
-            Any: "cpufreq/scaling_cur_freq in sysfs; virtual machines seldom have it";
+            Any: "cpufreq/scaling_cur_freq in sysfs, of at most 16 cores spread over the machine; \
+                virtual machines seldom have it";
         /// Busy clock ticks of each core.
         BusyTicks = Internal("cpu.busy_ticks", "Busy ticks", PercentPerCore), Any: "/proc/stat";
         /// All clock ticks of each core.
@@ -55,7 +56,7 @@ catalog! {
         Device = Info("device", "Device", Text), Any: "/proc/self/mounts";
         /// The type of file system.
         Type = Info("type", "Type", Text), Any: "/proc/self/mounts";
-        /// Its size. A mount that does not answer has timed_out here, and is not asked again until
+        /// Its size. A mount that has not answered in 100 ms has timed_out here, and is not asked again until
         /// it does.
         Total = Gauge("total_bytes", "Size", Bytes), Any: "statvfs";
         /// The space in use.

@@ -1,0 +1,60 @@
+//! Which devices a fabric link joins.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use xpulse_model::{Accelerator, DeviceMetric, LinkMetric, Missing, Snapshot, Source};
+
+pub(crate) fn derive(snapshot: &mut Snapshot, source: Source) {
+    let at_address = |device: &Accelerator| {
+        let address = device.readings.text(DeviceMetric::PciBusId).ok()?;
+        Some((address.to_owned(), Arc::<str>::from(device.id())))
+    };
+    let ids: HashMap<_, _> = snapshot.accelerators.iter().filter_map(at_address).collect();
+    for link in snapshot.accelerators.iter_mut().flat_map(|device| &mut device.links) {
+        let at = link.measured(LinkMetric::RemotePciBusId).map(|address| address.at);
+        let address = link.text(LinkMetric::RemotePciBusId);
+        let id = address.and_then(|address| ids.get(address).cloned().ok_or(Missing::Unsupported));
+        link.set(LinkMetric::RemoteId, id, source, at.unwrap_or_default());
+    }
+
+    let reaches: HashMap<_, _> = snapshot
+        .accelerators
+        .iter()
+        .filter_map(|device| Some((device.id(), Reach::of(device)?)))
+        .collect();
+    for edge in &mut snapshot.topology {
+        let ends = reaches.get(&*edge.a).zip(reaches.get(&*edge.b));
+        edge.fabric_links = ends.map(|(a, b)| {
+            let direct = a.devices.iter().filter(|&&id| id == &*edge.b).count() as u32;
+            direct + a.switch_links.min(b.switch_links)
+        });
+    }
+}
+
+/// Where a device's links that are up lead.
+#[derive(Default)]
+struct Reach<'a> {
+    devices: Vec<&'a str>,
+    switch_links: u32,
+}
+
+impl<'a> Reach<'a> {
+    /// `None` if the device's links cannot be read.
+    fn of(device: &'a Accelerator) -> Option<Self> {
+        let count = device.readings.integer(DeviceMetric::LinkCount);
+        if device.links.is_empty() && !matches!(count, Ok(0) | Err(Missing::Unsupported)) {
+            return None;
+        }
+        let mut reach = Self::default();
+        for link in device.links.iter().filter(|link| link.is_up()) {
+            match (link.text(LinkMetric::RemoteId), link.text(LinkMetric::RemoteType)) {
+                (Ok(id), _) => reach.devices.push(id),
+                (_, Ok("switch")) => reach.switch_links += 1,
+                (_, Ok(_)) => {}
+                (_, Err(_)) => return None,
+            }
+        }
+        Some(reach)
+    }
+}

@@ -1,0 +1,240 @@
+//! One simulated H100.
+
+use std::sync::Arc;
+
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::{
+    LinkMetric, PciePath, ProcessMetric, Source, SystemMetric, ThrottleReasons, human,
+};
+
+use super::job::{Job, row};
+use crate::drivers::Device;
+use crate::protocol::{Identity, Trouble, Update};
+use crate::worker::Tier::{Fast, Inventory, Normal};
+use crate::worker::{Batch, Probe};
+
+const MIB: u64 = 1 << 20;
+const MEMORY_TOTAL: u64 = 81_559 * MIB;
+const MEMORY_RESERVED: u64 = 480 * MIB;
+const LINKS: u32 = 18;
+const BUSES: [u8; 8] = [0x18, 0x2a, 0x3a, 0x5d, 0x9a, 0xab, 0xba, 0xdb];
+
+pub(super) struct SimulatedGpu {
+    job: Arc<Job>,
+    index: u32,
+    hot: bool,
+}
+
+impl Device for Arc<SimulatedGpu> {
+    type Handle = SimulatedGpu;
+
+    const SOURCE: Source = Source::Simulated;
+    const PROBES: &'static [Probe<SimulatedGpu>] = &[
+        Probe::new(Fast, "samples", SimulatedGpu::samples),
+        Probe::new(Inventory, "inventory", SimulatedGpu::inventory),
+        Probe::new(Normal, "processes", SimulatedGpu::processes).counter(),
+        Probe::new(Normal, "links", SimulatedGpu::links).counter(),
+        Probe::new(Normal, "health", SimulatedGpu::health),
+    ];
+
+    fn identity(&self) -> Option<Identity> {
+        let bus = BUSES[self.index as usize % BUSES.len()];
+        Some(Identity {
+            vendor: "nvidia".into(),
+            class: "gpu".into(),
+            uuid: Some(id(self.index)),
+            pci: Some(format!("0000:{bus:02x}:00.0").into()),
+            vendor_index: Some(self.index),
+            source: Source::Simulated,
+        })
+    }
+
+    fn attend(&mut self) -> Result<Self, Trouble> {
+        Ok(self.clone())
+    }
+}
+
+fn id(index: u32) -> Arc<str> {
+    format!("GPU-de300000-0000-4000-8000-{index:012}").into()
+}
+
+impl SimulatedGpu {
+    pub(super) fn new(job: &Arc<Job>, index: u32, hot: bool) -> Self {
+        Self { job: job.clone(), index, hot }
+    }
+
+    fn memory_used(&self) -> u64 {
+        (61_240 + u64::from(self.index * 212 % 900)) * MIB
+    }
+
+    fn util(&self) -> f64 {
+        let time = self.job.now();
+        let wobble = time.wobble(self.index);
+        let usual = if self.hot { 99.0 + wobble } else { 94.0 + 6.0 * wobble };
+        time.pick(usual, 9.0 + 6.0 * wobble).round()
+    }
+
+    fn samples(&self, batch: &mut Batch) {
+        let time = self.job.now();
+        let (wobble, slowed) = (time.wobble(self.index), self.hot && time.is_computing());
+        let (watts, top_temp) =
+            if self.hot { (330.0, 89.0) } else { (630.0, 64.0 + f64::from(self.index * 5 % 9)) };
+        let temp = top_temp - 13.0 * (1.0 - time.warmth()) + wobble;
+        let reasons = match (slowed, time.is_computing() && wobble > 0.6) {
+            (true, _) => ThrottleReasons::SW_THERMAL,
+            (_, true) => ThrottleReasons::SW_POWER_CAP,
+            _ => ThrottleReasons::default(),
+        };
+        for (metric, value) in [
+            (Util, self.util()),
+            (MemoryBandwidthUtil, (self.util() * if self.hot { 0.2 } else { 0.44 }).round()),
+            (EncoderUtil, 0.0),
+            (DecoderUtil, 0.0),
+            (JpegUtil, 0.0),
+            (OfaUtil, 0.0),
+            (Temp, temp.round()),
+            (MemoryTemp, (temp + 4.0).round()),
+            (Power, time.pick(watts * (1.0 + 0.1 * wobble), 132.0 + 8.0 * wobble)),
+            (PowerLimit, 700.0),
+            (Energy, time.total(watts, 132.0)),
+            (ClockCore, if slowed { 795.0 + 15.0 * (6.0 * wobble).round() } else { 1980.0 }),
+            (ClockMem, 2619.0),
+            (PcieTx, time.pick(2.1e8, 3.9e9) * (1.0 + 0.2 * wobble)),
+            (PcieRx, time.pick(1.4e9, 4e7) * (1.0 + 0.2 * wobble)),
+        ] {
+            batch.set(metric, Ok(value));
+        }
+        for (metric, value) in [
+            (MemoryTotal, MEMORY_TOTAL),
+            (MemoryUsed, self.memory_used()),
+            (MemoryReserved, MEMORY_RESERVED),
+            (MemoryFree, MEMORY_TOTAL - MEMORY_RESERVED - self.memory_used()),
+            (Pstate, 0),
+            (PcieGen, 5),
+            (PcieWidth, 16),
+        ] {
+            batch.set(metric, Ok(value));
+        }
+        batch.set(Throttle, Ok(reasons));
+    }
+
+    fn inventory(&self, batch: &mut Batch) {
+        for (metric, text) in [
+            (Name, "NVIDIA H100 80GB HBM3"),
+            (Brand, "NVIDIA"),
+            (Architecture, "Hopper"),
+            (ComputeCapability, "9.0"),
+            (Serial, &format!("DEMO{:09}", self.index)),
+            (PartNumber, "692-2G520-0200-000"),
+            (Firmware, "96.00.99.00.01"),
+            (PciDeviceId, "10de:2330"),
+            (ComputeMode, "default"),
+        ] {
+            batch.set(metric, Ok(text));
+        }
+        for (metric, value) in [
+            (NumaNode, u64::from(self.index / 4)),
+            (MemorySize, MEMORY_TOTAL),
+            (PowerLimitDefault, 700),
+            (PowerLimitMin, 200),
+            (PowerLimitMax, 700),
+            (TempSlowdown, 92),
+            (TempShutdown, 95),
+            (TempMaxOperating, 87),
+            (MemoryTempMax, 95),
+            (ClockCoreMax, 1980),
+            (ClockMemMax, 2619),
+            (PcieMaxGen, 5),
+            (PcieMaxWidth, 16),
+            (PcieDeviceMaxGen, 5),
+            (MigMaxInstances, 7),
+            (LinkCount, self.link_count().into()),
+        ] {
+            batch.set(metric, Ok(value));
+        }
+        for metric in [PersistenceMode, EccEnabled, MemoryShared, MigEnabled, MigPending] {
+            batch.set(metric, Ok(matches!(metric, PersistenceMode | EccEnabled)));
+        }
+        batch.set(SystemMetric::DriverVersion, Ok("590.48.01"));
+        batch.set(SystemMetric::LibraryVersion, Ok("13.590.48.01"));
+        batch.set(SystemMetric::RuntimeVersion, Ok("13.1"));
+        let path = |other: u32| match other ^ self.index {
+            1 => PciePath::SingleSwitch,
+            2 | 3 => PciePath::NumaNode,
+            _ => PciePath::System,
+        };
+        batch.list(Update::Peers((0..self.index).map(|peer| (id(peer), Ok(path(peer)))).collect()));
+    }
+
+    fn health(&self, batch: &mut Batch) {
+        for metric in [
+            EccCorrectedVolatile,
+            EccUncorrectedVolatile,
+            EccUncorrectedAggregate,
+            RemappedCorrectable,
+            RemappedUncorrectable,
+            PcieReplays,
+            PcieCorrectable,
+            PcieNonfatal,
+            PcieFatal,
+        ] {
+            batch.set(metric, Ok(0u64));
+        }
+        batch.set(EccCorrectedAggregate, Ok(self.index * 7 % 5));
+        batch.set(RemapPending, Ok(false));
+        batch.set(RemapFailure, Ok(false));
+        batch.set(RecoveryAction, Ok("none"));
+        let share = |share: f64| Ok(self.job.now().total(share * 1e9, 0.0) as u64);
+        batch.set(ViolationPower, share(if self.hot { 0.0 } else { 0.06 }));
+        batch.set(ViolationThermal, share(if self.hot { 1.0 } else { 0.0 }));
+    }
+
+    fn link_count(&self) -> u32 {
+        if self.job.gpus > 1 { LINKS } else { 0 }
+    }
+
+    fn links(&self, batch: &mut Batch) {
+        use LinkMetric::*;
+        let link = |number: u32| {
+            let bytes = self.job.now().total(5.2e9 + 6e7 * f64::from(number * 7 % 5), 1e6) as u64;
+            let errors = [ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData].map(|e| (e, 0u64.into()));
+            let values = [
+                (Index, number.into()),
+                (State, "up".into()),
+                (Version, "4.0".into()),
+                (RemoteType, "switch".into()),
+                (RemotePciBusId, format!("0000:{:02x}:00.0", 5 + number % 4).into()),
+                (TxBytes, bytes.into()),
+                (RxBytes, (bytes + bytes / 80).into()),
+            ];
+            row(values.into_iter().chain(errors))
+        };
+        batch.list(Update::Links((0..self.link_count()).map(link).collect()));
+    }
+
+    fn processes(&self, batch: &mut Batch) {
+        use ProcessMetric::*;
+        let command = format!(
+            "python -u train.py --model llama-13b --batch-size 32 --bf16 --local-rank {}",
+            self.index
+        );
+        let rank = row([
+            (Pid, (41_210 + self.index).into()),
+            (ForeignPid, false.into()),
+            (Usage, "compute".into()),
+            (Name, "python".into()),
+            (User, "ml".into()),
+            (Command, command.into()),
+            (StartTime, human::rfc3339(self.job.started).into()),
+            (StartTicks, 1u64.into()),
+            (MemoryUsed, (self.memory_used() - 10 * MIB).into()),
+            (SmUtil, self.util().into()),
+            (MemUtil, (self.util() * 0.44).round().into()),
+            (EncUtil, 0u64.into()),
+            (DecUtil, 0u64.into()),
+            (CpuTime, self.job.now().total(1.04 + f64::from(self.index % 3) * 0.07, 2.3).into()),
+            (HostMemory, ((9_400 + u64::from(self.index) * 37) * MIB).into()),
+        ]);
+        batch.list(Update::Processes { rows: vec![rank], complete: true });
+    }
+}

@@ -1,0 +1,92 @@
+//! The simulated training job, as a function of time.
+
+use std::f64::consts::TAU;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use xpulse_model::{Metric, Missing, Moment, Record, Source, Value};
+
+use crate::clock;
+
+/// How long the job had run when the demo started.
+const HEAD_START: Duration = Duration::from_secs(11_530);
+
+/// Every so often, the job stops computing to write a checkpoint.
+const CYCLE_SECONDS: f64 = 47.0;
+const CHECKPOINT_SECONDS: f64 = 6.0;
+
+pub(super) struct Job {
+    pub(super) gpus: u32,
+    pub(super) started: Timestamp,
+    demo_started: Moment,
+}
+
+impl Job {
+    pub(super) fn start(gpus: u32) -> Self {
+        Self { gpus, started: Timestamp::now() - HEAD_START, demo_started: clock::now() }
+    }
+
+    pub(super) fn now(&self) -> JobTime {
+        JobTime((clock::now().since(self.demo_started) + HEAD_START).as_secs_f64())
+    }
+}
+
+/// Seconds since the job started.
+#[derive(Clone, Copy)]
+pub(super) struct JobTime(pub(super) f64);
+
+impl JobTime {
+    pub(super) fn is_computing(self) -> bool {
+        self.0 % CYCLE_SECONDS < CYCLE_SECONDS - CHECKPOINT_SECONDS
+    }
+
+    pub(super) fn pick(self, computing: f64, saving: f64) -> f64 {
+        if self.is_computing() { computing } else { saving }
+    }
+
+    /// The value of a counter that grows at one rate while computing and another while saving.
+    pub(super) fn total(self, computing: f64, saving: f64) -> f64 {
+        let partial = (self.0 % CYCLE_SECONDS - (CYCLE_SECONDS - CHECKPOINT_SECONDS)).max(0.0);
+        let saved = (self.0 / CYCLE_SECONDS).floor() * CHECKPOINT_SECONDS + partial;
+        (self.0 - saved) * computing + saved * saving
+    }
+
+    /// From 0 (cooled down by a checkpoint) to 1 (at working temperature).
+    pub(super) fn warmth(self) -> f64 {
+        let phase = self.0 % CYCLE_SECONDS;
+        match phase - (CYCLE_SECONDS - CHECKPOINT_SECONDS) {
+            saving if saving >= 0.0 => (-saving / 2.0).exp(),
+            _ => 1.0 - (-phase / 5.0).exp(),
+        }
+    }
+
+    /// A smooth wobble between -1 and 1, different for each `channel`.
+    pub(super) fn wobble(self, channel: u32) -> f64 {
+        let wave = |period: f64| (TAU * self.0 / period + f64::from(channel) * period).sin();
+        (wave(3.7) + wave(8.9) + wave(23.0)) / 3.0
+    }
+}
+
+/// Builds a simulated row.
+pub(super) fn row<M: Metric>(values: impl IntoIterator<Item = (M, Value)>) -> Record<M> {
+    let mut row = Record::default();
+    for (metric, value) in values {
+        row.set(metric, Ok::<_, Missing>(value), Source::Simulated, clock::now());
+    }
+    row
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_grows_at_the_rate_of_its_phase() {
+        for tenths in 0..1000 {
+            let (before, after) =
+                (JobTime(f64::from(tenths) / 10.0 + 0.01), f64::from(tenths) / 10.0 + 0.02);
+            let rate = (JobTime(after).total(600.0, 100.0) - before.total(600.0, 100.0)) / 0.01;
+            assert!((rate - before.pick(600.0, 100.0)).abs() < 1.0, "{rate} at {after} s");
+        }
+    }
+}

@@ -1,0 +1,374 @@
+//! NVML's calls, one safe wrapper for each shape of signature.
+//!
+//! A caller picks a function out of the library, and the compiler checks its shape. The wrappers
+//! are for getters that write exactly one value through each pointer.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr;
+use std::sync::Arc;
+
+use nvml_wrapper_sys::bindings::{
+    NvmlLib, nvmlDevice_t, nvmlFieldValue_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlPciInfo_t,
+    nvmlProcessInfo_v1_t, nvmlProcessInfo_v2_t, nvmlProcessUtilizationSample_t,
+    nvmlTemperature_v1_t, nvmlValue_t,
+};
+use xpulse_model::Missing;
+
+use super::library::{Code, Session, present};
+use crate::drivers::pci;
+
+const _: () = {
+    assert!(size_of::<nvmlMemory_t>() == 24 && size_of::<nvmlMemory_v2_t>() == 40);
+    assert!(size_of::<nvmlProcessInfo_v1_t>() == 16 && size_of::<nvmlProcessInfo_v2_t>() == 24);
+    assert!(size_of::<nvmlPciInfo_t>() == 68 && size_of::<nvmlTemperature_v1_t>() == 12);
+    assert!(size_of::<nvmlFieldValue_t>() == 40);
+    assert!(size_of::<nvmlProcessUtilizationSample_t>() == 32);
+};
+
+/// More entries than any list of the driver's holds. A larger count is garbage.
+const LONGEST_LIST: u32 = 1 << 16;
+
+/// Picks one function out of the library.
+pub(super) trait Pick<F, E>: FnOnce(&'static NvmlLib) -> &'static Result<F, E>
+where
+    F: 'static,
+    E: 'static,
+{
+}
+
+impl<F: 'static, E: 'static, P> Pick<F, E> for P where
+    P: FnOnce(&'static NvmlLib) -> &'static Result<F, E>
+{
+}
+
+type Getter<T> = unsafe extern "C" fn(nvmlDevice_t, *mut T) -> u32;
+type PairGetter<T> = unsafe extern "C" fn(nvmlDevice_t, *mut T, *mut T) -> u32;
+type KeyedGetter<T> = unsafe extern "C" fn(nvmlDevice_t, u32, *mut T) -> u32;
+type CounterGetter = unsafe extern "C" fn(nvmlDevice_t, u32, u32, *mut u64) -> u32;
+type TextGetter = unsafe extern "C" fn(nvmlDevice_t, *mut c_char, u32) -> u32;
+type SystemTextGetter = unsafe extern "C" fn(*mut c_char, u32) -> u32;
+pub(super) type ListGetter<T> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut T) -> u32;
+
+/// Asks an older call where the newer one is not offered.
+pub(super) trait Fallback: Sized {
+    fn or_older(self, older: impl FnOnce() -> Self) -> Self;
+}
+
+impl<T> Fallback for Result<T, Missing> {
+    fn or_older(self, older: impl FnOnce() -> Self) -> Self {
+        if matches!(self, Err(Missing::Unsupported)) { older() } else { self }
+    }
+}
+
+impl Session {
+    pub(super) fn count(&self) -> Result<u32, Code> {
+        let (get, mut count) = (present(&self.library.nvmlDeviceGetCount_v2)?, 0);
+        // SAFETY: it writes one integer through a valid pointer.
+        Code::check(unsafe { get(&mut count) }).map(|()| count)
+    }
+
+    pub(super) fn cuda_version(&self) -> Result<i32, Missing> {
+        let (get, mut version) = (present(&self.library.nvmlSystemGetCudaDriverVersion_v2)?, 0);
+        // SAFETY: it writes one integer through a valid pointer.
+        Code::check(unsafe { get(&mut version) })?;
+        Ok(version)
+    }
+
+    pub(super) fn text<E: 'static>(
+        &self,
+        pick: impl Pick<SystemTextGetter, E>,
+    ) -> Result<String, Missing> {
+        let get = present(pick(self.library))?;
+        // SAFETY: it writes at most `length` bytes, which `into_text` has room for.
+        into_text(|buffer, length| unsafe { get(buffer, length) })
+    }
+
+    pub(super) fn gpu_by_index(self: &Arc<Self>, index: u32) -> Result<Gpu, Code> {
+        let (get, mut raw) =
+            (present(&self.library.nvmlDeviceGetHandleByIndex_v2)?, ptr::null_mut());
+        // SAFETY: it writes one handle through a valid pointer.
+        Code::check(unsafe { get(index, &mut raw) }).map(|()| Gpu { session: self.clone(), raw })
+    }
+
+    pub(super) fn gpu_by_address(self: &Arc<Self>, address: &str) -> Result<Gpu, Code> {
+        let address = CString::new(address).or(Err(Code::INVALID_ARGUMENT))?;
+        let get = present(&self.library.nvmlDeviceGetHandleByPciBusId_v2)?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: it reads a NUL-terminated string and writes one handle, through valid pointers.
+        Code::check(unsafe { get(address.as_ptr(), &mut raw) })?;
+        Ok(Gpu { session: self.clone(), raw })
+    }
+}
+
+fn into_text(write: impl FnOnce(*mut c_char, u32) -> u32) -> Result<String, Missing> {
+    let mut buffer = [0u8; 256];
+    Code::check(write(buffer.as_mut_ptr().cast(), buffer.len() as u32))?;
+    let text = CStr::from_bytes_until_nul(&buffer).or(Err(Missing::Invalid))?.to_string_lossy();
+    match text.trim() {
+        "" => Err(Missing::Invalid),
+        text => Ok(text.into()),
+    }
+}
+
+/// A GPU or one of its MIG devices.
+pub(super) struct Gpu {
+    pub(super) session: Arc<Session>,
+    raw: nvmlDevice_t,
+}
+
+// SAFETY: a handle is an opaque token of a thread-safe library; xpulse never dereferences it.
+unsafe impl Send for Gpu {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Gpu {}
+
+/// The place of a value in `nvmlDeviceGetFieldValues`.
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    pub(super) id: u32,
+    pub(super) scope: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PciInfo(nvmlPciInfo_t);
+
+impl PciInfo {
+    const EMPTY: nvmlPciInfo_t = nvmlPciInfo_t {
+        busIdLegacy: [0; 16],
+        domain: 0,
+        bus: 0,
+        device: 0,
+        pciDeviceId: 0,
+        pciSubSystemId: 0,
+        busId: [0; 32],
+    };
+
+    pub(super) fn address(&self) -> Result<String, Missing> {
+        let bytes = self.0.busId.map(|byte| byte.to_ne_bytes()[0]);
+        let text = CStr::from_bytes_until_nul(&bytes).ok().and_then(|text| text.to_str().ok());
+        text.and_then(pci::normalize).ok_or(Missing::Invalid)
+    }
+
+    pub(super) fn device_id(&self) -> Result<String, Missing> {
+        match self.0.pciDeviceId {
+            0 | u32::MAX => Err(Missing::Invalid),
+            id => Ok(format!("{:04x}:{:04x}", id & 0xffff, id >> 16)),
+        }
+    }
+}
+
+impl Gpu {
+    fn function<F: Copy + 'static, E: 'static>(&self, pick: impl Pick<F, E>) -> Result<F, Code> {
+        present(pick(self.session.library))
+    }
+
+    pub(super) fn get<T: Default + 'static, E: 'static>(
+        &self,
+        pick: impl Pick<Getter<T>, E>,
+    ) -> Result<T, Missing> {
+        self.fill(pick, T::default())
+    }
+
+    /// For a struct, which may carry its version and other input.
+    pub(super) fn fill<T: 'static, E: 'static>(
+        &self,
+        pick: impl Pick<Getter<T>, E>,
+        mut value: T,
+    ) -> Result<T, Missing> {
+        let get = self.function(pick)?;
+        // SAFETY: the handle's session is alive, and the getter writes one `T`.
+        Code::check(unsafe { get(self.raw, &mut value) })?;
+        Ok(value)
+    }
+
+    pub(super) fn pair<T: Default + 'static, E: 'static>(
+        &self,
+        pick: impl Pick<PairGetter<T>, E>,
+    ) -> Result<(T, T), Missing> {
+        let (get, mut pair) = (self.function(pick)?, <(T, T)>::default());
+        // SAFETY: the handle's session is alive, and the getter writes one `T` to each pointer.
+        Code::check(unsafe { get(self.raw, &mut pair.0, &mut pair.1) })?;
+        Ok(pair)
+    }
+
+    /// For a value that the device has several of: a sensor's, a clock's or a link's.
+    pub(super) fn keyed<E: 'static>(
+        &self,
+        pick: impl Pick<KeyedGetter<u32>, E>,
+        key: u32,
+    ) -> Result<u32, Missing> {
+        Ok(self.fill_keyed(pick, key, 0)?)
+    }
+
+    pub(super) fn fill_keyed<T: 'static, E: 'static>(
+        &self,
+        pick: impl Pick<KeyedGetter<T>, E>,
+        key: u32,
+        mut value: T,
+    ) -> Result<T, Code> {
+        let get = self.function(pick)?;
+        // SAFETY: the handle's session is alive, and the getter writes one `T`.
+        Code::check(unsafe { get(self.raw, key, &mut value) }).map(|()| value)
+    }
+
+    pub(super) fn counter<E: 'static>(
+        &self,
+        pick: impl Pick<CounterGetter, E>,
+        keys: [u32; 2],
+    ) -> Result<u64, Missing> {
+        let (get, mut count) = (self.function(pick)?, 0);
+        // SAFETY: the handle's session is alive, and the getter writes one integer.
+        Code::check(unsafe { get(self.raw, keys[0], keys[1], &mut count) })?;
+        Ok(count)
+    }
+
+    pub(super) fn text<E: 'static>(
+        &self,
+        pick: impl Pick<TextGetter, E>,
+    ) -> Result<String, Missing> {
+        let get = self.function(pick)?;
+        // SAFETY: the handle's session is alive, and `into_text` has room for `length` bytes.
+        into_text(|buffer, length| unsafe { get(self.raw, buffer, length) })
+    }
+
+    pub(super) fn pci(&self) -> Result<PciInfo, Missing> {
+        self.fill(|nvml| &nvml.nvmlDeviceGetPciInfo_v3, PciInfo::EMPTY).map(PciInfo)
+    }
+
+    pub(super) fn remote_pci(&self, link: u32) -> Result<PciInfo, Missing> {
+        let pick = |nvml: &'static NvmlLib| &nvml.nvmlDeviceGetNvLinkRemotePciInfo_v2;
+        Ok(PciInfo(self.fill_keyed(pick, link, PciInfo::EMPTY)?))
+    }
+
+    pub(super) fn mig_device(&self, slot: u32) -> Result<Self, Code> {
+        let pick = |nvml: &'static NvmlLib| &nvml.nvmlDeviceGetMigDeviceHandleByIndex;
+        let raw = self.fill_keyed(pick, slot, ptr::null_mut())?;
+        Ok(Self { session: self.session.clone(), raw })
+    }
+
+    pub(super) fn common_ancestor(&self, other: &Self) -> Result<u32, Missing> {
+        let (get, mut level) =
+            (self.function(|nvml| &nvml.nvmlDeviceGetTopologyCommonAncestor)?, 0);
+        // SAFETY: both handles' sessions are alive, and it writes one integer.
+        Code::check(unsafe { get(self.raw, other.raw, &mut level) })?;
+        Ok(level)
+    }
+
+    /// Correctable rows, uncorrectable rows, whether one is pending and whether one failed.
+    pub(super) fn remapped_rows(&self) -> Result<[u32; 4], Missing> {
+        let (get, mut values) = (self.function(|nvml| &nvml.nvmlDeviceGetRemappedRows)?, [0; 4]);
+        let [a, b, c, d] = &mut values;
+        // SAFETY: the handle's session is alive, and it writes one integer to each pointer.
+        Code::check(unsafe { get(self.raw, a, b, c, d) })?;
+        Ok(values)
+    }
+
+    pub(super) fn retired_pages(&self, cause: u32) -> Result<u32, Missing> {
+        let get = self.function(|nvml| &nvml.nvmlDeviceGetRetiredPages)?;
+        // SAFETY: the handle's session is alive, and `list` has room for `count` addresses.
+        let pages = list(1, |count, words| unsafe { get(self.raw, cause, count, words) })?;
+        Ok(pages.len() as u32)
+    }
+
+    /// A process list, with `words` 8-byte words to each entry.
+    pub(super) fn processes<T>(
+        &self,
+        get: ListGetter<T>,
+        words: usize,
+    ) -> Result<Vec<u64>, Missing> {
+        // SAFETY: the handle's session is alive, and `list` has room for `count` entries of the
+        // largest layout that any driver writes, whichever one `T` is.
+        Ok(list(words, |count, entries| unsafe { get(self.raw, count, entries.cast()) })?)
+    }
+
+    /// The samples of process load since a wall-clock time in microseconds, four words to each.
+    pub(super) fn process_samples(&self, since: u64) -> Result<Vec<u64>, Missing> {
+        let get = self.function(|nvml| &nvml.nvmlDeviceGetProcessUtilization)?;
+        // SAFETY: the handle's session is alive, and `list` has room for `count` 32-byte samples.
+        match list(4, |count, samples| unsafe { get(self.raw, samples.cast(), count, since) }) {
+            Err(Code::NOT_FOUND) => Ok(Vec::new()),
+            samples => Ok(samples?),
+        }
+    }
+
+    pub(super) fn field(&self, id: u32) -> Result<u64, Missing> {
+        self.fields(&[Field { id, scope: 0 }])[0]
+    }
+
+    /// One answer for each field.
+    pub(super) fn fields(&self, fields: &[Field]) -> Vec<Result<u64, Missing>> {
+        let request = |field: &Field| nvmlFieldValue_t {
+            fieldId: field.id,
+            scopeId: field.scope,
+            timestamp: 0,
+            latencyUsec: 0,
+            valueType: 0,
+            // What stands here if the library passes an entry over.
+            nvmlReturn: Code::NOT_SUPPORTED.0,
+            value: nvmlValue_t { ullVal: 0 },
+        };
+        let mut entries: Vec<_> = fields.iter().map(request).collect();
+        let outcome = self.function(|nvml| &nvml.nvmlDeviceGetFieldValues).and_then(|get| {
+            // SAFETY: the handle's session is alive, and the count is the array's length.
+            Code::check(unsafe { get(self.raw, entries.len() as i32, entries.as_mut_ptr()) })
+        });
+        let decode = |entry: &nvmlFieldValue_t| {
+            outcome.and(Code::check(entry.nvmlReturn))?;
+            // SAFETY: all eight bytes were initialized above, and any bits are a valid integer.
+            field_value(entry.valueType, unsafe { entry.value.ullVal })
+        };
+        entries.iter().map(decode).collect()
+    }
+}
+
+/// Every field that xpulse reads is a whole number that cannot be negative.
+fn field_value(value_type: u32, bits: u64) -> Result<u64, Missing> {
+    let value = match value_type {
+        0 => Some(f64::from_bits(bits)).filter(|number| *number >= 0.0).map(|number| number as u64),
+        1 => super::vet::count(bits as u32).ok().map(u64::from),
+        2 | 3 => Some(bits),
+        4 => (bits as i64).try_into().ok(),
+        5 => u32::try_from(bits as i32).ok().and_then(|n| super::vet::count(n).ok()).map(u64::from),
+        6 => Some(bits & 0xffff).filter(|&number| number != 0xffff),
+        _ => None,
+    };
+    value.ok_or(Missing::Invalid).and_then(super::vet::wide)
+}
+
+/// Gets a list that may grow between two calls, as `words` words to each entry.
+fn list(words: usize, call: impl Fn(*mut u32, *mut u64) -> u32) -> Result<Vec<u64>, Code> {
+    /// Early R535 drivers write 32-byte process entries where their header says 24.
+    const MOST_WORDS: usize = 4;
+
+    let mut capacity = 32;
+    for _ in 0..4 {
+        let (mut entries, mut count) = (vec![0; capacity as usize * MOST_WORDS], capacity);
+        match Code::check(call(&mut count, entries.as_mut_ptr())) {
+            Ok(()) if count <= capacity => {
+                entries.truncate(count as usize * words);
+                return Ok(entries);
+            }
+            Ok(()) | Err(Code::INSUFFICIENT_SIZE) if count <= LONGEST_LIST => {
+                capacity = count.max(capacity) * 2;
+            }
+            outcome => return outcome.and(Err(Code::INSUFFICIENT_SIZE)),
+        }
+    }
+    Err(Code::INSUFFICIENT_SIZE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_read_at_the_width_of_its_type() {
+        let stale = 0xdead_beef_0000_0000;
+        assert_eq!(field_value(1, stale | 61), Ok(61));
+        assert_eq!(field_value(6, stale | 0x7_0012), Ok(18));
+        assert_eq!(field_value(0, 42f64.to_bits()), Ok(42));
+        assert_eq!(field_value(0, f64::NAN.to_bits()), Err(Missing::Invalid));
+        assert_eq!(field_value(5, u64::from(-8i32 as u32)), Err(Missing::Invalid));
+        assert_eq!(field_value(7, 1), Err(Missing::Invalid));
+    }
+}

@@ -1,0 +1,201 @@
+//! NVIDIA GPUs, through the management library that comes with their driver.
+
+mod calls;
+mod library;
+mod probes;
+mod slot;
+mod vet;
+
+use std::sync::{Arc, Weak};
+
+use nvml_wrapper_sys::bindings::NvmlLib;
+use parking_lot::Mutex;
+use xpulse_model::{Source, State};
+
+use self::calls::Gpu;
+use self::library::{Code, Session};
+use self::slot::Slot;
+use super::pci::{self, Card};
+use super::sleep::Power;
+use super::{Context, Driver};
+use crate::protocol::{Expected, Identity, Problem, Trouble, Verdict};
+use crate::root::read_text;
+use crate::worker::Lanes;
+
+const PCI_VENDOR: u32 = 0x10de;
+
+pub(super) fn create(context: Context) -> Box<dyn Driver> {
+    Box::new(NvmlDriver { context, nvml: None })
+}
+
+struct NvmlDriver {
+    context: Context,
+    nvml: Option<Arc<Nvml>>,
+}
+
+/// What the GPUs of one machine share.
+struct Nvml {
+    context: Context,
+    library: &'static NvmlLib,
+    /// The cards that the library can be expected to list.
+    cards: Vec<Card>,
+    /// Whether GPUs are opened one by one, by address, since listing them would wake them all.
+    by_address: bool,
+    session: Mutex<Weak<Session>>,
+    /// The GPUs that have been read through once, with their ids.
+    surveyed: Mutex<Vec<(Weak<Gpu>, Arc<str>)>>,
+}
+
+impl Driver for NvmlDriver {
+    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+        let mut cards = pci::display_cards(&self.context.root, PCI_VENDOR);
+        lanes.expect(cards.iter().map(expected).collect());
+        cards.retain(|card| obstacle(card).is_none());
+        match &self.nvml {
+            Some(nvml) if nvml.has_grown(&cards, lanes.len()) => return Err(Verdict::Outdated),
+            Some(_) => {}
+            None => self.nvml = Some(self.start(cards, lanes)?),
+        }
+        Ok("NVIDIA GPUs are read through libnvidia-ml.so.1.".into())
+    }
+}
+
+impl NvmlDriver {
+    fn start(&self, cards: Vec<Card>, lanes: &mut Lanes) -> Result<Arc<Nvml>, Verdict> {
+        if !self.context.may_load_library {
+            let message = "NVIDIA's library is not loaded under --root.";
+            return Err(Verdict::Absent(Problem::new(message, "Add --drivers nvml to load it.")));
+        }
+        let has_cards = !cards.is_empty();
+        let library = library::load().map_err(|error| no_library(&error, has_cards))?;
+        let nvml = Arc::new(Nvml {
+            context: self.context.clone(),
+            library,
+            by_address: cards.iter().any(is_sleepy),
+            cards,
+            session: Mutex::default(),
+            surveyed: Mutex::default(),
+        });
+        if nvml.by_address {
+            nvml.cards.iter().for_each(|card| lanes.add(Slot::by_address(&nvml, card.clone())));
+            return Ok(nvml);
+        }
+
+        let verdict = |code| match code {
+            Code::DRIVER_NOT_LOADED if !has_cards => Verdict::Absent(nvml.explain(code)),
+            _ => Verdict::Failed(nvml.explain(code)),
+        };
+        let session = nvml.session().map_err(verdict)?;
+        // A count past any machine's would start as many threads.
+        let count = session.count().map_err(verdict)?.min(256);
+        if count == 0 {
+            let cure = "In a container, pass the GPUs in (docker --gpus); else look in dmesg.";
+            let problem = Problem::new("NVIDIA's driver lists no GPU.", cure);
+            return Err(if has_cards {
+                Verdict::Failed(problem)
+            } else {
+                Verdict::Absent(problem)
+            });
+        }
+        for index in 0..count {
+            // NVML numbers GPUs by address, which names one that is too sick to name itself.
+            let card =
+                nvml.cards.get(index as usize).filter(|_| nvml.cards.len() == count as usize);
+            lanes.add(Slot::by_index(&nvml, index, card.cloned(), session.clone()));
+        }
+        Ok(nvml)
+    }
+}
+
+impl Nvml {
+    /// The running session, or a new one if every GPU has been let go.
+    fn session(&self) -> Result<Arc<Session>, Code> {
+        let mut current = self.session.lock();
+        if let Some(session) = current.upgrade() {
+            return Ok(session);
+        }
+        let session = Arc::new(Session::start(self.library, !self.cards.iter().any(is_sleepy))?);
+        *current = Arc::downgrade(&session);
+        Ok(session)
+    }
+
+    fn has_grown(&self, cards: &[Card], slots: u32) -> bool {
+        let session = self.session.try_lock().and_then(|session| session.upgrade());
+        let listed = session.filter(|_| !self.by_address).and_then(|session| session.count().ok());
+        cards.iter().any(|card| !self.cards.contains(card))
+            || listed.is_some_and(|count| count.min(256) > slots)
+    }
+
+    /// Why the library would not start.
+    fn explain(&self, code: Code) -> Problem {
+        match code {
+            Code::VERSION_MISMATCH => {
+                let loaded = read_text(self.context.root.join("/sys/module/nvidia/version"));
+                let loaded = loaded.map_or(String::new(), |old| format!(" (the driver is {old})"));
+                Problem::new(
+                    format!(
+                        "NVIDIA's driver and library versions differ{loaded}, as after an upgrade."
+                    ),
+                    "Reboot, or stop every GPU program and reload the nvidia kernel modules.",
+                )
+            }
+            Code::DRIVER_NOT_LOADED => Problem::new(
+                "NVIDIA's library is installed, but its kernel driver is not loaded.",
+                "Run modprobe nvidia; if that fails, dmesg says why.",
+            ),
+            Code::NO_PERMISSION | Code::OPERATING_SYSTEM => Problem::new(
+                "This user or container may not open NVIDIA's driver.",
+                "Check the permissions of /dev/nvidiactl, and the container's device list.",
+            ),
+            Code::FUNCTION_NOT_FOUND => Problem::new(
+                "libnvidia-ml.so.1 lacks the calls that list GPUs.",
+                "Check LD_LIBRARY_PATH for a stub or a very old copy of it.",
+            ),
+            Code(other) => Problem::new(
+                format!("NVIDIA's library could not start (NVML error {other})."),
+                "Look in dmesg; the host may need a reboot.",
+            ),
+        }
+    }
+}
+
+fn no_library(error: &str, has_cards: bool) -> Verdict {
+    let cure = "Install NVIDIA's driver, or add its library's folder to LD_LIBRARY_PATH.";
+    if has_cards {
+        Verdict::Failed(Problem::new(format!("NVIDIA's library cannot be loaded ({error})."), cure))
+    } else {
+        let message = "There is no NVIDIA card on the PCI bus, and no usable libnvidia-ml.so.1.";
+        Verdict::Absent(Problem::new(message, cure))
+    }
+}
+
+fn is_sleepy(card: &Card) -> bool {
+    let power = Power::of(&card.folder);
+    power.is_suspended() || power.can_sleep()
+}
+
+fn identity(card: Option<&Card>, vendor_index: Option<u32>) -> Identity {
+    Identity {
+        vendor: "nvidia".into(),
+        class: "gpu".into(),
+        uuid: None,
+        pci: card.map(|card| card.address.clone()),
+        vendor_index,
+        source: if card.is_some() { Source::Sysfs } else { Source::Nvml },
+    }
+}
+
+fn expected(card: &Card) -> Expected {
+    Expected { identity: identity(Some(card), None), obstacle: obstacle(card) }
+}
+
+fn obstacle(card: &Card) -> Option<Trouble> {
+    let detail = match card.driver()?.as_str() {
+        "nvidia" => return None,
+        driver @ ("vfio-pci" | "pci-stub") => {
+            format!("It is bound to {driver} for a virtual machine. Run xpulse in that machine.")
+        }
+        driver => format!("It is bound to {driver}. NVIDIA's library needs NVIDIA's own driver."),
+    };
+    Some(Trouble::new(State::Inaccessible, detail))
+}

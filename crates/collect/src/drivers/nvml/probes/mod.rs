@@ -1,0 +1,101 @@
+//! What is asked of a GPU, and how often.
+
+mod health;
+mod inventory;
+mod links;
+mod mig;
+mod processes;
+mod samples;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use xpulse_model::Missing;
+
+use super::Nvml;
+use super::calls::Gpu;
+use crate::drivers::pci::Card;
+use crate::process::ProcessReader;
+use crate::protocol::Identity;
+use crate::worker::Probe;
+use crate::worker::Tier::{Fast, Inventory, Normal, Once};
+
+/// Within a tier, what the first screen shows comes first, and counters come before the calls
+/// that wait, so that a one-shot command's window has started by then.
+pub(super) const PROBES: &[Probe<Handle>] = &[
+    Probe::new(Fast, "utilization", samples::utilization),
+    Probe::new(Fast, "memory", samples::memory),
+    Probe::new(Fast, "temperature", samples::temperature),
+    Probe::new(Fast, "power", samples::power),
+    Probe::new(Fast, "energy", samples::energy).counter(),
+    Probe::new(Fast, "power limit", samples::power_limit),
+    Probe::new(Fast, "clocks", samples::clocks),
+    Probe::new(Fast, "throttle reasons", samples::throttle_reasons),
+    Probe::new(Fast, "performance state", samples::performance_state),
+    Probe::new(Fast, "encoder", samples::encoder),
+    Probe::new(Fast, "decoder", samples::decoder),
+    Probe::new(Fast, "JPEG decoder", samples::jpeg),
+    Probe::new(Fast, "optical flow", samples::optical_flow),
+    Probe::new(Fast, "memory temperature", samples::memory_temperature),
+    Probe::new(Fast, "fan", samples::fan),
+    Probe::new(Fast, "PCIe link", samples::pcie_link),
+    Probe::new(Inventory, "name", inventory::name),
+    Probe::new(Normal, "processes", processes::read).counter(),
+    Probe::new(Normal, "links", links::read).counter(),
+    Probe::new(Inventory, "identity", inventory::identity),
+    Probe::new(Inventory, "settings", inventory::settings),
+    Probe::new(Inventory, "limits", inventory::limits),
+    Probe::new(Inventory, "versions", inventory::versions),
+    Probe::new(Normal, "ECC", health::ecc),
+    Probe::new(Normal, "memory repairs", health::repairs),
+    Probe::new(Normal, "PCIe errors", health::pcie_errors),
+    Probe::new(Normal, "recovery action", health::recovery_action),
+    Probe::new(Normal, "time throttled", health::violations),
+    Probe::new(Normal, "PCIe traffic", samples::pcie_traffic).timed_rate(),
+    Probe::new(Once, "topology", inventory::topology),
+];
+
+/// An open GPU, and what one probe has learned that another needs.
+pub(super) struct Handle {
+    gpu: Arc<Gpu>,
+    nvml: Arc<Nvml>,
+    id: Option<Arc<str>>,
+    card: Option<Card>,
+    memory_kind_known: AtomicBool,
+    shares_memory: AtomicBool,
+    is_busy: AtomicBool,
+    has_no_clients: AtomicBool,
+    mig_enabled: Mutex<Option<bool>>,
+    links: Mutex<links::Known>,
+    processes: Mutex<ProcessReader>,
+}
+
+impl Handle {
+    pub(super) fn new(gpu: Gpu, nvml: &Arc<Nvml>, identity: &Identity) -> Self {
+        let root = &nvml.context.root;
+        Self {
+            gpu: Arc::new(gpu),
+            nvml: nvml.clone(),
+            id: identity.uuid.clone().or(identity.pci.clone()),
+            card: identity.pci.clone().map(|address| Card::at(root, address)),
+            memory_kind_known: false.into(),
+            shares_memory: false.into(),
+            is_busy: false.into(),
+            has_no_clients: false.into(),
+            mig_enabled: Mutex::default(),
+            links: Mutex::default(),
+            processes: Mutex::new(ProcessReader::new(root)),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.has_no_clients.load(Relaxed) && !self.is_busy.load(Relaxed)
+    }
+
+    /// A chip that shares the host's memory has no PCIe link, but reports one at Gen1 x1.
+    fn pcie<T>(&self, read: impl FnOnce(&Gpu) -> Result<T, Missing>) -> Result<T, Missing> {
+        if self.shares_memory.load(Relaxed) { Err(Missing::Unsupported) } else { read(&self.gpu) }
+    }
+}

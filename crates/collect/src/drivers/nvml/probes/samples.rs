@@ -1,0 +1,181 @@
+//! The readings that change from second to second.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use nvml_wrapper_sys::bindings::{
+    nvmlMemory_t, nvmlMemory_v2_t, nvmlTemperature_v1_t, nvmlUtilization_t,
+};
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::{Missing, Source, ThrottleReasons};
+
+use super::Handle;
+use crate::drivers::nvml::calls::{Fallback, Gpu};
+use crate::drivers::nvml::vet;
+use crate::host::HostMemory;
+use crate::worker::Batch;
+
+pub(super) const CLOCK_GRAPHICS: u32 = 0;
+pub(super) const CLOCK_MEMORY: u32 = 2;
+const SENSOR_GPU: u32 = 0;
+const FIELD_MEMORY_TEMP: u32 = 82;
+const PSTATE_UNKNOWN: u32 = 32;
+
+const fn version<T>(number: u32) -> u32 {
+    size_of::<T>() as u32 | number << 24
+}
+
+pub(super) fn utilization(handle: &Handle, batch: &mut Batch) {
+    let empty = nvmlUtilization_t { gpu: 0, memory: 0 };
+    let rates = handle.gpu.fill(|nvml| &nvml.nvmlDeviceGetUtilizationRates, empty);
+    handle.is_busy.store(rates.is_ok_and(|rates| (1..=100).contains(&rates.gpu)), Relaxed);
+    batch.set(Util, rates.map(|rates| rates.gpu));
+    batch.set(MemoryBandwidthUtil, rates.map(|rates| rates.memory));
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Memory {
+    total: u64,
+    reserved: Option<u64>,
+    free: u64,
+    used: u64,
+}
+
+impl Memory {
+    pub(super) fn of(gpu: &Gpu) -> Result<Self, Missing> {
+        let version = version::<nvmlMemory_v2_t>(2);
+        let empty = nvmlMemory_v2_t { version, total: 0, reserved: 0, free: 0, used: 0 };
+        gpu.fill(|nvml| &nvml.nvmlDeviceGetMemoryInfo_v2, empty)
+            .map(|nvmlMemory_v2_t { total, reserved, free, used, .. }| {
+                // The header says both that `used` includes `reserved` and that it does not.
+                let counted_twice = used.checked_add(free) == Some(total) && used >= reserved;
+                let used = if counted_twice { used - reserved } else { used };
+                Self { total, reserved: Some(reserved), free, used }
+            })
+            .or_older(|| {
+                let empty = nvmlMemory_t { total: 0, free: 0, used: 0 };
+                let old = gpu.fill(|nvml| &nvml.nvmlDeviceGetMemoryInfo, empty)?;
+                Ok(Self { total: old.total, reserved: None, free: old.free, used: old.used })
+            })
+    }
+
+    pub(super) fn total(self) -> Result<u64, Missing> {
+        vet::wide(self.total)
+    }
+
+    pub(super) fn used(self) -> Result<u64, Missing> {
+        self.part(self.used)
+    }
+
+    fn part(self, bytes: u64) -> Result<u64, Missing> {
+        if bytes <= self.total { vet::wide(bytes) } else { Err(Missing::Invalid) }
+    }
+}
+
+pub(super) fn memory(handle: &Handle, batch: &mut Batch) {
+    let memory = Memory::of(&handle.gpu);
+    let first = !handle.memory_kind_known.swap(memory.is_ok(), Relaxed);
+    if first || handle.shares_memory.load(Relaxed) {
+        let host = HostMemory::read(&handle.nvml.context.root);
+        let shared = match memory {
+            Ok(memory) => memory.total == 0 || host.total == Ok(memory.total),
+            Err(reason) => reason == Missing::Unsupported,
+        };
+        handle.shares_memory.store(shared, Relaxed);
+        if shared {
+            // What is used comes with the processes, whose sum it is.
+            batch.set(MemoryShared, Ok(true));
+            batch.set_from(Source::Host, MemorySize, host.total);
+            batch.set_from(Source::Host, MemoryTotal, host.total);
+            batch.set_from(Source::Host, MemoryFree, host.available);
+            return;
+        }
+        batch.set(MemoryShared, memory.map(|_| false));
+    }
+    batch.set(MemorySize, memory.and_then(Memory::total));
+    batch.set(MemoryTotal, memory.and_then(Memory::total));
+    batch.set(MemoryUsed, memory.and_then(Memory::used));
+    batch.set(MemoryFree, memory.and_then(|memory| memory.part(memory.free)));
+    let reserved = |memory: Memory| memory.part(memory.reserved.ok_or(Missing::Unsupported)?);
+    batch.set(MemoryReserved, memory.and_then(reserved));
+}
+
+pub(super) fn temperature(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let version = version::<nvmlTemperature_v1_t>(1);
+    let request = nvmlTemperature_v1_t { version, sensorType: SENSOR_GPU, temperature: 0 };
+    let degrees = gpu
+        .fill(|nvml| &nvml.nvmlDeviceGetTemperatureV, request)
+        .map(|answer| f64::from(answer.temperature))
+        .or_older(|| gpu.keyed(|nvml| &nvml.nvmlDeviceGetTemperature, SENSOR_GPU).map(f64::from));
+    batch.set(Temp, degrees);
+}
+
+pub(super) fn memory_temperature(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(MemoryTemp, gpu.field(FIELD_MEMORY_TEMP));
+}
+
+pub(super) fn fan(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(Fan, gpu.get(|nvml| &nvml.nvmlDeviceGetFanSpeed));
+}
+
+pub(super) fn power(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(Power, gpu.get(|nvml| &nvml.nvmlDeviceGetPowerUsage).and_then(vet::watts));
+}
+
+pub(super) fn power_limit(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let milliwatts = gpu.get(|nvml| &nvml.nvmlDeviceGetEnforcedPowerLimit);
+    batch.set(PowerLimit, milliwatts.and_then(vet::watts));
+}
+
+pub(super) fn energy(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let millijoules = gpu.get(|nvml| &nvml.nvmlDeviceGetTotalEnergyConsumption).and_then(vet::wide);
+    batch.set(Energy, millijoules.map(|millijoules| millijoules as f64 / 1e3));
+}
+
+pub(super) fn clocks(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(ClockCore, gpu.keyed(|nvml| &nvml.nvmlDeviceGetClockInfo, CLOCK_GRAPHICS));
+    batch.set(ClockMem, gpu.keyed(|nvml| &nvml.nvmlDeviceGetClockInfo, CLOCK_MEMORY));
+}
+
+pub(super) fn throttle_reasons(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let bits = gpu
+        .get(|nvml| &nvml.nvmlDeviceGetCurrentClocksEventReasons)
+        .or_older(|| gpu.get(|nvml| &nvml.nvmlDeviceGetCurrentClocksThrottleReasons));
+    // ThrottleReasons has NVML's layout.
+    batch.set(Throttle, bits.and_then(vet::wide).map(ThrottleReasons));
+}
+
+pub(super) fn performance_state(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    match gpu.get(|nvml| &nvml.nvmlDeviceGetPerformanceState) {
+        Ok(PSTATE_UNKNOWN) => batch.set(Pstate, Err::<u32, _>(Missing::Unsupported)),
+        state => batch.set(Pstate, state),
+    }
+}
+
+pub(super) fn encoder(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(EncoderUtil, gpu.pair(|nvml| &nvml.nvmlDeviceGetEncoderUtilization).map(|got| got.0));
+}
+
+pub(super) fn decoder(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(DecoderUtil, gpu.pair(|nvml| &nvml.nvmlDeviceGetDecoderUtilization).map(|got| got.0));
+}
+
+pub(super) fn jpeg(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(JpegUtil, gpu.pair(|nvml| &nvml.nvmlDeviceGetJpgUtilization).map(|got| got.0));
+}
+
+pub(super) fn optical_flow(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    batch.set(OfaUtil, gpu.pair(|nvml| &nvml.nvmlDeviceGetOfaUtilization).map(|got| got.0));
+}
+
+pub(super) fn pcie_link(handle: &Handle, batch: &mut Batch) {
+    let generation = |gpu: &Gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetCurrPcieLinkGeneration);
+    batch.set(PcieGen, handle.pcie(generation));
+    batch.set(PcieWidth, handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetCurrPcieLinkWidth)));
+}
+
+pub(super) fn pcie_traffic(handle: &Handle, batch: &mut Batch) {
+    for (metric, direction) in [(PcieTx, 0), (PcieRx, 1)] {
+        let kib = handle.pcie(|gpu| gpu.keyed(|nvml| &nvml.nvmlDeviceGetPcieThroughput, direction));
+        batch.set(metric, kib.and_then(vet::count).map(|kib| u64::from(kib) * 1024));
+    }
+}

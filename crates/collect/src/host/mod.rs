@@ -1,0 +1,64 @@
+//! The machine around the devices, read like a device in a worker of its own.
+
+mod cpu;
+mod disks;
+mod filesystems;
+mod infiniband;
+mod memory;
+mod network;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use xpulse_model::Source;
+
+pub(crate) use self::memory::HostMemory;
+use crate::Root;
+use crate::drivers::{Context, Device, Driver};
+use crate::protocol::{Identity, Trouble, Verdict};
+use crate::worker::Tier::{Fast, Normal, Slow};
+use crate::worker::{Lanes, Probe};
+
+pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+    Box::new(HostDevice(Arc::new(Host { root: context.root, mounts: Mutex::default() })))
+}
+
+pub(crate) struct Host {
+    root: Root,
+    mounts: Mutex<filesystems::Unanswered>,
+}
+
+struct HostDevice(Arc<Host>);
+
+impl Driver for HostDevice {
+    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+        if lanes.len() == 0 {
+            lanes.add(Self(self.0.clone()));
+        }
+        Ok("The host is read from /proc and /sys.".into())
+    }
+}
+
+impl Device for HostDevice {
+    type Handle = Host;
+
+    const SOURCE: Source = Source::Host;
+    const PROBES: &'static [Probe<Host>] = &[
+        Probe::new(Fast, "CPU time", cpu::ticks).counter(),
+        Probe::new(Fast, "load", cpu::load),
+        Probe::new(Fast, "memory", memory::read),
+        Probe::new(Normal, "disks", disks::read).counter(),
+        Probe::new(Normal, "network", network::read).counter(),
+        Probe::new(Normal, "InfiniBand", infiniband::read).counter(),
+        Probe::new(Normal, "CPU clock", cpu::clock),
+        Probe::new(Slow, "file systems", filesystems::read),
+    ];
+
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
+
+    fn attend(&mut self) -> Result<Arc<Host>, Trouble> {
+        Ok(self.0.clone())
+    }
+}

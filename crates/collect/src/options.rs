@@ -1,0 +1,91 @@
+//! What to collect, and how often.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xpulse_model::{Accelerator, DeviceMetric};
+
+use crate::Root;
+use crate::drivers::pci;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub root: Root,
+    /// The drivers that the user named; `None` for all.
+    pub drivers: Option<Vec<String>>,
+    /// The simulated scenario that replaces every real collector.
+    pub demo: Option<String>,
+    pub devices: Selection,
+    pub interval: Duration,
+    pub tiers: Tiers,
+    /// How long a first answer may take before its device counts as unresponsive.
+    pub first_answer: Duration,
+}
+
+/// The periods of everything that is not read each interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tiers {
+    pub normal: Duration,
+    pub slow: Duration,
+    pub inventory: Duration,
+}
+
+impl Default for Tiers {
+    fn default() -> Self {
+        Self {
+            normal: Duration::from_secs(3),
+            slow: Duration::from_secs(30),
+            inventory: Duration::from_secs(300),
+        }
+    }
+}
+
+/// Indices, ids or PCI addresses. An empty selection takes every device.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection(pub Vec<String>);
+
+/// The three ways to name a device.
+#[derive(Clone, Copy)]
+pub(crate) struct Names<'a> {
+    pub(crate) index: u64,
+    pub(crate) id: &'a str,
+    pub(crate) pci: Option<&'a str>,
+}
+
+impl<'a> From<&'a Accelerator> for Names<'a> {
+    fn from(device: &'a Accelerator) -> Self {
+        let pci = device.readings.text(DeviceMetric::PciBusId).ok();
+        Self { index: device.index(), id: device.id(), pci }
+    }
+}
+
+impl Names<'_> {
+    fn include(self, word: &str) -> bool {
+        word.parse() == Ok(self.index)
+            || word.eq_ignore_ascii_case(self.id)
+            || self.pci.is_some_and(|own| pci::normalize(word).is_some_and(|named| named == own))
+    }
+}
+
+impl Selection {
+    pub fn takes(&self, device: &Accelerator) -> bool {
+        self.takes_named(device.into())
+    }
+
+    /// The first word that names none of the devices.
+    pub fn unmatched(&self, devices: &[Accelerator]) -> Option<&str> {
+        self.unmatched_among(devices.iter().map(Names::from))
+    }
+
+    pub(crate) fn takes_named(&self, names: Names) -> bool {
+        self.0.is_empty() || self.0.iter().any(|word| names.include(word))
+    }
+
+    pub(crate) fn unmatched_among<'a>(
+        &self,
+        devices: impl Iterator<Item = Names<'a>> + Clone,
+    ) -> Option<&str> {
+        let mut words = self.0.iter().map(String::as_str);
+        words.find(|word| !devices.clone().any(|names| names.include(word)))
+    }
+}

@@ -1,0 +1,187 @@
+//! What /proc knows about the processes that a driver names.
+
+mod signal;
+mod stat;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use rustix::param::{clock_ticks_per_second, page_size};
+use xpulse_model::ProcessMetric::*;
+use xpulse_model::{Missing, Moment, Process, Source, human};
+
+pub use self::signal::{SignalError, send_signal};
+use self::stat::Stat;
+use crate::errand::Errand;
+use crate::root::{parse, read_bytes, read_text, words_after};
+use crate::{Root, clock};
+
+/// The kernel gives the first PID namespace this fixed number.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const LONGEST_COMMAND: u64 = 32 << 10;
+
+/// How long one list waits for its new processes' command lines and users, all together.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// Programs retitle themselves and drop privileges.
+const LOOK_AGAIN: Duration = Duration::from_secs(30);
+
+pub(crate) struct ProcessReader {
+    root: Root,
+    nested: bool,
+    boot_time: Option<Result<i64, Missing>>,
+    /// By PID and start time, for the processes of the latest list only.
+    known: HashMap<(u64, u64), Known>,
+}
+
+/// What can block. Reading a command line takes a lock that a process stuck in its GPU's driver
+/// may hold, and a user's name may come from a directory server.
+struct Known {
+    name: Arc<str>,
+    asked: Moment,
+    command: Slow,
+    user: Slow,
+}
+
+struct Slow {
+    errand: Option<Errand<Result<Arc<str>, Missing>>>,
+    answer: Result<Arc<str>, Missing>,
+}
+
+impl Slow {
+    const UNKNOWN: Self = Self { errand: None, answer: Err(Missing::TimedOut) };
+
+    fn ask(&mut self, call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static) {
+        self.errand.get_or_insert_with(|| Errand::start(call));
+    }
+
+    fn get(&mut self, deadline: Instant) -> Result<Arc<str>, Missing> {
+        match self.errand.as_ref().map(|errand| errand.wait(deadline)) {
+            None | Some(Err(Missing::TimedOut)) => {}
+            Some(answer) => *self = Self { errand: None, answer: answer.flatten() },
+        }
+        self.answer.clone()
+    }
+}
+
+impl ProcessReader {
+    pub(crate) fn new(root: &Root) -> Self {
+        let namespace = fs::read_link(root.join("/proc/self/ns/pid"));
+        let nested = namespace.is_ok_and(|name| name != Path::new(HOST_PID_NAMESPACE));
+        Self { root: root.clone(), nested, boot_time: None, known: HashMap::new() }
+    }
+
+    /// Whether xpulse runs in a PID namespace other than the host's.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.nested
+    }
+
+    /// Fills in rows whose PIDs a driver gave, and which therefore are the host's.
+    pub(crate) fn describe_host_pids(&mut self, rows: &mut [Process]) {
+        if self.nested {
+            for row in rows {
+                row.set(ForeignPid, Ok(true), Source::Procfs, clock::now());
+                withhold(row, Missing::Denied);
+            }
+        } else {
+            self.describe(rows);
+        }
+    }
+
+    /// Fills in rows whose PIDs are valid in this /proc.
+    pub(crate) fn describe(&mut self, rows: &mut [Process]) {
+        let mut before = std::mem::take(&mut self.known);
+        let (started, deadline) = (clock::now(), Instant::now() + PATIENCE);
+        for row in rows.iter_mut() {
+            row.set(ForeignPid, Ok(false), Source::Procfs, started);
+            match read_text(self.root.join(format!("/proc/{}/stat", row.pid()))) {
+                Ok(text) => match Stat::parse(&text) {
+                    Ok(stat) => self.describe_one(row, &stat, &mut before),
+                    Err(reason) => withhold(row, reason),
+                },
+                // It has ended, or /proc is mounted with hidepid.
+                Err(Missing::Unsupported) => withhold(row, Missing::Denied),
+                Err(reason) => withhold(row, reason),
+            }
+        }
+        for row in rows {
+            let key = row.integer(StartTicks).map(|start| (row.pid(), start));
+            if let Some(known) = key.ok().and_then(|key| self.known.get_mut(&key)) {
+                // What was already stuck last time is not waited for again.
+                let deadline = if known.asked >= started { deadline } else { Instant::now() };
+                row.set(Command, known.command.get(deadline), Source::Procfs, started);
+                row.set(User, known.user.get(deadline), Source::Procfs, started);
+            }
+        }
+    }
+
+    fn describe_one(
+        &mut self,
+        row: &mut Process,
+        stat: &Stat,
+        before: &mut HashMap<(u64, u64), Known>,
+    ) {
+        let (now, hertz) = (clock::now(), clock_ticks_per_second());
+        row.set(StartTicks, Ok(stat.start_ticks), Source::Procfs, now);
+        row.set(CpuTime, Ok(stat.cpu_ticks as f64 / hertz as f64), Source::Procfs, now);
+        let resident = stat.resident_pages.checked_mul(page_size() as u64).ok_or(Missing::Invalid);
+        row.set(HostMemory, resident, Source::Procfs, now);
+        row.set(StartTime, self.start_time(stat.start_ticks / hertz), Source::Procfs, now);
+
+        let key = (row.pid(), stat.start_ticks);
+        let known = self.known.entry(key).or_insert_with(|| {
+            let (command, user) = (Slow::UNKNOWN, Slow::UNKNOWN);
+            let new = || Known { name: "\0".into(), asked: now, command, user };
+            before.remove(&key).unwrap_or_else(new)
+        });
+        if *known.name != *stat.name || now.since(known.asked) >= LOOK_AGAIN {
+            (known.name, known.asked) = (stat.name.into(), now);
+            let folder = self.root.join(format!("/proc/{}", row.pid()));
+            let (root, cmdline) = (self.root.clone(), folder.join("cmdline"));
+            known.command.ask(move || command(&cmdline));
+            known.user.ask(move || user(&root, &folder.join("status")));
+        }
+        row.set(Name, Ok(known.name.clone()), Source::Procfs, now);
+    }
+
+    fn start_time(&mut self, seconds_after_boot: u64) -> Result<String, Missing> {
+        let boot = (*self.boot_time.get_or_insert_with(|| {
+            let stat = read_text(self.root.join("/proc/stat"))?;
+            parse(words_after(&stat, "btime ").and_then(|mut words| words.next()))
+        }))?;
+        let start = boot.checked_add_unsigned(seconds_after_boot).map(Timestamp::from_second);
+        start.and_then(Result::ok).map(human::rfc3339).ok_or(Missing::Invalid)
+    }
+}
+
+fn withhold(row: &mut Process, reason: Missing) {
+    for metric in [Name, User, Command, StartTime, StartTicks, CpuTime, HostMemory] {
+        row[metric] = Err(reason);
+    }
+}
+
+fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
+    let bytes = read_bytes(cmdline, LONGEST_COMMAND)?;
+    match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
+        // A zombie or a kernel thread.
+        "" => Err(Missing::Unsupported),
+        arguments => Ok(arguments.replace('\0', " ").into()),
+    }
+}
+
+fn user(root: &Root, status: &Path) -> Result<Arc<str>, Missing> {
+    let status = read_text(status)?;
+    let uid: u32 = parse(words_after(&status, "Uid:").and_then(|mut ids| ids.nth(1)))?;
+    let name = match root.folder() {
+        None => uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned()),
+        Some(_) => read_text(root.join("/etc/passwd")).ok().and_then(|passwd| {
+            let entry = passwd.lines().find(|line| parse(line.split(':').nth(2)) == Ok(uid))?;
+            entry.split(':').next().map(Into::into)
+        }),
+    };
+    Ok(name.unwrap_or_else(|| uid.to_string()).into())
+}

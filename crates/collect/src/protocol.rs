@@ -1,0 +1,236 @@
+//! What the supervisor and a worker say to each other.
+//!
+//! Both ends are the same binary, so the format needs no version: a frame is a little-endian
+//! length and a postcard message.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xpulse_model::{
+    DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, Link, Missing, Moment,
+    Partition, PciePath, PortMetric, Process, Reading, Record, Source, State, SystemMetric,
+};
+
+use crate::Tiers;
+
+/// A worker whose memory a library has damaged could claim any length.
+const MAX_FRAME_BYTES: usize = 64 << 20;
+
+/// A device's number within one worker.
+pub(crate) type Slot = u32;
+
+/// The first message to a worker. Every later one is a [`Round`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) driver: String,
+    /// The bytes of the path, which need not be text.
+    pub(crate) root: Option<Vec<u8>>,
+    pub(crate) may_load_library: bool,
+    pub(crate) scenario: Option<String>,
+    pub(crate) tiers: Tiers,
+}
+
+/// A request to read whatever is due.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Round {
+    pub(crate) number: u64,
+    pub(crate) at: Moment,
+    pub(crate) interval: Duration,
+    pub(crate) pass: Pass,
+    /// Devices that must not be touched.
+    pub(crate) skip: Vec<Slot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Pass {
+    Ordinary,
+    /// Leave out the calls that measure a rate by waiting.
+    WithoutRates,
+    /// Read the counters again, each no sooner than this long after its last reading.
+    Recount(Duration),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// The cards on the bus, sent before the library is asked, in case it never answers.
+    Expected(Vec<Expected>),
+    Verdict(Verdict),
+    /// What is in a slot; `None` for the host. Sent again when more becomes known.
+    Occupant(Slot, Option<Identity>),
+    Readings {
+        slot: Slot,
+        expires: Moment,
+        updates: Vec<Update>,
+    },
+    /// The end of a round's fast work.
+    Sampled {
+        slot: Slot,
+        round: u64,
+        at: Moment,
+        took: Duration,
+        trouble: Option<Trouble>,
+    },
+    /// The end of all of a round's work.
+    Finished {
+        slot: Slot,
+        round: u64,
+        slow_calls: Vec<Arc<str>>,
+    },
+    CpuTime(Duration, Moment),
+}
+
+/// What a driver found when it looked for devices.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    Working(String),
+    Absent(Problem),
+    Failed(Problem),
+    /// The set of devices has changed in a way that only a fresh start can pick up.
+    Outdated,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Problem {
+    pub(crate) message: String,
+    pub(crate) cure: String,
+}
+
+impl Problem {
+    pub(crate) fn new(message: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { message: message.into(), cure: cure.into() }
+    }
+
+    pub(crate) fn as_trouble(&self, state: State) -> Trouble {
+        Trouble::new(state, format!("{} {}", self.message, self.cure))
+    }
+}
+
+/// Why a device cannot be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    pub(crate) state: State,
+    pub(crate) detail: Arc<str>,
+}
+
+impl Trouble {
+    pub(crate) fn new(state: State, detail: impl Into<Arc<str>>) -> Self {
+        Self { state, detail: detail.into() }
+    }
+}
+
+/// As much as is known about which device this is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) vendor: Arc<str>,
+    pub(crate) class: Arc<str>,
+    pub(crate) uuid: Option<Arc<str>>,
+    pub(crate) pci: Option<Arc<str>>,
+    pub(crate) vendor_index: Option<u32>,
+    pub(crate) source: Source,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Expected {
+    pub(crate) identity: Identity,
+    /// A reason, known beforehand, why the driver will not list this card.
+    pub(crate) obstacle: Option<Trouble>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Update {
+    Device(DeviceMetric, Reading),
+    System(SystemMetric, Reading),
+    Host(HostMetric, Reading),
+    Links(Vec<Link>),
+    Partitions(Vec<Partition>),
+    Processes {
+        rows: Vec<Process>,
+        complete: bool,
+    },
+    /// PCIe paths to other devices, by their ids.
+    Peers(Vec<(Arc<str>, Result<PciePath, Missing>)>),
+    Filesystems(Vec<Record<FilesystemMetric>>),
+    Disks(Vec<Record<DiskMetric>>),
+    Interfaces(Vec<Record<InterfaceMetric>>),
+    Ports(Vec<Record<PortMetric>>),
+}
+
+/// Appends one frame to `buffer`.
+pub(crate) fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
+    let start = buffer.len();
+    buffer.extend([0; 4]);
+    let written = postcard::to_io(message, &mut *buffer).is_ok();
+    match u32::try_from(buffer.len() - start - 4) {
+        Ok(length) if written => buffer[start..][..4].copy_from_slice(&length.to_le_bytes()),
+        _ => buffer.truncate(start),
+    }
+}
+
+/// Gathers bytes as they arrive, and gives back whole messages.
+#[derive(Default)]
+pub(crate) struct Decoder {
+    bytes: Vec<u8>,
+    consumed: usize,
+}
+
+impl Decoder {
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
+        self.bytes.drain(..std::mem::take(&mut self.consumed));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub(crate) fn next<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((length, rest)) = self.bytes[self.consumed..].split_first_chunk() else {
+            return Ok(None);
+        };
+        let length = u32::from_le_bytes(*length) as usize;
+        if length > MAX_FRAME_BYTES {
+            return Err(io::Error::other("the frame is too long"));
+        }
+        let Some(frame) = rest.get(..length) else { return Ok(None) };
+        self.consumed += 4 + length;
+        postcard::from_bytes(frame).map(Some).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn messages_survive_any_split(texts in vec(".*", 0..8), chunk in 1usize..40) {
+            let mut bytes = Vec::new();
+            texts.iter().for_each(|text| encode(text, &mut bytes));
+            let (mut decoder, mut decoded) = (Decoder::default(), Vec::<String>::new());
+            for piece in bytes.chunks(chunk) {
+                decoder.feed(piece);
+                decoded.extend(std::iter::from_fn(|| decoder.next::<String>().unwrap()));
+            }
+            prop_assert_eq!(decoded, texts);
+        }
+
+        #[test]
+        fn a_whole_frame_of_garbage_is_decoded_or_refused(frame in vec(0u8..12, 0..64)) {
+            let mut decoder = Decoder::default();
+            decoder.feed(&(frame.len() as u32).to_le_bytes());
+            decoder.feed(&frame);
+            prop_assert!(!matches!(decoder.next::<Report>(), Ok(None)));
+        }
+    }
+
+    #[test]
+    fn an_absurd_length_is_refused_before_its_bytes_arrive() {
+        let mut decoder = Decoder::default();
+        decoder.feed(&[0xff; 4]);
+        assert!(decoder.next::<Report>().is_err());
+    }
+}

@@ -1,0 +1,215 @@
+//! All that is known of one device. It outlives workers, and the device itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use xpulse_model::{
+    Accelerator, DeviceMetric, LinkMetric, Metric, Missing, Moment, PartitionMetric, PciePath,
+    Process, ProcessMetric, Record, Source, State, human,
+};
+
+use super::Timing;
+use super::store::{Rows, Store, withhold};
+use crate::options::Names;
+use crate::protocol::{Identity, Trouble, Update};
+
+/// A question must have waited this long before silence is held against a device: after Ctrl-Z,
+/// or a much longer interval, its last answer is old through no fault of its own.
+const SHORTEST_WAIT: Duration = Duration::from_millis(1900);
+
+pub(super) struct DeviceRow {
+    pub(super) driver: &'static str,
+    index: u64,
+    pub(super) id: Arc<str>,
+    pub(super) identity: Identity,
+    /// When the oldest unanswered question was put.
+    asked: Option<Moment>,
+    answered: Option<Moment>,
+    trouble: Option<Trouble>,
+    /// Whether it has ever been read.
+    pub(super) was_read: bool,
+    /// Whether everything has been read once.
+    pub(super) surveyed: bool,
+    shown: Option<(State, Timestamp)>,
+    readings: Store<DeviceMetric>,
+    links: Rows<LinkMetric>,
+    partitions: Rows<PartitionMetric>,
+    processes: Rows<ProcessMetric>,
+    processes_complete: bool,
+    peers: Vec<(Arc<str>, PciePath)>,
+}
+
+impl DeviceRow {
+    pub(super) fn new(driver: &'static str, index: u64, identity: Identity, asked: Moment) -> Self {
+        let mut row = Self {
+            driver,
+            index,
+            id: Arc::default(),
+            identity: identity.clone(),
+            asked: Some(asked),
+            answered: None,
+            trouble: None,
+            was_read: false,
+            surveyed: false,
+            shown: None,
+            readings: Store::default(),
+            links: Rows::default(),
+            partitions: Rows::default(),
+            processes: Rows::default(),
+            processes_complete: false,
+            peers: Vec::new(),
+        };
+        row.learn(identity);
+        row
+    }
+
+    /// Adds to the identity. What was known stays known.
+    pub(super) fn learn(&mut self, identity: Identity) {
+        let known = &mut self.identity;
+        if identity.uuid.is_some() {
+            *known = Identity { pci: identity.pci.or(known.pci.take()), ..identity };
+        } else {
+            known.pci = known.pci.take().or(identity.pci);
+            known.vendor_index = known.vendor_index.or(identity.vendor_index);
+        }
+        self.id = known.uuid.clone().or(known.pci.clone()).unwrap_or_else(|| {
+            format!("{}-{}", self.driver, known.vendor_index.map_or(self.index, u64::from)).into()
+        });
+    }
+
+    pub(super) fn names(&self) -> Names<'_> {
+        Names { index: self.index, id: &self.id, pci: self.identity.pci.as_deref() }
+    }
+
+    pub(super) fn ask(&mut self, now: Moment) {
+        self.asked.get_or_insert(now);
+    }
+
+    /// Notes the end of a round's samples, or why there are none.
+    pub(super) fn answer(&mut self, trouble: Option<Trouble>, at: Moment) {
+        self.was_read |= trouble.is_none();
+        (self.asked, self.answered, self.trouble) = (None, Some(at), trouble);
+    }
+
+    pub(super) fn apply(&mut self, update: Update, expires: Moment) {
+        match update {
+            Update::Device(metric, reading) => self.readings.put(metric, reading, expires),
+            Update::Links(rows) => self.links = Rows { rows, expires },
+            Update::Partitions(rows) => self.partitions = Rows { rows, expires },
+            Update::Processes { rows, complete } => {
+                (self.processes, self.processes_complete) = (Rows { rows, expires }, complete);
+            }
+            Update::Peers(peers) => {
+                let known = peers.into_iter().filter_map(|(id, path)| Some((id, path.ok()?)));
+                self.peers = known.collect();
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.state == State::Lost)
+    }
+
+    /// Whether there is still hope of an answer that a one-shot command should wait for.
+    pub(super) fn worth_waiting_for(&self, timing: &Timing) -> bool {
+        match self.trouble(timing) {
+            Some(trouble) => trouble.state == State::Starting,
+            None => true,
+        }
+    }
+
+    pub(super) fn path_to(&self, other: &Self) -> Option<PciePath> {
+        self.peers.iter().find(|peer| peer.0 == other.id).map(|peer| peer.1)
+    }
+
+    fn trouble(&self, timing: &Timing) -> Option<Trouble> {
+        let waited = self.asked.map_or(Duration::ZERO, |asked| timing.now.since(asked));
+        let silence = match self.answered {
+            None if timing.first_answer_is_late(waited) => timing.first_answer,
+            None => return Some(Trouble::new(State::Starting, "Its first answer is awaited.")),
+            Some(_) if self.trouble.as_ref().is_some_and(|known| known.state.is_fault()) => {
+                return self.trouble.clone();
+            }
+            // Waking up, or starting over, takes as long as a first answer does.
+            Some(_) if self.trouble.is_some() && !timing.first_answer_is_late(waited) => {
+                return self.trouble.clone();
+            }
+            Some(at) if timing.now.since(at) > timing.limit && waited > SHORTEST_WAIT => {
+                timing.limit
+            }
+            Some(_) => return self.trouble.clone(),
+        };
+        let detail = format!(
+            "A driver call has not returned in {}. Look in dmesg; it may need a reset or a reboot.",
+            human::span(silence)
+        );
+        Some(Trouble::new(State::Unresponsive, detail))
+    }
+
+    /// The device as of now. Its processes are added to `processes`.
+    pub(super) fn current(&mut self, timing: &Timing, processes: &mut Vec<Process>) -> Accelerator {
+        let Timing { now, wall, .. } = *timing;
+        let trouble = self.trouble(timing);
+        let state = trouble.as_ref().map_or(State::Ok, |trouble| trouble.state);
+        let (_, state_since) = *self.shown.insert(match self.shown {
+            Some(shown) if shown.0 == state => shown,
+            _ => (state, wall),
+        });
+        let unreported = match state.absence() {
+            _ if self.surveyed => Missing::Unsupported,
+            Some(absence) => absence,
+            None => Missing::WarmingUp,
+        };
+        let mut device = Accelerator {
+            state,
+            state_since,
+            state_detail: trouble.map(|trouble| trouble.detail),
+            sample_time: None,
+            processes_complete: false,
+            readings: self.readings.current(now, unreported),
+            links: Vec::new(),
+            partitions: Vec::new(),
+        };
+        if let Some(absence) = state.absence() {
+            for &metric in DeviceMetric::ALL {
+                withhold(&mut device.readings, metric, absence);
+            }
+        } else {
+            device.sample_time = self.answered.and_then(|at| wall.checked_sub(now.since(at)).ok());
+            device.links = self.links.current(now);
+            device.partitions = self.partitions.current(now);
+            if now <= self.processes.expires {
+                device.processes_complete = self.processes_complete;
+                processes.extend(self.processes.rows.iter().cloned().map(|mut process| {
+                    process.set(
+                        ProcessMetric::DeviceId,
+                        Ok(self.id.clone()),
+                        self.own_source(),
+                        now,
+                    );
+                    process
+                }));
+            }
+        }
+        self.write_identity(&mut device.readings, unreported, now);
+        device
+    }
+
+    /// The source of what xpulse itself decides about the device.
+    fn own_source(&self) -> Source {
+        if self.identity.source == Source::Simulated { Source::Simulated } else { Source::Derived }
+    }
+
+    fn write_identity(&self, record: &mut Record<DeviceMetric>, unknown: Missing, now: Moment) {
+        let Identity { vendor, class, uuid, pci, vendor_index, source } = self.identity.clone();
+        let id_source = if uuid.is_some() { source } else { self.own_source() };
+        record.set(DeviceMetric::Id, Ok(self.id.clone()), id_source, now);
+        record.set(DeviceMetric::Index, Ok(self.index), self.own_source(), now);
+        record.set(DeviceMetric::VendorIndex, vendor_index.ok_or(unknown), source, now);
+        record.set(DeviceMetric::Vendor, Ok(vendor), source, now);
+        record.set(DeviceMetric::Class, Ok(class), source, now);
+        record.set(DeviceMetric::PciBusId, pci.ok_or(unknown), source, now);
+    }
+}

@@ -1,0 +1,361 @@
+//! Runs the workers, paces their rounds and assembles snapshots.
+//!
+//! The supervisor reads sockets and nothing else, so no device can make it wait.
+
+mod child;
+mod device;
+mod registry;
+mod restart;
+mod store;
+mod worker;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use xpulse_model::{Moment, Node, Snapshot};
+
+use self::registry::Registry;
+use self::worker::Worker;
+use crate::drivers::{self, DEMO, HOST};
+use crate::protocol::{Pass, Round, Setup};
+use crate::root::read_text;
+use crate::worker::answer_limit;
+use crate::{Options, clock};
+
+/// The supervisor sleeps this long after starting a round, and so wakes once for all its answers.
+const GATHERING: Duration = Duration::from_millis(40);
+
+/// The longest that a snapshot is held back for a device that is late.
+const LONGEST_DELAY: Duration = Duration::from_millis(400);
+
+/// While a one-shot command waits for one device, the others are read this often to stay fresh.
+const KEEP_FRESH: Duration = Duration::from_millis(1500);
+
+/// What a recount may take beyond its window once the command's own time is up.
+const LAST_CHANCE: Duration = Duration::from_millis(500);
+
+/// The time, and the limits that depend on it.
+#[derive(Clone, Copy)]
+struct Timing {
+    now: Moment,
+    wall: Timestamp,
+    /// How long a device that has answered before may stay silent.
+    limit: Duration,
+    first_answer: Duration,
+    /// Whether a one-shot command's time is up, whenever each wait began.
+    out_of_time: bool,
+}
+
+impl Timing {
+    fn first_answer_is_late(&self, waited: Duration) -> bool {
+        self.out_of_time || waited >= self.first_answer
+    }
+}
+
+/// Controls a [`Supervisor`] from another thread.
+#[derive(Clone)]
+pub struct Remote(Arc<Controls>);
+
+struct Controls {
+    bell: OwnedFd,
+    wishes: Mutex<Wishes>,
+}
+
+#[derive(Clone, Copy)]
+struct Wishes {
+    interval: Duration,
+    stop: bool,
+}
+
+impl Remote {
+    pub fn set_interval(&self, interval: Duration) {
+        self.0.wishes.lock().interval = interval;
+        self.ring();
+    }
+
+    /// Makes the supervisor give up whatever it is waiting for.
+    pub fn stop(&self) {
+        self.0.wishes.lock().stop = true;
+        self.ring();
+    }
+
+    fn ring(&self) {
+        _ = rustix::io::write(&self.0.bell, &1u64.to_ne_bytes());
+    }
+}
+
+/// What ends a wait early, besides a crash, a chore and the remote control.
+#[derive(Clone, Copy, PartialEq)]
+enum Wake {
+    OnReport,
+    OnTime,
+}
+
+/// Dropping it shuts the workers down, which takes at most a third of a second.
+pub struct Supervisor {
+    options: Options,
+    node: Node,
+    workers: Vec<Worker>,
+    registry: Registry,
+    round: Round,
+    /// When the current round was due, from which the next is reckoned so that none drifts.
+    beat: Moment,
+    remote: Remote,
+    out_of_time: bool,
+    buffer: Box<[u8]>,
+}
+
+impl Supervisor {
+    pub fn new(options: Options) -> io::Result<Self> {
+        let is_named = |name: &str| options.drivers.iter().flatten().any(|named| named == name);
+        let real =
+            drivers::driver_names().filter(|name| options.drivers.is_none() || is_named(name));
+        let names: Vec<_> =
+            if options.demo.is_some() { vec![DEMO] } else { real.chain([HOST]).collect() };
+        let setup = |name: &str| Setup {
+            driver: name.into(),
+            root: options.root.folder().map(|folder| folder.as_os_str().as_bytes().into()),
+            may_load_library: options.root.folder().is_none() || is_named(name),
+            scenario: options.demo.clone(),
+            tiers: options.tiers,
+        };
+        let interval = options.interval;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self {
+            node: node(&options),
+            workers: names.into_iter().map(|name| Worker::new(name, setup(name))).collect(),
+            registry: Registry::default(),
+            round: Round {
+                number: 0,
+                at: clock::now(),
+                interval,
+                pass: Pass::Ordinary,
+                skip: vec![],
+            },
+            beat: clock::now(),
+            remote: Remote(Arc::new(Controls {
+                bell,
+                wishes: Mutex::new(Wishes { interval, stop: false }),
+            })),
+            out_of_time: false,
+            buffer: vec![0; 32 << 10].into(),
+            options,
+        })
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.remote.0.wishes.lock().stop
+    }
+
+    /// Reads everything once, and waits for it until the time for a first answer is up. With
+    /// `rates` false, the calls that measure a rate by waiting are left out.
+    pub fn read_all(&mut self, rates: bool) -> Snapshot {
+        self.begin_round(if rates { Pass::Ordinary } else { Pass::WithoutRates });
+        self.out_of_time = !self.await_work(self.round.at + self.options.first_answer);
+        self.snapshot()
+    }
+
+    /// Reads the counters again, `window` after the reading that [`Self::read_all`] made.
+    pub fn recount(&mut self, window: Duration) -> Snapshot {
+        // Each worker tops this up to the full window since it read the counter in question.
+        let start = self.round.at + window;
+        while clock::now() < start && !self.is_stopped() {
+            self.pump(start, Wake::OnTime);
+        }
+        let spare = if self.out_of_time { LAST_CHANCE } else { self.options.first_answer };
+        self.begin_round(Pass::Recount(window));
+        self.await_work(self.round.at + window + spare);
+        self.snapshot()
+    }
+
+    /// Waits for the next interval, and returns its snapshot.
+    pub fn next_interval(&mut self) -> Snapshot {
+        while self.await_beat(Wake::OnTime) {}
+        self.sample()
+    }
+
+    /// Like [`Self::next_interval`], but while workers are starting it also returns what they have
+    /// reported so far.
+    pub fn next_change(&mut self) -> Snapshot {
+        if self.round.number == 0 {
+            self.begin_round(Pass::Ordinary);
+            return self.snapshot();
+        }
+        let wake = if self.is_settled() { Wake::OnTime } else { Wake::OnReport };
+        while self.await_beat(wake) {
+            if wake == Wake::OnReport {
+                self.pump(clock::now() + GATHERING / 4, Wake::OnTime);
+                return self.snapshot();
+            }
+        }
+        self.sample()
+    }
+
+    /// Whether every device has been found and read once, or given up on.
+    pub fn is_settled(&self) -> bool {
+        !self.owes_work(1)
+    }
+
+    /// Waits until the next round is due. Returns true if something came first.
+    fn await_beat(&mut self, wake: Wake) -> bool {
+        loop {
+            let Wishes { interval, stop } = *self.remote.0.wishes.lock();
+            if stop || clock::now() >= self.beat + interval {
+                return false;
+            }
+            if self.pump(self.beat + interval, wake) {
+                return true;
+            }
+        }
+    }
+
+    fn sample(&mut self) -> Snapshot {
+        if !self.is_stopped() {
+            self.begin_round(Pass::Ordinary);
+            let Round { number, at, interval, .. } = self.round;
+            self.pump(at + GATHERING.min(interval / 4), Wake::OnTime);
+            let deadline = at + LONGEST_DELAY.min(interval / 2);
+            while clock::now() < deadline && !self.is_stopped() && self.owes_samples(number) {
+                self.pump(deadline, Wake::OnReport);
+            }
+        }
+        self.snapshot()
+    }
+
+    /// Returns whether all of the current round's work was done in time.
+    fn await_work(&mut self, deadline: Moment) -> bool {
+        let number = self.round.number;
+        while self.owes_work(number) {
+            let now = clock::now();
+            if now >= deadline || self.is_stopped() {
+                return false;
+            }
+            if now >= self.round.at + KEEP_FRESH {
+                self.begin_round(if self.round.pass == Pass::WithoutRates {
+                    Pass::WithoutRates
+                } else {
+                    Pass::Ordinary
+                });
+            }
+            self.pump(deadline.min(now + GATHERING), Wake::OnReport);
+        }
+        true
+    }
+
+    fn owes_work(&self, round: u64) -> bool {
+        let timing = self.timing();
+        self.workers.iter().any(|worker| worker.owes_work(round, &self.registry, &timing))
+    }
+
+    fn owes_samples(&self, round: u64) -> bool {
+        let timing = self.timing();
+        self.workers.iter().any(|worker| worker.owes_samples(round, &self.registry, &timing))
+    }
+
+    fn begin_round(&mut self, pass: Pass) {
+        let (at, interval) = (clock::now(), self.remote.0.wishes.lock().interval);
+        let due = self.beat + interval;
+        self.beat = if at >= due && at < due + interval / 2 { due } else { at };
+        self.round = Round { number: self.round.number + 1, at, interval, pass, skip: vec![] };
+        let unwanted = self.unwanted_rows();
+        for worker in &mut self.workers {
+            worker.do_chores(&mut self.registry, at);
+            worker.ask(&self.round, &mut self.registry, &unwanted);
+        }
+    }
+
+    /// The devices that `--devices` leaves out, once it is clear which those are.
+    fn unwanted_rows(&self) -> Vec<usize> {
+        let selection = &self.options.devices;
+        let names = self.registry.devices.iter().map(|row| row.names());
+        if selection.unmatched_among(names.clone()).is_some() {
+            return Vec::new();
+        }
+        names
+            .enumerate()
+            .filter(|&(_, names)| !selection.takes_named(names))
+            .map(|(row, _)| row)
+            .collect()
+    }
+
+    /// Waits at most until `until`, and then takes in what has come. Returns whether anything had.
+    fn pump(&mut self, until: Moment, wake: Wake) -> bool {
+        let now = clock::now();
+        let chores = self.workers.iter().filter_map(|worker| worker.next_chore(now));
+        let timeout = chores.fold(until, Moment::min).since(now).try_into().ok();
+        // A hang-up is reported whatever is asked for.
+        let interest = if wake == Wake::OnReport { PollFlags::IN } else { PollFlags::empty() };
+        let sockets = self.workers.iter().filter_map(Worker::socket);
+        let mut watched: Vec<_> = sockets.map(|socket| PollFd::new(socket, interest)).collect();
+        watched.push(PollFd::new(&self.remote.0.bell, PollFlags::IN));
+        if poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0) {
+            _ = rustix::io::read(&self.remote.0.bell, &mut [0; 8]);
+        }
+
+        let now = clock::now();
+        let mut any = false;
+        for worker in &mut self.workers {
+            any |= worker.receive(&mut self.registry, &mut self.buffer, now);
+        }
+        let unwanted = self.unwanted_rows();
+        for worker in &mut self.workers {
+            if worker.do_chores(&mut self.registry, now) {
+                worker.ask(&Round { at: now, ..self.round.clone() }, &mut self.registry, &unwanted);
+            }
+            worker.spurn(&unwanted);
+        }
+        any
+    }
+
+    fn timing(&self) -> Timing {
+        Timing {
+            now: clock::now(),
+            wall: Timestamp::now(),
+            limit: answer_limit(self.round.interval),
+            first_answer: self.options.first_answer,
+            out_of_time: self.out_of_time,
+        }
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        let timing = self.timing();
+        self.workers.iter_mut().for_each(|worker| worker.review(&mut self.registry, &timing));
+        Snapshot {
+            node: self.node.clone(),
+            collectors: self.workers.iter().map(|worker| worker.status(&timing)).collect(),
+            ..self.registry.snapshot(&timing)
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let now = clock::now();
+        let mut all: Vec<_> = self.workers.iter_mut().map(|worker| worker.dismiss(now)).collect();
+        // One that outlives SIGKILL is left to init: it holds no stream of ours.
+        while all.iter().any(restart::Departed::is_pending) {
+            std::thread::sleep(Duration::from_micros(500));
+            all.iter_mut().for_each(|departed| _ = departed.reap(clock::now()));
+        }
+    }
+}
+
+fn node(options: &Options) -> Node {
+    let file = |path| read_text(options.root.join(path)).ok();
+    let hostname = match (&options.demo, options.root.folder()) {
+        (Some(_), _) => Some("demo".into()),
+        (_, Some(_)) => file("/proc/sys/kernel/hostname").or_else(|| file("/etc/hostname")),
+        _ => Some(rustix::system::uname().nodename().to_string_lossy().into_owned()),
+    };
+    Node { hostname: hostname.map(Into::into), simulated: options.demo.is_some() }
+}

@@ -1,0 +1,128 @@
+//! Every device seen in this run, and the host. Nothing is ever removed or renumbered.
+
+use xpulse_model::{Missing, Moment, Snapshot, SystemMetric, TopologyEdge};
+
+use super::Timing;
+use super::device::DeviceRow;
+use super::store::{HostStore, Store};
+use crate::protocol::{Identity, Update};
+
+/// Where a slot's readings go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    Host,
+    Device(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    pub(super) devices: Vec<DeviceRow>,
+    pub(super) host: HostStore,
+    system: Store<SystemMetric>,
+}
+
+impl Registry {
+    /// The row of the device with this identity, by the strongest name that both sides have.
+    pub(super) fn find(&self, driver: &str, new: &Identity) -> Option<usize> {
+        let find = |same: &dyn Fn(&Identity) -> bool| {
+            self.devices.iter().rposition(|row| row.driver == driver && same(&row.identity))
+        };
+        let by_uuid =
+            |old: &Identity| old.uuid.as_ref().zip(new.uuid.as_ref()).map(|(a, b)| a == b);
+        let by_pci = |old: &Identity| old.pci.as_ref().zip(new.pci.as_ref()).map(|(a, b)| a == b);
+        let by_index = |old: &Identity| old.vendor_index.zip(new.vendor_index).map(|(a, b)| a == b);
+        find(&|old| by_uuid(old) == Some(true))
+            .or_else(|| find(&|old| by_uuid(old).or(by_pci(old)) == Some(true)))
+            .or_else(|| find(&|old| by_uuid(old).or(by_pci(old)).or(by_index(old)) == Some(true)))
+    }
+
+    /// The device's row, which is new if the device is. `asked` is when the wait for it began.
+    pub(super) fn admit(&mut self, driver: &'static str, new: Identity, asked: Moment) -> usize {
+        if let Some(row) = self.find(driver, &new) {
+            self.devices[row].learn(new);
+            return row;
+        }
+        self.devices.push(DeviceRow::new(driver, self.devices.len() as u64, new, asked));
+        self.devices.len() - 1
+    }
+
+    pub(super) fn apply(&mut self, target: Target, update: Update, expires: Moment) {
+        match (target, update) {
+            (_, Update::System(metric, reading)) => self.system.put(metric, reading, expires),
+            (Target::Host, update) => self.host.apply(update, expires),
+            (Target::Device(row), update) => self.devices[row].apply(update, expires),
+        }
+    }
+
+    pub(super) fn snapshot(&mut self, timing: &Timing) -> Snapshot {
+        let mut processes = Vec::new();
+        let rows = self.devices.iter_mut();
+        let accelerators: Vec<_> = rows.map(|row| row.current(timing, &mut processes)).collect();
+        let no_versions = match accelerators.first() {
+            Some(_) if self.devices.iter().any(|row| row.surveyed) => Missing::Unsupported,
+            Some(device) => device.state.absence().unwrap_or(Missing::WarmingUp),
+            None => Missing::Unsupported,
+        };
+        Snapshot {
+            time: timing.wall,
+            accelerators,
+            processes,
+            system: self.system.current(timing.now, no_versions),
+            topology: self.topology(),
+            host: self.host.current(timing.now),
+            ..Snapshot::default()
+        }
+    }
+
+    fn topology(&self) -> Vec<TopologyEdge> {
+        let pairs = self.devices.iter().enumerate().flat_map(|(position, a)| {
+            self.devices[position + 1..].iter().map(move |b| TopologyEdge {
+                a: a.id.clone(),
+                b: b.id.clone(),
+                pcie: a.path_to(b).or_else(|| b.path_to(a)),
+                fabric_links: None,
+            })
+        });
+        pairs.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xpulse_model::Source;
+
+    use super::*;
+
+    fn admit(registry: &mut Registry, uuid: Option<&str>, pci: Option<&str>, index: u32) -> usize {
+        let identity = Identity {
+            vendor: "nvidia".into(),
+            class: "gpu".into(),
+            uuid: uuid.map(Into::into),
+            pci: pci.map(Into::into),
+            vendor_index: Some(index),
+            source: Source::Nvml,
+        };
+        registry.admit("nvml", identity, Moment(0))
+    }
+
+    #[test]
+    fn a_device_keeps_its_row_while_its_names_become_known_and_its_index_shifts() {
+        let mut registry = Registry::default();
+        assert_eq!(admit(&mut registry, None, None, 0), 0);
+        assert_eq!(admit(&mut registry, None, None, 1), 1);
+        assert_eq!(&*registry.devices[1].id, "nvml-1");
+        assert_eq!(admit(&mut registry, Some("GPU-a"), Some("0000:01:00.0"), 0), 0);
+        assert_eq!(admit(&mut registry, Some("GPU-b"), Some("0000:02:00.0"), 1), 1);
+        assert_eq!(admit(&mut registry, None, Some("0000:02:00.0"), 0), 1);
+        assert_eq!(admit(&mut registry, Some("GPU-b"), Some("0000:02:00.0"), 0), 1);
+        assert_eq!(&*registry.devices[1].id, "GPU-b");
+    }
+
+    #[test]
+    fn another_card_in_the_same_slot_is_another_device() {
+        let mut registry = Registry::default();
+        assert_eq!(admit(&mut registry, Some("GPU-a"), Some("0000:01:00.0"), 0), 0);
+        assert_eq!(admit(&mut registry, Some("GPU-new"), Some("0000:01:00.0"), 0), 1);
+        assert_eq!(admit(&mut registry, None, Some("0000:01:00.0"), 0), 1);
+    }
+}

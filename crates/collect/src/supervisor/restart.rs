@@ -1,0 +1,115 @@
+//! When to try again, and what becomes of workers that have ended or were told to.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use xpulse_model::Moment;
+
+use super::child::WorkerProcess;
+use super::registry::Target;
+use crate::protocol::Slot;
+
+/// How long a dismissed worker may take before it is killed.
+pub(super) const KILL_AFTER: Duration = Duration::from_millis(300);
+
+/// A worker stuck in the kernel outlives SIGKILL. With this many of them, no other is started.
+const MAX_UNDEAD: usize = 2;
+
+/// Delays that double while failures keep coming.
+#[derive(Default)]
+pub(super) struct Backoff {
+    last: Option<(Moment, Duration)>,
+}
+
+impl Backoff {
+    pub(super) const AFTER_CRASH: RangeInclusive<u64> = 200..=30_000;
+    pub(super) const AFTER_FAILURE: RangeInclusive<u64> = 2_000..=30_000;
+    pub(super) const QUARANTINE: RangeInclusive<u64> = 2_000..=60_000;
+
+    /// The delay after a failure at `now`, within a range of milliseconds.
+    pub(super) fn next(&mut self, now: Moment, range: RangeInclusive<u64>) -> Duration {
+        let (shortest, longest) = range.into_inner();
+        let (shortest, longest) = (Duration::from_millis(shortest), Duration::from_millis(longest));
+        let delay = match self.last {
+            Some((at, delay)) if now.since(at) < delay + longest => {
+                (delay * 2).clamp(shortest, longest)
+            }
+            _ => shortest,
+        };
+        self.last = Some((now, delay));
+        delay
+    }
+}
+
+struct Leaving {
+    process: WorkerProcess,
+    since: Moment,
+    crashed: bool,
+    killed: bool,
+}
+
+/// Worker processes that have yet to be reaped.
+#[derive(Default)]
+pub(super) struct Departed {
+    leaving: Vec<Leaving>,
+    /// What was in the slots of the last one, to tell whom its exit code blames.
+    pub(super) targets: BTreeMap<Slot, Target>,
+}
+
+impl Departed {
+    pub(super) fn add(&mut self, process: WorkerProcess, now: Moment, crashed: bool) {
+        process.dismiss();
+        self.leaving.push(Leaving { process, since: now, crashed, killed: false });
+    }
+
+    /// Reaps what has ended and kills what is overdue. Returns how a crashed worker ended.
+    pub(super) fn reap(&mut self, now: Moment) -> Option<ExitStatus> {
+        let mut crash = None;
+        self.leaving.retain_mut(|leaving| match leaving.process.exit_status() {
+            Ok(None) => {
+                if !leaving.killed && now.since(leaving.since) >= KILL_AFTER {
+                    leaving.process.kill();
+                    leaving.killed = true;
+                }
+                true
+            }
+            ended => {
+                crash = ended.ok().flatten().filter(|_| leaving.crashed).or(crash);
+                false
+            }
+        });
+        crash
+    }
+
+    /// Whether a worker is still on its way out, rather than gone or beyond reach.
+    pub(super) fn is_pending(&self) -> bool {
+        self.leaving.iter().any(|leaving| !leaving.killed)
+    }
+
+    pub(super) fn leaves_room(&self) -> bool {
+        !self.is_pending() && self.leaving.len() < MAX_UNDEAD
+    }
+
+    pub(super) fn next_check(&self, now: Moment) -> Option<Moment> {
+        self.is_pending().then(|| now + Duration::from_millis(2))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_a_ceiling_and_start_over_after_a_quiet_spell() {
+        let (mut backoff, mut now) = (Backoff::default(), Moment(0));
+        let mut fail_after = |quiet_seconds| {
+            now = now + Duration::from_secs(quiet_seconds);
+            let delay = backoff.next(now, Backoff::AFTER_FAILURE);
+            now = now + delay;
+            delay.as_secs()
+        };
+        assert_eq!([0, 0, 0, 0, 0, 0, 31].map(&mut fail_after), [2, 4, 8, 16, 30, 30, 2]);
+    }
+}

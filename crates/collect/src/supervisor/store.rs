@@ -1,0 +1,110 @@
+//! The latest readings, each until it expires.
+
+use xpulse_model::catalog::Kind;
+use xpulse_model::{
+    DiskMetric, FilesystemMetric, Host, HostMetric, InterfaceMetric, Metric, Missing, Moment,
+    PortMetric, Reading, Record,
+};
+
+use crate::protocol::Update;
+
+pub(super) struct Store<M: Metric> {
+    record: Record<M>,
+    /// `None` where nothing has been reported.
+    expiries: Vec<Option<Moment>>,
+}
+
+impl<M: Metric> Default for Store<M> {
+    fn default() -> Self {
+        Self { record: Record::default(), expiries: vec![None; M::ALL.len()] }
+    }
+}
+
+impl<M: Metric> Store<M> {
+    pub(super) fn put(&mut self, metric: M, reading: Reading, expires: Moment) {
+        // A device that fails is still the same device, and its name is needed most now.
+        let failed = matches!(reading, Err(Missing::Lost | Missing::Error | Missing::TimedOut));
+        if !(failed && metric.spec().kind == Kind::Info && self.record[metric].is_ok()) {
+            self.record[metric] = reading;
+        }
+        self.expiries[metric.position()] = Some(expires);
+    }
+
+    /// The readings as of `now`, with `unreported` in place of those that never came.
+    pub(super) fn current(&self, now: Moment, unreported: Missing) -> Record<M> {
+        let mut record = self.record.clone();
+        for (&metric, expiry) in M::ALL.iter().zip(&self.expiries) {
+            match expiry {
+                None => record[metric] = Err(unreported),
+                Some(expiry) if now > *expiry => withhold(&mut record, metric, Missing::TimedOut),
+                Some(_) => {}
+            }
+        }
+        record
+    }
+}
+
+/// Takes a value away, unless it is of the kind that stays true.
+pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Missing) {
+    if metric.spec().kind != Kind::Info && record[metric] != Err(Missing::Unsupported) {
+        record[metric] = Err(reason);
+    }
+}
+
+pub(super) struct Rows<M: Metric> {
+    pub(super) rows: Vec<Record<M>>,
+    pub(super) expires: Moment,
+}
+
+impl<M: Metric> Default for Rows<M> {
+    fn default() -> Self {
+        Self { rows: Vec::new(), expires: Moment::default() }
+    }
+}
+
+impl<M: Metric> Rows<M> {
+    pub(super) fn current(&self, now: Moment) -> Vec<Record<M>> {
+        let mut rows = self.rows.clone();
+        if now > self.expires {
+            for row in &mut rows {
+                M::ALL.iter().for_each(|&metric| withhold(row, metric, Missing::TimedOut));
+            }
+        }
+        rows
+    }
+}
+
+#[derive(Default)]
+pub(super) struct HostStore {
+    readings: Store<HostMetric>,
+    filesystems: Rows<FilesystemMetric>,
+    disks: Rows<DiskMetric>,
+    interfaces: Rows<InterfaceMetric>,
+    ports: Rows<PortMetric>,
+    /// Whether everything has been read once.
+    pub(super) surveyed: bool,
+}
+
+impl HostStore {
+    pub(super) fn apply(&mut self, update: Update, expires: Moment) {
+        match update {
+            Update::Host(metric, reading) => self.readings.put(metric, reading, expires),
+            Update::Filesystems(rows) => self.filesystems = Rows { rows, expires },
+            Update::Disks(rows) => self.disks = Rows { rows, expires },
+            Update::Interfaces(rows) => self.interfaces = Rows { rows, expires },
+            Update::Ports(rows) => self.ports = Rows { rows, expires },
+            _ => {}
+        }
+    }
+
+    pub(super) fn current(&self, now: Moment) -> Host {
+        let unreported = if self.surveyed { Missing::Unsupported } else { Missing::WarmingUp };
+        Host {
+            readings: self.readings.current(now, unreported),
+            filesystems: self.filesystems.current(now),
+            block_devices: self.disks.current(now),
+            network: self.interfaces.current(now),
+            infiniband: self.ports.current(now),
+        }
+    }
+}

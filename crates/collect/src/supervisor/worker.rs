@@ -1,0 +1,430 @@
+//! Keeps one driver's worker running, and files what it reports.
+
+use std::collections::BTreeMap;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use xpulse_model::{
+    Collector, CollectorMetric, CollectorStatus, Moment, Record, Source, State, human,
+};
+
+use super::Timing;
+use super::child::WorkerProcess;
+use super::registry::{Registry, Target};
+use super::restart::{Backoff, Departed};
+use crate::protocol::{Expected, Problem, Report, Round, Setup, Slot, Trouble, Verdict};
+use crate::worker::blamed_slot;
+
+/// How a worker's run stands, or how the last one ended.
+enum Standing {
+    Starting,
+    Working(Arc<str>),
+    Absent(Problem),
+    Failed(Problem),
+    Crashed(Problem),
+}
+
+struct SlotState {
+    target: Target,
+    /// The last rounds whose samples, and whose whole work, were done.
+    sampled: u64,
+    finished: u64,
+    /// When the slot was last asked with no work outstanding, or last got some of it done.
+    progress: Moment,
+    took: Duration,
+    slow_calls: Vec<Arc<str>>,
+}
+
+/// A device that is left out because reading it crashed the worker.
+#[derive(Default)]
+struct Quarantine {
+    backoff: Backoff,
+    until: Moment,
+}
+
+pub(super) struct Worker {
+    name: &'static str,
+    setup: Setup,
+    process: Option<WorkerProcess>,
+    departed: Departed,
+    started: Moment,
+    restart_at: Moment,
+    backoff: Backoff,
+    standing: Standing,
+    /// Whether the running process has listed its devices.
+    listed: bool,
+    crashes: u32,
+    expected: Vec<Expected>,
+    slots: BTreeMap<Slot, SlotState>,
+    quarantine: BTreeMap<Slot, Quarantine>,
+    /// The slots that the latest round left out.
+    skipped: Vec<Slot>,
+    all_lost_since: Option<Moment>,
+    cpu_time: Option<(Duration, Moment)>,
+}
+
+impl Worker {
+    pub(super) fn new(name: &'static str, setup: Setup) -> Self {
+        Self {
+            name,
+            setup,
+            process: None,
+            departed: Departed::default(),
+            started: Moment::default(),
+            restart_at: Moment::default(),
+            backoff: Backoff::default(),
+            standing: Standing::Starting,
+            listed: false,
+            crashes: 0,
+            expected: Vec::new(),
+            slots: BTreeMap::new(),
+            quarantine: BTreeMap::new(),
+            skipped: Vec::new(),
+            all_lost_since: None,
+            cpu_time: None,
+        }
+    }
+
+    pub(super) fn socket(&self) -> Option<&UnixStream> {
+        self.process.as_ref().map(|process| &process.socket)
+    }
+
+    /// When there will be something to do without a report having come.
+    pub(super) fn next_chore(&self, now: Moment) -> Option<Moment> {
+        let restart = self.process.is_none().then_some(self.restart_at);
+        self.departed.next_check(now).into_iter().chain(restart).min()
+    }
+
+    /// Buries the dead, and starts a worker if one is due. Returns whether it started one.
+    pub(super) fn do_chores(&mut self, registry: &mut Registry, now: Moment) -> bool {
+        if let Some(status) = self.departed.reap(now) {
+            self.explain_crash(status, registry, now);
+        }
+        if self.process.is_some() || now < self.restart_at {
+            return false;
+        }
+        if !self.departed.leaves_room() {
+            self.restart_at = now + Duration::from_millis(20).max(now.since(self.started) / 100);
+            return false;
+        }
+        (self.started, self.listed) = (now, false);
+        match WorkerProcess::spawn(&self.setup) {
+            Ok(process) => self.process = Some(process),
+            Err(error) => {
+                let message = format!("Its worker process could not be started: {error}.");
+                let cure = "Check that /proc is mounted, and the limit on processes (ulimit -u).";
+                self.conclude(Verdict::Failed(Problem::new(message, cure)), registry, now);
+            }
+        }
+        self.process.is_some()
+    }
+
+    /// Starts a round, for all devices but those that `unwanted` picks out.
+    pub(super) fn ask(&mut self, round: &Round, registry: &mut Registry, unwanted: &[usize]) {
+        let held = self.quarantine.iter().filter(|(_, held)| round.at < held.until);
+        self.skipped = held.map(|(&slot, _)| slot).collect();
+        self.spurn(unwanted);
+
+        let own = registry.devices.iter_mut().filter(|row| row.driver == self.name);
+        own.for_each(|row| row.ask(round.at));
+        for state in self.slots.values_mut().filter(|state| state.finished + 1 >= round.number) {
+            state.progress = round.at;
+        }
+        if let Some(process) = &self.process {
+            process.send(&Round { skip: self.skipped.clone(), ..round.clone() });
+        }
+    }
+
+    /// Stops waiting for the devices in these rows.
+    pub(super) fn spurn(&mut self, rows: &[usize]) {
+        for (slot, state) in &self.slots {
+            let spurned = matches!(state.target, Target::Device(row) if rows.contains(&row));
+            if spurned && !self.skipped.contains(slot) {
+                self.skipped.push(*slot);
+            }
+        }
+    }
+
+    /// Files the reports that have arrived. Returns whether there were any.
+    pub(super) fn receive(
+        &mut self,
+        registry: &mut Registry,
+        buffer: &mut [u8],
+        now: Moment,
+    ) -> bool {
+        let mut any = false;
+        while let Some(process) = &mut self.process {
+            match process.receive(buffer) {
+                Ok(Some(report)) => self.file(report, registry, now),
+                Ok(None) => break,
+                Err(_) => {
+                    self.crashes += 1;
+                    self.standing = Standing::Crashed(self.crash_problem("ended unexpectedly"));
+                    self.restart_at = now + self.backoff.next(now, Backoff::AFTER_CRASH);
+                    self.retire(now, true);
+                }
+            }
+            any = true;
+        }
+        any
+    }
+
+    fn file(&mut self, report: Report, registry: &mut Registry, now: Moment) {
+        match report {
+            Report::Expected(cards) => self.expected = cards,
+            Report::Verdict(verdict) => self.conclude(verdict, registry, now),
+            Report::CpuTime(used, at) => self.cpu_time = Some((used, at)),
+            Report::Occupant(slot, identity) => {
+                let admit = |identity| Target::Device(registry.admit(self.name, identity, now));
+                let target = identity.map_or(Target::Host, admit);
+                let (took, slow_calls) = Default::default();
+                let new =
+                    SlotState { target, sampled: 0, finished: 0, progress: now, took, slow_calls };
+                self.slots.entry(slot).or_insert(new).target = target;
+            }
+            Report::Readings { slot, expires, updates } => {
+                let Some(state) = self.slots.get(&slot) else { return };
+                updates
+                    .into_iter()
+                    .for_each(|update| registry.apply(state.target, update, expires));
+            }
+            Report::Sampled { slot, round, at, took, trouble } => {
+                let Some(state) = self.slots.get_mut(&slot) else { return };
+                if state.sampled <= state.finished {
+                    state.progress = now;
+                }
+                (state.sampled, state.took) = (round, took);
+                if trouble.is_some() {
+                    state.finished = round;
+                }
+                if let Target::Device(row) = state.target {
+                    registry.devices[row].answer(trouble, at);
+                }
+            }
+            Report::Finished { slot, round, slow_calls } => {
+                let Some(state) = self.slots.get_mut(&slot) else { return };
+                (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);
+                state.progress = now;
+                match state.target {
+                    Target::Host => registry.host.surveyed = true,
+                    Target::Device(row) => registry.devices[row].surveyed = true,
+                }
+            }
+        }
+    }
+
+    fn conclude(&mut self, verdict: Verdict, registry: &mut Registry, now: Moment) {
+        let (standing, delay) = match verdict {
+            Verdict::Working(message) => {
+                (self.standing, self.listed) = (Standing::Working(message.into()), true);
+                return;
+            }
+            Verdict::Outdated => return self.retire(now, false),
+            Verdict::Absent(problem) => {
+                self.blame_all(registry, &problem, now);
+                (Standing::Absent(problem), self.setup.tiers.inventory)
+            }
+            Verdict::Failed(problem) => {
+                self.blame_all(registry, &problem, now);
+                (Standing::Failed(problem), self.backoff.next(now, Backoff::AFTER_FAILURE))
+            }
+        };
+        (self.standing, self.restart_at) = (standing, now + delay);
+        self.retire(now, false);
+    }
+
+    /// Gives every device of this driver, seen or expected, the driver's problem as its own.
+    fn blame_all(&self, registry: &mut Registry, problem: &Problem, now: Moment) {
+        for card in &self.expected {
+            registry.admit(self.name, card.identity.clone(), now);
+        }
+        for row in registry.devices.iter_mut().filter(|row| row.driver == self.name) {
+            let state = if row.was_read { State::Lost } else { State::Inaccessible };
+            let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
+            let obstacle = card.and_then(|card| card.obstacle.clone());
+            row.answer(obstacle.or_else(|| Some(problem.as_trouble(state))), now);
+        }
+    }
+
+    fn retire(&mut self, now: Moment, crashed: bool) {
+        if let Some(process) = self.process.take() {
+            self.departed.add(process, now, crashed);
+        }
+        let slots = std::mem::take(&mut self.slots);
+        self.departed.targets =
+            slots.into_iter().map(|(slot, state)| (slot, state.target)).collect();
+        (self.cpu_time, self.all_lost_since) = (None, None);
+    }
+
+    fn crash_problem(&self, what: &str) -> Problem {
+        let message = format!("The {} worker {what}, and is being started again.", self.name);
+        Problem::new(message, "If that goes on, look in dmesg and reinstall the vendor's driver.")
+    }
+
+    fn explain_crash(
+        &mut self,
+        status: std::process::ExitStatus,
+        registry: &mut Registry,
+        now: Moment,
+    ) {
+        let what = status.signal().map_or("crashed".into(), |n| format!("was ended by signal {n}"));
+        self.standing = Standing::Crashed(self.crash_problem(&what));
+        let Some(slot) = status.code().and_then(blamed_slot) else { return };
+        let held = self.quarantine.entry(slot).or_default();
+        held.until = now + held.backoff.next(now, Backoff::QUARANTINE);
+        // With the culprit left out, the other devices need not wait.
+        self.restart_at = now;
+        if let Some(&Target::Device(row)) = self.departed.targets.get(&slot) {
+            let detail = "Its driver's library crashed while reading it; xpulse will try again.";
+            registry.devices[row].answer(Some(Trouble::new(State::Unresponsive, detail)), now);
+        }
+    }
+
+    /// Draws the conclusions that need all of a worker's answers, or their absence.
+    pub(super) fn review(&mut self, registry: &mut Registry, timing: &Timing) {
+        let now = timing.now;
+        if !self.listed {
+            let late = timing.first_answer_is_late(now.since(self.started));
+            if late || matches!(self.standing, Standing::Crashed(_)) {
+                for card in &self.expected {
+                    registry.admit(self.name, card.identity.clone(), self.started);
+                }
+            }
+            return;
+        }
+        let mut asked = self.slots.iter().filter(|(slot, _)| !self.skipped.contains(slot));
+        if self.process.is_none() || asked.any(|(_, state)| state.sampled == 0) {
+            return;
+        }
+
+        let read: Vec<usize> = self.rows().collect();
+        // A device without an address could be any of the cards, which would then count twice.
+        if read.iter().all(|&row| registry.devices[row].identity.pci.is_some()) {
+            for card in &self.expected {
+                if registry.find(self.name, &card.identity).is_none() {
+                    registry.admit(self.name, card.identity.clone(), now);
+                }
+            }
+        }
+        let rows = registry.devices.iter_mut().enumerate();
+        for (_, row) in rows.filter(|(at, row)| row.driver == self.name && !read.contains(at)) {
+            let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
+            let obstacle = card.and_then(|card| card.obstacle.clone());
+            row.answer(Some(obstacle.unwrap_or_else(|| unlisted(row.was_read))), now);
+        }
+
+        // Starting over is the only way to see a reloaded driver, but may hang on a sick GPU. So
+        // it is only risked when there is nothing left to lose.
+        let all_lost = !read.is_empty() && read.iter().all(|&row| registry.devices[row].is_lost());
+        self.all_lost_since = all_lost.then(|| self.all_lost_since.unwrap_or(now));
+        if self.all_lost_since.is_some_and(|since| now.since(since) > self.setup.tiers.slow) {
+            self.retire(now, false);
+        }
+    }
+
+    fn rows(&self) -> impl Iterator<Item = usize> {
+        self.slots.values().filter_map(|state| match state.target {
+            Target::Device(row) => Some(row),
+            Target::Host => None,
+        })
+    }
+
+    /// The slots that were asked and could still answer.
+    fn hopeful<'a>(
+        &'a self,
+        registry: &'a Registry,
+        timing: &'a Timing,
+    ) -> impl Iterator<Item = &'a SlotState> {
+        let asked = self.slots.iter().filter(|(slot, _)| !self.skipped.contains(slot));
+        asked.map(|(_, state)| state).filter(|state| match state.target {
+            Target::Device(row) => registry.devices[row].worth_waiting_for(timing),
+            Target::Host => true,
+        })
+    }
+
+    /// Whether a device that kept up until now has yet to send this round's samples.
+    pub(super) fn owes_samples(&self, round: u64, registry: &Registry, timing: &Timing) -> bool {
+        self.hopeful(registry, timing).any(|state| state.sampled > 0 && state.sampled + 1 == round)
+    }
+
+    /// Whether any work of this round or a later one is still to come.
+    pub(super) fn owes_work(&self, round: u64, registry: &Registry, timing: &Timing) -> bool {
+        let running = self.process.is_some();
+        let coming_back = matches!(self.standing, Standing::Starting | Standing::Working(_))
+            || matches!(self.standing, Standing::Crashed(_))
+                && self.restart_at < timing.now + timing.limit;
+        if !running || !self.listed {
+            return coming_back && !timing.first_answer_is_late(timing.now.since(self.started));
+        }
+        self.hopeful(registry, timing).any(|state| {
+            let first = matches!(state.target, Target::Device(_)) && state.sampled == 0;
+            state.finished < round && (first || timing.now.since(state.progress) <= timing.limit)
+        })
+    }
+
+    pub(super) fn status(&self, timing: &Timing) -> Collector {
+        let hung = self.process.is_some()
+            && !self.listed
+            && timing.first_answer_is_late(timing.now.since(self.started));
+        let with_cure = |status, Problem { message, cure }: &Problem| {
+            (status, message.as_str().into(), Some(cure.as_str().into()))
+        };
+        let (status, message, cure) = match &self.standing {
+            _ if hung => {
+                let waited = human::span(timing.first_answer);
+                let message = format!("It has not finished starting in {waited}.");
+                let cure = "Look in dmesg for a stuck device; the host may need a reboot.";
+                with_cure(CollectorStatus::Unresponsive, &Problem::new(message, cure))
+            }
+            Standing::Starting => (CollectorStatus::Starting, "It is starting.".into(), None),
+            Standing::Working(message) => (CollectorStatus::Ok, message.clone(), None),
+            Standing::Absent(problem) => with_cure(CollectorStatus::Absent, problem),
+            Standing::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
+            Standing::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
+        };
+        let mut slow_calls: Vec<_> =
+            self.slots.values().flat_map(|state| state.slow_calls.iter().cloned()).collect();
+        slow_calls.sort();
+        slow_calls.dedup();
+
+        let mut cost = Record::default();
+        if let Some((used, at)) = self.cpu_time {
+            cost.set(CollectorMetric::CpuTime, Ok(used.as_secs_f64()), Source::Host, at);
+        }
+        if let Some(took) = self.slots.values().map(|state| state.took).max() {
+            cost.set(
+                CollectorMetric::SampleTime,
+                Ok(took.as_secs_f64() * 1e3),
+                Source::Host,
+                timing.now,
+            );
+        }
+        Collector {
+            name: self.name,
+            status,
+            message,
+            cure,
+            crashes: self.crashes,
+            slow_calls,
+            cost,
+        }
+    }
+
+    /// Asks the worker to end, and hands over every process that has not.
+    pub(super) fn dismiss(&mut self, now: Moment) -> Departed {
+        self.retire(now, false);
+        std::mem::take(&mut self.departed)
+    }
+}
+
+fn unlisted(was_read: bool) -> Trouble {
+    if was_read {
+        Trouble::new(State::Lost, "Its driver no longer lists it. Look in dmesg.")
+    } else {
+        let detail =
+            "Its driver does not list it: it is another job's or container's, or has failed.";
+        Trouble::new(State::Inaccessible, detail)
+    }
+}

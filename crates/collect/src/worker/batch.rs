@@ -1,0 +1,90 @@
+//! What one probe has read.
+
+use xpulse_model::{
+    DeviceMetric, HostMetric, Metric, Missing, Reading, Source, SystemMetric, Value,
+};
+
+use crate::clock;
+use crate::protocol::Update;
+
+/// A metric that is reported by itself, rather than as part of a row.
+pub(crate) trait Single: Metric {
+    fn update(self, reading: Reading) -> Update;
+}
+
+impl Single for DeviceMetric {
+    fn update(self, reading: Reading) -> Update {
+        Update::Device(self, reading)
+    }
+}
+
+impl Single for SystemMetric {
+    fn update(self, reading: Reading) -> Update {
+        Update::System(self, reading)
+    }
+}
+
+impl Single for HostMetric {
+    fn update(self, reading: Reading) -> Update {
+        Update::Host(self, reading)
+    }
+}
+
+/// How a probe went. Where its calls differ, the later variant counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Outcome {
+    #[default]
+    Unsupported,
+    Denied,
+    Failed,
+    Answered,
+    Lost,
+}
+
+pub(crate) struct Batch {
+    source: Source,
+    pub(super) updates: Vec<Update>,
+    pub(super) outcome: Outcome,
+    pub(super) reconfigured: bool,
+}
+
+impl Batch {
+    pub(super) fn new(source: Source) -> Self {
+        Self { source, updates: Vec::new(), outcome: Outcome::default(), reconfigured: false }
+    }
+
+    /// Reports a value from the driver's usual source.
+    pub(crate) fn set(&mut self, metric: impl Single, value: Result<impl Into<Value>, Missing>) {
+        self.set_from(self.source, metric, value);
+    }
+
+    pub(crate) fn set_from(
+        &mut self,
+        source: Source,
+        metric: impl Single,
+        value: Result<impl Into<Value>, Missing>,
+    ) {
+        let reading = metric.spec().check(value.map(Into::into), source, clock::now());
+        self.outcome = self.outcome.max(match reading {
+            Err(Missing::Unsupported) => Outcome::Unsupported,
+            Err(Missing::Denied) => Outcome::Denied,
+            Err(Missing::Error | Missing::TimedOut) => Outcome::Failed,
+            Err(Missing::Lost) => Outcome::Lost,
+            Ok(_) | Err(Missing::Invalid | Missing::Asleep | Missing::WarmingUp) => {
+                Outcome::Answered
+            }
+        });
+        self.updates.push(metric.update(reading));
+    }
+
+    /// Reports a whole list, which replaces the previous one.
+    pub(crate) fn list(&mut self, update: Update) {
+        self.outcome = self.outcome.max(Outcome::Answered);
+        self.updates.push(update);
+    }
+
+    /// Says that the device's mode has changed, so that everything is worth asking for again.
+    pub(crate) fn reconfigured(&mut self) {
+        self.reconfigured = true;
+    }
+}
