@@ -82,11 +82,16 @@ pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Un
         (Ok(part), Err(_)) => quantity(part, unit),
         (Ok(part), Ok(whole)) => {
             let (size, name) = match unit {
-                Unit::Bytes => byte_unit(whole),
+                // A terabyte of memory reads better as 1008 GiB than as 1.0 TiB.
+                Unit::Bytes => byte_unit(if whole > 1e12 { whole / 4.0 } else { whole }),
                 Unit::Watts if whole >= 2000.0 => (1e3, "kW"),
                 _ => (1.0, unit.name()),
             };
-            format!("{}/{} {name}", brief(part / size), brief(whole / size))
+            let (part, whole) = (part / size, whole / size);
+            if unit == Unit::Bytes && whole < 50.0 {
+                return format!("{part:.1}/{} {name}", brief(whole));
+            }
+            format!("{}/{} {name}", brief(part), brief(whole))
         }
     }
 }

@@ -9,6 +9,7 @@ mod json;
 mod reading;
 mod record;
 mod snapshot;
+pub mod summary;
 mod throttle;
 
 pub use catalog::{

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Severity;
+
 /// A set of reasons. Bits that have no name yet are kept, and shown by their value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThrottleReasons(pub u64);
@@ -39,6 +41,19 @@ impl ThrottleReasons {
 
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+
+    /// The reason that matters most, in a word or two, unless all of them are routine.
+    pub fn headline(self) -> Option<(Severity, &'static str)> {
+        let ranked = [
+            (Self::THERMAL, Severity::Warning, "too hot"),
+            (Self::HW_POWER_BRAKE, Severity::Warning, "power brake"),
+            (Self::HW_SLOWDOWN, Severity::Warning, "HW slowdown"),
+            (Self::SW_POWER_CAP, Severity::Info, "power limit"),
+            (Self::SYNC_BOOST, Severity::Info, "sync boost"),
+        ];
+        let worst = ranked.into_iter().find(|reason| self.intersects(reason.0));
+        worst.map(|(_, severity, words)| (severity, words))
     }
 
     pub fn names(self) -> impl Iterator<Item = Cow<'static, str>> {

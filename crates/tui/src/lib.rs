@@ -1,1 +1,22 @@
+//! The live screen. It draws snapshots that arrive on a channel, and never waits for hardware.
+//!
+//! This package is internal to xpulse and its API changes without notice.
 
+mod app;
+mod canvas;
+mod chrome;
+mod dialogs;
+mod feed;
+mod history;
+mod palette;
+mod preferences;
+mod screen;
+#[cfg(test)]
+mod tests;
+mod views;
+mod widgets;
+
+pub use feed::{Controls, Feed, Inbox, channel};
+pub use preferences::{Choice, DeviceColumn, Preferences, ProcessColumn, Theme};
+pub use rustix::process::Signal;
+pub use screen::run;

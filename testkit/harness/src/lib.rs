@@ -1,1 +1,33 @@
+//! Builds stand-in machines, and drives the xpulse binary on them as a user would.
+//!
+//! Everything here panics when it fails, as befits a test. This package is never shipped.
 
+mod machine;
+mod nvml;
+mod procs;
+mod stream;
+mod terminal;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub use machine::Machine;
+pub use procs::{Usage, children, is_alive};
+pub use stream::Stream;
+pub use terminal::Terminal;
+
+/// Far longer than anything takes, so that a busy machine fails no test.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Asks until there is an answer.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        sleep(Duration::from_millis(10));
+    }
+}

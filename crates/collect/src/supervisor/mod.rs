@@ -107,6 +107,8 @@ pub struct Supervisor {
     /// When the current round was due, from which the next is reckoned so that none drifts.
     beat: Moment,
     remote: Remote,
+    /// Whether [`Self::read_all`] stopped waiting for something.
+    gave_up: bool,
     out_of_time: bool,
     buffer: Box<[u8]>,
 }
@@ -143,6 +145,7 @@ impl Supervisor {
                 bell,
                 wishes: Mutex::new(Wishes { interval, stop: false }),
             })),
+            gave_up: false,
             out_of_time: false,
             buffer: vec![0; 32 << 10].into(),
             options,
@@ -157,11 +160,12 @@ impl Supervisor {
         self.remote.0.wishes.lock().stop
     }
 
-    /// Reads everything once, and waits for it until the time for a first answer is up. With
-    /// `rates` false, the calls that measure a rate by waiting are left out.
-    pub fn read_all(&mut self, rates: bool) -> Snapshot {
+    /// Reads everything once, and waits for it for at most `patience`. With `rates` false, the
+    /// calls that measure a rate by waiting are left out.
+    pub fn read_all(&mut self, rates: bool, patience: Duration) -> Snapshot {
         self.begin_round(if rates { Pass::Ordinary } else { Pass::WithoutRates });
-        self.out_of_time = !self.await_work(self.round.at + self.options.first_answer);
+        self.gave_up = !self.await_work(self.round.at + patience);
+        self.out_of_time = self.gave_up && patience >= self.options.first_answer;
         self.snapshot()
     }
 
@@ -172,7 +176,7 @@ impl Supervisor {
         while clock::now() < start && !self.is_stopped() {
             self.pump(start, Wake::OnTime);
         }
-        let spare = if self.out_of_time { LAST_CHANCE } else { self.options.first_answer };
+        let spare = if self.gave_up { LAST_CHANCE } else { self.options.first_answer };
         self.begin_round(Pass::Recount(window));
         self.await_work(self.round.at + window + spare);
         self.snapshot()

@@ -79,6 +79,17 @@ pub enum Kind {
     Internal,
 }
 
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Gauge => "gauge",
+            Self::Counter => "counter",
+            Self::Internal => "internal",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Text,

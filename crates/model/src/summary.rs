@@ -1,0 +1,97 @@
+//! Whole devices and machines in a few words, so that the screen and the tables agree.
+
+use crate::DeviceMetric::*;
+use crate::catalog::Unit;
+use crate::{
+    Accelerator, DeviceMetric, HostMetric, Missing, Process, ProcessMetric, Severity, Snapshot,
+    State, human,
+};
+
+/// What a device is doing, and how much that matters.
+pub fn status(device: &Accelerator) -> (Severity, String) {
+    if device.state != State::Ok {
+        let severity = if device.state.is_fault() { Severity::Critical } else { Severity::Info };
+        return (severity, device.state.name().into());
+    }
+    if let Some((severity, words)) = device.throttle_reasons().ok().and_then(|r| r.headline()) {
+        return (severity, words.into());
+    }
+    let number = |metric| device.readings.number(metric);
+    let video =
+        [EncoderUtil, DecoderUtil].iter().any(|&engine| number(engine).is_ok_and(|n| n > 0.0));
+    let words = match number(Util) {
+        _ if device.readings.is_set(MigEnabled) => format!("MIG × {}", device.partitions.len()),
+        Ok(50.0..) => "busy".into(),
+        Ok(1.0..) => "light load".into(),
+        _ if video => "video".into(),
+        Ok(_) => "idle".into(),
+        Err(_) => "ok".into(),
+    };
+    (Severity::Info, words)
+}
+
+/// The product name without the words that every card of its maker has.
+pub fn short_name(device: &Accelerator) -> Option<String> {
+    let name = device.readings.text(Name).ok()?;
+    let name =
+        ["NVIDIA ", "GeForce "].iter().fold(name, |name, noise| name.trim_start_matches(noise));
+    Some(human::printable(name).into())
+}
+
+/// `8 × H100 80GB HBM3`, or a plain count where the devices differ.
+pub fn inventory(devices: &[Accelerator]) -> String {
+    let names: Vec<_> = devices.iter().filter_map(short_name).collect();
+    match names.first() {
+        Some(name) if devices.len() == 1 => name.clone(),
+        // A device that was lost from the start has no name, and may be any kind.
+        Some(name) if names.len() == devices.len() && names.iter().all(|other| other == name) => {
+            format!("{} × {name}", devices.len())
+        }
+        _ => human::count(devices.len(), "device", "devices"),
+    }
+}
+
+/// A metric added up over the devices; absent if that of any device is.
+pub fn total(devices: &[Accelerator], metric: DeviceMetric) -> Result<f64, Missing> {
+    if devices.is_empty() {
+        return Err(Missing::Unsupported);
+    }
+    devices.iter().map(|device| device.readings.number(metric)).sum()
+}
+
+/// `60/80 GiB`. Shared memory says so, and what is free, since the host's own use is in neither.
+pub fn memory(device: &Accelerator) -> String {
+    let readings = &device.readings;
+    if readings.is_set(MemoryShared) {
+        let [used, free] = [MemoryUsed, MemoryFree].map(|metric| human::metric(readings, metric));
+        return format!("{used} shared, {free} free");
+    }
+    human::against(readings.number(MemoryUsed), readings.number(MemoryTotal), Unit::Bytes)
+}
+
+pub fn power(device: &Accelerator) -> String {
+    human::against(device.readings.number(Power), device.readings.number(PowerLimit), Unit::Watts)
+}
+
+/// A process's command line, else its name, else why there is neither.
+pub fn command(process: &Process) -> String {
+    match process.text(ProcessMetric::Command).or(process.text(ProcessMetric::Name)) {
+        Ok(text) => human::printable(text).into(),
+        Err(_) if process.is_set(ProcessMetric::ForeignPid) => {
+            "N/A (a host PID, seen from a container)".into()
+        }
+        Err(_) => "N/A (ended, or hidden from this user)".into(),
+    }
+}
+
+/// The host in one line, as pairs of a label and a value.
+pub fn host(snapshot: &Snapshot) -> Vec<(&'static str, String)> {
+    use HostMetric::*;
+    let host = &snapshot.host.readings;
+    let memory = human::against(host.number(MemoryUsed), host.number(MemoryTotal), Unit::Bytes);
+    let cpu = match host.integer(CoreCount) {
+        Ok(cores) => format!("{} of {cores}", human::metric(host, CpuUtil)),
+        Err(_) => human::metric(host, CpuUtil),
+    };
+    vec![("CPU", cpu), ("load", human::metric(host, Load1)), ("RAM", memory)]
+}

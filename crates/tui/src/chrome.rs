@@ -1,0 +1,159 @@
+//! What frames every view: the node's summary, the tabs and the keys that apply.
+
+use std::time::Duration;
+
+use crossterm::event::KeyCode;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use xpulse_model::catalog::Unit;
+use xpulse_model::{DeviceMetric, Severity, human, summary};
+
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_left};
+use crate::palette::Palette;
+use crate::views::{Hint, Scene, Tab, View};
+
+pub(crate) struct Chrome {
+    pub(crate) paused: bool,
+    pub(crate) interval: Duration,
+    pub(crate) can_leave_demo: bool,
+    pub(crate) notice: Option<String>,
+}
+
+impl Chrome {
+    pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
+        self.draw_summary(canvas, row(area, 0), scene);
+        let (palette, mut rest) = (scene.palette, row(area, 1));
+        for (number, tab) in (1..).zip(Tab::shown(scene.snapshot)) {
+            let label = if tab == scene.tab {
+                // Brackets mark it where there is no colour to.
+                let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };
+                Line::styled(format!("{open}{number} {tab:?}{close}"), palette.badge)
+            } else {
+                Line::from(vec![
+                    Span::styled(format!(" {number} "), palette.dim),
+                    format!("{tab:?} ").into(),
+                ])
+            };
+            let place = take_left(&mut rest, label.width());
+            canvas.text(place, &label);
+            canvas.on_click(place, Action::Open(tab));
+        }
+        let pace = Line::styled(format!("every {} ", human::span(self.interval)), palette.dim);
+        if pace.width() < rest.width.into() {
+            canvas.text(rest, &pace.right_aligned());
+        }
+    }
+
+    fn draw_summary(&self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
+        let Scene { snapshot, palette, .. } = scene;
+        let devices = &snapshot.accelerators;
+        // Each part with its rank: the highest ranks go first when the line is short.
+        let mut parts = vec![(3, Span::styled(" xpulse", palette.accent.patch(palette.strong)))];
+        if snapshot.node.simulated {
+            parts.push((0, Span::styled("SIMULATED", palette.warning)));
+        }
+        if let Some(name) = &snapshot.node.hostname {
+            parts.push((2, Span::styled(human::printable(name), palette.strong)));
+        }
+        if !devices.is_empty() {
+            parts.push((4, summary::inventory(devices).into()));
+        }
+        if let power @ Ok(_) = summary::total(devices, DeviceMetric::Power) {
+            let limit = summary::total(devices, DeviceMetric::PowerLimit);
+            parts.push((5, human::against(power, limit, Unit::Watts).into()));
+        }
+        let failed = snapshot.collectors.iter().filter(|collector| collector.status.is_fault());
+        let alarms = devices.iter().map(|device| summary::status(device).0);
+        let alarms: Vec<_> = alarms.chain(failed.map(|_| Severity::Critical)).collect();
+        for (severity, one, many) in [
+            (Severity::Critical, "critical", "critical"),
+            (Severity::Warning, "warning", "warnings"),
+        ] {
+            if let count @ 1.. = alarms.iter().filter(|&&alarm| alarm == severity).count() {
+                let (mark, style) = palette.alarm(severity);
+                parts.push((
+                    1,
+                    Span::styled(format!("{mark} {}", human::count(count, one, many)), style),
+                ));
+            }
+        }
+
+        let time =
+            if snapshot.collectors.is_empty() { String::new() } else { scene.clock(snapshot.time) };
+        let clock = match self.paused {
+            true => Line::styled(format!("PAUSED {time} "), palette.warning),
+            false => Line::styled(format!("{time} "), palette.dim),
+        };
+        let mut area = area;
+        let room = usize::from(area.width).saturating_sub(clock.width());
+        for rank in (1..=5).rev() {
+            if parts.iter().map(|(_, part)| part.width() + 2).sum::<usize>() > room {
+                parts.retain(|part| part.0 != rank);
+            }
+        }
+        let line: Line = parts.into_iter().flat_map(|(_, part)| [part, "  ".into()]).collect();
+        canvas.text(take_left(&mut area, line.width()), &line);
+        canvas.text(area, &clock.right_aligned());
+    }
+
+    pub(crate) fn draw_footer(
+        &self,
+        canvas: &mut Canvas,
+        mut area: Rect,
+        view: &dyn View,
+        scene: &Scene,
+    ) {
+        let palette = scene.palette;
+        if let Some(notice) = &self.notice {
+            return canvas.text(
+                area,
+                &Line::styled(format!(" {}", human::printable(notice)), palette.strong),
+            );
+        }
+        let mut hints = view.hints(scene);
+        if let Some(prompt) = view.prompt() {
+            let line =
+                Line::from(vec![format!(" {prompt}").into(), Span::styled(" ", palette.badge)]);
+            canvas.text(take_left(&mut area, line.width() + 2), &line);
+            return Self::draw_keys(canvas, area, &hints, palette);
+        }
+        if self.can_leave_demo {
+            hints.insert(0, Hint::key("d", "leave demo", KeyCode::Char('d')));
+        }
+        hints.push(Hint::key(
+            "space",
+            if self.paused { "resume" } else { "pause" },
+            KeyCode::Char(' '),
+        ));
+        hints.push(Hint::key("Tab", "view", KeyCode::Tab));
+        hints.push(Hint::pair("[ ]", "interval"));
+        let always = [
+            Hint::key("?", "help", KeyCode::Char('?')),
+            Hint::key("q", "quit", KeyCode::Char('q')),
+        ];
+        let room = usize::from(area.width).saturating_sub(always.iter().map(Hint::width).sum());
+        Self::draw_keys(canvas, take_left(&mut area, room), &hints, palette);
+        Self::draw_keys(canvas, area, &always, palette);
+    }
+
+    /// As many as fit whole.
+    pub(crate) fn draw_keys(
+        canvas: &mut Canvas,
+        mut area: Rect,
+        hints: &[Hint],
+        palette: &Palette,
+    ) {
+        for hint in hints {
+            if hint.width() > area.width.into() {
+                return;
+            }
+            let place = take_left(&mut area, hint.width());
+            let keys = Span::styled(format!(" {} ", hint.keys), palette.accent);
+            canvas.text(place, &Line::from(vec![keys, Span::styled(hint.does, palette.dim)]));
+            if let Some(key) = hint.click {
+                canvas.on_click(place, Action::Press(key));
+            }
+        }
+    }
+}

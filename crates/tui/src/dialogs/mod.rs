@@ -1,0 +1,178 @@
+//! Boxes that lie over a view: help, explanations, a process's details and the signal question.
+
+mod signal;
+
+use crossterm::event::KeyCode;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+use rustix::process::Signal;
+use unicode_width::UnicodeWidthStr;
+use xpulse_model::catalog::{Entry, Unit};
+use xpulse_model::{Process, ThrottleReasons};
+
+use self::signal::SignalQuestion;
+use crate::app::Action;
+use crate::canvas::{Canvas, row};
+use crate::palette::Palette;
+use crate::views::{Hint, Scene, describe_process};
+use crate::widgets::moved;
+
+const HELP: &[(&str, &str)] = &[
+    ("Tab, 1-9", "Change the view. Esc goes back to the Overview"),
+    ("↑↓ j k", "Move or scroll; also PgUp, PgDn, g, G and the wheel"),
+    ("←→ h l", "Change the device, or the column to sort processes by"),
+    ("Enter", "Open a device or a process, or explain a value"),
+    ("/ n N", "Search processes; next and previous match"),
+    ("f", "Filter them by words, user: gpu: pid: name: kind: or -word"),
+    ("r", "Reverse the order"),
+    ("x, F9", "Send a signal to the selected process, after confirming"),
+    ("+ -", "Zoom the charts, from one minute to an hour"),
+    ("[ ]", "Read more or less often"),
+    ("space, p", "Pause the screen; the charts go on recording"),
+    ("t", "Change the theme: dark, light or no colour"),
+    ("Ctrl-Z", "Suspend. Ctrl-L paints the screen again"),
+    ("q, Ctrl-C", "Quit"),
+    ("", ""),
+    ("▲ ✖", "A warning; a device or a driver that has failed"),
+    ("N/A", "No reading. The Device view says why"),
+    ("Mouse", "Click tabs, rows, titles and keys. Shift selects text"),
+];
+
+pub(crate) enum Dialog {
+    Text(Text),
+    Signal(SignalQuestion),
+}
+
+pub(crate) enum Reply {
+    Stay,
+    Close,
+    Send(Process, &'static str, Signal),
+}
+
+/// Labelled paragraphs that scroll.
+pub(crate) struct Text {
+    title: String,
+    paragraphs: Vec<(String, String)>,
+    first_line: usize,
+    /// As last drawn.
+    hidden_lines: usize,
+    height: usize,
+}
+
+impl Dialog {
+    fn text(
+        title: String,
+        paragraphs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        let paragraphs =
+            paragraphs.into_iter().map(|(label, text)| (label.into(), text.into())).collect();
+        Self::Text(Text { title, paragraphs, first_line: 0, hidden_lines: 0, height: 0 })
+    }
+
+    pub(crate) fn help() -> Self {
+        Self::text("Keys".into(), HELP.iter().copied())
+    }
+
+    pub(crate) fn explain(entry: Entry) -> Self {
+        let spec = entry.spec;
+        let mut paragraphs =
+            vec![("Meaning".to_owned(), spec.description), ("Unit".into(), spec.unit.name())];
+        paragraphs.extend(
+            spec.origins
+                .iter()
+                .map(|(maker, origin)| (format!("Source, {}", maker.name()), *origin)),
+        );
+        if spec.unit == Unit::Reasons {
+            paragraphs.extend(ThrottleReasons::known().map(|(name, words)| (name.into(), words)));
+        }
+        Self::text(entry.name(), paragraphs)
+    }
+
+    pub(crate) fn process(process: &Process, scene: &Scene) -> Self {
+        Self::text(format!("Process {}", process.pid()), describe_process(process, scene))
+    }
+
+    pub(crate) fn signal(process: &Process) -> Self {
+        Self::Signal(SignalQuestion::about(process))
+    }
+
+    pub(crate) fn press(&mut self, key: KeyCode) -> Reply {
+        match self {
+            Self::Signal(question) => question.press(key),
+            Self::Text(text) => {
+                match moved(key, text.first_line, text.hidden_lines + 1, text.height) {
+                    Some(line) => {
+                        text.first_line = line;
+                        Reply::Stay
+                    }
+                    None => Reply::Close,
+                }
+            }
+        }
+    }
+
+    pub(crate) fn hints(&self) -> &'static [Hint] {
+        const CLOSE: Hint = Hint::key("Esc", "close", KeyCode::Esc);
+        const SCROLL: Hint = Hint::pair("↑↓", "scroll");
+        match self {
+            Self::Signal(_) => signal::HINTS,
+            Self::Text(text) if text.hidden_lines > 0 => &[CLOSE, SCROLL],
+            Self::Text(_) => &[CLOSE],
+        }
+    }
+
+    pub(crate) fn draw(&mut self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
+        canvas.on_click(area, Action::Press(KeyCode::Esc));
+        match self {
+            Self::Signal(question) => question.draw(canvas, area, palette),
+            Self::Text(text) => text.draw(canvas, area, palette),
+        }
+    }
+}
+
+impl Text {
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
+        let indent = self.paragraphs.iter().map(|(label, _)| label.width() + 2).max().unwrap_or(0);
+        let longest = self.paragraphs.iter().map(|(_, text)| text.len()).max().unwrap_or(0);
+        let width = (indent + longest).min(100).min(usize::from(area.width).saturating_sub(4));
+        let mut lines = Vec::new();
+        for (label, text) in &self.paragraphs {
+            let options = textwrap::Options::new(width.saturating_sub(indent).max(1));
+            let parts =
+                textwrap::wrap(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation));
+            for (number, part) in parts.into_iter().enumerate() {
+                let label = format!("{:<indent$}", if number == 0 { label } else { "" });
+                lines.push(Line::from(vec![Span::styled(label, palette.accent), part.into()]));
+            }
+        }
+        let inside = open_box(canvas, area, &self.title, (width, lines.len()), palette);
+        self.height = inside.height.into();
+        self.hidden_lines = lines.len().saturating_sub(self.height);
+        self.first_line = self.first_line.min(self.hidden_lines);
+        for (number, line) in lines.iter().skip(self.first_line).take(self.height).enumerate() {
+            canvas.text(row(inside, number), line);
+        }
+    }
+}
+
+/// Draws a box in the middle of `area`, and returns as much of the room asked for as there is.
+fn open_box(
+    canvas: &mut Canvas,
+    area: Rect,
+    title: &str,
+    (width, height): (usize, usize),
+    palette: &Palette,
+) -> Rect {
+    let (width, height) =
+        ((width + 4).min(area.width.into()) as u16, (height + 2).min(area.height.into()) as u16);
+    let place = Rect::new(
+        area.x + (area.width - width) / 2,
+        area.y + (area.height - height) / 2,
+        width,
+        height,
+    );
+    canvas.clear(place);
+    canvas
+        .frame(place, Line::styled(format!(" {title} "), palette.strong), palette.accent)
+        .inner(Margin::new(1, 0))
+}

@@ -1,0 +1,92 @@
+//! Asks which signal to send. It holds the process as it was when asked, whatever the list does.
+
+use crossterm::event::KeyCode;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use rustix::process::Signal;
+use xpulse_model::{Process, ProcessMetric, human, summary};
+
+use super::{Reply, open_box};
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_top};
+use crate::palette::Palette;
+use crate::views::Hint;
+use crate::widgets::{moved, scrolled};
+
+const SIGNALS: &[(&str, Signal, &str)] = &[
+    ("SIGTERM", Signal::TERM, "ask it to end"),
+    ("SIGINT", Signal::INT, "as Ctrl-C would"),
+    ("SIGKILL", Signal::KILL, "end it at once, with nothing saved"),
+    ("SIGHUP", Signal::HUP, "as a closed terminal would"),
+    ("SIGSTOP", Signal::STOP, "freeze it; it keeps its memory"),
+    ("SIGCONT", Signal::CONT, "let it go on"),
+    ("SIGUSR1", Signal::USR1, "up to the program"),
+    ("SIGUSR2", Signal::USR2, "up to the program"),
+];
+
+pub(super) const HINTS: &[Hint] = &[
+    Hint::key("y", "send", KeyCode::Char('y')),
+    Hint::key("Esc", "cancel", KeyCode::Esc),
+    Hint::pair("↑↓", "signal"),
+];
+
+pub(crate) struct SignalQuestion {
+    process: Process,
+    choice: usize,
+}
+
+impl SignalQuestion {
+    pub(super) fn about(process: &Process) -> Self {
+        Self { process: process.clone(), choice: 0 }
+    }
+
+    pub(super) fn press(&mut self, key: KeyCode) -> Reply {
+        let (name, signal, _) = SIGNALS[self.choice];
+        let chosen = match key {
+            KeyCode::Char('y' | 'Y') => return Reply::Send(self.process.clone(), name, signal),
+            KeyCode::Esc | KeyCode::Char('n' | 'N' | 'q') => return Reply::Close,
+            KeyCode::Char(digit @ '1'..='8') => Some(digit as usize - '1' as usize),
+            _ => moved(key, self.choice, SIGNALS.len(), SIGNALS.len()),
+        };
+        self.choice = chosen.unwrap_or(self.choice);
+        Reply::Stay
+    }
+
+    pub(super) fn draw(&self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
+        let title = format!("Send {} to {}?", SIGNALS[self.choice].0, self.process.pid());
+        let mut inside = open_box(canvas, area, &title, (64, SIGNALS.len() + 4), palette);
+        let user = Span::styled(
+            format!("{}  ", human::metric(&self.process, ProcessMetric::User)),
+            palette.strong,
+        );
+        canvas.text(
+            take_top(&mut inside, 2),
+            &Line::from(vec![user, summary::command(&self.process).into()]),
+        );
+
+        let list = take_top(&mut inside, SIGNALS.len() + 1);
+        let first = scrolled(0, self.choice, SIGNALS.len(), list.height.into());
+        for ((position, (name, _, does)), digit) in
+            SIGNALS.iter().enumerate().zip('1'..).skip(first)
+        {
+            let (line, is_chosen) = (row(list, position - first), position == self.choice);
+            if is_chosen {
+                canvas.paint(line, palette.selected);
+            }
+            let cursor = Span::styled(
+                format!("{} {digit} ", if is_chosen { "▸" } else { " " }),
+                palette.accent,
+            );
+            canvas.text(
+                line,
+                &Line::from(vec![
+                    cursor,
+                    format!("{name:<9}").into(),
+                    Span::styled(*does, palette.dim),
+                ]),
+            );
+            canvas.on_click(line, Action::Press(KeyCode::Char(digit)));
+        }
+        canvas.text(inside, &Line::styled("y sends it; Esc cancels.", palette.warning));
+    }
+}

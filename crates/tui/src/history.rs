@@ -1,0 +1,147 @@
+//! The last hour of each device's main readings, one point a second.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use xpulse_model::{Accelerator, DeviceMetric, Snapshot};
+
+const LONGEST: usize = 3600;
+
+/// Stands for an absent reading, in half the room of an `Option`. It spreads to every mean that
+/// includes it, which keeps a gap visible at any zoom.
+const GAP: f32 = f32::NAN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trace {
+    Util,
+    /// In percent of the total.
+    Memory,
+    Power,
+    Temp,
+}
+
+impl Trace {
+    pub(crate) const ALL: [Self; 4] = [Self::Util, Self::Memory, Self::Power, Self::Temp];
+
+    pub(crate) fn of(self, device: &Accelerator) -> Option<f64> {
+        let number = |metric| device.readings.number(metric).ok();
+        match self {
+            Self::Util => number(DeviceMetric::Util),
+            Self::Memory => {
+                Some(100.0 * number(DeviceMetric::MemoryUsed)? / number(DeviceMetric::MemoryTotal)?)
+            }
+            Self::Power => number(DeviceMetric::Power),
+            Self::Temp => number(DeviceMetric::Temp),
+        }
+    }
+}
+
+type Point = [f32; Trace::ALL.len()];
+
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    /// By device index. The last point of each is that of `latest`.
+    devices: BTreeMap<u64, VecDeque<Point>>,
+    /// In seconds since 1970.
+    latest: i64,
+}
+
+impl History {
+    /// A reading stands for the seconds since the last one, unless more than an interval was missed.
+    pub(crate) fn record(&mut self, snapshot: &Snapshot, interval: Duration) {
+        let second = snapshot.time.as_second();
+        let elapsed = second.saturating_sub(std::mem::replace(&mut self.latest, second));
+        // A clock that was set back says nothing about how long it has been.
+        let elapsed = usize::try_from(elapsed).unwrap_or(2).min(LONGEST);
+        let on_time = elapsed as f64 <= (interval.as_secs_f64() * 1.5).ceil().max(2.0);
+        for device in &snapshot.accelerators {
+            let point = Trace::ALL.map(|trace| trace.of(device).map_or(GAP, |value| value as f32));
+            let points = self.devices.entry(device.index()).or_default();
+            if elapsed == 0 {
+                points.pop_back();
+            } else if !points.is_empty() {
+                let between = if on_time { point } else { [GAP; 4] };
+                points.extend(std::iter::repeat_n(between, elapsed - 1));
+            }
+            // The seconds before a device's first answer are not a gap in its data.
+            if !points.is_empty() || point.iter().any(|value| !value.is_nan()) {
+                points.push_back(point);
+            }
+            points.drain(..points.len().saturating_sub(LONGEST + 1));
+        }
+    }
+
+    /// The last `seconds` of a trace as `columns` values, oldest first.
+    pub(crate) fn resample(
+        &self,
+        device: u64,
+        trace: Trace,
+        seconds: usize,
+        columns: usize,
+    ) -> Vec<Option<f64>> {
+        let Some(points) = self.devices.get(&device) else { return vec![None; columns] };
+        let aged = |age: usize| Some(points[points.len().checked_sub(age + 1)?][trace as usize]);
+        let step = seconds as f64 / columns.saturating_sub(1).max(1) as f64;
+        let value = |back: usize| {
+            if step <= 1.0 {
+                let age = back as f64 * step;
+                let (newer, older) = (aged(age.floor() as usize)?, aged(age.ceil() as usize)?);
+                return Some(newer + (older - newer) * age.fract() as f32);
+            }
+            // Buckets are tied to the clock, so that old data does not shimmer as time passes.
+            let bucket = (self.latest as f64 / step).floor() - back as f64;
+            let age_at =
+                |bucket: f64| (self.latest + 1 - (bucket * step).ceil() as i64).max(0) as usize;
+            let inside = (age_at(bucket + 1.0)..age_at(bucket)).map_while(aged);
+            let (sum, count) =
+                inside.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+            Some(sum / count)
+        };
+        (0..columns)
+            .rev()
+            .map(|back| value(back).filter(|value| !value.is_nan()).map(f64::from))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xpulse_model::State;
+
+    use super::*;
+    use crate::tests::machine;
+
+    fn history(interval: u64, seconds: impl IntoIterator<Item = (i64, State)>) -> History {
+        let mut history = History::default();
+        for (second, state) in seconds {
+            let mut snapshot = machine::node(1, second);
+            machine::put_in_state(&mut snapshot, 0, state);
+            history.record(&snapshot, Duration::from_secs(interval));
+        }
+        history
+    }
+
+    fn drawn(history: &History, seconds: usize, columns: usize) -> String {
+        let values = history.resample(0, Trace::Temp, seconds, columns);
+        values.iter().map(|value| if value.is_some() { '#' } else { '.' }).collect()
+    }
+
+    #[test]
+    fn missed_seconds_and_absent_readings_are_gaps_but_a_long_interval_is_not() {
+        let (ok, lost) = (State::Ok, State::Lost);
+        assert_eq!(
+            drawn(&history(1, [(0, ok), (1, ok), (5, ok), (6, lost), (7, ok)]), 9, 10),
+            "..##...#.#"
+        );
+        assert_eq!(drawn(&history(5, [(0, ok), (5, ok)]), 9, 10), "....######");
+    }
+
+    #[test]
+    fn one_lost_second_is_still_a_gap_when_an_hour_is_shown() {
+        let hour =
+            (0..4000).map(|second| (second, if second == 2000 { State::Lost } else { State::Ok }));
+        let history = history(1, hour);
+        assert_eq!(drawn(&history, 3600, 61).matches('.').count(), 1);
+        assert_eq!(history.devices[&0].len(), LONGEST + 1);
+    }
+}

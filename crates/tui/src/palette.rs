@@ -1,0 +1,115 @@
+//! The colours of each theme. The terminal's own background and text colour are left as they are.
+
+use ratatui::style::{Color, Modifier, Style};
+use xpulse_model::Severity;
+
+use crate::Theme;
+use crate::history::Trace;
+
+pub(crate) struct Palette {
+    pub(crate) has_colour: bool,
+    pub(crate) strong: Style,
+    pub(crate) dim: Style,
+    /// Borders, and the empty part of a meter.
+    pub(crate) faint: Style,
+    pub(crate) accent: Style,
+    pub(crate) warning: Style,
+    pub(crate) critical: Style,
+    /// A table's titles.
+    pub(crate) heading: Style,
+    /// Laid over the row that the cursor is on.
+    pub(crate) selected: Style,
+    /// The current tab, and the product's name.
+    pub(crate) badge: Style,
+    devices: [u8; 8],
+    /// From low to high, for each trace.
+    ramps: [[u8; 4]; Trace::ALL.len()],
+}
+
+const PLAIN: Style = Style::new();
+const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
+
+const fn ink(colour: u8) -> Style {
+    PLAIN.fg(Color::Indexed(colour))
+}
+
+const fn bold_on(text: u8, ground: u8) -> Style {
+    BOLD.fg(Color::Indexed(text)).bg(Color::Indexed(ground))
+}
+
+const DARK: Palette = Palette {
+    has_colour: true,
+    strong: BOLD,
+    dim: ink(245),
+    faint: ink(238),
+    accent: ink(80),
+    warning: ink(214).add_modifier(Modifier::BOLD),
+    critical: ink(203).add_modifier(Modifier::BOLD),
+    heading: bold_on(250, 235),
+    selected: PLAIN.bg(Color::Indexed(236)),
+    badge: bold_on(16, 80),
+    devices: [81, 120, 221, 210, 177, 215, 111, 158],
+    ramps: [[29, 35, 41, 84], [25, 32, 39, 81], [97, 134, 177, 219], [137, 179, 215, 209]],
+};
+
+const LIGHT: Palette = Palette {
+    has_colour: true,
+    strong: BOLD,
+    dim: ink(242),
+    faint: ink(251),
+    accent: ink(24),
+    warning: ink(130).add_modifier(Modifier::BOLD),
+    critical: ink(160).add_modifier(Modifier::BOLD),
+    heading: bold_on(238, 254),
+    selected: PLAIN.bg(Color::Indexed(195)),
+    badge: bold_on(231, 24),
+    devices: [26, 28, 136, 160, 91, 166, 61, 30],
+    ramps: [[72, 35, 28, 22], [74, 32, 26, 19], [140, 134, 91, 54], [179, 172, 166, 124]],
+};
+
+const NO_COLOUR: Palette = Palette {
+    has_colour: false,
+    strong: BOLD,
+    dim: PLAIN,
+    faint: PLAIN,
+    accent: BOLD,
+    warning: BOLD,
+    critical: BOLD,
+    heading: BOLD.add_modifier(Modifier::UNDERLINED),
+    selected: BOLD,
+    badge: BOLD.add_modifier(Modifier::REVERSED),
+    ..DARK
+};
+
+impl Palette {
+    pub(crate) fn of(theme: Theme) -> &'static Self {
+        match theme {
+            Theme::Dark => &DARK,
+            Theme::Light => &LIGHT,
+            Theme::None => &NO_COLOUR,
+        }
+    }
+
+    pub(crate) fn device(&self, index: u64) -> Style {
+        self.colour(self.devices[index as usize % self.devices.len()])
+    }
+
+    /// The shade of a trace at a share of its full height.
+    pub(crate) fn ramp(&self, trace: Trace, share: f64) -> Style {
+        let shades = self.ramps[trace as usize];
+        self.colour(shades[((share * shades.len() as f64) as usize).min(shades.len() - 1)])
+    }
+
+    /// The mark that goes with a severity, so that colour is never its only sign, and its style.
+    pub(crate) fn alarm(&self, severity: Severity) -> (&'static str, Style) {
+        match severity {
+            Severity::Info => (" ", PLAIN),
+            Severity::Warning => ("▲", self.warning),
+            Severity::Critical => ("✖", self.critical),
+        }
+    }
+
+    fn colour(&self, colour: u8) -> Style {
+        if self.has_colour { ink(colour) } else { PLAIN }
+    }
+}

@@ -1,0 +1,54 @@
+//! The loop that owns the terminal: take in what has happened, draw, write what changed.
+
+pub(crate) mod ascii;
+mod inputs;
+mod terminal;
+
+use std::io;
+
+use jiff::tz::TimeZone;
+use ratatui::buffer::Buffer;
+
+use self::terminal::Terminal;
+use crate::app::{App, Outcome};
+use crate::feed::Message;
+use crate::{Controls, Inbox, Preferences};
+
+/// Shows what arrives in `inbox` until the user quits or the terminal goes away.
+pub fn run(preferences: Preferences, inbox: Inbox, controls: &mut dyn Controls) -> io::Result<()> {
+    inputs::watch_signals(&inbox.sender)?;
+    let mut terminal = Terminal::enter(preferences.mouse)?;
+    inputs::watch_terminal(&inbox.sender)?;
+    let mut app = App::new(preferences, controls, TimeZone::system());
+    match serve(&mut app, &mut terminal, &inbox) {
+        Err(_) if inputs::has_hung_up() => Ok(()),
+        served => served,
+    }
+}
+
+fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()> {
+    let mut changed = true;
+    loop {
+        if std::mem::take(&mut changed) {
+            terminal.draw(|buffer: &mut Buffer| app.draw(buffer))?;
+        }
+        let first = inbox.receiver.recv().unwrap_or(Message::Quit);
+        for message in std::iter::once(first).chain(inbox.receiver.try_iter().take(64)) {
+            let outcome = match message {
+                Message::Snapshot(source, snapshot) => app.show(source, snapshot),
+                Message::Input(event) => app.input(event),
+                Message::Suspend => Outcome::Suspend,
+                Message::Resumed => Outcome::Repaint,
+                Message::Quit => Outcome::Quit,
+            };
+            match outcome {
+                Outcome::Unchanged => continue,
+                Outcome::Changed => {}
+                Outcome::Repaint => terminal.take_over()?,
+                Outcome::Suspend => terminal.suspend()?,
+                Outcome::Quit => return Ok(()),
+            }
+            changed = true;
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Takes the terminal over, and gives it back on every way out.
+
+use std::io::{self, Write};
+
+use crossterm::terminal::{self, disable_raw_mode, enable_raw_mode};
+use ratatui::backend::{Backend, CrosstermBackend};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use rustix::process::{Signal, kill_current_process_group};
+
+/// The alternate screen, no cursor, no wrapping, and marked pastes, whose text is then not keys.
+const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h";
+/// Buttons and the wheel. Reports of mere movement would wake xpulse for nothing.
+const MOUSE: &str = "\x1b[?1000h\x1b[?1006h";
+const LEAVE: &str = "\x1b[0m\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l";
+const CLEAR: &str = "\x1b[0m\x1b[2J";
+
+/// Beyond any display. A terminal can claim 65,535 each way, which would take all memory.
+const LARGEST: (u16, u16) = (1000, 500);
+
+pub(super) struct Terminal {
+    mouse: bool,
+    shown: Buffer,
+    next: Buffer,
+    bytes: Vec<u8>,
+}
+
+impl Terminal {
+    pub(super) fn enter(mouse: bool) -> io::Result<Self> {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            restore();
+            report(panic);
+        }));
+        // The theme decides, and a flag can overrule NO_COLOR.
+        crossterm::style::force_color_output(true);
+        let mut terminal =
+            Self { mouse, shown: Buffer::default(), next: Buffer::default(), bytes: Vec::new() };
+        terminal.take_over()?;
+        Ok(terminal)
+    }
+
+    /// Sets every mode afresh, whatever a shell has done meanwhile, and forgets what is shown.
+    pub(super) fn take_over(&mut self) -> io::Result<()> {
+        disable_raw_mode()?;
+        enable_raw_mode()?;
+        self.shown = Buffer::default();
+        write(format!("{ENTER}{}", if self.mouse { MOUSE } else { "" }).as_bytes())
+    }
+
+    /// Returns once the shell has brought xpulse back.
+    pub(super) fn suspend(&mut self) -> io::Result<()> {
+        restore();
+        // The whole job stops, as on any Ctrl-Z, with a wrapper script or cargo in it.
+        kill_current_process_group(Signal::STOP)?;
+        self.take_over()
+    }
+
+    /// Writes the cells that differ from those shown, in one piece. If none does, writes nothing.
+    pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        let size = terminal::window_size()?;
+        let area = match (size.columns, size.rows) {
+            // A serial line, or a container started without a size.
+            (0, 0) => Rect::new(0, 0, 80, 24),
+            (width, height) => Rect::new(0, 0, width.min(LARGEST.0), height.min(LARGEST.1)),
+        };
+        self.bytes.clear();
+        if self.shown.area != area {
+            self.shown = Buffer::empty(area);
+            self.bytes.extend(CLEAR.as_bytes());
+        }
+        self.next.resize(area);
+        self.next.reset();
+        draw(&mut self.next);
+
+        let changes = self.shown.diff(&self.next);
+        if !changes.is_empty() {
+            CrosstermBackend::new(&mut self.bytes).draw(changes.into_iter())?;
+        }
+        std::mem::swap(&mut self.shown, &mut self.next);
+        write(&self.bytes)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        restore();
+    }
+}
+
+fn restore() {
+    if terminal::is_raw_mode_enabled().unwrap_or(false) {
+        _ = disable_raw_mode();
+        _ = write(LEAVE.as_bytes());
+    }
+}
+
+fn write(bytes: &[u8]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes).and_then(|()| out.flush())
+}

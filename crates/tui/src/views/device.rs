@@ -1,0 +1,290 @@
+//! Everything about one device, each value with its source or the reason that it is missing.
+
+use crossterm::event::KeyCode;
+use ratatui::layout::{Alignment, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::catalog::{Entry, Unit};
+use xpulse_model::{
+    Accelerator, DeviceMetric, Metric, PartitionMetric, ProcessMetric, Record, Severity, State,
+    SystemMetric, human, summary,
+};
+
+use super::{Hint, Pressed, ProcessKey, Scene, Unclaimed, View};
+use crate::app::Action;
+use crate::canvas::{Canvas, take_left, take_top};
+use crate::history::Trace;
+use crate::palette::Palette;
+use crate::widgets::meter::meter;
+use crate::widgets::page::{self, Page, Row, Section};
+use crate::widgets::{chart, scrolled};
+
+const LABEL_WIDTH: usize = 23;
+const ORIGIN_WIDTH: usize = 12;
+const FIGURE_WIDTH: usize = 14;
+
+const GROUPS: [&str; 9] = [
+    "Load",
+    "Clocks",
+    "Memory",
+    "Temperature",
+    "Power",
+    "PCIe",
+    "Counters",
+    "Identity",
+    "Settings",
+];
+
+/// Goes by names and units, so that a new metric has a place without being listed here.
+fn group(metric: DeviceMetric) -> &'static str {
+    let spec = metric.spec();
+    match spec.unit {
+        _ if spec.key.starts_with("health_counters.") => "Counters",
+        _ if spec.key.contains(".pcie_") => "PCIe",
+        _ if spec.key.contains(".fan_") => "Temperature",
+        _ if metric == Pstate => "Clocks",
+        _ if metric == MemoryShared => "Memory",
+        Unit::Percent => "Load",
+        Unit::Megahertz | Unit::Reasons => "Clocks",
+        Unit::Bytes => "Memory",
+        Unit::Celsius => "Temperature",
+        Unit::Watts | Unit::Joules => "Power",
+        Unit::Flag => "Settings",
+        _ if matches!(metric, ComputeMode | MigMaxInstances | LinkCount) => "Settings",
+        _ => "Identity",
+    }
+}
+
+/// What a sample is held against, the best first, and the colours of its meter.
+fn limits(metric: DeviceMetric) -> (&'static [DeviceMetric], Trace) {
+    match metric {
+        MemoryUsed => (&[MemoryTotal], Trace::Memory),
+        Power => (&[PowerLimit], Trace::Power),
+        Temp => (&[TempMaxOperating, TempSlowdown, TempShutdown], Trace::Temp),
+        MemoryTemp => (&[MemoryTempMax], Trace::Temp),
+        ClockCore => (&[ClockCoreMax], Trace::Util),
+        ClockMem => (&[ClockMemMax], Trace::Memory),
+        PcieGen => (&[PcieMaxGen], Trace::Util),
+        PcieWidth => (&[PcieMaxWidth], Trace::Util),
+        _ => (&[], Trace::Util),
+    }
+}
+
+pub(super) struct DeviceView {
+    page: Page,
+}
+
+impl Default for DeviceView {
+    fn default() -> Self {
+        Self { page: Page::with_cursor() }
+    }
+}
+
+impl View for DeviceView {
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
+        let Some(device) = scene.selected() else { return };
+        draw_picker(canvas, take_top(&mut area, 1), scene);
+        if area.height >= 34 {
+            let charts = take_top(&mut area, chart::LOWEST + 2);
+            chart::draw_all(canvas, charts, std::slice::from_ref(device), scene);
+        }
+        self.page.draw(canvas, area, &sections(device, scene, area.width), scene.palette);
+    }
+
+    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
+        match key {
+            KeyCode::Enter | KeyCode::Char('e') => Ok(self.page.action_at_cursor()),
+            _ if self.page.press(key) => Ok(None),
+            _ => Err(Unclaimed),
+        }
+    }
+
+    fn hints(&self, _: &Scene) -> Vec<Hint> {
+        let enter = match self.page.action_at_cursor() {
+            Some(Action::Explain(_)) => Some(Hint::key("Enter", "explain", KeyCode::Enter)),
+            Some(_) => Some(Hint::key("Enter", "open", KeyCode::Enter)),
+            None => None,
+        };
+        [Hint::pair("←→", "device"), Hint::pair("↑↓", "value")].into_iter().chain(enter).collect()
+    }
+
+    fn point_at(&mut self, row: usize) {
+        self.page.point_at(row);
+    }
+}
+
+/// The selected device's name and status, and its neighbours to click on.
+pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, scene: &Scene) {
+    let (Some(device), palette) = (scene.selected(), scene.palette) else { return };
+    let (severity, status) = summary::status(device);
+    let (mark, alarm) = palette.alarm(severity);
+    let name = Line::from(vec![
+        Span::styled(
+            format!(" {}  ", device.title()),
+            palette.device(device.index()).patch(palette.strong),
+        ),
+        Span::styled(
+            summary::short_name(device).unwrap_or_else(|| human::printable(device.id()).into()),
+            palette.strong,
+        ),
+        Span::styled(format!("  {}  ", format!("{mark} {status}").trim_start()), alarm),
+    ]);
+    canvas.text(take_left(&mut line, name.width()), &name);
+
+    let devices = &scene.snapshot.accelerators;
+    let shown = (usize::from(line.width) / 4).min(devices.len());
+    let spare = usize::from(line.width) - shown * 4;
+    take_left(&mut line, spare);
+    let first =
+        scrolled(scene.device.saturating_sub(shown / 2), scene.device, devices.len(), shown);
+    for (position, device) in
+        devices.iter().enumerate().skip(first).take(shown).filter(|_| devices.len() > 1)
+    {
+        let place = take_left(&mut line, 4);
+        canvas.text(place, &scene.device_label(device));
+        if position == scene.device {
+            canvas.paint(place, palette.badge);
+        }
+        canvas.on_click(place, Action::SelectDevice(position));
+    }
+}
+
+fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section> {
+    let (palette, width) = (scene.palette, page::line_width(page_width));
+    let mut sections = Vec::new();
+    if let Some(detail) = device.state_detail.as_ref().filter(|_| device.state != State::Ok) {
+        let title = format!("{} since {}", device.state, scene.clock(device.state_since));
+        let detail = human::printable(detail);
+        let lines = textwrap::wrap(&detail, usize::from(page_width).saturating_sub(4).max(1));
+        sections.push(
+            Section::lines(title, lines.iter().map(|line| Row::new([line.to_string()])).collect())
+                .full_width(),
+        );
+    }
+    for title in GROUPS {
+        let mut metrics: Vec<_> =
+            DeviceMetric::published().filter(|&metric| group(metric) == title).collect();
+        metrics.sort_by_key(|&metric| {
+            (
+                metric != Throttle,
+                limits(metric).0.is_empty(),
+                metric.spec().key.starts_with("device."),
+            )
+        });
+        let mut rows: Vec<_> = metrics
+            .iter()
+            .flat_map(|&metric| device_rows(device, metric, width, palette))
+            .collect();
+        if title == "Identity" && device.readings.text(Vendor) == Ok("nvidia") {
+            let system = &scene.snapshot.system;
+            rows.extend(
+                SystemMetric::published()
+                    .flat_map(|metric| plain_rows(system, metric, Style::new(), width, palette)),
+            );
+        }
+        sections.push(Section::lines(title, rows));
+    }
+    let extras = [partitions(device, palette), processes(device, scene)];
+    let at = sections.len() - 3;
+    sections.splice(at..at, extras.into_iter().flatten());
+    sections
+}
+
+fn device_rows(
+    device: &Accelerator,
+    metric: DeviceMetric,
+    width: usize,
+    palette: &Palette,
+) -> Vec<Row> {
+    let (readings, unit) = (&device.readings, metric.spec().unit);
+    let (limits, trace) = limits(metric);
+    let limit = limits.iter().find_map(|&limit| readings.number(limit).ok());
+    let (figure, percent) = match (readings.number(metric), limit) {
+        (Ok(value), _) if unit == Unit::Percent => (human::quantity(value, unit), value),
+        (Ok(value), Some(limit)) if unit == Unit::Count => {
+            (format!("{value} of {limit}"), 100.0 * value / limit)
+        }
+        (Ok(value), Some(limit)) => {
+            (human::against(Ok(value), Ok(limit), unit), 100.0 * value / limit)
+        }
+        _ => {
+            let headline = device.throttle_reasons().ok().and_then(|reasons| reasons.headline());
+            let severity = headline
+                .filter(|_| metric == Throttle)
+                .map_or(Severity::Info, |headline| headline.0);
+            return plain_rows(readings, metric, palette.alarm(severity).1, width, palette);
+        }
+    };
+    let cells = value_width(width).saturating_sub(FIGURE_WIDTH);
+    let mut value = Line::from(format!("{figure:<FIGURE_WIDTH$}"));
+    value.extend(meter(Some(percent), cells, trace, palette));
+    vec![labelled(readings, metric, value, width, palette)]
+}
+
+fn value_width(line_width: usize) -> usize {
+    line_width.saturating_sub(LABEL_WIDTH + ORIGIN_WIDTH).max(8)
+}
+
+/// A value that is too long for one line goes on below.
+fn plain_rows<M: Metric>(
+    record: &Record<M>,
+    metric: M,
+    style: Style,
+    width: usize,
+    palette: &Palette,
+) -> Vec<Row> {
+    let text = human::metric(record, metric);
+    let style = if record[metric].is_ok() { style } else { palette.dim };
+    let mut lines = textwrap::wrap(&text, value_width(width))
+        .into_iter()
+        .map(|line| Span::styled(line.into_owned(), style));
+    let first = labelled(record, metric, lines.next().unwrap_or_default().into(), width, palette);
+    let more = |text| {
+        Row::new([vec![" ".repeat(LABEL_WIDTH).into(), text]])
+            .doing(Action::Explain(Entry::of(metric)))
+    };
+    std::iter::once(first).chain(lines.map(more)).collect()
+}
+
+fn labelled<M: Metric>(
+    record: &Record<M>,
+    metric: M,
+    value: Line<'static>,
+    width: usize,
+    palette: &Palette,
+) -> Row {
+    let origin = match &record[metric] {
+        Ok(measured) => measured.source.name(),
+        Err(reason) => reason.name(),
+    };
+    let padding = width.saturating_sub(LABEL_WIDTH + value.width() + origin.width()).max(1);
+    let style = if record[metric].is_ok() { Style::new() } else { palette.dim };
+    let mut line =
+        Line::from(Span::styled(format!("{:<LABEL_WIDTH$}", metric.spec().label), style));
+    line.extend(value.spans);
+    line.push_span(Span::styled(" ".repeat(padding) + origin, palette.dim));
+    Row::new([line]).doing(Action::Explain(Entry::of(metric)))
+}
+
+fn partitions(device: &Accelerator, palette: &Palette) -> Option<Section> {
+    use PartitionMetric::*;
+    let metrics = [Profile, GpuInstance, ComputeInstance, MemoryUsed, MemoryTotal, Id];
+    (!device.partitions.is_empty())
+        .then(|| Section::records("Partitions", &device.partitions, &metrics, palette))
+}
+
+fn processes(device: &Accelerator, scene: &Scene) -> Option<Section> {
+    use ProcessMetric::*;
+    let row = |process| {
+        let cells = [Pid, User, MemoryUsed, SmUtil, Name]
+            .map(|metric| page::value(process, metric, scene.palette));
+        Row::new(cells).doing(Action::DescribeProcess(ProcessKey::of(process)))
+    };
+    let rows: Vec<_> = scene.snapshot.processes_on(device.id()).map(row).collect();
+    let (left, right) = (Alignment::Left, Alignment::Right);
+    let titles =
+        [("PID", right), ("User", left), ("Memory", right), ("Load", right), ("Name", left)];
+    (!rows.is_empty()).then(|| Section::table("Processes", &titles, rows, scene.palette))
+}

@@ -1,0 +1,268 @@
+//! The table with a line for each device, and one for their totals.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::catalog::Unit;
+use xpulse_model::{
+    Accelerator, DeviceMetric, Missing, ProcessMetric, Severity, State, human, summary,
+};
+
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_left};
+use crate::history::Trace;
+use crate::views::Scene;
+use crate::widgets::meter::{meter, sparkline};
+use crate::widgets::page::value;
+use crate::widgets::table::{self, Column, Fitted};
+use crate::{Choice, DeviceColumn};
+
+/// The cursor, the mark, the index and a gap.
+const LABEL_WIDTH: usize = 6;
+
+pub(super) fn height(devices: usize) -> usize {
+    1 + devices + usize::from(devices > 1)
+}
+
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, scene: &Scene) {
+    let table = DeviceTable::new(scene, area.width);
+    let devices = &scene.snapshot.accelerators;
+    let mut titles = row(area, 0);
+    canvas.paint(titles, scene.palette.heading);
+    canvas.text(take_left(&mut titles, LABEL_WIDTH), &"   #".into());
+    table::draw_row(canvas, titles, &table.columns, |column| match column.id {
+        DeviceColumn::Video => "ENC  DEC".into(),
+        id => id.name().to_uppercase().into(),
+    });
+    for position in 0..devices.len() {
+        table.draw_device(canvas, row(area, 1 + position), position);
+    }
+    let mut totals = row(area, 1 + devices.len());
+    canvas.text(take_left(&mut totals, LABEL_WIDTH), &Line::styled(" all", scene.palette.strong));
+    table::draw_row(canvas, totals, &table.columns, |column| table.total(column));
+}
+
+pub(super) struct DeviceTable<'a> {
+    scene: &'a Scene<'a>,
+    columns: Vec<Fitted<DeviceColumn>>,
+    /// The room that the figures take beside their meters.
+    memory_width: usize,
+    power_width: usize,
+}
+
+impl<'a> DeviceTable<'a> {
+    pub(super) fn new(scene: &'a Scene<'a>, width: u16) -> Self {
+        let devices = &scene.snapshot.accelerators;
+        let widest = |text: &dyn Fn(&Accelerator) -> String| {
+            devices.iter().map(|it| text(it).width()).max().unwrap_or(0)
+        };
+        let mut table = Self { scene, columns: Vec::new(), memory_width: 0, power_width: 0 };
+        table.memory_width =
+            widest(&summary::memory).max(table.sum(MemoryUsed, MemoryTotal).1.width());
+        table.power_width = widest(&summary::power).max(table.sum(Power, PowerLimit).1.width());
+        let names: Vec<_> = devices.iter().filter_map(summary::short_name).collect();
+        let name_width = names.iter().map(|name| name.width()).max().unwrap_or(0).max(4);
+        // The top line already names devices that are all alike.
+        let name_rank = if names.windows(2).all(|pair| pair[0] == pair[1]) { 9 } else { 5 };
+
+        let column = |id| match id {
+            DeviceColumn::Util => Column::left(0, 12, 29),
+            DeviceColumn::Memory => {
+                Column::left(1, table.memory_width + 6, table.memory_width + 21)
+            }
+            DeviceColumn::Status => Column::left(2, 11, 11),
+            DeviceColumn::Temp => Column::right(3, 5),
+            DeviceColumn::Power => {
+                Column::left(4, table.power_width.max(5), table.power_width + 13)
+            }
+            DeviceColumn::Name => Column::left(name_rank, name_width.min(10), name_width.min(32)),
+            DeviceColumn::Trend => Column::left(6, 6, 60),
+            DeviceColumn::Owner => Column::left(7, 14, 20),
+            DeviceColumn::Clock => Column::right(8, 8),
+            DeviceColumn::Fan => Column::right(10, 4),
+            DeviceColumn::Pcie => Column::right(11, 23),
+            DeviceColumn::Video => Column::right(12, 9),
+        };
+        let offered = |metric| {
+            devices.iter().any(|device| device.readings[metric] != Err(Missing::Unsupported))
+        };
+        let is_useful = |id: &DeviceColumn| match id {
+            DeviceColumn::Fan => devices.iter().any(|device| device.readings[Fan].is_ok()),
+            DeviceColumn::Pcie => offered(PcieTx),
+            DeviceColumn::Video => offered(EncoderUtil) || offered(DecoderUtil),
+            _ => true,
+        };
+        let chosen = scene.preferences.device_columns.iter().enumerate();
+        let mut columns: Vec<_> =
+            chosen.map(|(rank, &id)| (id, Column { rank, ..column(id) })).collect();
+        if columns.is_empty() {
+            columns = DeviceColumn::ALL
+                .iter()
+                .copied()
+                .filter(is_useful)
+                .map(|id| (id, column(id)))
+                .collect();
+        }
+        table.columns = table::fit(&columns, usize::from(width).saturating_sub(LABEL_WIDTH));
+        table
+    }
+
+    pub(super) fn draw_device(&self, canvas: &mut Canvas, mut line: Rect, position: usize) {
+        let Scene { snapshot, palette, .. } = self.scene;
+        let device = &snapshot.accelerators[position];
+        let is_selected = position == self.scene.device;
+        let mut label = self.scene.device_label(device);
+        label.spans.insert(0, Span::styled(if is_selected { "▸" } else { " " }, palette.accent));
+        if is_selected && snapshot.accelerators.len() > 1 {
+            canvas.paint(line, palette.selected);
+        }
+        canvas.on_click(
+            line,
+            if is_selected { Action::OpenDevice(position) } else { Action::SelectDevice(position) },
+        );
+        canvas.text(take_left(&mut line, LABEL_WIDTH), &label);
+        if device.state == State::Ok {
+            return table::draw_row(canvas, line, &self.columns, |column| {
+                self.cell(device, column)
+            });
+        }
+        let style = if device.state.is_fault() { palette.critical } else { palette.dim };
+        let state =
+            format!("{} for {}: ", device.state, human::age(device.state_since, snapshot.time));
+        let detail = human::printable(device.state_detail.as_deref().unwrap_or_default());
+        canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
+    }
+
+    fn cell(&self, device: &Accelerator, column: &Fitted<DeviceColumn>) -> Line<'static> {
+        let Scene { palette, history, preferences, .. } = self.scene;
+        let readings = &device.readings;
+        let text = |metric| human::metric(readings, metric);
+        match column.id {
+            DeviceColumn::Name => {
+                summary::short_name(device).unwrap_or_else(|| human::ABSENT.into()).into()
+            }
+            DeviceColumn::Util => {
+                self.gauge(Trace::Util, (Trace::Util.of(device), text(Util)), 4, column)
+            }
+            DeviceColumn::Trend => {
+                let seconds = (column.width - 1) * preferences.window.as_secs() as usize / 60;
+                sparkline(
+                    &history.resample(device.index(), Trace::Util, seconds, column.width),
+                    Trace::Util,
+                    palette,
+                )
+                .into()
+            }
+            DeviceColumn::Memory => self.gauge(
+                Trace::Memory,
+                (Trace::Memory.of(device), summary::memory(device)),
+                self.memory_width,
+                column,
+            ),
+            DeviceColumn::Temp => value(readings, Temp, palette).patch_style(self.heat(device)),
+            DeviceColumn::Fan => value(readings, Fan, palette),
+            DeviceColumn::Power => {
+                let share = readings
+                    .number(Power)
+                    .ok()
+                    .zip(readings.number(PowerLimit).ok())
+                    .map(|(a, b)| 100.0 * a / b);
+                self.gauge(Trace::Power, (share, summary::power(device)), self.power_width, column)
+            }
+            DeviceColumn::Clock => value(readings, ClockCore, palette),
+            DeviceColumn::Video => {
+                format!("{:>4} {:>4}", text(EncoderUtil), text(DecoderUtil)).into()
+            }
+            DeviceColumn::Pcie => format!("{:>10}↓ {:>10}↑", text(PcieRx), text(PcieTx)).into(),
+            DeviceColumn::Status => match summary::status(device) {
+                (Severity::Info, words) => Line::styled(words, palette.dim),
+                (severity, words) => Line::styled(words, palette.alarm(severity).1),
+            },
+            DeviceColumn::Owner => self.owner(device),
+        }
+    }
+
+    fn total(&self, column: &Fitted<DeviceColumn>) -> Line<'static> {
+        let devices = &self.scene.snapshot.accelerators;
+        let line = match column.id {
+            DeviceColumn::Util => {
+                let mean = summary::total(devices, Util).ok().map(|sum| sum / devices.len() as f64);
+                let text =
+                    mean.map_or(human::ABSENT.into(), |mean| human::quantity(mean, Unit::Percent));
+                self.gauge(Trace::Util, (mean, text), 4, column)
+            }
+            DeviceColumn::Memory => self.gauge(
+                Trace::Memory,
+                self.sum(MemoryUsed, MemoryTotal),
+                self.memory_width,
+                column,
+            ),
+            DeviceColumn::Power => {
+                self.gauge(Trace::Power, self.sum(Power, PowerLimit), self.power_width, column)
+            }
+            _ => Line::default(),
+        };
+        line.patch_style(self.scene.palette.strong)
+    }
+
+    /// All devices' `part` of their `whole`, as a percentage and in words.
+    fn sum(&self, part: DeviceMetric, whole: DeviceMetric) -> (Option<f64>, String) {
+        let unit = xpulse_model::Metric::spec(part).unit;
+        let [part, whole] =
+            [part, whole].map(|metric| summary::total(&self.scene.snapshot.accelerators, metric));
+        (
+            part.ok().zip(whole.ok()).map(|(part, whole)| 100.0 * part / whole),
+            human::against(part, whole, unit),
+        )
+    }
+
+    /// A meter in whatever room the figure leaves.
+    fn gauge(
+        &self,
+        trace: Trace,
+        (percent, figure): (Option<f64>, String),
+        figure_width: usize,
+        column: &Fitted<DeviceColumn>,
+    ) -> Line<'static> {
+        let palette = self.scene.palette;
+        let cells =
+            column.width.checked_sub(figure_width + 1).filter(|&cells| cells >= 4).unwrap_or(0);
+        let mut spans = meter(percent, cells, trace, palette);
+        let style = if figure == human::ABSENT { palette.dim } else { Style::new() };
+        spans.push(Span::styled(format!("{figure:>0$}", column.width - cells), style));
+        spans.into()
+    }
+
+    fn heat(&self, device: &Accelerator) -> Style {
+        let limit =
+            device.readings.number(TempMaxOperating).or(device.readings.number(TempSlowdown));
+        let is_over =
+            device.readings.number(Temp).is_ok_and(|temp| limit.is_ok_and(|limit| temp >= limit));
+        if is_over { self.scene.palette.warning } else { Style::new() }
+    }
+
+    /// Whoever holds the most memory, and how many others there are.
+    fn owner(&self, device: &Accelerator) -> Line<'static> {
+        let (processes, dim) =
+            (|| self.scene.snapshot.processes_on(device.id()), self.scene.palette.dim);
+        let Some(largest) =
+            processes().max_by_key(|process| process.integer(ProcessMetric::MemoryUsed).ok())
+        else {
+            return Line::styled(
+                if device.processes_complete { "nobody" } else { human::ABSENT },
+                dim,
+            );
+        };
+        let who = match (largest.text(ProcessMetric::User), largest.text(ProcessMetric::Name)) {
+            (Ok(user), Ok(name)) => human::printable(&format!("{user} {name}")).into_owned(),
+            _ => format!("PID {}", largest.pid()),
+        };
+        let others = Some(processes().count() - 1).filter(|&others| others > 0);
+        Line::from(vec![
+            who.into(),
+            Span::styled(others.map_or(String::new(), |n| format!(" +{n}")), dim),
+        ])
+    }
+}

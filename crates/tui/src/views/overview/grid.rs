@@ -1,0 +1,92 @@
+//! More devices than there are lines: a small tile for each, and a whole line for the selected one.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use xpulse_model::{Accelerator, DeviceMetric, State, human};
+
+use super::devices::DeviceTable;
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_bottom, take_left};
+use crate::history::Trace;
+use crate::views::Scene;
+use crate::widgets::meter::meter;
+use crate::widgets::scrolled;
+
+const NARROWEST_TILE: usize = 20;
+const MOST_ACROSS: usize = 8;
+
+fn across(width: u16) -> usize {
+    (usize::from(width) / NARROWEST_TILE).clamp(1, MOST_ACROSS)
+}
+
+pub(super) fn height(devices: usize, width: u16) -> usize {
+    devices.div_ceil(across(width)) + 1
+}
+
+/// Tiles run down each column and then across, and the columns scroll sideways.
+#[derive(Default)]
+pub(super) struct Grid {
+    first_column: usize,
+    down: usize,
+}
+
+impl Grid {
+    /// The tiles in a column, as last drawn.
+    pub(super) fn down(&self) -> usize {
+        self.down
+    }
+
+    pub(super) fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
+        let devices = &scene.snapshot.accelerators;
+        DeviceTable::new(scene, area.width).draw_device(
+            canvas,
+            take_bottom(&mut area, 1),
+            scene.device,
+        );
+        self.down = area.height.into();
+        if self.down == 0 {
+            return;
+        }
+        let (across, columns) = (across(area.width), devices.len().div_ceil(self.down));
+        self.first_column = scrolled(self.first_column, scene.device / self.down, columns, across);
+        let width = usize::from(area.width) / across;
+        for first in (self.first_column * self.down..devices.len()).step_by(self.down).take(across)
+        {
+            let column = take_left(&mut area, width);
+            for (position, device) in devices.iter().enumerate().skip(first).take(self.down) {
+                let (place, is_selected) =
+                    (row(column, position - first), position == scene.device);
+                if is_selected {
+                    canvas.paint(place, scene.palette.selected);
+                }
+                canvas.text(place, &tile(device, is_selected, width, scene));
+                canvas.on_click(
+                    place,
+                    if is_selected {
+                        Action::OpenDevice(position)
+                    } else {
+                        Action::SelectDevice(position)
+                    },
+                );
+            }
+        }
+    }
+}
+
+fn tile(device: &Accelerator, is_selected: bool, width: usize, scene: &Scene) -> Line<'static> {
+    let palette = scene.palette;
+    let mut line = scene.device_label(device);
+    line.spans.insert(0, Span::styled(if is_selected { "▸" } else { " " }, palette.accent));
+    line.push_span(" ");
+    if device.state != State::Ok {
+        let style = if device.state.is_fault() { palette.critical } else { palette.dim };
+        line.push_span(Span::styled(device.state.name(), style));
+        return line;
+    }
+    let [util, temp] = [DeviceMetric::Util, DeviceMetric::Temp]
+        .map(|metric| human::metric(&device.readings, metric));
+    line.extend(meter(Trace::Util.of(device), width.saturating_sub(15), Trace::Util, palette));
+    line.push_span(format!("{util:>4}"));
+    line.push_span(Span::styled(format!("{temp:>5}"), palette.dim));
+    line
+}

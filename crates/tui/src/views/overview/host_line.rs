@@ -1,0 +1,54 @@
+//! As much about the host as fits in one line.
+
+use ratatui::text::{Line, Span};
+use xpulse_model::catalog::Unit;
+use xpulse_model::{DiskMetric, InterfaceMetric, Metric, PortMetric, Record, human, summary};
+
+use crate::views::Scene;
+
+/// Two rates, each with its word.
+type Directions<M> = [(M, &'static str); 2];
+
+pub(super) fn line(scene: &Scene, width: u16) -> Line<'static> {
+    let (host, palette) = (&scene.snapshot.host, scene.palette);
+    let fabric =
+        traffic(&host.infiniband, [(PortMetric::RxRate, "in"), (PortMetric::TxRate, "out")]);
+    let network = [(InterfaceMetric::RxRate, "in"), (InterfaceMetric::TxRate, "out")];
+    let disk = [(DiskMetric::ReadRate, "read"), (DiskMetric::WriteRate, "written")];
+    let more = [
+        fabric.map(|text| ("IB".into(), text)),
+        busiest(&host.network, InterfaceMetric::Name, network),
+        busiest(&host.block_devices, DiskMetric::Name, disk),
+    ];
+    let basics =
+        summary::host(scene.snapshot).into_iter().map(|(label, text)| (label.to_owned(), text));
+    let mut line = Line::from(Span::styled(" Host", palette.accent.patch(palette.strong)));
+    for (label, text) in basics.chain(more.into_iter().flatten()) {
+        let part = [Span::styled(format!("   {label} "), palette.dim), text.into()];
+        if line.width() + part[0].width() + part[1].width() > width.into() {
+            break;
+        }
+        line.extend(part);
+    }
+    line
+}
+
+fn traffic<M: Metric>(rows: &[Record<M>], directions: Directions<M>) -> Option<String> {
+    let [a, b] = directions.map(|(metric, word)| {
+        let sum = rows.iter().map(|row| row.number(metric).ok()).sum::<Option<f64>>()?;
+        Some(format!("{} {word}", human::quantity(sum, Unit::BytesPerSecond)))
+    });
+    (!rows.is_empty()).then_some(format!("{}, {}", a?, b?))
+}
+
+/// Bonds, bridges and stacked disks repeat the traffic of what is under them, so no sum is true.
+fn busiest<M: Metric>(
+    rows: &[Record<M>],
+    name: M,
+    directions: Directions<M>,
+) -> Option<(String, String)> {
+    let load =
+        |row: &Record<M>| directions.iter().filter_map(|way| row.number(way.0).ok()).sum::<f64>();
+    let row = rows.iter().rev().max_by(|a, b| load(a).total_cmp(&load(b)))?;
+    Some((human::metric(row, name), traffic(std::slice::from_ref(row), directions)?))
+}

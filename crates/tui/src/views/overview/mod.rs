@@ -1,0 +1,110 @@
+//! The first screen: every device, what is wrong, the recent past, the top processes and the host.
+
+mod devices;
+mod grid;
+mod host_line;
+mod notes;
+
+use crossterm::event::KeyCode;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use xpulse_model::CollectorStatus;
+
+use super::processes::ProcessTable;
+use super::{Hint, Pressed, Scene, Unclaimed, View, host};
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_bottom, take_top};
+use crate::widgets::page::Page;
+use crate::widgets::{chart, moved};
+
+/// The titles, and the first few processes.
+const FEWEST_PROCESS_LINES: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Overview {
+    grid: grid::Grid,
+    /// Whether the devices were last drawn as a grid.
+    is_compact: bool,
+    host: Page,
+}
+
+impl View for Overview {
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
+        let devices = &scene.snapshot.accelerators;
+        let notes = notes::lines(scene, area.width);
+        if devices.is_empty() {
+            draw_lines(canvas, take_top(&mut area, notes.len()), &notes);
+            if !scene.snapshot.collectors.is_empty() {
+                self.host.draw(canvas, area, &host::sections(scene, area.width), scene.palette);
+            }
+            return;
+        }
+
+        let roomy = area.height >= 12;
+        canvas.text(take_bottom(&mut area, roomy.into()), &host_line::line(scene, area.width));
+        let note_lines = notes.len().min(usize::from(area.height) / 4);
+        let processes = scene.snapshot.processes.len();
+        let kept = note_lines + if roomy { FEWEST_PROCESS_LINES.min(processes + 1) } else { 0 };
+        let room = usize::from(area.height).saturating_sub(kept);
+        self.is_compact = devices::height(devices.len()) > room;
+        if self.is_compact {
+            let height = grid::height(devices.len(), area.width);
+            // Every device in sight matters more than any process.
+            let room =
+                if height <= usize::from(area.height) - note_lines { height } else { room.max(1) };
+            self.grid.draw(canvas, take_top(&mut area, room), scene);
+        } else {
+            devices::draw(canvas, take_top(&mut area, devices::height(devices.len())), scene);
+        }
+        draw_lines(canvas, take_top(&mut area, note_lines), &notes);
+
+        let left = usize::from(area.height);
+        let process_lines = (processes + 1).clamp(2, (left / 3).max(FEWEST_PROCESS_LINES + 3));
+        if left > process_lines + chart::LOWEST {
+            chart::draw_all(canvas, take_top(&mut area, left - process_lines), devices, scene);
+        }
+        if area.height >= 2 {
+            ProcessTable::top(scene).draw_top(canvas, area);
+        }
+    }
+
+    fn press(&mut self, key: KeyCode, scene: &Scene) -> Pressed {
+        let count = scene.snapshot.accelerators.len();
+        if count == 0 {
+            return if self.host.press(key) { Ok(None) } else { Err(Unclaimed) };
+        }
+        let target = match key {
+            KeyCode::Enter => return Ok(Some(Action::OpenDevice(scene.device))),
+            _ => moved(
+                key,
+                scene.device,
+                count,
+                if self.is_compact { self.grid.down() } else { count },
+            ),
+        };
+        target.map(|device| Some(Action::SelectDevice(device))).ok_or(Unclaimed)
+    }
+
+    fn hints(&self, scene: &Scene) -> Vec<Hint> {
+        if scene.snapshot.accelerators.is_empty() {
+            let is_looking =
+                scene.snapshot.collectors.iter().all(|it| it.status == CollectorStatus::Starting);
+            let demo = (!is_looking && !scene.snapshot.node.simulated).then_some(Hint::key(
+                "d",
+                "demo",
+                KeyCode::Char('d'),
+            ));
+            return demo.into_iter().chain([Hint::pair("↑↓", "scroll")]).collect();
+        }
+        vec![
+            Hint::pair("↑↓", "device"),
+            Hint::key("Enter", "details", KeyCode::Enter),
+            Hint::pair("+ -", "zoom"),
+            Hint::key("/", "search", KeyCode::Char('/')),
+        ]
+    }
+}
+
+fn draw_lines(canvas: &mut Canvas, area: Rect, lines: &[Line]) {
+    lines.iter().enumerate().for_each(|(number, line)| canvas.text(row(area, number), line));
+}

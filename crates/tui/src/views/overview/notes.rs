@@ -1,0 +1,76 @@
+//! What is wrong with the monitoring itself, and what was looked for when nothing was found.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use xpulse_model::{Accelerator, CollectorStatus, ProcessMetric, Severity, State, human};
+
+use crate::views::Scene;
+
+/// How long a warning that has passed stays on the screen.
+const INCIDENT_SECONDS: i64 = 120;
+
+pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
+    let Scene { snapshot, palette, .. } = scene;
+    let mut lines = Vec::new();
+    let mut say = |severity, text: &str, style: Style| {
+        let (mark, alarm) = palette.alarm(severity);
+        let text = human::printable(text);
+        for (number, part) in
+            textwrap::wrap(&text, usize::from(width).saturating_sub(4).max(1)).iter().enumerate()
+        {
+            let mark = Span::styled(format!(" {} ", if number == 0 { mark } else { " " }), alarm);
+            lines.push(Line::from(vec![mark, Span::styled(part.to_string(), style)]));
+        }
+    };
+
+    let is_empty = snapshot.accelerators.is_empty();
+    let starting = |status| status == CollectorStatus::Starting;
+    let is_looking =
+        snapshot.collectors.is_empty() || snapshot.collectors.iter().any(|it| starting(it.status));
+    if is_empty {
+        say(Severity::Info, "", Style::new());
+        let verdict =
+            if is_looking { "Looking for accelerators…" } else { "No accelerator was found." };
+        say(Severity::Info, verdict, palette.strong);
+    }
+    for collector in &snapshot.collectors {
+        let text = format!("{}: {}", collector.name, collector.message);
+        if collector.status.is_fault() {
+            let cure = collector.cure.as_deref().unwrap_or_default();
+            say(Severity::Critical, &format!("{text} {cure}"), Style::new());
+        } else if is_empty && collector.status == CollectorStatus::Absent {
+            say(Severity::Info, &text, palette.dim);
+        }
+    }
+    let is_news = !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
+    if let Some(event) = scene.incident.filter(|_| is_news)
+        && snapshot.time.duration_since(event.time).as_secs() < INCIDENT_SECONDS
+    {
+        say(
+            Severity::Warning,
+            &format!("At {}: {}", scene.clock(event.time), event.message),
+            Style::new(),
+        );
+    }
+    if is_empty && !is_looking && !snapshot.node.simulated {
+        say(
+            Severity::Info,
+            "Press d for a demo of an eight-GPU node. xpulse doctor says more.",
+            palette.accent,
+        );
+        say(Severity::Info, "", Style::new());
+    }
+    if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
+        let why = "Processes have no names in a nested PID namespace. Use --pid=host or hostPID.";
+        say(Severity::Info, why, palette.dim);
+    } else if snapshot.accelerators.iter().any(|device| hides_processes(device, scene)) {
+        say(Severity::Info, "Some processes may be hidden; xpulse doctor says why.", palette.dim);
+    }
+    lines
+}
+
+/// A device that has only just answered has not listed its processes yet.
+fn hides_processes(device: &Accelerator, scene: &Scene) -> bool {
+    let settled = scene.snapshot.time.duration_since(device.state_since).as_secs() >= 1;
+    device.state == State::Ok && settled && !device.processes_complete
+}

@@ -1,0 +1,281 @@
+//! Every process on a device: sorted, searched, filtered, described and signalled.
+
+mod query;
+mod table;
+
+use std::sync::Arc;
+
+use crossterm::event::KeyCode;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+use xpulse_model::{Metric, Process, ProcessMetric, Snapshot, human, summary};
+
+pub(super) use self::table::ProcessTable;
+use super::{Hint, Pressed, Scene, Unclaimed, View};
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_bottom, take_top};
+use crate::widgets::{moved, scrolled};
+use crate::{Choice, ProcessColumn};
+
+const LONGEST_QUERY: usize = 200;
+
+/// A process's row, wherever the list puts it. A later process with the same PID is another.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ProcessKey {
+    pid: u64,
+    start_ticks: Option<u64>,
+    device_id: Arc<str>,
+    partition_id: Option<Arc<str>>,
+}
+
+impl ProcessKey {
+    pub(crate) fn of(process: &Process) -> Self {
+        Self {
+            pid: process.pid(),
+            start_ticks: process.integer(ProcessMetric::StartTicks).ok(),
+            device_id: process.device_id().into(),
+            partition_id: process.text(ProcessMetric::PartitionId).ok().map(Into::into),
+        }
+    }
+
+    fn names(&self, process: &Process) -> bool {
+        process.pid() == self.pid && *self == Self::of(process)
+    }
+
+    pub(crate) fn find<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Process> {
+        snapshot.processes.iter().find(|process| self.names(process))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Typing {
+    Search,
+    Filter,
+}
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    /// When this process ends, the cursor goes with it instead of landing on a bystander.
+    selected: Option<ProcessKey>,
+    /// Where the cursor last was, for the arrow keys to go on from.
+    cursor: usize,
+    first: usize,
+    page: usize,
+    typing: Option<Typing>,
+    search: String,
+    filter: String,
+}
+
+impl Processes {
+    pub(crate) fn select(&mut self, process: ProcessKey) {
+        self.selected = Some(process);
+    }
+
+    fn position(&self, table: &ProcessTable) -> Option<usize> {
+        table.rows.iter().position(|row| self.selected.as_ref().is_some_and(|key| key.names(row.0)))
+    }
+
+    fn move_to(&mut self, position: usize, table: &ProcessTable) {
+        self.cursor = position;
+        self.selected = table.rows.get(position).map(|row| ProcessKey::of(row.0));
+    }
+
+    /// Moves to the nearest match, starting `step` rows from the cursor and going round.
+    fn find_match(&mut self, step: isize, table: &ProcessTable) {
+        let count = table.rows.len() as isize;
+        let order = (0..count).map(|n| self.cursor as isize + step + if step < 0 { -n } else { n });
+        let fits =
+            |&at: &usize| query::matches(&self.search, table.rows[at].0, table.rows[at].1.index());
+        if let Some(position) = order.map(|at| at.rem_euclid(count) as usize).find(fits) {
+            self.move_to(position, table);
+        }
+    }
+
+    fn type_key(&mut self, typing: Typing, key: KeyCode, scene: &Scene) {
+        let text = if typing == Typing::Search { &mut self.search } else { &mut self.filter };
+        match key {
+            KeyCode::Char(c) if text.len() < LONGEST_QUERY => text.push(c),
+            KeyCode::Backspace => _ = text.pop(),
+            KeyCode::Esc => (*text, self.typing) = (String::new(), None),
+            KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.typing = None,
+            _ => {}
+        }
+        let table = ProcessTable::filtered(scene, &self.filter);
+        match typing {
+            Typing::Search => self.find_match(0, &table),
+            Typing::Filter if self.position(&table).is_none() => self.move_to(0, &table),
+            Typing::Filter => {}
+        }
+    }
+
+    fn draw_details(
+        &self,
+        canvas: &mut Canvas,
+        area: Rect,
+        process: Option<&Process>,
+        scene: &Scene,
+    ) {
+        let palette = scene.palette;
+        let title =
+            process.map_or(" Details ".into(), |process| format!(" Process {} ", process.pid()));
+        let inside = canvas.frame(
+            area,
+            Line::styled(title, palette.accent.patch(palette.strong)),
+            palette.faint,
+        );
+        let mut inside = inside.inner(Margin::new(1, 0));
+        let Some(process) = process else {
+            return canvas.text(inside, &Line::styled("No process is selected.", palette.dim));
+        };
+        let facts = describe(process, scene);
+        let mut line = Line::default();
+        for (label, text) in
+            facts.iter().filter(|fact| BRIEF.iter().any(|metric| metric.spec().label == fact.0))
+        {
+            let fact = [Span::styled(format!("{label} "), palette.dim), format!("{text}  ").into()];
+            if line.width() + fact[0].width() + fact[1].width() <= inside.width.into() {
+                line.extend(fact);
+            }
+        }
+        canvas.text(take_top(&mut inside, 1), &line);
+        let mut command = summary::command(process);
+        command.truncate(command.floor_char_boundary(inside.area() as usize * 4));
+        let lines = textwrap::wrap(&command, usize::from(inside.width).max(1));
+        for (number, text) in lines.iter().enumerate() {
+            let is_cut = number + 1 == usize::from(inside.height) && lines.len() > number + 1;
+            let line = if is_cut {
+                Line::styled("… Enter shows the whole command", palette.accent)
+            } else {
+                text.as_ref().into()
+            };
+            canvas.text(row(inside, number), &line);
+        }
+    }
+}
+
+/// What the pane under the list has room for.
+const BRIEF: [ProcessMetric; 5] = [
+    ProcessMetric::Name,
+    ProcessMetric::User,
+    ProcessMetric::StartTime,
+    ProcessMetric::CpuTime,
+    ProcessMetric::Usage,
+];
+
+/// Everything about a process, with the reason for whatever is absent. The command comes last.
+pub(crate) fn describe(process: &Process, scene: &Scene) -> Vec<(&'static str, String)> {
+    let fact = |metric: ProcessMetric| {
+        let start = process.text(metric).ok().filter(|_| metric == ProcessMetric::StartTime);
+        let text = match (&process[metric], start.and_then(|start| start.parse().ok())) {
+            (Err(reason), _) => format!("{} ({reason})", human::ABSENT),
+            (_, Some(start)) => scene.time_zone.to_datetime(start).strftime("%F %T").to_string(),
+            _ => human::metric(process, metric),
+        };
+        (metric.spec().label, text)
+    };
+    let mut metrics: Vec<_> = ProcessMetric::published().collect();
+    metrics
+        .sort_by_key(|&metric| (metric == ProcessMetric::Command, metric == ProcessMetric::Usage));
+    metrics.into_iter().map(fact).collect()
+}
+
+impl View for Processes {
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
+        let table = ProcessTable::filtered(scene, &self.filter);
+        if self.selected.is_none() {
+            self.move_to(0, &table);
+        }
+        let position = self.position(&table);
+        self.cursor = position.unwrap_or(self.cursor).min(table.rows.len().saturating_sub(1));
+        if area.height >= 14 {
+            let lines = usize::from(area.height / 5).clamp(5, 9);
+            let pane = take_bottom(&mut area, lines);
+            self.draw_details(canvas, pane, position.map(|position| table.rows[position].0), scene);
+        }
+        if !self.filter.is_empty() {
+            let count = format!("   {} of {}", table.rows.len(), scene.snapshot.processes.len());
+            let filter = Span::styled(
+                format!(" Filter: {}", human::printable(&self.filter)),
+                scene.palette.accent,
+            );
+            canvas.text(
+                take_top(&mut area, 1),
+                &Line::from(vec![filter, Span::styled(count, scene.palette.dim)]),
+            );
+        }
+        self.page = usize::from(area.height).saturating_sub(1);
+        self.first = scrolled(self.first, self.cursor, table.rows.len(), self.page);
+        table.draw(canvas, area, self.first, position);
+    }
+
+    fn press(&mut self, key: KeyCode, scene: &Scene) -> Pressed {
+        if let Some(typing) = self.typing {
+            self.type_key(typing, key, scene);
+            return Ok(None);
+        }
+        let table = ProcessTable::filtered(scene, &self.filter);
+        let position = self.position(&table);
+        let selected = self.selected.clone().filter(|_| position.is_some());
+        self.cursor = position.unwrap_or(self.cursor);
+        match key {
+            KeyCode::Enter => return Ok(selected.map(Action::DescribeProcess)),
+            KeyCode::Char('x') | KeyCode::F(9) | KeyCode::Delete => {
+                return Ok(selected.map(Action::AskToSignal));
+            }
+            KeyCode::Char('r') => return Ok(Some(Action::SortBy(scene.preferences.sort))),
+            KeyCode::Right | KeyCode::Char('>' | 's') | KeyCode::F(6) => {
+                return Ok(next_sort(scene, 1));
+            }
+            KeyCode::Left | KeyCode::Char('<') => return Ok(next_sort(scene, -1)),
+            KeyCode::Char('/') | KeyCode::F(3) => {
+                (self.typing, self.search) = (Some(Typing::Search), String::new())
+            }
+            KeyCode::Char('f') | KeyCode::F(4) => self.typing = Some(Typing::Filter),
+            KeyCode::Char('n') => self.find_match(1, &table),
+            KeyCode::Char('N') => self.find_match(-1, &table),
+            KeyCode::Esc if !self.filter.is_empty() => self.filter.clear(),
+            _ => self.move_to(
+                moved(key, self.cursor, table.rows.len(), self.page).ok_or(Unclaimed)?,
+                &table,
+            ),
+        }
+        Ok(None)
+    }
+
+    fn hints(&self, scene: &Scene) -> Vec<Hint> {
+        if self.typing.is_some() {
+            let example = Hint::pair("user:ml gpu:3 -python", "for example");
+            return vec![
+                Hint::key("Enter", "keep", KeyCode::Enter),
+                Hint::key("Esc", "clear", KeyCode::Esc),
+                example,
+            ];
+        }
+        let hints = [
+            (!self.search.is_empty()).then_some(Hint::key("n", "next", KeyCode::Char('n'))),
+            (!self.filter.is_empty()).then_some(Hint::key("Esc", "clear filter", KeyCode::Esc)),
+            Some(Hint::pair("←→", "sort")),
+            Some(Hint::key("/", "search", KeyCode::Char('/'))),
+            Some(Hint::key("f", "filter", KeyCode::Char('f'))),
+            scene.may_signal.then_some(Hint::key("x", "signal", KeyCode::Char('x'))),
+            Some(Hint::key("Enter", "details", KeyCode::Enter)),
+            Some(Hint::key("r", "reverse", KeyCode::Char('r'))),
+        ];
+        hints.into_iter().flatten().collect()
+    }
+
+    fn prompt(&self) -> Option<String> {
+        Some(match self.typing? {
+            Typing::Search => format!("Search: {}", human::printable(&self.search)),
+            Typing::Filter => format!("Filter: {}", human::printable(&self.filter)),
+        })
+    }
+}
+
+fn next_sort(scene: &Scene, step: isize) -> Option<Action> {
+    let chosen = &scene.preferences.process_columns;
+    let columns = if chosen.is_empty() { ProcessColumn::ALL } else { chosen };
+    let current = columns.iter().position(|&column| column == scene.preferences.sort).unwrap_or(0);
+    let next = (current as isize + step).rem_euclid(columns.len() as isize);
+    columns.get(next as usize).copied().map(Action::SortBy)
+}

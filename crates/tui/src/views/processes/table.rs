@@ -1,0 +1,229 @@
+//! Processes in order, as the lines of a table.
+
+use std::cmp::Ordering;
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use unicode_width::UnicodeWidthStr;
+use xpulse_model::{Accelerator, Process, ProcessMetric, State, human, summary};
+
+use super::{ProcessKey, query};
+use crate::app::Action;
+use crate::canvas::{Canvas, row, take_left};
+use crate::views::Scene;
+use crate::widgets::page::value;
+use crate::widgets::table::{self, Column, Fitted};
+use crate::{Choice, ProcessColumn};
+
+pub(crate) struct ProcessTable<'a> {
+    scene: &'a Scene<'a>,
+    pub(super) rows: Vec<(&'a Process, &'a Accelerator)>,
+}
+
+impl ProcessColumn {
+    fn metric(self) -> ProcessMetric {
+        match self {
+            Self::Pid => ProcessMetric::Pid,
+            Self::User => ProcessMetric::User,
+            Self::Device => ProcessMetric::DeviceId,
+            Self::Kind => ProcessMetric::Usage,
+            Self::Load => ProcessMetric::SmUtil,
+            Self::MemoryBusy => ProcessMetric::MemUtil,
+            Self::Encoder => ProcessMetric::EncUtil,
+            Self::Decoder => ProcessMetric::DecUtil,
+            Self::Memory => ProcessMetric::MemoryUsed,
+            Self::Cpu => ProcessMetric::Cpu,
+            Self::HostMemory => ProcessMetric::HostMemory,
+            Self::Time => ProcessMetric::StartTime,
+            Self::Command => ProcessMetric::Command,
+        }
+    }
+
+    fn title(self) -> String {
+        match self {
+            Self::Device => "DEV".into(),
+            Self::MemoryBusy => "MEM BUSY".into(),
+            Self::Encoder => "ENC".into(),
+            Self::Decoder => "DEC".into(),
+            Self::HostMemory => "HOST MEM".into(),
+            _ => self.name().to_uppercase(),
+        }
+    }
+
+    /// Amounts start with the largest, and names with the first.
+    fn is_amount(self) -> bool {
+        !matches!(self, Self::Pid | Self::User | Self::Device | Self::Kind | Self::Command)
+    }
+}
+
+impl<'a> ProcessTable<'a> {
+    pub(crate) fn top(scene: &'a Scene<'a>) -> Self {
+        Self::filtered(scene, "")
+    }
+
+    pub(super) fn filtered(scene: &'a Scene<'a>, filter: &str) -> Self {
+        let snapshot = scene.snapshot;
+        let on = |device: &'a Accelerator| {
+            snapshot.processes_on(device.id()).map(move |process| (process, device))
+        };
+        let all = snapshot.accelerators.iter().flat_map(on);
+        let mut rows: Vec<_> = all
+            .filter(|(process, device)| query::matches(filter, process, device.index()))
+            .collect();
+        let (sort, reversed) = (scene.preferences.sort, scene.preferences.sort_reversed);
+        rows.sort_by(|a, b| {
+            let metric = sort.metric();
+            let order = match (a.0.value(metric), b.0.value(metric)) {
+                _ if sort == ProcessColumn::Device => a.1.index().cmp(&b.1.index()),
+                (Ok(x), Ok(y)) => match x.as_number().zip(y.as_number()) {
+                    Some((x, y)) if sort.is_amount() => y.total_cmp(&x),
+                    Some((x, y)) => x.total_cmp(&y),
+                    None => a.0.text(metric).cmp(&b.0.text(metric)),
+                },
+                // What is absent comes last either way.
+                (Err(_), Err(_)) => Ordering::Equal,
+                (x, _) => return if x.is_ok() { Ordering::Less } else { Ordering::Greater },
+            };
+            if reversed { order.reverse() } else { order }
+        });
+        Self { scene, rows }
+    }
+
+    /// The columns that a screen this wide shows.
+    pub(super) fn columns(&self, width: u16) -> Vec<Fitted<ProcessColumn>> {
+        let widest = |metric| {
+            self.rows.iter().map(|row| row.0.text(metric).map_or(0, str::width)).max().unwrap_or(0)
+        };
+        let column = |id| match id {
+            ProcessColumn::Pid => Column::right(1, 7),
+            ProcessColumn::Memory => Column::right(2, 8),
+            ProcessColumn::Command => {
+                Column::left(3, (usize::from(width) / 3).clamp(8, 60), usize::MAX)
+            }
+            ProcessColumn::Device => Column::right(4, 4),
+            ProcessColumn::User => Column::left(5, 5, widest(ProcessMetric::User).clamp(5, 16)),
+            ProcessColumn::Load => Column::right(6, 5),
+            ProcessColumn::Cpu => Column::right(7, 5),
+            ProcessColumn::HostMemory => Column::right(8, 9),
+            ProcessColumn::Time => Column::right(9, 11),
+            ProcessColumn::Kind => Column::left(10, 8, widest(ProcessMetric::Usage)),
+            ProcessColumn::Encoder => Column::right(11, 4),
+            ProcessColumn::Decoder => Column::right(12, 4),
+            ProcessColumn::MemoryBusy => Column::right(13, 9),
+        };
+        let preferences = self.scene.preferences;
+        let chosen = preferences.process_columns.iter().enumerate();
+        let mut columns: Vec<_> =
+            chosen.map(|(rank, &id)| (id, Column { rank: rank + 1, ..column(id) })).collect();
+        if columns.is_empty() {
+            columns = ProcessColumn::ALL.iter().map(|&id| (id, column(id))).collect();
+        }
+        // The order must be there to see.
+        columns
+            .iter_mut()
+            .filter(|column| column.0 == preferences.sort)
+            .for_each(|column| column.1.rank = 0);
+        table::fit(&columns, usize::from(width).saturating_sub(2))
+    }
+
+    /// The first processes, and a count of those that do not fit.
+    pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect) {
+        self.draw(canvas, area, 0, None);
+    }
+
+    pub(super) fn draw(
+        &self,
+        canvas: &mut Canvas,
+        area: Rect,
+        first: usize,
+        selected: Option<usize>,
+    ) {
+        let (palette, columns) = (self.scene.palette, self.columns(area.width));
+        self.draw_titles(canvas, row(area, 0), &columns);
+        if self.rows.is_empty() {
+            return canvas
+                .text(row(area, 1), &Line::styled(format!("  {}", self.why_empty()), palette.dim));
+        }
+        let room = usize::from(area.height).saturating_sub(1);
+        for (position, &(process, device)) in self.rows.iter().enumerate().skip(first).take(room) {
+            let (mut line, key) = (row(area, 1 + position - first), ProcessKey::of(process));
+            if selected == Some(position) {
+                canvas.paint(line, palette.selected);
+                canvas.text(line, &Line::styled("▸", palette.accent));
+                canvas.on_click(line, Action::DescribeProcess(key));
+            } else {
+                canvas.on_click(line, Action::SelectProcess(key));
+            }
+            take_left(&mut line, 1);
+            table::draw_row(canvas, line, &columns, |column| self.cell(process, device, column));
+        }
+        if self.rows.len() > room {
+            let shown = format!(
+                "{}-{} of {} ",
+                first + 1,
+                (first + room).min(self.rows.len()),
+                self.rows.len()
+            );
+            if columns.last().is_some_and(|last| last.width > shown.len() + 9) {
+                canvas.text(row(area, 0), &Line::from(shown).right_aligned());
+            }
+        }
+    }
+
+    fn draw_titles(&self, canvas: &mut Canvas, mut line: Rect, columns: &[Fitted<ProcessColumn>]) {
+        let Scene { palette, preferences, .. } = self.scene;
+        canvas.paint(line, palette.heading);
+        take_left(&mut line, 1);
+        for (place, column) in table::places(line, columns) {
+            let title = match column.id {
+                id if id != preferences.sort => id.title().into(),
+                id if id.is_amount() != preferences.sort_reversed => {
+                    Line::styled(id.title() + "▾", palette.accent)
+                }
+                id => Line::styled(id.title() + "▴", palette.accent),
+            };
+            canvas.text(place, &title.alignment(column.align));
+            canvas.on_click(place, Action::SortBy(column.id));
+        }
+    }
+
+    fn cell(
+        &self,
+        process: &Process,
+        device: &Accelerator,
+        column: &Fitted<ProcessColumn>,
+    ) -> Line<'static> {
+        let palette = self.scene.palette;
+        match column.id {
+            ProcessColumn::Device => {
+                Line::styled(device.index().to_string(), palette.device(device.index()))
+            }
+            ProcessColumn::Command => {
+                let mut command = summary::command(process);
+                // Measuring 32 KiB to show a line of it would be most of a frame's work.
+                command.truncate(command.floor_char_boundary(column.width * 8));
+                command.into()
+            }
+            ProcessColumn::Time => match process.text(ProcessMetric::StartTime).map(str::parse) {
+                Ok(Ok(start)) => {
+                    Line::styled(human::age(start, self.scene.snapshot.time), palette.dim)
+                }
+                _ => Line::styled(human::ABSENT, palette.dim),
+            },
+            id => value(process, id.metric(), palette),
+        }
+    }
+
+    fn why_empty(&self) -> &'static str {
+        let snapshot = self.scene.snapshot;
+        let is_known =
+            |device: &Accelerator| device.processes_complete || device.state == State::Asleep;
+        if !snapshot.processes.is_empty() {
+            "No process matches the filter."
+        } else if snapshot.accelerators.iter().all(is_known) {
+            "No process is using a device."
+        } else {
+            "No process can be seen."
+        }
+    }
+}

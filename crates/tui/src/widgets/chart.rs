@@ -1,0 +1,230 @@
+//! Charts of the recent past, in braille dots.
+
+use std::time::Duration;
+
+use ratatui::layout::{Position, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use xpulse_model::catalog::Unit;
+use xpulse_model::{Accelerator, DeviceMetric, human, summary};
+
+use crate::canvas::{Canvas, row, take_left};
+use crate::history::Trace;
+use crate::views::Scene;
+
+/// A border, and three lines between it.
+pub(crate) const LOWEST: usize = 5;
+const NARROWEST: u16 = 36;
+const AXIS_WIDTH: usize = 6;
+
+/// The bit of each dot in a braille character, by column and from the top.
+const DOTS: [[u8; 4]; 2] = [[0x01, 0x02, 0x04, 0x40], [0x08, 0x10, 0x20, 0x80]];
+
+/// As many of the four charts as fit: of one device as an area, or of several as lines.
+pub(crate) fn draw_all(canvas: &mut Canvas, area: Rect, devices: &[Accelerator], scene: &Scene) {
+    let down = if usize::from(area.height) >= 2 * LOWEST + 2 { 2 } else { 1 };
+    let across = (area.width / NARROWEST).clamp(1, 4 / down);
+    let across = if across == 3 { 2 } else { across };
+    let part =
+        |whole: u16, part: u16, parts: u16| (whole * part / parts, whole * (part + 1) / parts);
+    for (number, trace) in (0..across * down).zip(Trace::ALL) {
+        let (left, right) = part(area.width, number % across, across);
+        let (top, bottom) = part(area.height, number / across, down);
+        let place = Rect::new(area.x + left, area.y + top, right - left, bottom - top);
+        Chart { trace, devices, scene }.draw(canvas, place);
+    }
+}
+
+struct Chart<'a> {
+    trace: Trace,
+    devices: &'a [Accelerator],
+    scene: &'a Scene<'a>,
+}
+
+impl Chart<'_> {
+    fn draw(&self, canvas: &mut Canvas, area: Rect) {
+        let Scene { palette, history, preferences, .. } = self.scene;
+        let mut plot = canvas.frame(area, self.title(), palette.faint);
+        let axis = take_left(&mut plot, AXIS_WIDTH);
+        let is_shared = self.devices.len() > 1;
+        let mut labels = plot;
+        let plot = take_left(
+            &mut labels,
+            usize::from(plot.width).saturating_sub(if is_shared { 3 } else { 1 }),
+        );
+        if plot.is_empty() {
+            return;
+        }
+
+        // The selected device is drawn last, and so on top.
+        let mut devices: Vec<_> = self.devices.iter().collect();
+        devices.sort_by_key(|device| self.is_selected(device));
+        let (seconds, columns) =
+            (preferences.window.as_secs() as usize, usize::from(plot.width) * 2);
+        let series: Vec<_> = devices
+            .iter()
+            .map(|device| history.resample(device.index(), self.trace, seconds, columns))
+            .collect();
+        let (low, high) = self.range(series.iter().flatten().flatten().copied());
+        self.draw_axes(canvas, axis, Rect { y: plot.bottom(), height: 1, ..plot }, (low, high));
+        if series.iter().flatten().all(Option::is_none) {
+            let line = Line::styled("no data", palette.dim).centered();
+            return canvas.text(row(plot, usize::from(plot.height) / 2), &line);
+        }
+
+        let mut dots = Dots::new(plot);
+        let top_dot = f64::from(plot.height) * 4.0 - 1.0;
+        let depth = |value: f64| ((high - value) / (high - low) * top_dot).round() as usize;
+        for (device, values) in devices.iter().zip(&series) {
+            let depths = values.iter().map(|value| value.map(depth));
+            if !is_shared {
+                dots.fill(depths, |share| palette.ramp(self.trace, share));
+                continue;
+            }
+            let mut style = palette.device(device.index());
+            if self.is_selected(device) {
+                style = style.patch(palette.strong);
+            }
+            dots.line(depths, style);
+            if let Some(&Some(latest)) = values.last() {
+                canvas.text(
+                    row(labels, depth(latest) / 4),
+                    &Line::styled(format!(" {:<2}", device.index()), style),
+                );
+            }
+        }
+        dots.draw(canvas);
+    }
+
+    fn is_selected(&self, device: &Accelerator) -> bool {
+        self.scene.selected().is_some_and(|selected| selected.index() == device.index())
+    }
+
+    fn unit(&self) -> Unit {
+        match self.trace {
+            Trace::Util | Trace::Memory => Unit::Percent,
+            Trace::Power => Unit::Watts,
+            Trace::Temp => Unit::Celsius,
+        }
+    }
+
+    fn title(&self) -> Line<'static> {
+        let palette = self.scene.palette;
+        let name = ["Utilization", "Memory", "Power", "Temperature"][self.trace as usize];
+        let mut title = Line::from(Span::styled(
+            format!(" {name} "),
+            palette.ramp(self.trace, 1.0).patch(palette.strong),
+        ));
+        if let Some(device) = self.devices.iter().find(|device| self.is_selected(device)) {
+            if self.devices.len() > 1 {
+                title.push_span(Span::styled(
+                    format!(" {} ", device.title()),
+                    palette.device(device.index()),
+                ));
+            }
+            title.push_span(match self.trace {
+                Trace::Util => human::metric(&device.readings, DeviceMetric::Util),
+                Trace::Memory => summary::memory(device),
+                Trace::Power => summary::power(device),
+                Trace::Temp => human::metric(&device.readings, DeviceMetric::Temp),
+            });
+            title.push_span(" ");
+        }
+        title
+    }
+
+    /// A scale that holds every value, and that does not jump about as values come and go.
+    fn range(&self, values: impl Iterator<Item = f64>) -> (f64, f64) {
+        let limits = self
+            .devices
+            .iter()
+            .filter_map(|device| device.readings.number(DeviceMetric::PowerLimit).ok());
+        let (usual, step) = match self.trace {
+            Trace::Util | Trace::Memory => ((0.0, 100.0), 10.0),
+            Trace::Power => {
+                let limit = limits.fold(10.0, f64::max);
+                ((0.0, limit), if limit >= 200.0 { 50.0 } else { 10.0 })
+            }
+            Trace::Temp => ((20.0, 100.0), 10.0),
+        };
+        let (low, high) =
+            values.fold(usual, |(low, high), value| (value.min(low), value.max(high)));
+        ((low / step).floor() * step, (high / step).ceil() * step)
+    }
+
+    fn draw_axes(&self, canvas: &mut Canvas, side: Rect, foot: Rect, (low, high): (f64, f64)) {
+        let (dim, last) = (self.scene.palette.dim, usize::from(side.height) - 1);
+        let parts = if last >= 8 && last % 4 == 0 {
+            4
+        } else if last >= 4 {
+            2
+        } else {
+            1
+        };
+        for part in 0..=parts {
+            let value = high - (high - low) * part as f64 / parts as f64;
+            let label = format!("{value:.0}{} ", self.unit().name());
+            canvas.text(row(side, last * part / parts), &Line::styled(label, dim).right_aligned());
+        }
+        let window = self.scene.preferences.window;
+        let ago = |span: Duration| match span.as_secs() {
+            seconds if seconds % 60 != 0 => format!(" -{seconds} s "),
+            _ => format!(" -{} ", human::span(span)),
+        };
+        canvas.text(foot, &Line::styled(ago(window), dim));
+        if foot.width >= 28 {
+            canvas.text(foot, &Line::styled(ago(window / 2), dim).centered());
+        }
+        canvas.text(foot, &Line::styled(" now ", dim).right_aligned());
+    }
+}
+
+/// Two dots across and four down in each cell. A cell belongs to the last line that crossed it.
+struct Dots {
+    area: Rect,
+    cells: Vec<(u8, Style)>,
+}
+
+impl Dots {
+    fn new(area: Rect) -> Self {
+        Self { area, cells: vec![(0, Style::new()); area.area() as usize] }
+    }
+
+    fn put(&mut self, x: usize, depth: usize, style: Style) {
+        if let Some(cell) = self.cells.get_mut(depth / 4 * usize::from(self.area.width) + x / 2) {
+            // Dots of another colour would pass for this line's own.
+            let kept = if cell.1 == style { cell.0 } else { 0 };
+            *cell = (kept | DOTS[x % 2][depth % 4], style);
+        }
+    }
+
+    fn line(&mut self, depths: impl Iterator<Item = Option<usize>>, style: Style) {
+        let mut before = None;
+        for (x, depth) in depths.enumerate() {
+            if let Some(depth) = depth {
+                let from = before.unwrap_or(depth);
+                (from.min(depth)..=from.max(depth))
+                    .filter(|&at| at != from || at == depth)
+                    .for_each(|at| self.put(x, at, style));
+            }
+            before = depth;
+        }
+    }
+
+    /// `shade` takes a share of the height.
+    fn fill(&mut self, depths: impl Iterator<Item = Option<usize>>, shade: impl Fn(f64) -> Style) {
+        let lines = usize::from(self.area.height);
+        let shades: Vec<_> =
+            (0..lines).map(|line| shade(1.0 - (line as f64 + 0.5) / lines as f64)).collect();
+        for (x, top) in depths.enumerate().filter_map(|(x, depth)| Some((x, depth?))) {
+            (top..lines * 4).for_each(|depth| self.put(x, depth, shades[depth / 4]));
+        }
+    }
+
+    fn draw(self, canvas: &mut Canvas) {
+        let cells = self.area.positions().zip(self.cells);
+        for (at, (dots, style)) in cells.filter(|(_, cell): &(Position, _)| cell.0 != 0) {
+            canvas.glyph(at, char::from_u32(0x2800 + u32::from(dots)).unwrap_or(' '), style);
+        }
+    }
+}

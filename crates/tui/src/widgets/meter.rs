@@ -1,0 +1,51 @@
+//! Meters and sparklines, one line high.
+
+use ratatui::text::Span;
+
+use crate::history::Trace;
+use crate::palette::Palette;
+
+/// The tallest blocks are left out, so that the lines of a table do not merge.
+const LEVELS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
+
+/// `percent` of `width` cells. An absent value has no track either, lest it look like zero.
+pub(crate) fn meter(
+    percent: Option<f64>,
+    width: usize,
+    trace: Trace,
+    palette: &Palette,
+) -> Vec<Span<'static>> {
+    let Some(percent) = percent else { return vec![" ".repeat(width).into()] };
+    let filled = ((percent / 100.0 * width as f64).round() as usize)
+        .max(usize::from(percent >= 1.0))
+        .min(width);
+    let shade = |quarter: usize| {
+        let cells = (width * (quarter + 1) / 4).min(filled).saturating_sub(width * quarter / 4);
+        Span::styled("■".repeat(cells), palette.ramp(trace, quarter as f64 / 4.0))
+    };
+    let track = Span::styled(
+        if palette.has_colour { "■" } else { "·" }.repeat(width - filled),
+        palette.faint,
+    );
+    (0..4).map(shade).chain([track]).collect()
+}
+
+/// One cell for each percentage, blank where it is absent.
+pub(crate) fn sparkline(
+    percents: &[Option<f64>],
+    trace: Trace,
+    palette: &Palette,
+) -> Vec<Span<'static>> {
+    let mut spans: Vec<Span> = Vec::new();
+    for percent in percents {
+        let share = percent.unwrap_or(1.0) / 100.0;
+        let level = ((share * (LEVELS.len() - 1) as f64).round() as usize).min(LEVELS.len() - 1);
+        let (glyph, style) =
+            (percent.map_or(' ', |_| LEVELS[level]), palette.ramp(trace, share * 0.45));
+        match spans.last_mut() {
+            Some(last) if last.style == style => last.content.to_mut().push(glyph),
+            _ => spans.push(Span::styled(glyph.to_string(), style)),
+        }
+    }
+    spans
+}

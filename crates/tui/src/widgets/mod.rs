@@ -1,0 +1,27 @@
+//! The parts that views are made of.
+
+pub(crate) mod chart;
+pub(crate) mod meter;
+pub(crate) mod page;
+pub(crate) mod table;
+
+use crossterm::event::KeyCode;
+
+/// Where a key moves a cursor among `count` things, of which `page` are in sight.
+pub(crate) fn moved(key: KeyCode, cursor: usize, count: usize, page: usize) -> Option<usize> {
+    let target = match key {
+        KeyCode::Up => cursor.saturating_sub(1),
+        KeyCode::Down => cursor + 1,
+        KeyCode::PageUp => cursor.saturating_sub(page.max(1)),
+        KeyCode::PageDown => cursor + page.max(1),
+        KeyCode::Home => 0,
+        KeyCode::End => count,
+        _ => return None,
+    };
+    Some(target.min(count.saturating_sub(1)))
+}
+
+/// The first of `count` lines to show in `height`, moved no further than brings `cursor` in sight.
+pub(crate) fn scrolled(first: usize, cursor: usize, count: usize, height: usize) -> usize {
+    first.max((cursor + 1).saturating_sub(height)).min(cursor).min(count.saturating_sub(height))
+}

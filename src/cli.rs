@@ -1,0 +1,126 @@
+//! The command line.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use xpulse_tui::{Choice, Theme};
+
+use crate::duration;
+use crate::failure::choose;
+
+/// Shows who is using each accelerator, whether it is working, and why it is slow.
+///
+/// Without a command, xpulse opens its live screen, or prints one snapshot when standard output is
+/// not a terminal.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+    #[command(flatten)]
+    pub(crate) output: OutputFlags,
+    #[command(flatten)]
+    pub(crate) source: SourceFlags,
+    #[command(flatten)]
+    pub(crate) screen: ScreenFlags,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Print one reading of every device, its processes and the host
+    Snapshot {
+        /// The time over which rates are measured; 0 skips them [default: 120ms]
+        #[arg(long, value_name = "DUR", value_parser = duration::window, allow_hyphen_values = true)]
+        window: Option<Duration>,
+    },
+    /// Print a snapshot each interval; with --json, one per line
+    Stream {
+        /// Stop after this many snapshots
+        #[arg(long, short = 'n', value_name = "N")]
+        count: Option<NonZeroU64>,
+    },
+    /// Check each source: found or not, why, and the cure
+    Doctor,
+    /// Say what a metric means, its unit and its source; without one, list them all
+    Explain {
+        /// A name such as util_percent or sample.power_w, or a group such as health_counters
+        metric: Option<String>,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct OutputFlags {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Print CSV
+    #[arg(long, global = true)]
+    pub(crate) csv: bool,
+    /// Print only these metrics or groups, such as index,util_percent,temp_c
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
+    pub(crate) fields: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What is read")]
+pub(crate) struct SourceFlags {
+    /// The time between readings: 500ms, 2s, 1m or bare seconds [default: 1s]
+    #[arg(long, short, global = true, value_name = "DUR", allow_hyphen_values = true)]
+    #[arg(value_parser = duration::interval)]
+    pub(crate) interval: Option<Duration>,
+    /// How long a one-shot command waits for a device [default: 10s]
+    #[arg(long, global = true, value_name = "DUR", allow_hyphen_values = true)]
+    #[arg(value_parser = duration::timeout)]
+    pub(crate) timeout: Option<Duration>,
+    /// Show only these devices: indices, ids or PCI addresses
+    #[arg(long, short, global = true, value_name = "LIST", value_delimiter = ',')]
+    pub(crate) devices: Option<Vec<String>>,
+    /// Use only these drivers; xpulse doctor lists them
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = driver)]
+    pub(crate) drivers: Option<Vec<String>>,
+    /// Read this configuration file in place of the user's own
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Show a simulated machine
+    #[arg(long, global = true, value_name = "SCENARIO", value_parser = scenario)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "training")]
+    pub(crate) demo: Option<String>,
+    /// Read /sys, /proc, /dev and /etc under this folder
+    #[arg(long, global = true, value_name = "DIR", value_parser = folder)]
+    pub(crate) root: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Live screen")]
+pub(crate) struct ScreenFlags {
+    /// Never send a signal to a process
+    #[arg(long, global = true)]
+    pub(crate) read_only: bool,
+    /// dark, light, or none for no colour [default: dark; none if NO_COLOR is set]
+    #[arg(long, value_name = "NAME", value_parser = theme)]
+    pub(crate) theme: Option<Theme>,
+    /// Draw with ASCII characters only
+    #[arg(long)]
+    pub(crate) ascii: bool,
+}
+
+pub(crate) fn driver(word: &str) -> Result<String, String> {
+    choose("driver", word, xpulse_collect::driver_names().map(|name| (name, name.into())))
+}
+
+fn scenario(word: &str) -> Result<String, String> {
+    choose("scenario", word, xpulse_collect::demo_scenarios().map(|name| (name, name.into())))
+}
+
+pub(crate) fn theme(word: &str) -> Result<Theme, String> {
+    choose("theme", word, Theme::choices())
+}
+
+fn folder(path: &str) -> Result<PathBuf, String> {
+    std::fs::read_dir(path)
+        .map(|_| path.into())
+        .map_err(|error| format!("not a folder that can be read: {error}"))
+}

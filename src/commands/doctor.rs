@@ -1,0 +1,169 @@
+//! `xpulse doctor`: each source, whether it works, and the cure.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use xpulse_collect::Supervisor;
+use xpulse_model::{
+    Accelerator, Collector, CollectorStatus, FilesystemMetric, Missing, ProcessMetric, Snapshot,
+    State, SystemMetric, human, summary,
+};
+
+use crate::failure::Failure;
+use crate::output::{self, Format};
+use crate::settings::Settings;
+
+#[derive(Serialize)]
+struct Report {
+    schema: &'static str,
+    simulated: bool,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    source: String,
+    /// `ok`, `absent`, `limited` or `failed`.
+    status: &'static str,
+    message: String,
+    cure: Option<String>,
+}
+
+impl Check {
+    fn new(source: impl Into<String>, status: &'static str, message: impl Into<String>) -> Self {
+        Self { source: source.into(), status, message: message.into(), cure: None }
+    }
+
+    fn cured_by(self, cure: &str) -> Self {
+        Self { cure: Some(cure.into()), ..self }
+    }
+}
+
+pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
+    let mut supervisor = Supervisor::new(settings.one_shot())?;
+    let reading = supervisor.read_all(true, settings.timeout);
+    super::check_selection(&reading, &settings.collect.devices)?;
+    let snapshot = super::narrow(reading.into(), &settings.collect.devices);
+
+    let mut checks: Vec<_> = snapshot.collectors.iter().map(collector).collect();
+    checks.extend(versions(&snapshot));
+    checks.extend(snapshot.accelerators.iter().map(device));
+    checks.extend(processes(&snapshot));
+    checks.extend(mounts(&snapshot));
+    checks.extend(settings.files.iter().map(|(path, found)| match found {
+        true => Check::new("config", "ok", format!("{} was read.", path.display())),
+        false => Check::new(
+            "config",
+            "absent",
+            format!("There is no {}; none is needed.", path.display()),
+        ),
+    }));
+    let report = Report { schema: "xpulse.doctor/v1", simulated: snapshot.node.simulated, checks };
+    Ok(match format {
+        Format::Json => output::print_json(&report),
+        Format::Csv => {
+            let row = |check: Check| {
+                [check.source, check.status.into(), check.message, check.cure.unwrap_or_default()]
+            };
+            output::print_csv(
+                ["source", "status", "message", "cure"],
+                report.checks.into_iter().map(row),
+            )
+        }
+        Format::Text => output::print(&text(&report.checks)),
+    }?)
+}
+
+fn collector(collector: &Collector) -> Check {
+    let status = match collector.status {
+        CollectorStatus::Ok if collector.crashes == 0 => "ok",
+        CollectorStatus::Absent => "absent",
+        _ => "failed",
+    };
+    let mut check = Check::new(collector.name, status, &*collector.message);
+    if collector.crashes > 0 && collector.status == CollectorStatus::Ok {
+        check.message += " Its worker crashed during this check.";
+    }
+    Check { cure: collector.cure.as_deref().map(Into::into), ..check }
+}
+
+fn versions(snapshot: &Snapshot) -> Option<Check> {
+    use SystemMetric::*;
+    snapshot.system.value(DriverVersion).ok()?;
+    let [driver, library, cuda] = [DriverVersion, LibraryVersion, RuntimeVersion]
+        .map(|metric| human::metric(&snapshot.system, metric));
+    Some(Check::new("versions", "ok", format!("Driver {driver}, library {library}, CUDA {cuda}.")))
+}
+
+fn device(device: &Accelerator) -> Check {
+    let name = summary::short_name(device).unwrap_or_else(|| device.id().into());
+    if device.state != State::Ok {
+        let status = if device.state.is_fault() { "failed" } else { "limited" };
+        let detail = device.state_detail.as_deref().unwrap_or_default();
+        return Check::new(device.title(), status, format!("{name} is {}. {detail}", device.state));
+    }
+    let mut absent = BTreeMap::<Missing, Vec<&str>>::new();
+    let mut read = 0;
+    for (metric, reading) in device.readings.published() {
+        match reading {
+            Ok(_) => read += 1,
+            Err(reason) => {
+                absent.entry(*reason).or_default().push(xpulse_model::Metric::spec(metric).key)
+            }
+        }
+    }
+    let unsupported = absent.remove(&Missing::Unsupported).map_or(0, |keys| keys.len());
+    absent.remove(&Missing::WarmingUp);
+    let mut message = format!("{name}: {read} values read, {unsupported} not offered.");
+    for (reason, keys) in &absent {
+        message += &format!(" {reason}: {}.", keys.join(", "));
+    }
+    let check =
+        Check::new(device.title(), if absent.is_empty() { "ok" } else { "limited" }, message);
+    if absent.contains_key(&Missing::Denied) {
+        return check.cured_by("What is denied needs root, or a capability in a container.");
+    }
+    check
+}
+
+fn processes(snapshot: &Snapshot) -> Option<Check> {
+    let mut readable =
+        snapshot.accelerators.iter().filter(|device| device.state == State::Ok).peekable();
+    readable.peek()?;
+    Some(if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
+        let message =
+            "xpulse runs in a nested PID namespace, so the driver's PIDs cannot be looked up.";
+        Check::new("processes", "limited", message)
+            .cured_by("Share the host's: docker run --pid=host, or hostPID: true in a pod.")
+    } else if readable.any(|device| !device.processes_complete) {
+        Check::new(
+            "processes",
+            "limited",
+            "Some processes may be hidden from this user or container.",
+        )
+        .cured_by("Run xpulse as root, in the host's PID namespace, to see all of them.")
+    } else {
+        Check::new("processes", "ok", "Every process on a device can be seen.")
+    })
+}
+
+fn mounts(snapshot: &Snapshot) -> impl Iterator<Item = Check> {
+    let all = snapshot.host.filesystems.iter();
+    all.filter(|mount| mount[FilesystemMetric::Total] == Err(Missing::TimedOut)).map(|mount| {
+        let point = human::metric(mount, FilesystemMetric::MountPoint);
+        Check::new("mounts", "limited", format!("{point} does not answer."))
+            .cured_by("Check its server. Programs that touch it will hang.")
+    })
+}
+
+fn text(checks: &[Check]) -> String {
+    let mut text = String::new();
+    let indent = " ".repeat(20);
+    for Check { source, status, message, cure } in checks {
+        text += &output::wrap(message, &format!("{source:<10} {status:<8} "), &indent);
+        if let Some(cure) = cure {
+            text += &output::wrap(&format!("Cure: {cure}"), &indent, &indent);
+        }
+    }
+    text
+}

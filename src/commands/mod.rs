@@ -1,0 +1,78 @@
+//! One module for each command.
+
+mod doctor;
+mod explain;
+mod live;
+mod snapshot;
+mod stream;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use xpulse_collect::Selection;
+use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Snapshot, State};
+
+use crate::cli::{Cli, Command};
+use crate::failure::Failure;
+use crate::output::{Format, Printer};
+use crate::settings::Settings;
+
+pub(crate) fn run(Cli { command, output, source, screen }: Cli) -> Result<(), Failure> {
+    let format = match (output.json, output.csv) {
+        (true, true) => return Err(Failure::Usage("choose one of --json and --csv".into())),
+        (true, _) => Format::Json,
+        (_, true) => Format::Csv,
+        _ => Format::Text,
+    };
+    let settings = || Settings::gather(source, screen);
+    let printer = || Printer::new(format, &output.fields);
+    let plain = format == Format::Text && output.fields.is_empty();
+    match command {
+        None if plain && has_screen() => live::run(settings()?),
+        None => snapshot::run(&settings()?, printer()?, None),
+        Some(Command::Snapshot { window }) => snapshot::run(&settings()?, printer()?, window),
+        Some(Command::Stream { count }) => stream::run(&settings()?, printer()?, count),
+        Some(_) if !output.fields.is_empty() => {
+            Err(Failure::Usage("--fields applies to snapshot and stream only".into()))
+        }
+        Some(Command::Doctor) => doctor::run(&settings()?, format),
+        Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
+    }
+}
+
+fn has_screen() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Leaves out the devices that were not asked for.
+fn narrow(mut snapshot: Arc<Snapshot>, selection: &Selection) -> Arc<Snapshot> {
+    if !selection.0.is_empty() {
+        Arc::make_mut(&mut snapshot).retain_devices(|device| selection.takes(device));
+    }
+    snapshot
+}
+
+/// Refuses a name that fits no device, once it is clear that none is still to come.
+fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(), Failure> {
+    let Some(word) = selection.unmatched(&snapshot.accelerators) else { return Ok(()) };
+    if snapshot.collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
+        || snapshot.accelerators.iter().any(|device| device.state == State::Starting)
+    {
+        return Ok(());
+    }
+    let names = |device: &Accelerator| match device.readings.text(DeviceMetric::PciBusId) {
+        Ok(address) if address != device.id() => {
+            format!("{} ({address}, {})", device.index(), device.id())
+        }
+        _ => format!("{} ({})", device.index(), device.id()),
+    };
+    let known: Vec<_> = snapshot.accelerators.iter().map(names).collect();
+    Err(Failure::Usage(if known.is_empty() {
+        format!("unknown device '{word}': none was found here, and xpulse doctor says why")
+    } else {
+        format!(
+            "unknown device '{word}'. Allowed, by index, PCI address or id: {}",
+            known.join(", ")
+        )
+    }))
+}

@@ -1,0 +1,47 @@
+//! Every key of the configuration file, and the setting that it changes.
+
+use xpulse_collect::Selection;
+use xpulse_tui::{Choice, DeviceColumn, ProcessColumn};
+
+use super::Value;
+use crate::failure::choose;
+use crate::settings::Settings;
+use crate::{cli, duration};
+
+pub(super) type Apply = fn(&mut Settings, Value) -> Result<(), String>;
+
+pub(super) const KEYS: &[(&str, Apply)] = &[
+    ("interval", |to, value| set(&mut to.collect.interval, value.one(duration::interval))),
+    ("timeout", |to, value| set(&mut to.timeout, value.one(duration::timeout))),
+    ("devices", |to, value| {
+        set(&mut to.collect.devices, value.list(|word| Ok(word.into())).map(Selection))
+    }),
+    ("drivers", |to, value| set(&mut to.collect.drivers, value.list(cli::driver).map(Some))),
+    ("read_only", |to, value| set(&mut to.read_only, value.flag())),
+    ("tiers.normal", |to, value| set(&mut to.collect.tiers.normal, value.one(duration::interval))),
+    ("tiers.slow", |to, value| set(&mut to.collect.tiers.slow, value.one(duration::interval))),
+    ("tiers.inventory", |to, value| {
+        set(&mut to.collect.tiers.inventory, value.one(duration::interval))
+    }),
+    ("screen.theme", |to, value| set(&mut to.screen.theme, value.one(cli::theme))),
+    ("screen.ascii", |to, value| set(&mut to.screen.ascii, value.flag())),
+    ("screen.mouse", |to, value| set(&mut to.screen.mouse, value.flag())),
+    ("screen.window", |to, value| set(&mut to.screen.window, value.one(duration::chart_window))),
+    ("screen.sort", |to, value| set(&mut to.screen.sort, value.one(column::<ProcessColumn>))),
+    ("screen.sort_reversed", |to, value| set(&mut to.screen.sort_reversed, value.flag())),
+    ("screen.device_columns", |to, value| {
+        set(&mut to.screen.device_columns, value.list(column::<DeviceColumn>))
+    }),
+    ("screen.process_columns", |to, value| {
+        set(&mut to.screen.process_columns, value.list(column::<ProcessColumn>))
+    }),
+];
+
+fn set<T>(setting: &mut T, value: Result<T, String>) -> Result<(), String> {
+    *setting = value?;
+    Ok(())
+}
+
+fn column<C: Choice>(word: &str) -> Result<C, String> {
+    choose("column", word, C::choices())
+}

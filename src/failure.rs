@@ -1,0 +1,43 @@
+//! Why a command did not do its job, and the words for a name that is not known.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    /// A wrong flag, name or configuration file.
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Finds the choice with this name, in any letter case.
+pub(crate) fn choose<'a, T>(
+    what: &str,
+    word: &str,
+    choices: impl IntoIterator<Item = (&'a str, T)>,
+) -> Result<T, String> {
+    let mut names = Vec::new();
+    for (name, choice) in choices {
+        if name.eq_ignore_ascii_case(word.trim()) {
+            return Ok(choice);
+        }
+        names.push(name);
+    }
+    Err(format!("unknown {what} '{word}'.{} Allowed: {}", suggest(word, &names), names.join(", ")))
+}
+
+/// ` Did you mean …?`, if some name is close to `word`.
+pub(crate) fn suggest(word: &str, names: &[impl AsRef<str>]) -> String {
+    let word = word.to_lowercase();
+    let likeness = |name: &str| {
+        let last_part = name.rsplit('.').next().unwrap_or(name);
+        strsim::jaro_winkler(&word, name).max(strsim::jaro_winkler(&word, last_part))
+    };
+    let scored = names.iter().map(|name| (likeness(name.as_ref()), name.as_ref()));
+    // Of names that are equally close, the first is the more common.
+    match scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((0.82.., name)) => format!(" Did you mean '{name}'?"),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,181 @@
+//! `--fields`: chosen metrics as the columns of one table.
+
+use xpulse_model::catalog::{Entry, Scope};
+use xpulse_model::{Accelerator, Metric, Missing, Reading, Record, Snapshot, human};
+
+use super::{Align, Table, lookup};
+use crate::failure::Failure;
+
+#[derive(Clone, Copy)]
+pub(super) enum Field {
+    Time,
+    Hostname,
+    State,
+    /// Added to demo data, and not a name that can be asked for.
+    Simulated,
+    /// Added to a collector's metrics, to tell its rows apart.
+    CollectorName,
+    Metric(Entry),
+}
+
+impl Field {
+    pub(super) fn named(words: &[impl AsRef<str>]) -> Result<Vec<Self>, Failure> {
+        let mut fields = Vec::new();
+        for word in words {
+            match word.as_ref().trim().to_lowercase().as_str() {
+                "time" => fields.push(Self::Time),
+                "hostname" | "node.hostname" => fields.push(Self::Hostname),
+                "state" => fields.push(Self::State),
+                _ => {
+                    fields.extend(lookup::best_match(word.as_ref())?.into_iter().map(Self::Metric))
+                }
+            }
+        }
+        Ok(fields)
+    }
+
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Time => "time".into(),
+            Self::Hostname => "node.hostname".into(),
+            Self::State => "state".into(),
+            Self::Simulated => "node.simulated".into(),
+            Self::CollectorName => "collectors.name".into(),
+            Self::Metric(entry) => entry.name(),
+        }
+    }
+
+    /// The scope that has one value of this field per row; `None` if the machine has only one.
+    fn row_scope(self) -> Option<Scope> {
+        match self {
+            Self::State => Some(Scope::Device),
+            Self::Metric(Entry { scope: Scope::Host | Scope::System, .. }) => None,
+            Self::Metric(entry) => Some(entry.scope),
+            _ => None,
+        }
+    }
+}
+
+pub(super) enum Cell<'a> {
+    Text(String),
+    Reading(&'a Reading, Entry),
+}
+
+/// What one row is about.
+#[derive(Clone, Copy, Default)]
+struct Subject<'a> {
+    device: Option<&'a Accelerator>,
+    readings: &'a [Reading],
+    collector: &'a str,
+}
+
+pub(super) struct Layout {
+    fields: Vec<Field>,
+    rows: Option<Scope>,
+}
+
+impl Layout {
+    pub(super) fn new(mut fields: Vec<Field>) -> Result<Self, Failure> {
+        let of_a_device = |scope| matches!(scope, Scope::Link | Scope::Partition | Scope::Process);
+        let mut leader: Option<(Scope, Field)> = None;
+        for (scope, field) in fields.iter().filter_map(|&field| Some((field.row_scope()?, field))) {
+            match leader {
+                Some((rows, _)) if rows == scope || scope == Scope::Device && of_a_device(rows) => {
+                }
+                Some((rows, other)) if !(rows == Scope::Device && of_a_device(scope)) => {
+                    let (a, b) = (other.name(), field.name());
+                    return Err(Failure::Usage(format!(
+                        "{a} and {b} describe different rows. Ask for them separately, or add --json"
+                    )));
+                }
+                _ => leader = Some((scope, field)),
+            }
+        }
+        let rows = leader.map(|(scope, _)| scope);
+        if rows == Some(Scope::Collector) {
+            fields.insert(0, Field::CollectorName);
+        }
+        Ok(Self { fields, rows })
+    }
+
+    pub(super) fn columns(&self, snapshot: &Snapshot) -> impl Iterator<Item = Field> {
+        self.fields.iter().copied().chain(snapshot.node.simulated.then_some(Field::Simulated))
+    }
+
+    pub(super) fn rows<'a>(&self, snapshot: &'a Snapshot) -> Vec<Vec<Cell<'a>>> {
+        let row =
+            |subject| self.columns(snapshot).map(|field| cell(field, subject, snapshot)).collect();
+        self.subjects(snapshot).into_iter().map(row).collect()
+    }
+
+    pub(super) fn table(&self, snapshot: &Snapshot) -> Table {
+        let mut table = Table::new(self.columns(snapshot).map(|field| match field {
+            Field::Metric(entry) if entry.spec.unit.is_numeric() => (field.name(), Align::Right),
+            _ => (field.name(), Align::Left),
+        }));
+        for row in self.rows(snapshot) {
+            table.push(row.into_iter().map(|cell| match cell {
+                Cell::Text(text) => text,
+                Cell::Reading(reading, entry) => human::reading(reading, entry.spec.unit),
+            }));
+        }
+        table
+    }
+
+    fn subjects<'a>(&self, snapshot: &'a Snapshot) -> Vec<Subject<'a>> {
+        fn each<'a, M: Metric>(
+            device: Option<&'a Accelerator>,
+            records: impl IntoIterator<Item = &'a Record<M>>,
+        ) -> Vec<Subject<'a>> {
+            let subject = |record: &'a Record<M>| Subject {
+                device,
+                readings: record.readings(),
+                collector: "",
+            };
+            records.into_iter().map(subject).collect()
+        }
+        let (devices, host) = (snapshot.accelerators.iter(), &snapshot.host);
+        match self.rows {
+            None | Some(Scope::Host | Scope::System) => vec![Subject::default()],
+            Some(Scope::Device) => devices.flat_map(|d| each(Some(d), [&d.readings])).collect(),
+            Some(Scope::Link) => devices.flat_map(|d| each(Some(d), &d.links)).collect(),
+            Some(Scope::Partition) => devices.flat_map(|d| each(Some(d), &d.partitions)).collect(),
+            Some(Scope::Process) => {
+                devices.flat_map(|d| each(Some(d), snapshot.processes_on(d.id()))).collect()
+            }
+            Some(Scope::Filesystem) => each(None, &host.filesystems),
+            Some(Scope::Disk) => each(None, &host.block_devices),
+            Some(Scope::Interface) => each(None, &host.network),
+            Some(Scope::Port) => each(None, &host.infiniband),
+            Some(Scope::Collector) => (snapshot.collectors.iter())
+                .map(|it| Subject {
+                    device: None,
+                    readings: it.cost.readings(),
+                    collector: it.name,
+                })
+                .collect(),
+        }
+    }
+}
+
+fn cell<'a>(field: Field, subject: Subject<'a>, snapshot: &'a Snapshot) -> Cell<'a> {
+    Cell::Text(match field {
+        Field::Time => human::rfc3339(snapshot.time),
+        Field::Hostname => snapshot.node.hostname.as_deref().unwrap_or_default().into(),
+        Field::State => subject.device.map_or("", |device| device.state.name()).into(),
+        Field::Simulated => "true".into(),
+        Field::CollectorName => subject.collector.into(),
+        Field::Metric(entry) => {
+            let readings = match (entry.scope, subject.device) {
+                (Scope::Host, _) => snapshot.host.readings.readings(),
+                (Scope::System, _) => snapshot.system.readings(),
+                (Scope::Device, Some(device)) => device.readings.readings(),
+                _ => subject.readings,
+            };
+            return Cell::Reading(
+                readings.get(entry.position).unwrap_or(&Err(Missing::Error)),
+                entry,
+            );
+        }
+    })
+}

@@ -1,0 +1,122 @@
+//! Snapshots and reports as text, JSON or CSV.
+
+mod csv;
+mod fields;
+mod json;
+pub(crate) mod lookup;
+mod overview;
+mod table;
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use xpulse_model::{Snapshot, human};
+
+use self::fields::{Field, Layout};
+pub(crate) use self::table::{Align, Table};
+use crate::failure::Failure;
+
+/// What CSV holds unless `--fields` says otherwise. New columns go at the end.
+const DEFAULT_CSV: &[&str] = &[
+    "time",
+    "device.index",
+    "device.id",
+    "device.name",
+    "state",
+    "util_percent",
+    "memory_bandwidth_util_percent",
+    "memory_used_bytes",
+    "memory_total_bytes",
+    "temp_c",
+    "power_w",
+    "power_limit_w",
+    "clock_core_mhz",
+    "clock_mem_mhz",
+    "fan_percent",
+    "throttle_reasons",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+enum Shape {
+    Overview,
+    Table(Layout),
+    Csv(Layout),
+    Json(Vec<Field>),
+}
+
+pub(crate) struct Printer {
+    shape: Shape,
+    is_first: bool,
+}
+
+impl Printer {
+    pub(crate) fn new(format: Format, names: &[String]) -> Result<Self, Failure> {
+        let shape = match format {
+            Format::Json => Shape::Json(Field::named(names)?),
+            Format::Text if names.is_empty() => Shape::Overview,
+            Format::Text => Shape::Table(Layout::new(Field::named(names)?)?),
+            Format::Csv if names.is_empty() => Shape::Csv(Layout::new(Field::named(DEFAULT_CSV)?)?),
+            Format::Csv => Shape::Csv(Layout::new(Field::named(names)?)?),
+        };
+        Ok(Self { shape, is_first: true })
+    }
+
+    pub(crate) fn print_only(mut self, snapshot: &Snapshot) -> io::Result<()> {
+        match &self.shape {
+            Shape::Json(fields) => print_json(&json::Selected { snapshot, fields }),
+            _ => self.print_next(snapshot),
+        }
+    }
+
+    /// Prints one of a series, whole and at once.
+    pub(crate) fn print_next(&mut self, snapshot: &Snapshot) -> io::Result<()> {
+        let is_first = std::mem::take(&mut self.is_first);
+        let gap = if is_first { "" } else { "\n" };
+        let text = match &self.shape {
+            Shape::Json(fields) => json::line(&json::Selected { snapshot, fields })?,
+            Shape::Overview => format!("{gap}{}", overview::text(snapshot)),
+            Shape::Table(layout) => format!("{gap}{}", layout.table(snapshot)),
+            Shape::Csv(layout) => csv::snapshot(layout, snapshot, is_first)?,
+        };
+        if matches!(self.shape, Shape::Table(_) | Shape::Csv(_)) {
+            // Rows have no place for what went wrong.
+            for event in &snapshot.events {
+                _ = writeln!(io::stderr(), "xpulse: {}", human::printable(&event.message));
+            }
+        }
+        print(&text)
+    }
+}
+
+pub(crate) fn print(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+}
+
+pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
+    print(&json::document(value)?)
+}
+
+pub(crate) fn print_csv<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows = std::iter::once(header.map(Into::into)).chain(rows);
+    print(&csv::document(rows.map(|row| row.map(|cell| csv::text_cell(&cell))))?)
+}
+
+/// A paragraph of outside text, made safe and ended by a newline.
+pub(crate) fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
+    let options = textwrap::Options::new(100)
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(&human::printable(text), options) + "\n"
+}

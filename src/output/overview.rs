@@ -1,0 +1,124 @@
+//! The snapshot as people read it: devices, what is wrong, processes and the host.
+
+use xpulse_model::{
+    Accelerator, CollectorStatus, DeviceMetric, ProcessMetric, Snapshot, State, human, summary,
+};
+
+use super::Align::{Left, Right};
+use super::{Table, wrap};
+
+/// `--json` and `--fields command` have the rest.
+const LONGEST_COMMAND: usize = 100;
+
+pub(super) fn text(snapshot: &Snapshot) -> String {
+    let host =
+        summary::host(snapshot).into_iter().map(|(label, value)| format!("  {label} {value}"));
+    let sections = [
+        heading(snapshot),
+        devices(&snapshot.accelerators),
+        notes(snapshot),
+        processes(snapshot),
+        format!("Host{}\n", host.collect::<String>()),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn heading(snapshot: &Snapshot) -> String {
+    let hostname = human::printable(snapshot.node.hostname.as_deref().unwrap_or(human::ABSENT));
+    let label = if snapshot.node.simulated { "  SIMULATED" } else { "" };
+    let devices = summary::inventory(&snapshot.accelerators);
+    format!("{hostname}{label}  {devices}  {}\n", human::rfc3339(snapshot.time))
+}
+
+fn devices(devices: &[Accelerator]) -> String {
+    if devices.is_empty() {
+        return "No accelerator was found.\n".into();
+    }
+    let columns = [
+        ("#", Right),
+        ("NAME", Left),
+        ("UTIL", Right),
+        ("MEMORY", Right),
+        ("TEMP", Right),
+        ("POWER", Right),
+        ("CLOCK", Right),
+        ("STATUS", Left),
+    ];
+    let mut table = Table::new(columns.map(|(title, align)| (title.into(), align)));
+    for device in devices {
+        let metric = |metric| human::metric(&device.readings, metric);
+        table.push([
+            device.index().to_string(),
+            summary::short_name(device).unwrap_or_else(|| device.id().into()),
+            metric(DeviceMetric::Util),
+            summary::memory(device),
+            metric(DeviceMetric::Temp),
+            summary::power(device),
+            metric(DeviceMetric::ClockCore),
+            summary::status(device).1,
+        ]);
+    }
+    table.to_string()
+}
+
+fn notes(snapshot: &Snapshot) -> String {
+    let mut notes = Vec::new();
+    for device in &snapshot.accelerators {
+        if let Some(detail) = &device.state_detail {
+            notes.push(format!("{} is {}. {detail}", device.title(), device.state));
+        }
+    }
+    for collector in &snapshot.collectors {
+        let explains_absence =
+            snapshot.accelerators.is_empty() && collector.status != CollectorStatus::Ok;
+        if collector.status.is_fault() || explains_absence {
+            let cure = collector.cure.as_deref().filter(|_| collector.status.is_fault());
+            notes.push(format!(
+                "{}: {} {}",
+                collector.name,
+                collector.message,
+                cure.unwrap_or_default()
+            ));
+        }
+    }
+    if snapshot
+        .accelerators
+        .iter()
+        .any(|device| device.state == State::Ok && !device.processes_complete)
+    {
+        notes.push("Some processes may be hidden; xpulse doctor says why.".into());
+    }
+    if snapshot.accelerators.is_empty() {
+        notes.push("xpulse --demo shows a simulated node.".into());
+    }
+    notes.iter().map(|note| wrap(note.trim_end(), "", "  ")).collect()
+}
+
+fn processes(snapshot: &Snapshot) -> String {
+    use ProcessMetric::*;
+    if snapshot.processes.is_empty() {
+        return String::new();
+    }
+    let columns = [
+        ("#", Right),
+        ("PID", Right),
+        ("USER", Left),
+        ("LOAD", Right),
+        ("MEMORY", Right),
+        ("CPU", Right),
+        ("COMMAND", Left),
+    ];
+    let mut table = Table::new(columns.map(|(title, align)| (title.into(), align)));
+    for device in &snapshot.accelerators {
+        for process in snapshot.processes_on(device.id()) {
+            let mut command = summary::command(process);
+            if let Some((end, _)) = command.char_indices().nth(LONGEST_COMMAND) {
+                command.replace_range(end.., "…");
+            }
+            let metrics =
+                [Pid, User, SmUtil, MemoryUsed, Cpu].map(|metric| human::metric(process, metric));
+            table.push([device.index().to_string()].into_iter().chain(metrics).chain([command]));
+        }
+    }
+    table.to_string()
+}

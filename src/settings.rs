@@ -1,0 +1,110 @@
+//! What a run works with: flags, over the user's file, over the system's, over the defaults.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use xpulse_collect::{Options, Root, Selection, Tiers};
+use xpulse_tui::{Preferences, Theme};
+
+use crate::cli::{ScreenFlags, SourceFlags};
+use crate::config::{self, Presence};
+use crate::failure::Failure;
+
+const SYSTEM_FILE: &str = "/etc/xpulse/config.toml";
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) collect: Options,
+    pub(crate) timeout: Duration,
+    pub(crate) read_only: bool,
+    pub(crate) screen: Preferences,
+    /// The configuration files that were looked for, and whether each was there.
+    pub(crate) files: Vec<(PathBuf, bool)>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            collect: Options {
+                root: Root::default(),
+                drivers: None,
+                demo: None,
+                devices: Selection::default(),
+                interval: Duration::from_secs(1),
+                tiers: Tiers::default(),
+                first_answer: Duration::from_secs(30),
+            },
+            timeout: Duration::from_secs(10),
+            read_only: false,
+            screen: Preferences::default(),
+            files: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn gather(source: SourceFlags, screen: ScreenFlags) -> Result<Self, Failure> {
+        if source.demo.is_some() && (source.root.is_some() || source.drivers.is_some()) {
+            return Err(Failure::Usage(
+                "--demo reads nothing, so it takes no --root or --drivers".into(),
+            ));
+        }
+        let mut settings = Self::default();
+        settings.collect.root = Root::new(source.root);
+        settings.follow_terminal();
+
+        let system = (settings.collect.root.join(SYSTEM_FILE), Presence::Optional);
+        let own = source.config.map(|path| (path, Presence::Required));
+        let own = own.or_else(|| Some((user_file()?, Presence::Optional)));
+        for (path, presence) in [Some(system), own].into_iter().flatten() {
+            let found = config::load(&path, presence, &mut settings).map_err(Failure::Usage)?;
+            settings.files.push((path, found));
+        }
+
+        let collect = &mut settings.collect;
+        if let Some(devices) = source.devices {
+            collect.devices = Selection(devices.iter().map(|word| word.trim().into()).collect());
+        } else if source.demo.is_some() {
+            // The file's devices are this machine's.
+            collect.devices = Selection::default();
+        }
+        collect.demo = source.demo;
+        collect.interval = source.interval.unwrap_or(collect.interval);
+        collect.drivers = source.drivers.or(collect.drivers.take());
+        settings.timeout = source.timeout.unwrap_or(settings.timeout);
+        settings.read_only |= screen.read_only;
+        settings.screen.ascii |= screen.ascii;
+        let no_colour = variable("NO_COLOR").map(|_| Theme::None);
+        settings.screen.theme = screen.theme.or(no_colour).unwrap_or(settings.screen.theme);
+        Ok(settings)
+    }
+
+    /// Options for a command that reads once, and so waits no longer than its timeout.
+    pub(crate) fn one_shot(&self) -> Options {
+        Options { first_answer: self.timeout, ..self.collect.clone() }
+    }
+
+    /// Takes the hints that terminals leave in the environment.
+    fn follow_terminal(&mut self) {
+        let background = variable("COLORFGBG");
+        if matches!(background.as_ref().and_then(|pair| pair.rsplit(';').next()), Some("7" | "15"))
+        {
+            self.screen.theme = Theme::Light;
+        }
+        // Containers and SSH sessions often have no locale at all, and a capable terminal.
+        let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+        self.screen.ascii = locale.is_some_and(|locale| !locale.to_lowercase().contains("utf"))
+            || matches!(variable("TERM").as_deref(), Some("linux" | "vt100" | "vt220"));
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn user_file() -> Option<PathBuf> {
+    let folder =
+        env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("xpulse/config.toml"))
+}

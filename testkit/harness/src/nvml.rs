@@ -1,0 +1,82 @@
+//! Gives a machine the stand-in NVML, and scripts it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use toml::{Table, Value};
+
+use crate::Machine;
+
+const LIBRARY: &str = "lib/libnvidia-ml.so.1";
+
+/// Cargo puts the library among the dependencies of whichever program uses this package.
+fn built_library() -> PathBuf {
+    let program = std::env::current_exe().expect("this program's path");
+    let candidates = program
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join("deps/libxpulse_standin_nvml.so"));
+    candidates.into_iter().find(|path| path.exists()).expect("the stand-in library has been built")
+}
+
+/// Tables are merged, and every other value is replaced.
+fn merge(into: &mut Table, changes: Table) {
+    for (key, change) in changes {
+        match (into.get_mut(&key), change) {
+            (Some(Value::Table(into)), Value::Table(changes)) => merge(into, changes),
+            (_, change) => _ = into.insert(key, change),
+        }
+    }
+}
+
+impl Machine {
+    /// Installs the library, with one of the files in `testkit/nvml/scenarios`.
+    pub fn with_nvml(mut self, scenario: &str) -> Self {
+        self.flags.extend(["--drivers".into(), "nvml".into()]);
+        let library = built_library();
+        self.replace(&self.scratch(LIBRARY), |new| std::os::unix::fs::symlink(library, new));
+        let file = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(format!("../nvml/scenarios/{scenario}.toml"));
+        self.script(&fs::read_to_string(file).expect("the scenario exists"));
+        let epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let log = self.scratch("calls.log");
+        self.script(&format!("library = {{ watch = true, epoch = {epoch:.6}, log = {log:?} }}"));
+        self
+    }
+
+    /// Lays TOML over the scenario. A running library sees it at its next call.
+    pub fn script(&mut self, changes: &str) {
+        merge(&mut self.scenario, changes.parse().expect("the script is TOML"));
+        self.replace(&self.scratch("scenario.toml"), |new| {
+            fs::write(new, self.scenario.to_string())
+        });
+    }
+
+    /// Stops the library from logging calls and watching its file, which both cost time.
+    pub fn freeze_script(&mut self) {
+        self.scenario["library"].as_table_mut().map(|library| library.remove("log"));
+        self.script("library.watch = false");
+    }
+
+    /// Makes `dlsym` fail for these functions, as in a library that predates them.
+    pub fn hide_symbols(&self, names: &[&str]) {
+        let mut bytes = fs::read(self.scratch(LIBRARY)).expect("the library can be read");
+        for name in names {
+            let found = memchr::memmem::find(&bytes, format!("\0{name}\0").as_bytes());
+            bytes[found.expect("the library exports the symbol") + 1] = b'_';
+        }
+        self.replace(&self.scratch(LIBRARY), |new| fs::write(new, bytes));
+    }
+
+    /// Each call so far, with its GPU or a dash: `PowerUsage 2`, `Init -`.
+    pub fn calls(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.scratch("calls.log")).unwrap_or_default();
+        log.lines().map(Into::into).collect()
+    }
+
+    pub fn count_calls(&self, call: &str) -> usize {
+        self.calls().iter().filter(|logged| *logged == call).count()
+    }
+}

@@ -1,0 +1,51 @@
+//! The caller's memory.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+
+use crate::call::{Answer, INSUFFICIENT_SIZE};
+
+/// A pointer that a C caller passed. Only such a caller can make one, and by NVML's contract it
+/// vouches for the room that the call's struct or stated length needs.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Out(*mut u8);
+
+impl Out {
+    /// For a scenario that asks for a segmentation fault.
+    pub(crate) fn unmapped() -> Self {
+        Self(std::ptr::without_provenance_mut(64))
+    }
+
+    pub(crate) fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    pub(crate) fn at(self, offset: usize) -> Self {
+        Self(self.0.wrapping_add(offset))
+    }
+
+    pub(crate) fn write<T: Copy>(self, offset: usize, value: T) {
+        // SAFETY: the caller vouches for the struct that holds this field, aligned as C aligns it.
+        // `unmapped` breaks that on purpose, and ends the process.
+        unsafe { self.at(offset).0.cast::<T>().write_volatile(value) }
+    }
+
+    pub(crate) fn read_u32(self, offset: usize) -> u32 {
+        // SAFETY: the caller vouches for the struct, and has filled in its input fields.
+        unsafe { self.at(offset).0.cast::<u32>().read() }
+    }
+
+    pub(crate) fn read_text(self) -> String {
+        // SAFETY: the caller vouches for a NUL-terminated string.
+        unsafe { CStr::from_ptr(self.0.cast()) }.to_string_lossy().into()
+    }
+
+    pub(crate) fn write_text(self, text: &str, room: u32) -> Answer {
+        if text.len() >= room as usize {
+            return Err(INSUFFICIENT_SIZE);
+        }
+        text.bytes().chain([0]).enumerate().for_each(|(offset, byte)| self.write(offset, byte));
+        Ok(())
+    }
+}
