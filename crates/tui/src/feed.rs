@@ -28,7 +28,6 @@ pub(crate) enum Message {
     /// A snapshot, and the number of the source that it came from.
     Snapshot(u64, Arc<Snapshot>),
     Input(crossterm::event::Event),
-    Suspend,
     Resumed,
     Quit,
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::num::NonZero;
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -48,7 +49,7 @@ impl Terminal {
         let end = || theirs.try_clone().expect("another descriptor");
         let child =
             session.stdin(end()).stdout(end()).stderr(end()).spawn().expect("the program starts");
-        let parser = vt100::Parser::new(size.1.max(2), size.0.max(2), 0);
+        let parser = vt100::Parser::new(at_least_one(size.1), at_least_one(size.0), 0);
         Self { child, ours: Some(ours.into()), theirs, parser, output: Vec::new() }
     }
 
@@ -85,7 +86,7 @@ impl Terminal {
     }
 
     pub fn resize(&mut self, size: (u16, u16)) {
-        self.parser.screen_mut().set_size(size.1.max(2), size.0.max(2));
+        self.parser.screen_mut().set_size(at_least_one(size.1), at_least_one(size.0));
         set_size(&self.theirs, size);
     }
 
@@ -119,13 +120,18 @@ impl Terminal {
         }
     }
 
+    fn is_within_frame(&self) -> bool {
+        let mark = memchr::memmem::rfind(&self.output, b"\x1b[?2026");
+        mark.is_some_and(|at| self.output.get(at + 7) != Some(&b'l'))
+    }
+
     /// Returns the screen's text once it satisfies the condition.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut condition: impl FnMut(&str) -> bool) -> String {
         let start = Instant::now();
         loop {
             let text = self.lines().join("\n");
-            if condition(&text) {
+            if !self.is_within_frame() && condition(&text) {
                 return text;
             }
             assert!(start.elapsed() < crate::DEADLINE, "gave up waiting for {what}:\n{text}");
@@ -157,6 +163,10 @@ impl Terminal {
             && !(screen.alternate_screen() || screen.hide_cursor() || screen.bracketed_paste())
             && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
     }
+}
+
+fn at_least_one(cells: u16) -> NonZero<u16> {
+    NonZero::new(cells).unwrap_or(NonZero::<u16>::MIN)
 }
 
 fn set_size(terminal: &OwnedFd, (ws_col, ws_row): (u16, u16)) {

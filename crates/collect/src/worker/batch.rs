@@ -43,14 +43,22 @@ pub(super) enum Outcome {
 
 pub(crate) struct Batch {
     source: Source,
+    /// Whether a probe may wait while the driver measures a rate.
+    pub(crate) may_wait: bool,
     pub(super) updates: Vec<Update>,
     pub(super) outcome: Outcome,
     pub(super) reconfigured: bool,
 }
 
 impl Batch {
-    pub(super) fn new(source: Source) -> Self {
-        Self { source, updates: Vec::new(), outcome: Outcome::default(), reconfigured: false }
+    pub(super) fn new(source: Source, may_wait: bool) -> Self {
+        Self {
+            source,
+            may_wait,
+            updates: Vec::new(),
+            outcome: Outcome::default(),
+            reconfigured: false,
+        }
     }
 
     /// Reports a value from the driver's usual source.

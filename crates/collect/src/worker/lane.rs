@@ -15,7 +15,7 @@ use super::schedule::{Schedule, Side};
 use super::{Shared, crash};
 use crate::clock;
 use crate::drivers::Device;
-use crate::protocol::{Report, Round, Slot, Trouble};
+use crate::protocol::{Pass, Report, Round, Slot, Trouble};
 
 struct Lane<D: Device> {
     slot: Slot,
@@ -130,7 +130,7 @@ impl<D: Device> Lane<D> {
                 thread::sleep(not_before.since(started));
                 started = clock::now();
             }
-            let mut batch = Batch::new(D::SOURCE);
+            let mut batch = Batch::new(D::SOURCE, round.pass != Pass::WithoutRates);
             (D::PROBES[probe].read)(&opened.handle, &mut batch);
 
             let mut schedule = opened.schedule.lock();

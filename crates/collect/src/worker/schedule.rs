@@ -43,30 +43,17 @@ pub(crate) struct Probe<T> {
 pub(super) struct Plan {
     name: &'static str,
     tier: Tier,
-    role: Role,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Plain,
-    Counter,
-    TimedRate,
+    is_counter: bool,
 }
 
 impl<T> Probe<T> {
     pub(crate) const fn new(tier: Tier, name: &'static str, read: fn(&T, &mut Batch)) -> Self {
-        Self { plan: Plan { name, tier, role: Role::Plain }, read }
+        Self { plan: Plan { name, tier, is_counter: false }, read }
     }
 
     /// Marks a probe that must be read twice to give a rate.
     pub(crate) const fn counter(mut self) -> Self {
-        self.plan.role = Role::Counter;
-        self
-    }
-
-    /// Marks a probe that waits while the driver measures a rate.
-    pub(crate) const fn timed_rate(mut self) -> Self {
-        self.plan.role = Role::TimedRate;
+        self.plan.is_counter = true;
         self
     }
 }
@@ -111,10 +98,9 @@ impl Schedule {
     fn start(&self, entry: &Entry, round: &Round) -> Option<Moment> {
         let mut period = self.period(entry);
         match (round.pass, entry.last) {
-            (Pass::WithoutRates, _) if entry.plan.role == Role::TimedRate => return None,
             (_, None) => return Some(round.at),
             (Pass::Recount(window), Some(last))
-                if entry.plan.role == Role::Counter && last.outcome != Outcome::Unsupported =>
+                if entry.plan.is_counter && last.outcome != Outcome::Unsupported =>
             {
                 return Some(last.ended + window);
             }
@@ -204,7 +190,7 @@ mod tests {
     use super::*;
 
     fn schedule(tiers: &[Tier]) -> Schedule {
-        let plans = tiers.iter().map(|&tier| Plan { name: "probe", tier, role: Role::Plain });
+        let plans = tiers.iter().map(|&tier| Plan { name: "probe", tier, is_counter: false });
         Schedule::new(plans, Tiers::default())
     }
 

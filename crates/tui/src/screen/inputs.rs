@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::feed::Message;
@@ -17,11 +17,10 @@ use crate::feed::Message;
 const GRACE: Duration = Duration::from_millis(900);
 
 pub(super) fn watch_signals(sender: &SyncSender<Message>) -> io::Result<()> {
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCONT])?;
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCONT])?;
     spawn("signals", sender, move |sender| {
         for signal in &mut signals {
             match signal {
-                SIGTSTP => _ = sender.try_send(Message::Suspend),
                 SIGCONT => _ = sender.try_send(Message::Resumed),
                 _ => {
                     _ = sender.try_send(Message::Quit);

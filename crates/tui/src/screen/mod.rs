@@ -37,7 +37,7 @@ fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()
             let outcome = match message {
                 Message::Snapshot(source, snapshot) => app.show(source, snapshot),
                 Message::Input(event) => app.input(event),
-                Message::Suspend => Outcome::Suspend,
+
                 Message::Resumed => Outcome::Repaint,
                 Message::Quit => Outcome::Quit,
             };

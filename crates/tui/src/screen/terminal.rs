@@ -13,6 +13,8 @@ const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h";
 /// Buttons and the wheel. Reports of mere movement would wake xpulse for nothing.
 const MOUSE: &str = "\x1b[?1000h\x1b[?1006h";
 const LEAVE: &str = "\x1b[0m\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l";
+/// Terminals that know these show a frame all at once.
+const FRAME: [&str; 2] = ["\x1b[?2026h", "\x1b[?2026l"];
 const CLEAR: &str = "\x1b[0m\x1b[2J";
 
 /// Beyond any display. A terminal can claim 65,535 each way, which would take all memory.
@@ -51,8 +53,9 @@ impl Terminal {
     /// Returns once the shell has brought xpulse back.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
         restore();
-        // The whole job stops, as on any Ctrl-Z, with a wrapper script or cargo in it.
-        kill_current_process_group(Signal::STOP)?;
+        // The whole job stops, as on any Ctrl-Z. Where no shell could bring it back, as under
+        // ssh -t, the kernel drops this signal; SIGSTOP would freeze xpulse for good.
+        kill_current_process_group(Signal::TSTP)?;
         self.take_over()
     }
 
@@ -65,6 +68,7 @@ impl Terminal {
             (width, height) => Rect::new(0, 0, width.min(LARGEST.0), height.min(LARGEST.1)),
         };
         self.bytes.clear();
+        self.bytes.extend(FRAME[0].as_bytes());
         if self.shown.area != area {
             self.shown = Buffer::empty(area);
             self.bytes.extend(CLEAR.as_bytes());
@@ -78,6 +82,10 @@ impl Terminal {
             CrosstermBackend::new(&mut self.bytes).draw(changes.into_iter())?;
         }
         std::mem::swap(&mut self.shown, &mut self.next);
+        if self.bytes.len() == FRAME[0].len() {
+            return Ok(());
+        }
+        self.bytes.extend(FRAME[1].as_bytes());
         write(&self.bytes)
     }
 }

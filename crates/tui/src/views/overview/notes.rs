@@ -61,7 +61,7 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
         say(Severity::Info, "", Style::new());
     }
     if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
-        let why = "Processes have no names in a nested PID namespace. Use --pid=host or hostPID.";
+        let why = "No names in a nested PID namespace. Use --pid=host, or hostPID in a pod.";
         say(Severity::Info, why, palette.dim);
     } else if snapshot.accelerators.iter().any(|device| hides_processes(device, scene)) {
         say(Severity::Info, "Some processes may be hidden; xpulse doctor says why.", palette.dim);

@@ -75,6 +75,14 @@ impl Processes {
         table.rows.iter().position(|row| self.selected.as_ref().is_some_and(|key| key.names(row.0)))
     }
 
+    /// The first process is selected until another is chosen.
+    fn locate(&mut self, table: &ProcessTable) -> Option<usize> {
+        if self.selected.is_none() {
+            self.move_to(0, table);
+        }
+        self.position(table)
+    }
+
     fn move_to(&mut self, position: usize, table: &ProcessTable) {
         self.cursor = position;
         self.selected = table.rows.get(position).map(|row| ProcessKey::of(row.0));
@@ -182,10 +190,7 @@ pub(crate) fn describe(process: &Process, scene: &Scene) -> Vec<(&'static str, S
 impl View for Processes {
     fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
         let table = ProcessTable::filtered(scene, &self.filter);
-        if self.selected.is_none() {
-            self.move_to(0, &table);
-        }
-        let position = self.position(&table);
+        let position = self.locate(&table);
         self.cursor = position.unwrap_or(self.cursor).min(table.rows.len().saturating_sub(1));
         if area.height >= 14 {
             let lines = usize::from(area.height / 5).clamp(5, 9);
@@ -214,7 +219,7 @@ impl View for Processes {
             return Ok(None);
         }
         let table = ProcessTable::filtered(scene, &self.filter);
-        let position = self.position(&table);
+        let position = self.locate(&table);
         let selected = self.selected.clone().filter(|_| position.is_some());
         self.cursor = position.unwrap_or(self.cursor);
         match key {

@@ -53,7 +53,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Normal, "PCIe errors", health::pcie_errors),
     Probe::new(Normal, "recovery action", health::recovery_action),
     Probe::new(Normal, "time throttled", health::violations),
-    Probe::new(Normal, "PCIe traffic", samples::pcie_traffic).timed_rate(),
+    Probe::new(Normal, "PCIe traffic", samples::pcie_traffic),
     Probe::new(Once, "topology", inventory::topology),
 ];
 

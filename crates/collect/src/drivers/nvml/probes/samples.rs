@@ -175,7 +175,10 @@ pub(super) fn pcie_link(handle: &Handle, batch: &mut Batch) {
 
 pub(super) fn pcie_traffic(handle: &Handle, batch: &mut Batch) {
     for (metric, direction) in [(PcieTx, 0), (PcieRx, 1)] {
-        let kib = handle.pcie(|gpu| gpu.keyed(|nvml| &nvml.nvmlDeviceGetPcieThroughput, direction));
+        let kib = handle.pcie(|gpu| match batch.may_wait {
+            true => gpu.keyed(|nvml| &nvml.nvmlDeviceGetPcieThroughput, direction),
+            false => Err(Missing::WarmingUp),
+        });
         batch.set(metric, kib.and_then(vet::count).map(|kib| u64::from(kib) * 1024));
     }
 }

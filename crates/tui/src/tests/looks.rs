@@ -1,0 +1,108 @@
+//! Each view narrow, wide, empty and with a failed device. `cargo insta review` shows a change.
+
+use insta::assert_snapshot;
+use xpulse_model::{CollectorStatus, DeviceMetric, Record, Snapshot, State};
+
+use super::{Screen, machine};
+use crate::{Preferences, Theme};
+
+const VIEWS: [(&str, &str); 5] =
+    [("overview", "1"), ("device", "2"), ("processes", "3"), ("links", "4"), ("host", "5")];
+
+/// A minute of a machine, each second of it altered by `change`.
+fn minute(devices: u64, mut screen: Screen, change: impl Fn(&mut Snapshot, i64)) -> Screen {
+    for second in 0..=60 {
+        let mut snapshot = machine::node(devices, second);
+        change(&mut snapshot, second);
+        screen.show(snapshot);
+    }
+    screen
+}
+
+fn blank(size: (u16, u16)) -> Screen {
+    Screen::new(size, Preferences::default())
+}
+
+fn assert_views(case: &str, mut screen: Screen) {
+    for (view, key) in VIEWS {
+        assert_snapshot!(format!("{view}_{case}"), screen.press(key));
+    }
+}
+
+#[test]
+fn narrow() {
+    assert_views("narrow", minute(8, blank((80, 24)), |_, _| {}));
+}
+
+#[test]
+fn wide() {
+    assert_views("wide", minute(8, blank((200, 50)), |_, _| {}));
+}
+
+#[test]
+fn empty() {
+    let mut snapshot = machine::node(1, 0);
+    let device = &mut snapshot.accelerators[0];
+    let known = std::mem::replace(&mut device.readings, Record::default());
+    for metric in [DeviceMetric::Id, DeviceMetric::Index] {
+        device.readings[metric] = known[metric].clone();
+    }
+    device.links.clear();
+    let snapshot = Snapshot { processes: Vec::new(), host: Default::default(), ..snapshot };
+    assert_views("empty", Screen::showing((80, 24), snapshot));
+}
+
+#[test]
+fn failed() {
+    let mut screen = minute(2, blank((80, 24)), |snapshot, second| {
+        if second >= 40 {
+            machine::put_in_state(snapshot, 1, State::Lost);
+            let collector = &mut snapshot.collectors[0];
+            (collector.status, collector.message) =
+                (CollectorStatus::Crashed, "The nvml worker crashed.".into());
+        }
+    });
+    screen.press("j");
+    assert_views("failed", screen);
+}
+
+#[test]
+fn overview_by_number_of_devices() {
+    assert_snapshot!("overview_none", Screen::showing((80, 24), machine::node(0, 0)).text());
+    let with_gap = |snapshot: &mut Snapshot, second| {
+        if (20..30).contains(&second) {
+            machine::put_in_state(snapshot, 0, State::Unresponsive);
+        }
+    };
+    assert_snapshot!("overview_one_with_a_gap", minute(1, blank((80, 24)), with_gap).text());
+    let mut many = machine::node(64, 60);
+    machine::put_in_state(&mut many, 21, State::Lost);
+    assert_snapshot!("overview_sixty_four", Screen::showing((80, 24), many).text());
+}
+
+#[test]
+fn without_colour_or_unicode() {
+    let plain = Preferences { theme: Theme::None, ascii: true, ..Preferences::default() };
+    let mut screen = minute(4, Screen::new((100, 34), plain), |_, _| {});
+    assert_snapshot!("overview_plain", screen.text());
+    for (_, key) in VIEWS {
+        assert!(
+            !screen.press(key).replace("? help", "").contains('?'),
+            "a glyph has no ASCII form"
+        );
+        assert!(
+            screen.buffer().content.iter().all(|cell| (cell.fg, cell.bg) == Default::default())
+        );
+    }
+}
+
+#[test]
+fn dialogs() {
+    for (name, keys) in [("help", "?"), ("explain", "2\r"), ("process", "3\r"), ("signal", "3xjj")]
+    {
+        assert_snapshot!(
+            format!("dialog_{name}"),
+            Screen::showing((80, 24), machine::node(2, 0)).press(keys)
+        );
+    }
+}

@@ -1,0 +1,73 @@
+//! The pages that are made from the code. `UPDATE_DOCS=1 cargo test` writes them afresh.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use xpulse_model::catalog::{self, Scope};
+use xpulse_model::{CollectorStatus, EventKind, Missing, Source, State, ThrottleReasons};
+
+fn assert_current(file: &str, content: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(file);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, content).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == content,
+        "docs/{file} is stale: run UPDATE_DOCS=1 cargo test"
+    );
+}
+
+#[test]
+fn the_schema_is_current() {
+    let schema = serde_json::to_string_pretty(&xpulse_model::json_schema()).unwrap();
+    assert_current("snapshot.schema.json", &(schema + "\n"));
+}
+
+#[test]
+fn the_metric_reference_is_current() {
+    let mut page = "# Metrics\n\nThis page is generated from the catalog; `xpulse explain NAME` prints the same.\n".to_owned();
+    let mut group = String::new();
+    for entry in catalog::entries() {
+        let (name, spec) = (entry.name(), entry.spec);
+        let own = match entry.scope {
+            Scope::Device => name.split('.').next().unwrap(),
+            scope => scope.prefix().trim_end_matches('.'),
+        };
+        if own != group {
+            group = own.into();
+            write!(page, "\n## {group}\n\n| Name | Unit | Meaning | Source |\n|---|---|---|---|\n")
+                .unwrap();
+        }
+        let origins: Vec<_> = spec
+            .origins
+            .iter()
+            .map(|(maker, text)| format!("**{}:** {text}", maker.name()))
+            .collect();
+        let origins = origins.join("<br>").replace("**All:** ", "").replace("Get*", "Get\\*");
+        writeln!(
+            page,
+            "| `{}` | {} | {} | {origins} |",
+            &name[group.len() + 1..],
+            spec.unit.name(),
+            spec.description
+        )
+        .unwrap();
+    }
+    let mut list = |title: &str, rows: Vec<(&str, &str)>| {
+        write!(page, "\n## {title}\n\n| Name | Meaning |\n|---|---|\n").unwrap();
+        rows.iter().for_each(|(name, meaning)| writeln!(page, "| `{name}` | {meaning} |").unwrap());
+    };
+    list("Device states", State::ALL.iter().map(|it| (it.name(), it.meaning())).collect());
+    list(
+        "Reasons for an absent value",
+        Missing::ALL.iter().map(|it| (it.name(), it.meaning())).collect(),
+    );
+    list("Sources", Source::ALL.iter().map(|it| (it.name(), it.meaning())).collect());
+    list("Throttle reasons", ThrottleReasons::known().collect());
+    list("Events", EventKind::ALL.iter().map(|it| (it.name(), it.meaning())).collect());
+    list(
+        "Collector statuses",
+        CollectorStatus::ALL.iter().map(|it| (it.name(), it.meaning())).collect(),
+    );
+    assert_current("metrics.md", &page);
+}

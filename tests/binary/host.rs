@@ -1,0 +1,69 @@
+//! The machine around the devices.
+
+use serde_json::json;
+
+use crate::*;
+
+#[test]
+fn the_host_is_read_from_its_files() {
+    let machine = machine();
+    machine.write("/sys/devices/system/cpu/cpu0/cpufreq/scaling_cur_freq", "3000000\n");
+    machine.write("/sys/devices/system/cpu/cpu1/cpufreq/scaling_cur_freq", "2000000\n");
+    machine.write("/proc/diskstats", "259 0 nvme0n1 10 0 2048 0 20 0 4096 0 0 500 0\n259 1 nvme0n1p1 1 0 1 0 1 0 1 0 0 1 0\n7 0 loop0 1 0 1 0 1 0 1 0 0 1 0\n");
+    machine.write("/sys/block/nvme0n1/size", "1");
+    machine.write("/sys/block/loop0/size", "1");
+    machine.write("/proc/net/dev", "Inter-|\n face |\n lo: 1 1 0 0 0 0 0 0 1 1 0 0 0 0 0 0\n eth0: 100 1 2 3 0 0 0 0 200 1 4 5 0 0 0 0\n");
+    machine.write("/sys/class/net/eth0/operstate", "up\n");
+    machine.write("/sys/class/net/eth0/speed", "100000\n");
+    machine.write(
+        "/proc/self/mounts",
+        "proc /proc proc rw 0 0\n/dev/sda1 /my\\040data xfs rw 0 0\n/dev/sda1 /bind xfs rw 0 0\n",
+    );
+    machine.write("/my data/file", "");
+    for (file, text) in [
+        ("state", "1: DOWN"),
+        ("phys_state", "2: Polling"),
+        ("rate", "400 Gb/sec (4X NDR)"),
+        ("counters/port_rcv_data", "25"),
+        ("counters/link_downed", "255"),
+        ("counters/symbol_error", "N/A (no PMA)"),
+    ] {
+        machine.write(&format!("/sys/class/infiniband/mlx5_0/ports/1/{file}"), text);
+    }
+
+    let snapshot = machine.snapshot();
+    let host = &snapshot["host"];
+    assert_includes(
+        host,
+        &json!({
+            "cpu": { "core_count": 2, "load1": 1.5, "load5": 1.25, "load15": 1, "freq_mhz": 2500 },
+            "memory": { "total_bytes": 128u64 << 30, "used_bytes": 32u64 << 30, "cached_bytes": 1 << 30 },
+            "block_devices": [{ "name": "nvme0n1", "read_bytes": 1 << 20, "written_bytes": 2 << 20 }],
+            "network": [{ "name": "eth0", "speed_bps": 12_500_000_000u64, "rx_bytes": 100, "tx_bytes": 200, "rx_errors": 2, "tx_dropped": 5 }],
+            "filesystems": [{ "mount_point": "/my data", "type": "xfs" }],
+            "infiniband": [{ "device": "mlx5_0", "state": "down", "physical_state": "polling", "speed_bps": 50_000_000_000u64, "rx_bytes": 100, "link_downed": 255 }]
+        }),
+    );
+    assert_absent(at(host, "infiniband.0"), "symbol_errors", "invalid");
+    assert_absent(host, "memory.swap_used_bytes", "unsupported");
+    assert_absent(host, "cpu.util_percent", "warming_up");
+}
+
+#[test]
+fn cpu_use_follows_the_counters() {
+    let machine = machine();
+    let mut stream = machine.stream();
+    stream.until("the first reading", |snapshot| at(snapshot, "host.cpu.core_count") == 2);
+    machine.write("/proc/stat", "cpu0 101 0 1 10 0 0 0 0\ncpu1 11 0 1 70 20 0 0 10\n");
+    let snapshot =
+        stream.until("a rate", |snapshot| at(snapshot, "host.cpu.util_percent").is_number());
+    let expected = json!({ "util_percent": 60, "iowait_percent": 10, "steal_percent": 5, "per_core_percent": [100, 20] });
+    assert_includes(at(&snapshot, "host.cpu"), &expected);
+}
+
+#[test]
+fn the_real_host_can_be_read() {
+    let snapshot = machine().without_root().json("snapshot --window 0.5");
+    assert!(at(&snapshot, "host.cpu.util_percent").is_number());
+    assert!(at(&snapshot, "host.memory.total_bytes").as_u64().unwrap() > 1 << 26);
+}
