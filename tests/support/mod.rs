@@ -1,0 +1,91 @@
+//! Machines and assertions that both test programs use, each only in part.
+#![allow(dead_code)]
+
+use serde_json::Value;
+pub(crate) use xpulse_testkit::Machine;
+
+pub(crate) fn machine() -> Machine {
+    Machine::new(env!("CARGO_BIN_EXE_xpulse"))
+}
+
+/// Four GPUs, with three processes on the first.
+pub(crate) fn node() -> Machine {
+    let machine = machine().with_nvml("node");
+    machine.add_process(4100, "python", "python\0train.py\0");
+    machine.add_process(4101, "blender", "blender\0");
+    machine.add_process(4102, "server", "./server\0--port=8000\0");
+    machine
+}
+
+pub(crate) fn uuid(gpu: usize) -> String {
+    format!("GPU-5c1f0000-0000-4000-8000-0000000000{gpu:02X}")
+}
+
+/// The value at a dotted path. A number in it is an index.
+#[track_caller]
+pub(crate) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
+    value
+        .pointer(&format!("/{}", path.replace('.', "/")))
+        .unwrap_or_else(|| panic!("no {path} in {value}"))
+}
+
+/// The value at a path in each element of an array.
+#[track_caller]
+pub(crate) fn each(array: &Value, path: &str) -> Value {
+    array.as_array().unwrap().iter().map(|element| at(element, path).clone()).collect()
+}
+
+pub(crate) fn states(snapshot: &Value) -> Value {
+    each(&snapshot["accelerators"], "state")
+}
+
+#[track_caller]
+pub(crate) fn collector<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
+    snapshot["collectors"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()
+}
+
+#[track_caller]
+pub(crate) fn assert_absent(record: &Value, name: &str, reason: &str) {
+    assert_eq!(
+        (at(record, name), &record["unavailable"][name]),
+        (&Value::Null, &reason.into()),
+        "{name}"
+    );
+}
+
+/// Checks all that `expected` names, and nothing else.
+#[track_caller]
+pub(crate) fn assert_includes(actual: &Value, expected: &Value) {
+    fn within(actual: &Value, expected: &Value) -> Value {
+        match (actual, expected) {
+            (_, Value::Object(keys)) => keys
+                .iter()
+                .map(|(key, inner)| (key.clone(), within(at(actual, key), inner)))
+                .collect(),
+            (Value::Array(items), Value::Array(shapes)) if items.len() == shapes.len() => {
+                items.iter().zip(shapes).map(|(item, shape)| within(item, shape)).collect()
+            }
+            _ => actual.clone(),
+        }
+    }
+    assert_eq!(within(actual, expected).to_string(), expected.to_string());
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+/// The message of a run that must be refused as wrong usage.
+#[track_caller]
+pub(crate) fn refusal(machine: &Machine, arguments: &str) -> String {
+    let output = machine.run(arguments);
+    assert_eq!(
+        (output.status.code(), &*output.stdout),
+        (Some(2), &[][..]),
+        "{arguments}: {output:?}"
+    );
+    String::from_utf8(output.stderr).unwrap()
+}
