@@ -8,13 +8,10 @@ use crate::*;
 fn eight_gpus_their_top_processes_and_the_host_fit_in_80_by_24() {
     let mut node = node();
     node.script("count = 8");
-    let text = node.screen("", (80, 24)).wait_until("everything", |text| {
-        text.matches("642/690 W").count() == 8 && text.contains("./server")
+    let parts = ["8 × H100 80GB HBM3", "5.1/5.5 kW", "python train.py", "./server", "load 1.50"];
+    node.screen("", (80, 24)).wait_until("everything at once", |text| {
+        text.matches("642/690 W").count() == 8 && parts.iter().all(|part| text.contains(part))
     });
-    assert_contains(
-        &text,
-        &["8 × H100 80GB HBM3", "5.1/5.5 kW", "python train.py", "load 1.50", "q quit"],
-    );
 }
 
 #[test]

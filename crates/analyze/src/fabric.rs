@@ -1,6 +1,6 @@
 //! Which devices a fabric link joins.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use xpulse_model::{Accelerator, DeviceMetric, LinkMetric, Missing, Snapshot, Source};
@@ -10,15 +10,17 @@ pub(crate) fn derive(snapshot: &mut Snapshot, source: Source) {
         let address = device.readings.text(DeviceMetric::PciBusId).ok()?;
         Some((address.to_owned(), Arc::<str>::from(device.id())))
     };
-    let ids: HashMap<_, _> = snapshot.accelerators.iter().filter_map(at_address).collect();
+    let ids: BTreeMap<_, _> = snapshot.accelerators.iter().filter_map(at_address).collect();
     for link in snapshot.accelerators.iter_mut().flat_map(|device| &mut device.links) {
         let at = link.measured(LinkMetric::RemotePciBusId).map(|address| address.at);
         let address = link.text(LinkMetric::RemotePciBusId);
         let id = address.and_then(|address| ids.get(address).cloned().ok_or(Missing::Unsupported));
-        link.set(LinkMetric::RemoteId, id, source, at.unwrap_or_default());
+        if link.text(LinkMetric::RemoteId) != id.as_deref().map_err(|&reason| reason) {
+            link.set(LinkMetric::RemoteId, id, source, at.unwrap_or_default());
+        }
     }
 
-    let reaches: HashMap<_, _> = snapshot
+    let reaches: BTreeMap<_, _> = snapshot
         .accelerators
         .iter()
         .filter_map(|device| Some((device.id(), Reach::of(device)?)))

@@ -16,6 +16,8 @@ use xpulse_model::{Event, Snapshot, Source};
 #[derive(Default)]
 pub struct Analyzer {
     previous: Arc<Snapshot>,
+    /// The previous snapshot as it came, which tells the rows that have not been read again.
+    raw: Snapshot,
     watcher: events::Watcher,
     unreported: Vec<Event>,
 }
@@ -23,7 +25,8 @@ pub struct Analyzer {
 impl Analyzer {
     pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
         let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
-        rates::derive(&mut snapshot, &self.previous, source);
+        let raw = std::mem::replace(&mut self.raw, snapshot.clone());
+        rates::derive(&mut snapshot, [&raw, &self.previous], source);
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
         fabric::derive(&mut snapshot, source);
         let events = self.watcher.compare(&snapshot, &self.previous, source);

@@ -34,28 +34,47 @@ const PORT: &[Rule<PortMetric>] = &[
 /// The kernel counts time in ticks this long, so a share of time can seem to pass its whole by one.
 const TICK_SECONDS: f64 = 0.011;
 
-pub(crate) fn derive(now: &mut Snapshot, before: &Snapshot, source: Source) {
+/// `raw` is the previous snapshot as it came, and `before` is what was made of it.
+pub(crate) fn derive(now: &mut Snapshot, [raw, before]: [&Snapshot; 2], source: Source) {
     for device in &mut now.accelerators {
-        let earlier = before.accelerator(device.id());
+        let earlier = [raw, before].map(|snapshot| snapshot.accelerator(device.id()));
         if device.readings[DeviceMetric::Power] == Err(Missing::Unsupported) {
             let rule = (DeviceMetric::Energy, DeviceMetric::Power, 1.0);
-            let power = rate(&device.readings, earlier.map(|e| &e.readings), rule, source);
+            let power = rate(&device.readings, earlier[1].map(|it| &it.readings), rule, source);
             // No device runs on nothing: its counter has just not been updated yet.
             let stalled = power.as_ref().is_ok_and(|power| power.value == Value::Number(0.0));
             device.readings[DeviceMetric::Power] =
                 if stalled { Err(Missing::WarmingUp) } else { power };
         }
-        let links = earlier.map_or(&[][..], |earlier| &earlier.links);
+        let links = earlier.map(|earlier| earlier.map_or(&[][..], |earlier| &earlier.links));
         derive_rows(&mut device.links, links, &[LinkMetric::Index], LINK, source);
     }
     let same_process = [ProcessMetric::Pid, ProcessMetric::StartTicks, ProcessMetric::DeviceId];
-    derive_rows(&mut now.processes, &before.processes, &same_process, PROCESS, source);
+    derive_rows(
+        &mut now.processes,
+        [&raw.processes, &before.processes],
+        &same_process,
+        PROCESS,
+        source,
+    );
 
-    let (host, earlier) = (&mut now.host, &before.host);
-    derive_rows(&mut host.block_devices, &earlier.block_devices, &[DiskMetric::Name], DISK, source);
-    derive_rows(&mut host.network, &earlier.network, &[InterfaceMetric::Name], INTERFACE, source);
+    let (host, earlier) = (&mut now.host, [&raw.host, &before.host]);
+    derive_rows(
+        &mut host.block_devices,
+        earlier.map(|it| &*it.block_devices),
+        &[DiskMetric::Name],
+        DISK,
+        source,
+    );
+    derive_rows(
+        &mut host.network,
+        earlier.map(|it| &*it.network),
+        &[InterfaceMetric::Name],
+        INTERFACE,
+        source,
+    );
     let same_port = [PortMetric::Device, PortMetric::Port];
-    derive_rows(&mut host.infiniband, &earlier.infiniband, &same_port, PORT, source);
+    derive_rows(&mut host.infiniband, earlier.map(|it| &*it.infiniband), &same_port, PORT, source);
     for collector in &mut now.collectors {
         let earlier = before.collectors.iter().find(|earlier| earlier.name == collector.name);
         apply(&mut collector.cost, earlier.map(|earlier| &earlier.cost), COLLECTOR, source);
@@ -65,12 +84,16 @@ pub(crate) fn derive(now: &mut Snapshot, before: &Snapshot, source: Source) {
 /// Rows are the same thing at two times if they agree on every metric of `key`.
 fn derive_rows<M: Metric>(
     rows: &mut [Record<M>],
-    before: &[Record<M>],
+    [raw, before]: [&[Record<M>]; 2],
     key: &[M],
     rules: &[Rule<M>],
     source: Source,
 ) {
     for (position, row) in rows.iter_mut().enumerate() {
+        if raw.get(position).is_some_and(|raw| raw.is_clone_of(row)) {
+            *row = before[position].clone();
+            continue;
+        }
         let same =
             |other: &&Record<M>| key.iter().all(|&part| other.value(part) == row.value(part));
         let earlier = before.get(position).filter(same).or_else(|| before.iter().find(same));

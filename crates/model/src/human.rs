@@ -54,23 +54,23 @@ pub fn reading(reading: &Reading, unit: Unit) -> String {
 
 pub fn quantity(number: f64, unit: Unit) -> String {
     match unit {
-        Unit::Percent | Unit::PercentPerCore => format!("{number:.0}%"),
+        Unit::Percent | Unit::PercentPerCore => format!("{}%", whole(number)),
         Unit::Bytes => bytes(number),
         Unit::BytesPerSecond => format!("{}/s", bytes(number)),
-        Unit::PerSecond => format!("{number:.0}/s"),
-        Unit::Celsius => format!("{number:.0}°C"),
+        Unit::PerSecond => format!("{}/s", whole(number)),
+        Unit::Celsius => format!("{}°C", whole(number)),
         Unit::Watts if number >= 2000.0 => format!("{:.1} kW", number / 1e3),
         Unit::Watts => format!("{} W", brief(number)),
         Unit::Joules if number >= 3.6e6 => format!("{} kWh", brief(number / 3.6e6)),
         Unit::Joules => format!("{} Wh", brief(number / 3.6e3)),
-        Unit::Megahertz => format!("{number:.0} MHz"),
-        Unit::Rpm => format!("{number:.0} RPM"),
+        Unit::Megahertz => format!("{} MHz", whole(number)),
+        Unit::Rpm => format!("{} RPM", whole(number)),
         Unit::Nanoseconds => seconds(number / 1e9),
         Unit::Milliseconds => format!("{} ms", brief(number)),
         Unit::Seconds => seconds(number),
         Unit::Ratio => format!("{number:.2}"),
         Unit::Count | Unit::Text | Unit::Time | Unit::Flag | Unit::Reasons => {
-            format!("{number:.0}")
+            whole(number).to_string()
         }
     }
 }
@@ -114,10 +114,14 @@ fn byte_unit(count: f64) -> (f64, &'static str) {
     (size, "PiB")
 }
 
+/// Formatting an integer is several times quicker than formatting a float, and never gives -0.
+fn whole(number: f64) -> i128 {
+    number.round() as i128
+}
+
 /// A number with one decimal only while it is small.
 fn brief(number: f64) -> String {
-    let decimals = usize::from(number != 0.0 && number < 9.95);
-    format!("{number:.decimals$}")
+    if number != 0.0 && number < 9.95 { format!("{number:.1}") } else { whole(number).to_string() }
 }
 
 fn seconds(seconds: f64) -> String {

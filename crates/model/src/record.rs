@@ -2,16 +2,18 @@
 
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Measured, Metric, Missing, Moment, Reading, Source, Value};
 
+/// Clones share their readings until one is written to, so a row that has not been read again costs
+/// a snapshot next to nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(bound = "M: Metric", try_from = "Box<[Reading]>")]
-#[serde(into = "Box<[Reading]>")]
+#[serde(bound = "M: Metric", try_from = "Arc<[Reading]>", into = "Arc<[Reading]>")]
 pub struct Record<M: Metric> {
-    readings: Box<[Reading]>,
+    readings: Arc<[Reading]>,
     scope: PhantomData<M>,
 }
 
@@ -75,6 +77,11 @@ impl<M: Metric> Record<M> {
         M::published().map(|metric| (metric, &self[metric]))
     }
 
+    /// Whether one is an untouched clone of the other.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.readings, &other.readings)
+    }
+
     pub fn readings(&self) -> &[Reading] {
         &self.readings
     }
@@ -96,14 +103,14 @@ impl<M: Metric> Index<M> for Record<M> {
 
 impl<M: Metric> IndexMut<M> for Record<M> {
     fn index_mut(&mut self, metric: M) -> &mut Reading {
-        &mut self.readings[metric.position()]
+        &mut Arc::make_mut(&mut self.readings)[metric.position()]
     }
 }
 
-impl<M: Metric> TryFrom<Box<[Reading]>> for Record<M> {
+impl<M: Metric> TryFrom<Arc<[Reading]>> for Record<M> {
     type Error = &'static str;
 
-    fn try_from(readings: Box<[Reading]>) -> Result<Self, Self::Error> {
+    fn try_from(readings: Arc<[Reading]>) -> Result<Self, Self::Error> {
         if readings.len() == M::ALL.len() {
             Ok(Self { readings, scope: PhantomData })
         } else {
@@ -112,7 +119,7 @@ impl<M: Metric> TryFrom<Box<[Reading]>> for Record<M> {
     }
 }
 
-impl<M: Metric> From<Record<M>> for Box<[Reading]> {
+impl<M: Metric> From<Record<M>> for Arc<[Reading]> {
     fn from(record: Record<M>) -> Self {
         record.readings
     }

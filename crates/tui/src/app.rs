@@ -8,19 +8,19 @@ use crossterm::event::{
     Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
 };
 use jiff::tz::TimeZone;
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
+
+use ratatui_core::layout::Rect;
 use xpulse_model::catalog::Entry;
 use xpulse_model::{Severity, Snapshot, human};
 
 use crate::canvas::{Canvas, take_bottom, take_top};
 use crate::chrome::Chrome;
 use crate::dialogs::{Dialog, Reply};
+use crate::grid::Grid;
 use crate::history::History;
 use crate::palette::Palette;
-use crate::screen::ascii;
 use crate::views::{ProcessKey, Scene, Tab, Views};
-use crate::{Choice, Controls, Preferences, ProcessColumn, Theme};
+use crate::{Choice, Controls, Preferences, ProcessColumn, Theme, ascii};
 
 const INTERVALS_MS: &[u64] = &[100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000];
 const WINDOWS_MS: &[u64] = &[60_000, 120_000, 300_000, 600_000, 1_800_000, 3_600_000];
@@ -134,15 +134,15 @@ impl<'a> App<'a> {
         (scene, &mut self.views, &mut self.dialog)
     }
 
-    pub(crate) fn draw(&mut self, buffer: &mut Buffer) {
+    pub(crate) fn draw(&mut self, grid: &mut Grid) {
         let chrome = Chrome {
             paused: self.paused.is_some(),
             interval: self.controls.interval(),
             can_leave_demo: self.controls.can_leave_demo(),
             notice: self.notice.clone(),
         };
-        let mut body = buffer.area;
-        let mut canvas = Canvas::new(buffer);
+        let mut body = grid.area;
+        let mut canvas = Canvas::new(grid);
         let (scene, views, dialog) = self.split();
         // On a sliver of a screen, the devices matter more than the frame around them.
         let (top, bottom) =
@@ -160,7 +160,7 @@ impl<'a> App<'a> {
         }
         self.targets = canvas.targets;
         if self.preferences.ascii {
-            ascii::transliterate(buffer);
+            grid.transliterate(ascii::nearest);
         }
     }
 

@@ -1,15 +1,14 @@
 //! Drawing that is clipped to the screen, and the places that answer a click.
 
-use ratatui::buffer::Buffer;
-use ratatui::layout::{Alignment, Position, Rect};
-use ratatui::style::Style;
-use ratatui::text::Line;
-use ratatui::widgets::{Block, BorderType, Clear, Widget};
+use ratatui_core::layout::{Alignment, Margin, Position, Rect};
+use ratatui_core::style::Style;
+use ratatui_core::text::Line;
 
 use crate::app::Action;
+use crate::grid::{self, Grid};
 
 pub(crate) struct Canvas<'a> {
-    buffer: &'a mut Buffer,
+    grid: &'a mut Grid,
     /// Later ones lie on top.
     pub(crate) targets: Vec<(Rect, Action)>,
 }
@@ -46,59 +45,72 @@ pub(crate) fn take_left(area: &mut Rect, columns: usize) -> Rect {
 }
 
 impl<'a> Canvas<'a> {
-    pub(crate) fn new(buffer: &'a mut Buffer) -> Self {
-        Self { buffer, targets: Vec::new() }
+    pub(crate) fn new(grid: &'a mut Grid) -> Self {
+        Self { grid, targets: Vec::new() }
     }
 
     /// Writes on the first line of `area`, and ends in an ellipsis if that is too short.
     pub(crate) fn text(&mut self, area: Rect, line: &Line) {
-        let area = area.intersection(self.buffer.area);
+        let area = area.intersection(self.grid.area);
         if area.is_empty() {
             return;
         }
-        let spare = usize::from(area.width).checked_sub(line.width());
-        let indent = match line.alignment {
-            Some(Alignment::Right) => spare.unwrap_or(0),
-            Some(Alignment::Center) => spare.unwrap_or(0) / 2,
-            _ => 0,
-        } as u16;
-        let room = area.width - indent - u16::from(spare.is_none());
-        let (end, _) = self.buffer.set_line(area.x + indent, area.y, line, room);
-        if spare.is_none() {
-            self.buffer[(end, area.y)].set_char('…');
+        let spare = || {
+            usize::from(area.width)
+                .saturating_sub(line.iter().map(|span| grid::width(&span.content)).sum())
+        };
+        let mut x = area.x
+            + match line.alignment {
+                Some(Alignment::Right) => spare(),
+                Some(Alignment::Center) => spare() / 2,
+                _ => 0,
+            } as u16;
+        for span in line {
+            let (next, fitted) = self.grid.write(
+                (x, area.y).into(),
+                area.right(),
+                &span.content,
+                line.style.patch(span.style),
+            );
+            x = next;
+            if !fitted {
+                return self.grid.put((x.min(area.right() - 1), area.y).into(), '…', Style::new());
+            }
         }
     }
 
     pub(crate) fn glyph(&mut self, at: Position, glyph: char, style: Style) {
-        if let Some(cell) = self.buffer.cell_mut(at) {
-            cell.set_char(glyph).set_style(style);
-        }
+        self.grid.put(at, glyph, style);
     }
 
     pub(crate) fn paint(&mut self, area: Rect, style: Style) {
-        self.buffer.set_style(area, style);
+        self.grid.paint(area, style);
     }
 
     pub(crate) fn clear(&mut self, area: Rect) {
-        // A wide character just outside would reach into it.
-        for y in area.top()..area.bottom() {
-            let left = area.x.checked_sub(1).and_then(|x| self.buffer.cell_mut((x, y)));
-            if let Some(cell) = left.filter(|cell| Line::raw(cell.symbol()).width() > 1) {
-                cell.set_char(' ');
-            }
-        }
-        Clear.render(area.intersection(self.buffer.area), self.buffer);
+        self.grid.clear(area);
     }
 
     /// Draws a titled box, and returns what is inside it.
     pub(crate) fn frame(&mut self, area: Rect, title: Line, style: Style) -> Rect {
-        let block = Block::bordered().border_type(BorderType::Rounded).border_style(style);
-        let inside = block.inner(area);
-        block.render(area, self.buffer);
-        let room = Rect { y: area.y, height: area.height.min(1), ..inside };
-        // The title must not take the border's colour.
-        self.clear(Rect { width: room.width.min(title.width() as u16), ..room });
-        self.text(room, &title);
+        if area.width < 2 || area.height < 2 {
+            return Rect::ZERO;
+        }
+        let inside = area.inner(Margin::new(1, 1));
+        let (left, right, top, bottom) = (area.x, area.right() - 1, area.y, area.bottom() - 1);
+        for (x, y, corner) in
+            [(left, top, '╭'), (right, top, '╮'), (left, bottom, '╰'), (right, bottom, '╯')]
+        {
+            self.glyph((x, y).into(), corner, style);
+        }
+        let after_title = left + 1 + title.width().min(inside.width.into()) as u16;
+        let edges =
+            (after_title..right).map(|x| (x, top)).chain((left + 1..right).map(|x| (x, bottom)));
+        edges.for_each(|at| self.glyph(at.into(), '─', style));
+        (top + 1..bottom)
+            .flat_map(|y| [(left, y), (right, y)])
+            .for_each(|at| self.glyph(at.into(), '│', style));
+        self.text(Rect { y: top, height: 1, ..inside }, &title);
         inside
     }
 

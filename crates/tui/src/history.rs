@@ -85,8 +85,12 @@ impl History {
         let value = |back: usize| {
             if step <= 1.0 {
                 let age = back as f64 * step;
-                let (newer, older) = (aged(age.floor() as usize)?, aged(age.ceil() as usize)?);
-                return Some(newer + (older - newer) * age.fract() as f32);
+                let (newer, share) = (aged(age as usize)?, (age - (age as usize) as f64) as f32);
+                return Some(if share == 0.0 {
+                    newer
+                } else {
+                    newer + (aged(age as usize + 1)? - newer) * share
+                });
             }
             // Buckets are tied to the clock, so that old data does not shimmer as time passes.
             let bucket = (self.latest as f64 / step).floor() - back as f64;

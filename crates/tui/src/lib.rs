@@ -3,10 +3,12 @@
 //! This package is internal to xpulse and its API changes without notice.
 
 mod app;
+mod ascii;
 mod canvas;
 mod chrome;
 mod dialogs;
 mod feed;
+mod grid;
 mod history;
 mod palette;
 mod preferences;

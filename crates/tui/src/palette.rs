@@ -1,6 +1,6 @@
 //! The colours of each theme. The terminal's own background and text colour are left as they are.
 
-use ratatui::style::{Color, Modifier, Style};
+use ratatui_core::style::{Color, Modifier, Style};
 use xpulse_model::Severity;
 
 use crate::Theme;

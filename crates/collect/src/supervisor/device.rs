@@ -182,15 +182,13 @@ impl DeviceRow {
             device.partitions = self.partitions.current(now);
             if now <= self.processes.expires {
                 device.processes_complete = self.processes_complete;
-                processes.extend(self.processes.rows.iter().cloned().map(|mut process| {
-                    process.set(
-                        ProcessMetric::DeviceId,
-                        Ok(self.id.clone()),
-                        self.own_source(),
-                        now,
-                    );
-                    process
-                }));
+                let source = self.own_source();
+                for process in
+                    self.processes.rows.iter_mut().filter(|it| it.device_id() != &*self.id)
+                {
+                    process.set(ProcessMetric::DeviceId, Ok(self.id.clone()), source, now);
+                }
+                processes.extend_from_slice(&self.processes.rows);
             }
         }
         self.write_identity(&mut device.readings, unreported, now);

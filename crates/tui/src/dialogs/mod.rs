@@ -3,8 +3,8 @@
 mod signal;
 
 use crossterm::event::KeyCode;
-use ratatui::layout::{Margin, Rect};
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::{Margin, Rect};
+use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::catalog::{Entry, Unit};

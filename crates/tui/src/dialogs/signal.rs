@@ -1,8 +1,8 @@
 //! Asks which signal to send. It holds the process as it was when asked, whatever the list does.
 
 use crossterm::event::KeyCode;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::Rect;
+use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use xpulse_model::{Process, ProcessMetric, human, summary};
 

@@ -1,13 +1,11 @@
 //! The loop that owns the terminal: take in what has happened, draw, write what changed.
 
-pub(crate) mod ascii;
 mod inputs;
 mod terminal;
 
 use std::io;
 
 use jiff::tz::TimeZone;
-use ratatui::buffer::Buffer;
 
 use self::terminal::Terminal;
 use crate::app::{App, Outcome};
@@ -30,7 +28,7 @@ fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()
     let mut changed = true;
     loop {
         if std::mem::take(&mut changed) {
-            terminal.draw(|buffer: &mut Buffer| app.draw(buffer))?;
+            terminal.draw(|grid| app.draw(grid))?;
         }
         let first = inbox.receiver.recv().unwrap_or(Message::Quit);
         for message in std::iter::once(first).chain(inbox.receiver.try_iter().take(64)) {

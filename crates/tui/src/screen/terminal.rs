@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use crossterm::terminal::{self, disable_raw_mode, enable_raw_mode};
-use ratatui::backend::{Backend, CrosstermBackend};
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
 use rustix::process::{Signal, kill_current_process_group};
+use rustix::termios::tcgetwinsize;
+
+use crate::grid::Grid;
 
 /// The alternate screen, no cursor, no wrapping, and marked pastes, whose text is then not keys.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h";
@@ -22,9 +22,9 @@ const LARGEST: (u16, u16) = (1000, 500);
 
 pub(super) struct Terminal {
     mouse: bool,
-    shown: Buffer,
-    next: Buffer,
-    bytes: Vec<u8>,
+    shown: Grid,
+    next: Grid,
+    frame: String,
 }
 
 impl Terminal {
@@ -34,10 +34,8 @@ impl Terminal {
             restore();
             report(panic);
         }));
-        // The theme decides, and a flag can overrule NO_COLOR.
-        crossterm::style::force_color_output(true);
         let mut terminal =
-            Self { mouse, shown: Buffer::default(), next: Buffer::default(), bytes: Vec::new() };
+            Self { mouse, shown: Grid::default(), next: Grid::default(), frame: String::new() };
         terminal.take_over()?;
         Ok(terminal)
     }
@@ -46,7 +44,7 @@ impl Terminal {
     pub(super) fn take_over(&mut self) -> io::Result<()> {
         disable_raw_mode()?;
         enable_raw_mode()?;
-        self.shown = Buffer::default();
+        self.shown = Grid::default();
         write(format!("{ENTER}{}", if self.mouse { MOUSE } else { "" }).as_bytes())
     }
 
@@ -60,33 +58,28 @@ impl Terminal {
     }
 
     /// Writes the cells that differ from those shown, in one piece. If none does, writes nothing.
-    pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
-        let size = terminal::window_size()?;
-        let area = match (size.columns, size.rows) {
+    pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Grid)) -> io::Result<()> {
+        let size = tcgetwinsize(io::stdout())?;
+        let (width, height) = match (size.ws_col, size.ws_row) {
             // A serial line, or a container started without a size.
-            (0, 0) => Rect::new(0, 0, 80, 24),
-            (width, height) => Rect::new(0, 0, width.min(LARGEST.0), height.min(LARGEST.1)),
+            (0, 0) => (80, 24),
+            (width, height) => (width.min(LARGEST.0), height.min(LARGEST.1)),
         };
-        self.bytes.clear();
-        self.bytes.extend(FRAME[0].as_bytes());
-        if self.shown.area != area {
-            self.shown = Buffer::empty(area);
-            self.bytes.extend(CLEAR.as_bytes());
-        }
-        self.next.resize(area);
-        self.next.reset();
+        self.next.reset(width, height);
         draw(&mut self.next);
 
-        let changes = self.shown.diff(&self.next);
-        if !changes.is_empty() {
-            CrosstermBackend::new(&mut self.bytes).draw(changes.into_iter())?;
+        self.frame.replace_range(.., FRAME[0]);
+        if self.shown.area != self.next.area {
+            self.shown.reset(width, height);
+            self.frame.push_str(CLEAR);
         }
+        self.next.write_changes(&self.shown, &mut self.frame);
         std::mem::swap(&mut self.shown, &mut self.next);
-        if self.bytes.len() == FRAME[0].len() {
+        if self.frame == FRAME[0] {
             return Ok(());
         }
-        self.bytes.extend(FRAME[1].as_bytes());
-        write(&self.bytes)
+        self.frame.push_str(FRAME[1]);
+        write(self.frame.as_bytes())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each view narrow, wide, empty and with a failed device. `cargo insta review` shows a change.
 
 use insta::assert_snapshot;
-use xpulse_model::{CollectorStatus, DeviceMetric, Record, Snapshot, State};
+use xpulse_model::{CollectorStatus, DeviceMetric, Snapshot, State};
 
 use super::{Screen, machine};
 use crate::{Preferences, Theme};
@@ -43,7 +43,7 @@ fn wide() {
 fn empty() {
     let mut snapshot = machine::node(1, 0);
     let device = &mut snapshot.accelerators[0];
-    let known = std::mem::replace(&mut device.readings, Record::default());
+    let known = std::mem::take(&mut device.readings);
     for metric in [DeviceMetric::Id, DeviceMetric::Index] {
         device.readings[metric] = known[metric].clone();
     }
@@ -90,9 +90,10 @@ fn without_colour_or_unicode() {
             !screen.press(key).replace("? help", "").contains('?'),
             "a glyph has no ASCII form"
         );
-        assert!(
-            screen.buffer().content.iter().all(|cell| (cell.fg, cell.bg) == Default::default())
-        );
+        let (mut blank, mut written) = (crate::grid::Grid::default(), String::new());
+        blank.reset(100, 34);
+        screen.grid().write_changes(&blank, &mut written);
+        assert!(written.is_ascii() && !written.contains("8;5;"));
     }
 }
 

@@ -10,12 +10,10 @@ use std::time::Duration;
 
 use crossterm::event::{Event, KeyCode};
 use jiff::tz::TimeZone;
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
-use unicode_width::UnicodeWidthStr;
 use xpulse_model::{Process, ProcessMetric, Snapshot};
 
 use crate::app::App;
+use crate::grid::Grid;
 use crate::{Controls, Preferences, Signal};
 
 /// The PID and start time of each process that a signal was sent to.
@@ -76,7 +74,7 @@ impl Screen {
     /// Draws before each key, as the real loop would, and returns the screen after the last.
     fn press(&mut self, keys: &str) -> String {
         for key in keys.chars() {
-            self.buffer();
+            self.grid();
             let code = match key {
                 '\r' => KeyCode::Enter,
                 '\x1b' => KeyCode::Esc,
@@ -87,24 +85,14 @@ impl Screen {
         self.text()
     }
 
-    fn buffer(&mut self) -> Buffer {
-        let mut buffer = Buffer::empty(Rect::new(0, 0, self.size.0, self.size.1));
-        self.app.draw(&mut buffer);
-        buffer
+    fn grid(&mut self) -> Grid {
+        let mut grid = Grid::default();
+        grid.reset(self.size.0, self.size.1);
+        self.app.draw(&mut grid);
+        grid
     }
 
-    /// As a terminal shows it: a wide character covers the cell after it.
     fn text(&mut self) -> String {
-        let buffer = self.buffer();
-        let line = |y| {
-            let mut line = String::new();
-            let mut x = 0;
-            while let Some(cell) = buffer.cell((x, y)) {
-                line += cell.symbol();
-                x += cell.symbol().width().max(1) as u16;
-            }
-            line.trim_end().to_owned() + "\n"
-        };
-        (0..self.size.1).map(line).collect()
+        self.grid().text()
     }
 }

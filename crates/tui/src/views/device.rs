@@ -1,9 +1,9 @@
 //! Everything about one device, each value with its source or the reason that it is missing.
 
 use crossterm::event::KeyCode;
-use ratatui::layout::{Alignment, Rect};
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::{Alignment, Rect};
+use ratatui_core::style::Style;
+use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::catalog::{Entry, Unit};

@@ -1,9 +1,9 @@
 //! The machine around the devices, and xpulse's own collectors.
 
 use crossterm::event::KeyCode;
-use ratatui::layout::HorizontalAlignment::{Left, Right};
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::HorizontalAlignment::{Left, Right};
+use ratatui_core::layout::Rect;
+use ratatui_core::text::{Line, Span};
 use xpulse_model::HostMetric::*;
 use xpulse_model::catalog::Unit;
 use xpulse_model::{

@@ -1,9 +1,9 @@
 //! How devices reach the host and each other: PCIe, the fabric and the topology.
 
 use crossterm::event::KeyCode;
-use ratatui::layout::HorizontalAlignment::{Left, Right};
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::HorizontalAlignment::{Left, Right};
+use ratatui_core::layout::Rect;
+use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{
     Accelerator, DeviceMetric, Link, LinkMetric, Missing, PciePath, State, TopologyEdge, human,

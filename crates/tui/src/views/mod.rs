@@ -9,8 +9,8 @@ mod processes;
 use crossterm::event::KeyCode;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::Rect;
+use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::{Accelerator, Event, Snapshot, summary};
 

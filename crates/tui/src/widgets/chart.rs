@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ratatui::layout::{Position, Rect};
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::Rect;
+use ratatui_core::style::Style;
+use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Accelerator, DeviceMetric, human, summary};
 
@@ -65,16 +65,17 @@ impl Chart<'_> {
             .iter()
             .map(|device| history.resample(device.index(), self.trace, seconds, columns))
             .collect();
-        let (low, high) = self.range(series.iter().flatten().flatten().copied());
-        self.draw_axes(canvas, axis, Rect { y: plot.bottom(), height: 1, ..plot }, (low, high));
+        self.draw_time_axis(canvas, Rect { y: plot.bottom(), height: 1, ..plot });
         if series.iter().flatten().all(Option::is_none) {
             let line = Line::styled("no data", palette.dim).centered();
             return canvas.text(row(plot, usize::from(plot.height) / 2), &line);
         }
 
+        let (low, high) = self.range(series.iter().flatten().flatten().copied());
+        self.draw_scale(canvas, axis, (low, high));
         let mut dots = Dots::new(plot);
-        let top_dot = f64::from(plot.height) * 4.0 - 1.0;
-        let depth = |value: f64| ((high - value) / (high - low) * top_dot).round() as usize;
+        let dots_per_unit = (f64::from(plot.height) * 4.0 - 1.0) / (high - low);
+        let depth = |value: f64| ((high - value) * dots_per_unit + 0.5) as usize;
         for (device, values) in devices.iter().zip(&series) {
             let depths = values.iter().map(|value| value.map(depth));
             if !is_shared {
@@ -152,7 +153,7 @@ impl Chart<'_> {
         ((low / step).floor() * step, (high / step).ceil() * step)
     }
 
-    fn draw_axes(&self, canvas: &mut Canvas, side: Rect, foot: Rect, (low, high): (f64, f64)) {
+    fn draw_scale(&self, canvas: &mut Canvas, side: Rect, (low, high): (f64, f64)) {
         let (dim, last) = (self.scene.palette.dim, usize::from(side.height) - 1);
         let parts = if last >= 8 && last % 4 == 0 {
             4
@@ -166,7 +167,10 @@ impl Chart<'_> {
             let label = format!("{value:.0}{} ", self.unit().name());
             canvas.text(row(side, last * part / parts), &Line::styled(label, dim).right_aligned());
         }
-        let window = self.scene.preferences.window;
+    }
+
+    fn draw_time_axis(&self, canvas: &mut Canvas, foot: Rect) {
+        let (dim, window) = (self.scene.palette.dim, self.scene.preferences.window);
         let ago = |span: Duration| match span.as_secs() {
             seconds if seconds % 60 != 0 => format!(" -{seconds} s "),
             _ => format!(" -{} ", human::span(span)),
@@ -182,30 +186,32 @@ impl Chart<'_> {
 /// Two dots across and four down in each cell. A cell belongs to the last line that crossed it.
 struct Dots {
     area: Rect,
-    cells: Vec<(u8, Style)>,
+    /// Each cell's dots, and their place in `styles`.
+    cells: Vec<(u8, u16)>,
+    styles: Vec<Style>,
 }
 
 impl Dots {
     fn new(area: Rect) -> Self {
-        Self { area, cells: vec![(0, Style::new()); area.area() as usize] }
+        Self { area, cells: vec![(0, 0); area.area() as usize], styles: Vec::new() }
     }
 
-    fn put(&mut self, x: usize, depth: usize, style: Style) {
+    fn put(&mut self, x: usize, depth: usize, style: usize) {
         if let Some(cell) = self.cells.get_mut(depth / 4 * usize::from(self.area.width) + x / 2) {
             // Dots of another colour would pass for this line's own.
-            let kept = if cell.1 == style { cell.0 } else { 0 };
-            *cell = (kept | DOTS[x % 2][depth % 4], style);
+            let kept = if cell.1 == style as u16 { cell.0 } else { 0 };
+            *cell = (kept | DOTS[x % 2][depth % 4], style as u16);
         }
     }
 
     fn line(&mut self, depths: impl Iterator<Item = Option<usize>>, style: Style) {
-        let mut before = None;
+        let (own, mut before) = (self.styles.len(), None);
+        self.styles.push(style);
         for (x, depth) in depths.enumerate() {
             if let Some(depth) = depth {
                 let from = before.unwrap_or(depth);
-                (from.min(depth)..=from.max(depth))
-                    .filter(|&at| at != from || at == depth)
-                    .for_each(|at| self.put(x, at, style));
+                (depth.min(from + 1)..=depth.max(from.saturating_sub(1)))
+                    .for_each(|at| self.put(x, at, own));
             }
             before = depth;
         }
@@ -214,17 +220,18 @@ impl Dots {
     /// `shade` takes a share of the height.
     fn fill(&mut self, depths: impl Iterator<Item = Option<usize>>, shade: impl Fn(f64) -> Style) {
         let lines = usize::from(self.area.height);
-        let shades: Vec<_> =
+        self.styles =
             (0..lines).map(|line| shade(1.0 - (line as f64 + 0.5) / lines as f64)).collect();
         for (x, top) in depths.enumerate().filter_map(|(x, depth)| Some((x, depth?))) {
-            (top..lines * 4).for_each(|depth| self.put(x, depth, shades[depth / 4]));
+            (top..lines * 4).for_each(|depth| self.put(x, depth, depth / 4));
         }
     }
 
     fn draw(self, canvas: &mut Canvas) {
-        let cells = self.area.positions().zip(self.cells);
-        for (at, (dots, style)) in cells.filter(|(_, cell): &(Position, _)| cell.0 != 0) {
-            canvas.glyph(at, char::from_u32(0x2800 + u32::from(dots)).unwrap_or(' '), style);
+        for (at, (dots, style)) in self.area.positions().zip(self.cells) {
+            if let Some(glyph) = char::from_u32(0x2800 + u32::from(dots)).filter(|_| dots != 0) {
+                canvas.glyph(at, glyph, self.styles[usize::from(style)]);
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Meters and sparklines, one line high.
 
-use ratatui::text::Span;
+use ratatui_core::text::Span;
 
 use crate::history::Trace;
 use crate::palette::Palette;

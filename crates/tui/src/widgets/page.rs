@@ -1,8 +1,8 @@
 //! A scrolling page of boxes, set side by side where the screen is wide.
 
 use crossterm::event::KeyCode;
-use ratatui::layout::{Alignment, Rect};
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::{Alignment, Rect};
+use ratatui_core::text::{Line, Span};
 use xpulse_model::{Metric, Record, human};
 
 use super::table::{self, Column, Fitted};

@@ -1,7 +1,7 @@
 //! Tables that give up their least important columns as the screen narrows.
 
-use ratatui::layout::{Alignment, Rect};
-use ratatui::text::Line;
+use ratatui_core::layout::{Alignment, Rect};
+use ratatui_core::text::Line;
 
 use crate::canvas::{Canvas, take_left};
 

@@ -1,8 +1,8 @@
 //! The table with a line for each device, and one for their totals.
 
-use ratatui::layout::Rect;
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::Rect;
+use ratatui_core::style::Style;
+use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::catalog::Unit;

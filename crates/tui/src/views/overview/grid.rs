@@ -1,7 +1,7 @@
 //! More devices than there are lines: a small tile for each, and a whole line for the selected one.
 
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::Rect;
+use ratatui_core::text::{Line, Span};
 use xpulse_model::{Accelerator, DeviceMetric, State, human};
 
 use super::devices::DeviceTable;

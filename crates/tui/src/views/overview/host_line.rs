@@ -1,6 +1,6 @@
 //! As much about the host as fits in one line.
 
-use ratatui::text::{Line, Span};
+use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{DiskMetric, InterfaceMetric, Metric, PortMetric, Record, human, summary};
 

@@ -6,8 +6,8 @@ mod host_line;
 mod notes;
 
 use crossterm::event::KeyCode;
-use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui_core::layout::Rect;
+use ratatui_core::text::Line;
 use xpulse_model::CollectorStatus;
 
 use super::processes::ProcessTable;

@@ -1,7 +1,7 @@
 //! What is wrong with the monitoring itself, and what was looked for when nothing was found.
 
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui_core::style::Style;
+use ratatui_core::text::{Line, Span};
 use xpulse_model::{Accelerator, CollectorStatus, ProcessMetric, Severity, State, human};
 
 use crate::views::Scene;

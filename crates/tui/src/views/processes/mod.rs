@@ -6,8 +6,8 @@ mod table;
 use std::sync::Arc;
 
 use crossterm::event::KeyCode;
-use ratatui::layout::{Margin, Rect};
-use ratatui::text::{Line, Span};
+use ratatui_core::layout::{Margin, Rect};
+use ratatui_core::text::{Line, Span};
 use xpulse_model::{Metric, Process, ProcessMetric, Snapshot, human, summary};
 
 pub(super) use self::table::ProcessTable;

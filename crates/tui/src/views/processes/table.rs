@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui_core::layout::Rect;
+use ratatui_core::text::Line;
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::{Accelerator, Process, ProcessMetric, State, human, summary};
 

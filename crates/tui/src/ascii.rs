@@ -1,16 +1,6 @@
-//! Turns a finished screen into ASCII, so that no view has to know about it.
+//! What each glyph becomes on a finished screen in ASCII mode, so that no view has to know.
 
-use ratatui::buffer::Buffer;
-
-pub(crate) fn transliterate(buffer: &mut Buffer) {
-    for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
-        // A wide character's second cell is already blank.
-        let glyph = cell.symbol().chars().next().map_or('?', nearest);
-        cell.set_char(glyph);
-    }
-}
-
-fn nearest(glyph: char) -> char {
+pub(crate) fn nearest(glyph: char) -> char {
     match glyph {
         '■' | '▆' => '#',
         '·' | '▂' => '.',

@@ -1,0 +1,287 @@
+//! The screen's cells, and the bytes that turn one screenful into the next.
+//!
+//! A cell is 8 bytes where ratatui's is 48. A monitor finds the CPU's caches cold at every frame,
+//! so with ratatui's buffer, clearing and comparing cells was a seventh of all that xpulse cost.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use ratatui_core::layout::{Position, Rect};
+use ratatui_core::style::{Color, Modifier, Style};
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
+
+/// The glyph of the cell that a wide character's right half covers.
+const COVERED: u32 = 0;
+/// Set in a glyph that is the hash of several characters, such as an emoji sequence.
+const CLUSTER: u32 = 1 << 31;
+
+/// The terminal's own colour. No palette uses this index.
+const DEFAULT: u8 = 0;
+
+const ATTRIBUTES: [(Modifier, &str); 3] =
+    [(Modifier::BOLD, ";1"), (Modifier::UNDERLINED, ";4"), (Modifier::REVERSED, ";7")];
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Look {
+    ink: u8,
+    ground: u8,
+    attributes: Modifier,
+}
+
+impl Look {
+    fn with(self, style: Style) -> Self {
+        let index =
+            |colour, kept| if let Some(Color::Indexed(index)) = colour { index } else { kept };
+        let attributes = self.attributes | style.add_modifier;
+        Self { ink: index(style.fg, self.ink), ground: index(style.bg, self.ground), attributes }
+    }
+
+    fn write_change(self, from: Self, out: &mut String) {
+        if (self.ground, self.attributes) == (from.ground, from.attributes) && self.ink != DEFAULT {
+            _ = write!(out, "\x1b[38;5;{}m", self.ink);
+            return;
+        }
+        out.push_str("\x1b[0");
+        out.extend(
+            ATTRIBUTES
+                .iter()
+                .filter(|known| self.attributes.contains(known.0))
+                .map(|known| known.1),
+        );
+        for (layer, index) in [(38, self.ink), (48, self.ground)] {
+            if index != DEFAULT {
+                _ = write!(out, ";{layer};5;{index}");
+            }
+        }
+        out.push('m');
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Cell {
+    glyph: u32,
+    look: Look,
+}
+
+const BLANK: Cell = Cell {
+    glyph: ' ' as u32,
+    look: Look { ink: DEFAULT, ground: DEFAULT, attributes: Modifier::empty() },
+};
+
+/// Whether every terminal gives it one cell: Latin letters, lines, blocks and braille.
+fn is_plain(c: char) -> bool {
+    matches!(c, ' '..='~' | '\u{ae}'..='\u{2ff}' | '\u{2500}'..='\u{25fc}' | '\u{2800}'..='\u{28ff}')
+}
+
+/// The cells that [`Grid::write`] gives a text.
+pub(crate) fn width(text: &str) -> usize {
+    if text.chars().all(is_plain) {
+        text.chars().count()
+    } else {
+        text.graphemes(true).map(cluster_width).sum()
+    }
+}
+
+fn cluster_width(cluster: &str) -> usize {
+    if cluster.contains(char::is_control) { 0 } else { cluster.width().min(2) }
+}
+
+#[derive(Default)]
+pub(crate) struct Grid {
+    pub(crate) area: Rect,
+    cells: Vec<Cell>,
+    clusters: BTreeMap<u32, Box<str>>,
+}
+
+impl Grid {
+    pub(crate) fn reset(&mut self, width: u16, height: u16) {
+        self.area = Rect::new(0, 0, width, height);
+        self.cells.clear();
+        self.cells.resize(self.area.area() as usize, BLANK);
+        self.clusters.clear();
+    }
+
+    fn line(&mut self, y: u16) -> &mut [Cell] {
+        self.cells.chunks_mut(self.area.width.max(1).into()).nth(y.into()).unwrap_or_default()
+    }
+
+    pub(crate) fn put(&mut self, at: Position, glyph: char, style: Style) {
+        set(self.line(at.y), at.x.into(), glyph.into(), style);
+    }
+
+    /// Writes as much as fits left of column `end`. Returns the next column, and whether all did.
+    pub(crate) fn write(
+        &mut self,
+        at: Position,
+        end: u16,
+        text: &str,
+        style: Style,
+    ) -> (u16, bool) {
+        let mut x = at.x;
+        if text.chars().all(is_plain) {
+            let (line, mut glyphs) = (self.line(at.y), text.chars());
+            for (column, glyph) in (at.x..end).zip(&mut glyphs) {
+                set(line, column.into(), glyph.into(), style);
+                x += 1;
+            }
+            return (x, glyphs.next().is_none());
+        }
+        for cluster in text.graphemes(true) {
+            let cells = cluster_width(cluster) as u16;
+            if x + cells > end {
+                return (x, false);
+            }
+            let glyphs = [self.glyph_of(cluster), COVERED];
+            for (column, glyph) in (x..x + cells).zip(glyphs) {
+                set(self.line(at.y), column.into(), glyph, style);
+            }
+            x += cells;
+        }
+        (x, true)
+    }
+
+    fn glyph_of(&mut self, cluster: &str) -> u32 {
+        if let Ok(single) = cluster.parse::<char>() {
+            return single.into();
+        }
+        let mut hasher = DefaultHasher::new();
+        cluster.hash(&mut hasher);
+        let glyph = hasher.finish() as u32 | CLUSTER;
+        self.clusters.insert(glyph, cluster.into());
+        glyph
+    }
+
+    pub(crate) fn paint(&mut self, area: Rect, style: Style) {
+        for y in area.top()..area.bottom() {
+            let cells = self.line(y).iter_mut().skip(area.x.into()).take(area.width.into());
+            cells.for_each(|cell| cell.look = cell.look.with(style));
+        }
+    }
+
+    pub(crate) fn clear(&mut self, area: Rect) {
+        for at in area.intersection(self.area).positions() {
+            self.put(at, ' ', Style::new());
+            self.line(at.y)[usize::from(at.x)] = BLANK;
+        }
+    }
+
+    /// Replaces every character outside ASCII by one that takes a single cell.
+    pub(crate) fn transliterate(&mut self, nearest: impl Fn(char) -> char) {
+        for Cell { glyph, .. } in &mut self.cells {
+            *glyph = match char::from_u32(*glyph) {
+                Some('\0') => ' ',
+                Some(ascii @ ..='~') => ascii,
+                other => nearest(other.unwrap_or(char::REPLACEMENT_CHARACTER)),
+            }
+            .into();
+        }
+    }
+
+    /// Appends what turns `shown`, which has the same size, into this.
+    pub(crate) fn write_changes(&self, shown: &Self, out: &mut String) {
+        let width = usize::from(self.area.width).max(1);
+        let mut pen = Look::default();
+        for (y, (line, old)) in self.cells.chunks(width).zip(shown.cells.chunks(width)).enumerate()
+        {
+            let mut cursor = None;
+            for (x, cell) in line
+                .iter()
+                .enumerate()
+                .filter(|&(x, cell)| *cell != old[x] && cell.glyph != COVERED)
+            {
+                if cursor != Some(x) {
+                    _ = write!(out, "\x1b[{};{}H", y + 1, x + 1);
+                }
+                if cell.look != pen {
+                    cell.look.write_change(std::mem::replace(&mut pen, cell.look), out);
+                }
+                self.write_glyph(cell.glyph, out);
+                // Terminals disagree about the width of the rest, so no column may depend on it.
+                cursor = char::from_u32(cell.glyph).is_some_and(is_plain).then_some(x + 1);
+            }
+        }
+        if pen != Look::default() {
+            out.push_str("\x1b[0m");
+        }
+    }
+
+    fn write_glyph(&self, glyph: u32, out: &mut String) {
+        match char::from_u32(glyph) {
+            Some(single) => out.push(single),
+            None => out.extend(self.clusters.get(&glyph).map(|cluster| &**cluster)),
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn text(&self) -> String {
+        let line = |cells: &[Cell]| {
+            let mut line = String::new();
+            cells
+                .iter()
+                .filter(|cell| cell.glyph != COVERED)
+                .for_each(|cell| self.write_glyph(cell.glyph, &mut line));
+            line.trim_end().to_owned() + "\n"
+        };
+        self.cells.chunks(self.area.width.max(1).into()).map(line).collect()
+    }
+}
+
+/// A wide character that loses either half is gone.
+fn set(line: &mut [Cell], x: usize, glyph: u32, style: Style) {
+    let Some(cell) = line.get_mut(x) else { return };
+    let was_covered = cell.glyph == COVERED;
+    *cell = Cell { glyph, look: cell.look.with(style) };
+    if was_covered {
+        line[x - 1].glyph = BLANK.glyph;
+    }
+    if let Some(next) = line.get_mut(x + 1).filter(|next| next.glyph == COVERED) {
+        next.glyph = BLANK.glyph;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZero;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_terminal_ends_up_showing_each_frame(
+            frames in prop::collection::vec(
+                prop::collection::vec((0u16..12, 0u16..3, "(a| |■|山|🦀|e\u{301}|\x1b){0,6}", 0u8..3, any::<bool>()), 0..8),
+                1..5,
+            ),
+        ) {
+            let mut terminal = vt100::Parser::new(NonZero::new(2).unwrap(), NonZero::new(10).unwrap(), 0);
+            let mut shown = Grid::default();
+            shown.reset(10, 2);
+            for strokes in frames {
+                let (mut next, mut bytes) = (Grid::default(), String::new());
+                next.reset(10, 2);
+                for (x, y, text, ink, bold) in strokes {
+                    let style = Style::new().fg(Color::Indexed(ink * 50));
+                    next.write((x, y).into(), 10, &text, if bold { style.bold() } else { style });
+                }
+                next.write_changes(&shown, &mut bytes);
+                terminal.process(bytes.as_bytes());
+
+                let lines = terminal.screen().rows(0, 10).map(|line| line.trim_end().to_owned() + "\n");
+                prop_assert_eq!(lines.collect::<String>(), next.text());
+                for (at, cell) in next.area.positions().zip(&next.cells).filter(|(_, cell)| cell.glyph > BLANK.glyph) {
+                    let seen = terminal.screen().cell(at.y, at.x).unwrap();
+                    let ink = if let vt100::Color::Idx(index) = seen.fgcolor() { index } else { DEFAULT };
+                    prop_assert_eq!((ink, seen.bold()), (cell.look.ink, !cell.look.attributes.is_empty()));
+                }
+                shown = next;
+            }
+        }
+    }
+}
