@@ -7,6 +7,9 @@ pub(crate) enum Failure {
     /// A wrong flag, name or configuration file.
     #[error("{0}")]
     Usage(String),
+    /// Something outside xpulse would not do its part.
+    #[error("{0}")]
+    Refused(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -8,6 +8,7 @@ use xpulse_collect::{Options, Root, Selection, Tiers};
 use xpulse_tui::{Preferences, Theme};
 
 use crate::cli::{ScreenFlags, SourceFlags};
+use crate::commands::keep_awake::rules::Rules;
 use crate::config::{self, Presence};
 use crate::failure::Failure;
 
@@ -19,6 +20,7 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) read_only: bool,
     pub(crate) screen: Preferences,
+    pub(crate) keep_awake: Rules,
     /// The configuration files that were looked for, and whether each was there.
     pub(crate) files: Vec<(PathBuf, bool)>,
 }
@@ -34,10 +36,12 @@ impl Default for Settings {
                 interval: Duration::from_secs(1),
                 tiers: Tiers::default(),
                 first_answer: Duration::from_secs(30),
+                capture: false,
             },
             timeout: Duration::from_secs(10),
             read_only: false,
             screen: Preferences::default(),
+            keep_awake: Rules::default(),
             files: Vec::new(),
         }
     }

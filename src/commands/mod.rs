@@ -1,7 +1,9 @@
 //! One module for each command.
 
+mod capture;
 mod doctor;
 mod explain;
+pub(crate) mod keep_awake;
 mod live;
 mod snapshot;
 mod stream;
@@ -37,6 +39,15 @@ pub(crate) fn run(Cli { command, output, source, screen }: Cli) -> Result<(), Fa
         }
         Some(Command::Doctor) => doctor::run(&settings()?, format),
         Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
+        Some(_) if !plain => Err(Failure::Usage(
+            "this command prints no data, so it takes no --json or --csv".into(),
+        )),
+        Some(Command::Capture { file }) => capture::run(&settings()?, &file),
+        Some(Command::KeepAwake(flags)) => {
+            let mut settings = settings()?;
+            flags.apply(&mut settings.keep_awake);
+            keep_awake::run(&settings, flags.dry_run)
+        }
     }
 }
 

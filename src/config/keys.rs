@@ -4,6 +4,7 @@ use xpulse_collect::Selection;
 use xpulse_tui::{Choice, DeviceColumn, ProcessColumn};
 
 use super::Value;
+use crate::commands::keep_awake::rules;
 use crate::failure::choose;
 use crate::settings::Settings;
 use crate::{cli, duration};
@@ -35,6 +36,28 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     ("screen.process_columns", |to, value| {
         set(&mut to.screen.process_columns, value.list(column::<ProcessColumn>))
     }),
+    ("keep_awake.threshold", |to, value| {
+        value.list(rules::threshold).map(|more| to.keep_awake.thresholds.extend(more))
+    }),
+    ("keep_awake.cpu_threshold", |to, value| {
+        set(&mut to.keep_awake.cpu, value.one(rules::percent).map(Some))
+    }),
+    ("keep_awake.network_threshold", |to, value| {
+        set(&mut to.keep_awake.network, value.one(rules::byte_rate).map(Some))
+    }),
+    ("keep_awake.disk_threshold", |to, value| {
+        set(&mut to.keep_awake.disk, value.one(rules::byte_rate).map(Some))
+    }),
+    ("keep_awake.ema_alpha", |to, value| {
+        set(&mut to.keep_awake.pace.alpha, value.one(rules::alpha))
+    }),
+    ("keep_awake.after", |to, value| {
+        set(&mut to.keep_awake.pace.after, value.one(duration::window))
+    }),
+    ("keep_awake.cooldown", |to, value| {
+        set(&mut to.keep_awake.pace.cooldown, value.one(duration::window))
+    }),
+    ("keep_awake.what", |to, value| set(&mut to.keep_awake.what, value.one(rules::what))),
 ];
 
 fn set<T>(setting: &mut T, value: Result<T, String>) -> Result<(), String> {

@@ -1,10 +1,15 @@
 //! Drives the real binary on stand-in machines. Needs no GPU, service or outside file.
 #![cfg(test)]
 
+mod amd;
+mod capture;
 mod configuration;
 mod faults;
 mod generated_docs;
 mod host;
+mod intel;
+mod keep_awake;
+mod kernel_devices;
 mod nvml_fields;
 mod nvml_processes;
 mod outputs;

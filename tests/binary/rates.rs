@@ -1,7 +1,5 @@
 //! Counters, and the rates that are made of them.
 
-use serde_json::Value;
-
 use crate::*;
 
 fn only_counters() -> Machine {
@@ -15,10 +13,6 @@ fn only_counters() -> Machine {
     ",
     );
     node
-}
-
-fn is_near(value: &Value, expected: f64) -> bool {
-    value.as_f64().is_some_and(|value| (value / expected - 1.0).abs() < 0.2)
 }
 
 #[test]

@@ -89,3 +89,8 @@ pub(crate) fn refusal(machine: &Machine, arguments: &str) -> String {
     );
     String::from_utf8(output.stderr).unwrap()
 }
+
+/// Within a fifth, as a rate made on a busy machine is.
+pub(crate) fn is_near(value: &Value, expected: f64) -> bool {
+    value.as_f64().is_some_and(|value| (value / expected - 1.0).abs() < 0.2)
+}

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::*;
 
-fn capture(name: &str) -> PathBuf {
+pub(crate) fn capture(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("XPULSE_CAPTURES").expect("XPULSE_CAPTURES names the captures"))
         .join(name)
 }
@@ -105,5 +105,8 @@ fn an_nvidia_card_without_its_library_is_listed_with_the_reason() {
             "state": "inaccessible", "device": { "id": "0000:09:00.0", "vendor": "nvidia" }, "sample": { "util_percent": null }
         }]),
     );
-    assert_contains(at(&snapshot, "accelerators.0.state_detail").as_str().unwrap(), &["library"]);
+    assert_contains(
+        at(&snapshot, "accelerators.0.state_detail").as_str().unwrap(),
+        &["library", "Gen2 x16"],
+    );
 }

@@ -1,10 +1,12 @@
 //! Checks xpulse against programs and data that come from outside this project.
 //!
-//! `.ci/run` provides what they need: root, a `python3` with nvidia-ml-py and jsonschema, and the
+//! `.ci/run` provides what they need: root, systemd and D-Bus, pci.ids, a `python3` with nvidia-ml-py and jsonschema, and the
 //! folder of captures that `XPULSE_CAPTURES` names.
 #![cfg(test)]
 
 mod captures;
+mod kernel_captures;
+mod logind;
 #[path = "../support/mod.rs"]
 mod support;
 mod witnesses;

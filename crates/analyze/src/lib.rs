@@ -1,4 +1,4 @@
-//! Everything that is derived from readings: rates, the fabric's shape and events.
+//! Everything that is derived from readings: rates, load, the fabric's shape and events.
 //!
 //! This package does no I/O and reads no clock. It is internal to xpulse and its API changes
 //! without notice.
@@ -6,11 +6,15 @@
 mod cpu;
 mod events;
 mod fabric;
+mod load;
 mod rates;
+mod vigil;
 
 use std::sync::Arc;
 
 use xpulse_model::{Event, Snapshot, Source};
+
+pub use self::vigil::{Demand, Pace, Vigil};
 
 /// Completes each snapshot of a run from the one before it.
 #[derive(Default)]
@@ -18,6 +22,7 @@ pub struct Analyzer {
     previous: Arc<Snapshot>,
     /// The previous snapshot as it came, which tells the rows that have not been read again.
     raw: Snapshot,
+    peaks: load::Peaks,
     watcher: events::Watcher,
     unreported: Vec<Event>,
 }
@@ -29,6 +34,7 @@ impl Analyzer {
         rates::derive(&mut snapshot, [&raw, &self.previous], source);
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
         fabric::derive(&mut snapshot, source);
+        self.peaks.derive(&mut snapshot, source);
         let events = self.watcher.compare(&snapshot, &self.previous, source);
         snapshot.events = self.unreported.drain(..).chain(events).collect();
         self.previous = Arc::new(snapshot);

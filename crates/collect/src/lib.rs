@@ -3,6 +3,7 @@
 //! [`Supervisor`] runs in the main process and only ever talks to sockets. [`run_worker`] is the
 //! other end. This package is internal to xpulse and its API changes without notice.
 
+mod capture;
 mod clock;
 mod drivers;
 mod errand;
@@ -14,6 +15,7 @@ mod root;
 mod supervisor;
 mod worker;
 
+pub use capture::{Seen, Sighting};
 pub use drivers::{demo_scenarios, driver_names};
 pub use options::{Options, Selection, Tiers};
 pub use process::{SignalError, send_signal};

@@ -20,6 +20,8 @@ pub struct Options {
     pub tiers: Tiers,
     /// How long a first answer may take before its device counts as unresponsive.
     pub first_answer: Duration,
+    /// Whether to note every file that is read.
+    pub capture: bool,
 }
 
 /// The periods of everything that is not read each interval.

@@ -14,7 +14,7 @@ use xpulse_model::{
     Partition, PciePath, PortMetric, Process, Reading, Record, Source, State, SystemMetric,
 };
 
-use crate::Tiers;
+use crate::{Sighting, Tiers};
 
 /// A worker whose memory a library has damaged could claim any length.
 const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -25,12 +25,14 @@ pub(crate) type Slot = u32;
 /// The first message to a worker. Every later one is a [`Round`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Setup {
-    pub(crate) driver: String,
+    pub(crate) program: String,
+    pub(crate) drivers: Vec<String>,
     /// The bytes of the path, which need not be text.
     pub(crate) root: Option<Vec<u8>>,
     pub(crate) may_load_library: bool,
     pub(crate) scenario: Option<String>,
     pub(crate) tiers: Tiers,
+    pub(crate) capture: bool,
 }
 
 /// A request to read whatever is due.
@@ -58,6 +60,8 @@ pub(crate) enum Report {
     /// The cards on the bus, sent before the library is asked, in case it never answers.
     Expected(Vec<Expected>),
     Verdict(Verdict),
+    /// What one driver found, in a worker that has several.
+    DriverVerdict(String, Verdict),
     /// What is in a slot; `None` for the host. Sent again when more becomes known.
     Occupant(Slot, Option<Identity>),
     Readings {
@@ -80,6 +84,7 @@ pub(crate) enum Report {
         slow_calls: Vec<Arc<str>>,
     },
     CpuTime(Duration, Moment),
+    Seen(Vec<Sighting>),
 }
 
 /// What a driver found when it looked for devices.
@@ -124,12 +129,22 @@ impl Trouble {
 /// As much as is known about which device this is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
+    pub(crate) driver: Arc<str>,
     pub(crate) vendor: Arc<str>,
     pub(crate) class: Arc<str>,
     pub(crate) uuid: Option<Arc<str>>,
     pub(crate) pci: Option<Arc<str>>,
     pub(crate) vendor_index: Option<u32>,
+    pub(crate) model: Model,
     pub(crate) source: Source,
+}
+
+/// What sysfs and pci.ids say of a device, even while it cannot be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Model {
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) device_id: Option<Arc<str>>,
+    pub(crate) kernel_driver: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,6 +152,8 @@ pub(crate) struct Expected {
     pub(crate) identity: Identity,
     /// A reason, known beforehand, why the driver will not list this card.
     pub(crate) obstacle: Option<Trouble>,
+    /// What sysfs can say of it, should its driver fail.
+    pub(crate) remark: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,11 +1,16 @@
 //! The system's files, under `/` or under the folder given with `--root`.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::Missing;
+
+use crate::{Seen, capture};
 
 /// More than /proc/stat or the mount table of the largest machines.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -32,19 +37,67 @@ impl Root {
     }
 }
 
-pub(crate) fn read_bytes(path: impl AsRef<Path>, limit: u64) -> Result<Vec<u8>, Missing> {
+pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // Files in /proc and /sys have no useful size, and most fit in one page.
     let mut bytes = Vec::with_capacity(4096);
-    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    let read = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+    capture::note(path, || if read.is_ok() { Seen::File(bytes.clone()) } else { Seen::Unreadable });
+    read.map(|_| bytes)
+}
+
+pub(crate) fn read_text(path: impl AsRef<Path>) -> Result<String, Missing> {
+    trimmed(&read_bytes(path.as_ref(), MAX_FILE_BYTES)?)
 }
 
 /// A file's text without the white space and NUL padding around it. An empty file is invalid.
-pub(crate) fn read_text(path: impl AsRef<Path>) -> Result<String, Missing> {
-    let bytes = read_bytes(path, MAX_FILE_BYTES)?;
-    match String::from_utf8_lossy(&bytes).trim_matches(|c: char| c.is_whitespace() || c == '\0') {
+pub(crate) fn trimmed(bytes: &[u8]) -> Result<String, Missing> {
+    match String::from_utf8_lossy(bytes).trim_matches(|c: char| c.is_whitespace() || c == '\0') {
         "" => Err(Missing::Invalid),
         text => Ok(text.into()),
+    }
+}
+
+/// A file in /proc that is read again and again. Opening it costs more than reading it does.
+pub(crate) struct Watched {
+    path: PathBuf,
+    /// The files of a built tree are replaced, not rewritten.
+    may_stay_open: bool,
+    file: Option<File>,
+}
+
+/// How many more files may be kept open, well within the usual limit of 1,024.
+static SPARE_DESCRIPTORS: AtomicUsize = AtomicUsize::new(256);
+
+impl Watched {
+    pub(crate) fn new(root: &Root, path: impl AsRef<Path>) -> Self {
+        Self { path: root.join(path), may_stay_open: root.folder().is_none(), file: None }
+    }
+
+    pub(crate) fn text(&mut self) -> Result<String, Missing> {
+        let mut page = [0; 4096];
+        match self.file.as_ref().map(|file| file.read_at(&mut page, 0)) {
+            Some(Ok(length)) if length < page.len() => return trimmed(&page[..length]),
+            // It is long, or its process has ended and the PID may be another's by now.
+            Some(_) => self.close(),
+            None => {}
+        }
+        let text = read_text(&self.path)?;
+        let borrow =
+            || SPARE_DESCRIPTORS.try_update(Relaxed, Relaxed, |spare| spare.checked_sub(1));
+        if self.may_stay_open && text.len() < page.len() / 2 {
+            self.file = File::open(&self.path).ok().filter(|_| borrow().is_ok());
+        }
+        Ok(text)
+    }
+
+    fn close(&mut self) {
+        SPARE_DESCRIPTORS.fetch_add(usize::from(self.file.take().is_some()), Relaxed);
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
@@ -64,6 +117,7 @@ pub(crate) fn words_after<'a>(text: &'a str, key: &str) -> Option<impl Iterator<
 /// The names in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.
 pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = entries.inspect(|entry| capture::note(&entry.path(), || Seen::Name));
     let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
     names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     names
@@ -71,5 +125,8 @@ pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
 
 /// The last part of a symbolic link's target.
 pub(crate) fn link_name(link: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_link(link).ok()?.file_name()?.to_str()?.into())
+    let target = fs::read_link(&link).ok()?;
+    let name = target.file_name()?;
+    capture::note_link(link.as_ref(), name.as_ref());
+    Some(name.to_str()?.into())
 }

@@ -119,6 +119,12 @@ named_enum! {
         Nvml = "nvml",
         /// A device's files under /sys.
         Sysfs = "sysfs",
+        /// What a kernel driver says of each client, in /proc/PID/fdinfo.
+        Fdinfo = "fdinfo",
+        /// A kernel driver's performance counters.
+        Pmu = "pmu",
+        /// A query on the device's node in /dev.
+        Ioctl = "ioctl",
         /// A process's files under /proc.
         Procfs = "procfs",
         /// The operating system's counters for the whole machine.

@@ -17,8 +17,9 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
         return (severity, words.into());
     }
     let number = |metric| device.readings.number(metric);
-    let video =
-        [EncoderUtil, DecoderUtil].iter().any(|&engine| number(engine).is_ok_and(|n| n > 0.0));
+    let video = [EncoderUtil, DecoderUtil, VideoUtil]
+        .iter()
+        .any(|&engine| number(engine).is_ok_and(|n| n > 0.0));
     let words = match number(Util) {
         _ if device.readings.is_set(MigEnabled) => format!("MIG × {}", device.partitions.len()),
         Ok(50.0..) => "busy".into(),
@@ -32,7 +33,11 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
 
 /// The product name without the words that every card of its maker has.
 pub fn short_name(device: &Accelerator) -> Option<String> {
-    let name = device.readings.text(Name).ok()?;
+    let Ok(name) = device.readings.text(Name) else {
+        // Without pci.ids, this is still something to search for.
+        let [vendor, id] = [Vendor, PciDeviceId].map(|metric| device.readings.text(metric).ok());
+        return Some(format!("{} {}", human::printable(vendor?), id?));
+    };
     let name =
         ["NVIDIA ", "GeForce "].iter().fold(name, |name, noise| name.trim_start_matches(noise));
     Some(human::printable(name).into())
@@ -61,12 +66,25 @@ pub fn total(devices: &[Accelerator], metric: DeviceMetric) -> Result<f64, Missi
 
 /// `60/80 GiB`. Shared memory says so, and what is free, since the host's own use is in neither.
 pub fn memory(device: &Accelerator) -> String {
-    let readings = &device.readings;
+    let (readings, [used, total]) = (&device.readings, memory_use(device));
     if readings.is_set(MemoryShared) {
-        let [used, free] = [MemoryUsed, MemoryFree].map(|metric| human::metric(readings, metric));
-        return format!("{used} shared, {free} free");
+        let used = used.map_or(human::ABSENT.into(), human::bytes);
+        return format!("{used} shared, {} free", human::metric(readings, MemoryFree));
     }
-    human::against(readings.number(MemoryUsed), readings.number(MemoryTotal), Unit::Bytes)
+    human::against(used, total, Unit::Bytes)
+}
+
+/// The bytes used, and their total. An APU's own part is only where its memory starts.
+pub fn memory_use(device: &Accelerator) -> [Result<f64, Missing>; 2] {
+    let readings = &device.readings;
+    [(MemoryUsed, GttUsed), (MemoryTotal, GttTotal)].map(|(own, mapped)| {
+        match (readings.number(own), readings.number(mapped)) {
+            (own, Err(Missing::Unsupported)) => own,
+            (own, _) if !readings.is_set(MemoryShared) => own,
+            (Err(Missing::Unsupported), mapped) => mapped,
+            (own, mapped) => Ok(own? + mapped?),
+        }
+    })
 }
 
 pub fn power(device: &Accelerator) -> String {

@@ -23,6 +23,7 @@ const KNOWN: &[(ThrottleReasons, &str, &str)] = &[
     (ThrottleReasons::DISPLAY_CLOCK_SETTING, "display_clock_setting", "held by a display's clock"),
     (ThrottleReasons::BOARD_LIMIT, "board_limit", "at a limit of the board"),
     (ThrottleReasons::RELIABILITY, "reliability", "at its safe voltage"),
+    (ThrottleReasons::CURRENT_LIMIT, "current_limit", "at its current limit"),
 ];
 
 impl ThrottleReasons {
@@ -37,6 +38,8 @@ impl ThrottleReasons {
     pub const DISPLAY_CLOCK_SETTING: Self = Self(1 << 8);
     pub const BOARD_LIMIT: Self = Self(1 << 9);
     pub const RELIABILITY: Self = Self(1 << 10);
+    /// The low bits are laid out as NVML's are, so this keeps clear of those still to come.
+    pub const CURRENT_LIMIT: Self = Self(1 << 48);
     pub const THERMAL: Self = Self(Self::SW_THERMAL.0 | Self::HW_THERMAL.0);
 
     pub fn intersects(self, other: Self) -> bool {
@@ -50,6 +53,7 @@ impl ThrottleReasons {
             (Self::HW_POWER_BRAKE, Severity::Warning, "power brake"),
             (Self::HW_SLOWDOWN, Severity::Warning, "HW slowdown"),
             (Self::SW_POWER_CAP, Severity::Info, "power limit"),
+            (Self::CURRENT_LIMIT, Severity::Info, "current limit"),
             (Self::SYNC_BOOST, Severity::Info, "sync boost"),
         ];
         let worst = ranked.into_iter().find(|reason| self.intersects(reason.0));
@@ -80,6 +84,12 @@ impl ThrottleReasons {
             let known = KNOWN.iter().find(|(reason, ..)| reason.0 == bit);
             (bit, known.map(|&(_, name, words)| (name, words)))
         })
+    }
+}
+
+impl FromIterator<Self> for ThrottleReasons {
+    fn from_iter<I: IntoIterator<Item = Self>>(reasons: I) -> Self {
+        Self(reasons.into_iter().fold(0, |all, reason| all | reason.0))
     }
 }
 

@@ -306,7 +306,9 @@ impl<'a> App<'a> {
                 (*sort_reversed, *sort) = (*sort == column && !*sort_reversed, column);
             }
             Action::PointAt(row) => self.views.get(self.tab).point_at(row),
-            Action::Explain(entry) => self.dialog = Some(Dialog::explain(entry)),
+            Action::Explain(entry) => {
+                self.dialog = Some(Dialog::explain(entry, &self.live.snapshot.accelerators))
+            }
         }
         Outcome::Changed
     }

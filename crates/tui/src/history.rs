@@ -28,7 +28,8 @@ impl Trace {
         match self {
             Self::Util => number(DeviceMetric::Util),
             Self::Memory => {
-                Some(100.0 * number(DeviceMetric::MemoryUsed)? / number(DeviceMetric::MemoryTotal)?)
+                let [used, total] = xpulse_model::summary::memory_use(device);
+                Some(100.0 * used.ok()? / total.ok()?)
             }
             Self::Power => number(DeviceMetric::Power),
             Self::Temp => number(DeviceMetric::Temp),

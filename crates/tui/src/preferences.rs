@@ -46,8 +46,9 @@ choice! {
     /// The columns of a process table, in their usual order.
     pub enum ProcessColumn {
         Pid = "pid", User = "user", Device = "device", Kind = "kind", Load = "load",
-        MemoryBusy = "memory_busy", Encoder = "encoder", Decoder = "decoder", Memory = "memory",
-        Cpu = "cpu", HostMemory = "host_memory", Time = "time", Command = "command",
+        MemoryBusy = "memory_busy", Encoder = "encoder", Decoder = "decoder", Video = "video",
+        Memory = "memory", Cpu = "cpu", HostMemory = "host_memory", Time = "time",
+        Command = "command",
     }
 }
 

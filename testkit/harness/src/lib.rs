@@ -2,6 +2,8 @@
 //!
 //! Everything here panics when it fails, as befits a test. This package is never shipped.
 
+mod daemon;
+mod drm;
 mod machine;
 mod nvml;
 mod procs;
@@ -11,7 +13,10 @@ mod terminal;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use daemon::Daemon;
+pub use drm::Ticker;
 pub use machine::Machine;
+pub use nvml::built_library;
 pub use procs::{Usage, children, is_alive};
 pub use stream::Stream;
 pub use terminal::Terminal;

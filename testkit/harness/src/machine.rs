@@ -9,7 +9,7 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Stream, Terminal};
+use crate::{Daemon, Stream, Terminal};
 
 pub struct Machine {
     binary: PathBuf,
@@ -42,6 +42,25 @@ impl Machine {
     pub fn without_root(mut self) -> Self {
         self.flags.drain(..2);
         self
+    }
+
+    /// Under `--root`, naming a library's driver would leave out those that are not named.
+    pub fn with_every_driver(mut self) -> Self {
+        self.flags.truncate(2);
+        self.flags.extend(["--drivers".into(), "nvml,amdgpu,intel,drm".into()]);
+        self
+    }
+
+    /// A machine whose root is this one's capture, unpacked.
+    pub fn captured_again(&self) -> Self {
+        let (copy, archive) = (Self::new(&self.binary), self.scratch("capture.tar.gz"));
+        self.text(&format!("capture {}", archive.display()));
+        copy.remove("/");
+        fs::create_dir(copy.path("/")).expect("the folder can be made");
+        let unpacked =
+            Command::new("tar").arg("-xf").arg(archive).arg("-C").arg(copy.path("/")).status();
+        assert!(unpacked.is_ok_and(|status| status.success()));
+        copy
     }
 
     /// A path in the machine's own folder, outside its root.
@@ -99,6 +118,10 @@ impl Machine {
             .env("HOME", self.scratch("home"))
             .env("TERM", "xterm-256color")
             .env("LANG", "C.UTF-8");
+        command.env(
+            "DBUS_SYSTEM_BUS_ADDRESS",
+            format!("unix:path={}", self.scratch("no-bus").display()),
+        );
         command.env("LD_LIBRARY_PATH", self.scratch("lib"));
         command.env(xpulse_standin_nvml::SCENARIO_VARIABLE, self.scratch("scenario.toml"));
         command
@@ -113,6 +136,10 @@ impl Machine {
 
     pub fn run(&self, arguments: &str) -> Output {
         self.command(arguments).output().expect("xpulse starts")
+    }
+
+    pub fn daemon(&self, arguments: &str) -> Daemon {
+        Daemon::start(self.command(arguments), self.scratch(&format!("{arguments}.log")))
     }
 
     /// The output of a run that must succeed.

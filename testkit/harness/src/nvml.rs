@@ -11,13 +11,13 @@ use crate::Machine;
 const LIBRARY: &str = "lib/libnvidia-ml.so.1";
 
 /// Cargo puts the library among the dependencies of whichever program uses this package.
-fn built_library() -> PathBuf {
+pub fn built_library(name: &str) -> PathBuf {
     let program = std::env::current_exe().expect("this program's path");
     let candidates = program
         .ancestors()
         .skip(1)
         .take(2)
-        .map(|folder| folder.join("deps/libxpulse_standin_nvml.so"));
+        .map(|folder| folder.join(format!("deps/libxpulse_standin_{name}.so")));
     candidates.into_iter().find(|path| path.exists()).expect("the stand-in library has been built")
 }
 
@@ -34,8 +34,10 @@ fn merge(into: &mut Table, changes: Table) {
 impl Machine {
     /// Installs the library, with one of the files in `testkit/nvml/scenarios`.
     pub fn with_nvml(mut self, scenario: &str) -> Self {
-        self.flags.extend(["--drivers".into(), "nvml".into()]);
-        let library = built_library();
+        if !self.flags.is_empty() {
+            self.flags.extend(["--drivers".into(), "nvml".into()]);
+        }
+        let library = built_library("nvml");
         self.replace(&self.scratch(LIBRARY), |new| std::os::unix::fs::symlink(library, new));
         let file = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join(format!("../nvml/scenarios/{scenario}.toml"));

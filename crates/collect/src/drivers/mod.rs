@@ -1,9 +1,14 @@
 //! The drivers, and what one has to provide. All of this runs in a worker process.
 
 mod demo;
+mod growth;
+mod kernel;
 mod nvml;
 pub(crate) mod pci;
+mod pci_names;
+mod pcie;
 mod sleep;
+mod sysfs;
 
 use std::sync::Arc;
 
@@ -14,27 +19,39 @@ use crate::protocol::{Identity, Trouble, Verdict};
 use crate::worker::{Lanes, Probe};
 use crate::{Root, Tiers, host};
 
-type Create = fn(Context) -> Box<dyn Driver>;
+/// What runs in one worker.
+pub(crate) struct Program {
+    pub(crate) name: &'static str,
+    /// Its drivers, by the names that `--drivers` accepts.
+    pub(crate) drivers: &'static [&'static str],
+    create: fn(Context) -> Box<dyn Driver>,
+}
 
-/// The drivers of real hardware, in the order in which their devices are numbered.
-const DRIVERS: &[(&str, Create)] = &[("nvml", nvml::create)];
-
-pub(crate) const HOST: &str = "host";
-pub(crate) const DEMO: &str = "demo";
+/// Those of real hardware, in the order in which their devices are numbered.
+pub(crate) const HARDWARE: &[Program] = &[
+    Program { name: "nvml", drivers: &["nvml"], create: nvml::create },
+    Program { name: "kernel", drivers: kernel::NAMES, create: kernel::create },
+];
+pub(crate) const HOST: &Program =
+    &Program { name: "host", drivers: &["host"], create: host::create };
+pub(crate) const DEMO: &Program =
+    &Program { name: "demo", drivers: &["demo"], create: demo::create };
 
 /// The names that `--drivers` accepts.
 pub fn driver_names() -> impl Iterator<Item = &'static str> {
-    DRIVERS.iter().map(|&(name, _)| name)
+    HARDWARE.iter().flat_map(|program| program.drivers).copied()
 }
 
 pub(crate) fn create(name: &str, context: Context) -> Option<Box<dyn Driver>> {
-    let others: [(&str, Create); 2] = [(HOST, host::create), (DEMO, demo::create)];
-    DRIVERS.iter().chain(&others).find(|driver| driver.0 == name).map(|driver| driver.1(context))
+    let program = HARDWARE.iter().chain([HOST, DEMO]).find(|program| program.name == name)?;
+    Some((program.create)(context))
 }
 
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) root: Root,
+    /// Those of the worker's drivers that are wanted.
+    pub(crate) drivers: Vec<String>,
     /// False under `--root`, unless `--drivers` names the driver.
     pub(crate) may_load_library: bool,
     pub(crate) scenario: Option<String>,
@@ -43,7 +60,8 @@ pub(crate) struct Context {
 
 pub(crate) trait Driver: Send {
     /// Adds the devices that it has not added yet, and says in a few words how it reads them.
-    /// Runs at the start and then on the slow tier. Any other verdict ends the worker.
+    /// Runs at the start and then on the slow tier. Any other verdict ends the worker. It should
+    /// call [`Lanes::expect`] before anything slow, as later drivers number their devices by that.
     fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict>;
 }
 
@@ -67,5 +85,16 @@ pub(crate) trait Device: Send + 'static {
     /// device's state, or `None` if it should still count as ok.
     fn give_up(&mut self, _reason: Missing) -> Option<Trouble> {
         None
+    }
+}
+
+/// Asks another source where the first does not exist.
+pub(crate) trait Fallback: Sized {
+    fn or_if_unsupported(self, other: impl FnOnce() -> Self) -> Self;
+}
+
+impl<T> Fallback for Result<T, Missing> {
+    fn or_if_unsupported(self, other: impl FnOnce() -> Self) -> Self {
+        if matches!(self, Err(Missing::Unsupported)) { other() } else { self }
     }
 }

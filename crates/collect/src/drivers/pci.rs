@@ -1,6 +1,6 @@
 //! PCI devices as sysfs describes them. Nothing here wakes a sleeping device.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use xpulse_model::Missing;
@@ -26,23 +26,29 @@ impl Card {
     pub(crate) fn driver(&self) -> Option<String> {
         link_name(self.folder.join("driver"))
     }
+}
 
-    pub(crate) fn numa_node(&self) -> Result<u32, Missing> {
-        // The kernel writes -1 where there is none.
-        read_number::<i32>(self.folder.join("numa_node"))?.try_into().or(Err(Missing::Unsupported))
-    }
+pub(crate) fn numa_node(device: &Path) -> Result<u32, Missing> {
+    // The kernel writes -1 where there is none.
+    read_number::<i32>(device.join("numa_node"))?.try_into().or(Err(Missing::Unsupported))
+}
 
-    fn hex(&self, file: &str) -> Option<u32> {
-        u32::from_str_radix(read_text(self.folder.join(file)).ok()?.strip_prefix("0x")?, 16).ok()
-    }
+/// The vendor's and the device's number.
+pub(crate) fn id_of(device: &Path) -> Option<(u16, u16)> {
+    let number = |file| hex(device, file)?.try_into().ok();
+    number("vendor").zip(number("device"))
+}
+
+fn hex(device: &Path, file: &str) -> Option<u32> {
+    u32::from_str_radix(read_text(device.join(file)).ok()?.strip_prefix("0x")?, 16).ok()
 }
 
 /// One vendor's GPUs, in the order of their addresses.
 pub(crate) fn display_cards(root: &Root, vendor: u32) -> Vec<Card> {
     let cards = list(root.join(DEVICES)).into_iter().map(|address| Card::at(root, address.into()));
     cards
-        .filter(|card| card.hex("vendor") == Some(vendor))
-        .filter(|card| card.hex("class").is_some_and(|class| class >> 16 == DISPLAY_CLASS))
+        .filter(|card| hex(&card.folder, "vendor") == Some(vendor))
+        .filter(|card| hex(&card.folder, "class").is_some_and(|class| class >> 16 == DISPLAY_CLASS))
         .collect()
 }
 

@@ -16,6 +16,9 @@ const SHORTEST_HOLD: Duration = Duration::from_secs(2);
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(80);
 
+/// A desktop's display server keeps a few MiB on a laptop's GPU, which sleeps all the same.
+pub(crate) const IDLE_CLIENT_BYTES: u64 = 16 << 20;
+
 /// A device's runtime power management. Reading these files does not wake it.
 pub(crate) struct Power(PathBuf);
 
@@ -27,6 +30,13 @@ impl Power {
     pub(crate) fn is_suspended(&self) -> bool {
         let status = read_text(self.0.join("runtime_status"));
         matches!(status.as_deref(), Ok("suspended" | "suspending"))
+    }
+
+    /// How long the device must be left alone before it sleeps.
+    fn delay(&self) -> Duration {
+        Duration::from_millis(
+            read_number::<u32>(self.0.join("autosuspend_delay_ms")).unwrap_or(0).into(),
+        )
     }
 
     /// Servers may have `auto` too, but their GPUs have never slept.
@@ -68,7 +78,7 @@ impl SleepGuard {
                 }
             }
             Phase::Released { since } => {
-                if now.since(since) >= self.patience {
+                if now.since(since) >= self.patience.max(self.power.delay() * 2) {
                     self.phase = Phase::Held { since: now };
                     self.patience = (self.patience * 2).min(LONGEST_PATIENCE);
                 }

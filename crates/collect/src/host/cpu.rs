@@ -4,7 +4,7 @@ use xpulse_model::HostMetric::*;
 use xpulse_model::Missing;
 
 use super::Host;
-use crate::root::{list, parse, read_number, read_text};
+use crate::root::{list, parse, read_number};
 use crate::worker::Batch;
 
 /// The most CPUs that the kernel can be built for.
@@ -45,7 +45,7 @@ fn parse_ticks(stat: &str) -> Vec<Option<Ticks>> {
 }
 
 pub(super) fn ticks(host: &Host, batch: &mut Batch) {
-    let cores = read_text(host.root.join("/proc/stat")).map(|stat| parse_ticks(&stat));
+    let cores = host.stat.lock().text().map(|stat| parse_ticks(&stat));
     let cores = cores.as_deref().map_err(|&reason| reason);
     let cores =
         cores.and_then(|cores| if cores.is_empty() { Err(Missing::Invalid) } else { Ok(cores) });
@@ -61,7 +61,7 @@ pub(super) fn ticks(host: &Host, batch: &mut Batch) {
 }
 
 pub(super) fn load(host: &Host, batch: &mut Batch) {
-    let text = read_text(host.root.join("/proc/loadavg"));
+    let text = host.loadavg.lock().text();
     for (position, metric) in [Load1, Load5, Load15].into_iter().enumerate() {
         let text = text.as_deref().map_err(|&reason| reason);
         batch.set(metric, text.and_then(|text| parse::<f64>(text.split(' ').nth(position))));

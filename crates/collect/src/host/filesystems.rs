@@ -52,7 +52,7 @@ impl Mount {
 }
 
 pub(super) fn read(host: &Host, batch: &mut Batch) {
-    let Ok(table) = read_bytes(host.root.join("/proc/self/mounts"), 16 << 20) else { return };
+    let Ok(table) = read_bytes(&host.root.join("/proc/self/mounts"), 16 << 20) else { return };
     let mut devices = HashSet::new();
     let mut mounts = parse_table(&table);
     // A bind mount repeats its device.

@@ -1,7 +1,7 @@
 //! The host's memory and swap.
 
 use xpulse_model::HostMetric::*;
-use xpulse_model::Missing;
+use xpulse_model::{DeviceMetric, Missing, Source};
 
 use super::Host;
 use crate::Root;
@@ -20,7 +20,18 @@ pub(crate) struct HostMemory {
 
 impl HostMemory {
     pub(crate) fn read(root: &Root) -> Self {
-        let text = read_text(root.join("/proc/meminfo"));
+        Self::parse(read_text(root.join("/proc/meminfo")))
+    }
+
+    /// For a device that has no memory but the host's.
+    pub(crate) fn report_as_shared(&self, batch: &mut Batch) {
+        batch.set(DeviceMetric::MemoryShared, Ok(true));
+        batch.set_from(Source::Host, DeviceMetric::MemorySize, self.total);
+        batch.set_from(Source::Host, DeviceMetric::MemoryTotal, self.total);
+        batch.set_from(Source::Host, DeviceMetric::MemoryFree, self.available);
+    }
+
+    fn parse(text: Result<String, Missing>) -> Self {
         let bytes = |key| {
             let text = text.as_deref().map_err(|&reason| reason)?;
             let kib: u64 = parse(words_after(text, key).ok_or(Missing::Unsupported)?.next())?;
@@ -37,7 +48,7 @@ impl HostMemory {
 }
 
 pub(super) fn read(host: &Host, batch: &mut Batch) {
-    let memory = HostMemory::read(&host.root);
+    let memory = HostMemory::parse(host.meminfo.lock().text());
     let used = |total: Bytes, free: Bytes| total?.checked_sub(free?).ok_or(Missing::Invalid);
     batch.set(MemoryTotal, memory.total);
     batch.set(MemoryUsed, used(memory.total, memory.available));

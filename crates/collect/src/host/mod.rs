@@ -16,15 +16,27 @@ pub(crate) use self::memory::HostMemory;
 use crate::Root;
 use crate::drivers::{Context, Device, Driver};
 use crate::protocol::{Identity, Trouble, Verdict};
+use crate::root::Watched;
 use crate::worker::Tier::{Fast, Normal, Slow};
 use crate::worker::{Lanes, Probe};
 
 pub(crate) fn create(context: Context) -> Box<dyn Driver> {
-    Box::new(HostDevice(Arc::new(Host { root: context.root, mounts: Mutex::default() })))
+    let [stat, loadavg, meminfo] = ["/proc/stat", "/proc/loadavg", "/proc/meminfo"]
+        .map(|path| Mutex::new(Watched::new(&context.root, path)));
+    Box::new(HostDevice(Arc::new(Host {
+        root: context.root,
+        stat,
+        loadavg,
+        meminfo,
+        mounts: Mutex::default(),
+    })))
 }
 
 pub(crate) struct Host {
     root: Root,
+    stat: Mutex<Watched>,
+    loadavg: Mutex<Watched>,
+    meminfo: Mutex<Watched>,
     mounts: Mutex<filesystems::Unanswered>,
 }
 

@@ -1,10 +1,11 @@
 //! What /proc knows about the processes that a driver names.
 
+pub(crate) mod holders;
 mod signal;
 mod stat;
 
 use std::collections::HashMap;
-use std::fs;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +18,7 @@ use xpulse_model::{Missing, Moment, Process, Source, human};
 pub use self::signal::{SignalError, send_signal};
 use self::stat::Stat;
 use crate::errand::Errand;
-use crate::root::{parse, read_bytes, read_text, words_after};
+use crate::root::{Watched, link_name, parse, read_bytes, read_text, words_after};
 use crate::{Root, clock};
 
 /// The kernel gives the first PID namespace this fixed number.
@@ -27,8 +28,8 @@ const LONGEST_COMMAND: u64 = 32 << 10;
 /// How long one list waits for its new processes' command lines and users, all together.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-/// Programs retitle themselves and drop privileges.
-const LOOK_AGAIN: Duration = Duration::from_secs(30);
+/// Programs retitle themselves and drop privileges, mostly while they are young.
+const LOOK_AGAIN: RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(600);
 
 pub(crate) struct ProcessReader {
     root: Root,
@@ -36,12 +37,14 @@ pub(crate) struct ProcessReader {
     boot_time: Option<Result<i64, Missing>>,
     /// By PID and start time, for the processes of the latest list only.
     known: HashMap<(u64, u64), Known>,
+    stats: HashMap<u64, Watched>,
 }
 
 /// What can block. Reading a command line takes a lock that a process stuck in its GPU's driver
 /// may hold, and a user's name may come from a directory server.
 struct Known {
     name: Arc<str>,
+    found: Moment,
     asked: Moment,
     command: Slow,
     user: Slow,
@@ -70,9 +73,15 @@ impl Slow {
 
 impl ProcessReader {
     pub(crate) fn new(root: &Root) -> Self {
-        let namespace = fs::read_link(root.join("/proc/self/ns/pid"));
-        let nested = namespace.is_ok_and(|name| name != Path::new(HOST_PID_NAMESPACE));
-        Self { root: root.clone(), nested, boot_time: None, known: HashMap::new() }
+        let namespace = link_name(root.join("/proc/self/ns/pid"));
+        let nested = namespace.is_some_and(|name| name != HOST_PID_NAMESPACE);
+        Self {
+            root: root.clone(),
+            nested,
+            boot_time: None,
+            known: HashMap::new(),
+            stats: HashMap::new(),
+        }
     }
 
     /// Whether xpulse runs in a PID namespace other than the host's.
@@ -96,9 +105,16 @@ impl ProcessReader {
     pub(crate) fn describe(&mut self, rows: &mut [Process]) {
         let mut before = std::mem::take(&mut self.known);
         let (started, deadline) = (clock::now(), Instant::now() + PATIENCE);
+        let mut stats = std::mem::take(&mut self.stats);
         for row in rows.iter_mut() {
             row.set(ForeignPid, Ok(false), Source::Procfs, started);
-            match read_text(self.root.join(format!("/proc/{}/stat", row.pid()))) {
+            let pid = row.pid();
+            let watch = || {
+                stats
+                    .remove(&pid)
+                    .unwrap_or_else(|| Watched::new(&self.root, format!("/proc/{pid}/stat")))
+            };
+            match self.stats.entry(pid).or_insert_with(watch).text() {
                 Ok(text) => match Stat::parse(&text) {
                     Ok(stat) => self.describe_one(row, &stat, &mut before),
                     Err(reason) => withhold(row, reason),
@@ -135,10 +151,12 @@ impl ProcessReader {
         let key = (row.pid(), stat.start_ticks);
         let known = self.known.entry(key).or_insert_with(|| {
             let (command, user) = (Slow::UNKNOWN, Slow::UNKNOWN);
-            let new = || Known { name: "\0".into(), asked: now, command, user };
+            let new = || Known { name: "\0".into(), found: now, asked: now, command, user };
             before.remove(&key).unwrap_or_else(new)
         });
-        if *known.name != *stat.name || now.since(known.asked) >= LOOK_AGAIN {
+        let pause =
+            (known.asked.since(known.found) * 3).clamp(*LOOK_AGAIN.start(), *LOOK_AGAIN.end());
+        if *known.name != *stat.name || now.since(known.asked) >= pause {
             (known.name, known.asked) = (stat.name.into(), now);
             let folder = self.root.join(format!("/proc/{}", row.pid()));
             let (root, cmdline) = (self.root.clone(), folder.join("cmdline"));

@@ -19,8 +19,8 @@ use crate::protocol::{Identity, Trouble, Update};
 const SHORTEST_WAIT: Duration = Duration::from_millis(1900);
 
 pub(super) struct DeviceRow {
-    pub(super) driver: &'static str,
-    index: u64,
+    pub(super) worker: &'static str,
+    pub(super) index: u64,
     pub(super) id: Arc<str>,
     pub(super) identity: Identity,
     /// When the oldest unanswered question was put.
@@ -41,9 +41,9 @@ pub(super) struct DeviceRow {
 }
 
 impl DeviceRow {
-    pub(super) fn new(driver: &'static str, index: u64, identity: Identity, asked: Moment) -> Self {
+    pub(super) fn new(worker: &'static str, index: u64, identity: Identity, asked: Moment) -> Self {
         let mut row = Self {
-            driver,
+            worker,
             index,
             id: Arc::default(),
             identity: identity.clone(),
@@ -74,7 +74,7 @@ impl DeviceRow {
             known.vendor_index = known.vendor_index.or(identity.vendor_index);
         }
         self.id = known.uuid.clone().or(known.pci.clone()).unwrap_or_else(|| {
-            format!("{}-{}", self.driver, known.vendor_index.map_or(self.index, u64::from)).into()
+            format!("{}-{}", known.driver, known.vendor_index.map_or(self.index, u64::from)).into()
         });
     }
 
@@ -201,7 +201,17 @@ impl DeviceRow {
     }
 
     fn write_identity(&self, record: &mut Record<DeviceMetric>, unknown: Missing, now: Moment) {
-        let Identity { vendor, class, uuid, pci, vendor_index, source } = self.identity.clone();
+        let Identity { vendor, class, uuid, pci, vendor_index, model, source, .. } =
+            self.identity.clone();
+        for (metric, text) in [
+            (DeviceMetric::Name, model.name),
+            (DeviceMetric::PciDeviceId, model.device_id),
+            (DeviceMetric::KernelDriver, model.kernel_driver),
+        ] {
+            if let Some(text) = text.filter(|_| record[metric].is_err()) {
+                record.set(metric, Ok(text), Source::Sysfs, now);
+            }
+        }
         let id_source = if uuid.is_some() { source } else { self.own_source() };
         record.set(DeviceMetric::Id, Ok(self.id.clone()), id_source, now);
         record.set(DeviceMetric::Index, Ok(self.index), self.own_source(), now);

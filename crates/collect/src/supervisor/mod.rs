@@ -22,11 +22,11 @@ use xpulse_model::{Moment, Node, Snapshot};
 
 use self::registry::Registry;
 use self::worker::Worker;
-use crate::drivers::{self, DEMO, HOST};
+use crate::drivers::{DEMO, HARDWARE, HOST, Program};
 use crate::protocol::{Pass, Round, Setup};
 use crate::root::read_text;
 use crate::worker::answer_limit;
-use crate::{Options, clock};
+use crate::{Options, Sighting, clock};
 
 /// The supervisor sleeps this long after starting a round, and so wakes once for all its answers.
 const GATHERING: Duration = Duration::from_millis(40);
@@ -39,6 +39,9 @@ const KEEP_FRESH: Duration = Duration::from_millis(1500);
 
 /// What a recount may take beyond its window once the command's own time is up.
 const LAST_CHANCE: Duration = Duration::from_millis(500);
+
+/// How long workers wait for an earlier one to count its devices, before they number theirs.
+const COUNTING: Duration = Duration::from_millis(300);
 
 /// The time, and the limits that depend on it.
 #[derive(Clone, Copy)]
@@ -106,6 +109,7 @@ pub struct Supervisor {
     round: Round,
     /// When the current round was due, from which the next is reckoned so that none drifts.
     beat: Moment,
+    started: Moment,
     remote: Remote,
     /// Whether [`Self::read_all`] stopped waiting for something.
     gave_up: bool,
@@ -115,23 +119,17 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(options: Options) -> io::Result<Self> {
-        let is_named = |name: &str| options.drivers.iter().flatten().any(|named| named == name);
-        let real =
-            drivers::driver_names().filter(|name| options.drivers.is_none() || is_named(name));
-        let names: Vec<_> =
-            if options.demo.is_some() { vec![DEMO] } else { real.chain([HOST]).collect() };
-        let setup = |name: &str| Setup {
-            driver: name.into(),
-            root: options.root.folder().map(|folder| folder.as_os_str().as_bytes().into()),
-            may_load_library: options.root.folder().is_none() || is_named(name),
-            scenario: options.demo.clone(),
-            tiers: options.tiers,
+        let programs: Vec<_> = if options.demo.is_some() {
+            vec![DEMO]
+        } else {
+            HARDWARE.iter().chain([HOST]).collect()
         };
+        let worker = |program| Some(Worker::new(program, setup(program, &options)?));
         let interval = options.interval;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Self {
             node: node(&options),
-            workers: names.into_iter().map(|name| Worker::new(name, setup(name))).collect(),
+            workers: programs.into_iter().filter_map(worker).collect(),
             registry: Registry::default(),
             round: Round {
                 number: 0,
@@ -141,6 +139,7 @@ impl Supervisor {
                 skip: vec![],
             },
             beat: clock::now(),
+            started: clock::now(),
             remote: Remote(Arc::new(Controls {
                 bell,
                 wishes: Mutex::new(Wishes { interval, stop: false }),
@@ -180,6 +179,11 @@ impl Supervisor {
         self.begin_round(Pass::Recount(window));
         self.await_work(self.round.at + window + spare);
         self.snapshot()
+    }
+
+    /// What the workers have read, in order, if [`Options::capture`] asked them to note it.
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        std::mem::take(&mut self.registry.sightings)
     }
 
     /// Waits for the next interval, and returns its snapshot.
@@ -296,10 +300,12 @@ impl Supervisor {
     fn pump(&mut self, until: Moment, wake: Wake) -> bool {
         let now = clock::now();
         let chores = self.workers.iter().filter_map(|worker| worker.next_chore(now));
-        let timeout = chores.fold(until, Moment::min).since(now).try_into().ok();
+        let heard = self.heard(now);
+        let counted = (heard < self.workers.len()).then_some(self.started + COUNTING);
+        let timeout = chores.chain(counted).fold(until, Moment::min).since(now).try_into().ok();
         // A hang-up is reported whatever is asked for.
         let interest = if wake == Wake::OnReport { PollFlags::IN } else { PollFlags::empty() };
-        let sockets = self.workers.iter().filter_map(Worker::socket);
+        let sockets = self.workers[..heard].iter().filter_map(Worker::socket);
         let mut watched: Vec<_> = sockets.map(|socket| PollFd::new(socket, interest)).collect();
         watched.push(PollFd::new(&self.remote.0.bell, PollFlags::IN));
         if poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0) {
@@ -308,8 +314,10 @@ impl Supervisor {
 
         let now = clock::now();
         let mut any = false;
-        for worker in &mut self.workers {
-            any |= worker.receive(&mut self.registry, &mut self.buffer, now);
+        for position in 0..self.workers.len() {
+            if position < self.heard(now) {
+                any |= self.workers[position].receive(&mut self.registry, &mut self.buffer, now);
+            }
         }
         let unwanted = self.unwanted_rows();
         for worker in &mut self.workers {
@@ -319,6 +327,13 @@ impl Supervisor {
             worker.spurn(&unwanted);
         }
         any
+    }
+
+    /// How many workers are listened to. Devices get the same indices in every run because each
+    /// worker's reports wait until those before it have counted theirs.
+    fn heard(&self, now: Moment) -> usize {
+        let counting = self.workers.iter().position(|worker| !worker.is_counted());
+        counting.filter(|_| now < self.started + COUNTING).map_or(self.workers.len(), |at| at + 1)
     }
 
     fn timing(&self) -> Timing {
@@ -336,7 +351,7 @@ impl Supervisor {
         self.workers.iter_mut().for_each(|worker| worker.review(&mut self.registry, &timing));
         Snapshot {
             node: self.node.clone(),
-            collectors: self.workers.iter().map(|worker| worker.status(&timing)).collect(),
+            collectors: self.workers.iter().flat_map(|worker| worker.collectors(&timing)).collect(),
             ..self.registry.snapshot(&timing)
         }
     }
@@ -352,6 +367,24 @@ impl Drop for Supervisor {
             all.iter_mut().for_each(|departed| _ = departed.reap(clock::now()));
         }
     }
+}
+
+/// `None` if none of the program's drivers is wanted.
+fn setup(program: &Program, options: &Options) -> Option<Setup> {
+    let is_named = |name: &&str| options.drivers.iter().flatten().any(|named| named == name);
+    let is_hardware = HARDWARE.iter().any(|hardware| hardware.name == program.name);
+    let is_wanted = |name: &&&str| !is_hardware || options.drivers.is_none() || is_named(name);
+    let drivers: Vec<_> =
+        program.drivers.iter().filter(is_wanted).map(|&name| name.into()).collect();
+    (!drivers.is_empty()).then(|| Setup {
+        program: program.name.into(),
+        drivers,
+        root: options.root.folder().map(|folder| folder.as_os_str().as_bytes().into()),
+        may_load_library: options.root.folder().is_none() || program.drivers.iter().any(is_named),
+        scenario: options.demo.clone(),
+        tiers: options.tiers,
+        capture: options.capture,
+    })
 }
 
 fn node(options: &Options) -> Node {

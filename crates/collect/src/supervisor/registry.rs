@@ -1,10 +1,14 @@
 //! Every device seen in this run, and the host. Nothing is ever removed or renumbered.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use xpulse_model::{Missing, Moment, Snapshot, SystemMetric, TopologyEdge};
 
 use super::Timing;
 use super::device::DeviceRow;
 use super::store::{HostStore, Store};
+use crate::Sighting;
 use crate::protocol::{Identity, Update};
 
 /// Where a slot's readings go.
@@ -19,13 +23,28 @@ pub(super) struct Registry {
     pub(super) devices: Vec<DeviceRow>,
     pub(super) host: HostStore,
     system: Store<SystemMetric>,
+    pub(super) sightings: Vec<Sighting>,
+    /// The indices that each worker's devices will get, however slowly its library starts.
+    reserved: BTreeMap<&'static str, Range<u64>>,
+    next_index: u64,
 }
 
 impl Registry {
+    /// Only a worker's first count is kept.
+    pub(super) fn reserve(&mut self, worker: &'static str, count: usize) {
+        let start = self.next_index;
+        self.reserved.entry(worker).or_insert_with(|| {
+            self.next_index += count as u64;
+            start..self.next_index
+        });
+    }
+
     /// The row of the device with this identity, by the strongest name that both sides have.
-    pub(super) fn find(&self, driver: &str, new: &Identity) -> Option<usize> {
+    pub(super) fn find(&self, new: &Identity) -> Option<usize> {
         let find = |same: &dyn Fn(&Identity) -> bool| {
-            self.devices.iter().rposition(|row| row.driver == driver && same(&row.identity))
+            self.devices
+                .iter()
+                .rposition(|row| row.identity.driver == new.driver && same(&row.identity))
         };
         let by_uuid =
             |old: &Identity| old.uuid.as_ref().zip(new.uuid.as_ref()).map(|(a, b)| a == b);
@@ -37,12 +56,15 @@ impl Registry {
     }
 
     /// The device's row, which is new if the device is. `asked` is when the wait for it began.
-    pub(super) fn admit(&mut self, driver: &'static str, new: Identity, asked: Moment) -> usize {
-        if let Some(row) = self.find(driver, &new) {
+    pub(super) fn admit(&mut self, worker: &'static str, new: Identity, asked: Moment) -> usize {
+        if let Some(row) = self.find(&new) {
             self.devices[row].learn(new);
             return row;
         }
-        self.devices.push(DeviceRow::new(driver, self.devices.len() as u64, new, asked));
+        let index =
+            self.reserved.get_mut(worker).and_then(Iterator::next).unwrap_or(self.next_index);
+        self.next_index = self.next_index.max(index + 1);
+        self.devices.push(DeviceRow::new(worker, index, new, asked));
         self.devices.len() - 1
     }
 
@@ -56,8 +78,11 @@ impl Registry {
 
     pub(super) fn snapshot(&mut self, timing: &Timing) -> Snapshot {
         let mut processes = Vec::new();
-        let rows = self.devices.iter_mut();
-        let accelerators: Vec<_> = rows.map(|row| row.current(timing, &mut processes)).collect();
+        let mut rows: Vec<_> = self.devices.iter_mut().collect();
+        rows.sort_by_key(|row| row.index);
+        let accelerators: Vec<_> =
+            rows.iter_mut().map(|row| row.current(timing, &mut processes)).collect();
+        let topology = topology(&rows);
         let no_versions = match accelerators.first() {
             Some(_) if self.devices.iter().any(|row| row.surveyed) => Missing::Unsupported,
             Some(device) => device.state.absence().unwrap_or(Missing::WarmingUp),
@@ -68,23 +93,23 @@ impl Registry {
             accelerators,
             processes,
             system: self.system.current(timing.now, no_versions),
-            topology: self.topology(),
+            topology,
             host: self.host.current(timing.now),
             ..Snapshot::default()
         }
     }
+}
 
-    fn topology(&self) -> Vec<TopologyEdge> {
-        let pairs = self.devices.iter().enumerate().flat_map(|(position, a)| {
-            self.devices[position + 1..].iter().map(move |b| TopologyEdge {
-                a: a.id.clone(),
-                b: b.id.clone(),
-                pcie: a.path_to(b).or_else(|| b.path_to(a)),
-                fabric_links: None,
-            })
-        });
-        pairs.collect()
-    }
+fn topology(rows: &[&mut DeviceRow]) -> Vec<TopologyEdge> {
+    let pairs = rows.iter().enumerate().flat_map(|(position, a)| {
+        rows[position + 1..].iter().map(move |b| TopologyEdge {
+            a: a.id.clone(),
+            b: b.id.clone(),
+            pcie: a.path_to(b).or_else(|| b.path_to(a)),
+            fabric_links: None,
+        })
+    });
+    pairs.collect()
 }
 
 #[cfg(test)]
@@ -95,6 +120,8 @@ mod tests {
 
     fn admit(registry: &mut Registry, uuid: Option<&str>, pci: Option<&str>, index: u32) -> usize {
         let identity = Identity {
+            driver: "nvml".into(),
+            model: Default::default(),
             vendor: "nvidia".into(),
             class: "gpu".into(),
             uuid: uuid.map(Into::into),

@@ -28,7 +28,7 @@ use self::outbox::Outbox;
 pub(crate) use self::schedule::{Probe, Tier, answer_limit};
 use crate::drivers::{self, Context, Device, Driver};
 use crate::protocol::{Decoder, Expected, Report, Round, Setup, Slot, Verdict};
-use crate::{Root, Tiers, clock};
+use crate::{Root, Tiers, capture, clock};
 
 /// The only argument of a worker process. Its standard input is the socket.
 pub const WORKER_ARGUMENT: &str = "--internal-worker";
@@ -46,15 +46,19 @@ fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut inbox = Inbox { socket: socket.try_clone()?, decoder: Decoder::default() };
     let setup: Setup = inbox.receive()?;
-    rustix::thread::set_name(&CString::new(format!("xpulse-{}", setup.driver))?)?;
+    rustix::thread::set_name(&CString::new(format!("xpulse-{}", setup.program))?)?;
 
+    if setup.capture {
+        capture::begin();
+    }
     let context = Context {
+        drivers: setup.drivers,
         root: Root::new(setup.root.map(|path| OsString::from_vec(path).into())),
         may_load_library: setup.may_load_library,
         scenario: setup.scenario,
         tiers: setup.tiers,
     };
-    let driver = drivers::create(&setup.driver, context).ok_or(io::ErrorKind::NotFound)?;
+    let driver = drivers::create(&setup.program, context).ok_or(io::ErrorKind::NotFound)?;
     let (alive, all_ended) = mpsc::channel();
     let shared = Arc::new(Shared {
         outbox: Outbox::new(socket),
@@ -164,6 +168,10 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub(crate) fn expect(&self, cards: Vec<Expected>) {
         self.shared.outbox.send(&Report::Expected(cards));
+    }
+
+    pub(crate) fn report_on(&self, driver: &str, verdict: Verdict) {
+        self.shared.outbox.push(&Report::DriverVerdict(driver.into(), verdict));
     }
 
     /// Starts reading a device, for as long as the worker lives.

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use parking_lot::Mutex;
 
+use crate::capture;
 use crate::protocol::{Report, encode};
 
 /// One buffer for all threads: it saves a write per report, and what a thread pushed before it got
@@ -25,6 +26,9 @@ impl Outbox {
 
     pub(super) fn send(&self, report: &Report) {
         let mut pending = self.pending.lock();
+        if let Some(sightings) = capture::take() {
+            encode(&Report::Seen(sightings), &mut pending);
+        }
         encode(report, &mut pending);
         // If the supervisor is gone, the main thread sees that too and ends the process.
         _ = (&self.socket).write_all(&pending);

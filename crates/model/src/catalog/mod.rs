@@ -16,7 +16,7 @@ pub use self::host::{
     CollectorMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, PortMetric,
 };
 pub use self::rows::{LinkMetric, PartitionMetric, ProcessMetric};
-use crate::{Measured, Missing, Moment, Reading, Source, Value};
+use crate::{Accelerator, Measured, Missing, Moment, Reading, Source, Value};
 
 /// The metrics of one [`Scope`].
 pub trait Metric: Copy + Eq + Debug + Serialize + DeserializeOwned + 'static {
@@ -161,13 +161,31 @@ impl Unit {
 pub enum Maker {
     Any,
     Nvidia,
+    Amd,
+    Intel,
+    /// Any other DRM or accel device.
+    Other,
 }
 
 impl Maker {
+    pub fn of(device: &Accelerator) -> Self {
+        let text = |metric| device.readings.text(metric).unwrap_or_default();
+        match (text(DeviceMetric::Vendor), text(DeviceMetric::Class)) {
+            _ if text(DeviceMetric::KernelDriver) == "nouveau" => Self::Other,
+            ("nvidia", _) => Self::Nvidia,
+            ("amd", "gpu") => Self::Amd,
+            ("intel", "gpu") => Self::Intel,
+            _ => Self::Other,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Any => "All",
             Self::Nvidia => "NVIDIA",
+            Self::Amd => "AMD",
+            Self::Intel => "Intel",
+            Self::Other => "Other",
         }
     }
 }
@@ -192,6 +210,11 @@ impl Spec {
 
     const fn within(self, low: f64, high: f64) -> Self {
         Self { plausible: low..=high, ..self }
+    }
+
+    /// Whether any device of this maker can have the metric.
+    pub fn applies_to(&self, maker: Maker) -> bool {
+        self.origins.iter().any(|origin| origin.0 == maker || origin.0 == Maker::Any)
     }
 
     /// Makes a reading of a value, unless the value is impossible.

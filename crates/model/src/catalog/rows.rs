@@ -5,10 +5,12 @@ use super::catalog;
 catalog! {
     pub enum LinkMetric in Link {
         /// The link's number on its device.
-        Index = Info("index", "Link", Count), Nvidia: "the NVLink number";
+        Index = Info("index", "Link", Count), Nvidia: "the NVLink number",
+            Amd: "the XGMI port";
         /// Whether the link carries traffic: up or down. A card without a bridge has links that
         /// are always down.
-        State = Gauge("state", "State", Text), Nvidia: "nvmlDeviceGetNvLinkState";
+        State = Gauge("state", "State", Text), Nvidia: "nvmlDeviceGetNvLinkState",
+            Amd: "gpu_metrics 1.7 and later";
         /// The version of the link's protocol.
         Version = Info("version", "Version", Text), Nvidia: "nvmlDeviceGetNvLinkVersion";
         /// The PCI address of the other end.
@@ -21,10 +23,12 @@ catalog! {
         RemoteId = Info("remote_id", "Remote device", Text),
             Any: "the device at remote_pci_bus_id";
         /// Payload sent over the link.
-        TxBytes = Counter("tx_bytes", "Sent", Bytes), Nvidia: "field NVLINK_THROUGHPUT_DATA_TX";
+        TxBytes = Counter("tx_bytes", "Sent", Bytes), Nvidia: "field NVLINK_THROUGHPUT_DATA_TX",
+            Amd: "gpu_metrics";
         /// Payload received over the link.
         RxBytes = Counter("rx_bytes", "Received", Bytes),
-            Nvidia: "field NVLINK_THROUGHPUT_DATA_RX";
+            Nvidia: "field NVLINK_THROUGHPUT_DATA_RX",
+            Amd: "gpu_metrics";
         /// The rate at which payload is sent.
         TxRate = Gauge("tx_bps", "Sending", BytesPerSecond) within 0.0..=1e12,
             Any: "the growth of tx_bytes";
@@ -48,12 +52,15 @@ catalog! {
 
 catalog! {
     pub enum PartitionMetric in Partition {
-        /// The partition's UUID, which CUDA_VISIBLE_DEVICES accepts.
-        Id = Info("id", "ID", Text), Nvidia: "nvmlDeviceGetUUID of the MIG device";
+        /// The partition's id. On NVIDIA it is a UUID, which CUDA_VISIBLE_DEVICES accepts.
+        Id = Info("id", "ID", Text), Nvidia: "nvmlDeviceGetUUID of the MIG device",
+            Amd: "the GPU's PCI address and the number of the KFD node within it";
         /// The partition's name.
-        Name = Info("name", "Name", Text), Nvidia: "nvmlDeviceGetName of the MIG device";
+        Name = Info("name", "Name", Text), Nvidia: "nvmlDeviceGetName of the MIG device",
+            Amd: "its render node";
         /// The partition's size, such as 3g.40gb.
-        Profile = Info("profile", "Profile", Text), Nvidia: "the end of the MIG device's name";
+        Profile = Info("profile", "Profile", Text), Nvidia: "the end of the MIG device's name",
+            Amd: "current_compute_partition";
         /// The GPU instance, which owns the memory. The number is reused once it is destroyed.
         GpuInstance = Info("gpu_instance_id", "GPU instance", Count),
             Nvidia: "nvmlDeviceGetGpuInstanceId";
@@ -63,17 +70,24 @@ catalog! {
         /// The partition's memory. Compute instances of one GPU instance share it and repeat the
         /// figure, so do not add those up.
         MemoryTotal = Gauge("memory_total_bytes", "Memory total", Bytes) within 1.0..=1e14,
-            Nvidia: "the memory calls, on the MIG device";
+            Nvidia: "the memory calls, on the MIG device",
+            Amd: "the KFD node's memory bank, which several partitions may share";
         /// The part of that memory which is allocated.
         MemoryUsed = Gauge("memory_used_bytes", "Memory used", Bytes) within 0.0..=1e14,
             Nvidia: "the memory calls, on the MIG device";
+        /// The share of time in which the partition had work.
+        Util = Gauge("util_percent", "Utilization", Percent),
+            Amd: "the mean over its dies, in gpu_metrics 1.6 to 1.8";
     }
 }
 
 catalog! {
     pub enum ProcessMetric in Process {
         /// The process id, as the driver reports it.
-        Pid = Info("pid", "PID", Count), Nvidia: "nvmlDeviceGet*RunningProcesses";
+        Pid = Info("pid", "PID", Count), Nvidia: "nvmlDeviceGet*RunningProcesses",
+            Amd: "the holders of its nodes in /proc/PID/fd, and KFD's processes",
+            Intel: "the holders of its nodes in /proc/PID/fd",
+            Other: "the holders of its nodes in /proc/PID/fd";
         /// Whether the id belongs to the host while xpulse runs in a nested PID namespace, as in a
         /// container. The id is then not looked up in /proc, where it could be anybody's, and
         /// cannot be sent a signal. Share the host's namespace (docker --pid=host, hostPID) to see
@@ -83,10 +97,14 @@ catalog! {
         DeviceId = Info("device_id", "Device", Text), Any: "device.id";
         /// The partition that the process uses.
         PartitionId = Info("partition_id", "Partition", Text),
-            Nvidia: "the MIG device with the process's instance numbers";
+            Nvidia: "the MIG device with the process's instance numbers",
+            Amd: "the KFD or render node that it uses";
         /// How the process uses the device: compute, graphics or mps, joined by + where several
         /// apply.
-        Usage = Info("kind", "Kind", Text), Nvidia: "which of the three process lists name it";
+        Usage = Info("kind", "Kind", Text), Nvidia: "which of the three process lists name it",
+            Amd: "compute if it uses KFD, else graphics",
+            Intel: "always graphics",
+            Other: "compute on an NPU, else graphics";
         /// The program's name, at most 15 bytes of it.
         Name = Info("name", "Name", Text), Any: "/proc/PID/stat";
         /// The user who runs it; a number if the user has no name.
@@ -99,20 +117,34 @@ catalog! {
         StartTicks = Internal("start_ticks", "Start ticks", Count), Any: "/proc/PID/stat";
         /// Device memory that the process holds.
         MemoryUsed = Gauge("memory_used_bytes", "Device memory", Bytes) within 0.0..=1e14,
-            Nvidia: "nvmlDeviceGet*RunningProcesses; not offered under WSL2";
+            Nvidia: "nvmlDeviceGet*RunningProcesses; not offered under WSL2",
+            Amd: "the larger of fdinfo's VRAM and KFD's; on an APU, with GTT. Shared buffers \
+                count in every holder",
+            Intel: "resident VRAM in fdinfo; if integrated, all resident memory",
+            Other: "resident memory in fdinfo";
         /// The share of time in which the process had work running on the device.
         SmUtil = Gauge("sm_util_percent", "Device load", Percent),
             Nvidia: "nvmlDeviceGetProcessUtilization: the latest sample; a process without one \
-                was idle. Not offered in MIG mode";
+                was idle. Not offered in MIG mode",
+            Amd: "its busiest engine in fdinfo, apart from video. Not offered for ROCm, whose \
+                queues the kernel does not time",
+            Intel: "its busiest engine in fdinfo, apart from video",
+            Other: "its busiest engine in fdinfo, apart from video";
         /// The share of time in which the process read or wrote device memory.
         MemUtil = Gauge("mem_util_percent", "Memory busy", Percent),
             Nvidia: "nvmlDeviceGetProcessUtilization";
         /// The process's load on the video encoders.
         EncUtil = Gauge("enc_util_percent", "Encoder", Percent),
-            Nvidia: "nvmlDeviceGetProcessUtilization";
+            Nvidia: "nvmlDeviceGetProcessUtilization",
+            Amd: "the enc engines in fdinfo";
         /// The process's load on the video decoders.
         DecUtil = Gauge("dec_util_percent", "Decoder", Percent),
-            Nvidia: "nvmlDeviceGetProcessUtilization";
+            Nvidia: "nvmlDeviceGetProcessUtilization",
+            Amd: "the dec and jpeg engines in fdinfo";
+        /// The process's load on its busiest video engine of any kind.
+        VideoUtil = Gauge("video_util_percent", "Video", Percent),
+            Amd: "fdinfo",
+            Intel: "fdinfo";
         /// CPU use, where 100% is one core. The kernel counts in steps of 10 ms, so a short window
         /// gives a coarse figure.
         Cpu = Gauge("cpu_percent", "CPU", Percent) within 0.0..=1e6,

@@ -7,8 +7,8 @@ use ratatui_core::layout::{Margin, Rect};
 use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use unicode_width::UnicodeWidthStr;
-use xpulse_model::catalog::{Entry, Unit};
-use xpulse_model::{Process, ThrottleReasons};
+use xpulse_model::catalog::{Entry, Maker, Unit};
+use xpulse_model::{Accelerator, Process, ThrottleReasons};
 
 use self::signal::SignalQuestion;
 use crate::app::Action;
@@ -73,13 +73,16 @@ impl Dialog {
         Self::text("Keys".into(), HELP.iter().copied())
     }
 
-    pub(crate) fn explain(entry: Entry) -> Self {
+    pub(crate) fn explain(entry: Entry, devices: &[Accelerator]) -> Self {
         let spec = entry.spec;
         let mut paragraphs =
             vec![("Meaning".to_owned(), spec.description), ("Unit".into(), spec.unit.name())];
         paragraphs.extend(
             spec.origins
                 .iter()
+                .filter(|origin| {
+                    origin.0 == Maker::Any || devices.iter().any(|it| Maker::of(it) == origin.0)
+                })
                 .map(|(maker, origin)| (format!("Source, {}", maker.name()), *origin)),
         );
         if spec.unit == Unit::Reasons {

@@ -69,11 +69,13 @@ fn every_device_can_be_reached_at_every_size() {
 }
 
 #[test]
-fn the_device_view_shows_every_metric() {
+fn the_device_view_shows_every_metric_that_its_maker_can_have() {
     let text = Screen::showing((80, 200), machine::node(1, 0)).press("2");
     for metric in DeviceMetric::published() {
-        assert!(text.contains(metric.spec().label), "{metric:?}");
+        let applies = metric.spec().applies_to(xpulse_model::catalog::Maker::Nvidia);
+        assert!(text.contains(metric.spec().label) || !applies, "{metric:?}");
     }
+    assert!(!text.contains("GTT"));
 }
 
 #[test]
@@ -118,7 +120,7 @@ fn processes_are_sorted_filtered_and_searched() {
     let mut screen = Screen::showing((80, 24), snapshot);
     assert_eq!(pids(&screen.press("3")), ["4100", "4102", "4103", "4101"]);
     assert_eq!(pids(&screen.press("r")), ["4103", "4102", "4100", "4101"]);
-    assert_eq!(pids(&screen.press("hhhhhhh")), ["4102", "4100", "4101", "4103"]);
+    assert_eq!(pids(&screen.press("hhh")), ["4102", "4100", "4101", "4103"]);
     assert_eq!(pids(&screen.press("fuser:ml gpu:3\r")), ["4103"]);
     assert!(screen.press("\x1b/ana\r").contains("Process 4102"));
     assert!(screen.press("/user:ml\rn").contains("Process 4101"));

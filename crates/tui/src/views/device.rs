@@ -6,7 +6,7 @@ use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::catalog::{Entry, Unit};
+use xpulse_model::catalog::{Entry, Maker, Unit};
 use xpulse_model::{
     Accelerator, DeviceMetric, Metric, PartitionMetric, ProcessMetric, Record, Severity, State,
     SystemMetric, human, summary,
@@ -44,6 +44,7 @@ fn group(metric: DeviceMetric) -> &'static str {
         _ if spec.key.starts_with("health_counters.") => "Counters",
         _ if spec.key.contains(".pcie_") => "PCIe",
         _ if spec.key.contains(".fan_") => "Temperature",
+        _ if metric == IdleTime => "Load",
         _ if metric == Pstate => "Clocks",
         _ if metric == MemoryShared => "Memory",
         Unit::Percent => "Load",
@@ -52,7 +53,13 @@ fn group(metric: DeviceMetric) -> &'static str {
         Unit::Celsius => "Temperature",
         Unit::Watts | Unit::Joules => "Power",
         Unit::Flag => "Settings",
-        _ if matches!(metric, ComputeMode | MigMaxInstances | LinkCount) => "Settings",
+        _ if matches!(
+            metric,
+            ComputeMode | MigMaxInstances | LinkCount | ComputePartition | MemoryPartition
+        ) =>
+        {
+            "Settings"
+        }
         _ => "Identity",
     }
 }
@@ -61,6 +68,8 @@ fn group(metric: DeviceMetric) -> &'static str {
 fn limits(metric: DeviceMetric) -> (&'static [DeviceMetric], Trace) {
     match metric {
         MemoryUsed => (&[MemoryTotal], Trace::Memory),
+        GttUsed => (&[GttTotal], Trace::Memory),
+        HotspotTemp => (&[HotspotTempMax], Trace::Temp),
         Power => (&[PowerLimit], Trace::Power),
         Temp => (&[TempMaxOperating, TempSlowdown, TempShutdown], Trace::Temp),
         MemoryTemp => (&[MemoryTempMax], Trace::Temp),
@@ -163,9 +172,13 @@ fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section
                 .full_width(),
         );
     }
+    let maker = Maker::of(device);
+    let is_relevant =
+        |metric: DeviceMetric| device.readings[metric].is_ok() || metric.spec().applies_to(maker);
     for title in GROUPS {
-        let mut metrics: Vec<_> =
-            DeviceMetric::published().filter(|&metric| group(metric) == title).collect();
+        let mut metrics: Vec<_> = DeviceMetric::published()
+            .filter(|&metric| group(metric) == title && is_relevant(metric))
+            .collect();
         metrics.sort_by_key(|&metric| {
             (
                 metric != Throttle,
@@ -177,18 +190,20 @@ fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section
             .iter()
             .flat_map(|&metric| device_rows(device, metric, width, palette))
             .collect();
-        if title == "Identity" && device.readings.text(Vendor) == Ok("nvidia") {
+        if title == "Identity" && maker == Maker::Nvidia {
             let system = &scene.snapshot.system;
             rows.extend(
                 SystemMetric::published()
                     .flat_map(|metric| plain_rows(system, metric, Style::new(), width, palette)),
             );
         }
-        sections.push(Section::lines(title, rows));
+        if title == "Counters" {
+            sections.extend(
+                [partitions(device, palette), processes(device, scene)].into_iter().flatten(),
+            );
+        }
+        sections.extend((!rows.is_empty()).then(|| Section::lines(title, rows)));
     }
-    let extras = [partitions(device, palette), processes(device, scene)];
-    let at = sections.len() - 3;
-    sections.splice(at..at, extras.into_iter().flatten());
     sections
 }
 
@@ -270,7 +285,11 @@ fn labelled<M: Metric>(
 
 fn partitions(device: &Accelerator, palette: &Palette) -> Option<Section> {
     use PartitionMetric::*;
-    let metrics = [Profile, GpuInstance, ComputeInstance, MemoryUsed, MemoryTotal, Id];
+    let mut metrics =
+        vec![Profile, GpuInstance, ComputeInstance, Util, MemoryUsed, MemoryTotal, Id];
+    metrics.retain(|&metric| {
+        device.partitions.iter().any(|it| it[metric] != Err(xpulse_model::Missing::Unsupported))
+    });
     (!device.partitions.is_empty())
         .then(|| Section::records("Partitions", &device.partitions, &metrics, palette))
 }

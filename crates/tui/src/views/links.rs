@@ -92,11 +92,11 @@ fn pcie(scene: &Scene) -> Section {
     Section::table("PCIe", &titles, device_rows(scene, cells), palette)
 }
 
-/// The sum over links that are up; absent if any part is.
+/// The sum over links that are not down; absent if any part is.
 fn sum(links: &[Link], metrics: &[LinkMetric], unit: Unit, palette: &Palette) -> Line<'static> {
     let parts = links
         .iter()
-        .filter(|link| link.is_up())
+        .filter(|link| link.text(LinkMetric::State) != Ok("down"))
         .flat_map(|link| metrics.iter().map(|&metric| link.number(metric)));
     match parts.reduce(|a, b| Ok(a? + b?)).unwrap_or(Err(Missing::Unsupported)) {
         Ok(sum) => human::quantity(sum, unit).into(),
@@ -117,8 +117,10 @@ fn fabric(scene: &Scene) -> Option<Section> {
     scene.snapshot.accelerators.iter().find(|device| !device.links.is_empty())?;
     let cells = |device: &Accelerator| {
         let links = &device.links;
+        let up = links.iter().filter(|link| link.is_up()).count().to_string();
+        let is_known = links.iter().all(|link| link[LinkMetric::State].is_ok());
         vec![
-            format!("{}/{}", links.iter().filter(|link| link.is_up()).count(), links.len()).into(),
+            format!("{}/{}", if is_known { &up } else { "?" }, links.len()).into(),
             links.iter().map(|link| state_mark(link, palette)).collect(),
             sum(links, &[LinkMetric::TxRate], Unit::BytesPerSecond, palette),
             sum(links, &[LinkMetric::RxRate], Unit::BytesPerSecond, palette),
@@ -191,7 +193,11 @@ fn abbreviation(path: PciePath) -> &'static str {
 fn topology(scene: &Scene, page_width: u16) -> Vec<Section> {
     let Scene { snapshot, palette, .. } = scene;
     let devices = &snapshot.accelerators;
-    if snapshot.topology.is_empty() {
+    if snapshot
+        .topology
+        .iter()
+        .all(|edge| edge.pcie.is_none() && edge.fabric_links.unwrap_or(0) == 0)
+    {
         return Vec::new();
     }
     let shown = (usize::from(page_width).saturating_sub(8) / MATRIX_CELL).clamp(1, devices.len());

@@ -40,6 +40,8 @@ impl Device for Arc<SimulatedGpu> {
     fn identity(&self) -> Option<Identity> {
         let bus = BUSES[self.index as usize % BUSES.len()];
         Some(Identity {
+            driver: "demo".into(),
+            model: Default::default(),
             vendor: "nvidia".into(),
             class: "gpu".into(),
             uuid: Some(id(self.index)),

@@ -50,17 +50,6 @@ type TextGetter = unsafe extern "C" fn(nvmlDevice_t, *mut c_char, u32) -> u32;
 type SystemTextGetter = unsafe extern "C" fn(*mut c_char, u32) -> u32;
 pub(super) type ListGetter<T> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut T) -> u32;
 
-/// Asks an older call where the newer one is not offered.
-pub(super) trait Fallback: Sized {
-    fn or_older(self, older: impl FnOnce() -> Self) -> Self;
-}
-
-impl<T> Fallback for Result<T, Missing> {
-    fn or_older(self, older: impl FnOnce() -> Self) -> Self {
-        if matches!(self, Err(Missing::Unsupported)) { older() } else { self }
-    }
-}
-
 impl Session {
     pub(super) fn count(&self) -> Result<u32, Code> {
         let (get, mut count) = (present(&self.library.nvmlDeviceGetCount_v2)?, 0);

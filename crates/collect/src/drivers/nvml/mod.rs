@@ -16,21 +16,25 @@ use self::calls::Gpu;
 use self::library::{Code, Session};
 use self::slot::Slot;
 use super::pci::{self, Card};
+use super::pci_names::PciNames;
+use super::pcie::PcieLink;
 use super::sleep::Power;
+use super::sysfs::Folder;
 use super::{Context, Driver};
-use crate::protocol::{Expected, Identity, Problem, Trouble, Verdict};
+use crate::protocol::{Expected, Identity, Model, Problem, Trouble, Verdict};
 use crate::root::read_text;
 use crate::worker::Lanes;
 
 const PCI_VENDOR: u32 = 0x10de;
 
 pub(super) fn create(context: Context) -> Box<dyn Driver> {
-    Box::new(NvmlDriver { context, nvml: None })
+    Box::new(NvmlDriver { context, nvml: None, names: PciNames::default() })
 }
 
 struct NvmlDriver {
     context: Context,
     nvml: Option<Arc<Nvml>>,
+    names: PciNames,
 }
 
 /// What the GPUs of one machine share.
@@ -49,7 +53,9 @@ struct Nvml {
 impl Driver for NvmlDriver {
     fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
         let mut cards = pci::display_cards(&self.context.root, PCI_VENDOR);
-        lanes.expect(cards.iter().map(expected).collect());
+        // The generic driver reads those.
+        cards.retain(|card| card.driver().as_deref() != Some("nouveau"));
+        lanes.expect(cards.iter().map(|card| self.expected(card)).collect());
         cards.retain(|card| obstacle(card).is_none());
         match &self.nvml {
             Some(nvml) if nvml.has_grown(&cards, lanes.len()) => return Err(Verdict::Outdated),
@@ -61,6 +67,17 @@ impl Driver for NvmlDriver {
 }
 
 impl NvmlDriver {
+    fn expected(&mut self, card: &Card) -> Expected {
+        let model = pci::id_of(&card.folder).map(|id| self.names.model(&self.context.root, id));
+        let model =
+            Model { kernel_driver: card.driver().map(Into::into), ..model.unwrap_or_default() };
+        Expected {
+            identity: Identity { model, ..identity(Some(card), None) },
+            obstacle: obstacle(card),
+            remark: self.nvml.is_none().then(|| link(card)).flatten(),
+        }
+    }
+
     fn start(&self, cards: Vec<Card>, lanes: &mut Lanes) -> Result<Arc<Nvml>, Verdict> {
         if !self.context.may_load_library {
             let message = "NVIDIA's library is not loaded under --root.";
@@ -176,6 +193,8 @@ fn is_sleepy(card: &Card) -> bool {
 
 fn identity(card: Option<&Card>, vendor_index: Option<u32>) -> Identity {
     Identity {
+        driver: "nvml".into(),
+        model: Model::default(),
         vendor: "nvidia".into(),
         class: "gpu".into(),
         uuid: None,
@@ -185,8 +204,11 @@ fn identity(card: Option<&Card>, vendor_index: Option<u32>) -> Identity {
     }
 }
 
-fn expected(card: &Card) -> Expected {
-    Expected { identity: identity(Some(card), None), obstacle: obstacle(card) }
+/// A link that is up tells a missing library from a card that has fallen off the bus.
+fn link(card: &Card) -> Option<String> {
+    let is_awake = !is_sleepy(card);
+    let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;
+    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.lanes))
 }
 
 fn obstacle(card: &Card) -> Option<Trouble> {

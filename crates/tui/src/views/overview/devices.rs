@@ -33,7 +33,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, scene: &Scene) {
     canvas.paint(titles, scene.palette.heading);
     canvas.text(take_left(&mut titles, LABEL_WIDTH), &"   #".into());
     table::draw_row(canvas, titles, &table.columns, |column| match column.id {
-        DeviceColumn::Video => "ENC  DEC".into(),
+        DeviceColumn::Video if is_offered(devices, EncoderUtil) => "ENC  DEC".into(),
         id => id.name().to_uppercase().into(),
     });
     for position in 0..devices.len() {
@@ -42,6 +42,10 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, scene: &Scene) {
     let mut totals = row(area, 1 + devices.len());
     canvas.text(take_left(&mut totals, LABEL_WIDTH), &Line::styled(" all", scene.palette.strong));
     table::draw_row(canvas, totals, &table.columns, |column| table.total(column));
+}
+
+fn is_offered(devices: &[Accelerator], metric: DeviceMetric) -> bool {
+    devices.iter().any(|device| device.readings[metric] != Err(Missing::Unsupported))
 }
 
 pub(super) struct DeviceTable<'a> {
@@ -85,13 +89,11 @@ impl<'a> DeviceTable<'a> {
             DeviceColumn::Pcie => Column::right(11, 23),
             DeviceColumn::Video => Column::right(12, 9),
         };
-        let offered = |metric| {
-            devices.iter().any(|device| device.readings[metric] != Err(Missing::Unsupported))
-        };
+        let offered = |metric| is_offered(devices, metric);
         let is_useful = |id: &DeviceColumn| match id {
             DeviceColumn::Fan => devices.iter().any(|device| device.readings[Fan].is_ok()),
             DeviceColumn::Pcie => offered(PcieTx),
-            DeviceColumn::Video => offered(EncoderUtil) || offered(DecoderUtil),
+            DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(offered),
             _ => true,
         };
         let chosen = scene.preferences.device_columns.iter().enumerate();
@@ -172,6 +174,9 @@ impl<'a> DeviceTable<'a> {
                 self.gauge(Trace::Power, (share, summary::power(device)), self.power_width, column)
             }
             DeviceColumn::Clock => value(readings, ClockCore, palette),
+            DeviceColumn::Video if readings[VideoUtil] != Err(Missing::Unsupported) => {
+                format!("both {:>4}", text(VideoUtil)).into()
+            }
             DeviceColumn::Video => {
                 format!("{:>4} {:>4}", text(EncoderUtil), text(DecoderUtil)).into()
             }
@@ -210,8 +215,12 @@ impl<'a> DeviceTable<'a> {
     /// All devices' `part` of their `whole`, as a percentage and in words.
     fn sum(&self, part: DeviceMetric, whole: DeviceMetric) -> (Option<f64>, String) {
         let unit = xpulse_model::Metric::spec(part).unit;
-        let [part, whole] =
-            [part, whole].map(|metric| summary::total(&self.scene.snapshot.accelerators, metric));
+        let devices = &self.scene.snapshot.accelerators;
+        // The host's memory would count once for each device that shares it.
+        if part == MemoryUsed && devices.iter().any(|it| it.readings.is_set(MemoryShared)) {
+            return (None, human::ABSENT.into());
+        }
+        let [part, whole] = [part, whole].map(|metric| summary::total(devices, metric));
         (
             part.ok().zip(whole.ok()).map(|(part, whole)| 100.0 * part / whole),
             human::against(part, whole, unit),

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use ratatui_core::layout::Rect;
 use ratatui_core::text::Line;
 use unicode_width::UnicodeWidthStr;
-use xpulse_model::{Accelerator, Process, ProcessMetric, State, human, summary};
+use xpulse_model::{Accelerator, Missing, Process, ProcessMetric, State, human, summary};
 
 use super::{ProcessKey, query};
 use crate::app::Action;
@@ -31,6 +31,7 @@ impl ProcessColumn {
             Self::MemoryBusy => ProcessMetric::MemUtil,
             Self::Encoder => ProcessMetric::EncUtil,
             Self::Decoder => ProcessMetric::DecUtil,
+            Self::Video => ProcessMetric::VideoUtil,
             Self::Memory => ProcessMetric::MemoryUsed,
             Self::Cpu => ProcessMetric::Cpu,
             Self::HostMemory => ProcessMetric::HostMemory,
@@ -110,13 +111,25 @@ impl<'a> ProcessTable<'a> {
             ProcessColumn::Encoder => Column::right(11, 4),
             ProcessColumn::Decoder => Column::right(12, 4),
             ProcessColumn::MemoryBusy => Column::right(13, 9),
+            ProcessColumn::Video => Column::right(11, 6),
         };
         let preferences = self.scene.preferences;
         let chosen = preferences.process_columns.iter().enumerate();
         let mut columns: Vec<_> =
             chosen.map(|(rank, &id)| (id, Column { rank: rank + 1, ..column(id) })).collect();
         if columns.is_empty() {
-            columns = ProcessColumn::ALL.iter().map(|&id| (id, column(id))).collect();
+            use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
+            let is_useful = |&id: &ProcessColumn| {
+                !matches!(id, Encoder | Decoder | Video | MemoryBusy)
+                    || id == preferences.sort
+                    || self.rows.iter().any(|row| row.0[id.metric()] != Err(Missing::Unsupported))
+            };
+            columns = ProcessColumn::ALL
+                .iter()
+                .copied()
+                .filter(is_useful)
+                .map(|id| (id, column(id)))
+                .collect();
         }
         // The order must be there to see.
         columns

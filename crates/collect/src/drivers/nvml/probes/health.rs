@@ -5,7 +5,8 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
 use super::Handle;
-use crate::drivers::nvml::calls::{Fallback, Field, Gpu};
+use crate::drivers::Fallback;
+use crate::drivers::nvml::calls::{Field, Gpu};
 use crate::drivers::nvml::vet;
 use crate::worker::Batch;
 
@@ -67,8 +68,8 @@ pub(super) fn violations(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
         let pick = |nvml: &'static NvmlLib| &nvml.nvmlDeviceGetViolationStatus;
         vet::wide(gpu.fill_keyed(pick, policy, empty)?.violationTime)
     };
-    batch.set(ViolationPower, time(0).or_older(|| gpu.field(FIELD_POWER_CAP_TIME)));
-    batch.set(ViolationThermal, time(1).or_older(|| gpu.field(thermal_time_field(gpu)?)));
+    batch.set(ViolationPower, time(0).or_if_unsupported(|| gpu.field(FIELD_POWER_CAP_TIME)));
+    batch.set(ViolationThermal, time(1).or_if_unsupported(|| gpu.field(thermal_time_field(gpu)?)));
 }
 
 /// Driver 580.82 renumbered fields 251 to 273. The wrong number silently reads another field.

@@ -9,7 +9,7 @@ use super::Handle;
 use super::samples::{CLOCK_GRAPHICS, CLOCK_MEMORY};
 use crate::drivers::nvml::calls::Gpu;
 use crate::drivers::nvml::vet;
-use crate::drivers::pci::Card;
+use crate::drivers::pci;
 use crate::protocol::Update;
 use crate::worker::Batch;
 
@@ -70,7 +70,8 @@ pub(super) fn identity(Handle { gpu, card, .. }: &Handle, batch: &mut Batch) {
     batch.set(Firmware, gpu.text(|nvml| &nvml.nvmlDeviceGetVbiosVersion));
     batch.set(PciDeviceId, gpu.pci().and_then(|pci| pci.device_id()));
     // nvmlDeviceGetNumaNodeId is something else: the node that a GPU's own memory forms.
-    let node = card.as_ref().ok_or(Missing::Unsupported).and_then(Card::numa_node);
+    let node =
+        card.as_ref().ok_or(Missing::Unsupported).and_then(|card| pci::numa_node(&card.folder));
     batch.set_from(Source::Sysfs, NumaNode, node);
 }
 

@@ -5,7 +5,8 @@ use xpulse_model::{DeviceMetric, Link, Missing, Moment, Source};
 
 use super::Handle;
 use crate::clock;
-use crate::drivers::nvml::calls::{Fallback, Field, Gpu};
+use crate::drivers::Fallback;
+use crate::drivers::nvml::calls::{Field, Gpu};
 use crate::drivers::nvml::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
@@ -78,7 +79,7 @@ fn count(gpu: &Gpu) -> Result<u32, Missing> {
         Ok(count @ ..=128) => Ok(count),
         _ => Err(Missing::Invalid),
     });
-    reported.or_older(|| {
+    reported.or_if_unsupported(|| {
         let known = (0..MOST_LINKS).rfind(|&link| state(gpu, link).is_ok());
         known.map(|last| last + 1).ok_or(Missing::Unsupported)
     })

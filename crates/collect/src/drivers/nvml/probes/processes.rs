@@ -11,9 +11,11 @@ use xpulse_model::{DeviceMetric, Missing, Partition, PartitionMetric, Process, S
 use super::Handle;
 use super::mig::{self, Instances};
 use crate::clock;
-use crate::drivers::nvml::calls::{Fallback, Gpu, ListGetter};
+use crate::drivers::Fallback;
+use crate::drivers::nvml::calls::{Gpu, ListGetter};
 use crate::drivers::nvml::library::{Code, present};
 use crate::drivers::nvml::vet;
+use crate::drivers::sleep::IDLE_CLIENT_BYTES;
 use crate::protocol::Update;
 use crate::worker::Batch;
 
@@ -22,9 +24,6 @@ const KINDS: [&str; 3] = ["compute", "graphics", "mps"];
 /// The driver samples process load up to once a second. Asking from time 0 instead would give an
 /// average over its whole history.
 const SAMPLE_WINDOW_MICROS: i64 = 2_000_000;
-
-/// A desktop's display server keeps a few MiB on a laptop's GPU, which sleeps all the same.
-const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 
 struct Client {
     memory: Result<u64, Missing>,
@@ -154,8 +153,8 @@ fn entries(gpu: &Gpu, kind: usize) -> Result<Vec<Entry>, Missing> {
     let stride = if wide { 4 } else { 3 };
     v3.map_err(Missing::from)
         .and_then(|v3| Ok(decode(gpu.processes(v3, stride)?, stride)))
-        .or_older(|| Ok(decode(gpu.processes(v2?, 3)?, 3)))
-        .or_older(|| Ok(decode(gpu.processes(v1?, 2)?, 2)))
+        .or_if_unsupported(|| Ok(decode(gpu.processes(v2?, 3)?, 3)))
+        .or_if_unsupported(|| Ok(decode(gpu.processes(v1?, 2)?, 2)))
 }
 
 type ListCall<T> = Result<ListGetter<T>, Code>;

@@ -6,10 +6,11 @@ use nvml_wrapper_sys::bindings::{
     nvmlMemory_t, nvmlMemory_v2_t, nvmlTemperature_v1_t, nvmlUtilization_t,
 };
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::{Missing, Source, ThrottleReasons};
+use xpulse_model::{Missing, ThrottleReasons};
 
 use super::Handle;
-use crate::drivers::nvml::calls::{Fallback, Gpu};
+use crate::drivers::Fallback;
+use crate::drivers::nvml::calls::Gpu;
 use crate::drivers::nvml::vet;
 use crate::host::HostMemory;
 use crate::worker::Batch;
@@ -51,7 +52,7 @@ impl Memory {
                 let used = if counted_twice { used - reserved } else { used };
                 Self { total, reserved: Some(reserved), free, used }
             })
-            .or_older(|| {
+            .or_if_unsupported(|| {
                 let empty = nvmlMemory_t { total: 0, free: 0, used: 0 };
                 let old = gpu.fill(|nvml| &nvml.nvmlDeviceGetMemoryInfo, empty)?;
                 Ok(Self { total: old.total, reserved: None, free: old.free, used: old.used })
@@ -83,11 +84,7 @@ pub(super) fn memory(handle: &Handle, batch: &mut Batch) {
         handle.shares_memory.store(shared, Relaxed);
         if shared {
             // What is used comes with the processes, whose sum it is.
-            batch.set(MemoryShared, Ok(true));
-            batch.set_from(Source::Host, MemorySize, host.total);
-            batch.set_from(Source::Host, MemoryTotal, host.total);
-            batch.set_from(Source::Host, MemoryFree, host.available);
-            return;
+            return host.report_as_shared(batch);
         }
         batch.set(MemoryShared, memory.map(|_| false));
     }
@@ -105,7 +102,9 @@ pub(super) fn temperature(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let degrees = gpu
         .fill(|nvml| &nvml.nvmlDeviceGetTemperatureV, request)
         .map(|answer| f64::from(answer.temperature))
-        .or_older(|| gpu.keyed(|nvml| &nvml.nvmlDeviceGetTemperature, SENSOR_GPU).map(f64::from));
+        .or_if_unsupported(|| {
+            gpu.keyed(|nvml| &nvml.nvmlDeviceGetTemperature, SENSOR_GPU).map(f64::from)
+        });
     batch.set(Temp, degrees);
 }
 
@@ -139,7 +138,7 @@ pub(super) fn clocks(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 pub(super) fn throttle_reasons(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let bits = gpu
         .get(|nvml| &nvml.nvmlDeviceGetCurrentClocksEventReasons)
-        .or_older(|| gpu.get(|nvml| &nvml.nvmlDeviceGetCurrentClocksThrottleReasons));
+        .or_if_unsupported(|| gpu.get(|nvml| &nvml.nvmlDeviceGetCurrentClocksThrottleReasons));
     // ThrottleReasons has NVML's layout.
     batch.set(Throttle, bits.and_then(vet::wide).map(ThrottleReasons));
 }

@@ -1,20 +1,22 @@
 //! Keeps one driver's worker running, and files what it reports.
 
+mod status;
+
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_model::{
-    Collector, CollectorMetric, CollectorStatus, Moment, Record, Source, State, human,
-};
+use xpulse_model::{Moment, State};
 
 use super::Timing;
 use super::child::WorkerProcess;
 use super::registry::{Registry, Target};
 use super::restart::{Backoff, Departed};
-use crate::protocol::{Expected, Problem, Report, Round, Setup, Slot, Trouble, Verdict};
+use crate::Tiers;
+use crate::drivers::Program;
+use crate::protocol::{Expected, Identity, Problem, Report, Round, Setup, Slot, Trouble, Verdict};
 use crate::worker::blamed_slot;
 
 /// How a worker's run stands, or how the last one ended.
@@ -46,6 +48,8 @@ struct Quarantine {
 
 pub(super) struct Worker {
     name: &'static str,
+    /// The drivers that it runs. Where there are several, each has a standing of its own.
+    drivers: Vec<(&'static str, Option<Standing>)>,
     setup: Setup,
     process: Option<WorkerProcess>,
     departed: Departed,
@@ -55,6 +59,8 @@ pub(super) struct Worker {
     standing: Standing,
     /// Whether the running process has listed its devices.
     listed: bool,
+    /// Whether it is known how many devices to expect.
+    counted: bool,
     crashes: u32,
     expected: Vec<Expected>,
     slots: BTreeMap<Slot, SlotState>,
@@ -66,9 +72,13 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(name: &'static str, setup: Setup) -> Self {
+    pub(super) fn new(program: &'static Program, setup: Setup) -> Self {
+        let wanted =
+            program.drivers.iter().filter(|&name| setup.drivers.iter().any(|it| it == name));
         Self {
-            name,
+            name: program.name,
+            drivers: wanted.map(|&name| (name, None)).collect(),
+            counted: false,
             setup,
             process: None,
             departed: Departed::default(),
@@ -85,6 +95,11 @@ impl Worker {
             all_lost_since: None,
             cpu_time: None,
         }
+    }
+
+    /// Whether later workers can number their devices.
+    pub(super) fn is_counted(&self) -> bool {
+        self.counted || !matches!(self.standing, Standing::Starting)
     }
 
     pub(super) fn socket(&self) -> Option<&UnixStream> {
@@ -127,7 +142,7 @@ impl Worker {
         self.skipped = held.map(|(&slot, _)| slot).collect();
         self.spurn(unwanted);
 
-        let own = registry.devices.iter_mut().filter(|row| row.driver == self.name);
+        let own = registry.devices.iter_mut().filter(|row| row.worker == self.name);
         own.for_each(|row| row.ask(round.at));
         for state in self.slots.values_mut().filter(|state| state.finished + 1 >= round.number) {
             state.progress = round.at;
@@ -173,11 +188,32 @@ impl Worker {
 
     fn file(&mut self, report: Report, registry: &mut Registry, now: Moment) {
         match report {
-            Report::Expected(cards) => self.expected = cards,
+            Report::Expected(cards) => {
+                registry.reserve(self.name, cards.len());
+                (self.expected, self.counted) = (cards, true);
+            }
+            Report::DriverVerdict(name, verdict) => {
+                for (_, standing) in self.drivers.iter_mut().filter(|driver| driver.0 == name) {
+                    *standing = match verdict.clone() {
+                        Verdict::Working(message) => Some(Standing::Working(message.into())),
+                        Verdict::Absent(problem) => Some(Standing::Absent(problem)),
+                        Verdict::Failed(_) | Verdict::Outdated => None,
+                    };
+                }
+            }
+            Report::Seen(sightings) => registry.sightings.extend(sightings),
             Report::Verdict(verdict) => self.conclude(verdict, registry, now),
             Report::CpuTime(used, at) => self.cpu_time = Some((used, at)),
             Report::Occupant(slot, identity) => {
-                let admit = |identity| Target::Device(registry.admit(self.name, identity, now));
+                let admit = |mut identity: Identity| {
+                    let same = |card: &&Expected| {
+                        identity.pci.is_some() && card.identity.pci == identity.pci
+                    };
+                    if let Some(card) = self.expected.iter().find(same) {
+                        identity.model = card.identity.model.clone();
+                    }
+                    Target::Device(registry.admit(self.name, identity, now))
+                };
                 let target = identity.map_or(Target::Host, admit);
                 let (took, slow_calls) = Default::default();
                 let new =
@@ -224,7 +260,10 @@ impl Worker {
             Verdict::Outdated => return self.retire(now, false),
             Verdict::Absent(problem) => {
                 self.blame_all(registry, &problem, now);
-                (Standing::Absent(problem), self.setup.tiers.inventory)
+                let Tiers { slow, inventory, .. } = self.setup.tiers;
+                let is_missed =
+                    registry.devices.iter().any(|row| row.worker == self.name && row.was_read);
+                (Standing::Absent(problem), if is_missed { slow } else { inventory })
             }
             Verdict::Failed(problem) => {
                 self.blame_all(registry, &problem, now);
@@ -240,11 +279,15 @@ impl Worker {
         for card in &self.expected {
             registry.admit(self.name, card.identity.clone(), now);
         }
-        for row in registry.devices.iter_mut().filter(|row| row.driver == self.name) {
+        for row in registry.devices.iter_mut().filter(|row| row.worker == self.name) {
             let state = if row.was_read { State::Lost } else { State::Inaccessible };
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
-            row.answer(obstacle.or_else(|| Some(problem.as_trouble(state))), now);
+            let mut trouble = obstacle.unwrap_or_else(|| problem.as_trouble(state));
+            if let Some(remark) = card.and_then(|card| card.remark.as_ref()) {
+                trouble.detail = format!("{} {remark}", trouble.detail).into();
+            }
+            row.answer(Some(trouble), now);
         }
     }
 
@@ -303,13 +346,13 @@ impl Worker {
         // A device without an address could be any of the cards, which would then count twice.
         if read.iter().all(|&row| registry.devices[row].identity.pci.is_some()) {
             for card in &self.expected {
-                if registry.find(self.name, &card.identity).is_none() {
+                if registry.find(&card.identity).is_none() {
                     registry.admit(self.name, card.identity.clone(), now);
                 }
             }
         }
         let rows = registry.devices.iter_mut().enumerate();
-        for (_, row) in rows.filter(|(at, row)| row.driver == self.name && !read.contains(at)) {
+        for (_, row) in rows.filter(|(at, row)| row.worker == self.name && !read.contains(at)) {
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
             row.answer(Some(obstacle.unwrap_or_else(|| unlisted(row.was_read))), now);
@@ -362,54 +405,6 @@ impl Worker {
             let first = matches!(state.target, Target::Device(_)) && state.sampled == 0;
             state.finished < round && (first || timing.now.since(state.progress) <= timing.limit)
         })
-    }
-
-    pub(super) fn status(&self, timing: &Timing) -> Collector {
-        let hung = self.process.is_some()
-            && !self.listed
-            && timing.first_answer_is_late(timing.now.since(self.started));
-        let with_cure = |status, Problem { message, cure }: &Problem| {
-            (status, message.as_str().into(), Some(cure.as_str().into()))
-        };
-        let (status, message, cure) = match &self.standing {
-            _ if hung => {
-                let waited = human::span(timing.first_answer);
-                let message = format!("It has not finished starting in {waited}.");
-                let cure = "Look in dmesg for a stuck device; the host may need a reboot.";
-                with_cure(CollectorStatus::Unresponsive, &Problem::new(message, cure))
-            }
-            Standing::Starting => (CollectorStatus::Starting, "It is starting.".into(), None),
-            Standing::Working(message) => (CollectorStatus::Ok, message.clone(), None),
-            Standing::Absent(problem) => with_cure(CollectorStatus::Absent, problem),
-            Standing::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
-            Standing::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
-        };
-        let mut slow_calls: Vec<_> =
-            self.slots.values().flat_map(|state| state.slow_calls.iter().cloned()).collect();
-        slow_calls.sort();
-        slow_calls.dedup();
-
-        let mut cost = Record::default();
-        if let Some((used, at)) = self.cpu_time {
-            cost.set(CollectorMetric::CpuTime, Ok(used.as_secs_f64()), Source::Host, at);
-        }
-        if let Some(took) = self.slots.values().map(|state| state.took).max() {
-            cost.set(
-                CollectorMetric::SampleTime,
-                Ok(took.as_secs_f64() * 1e3),
-                Source::Host,
-                timing.now,
-            );
-        }
-        Collector {
-            name: self.name,
-            status,
-            message,
-            cure,
-            crashes: self.crashes,
-            slow_calls,
-            cost,
-        }
     }
 
     /// Asks the worker to end, and hands over every process that has not.

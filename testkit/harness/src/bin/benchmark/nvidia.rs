@@ -1,17 +1,16 @@
-//! Measures xpulse beside nvtop on the stand-in NVML. `scripts/benchmark` runs it.
-#![allow(clippy::print_stdout)]
+//! Eight NVIDIA GPUs, beside nvtop.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use xpulse_testkit::{Machine, Terminal, Usage};
+use xpulse_testkit::{Machine, Terminal};
 
-const SIZE: (u16, u16) = (200, 50);
+use crate::{SIZE, Sleepers, milliseconds, spread, steady_cost};
+
 const GPUS: usize = 8;
 const PROCESSES: usize = 32;
-const WARM_UP: Duration = Duration::from_secs(4);
 const REPEATS: usize = 11;
 
 /// Values that move as a training job's do, so that both programs have something to redraw.
@@ -29,41 +28,21 @@ const MOVING: &str = "
 const SLOW_CALLS: &str =
     "faults = [{ call = 'PcieThroughput', delay_ms = 20 }, { delay_ms = 0.1 }]";
 
-/// What the scenario does not offer. Everything else must have been read.
-const UNSUPPORTED: [&str; 5] = [
+/// Of NVIDIA's metrics, those that the scenario does not offer. All others must have been read.
+const UNSUPPORTED: [&str; 8] = [
+    "device.kernel_driver",
     "device.numa_node",
     "health_counters.retired_pages_dbe",
     "health_counters.retired_pages_pending",
     "health_counters.retired_pages_sbe",
     "sample.hotspot_temp_c",
+    "links.remote_id",
+    "processes.partition_id",
 ];
 
-struct Sleepers(Vec<Child>);
-
-impl Sleepers {
-    fn start(count: usize) -> Self {
-        Self(
-            (0..count)
-                .map(|_| Command::new("sleep").arg("3600").spawn().expect("sleep starts"))
-                .collect(),
-        )
-    }
-}
-
-impl Drop for Sleepers {
-    fn drop(&mut self) {
-        self.0.iter_mut().for_each(|child| _ = child.kill().and(child.wait()));
-    }
-}
-
-fn main() {
-    let mut arguments = std::env::args().skip(1);
-    let mut next = || arguments.next().expect("usage: benchmark XPULSE NVTOP SECONDS");
-    let (xpulse, nvtop) = (PathBuf::from(next()), PathBuf::from(next()));
-    let time = Duration::from_secs(next().parse().expect("a number of seconds"));
-
+pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
     let clients = Sleepers::start(PROCESSES);
-    let mut machine = Machine::new(&xpulse).without_root().with_nvml("node");
+    let mut machine = Machine::new(xpulse).without_root().with_nvml("node");
     machine.script(MOVING);
     for (gpu, clients) in clients.0.chunks(PROCESSES / GPUS).enumerate() {
         let load = "[{ low = 10, high = 25, period = 7 }, 9, 0, 0]";
@@ -82,8 +61,8 @@ fn main() {
         SIZE.0, SIZE.1
     );
     println!("| Measure | xpulse | nvtop |\n|---|---|---|");
-    let peers = |machine: &Machine| [machine.command(""), nvtop_command(machine, &nvtop)];
-    let [ours, theirs] = peers(&machine).map(|command| steady_cost(command, time));
+    let peers = |machine: &Machine| [machine.command(""), nvtop_command(machine, nvtop)];
+    let [ours, theirs] = peers(&machine).map(|command| steady_cost(command, ("H100", GPUS), time));
     println!("| CPU, ms/s | {:.2} | {:.2} |", ours.cpu, theirs.cpu);
     println!("| PSS, MiB | {:.1} | {:.1} |", ours.pss, theirs.pss);
     println!("| Written to the terminal, KiB/s | {:.1} | {:.1} |", ours.written, theirs.written);
@@ -93,7 +72,7 @@ fn main() {
 
     machine.script("faults = [{ call = 'Init', delay_ms = 2000 }]");
     let ours = (0..REPEATS).map(|_| first_frame(machine.command(""), "Overview")).collect();
-    let theirs = first_frame(nvtop_command(&machine, &nvtop), "Device");
+    let theirs = first_frame(nvtop_command(&machine, nvtop), "Device");
     println!("| First frame when init takes 2 s, ms | {} | {theirs:.0} |", spread(ours));
 
     machine.script("faults = [{ gpu = 2, call = 'PowerUsage', hang = true }]");
@@ -117,37 +96,6 @@ fn nvtop_command(machine: &Machine, nvtop: &Path) -> Command {
     let mut command = machine.program(nvtop);
     command.args(["-d", "10"]);
     command
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-fn spread(mut times: Vec<f64>) -> String {
-    times.sort_by(f64::total_cmp);
-    format!("{:.1} (worst {:.1})", times[times.len() / 2], times[times.len() - 1])
-}
-
-struct Cost {
-    cpu: f64,
-    pss: f64,
-    written: f64,
-}
-
-fn steady_cost(command: Command, time: Duration) -> Cost {
-    let mut screen = Terminal::start(command, SIZE);
-    screen.watch(WARM_UP);
-    screen.wait_until("the GPUs", |text| {
-        text.matches("H100").count() >= GPUS && text.contains("GiB")
-    });
-    let (before, bytes) = (Usage::of(screen.pid()), screen.output.len());
-    screen.watch(time);
-    let after = Usage::of(screen.pid());
-    Cost {
-        cpu: milliseconds(after.cpu - before.cpu) / time.as_secs_f64(),
-        pss: after.pss_kib as f64 / 1024.0,
-        written: (screen.output.len() - bytes) as f64 / 1024.0 / time.as_secs_f64(),
-    }
 }
 
 /// The time to change to each view in turn, and the bytes written while nothing happens.
@@ -192,38 +140,51 @@ fn time_to_end(machine: &Machine, sign: &str, cause: impl FnOnce(&mut Terminal))
 }
 
 fn snapshots(machine: &Machine) -> Vec<f64> {
+    let catalog = machine.json("explain");
     let run = |_| {
         let start = Instant::now();
         let output = machine.run("snapshot --json");
         let took = milliseconds(start.elapsed());
-        assert_everything_was_read(&serde_json::from_slice(&output.stdout).expect("JSON"));
+        assert_everything_was_read(
+            &serde_json::from_slice(&output.stdout).expect("JSON"),
+            &catalog,
+        );
         took
     };
     (0..REPEATS).map(run).collect()
 }
 
-fn assert_everything_was_read(snapshot: &Value) {
+fn assert_everything_was_read(snapshot: &Value, catalog: &Value) {
     fn rows(list: &Value, count: usize) -> &[Value] {
         list.as_array()
             .filter(|rows| rows.len() == count)
             .unwrap_or_else(|| panic!("not {count} rows: {list}"))
     }
-    fn absent(row: &Value) -> Vec<&str> {
-        row["unavailable"].as_object().expect("reasons").keys().map(String::as_str).collect()
-    }
+    let check = |row: &Value, prefix: &str| {
+        for key in row["unavailable"].as_object().expect("reasons").keys() {
+            let name = format!("{prefix}{key}");
+            let mut metrics = catalog["metrics"].as_array().expect("metrics").iter();
+            let sources =
+                &metrics.find(|metric| metric["name"] == name).expect("a metric")["sources"];
+            let is_for_others = sources["nvidia"].is_null() && sources["all"].is_null();
+            assert!(is_for_others || UNSUPPORTED.contains(&&*name), "{name} was not read");
+        }
+    };
     for device in rows(&snapshot["accelerators"], GPUS) {
-        assert_eq!(absent(device), UNSUPPORTED);
-        rows(&device["links"], 18).iter().for_each(|link| assert_eq!(absent(link), ["remote_id"]));
+        check(device, "");
+        rows(&device["links"], 18).iter().for_each(|link| check(link, "links."));
     }
     for process in rows(&snapshot["processes"], PROCESSES) {
-        // In a container, /proc is rightly left unread.
-        assert!(absent(process) == ["partition_id"] || process["foreign_pid"] == true, "{process}");
         assert!(process["sm_util_percent"].is_number() && process["memory_used_bytes"].is_number());
+        // In a container, /proc is rightly left unread.
+        if process["foreign_pid"] == false {
+            check(process, "processes.");
+        }
     }
     assert!(
         rows(&snapshot["topology"], GPUS * (GPUS - 1) / 2)
             .iter()
             .all(|edge| edge["pcie"].is_string())
     );
-    assert!(absent(&snapshot["system"]).is_empty());
+    check(&snapshot["system"], "system.");
 }

@@ -1,0 +1,207 @@
+//! Lists the kernel's accelerators from files whose reading wakes nothing.
+
+use std::fs;
+use std::sync::Arc;
+
+use xpulse_model::Source;
+
+use super::amdgpu::kfd;
+use crate::drivers::pci::{self, Card};
+use crate::drivers::pci_names::PciNames;
+use crate::drivers::sysfs::Folder;
+use crate::process::holders::Node;
+use crate::protocol::{Identity, Model};
+use crate::root::{link_name, list};
+use crate::{Root, Seen, capture};
+
+/// Server management chips, virtual machines' framebuffers and USB displays, and what has a
+/// driver of its own in xpulse.
+#[rustfmt::skip]
+const NOT_FOR_US: &[&str] = &[
+    "ast", "mgag200", "hibmc-drm", "bochs", "bochs-drm", "cirrus", "cirrus-qemu", "qxl", "vboxvideo",
+    "virtio-pci", "virtio_gpu", "vmwgfx", "hyperv_drm", "simple-framebuffer", "vkms", "vgem",
+    "faux_driver", "evdi", "udl", "nvidia",
+];
+
+/// Drivers of accelerators. Any other counts only if it offers rendering or computing.
+const KNOWN: &[(&str, &str)] = &[
+    ("adreno", "qualcomm"),
+    ("amdgpu", "amd"),
+    ("amdxdna", "amd"),
+    ("i915", "intel"),
+    ("intel_vpu", "intel"),
+    ("ivpu", "intel"),
+    ("msm", "qualcomm"),
+    ("msm_dpu", "qualcomm"),
+    ("nouveau", "nvidia"),
+    ("panfrost", "arm"),
+    ("panthor", "arm"),
+    ("radeon", "amd"),
+    ("v3d", "broadcom"),
+    ("xe", "intel"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Family {
+    Amd,
+    Intel,
+    Other,
+}
+
+impl Family {
+    pub(super) const fn name(self) -> &'static str {
+        match self {
+            Self::Amd => "amdgpu",
+            Self::Intel => "intel",
+            Self::Other => "drm",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Found {
+    pub(super) family: Family,
+    /// The kernel driver's name.
+    pub(super) driver: String,
+    pub(super) device: Folder,
+    pub(super) pci: Option<Arc<str>>,
+    pci_id: Option<(u16, u16)>,
+    pub(super) nodes: Vec<Node>,
+    /// The folder of its first `cardN`.
+    pub(super) card: Option<Folder>,
+}
+
+/// In the order of PCI addresses, with platform devices last.
+pub(super) fn all(root: &Root) -> Vec<Found> {
+    let mut found: Vec<Found> = Vec::new();
+    for class in ["/sys/class/drm", "/sys/class/accel"].map(|class| Folder(root.join(class))) {
+        for (node, entry) in
+            list(&class.0).iter().filter_map(|name| Some((Node::named(name)?, class.child(name))))
+        {
+            capture::note(&entry.0.join("device"), || Seen::Name);
+            let Ok(device) = fs::canonicalize(entry.0.join("device")).map(Folder) else { continue };
+            let known = found.iter().position(|known| known.device == device);
+            let position = known.or_else(|| {
+                found.push(Found::at(device, &entry.child("device"))?);
+                Some(found.len() - 1)
+            });
+            if let Some(owner) = position.map(|position| &mut found[position]) {
+                owner.nodes.push(node);
+                let is_card = entry
+                    .0
+                    .file_name()
+                    .is_some_and(|name| name.as_encoded_bytes().starts_with(b"card"));
+                owner.card = owner.card.take().or(is_card.then_some(entry));
+            }
+        }
+    }
+    found.retain(Found::is_accelerator);
+
+    // An MI300's further partitions have render nodes that only KFD ties to their GPU.
+    for partition in kfd::nodes(root) {
+        if !found.iter().any(|known| known.pci.as_deref() == Some(&partition.address)) {
+            let Card { address, folder } = Card::at(root, partition.address.as_str().into());
+            let (device, pci, pci_id) = (Folder(folder), Some(address), partition.pci_id);
+            found.push(Found {
+                family: Family::Amd,
+                driver: "amdgpu".into(),
+                device,
+                pci,
+                pci_id,
+                nodes: Vec::new(),
+                card: None,
+            });
+        }
+        let owners =
+            found.iter_mut().filter(|known| known.pci.as_deref() == Some(&partition.address));
+        owners.for_each(|owner| owner.nodes.extend(partition.render_minor.map(Node::Drm)));
+    }
+    found.sort_by_key(|found| (found.pci.is_none(), found.pci.clone()));
+    found
+}
+
+impl Found {
+    /// `by_class` is the same folder as `device`, through the link that found it.
+    fn at(device: Folder, by_class: &Folder) -> Option<Self> {
+        let uevent = by_class.text("uevent").unwrap_or_default();
+        let value =
+            |key: &str| uevent.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+        let driver =
+            value("DRIVER=").map(Into::into).or_else(|| link_name(by_class.0.join("driver")))?;
+        let address = value("PCI_SLOT_NAME=").or_else(|| device.0.file_name()?.to_str());
+        let pci = address.and_then(pci::normalize).map(Arc::from);
+        let family = match &*driver {
+            "amdgpu" | "radeon" => Family::Amd,
+            "i915" | "xe" => Family::Intel,
+            _ => Family::Other,
+        };
+        Some(Self {
+            family,
+            driver,
+            pci,
+            pci_id: pci::id_of(&device.0),
+            device,
+            nodes: Vec::new(),
+            card: None,
+        })
+    }
+
+    fn is_accelerator(&self) -> bool {
+        let is_partition =
+            self.pci.is_none() && self.device.0.to_string_lossy().contains("amdgpu_xcp");
+        let does_work = self.nodes.len() > usize::from(self.card.is_some());
+        !is_partition
+            && !NOT_FOR_US.contains(&&*self.driver)
+            && (does_work || KNOWN.iter().any(|known| known.0 == self.driver))
+    }
+
+    pub(super) fn is_same_device(&self, other: &Self) -> bool {
+        self.family == other.family
+            && if self.pci.is_some() { self.pci == other.pci } else { self.device == other.device }
+    }
+
+    pub(super) fn is_npu(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node, Node::Accel(_)))
+    }
+
+    pub(super) fn vendor(&self) -> &str {
+        KNOWN.iter().find(|known| known.0 == self.driver).map_or(&self.driver, |known| known.1)
+    }
+
+    pub(super) fn identity(
+        &self,
+        vendor_index: u32,
+        root: &Root,
+        names: &mut PciNames,
+    ) -> Identity {
+        let mut model = self.pci_id.map(|id| names.model(root, id)).unwrap_or_default();
+        let by_tree = || {
+            let uevent = self.device.text("uevent").ok()?;
+            uevent.lines().find_map(|line| line.strip_prefix("OF_COMPATIBLE_0=")).map(Arc::from)
+        };
+        // Server boards carry their own name. One PCI id can stand for several models.
+        let name = self
+            .device
+            .text("product_name")
+            .ok()
+            .map(Arc::from)
+            .or(model.name.take())
+            .or_else(by_tree);
+        let serial = self
+            .device
+            .text("unique_id")
+            .ok()
+            .filter(|id| u64::from_str_radix(id, 16).is_ok_and(|id| id != 0));
+        Identity {
+            driver: self.family.name().into(),
+            vendor: self.vendor().into(),
+            class: if self.is_npu() { "npu" } else { "gpu" }.into(),
+            // As ROCm writes it.
+            uuid: serial.map(|id| format!("GPU-{id}").into()),
+            pci: self.pci.clone(),
+            vendor_index: Some(vendor_index),
+            model: Model { name, kernel_driver: Some(self.driver.as_str().into()), ..model },
+            source: Source::Sysfs,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Any DRM or accel device, through what the kernel offers for all: fdinfo, hwmon and devfreq.
+
+use parking_lot::Mutex;
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::{Missing, ProcessMetric, Source};
+
+use super::clients::Work;
+use super::slot::{Common, Hardware};
+use crate::drivers::Fallback;
+use crate::drivers::growth::Growth;
+use crate::drivers::pcie::{self, PcieLink};
+use crate::drivers::sysfs::Folder;
+use crate::root::list;
+use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
+use crate::worker::{Batch, Probe};
+
+pub(super) struct Generic {
+    common: Common,
+    devfreq: Folder,
+    /// Intel's NPU counts its own busy time, and no client's.
+    npu_busy: Option<Mutex<Growth>>,
+}
+
+impl Hardware for Generic {
+    const PROBES: &'static [Probe<Self>] = &[
+        Probe::new(Fast, "processes", Self::processes).counter(),
+        Probe::new(Fast, "clock", Self::clock),
+        Probe::new(Fast, "temperature", |it, batch| {
+            batch.set(Temp, it.common.hwmon.celsius(&[""], "input"))
+        }),
+        Probe::new(Fast, "power", Self::power),
+        Probe::new(Fast, "fan", |it, batch| it.common.hwmon.report_fan(batch)),
+        Probe::new(Fast, "PCIe link", |it, batch| {
+            pcie::report(it.link("current"), [PcieGen, PcieWidth], batch)
+        }),
+        // Asking for it more than once a second slows the NPU's own work.
+        Probe::new(Normal, "busy time", Self::npu_load).counter(),
+        Probe::new(Inventory, "inventory", Self::inventory),
+        Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
+    ];
+
+    fn open(common: Common) -> Self {
+        let device = &common.found.device;
+        let devfreq = device.child("devfreq");
+        Self {
+            devfreq: devfreq.child(list(&devfreq.0).first().map_or("", String::as_str)),
+            npu_busy: device.child("npu_busy_time_us").0.exists().then(Mutex::default),
+            common,
+        }
+    }
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+}
+
+impl Generic {
+    fn shares_memory(&self) -> bool {
+        let found = &self.common.found;
+        found.pci.is_none() || ["amdxdna", "intel_vpu", "ivpu"].contains(&&*found.driver)
+    }
+
+    /// Whether a client that worked would show it, so that having no client means being idle.
+    fn counts_engine_time(&self) -> bool {
+        let found = &self.common.found;
+        match &*found.driver {
+            "adreno" | "msm" | "msm_dpu" | "v3d" => true,
+            _ => found.device.number("profiling").is_ok_and(|switch| switch != 0),
+        }
+    }
+
+    fn processes(&self, batch: &mut Batch) {
+        let Common { context, found, clients, .. } = &self.common;
+        let mut clients = clients.lock();
+        let survey = clients.survey(self.shares_memory());
+        clients.report(&survey, &[(ProcessMetric::SmUtil, Work::Main)], batch);
+        if self.npu_busy.is_none() {
+            let is_counted = !survey.processes.is_empty() || self.counts_engine_time();
+            let loads = if is_counted { survey.loads() } else { Err(Missing::Unsupported) };
+            let util = loads.map(|loads| loads.busiest(&[Work::Main, Work::Video]));
+            self.common.note_load(util);
+            batch.set_from(Source::Fdinfo, Util, util);
+        }
+        if self.shares_memory() {
+            survey.report_shared_memory(&context.root, batch);
+            if let own @ Ok(_) = found.device.number("npu_memory_utilization") {
+                batch.set(MemoryUsed, own);
+            }
+        }
+    }
+
+    fn npu_load(&self, batch: &mut Batch) {
+        let Some(busy) = &self.npu_busy else { return };
+        let util =
+            busy.lock().share_of_time(self.common.found.device.number("npu_busy_time_us"), 1e6);
+        self.common.note_load(util);
+        batch.set(Util, util);
+    }
+
+    fn clock(&self, batch: &mut Batch) {
+        let npu = || self.common.found.device.scaled("npu_current_frequency_mhz", 1.0);
+        batch.set(ClockCore, self.devfreq.scaled("cur_freq", 1e6).or_if_unsupported(npu));
+    }
+
+    fn power(&self, batch: &mut Batch) {
+        batch.set(Power, self.common.hwmon.watts(&["power1_average", "power1_input"]));
+        batch.set(PowerLimit, self.common.hwmon.watts(&["power1_cap", "power1_max"]));
+    }
+
+    fn link(&self, which: &str) -> Result<PcieLink, Missing> {
+        if self.shares_memory() {
+            Err(Missing::Unsupported)
+        } else {
+            PcieLink::of(&self.common.found.device, which)
+        }
+    }
+
+    fn inventory(&self, batch: &mut Batch) {
+        self.common.inventory(batch);
+        let npu = || self.common.found.device.scaled("npu_max_frequency_mhz", 1.0);
+        batch.set(ClockCoreMax, self.devfreq.scaled("max_freq", 1e6).or_if_unsupported(npu));
+        batch.set(TempSlowdown, self.common.hwmon.celsius(&[""], "crit"));
+        batch.set(TempShutdown, self.common.hwmon.celsius(&[""], "emergency"));
+        pcie::report(self.link("max"), [PcieDeviceMaxGen, PcieMaxWidth], batch);
+    }
+}

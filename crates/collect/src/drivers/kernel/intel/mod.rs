@@ -1,0 +1,189 @@
+//! Intel GPUs under the i915 and xe drivers. Neither has a busy percentage or a power reading.
+
+mod gt;
+mod pmu;
+mod vram;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::{Missing, Moment, ProcessMetric, Source};
+
+use self::gt::Gts;
+use self::pmu::Pmu;
+use super::clients::{Survey, Work};
+use super::slot::{Common, Hardware};
+use crate::clock;
+use crate::drivers::Fallback;
+use crate::drivers::pcie::{self, PcieLink};
+use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
+use crate::worker::{Batch, Probe};
+
+const CHIP_SENSORS: &[&str] = &["pkg", ""];
+const ENGINES: &[(ProcessMetric, Work)] =
+    &[(ProcessMetric::SmUtil, Work::Main), (ProcessMetric::VideoUtil, Work::Video)];
+
+/// The hardware's 32-bit energy counter is extended only when read, and can wrap in four minutes.
+const LONGEST_ENERGY_GAP: Duration = Duration::from_secs(200);
+
+pub(super) struct Intel {
+    common: Common,
+    gts: Gts,
+    pmu: Option<Mutex<Pmu>>,
+    energy_read: Mutex<Option<Moment>>,
+}
+
+impl Hardware for Intel {
+    const PROBES: &'static [Probe<Self>] = &[
+        Probe::new(Fast, "load", Self::load).counter(),
+        Probe::new(Fast, "energy", Self::energy).counter(),
+        Probe::new(Fast, "power limit", Self::power_limit),
+        Probe::new(Fast, "temperature", Self::temperature),
+        Probe::new(Fast, "clocks", |it, batch| it.gts.report_clocks(batch)),
+        Probe::new(Fast, "throttle reasons", |it, batch| {
+            batch.set(Throttle, it.gts.throttle_reasons())
+        }),
+        Probe::new(Fast, "fan", |it, batch| it.common.hwmon.report_fan(batch)),
+        Probe::new(Inventory, "inventory", Self::inventory),
+        Probe::new(Normal, "VRAM", Self::vram),
+        Probe::new(Normal, "PCIe link", |it, batch| {
+            pcie::report(it.link("current"), [PcieGen, PcieWidth], batch)
+        }),
+        Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
+    ];
+
+    fn open(common: Common) -> Self {
+        // A captured tree's PMU number would mean something else to this kernel.
+        let pmu = common.context.may_load_library.then(|| Pmu::open(&common)).flatten();
+        Self {
+            gts: Gts::of(&common.found),
+            pmu: pmu.map(Mutex::new),
+            energy_read: Mutex::default(),
+            common,
+        }
+    }
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+}
+
+impl Intel {
+    fn is_integrated(&self) -> bool {
+        !self.common.hwmon.exists
+            && self.common.found.pci.as_ref().is_some_and(|at| at.ends_with(":00:02.0"))
+    }
+
+    fn load(&self, batch: &mut Batch) {
+        let mut clients = self.common.clients.lock();
+        let survey = clients.survey(self.is_integrated());
+        clients.report(&survey, ENGINES, batch);
+        if self.is_integrated() {
+            survey.report_shared_memory(&self.common.context.root, batch);
+        }
+        let (source, util, video) = self.best_load(&survey, batch);
+        self.common.note_load(util);
+        batch.set_from(source, Util, util);
+        batch.set_from(source, VideoUtil, video);
+    }
+
+    /// The PMU is exact. Clients' time is too, if none is hidden. Time awake is an upper bound.
+    fn best_load(
+        &self,
+        survey: &Survey,
+        batch: &mut Batch,
+    ) -> (Source, Result<f64, Missing>, Result<f64, Missing>) {
+        let awake = self.gts.share_awake(batch);
+        if let Some(pmu) = &self.pmu {
+            let loads = pmu.lock().busiest();
+            return (Source::Pmu, loads.map(|it| it.any), loads.and_then(|it| it.video));
+        }
+        match survey.loads() {
+            Ok(loads) if !survey.processes.is_empty() || awake == Err(Missing::Unsupported) => (
+                Source::Fdinfo,
+                Ok(loads.busiest(&[Work::Main, Work::Video])),
+                Ok(loads.busiest(&[Work::Video])),
+            ),
+            other => (
+                Source::Sysfs,
+                awake.or_if_unsupported(|| other.map(|_| 0.0)),
+                Err(Missing::Unsupported),
+            ),
+        }
+    }
+
+    fn energy(&self, batch: &mut Batch) {
+        let hwmon = &self.common.hwmon.folder;
+        // The card's counter can be absent or stay at 0, which leaves the package's.
+        let counting = |file| {
+            hwmon.number(file).and_then(|n| if n == 0 { Err(Missing::Unsupported) } else { Ok(n) })
+        };
+        let microjoules = counting("energy1_input").or_if_unsupported(|| counting("energy2_input"));
+        batch.set(Energy, microjoules.map(|microjoules| microjoules as f64 / 1e6));
+        let now = clock::now();
+        let has_gap = self
+            .energy_read
+            .lock()
+            .replace(now)
+            .is_some_and(|at| now.since(at) > LONGEST_ENERGY_GAP);
+        // Power that is unsupported gets derived from the energy.
+        batch.set(
+            Power,
+            Err::<f64, _>(if has_gap && microjoules.is_ok() {
+                Missing::Invalid
+            } else {
+                Missing::Unsupported
+            }),
+        );
+    }
+
+    fn power_limit(&self, batch: &mut Batch) {
+        // 0 is a limit that is switched off, and power1_crit is a peak and not the limit.
+        let mut limits = ["power1_max", "power1_cap", "power2_max", "power2_cap"]
+            .into_iter()
+            .map(|file| self.common.hwmon.watts(&[file]));
+        let limit = limits.find(|limit| ![Ok(0.0), Err(Missing::Unsupported)].contains(limit));
+        batch.set(PowerLimit, limit.unwrap_or(Err(Missing::Unsupported)));
+    }
+
+    fn temperature(&self, batch: &mut Batch) {
+        batch.set(Temp, self.common.hwmon.celsius(CHIP_SENSORS, "input"));
+        batch.set(MemoryTemp, self.common.hwmon.celsius(&["vram"], "input"));
+    }
+
+    fn vram(&self, batch: &mut Batch) {
+        if self.is_integrated() {
+            return;
+        }
+        let vram = vram::query(&self.common);
+        batch.set(MemoryShared, Ok(false));
+        for metric in [MemorySize, MemoryTotal] {
+            batch.set_from(Source::Ioctl, metric, vram.map(|it| it.total));
+        }
+        batch.set_from(Source::Ioctl, MemoryUsed, vram.and_then(|it| it.used));
+        batch.set_from(Source::Ioctl, MemoryFree, vram.and_then(|it| Ok(it.total - it.used?)));
+    }
+
+    /// Arc cards report the Gen1 x1 of a hop inside the card.
+    fn link(&self, which: &str) -> Result<PcieLink, Missing> {
+        let inner = PcieLink { generation: 1, lanes: 1 };
+        PcieLink::of(&self.common.found.device, which)
+            .and_then(|link| if link == inner { Err(Missing::Unsupported) } else { Ok(link) })
+    }
+
+    fn inventory(&self, batch: &mut Batch) {
+        let hwmon = &self.common.hwmon;
+        self.common.inventory(batch);
+        batch.set(ClockCoreMax, self.gts.highest_clock());
+        let rated = hwmon.watts(&["power1_rated_max"]);
+        batch.set(
+            PowerLimitDefault,
+            if rated == Ok(0.0) { Err(Missing::Unsupported) } else { rated },
+        );
+        batch.set(TempSlowdown, hwmon.celsius(CHIP_SENSORS, "crit"));
+        batch.set(TempShutdown, hwmon.celsius(CHIP_SENSORS, "emergency"));
+        batch.set(MemoryTempMax, hwmon.celsius(&["vram"], "crit"));
+        pcie::report(self.link("max"), [PcieDeviceMaxGen, PcieMaxWidth], batch);
+    }
+}

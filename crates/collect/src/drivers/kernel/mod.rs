@@ -1,0 +1,108 @@
+//! Devices that the kernel itself describes: AMD, Intel, and every other DRM or accel device.
+//!
+//! These drivers load no library that could crash, so they share one worker and one /proc scanner.
+
+mod amdgpu;
+mod clients;
+mod discover;
+mod generic;
+mod intel;
+mod slot;
+
+use std::sync::Arc;
+
+use self::discover::{Family, Found};
+use self::slot::Slot;
+use super::pci_names::PciNames;
+use super::{Context, Driver};
+use crate::process::holders::Scanner;
+use crate::protocol::{Expected, Identity, Problem, Verdict};
+use crate::worker::Lanes;
+
+pub(super) const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
+
+pub(super) fn create(context: Context) -> Box<dyn Driver> {
+    Box::new(KernelDriver { context, scanner: None, added: Vec::new(), names: PciNames::default() })
+}
+
+struct KernelDriver {
+    context: Context,
+    scanner: Option<Arc<Scanner>>,
+    added: Vec<(Found, Identity)>,
+    names: PciNames,
+}
+
+impl Driver for KernelDriver {
+    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+        let context = &self.context;
+        let is_wanted = |family: Family| context.drivers.iter().any(|name| name == family.name());
+        let known = self.added.len();
+        for found in
+            discover::all(&context.root).into_iter().filter(|found| is_wanted(found.family))
+        {
+            if !self.added.iter().any(|(added, _)| added.is_same_device(&found)) {
+                let position =
+                    self.added.iter().filter(|(added, _)| added.family == found.family).count();
+                let mut identity = found.identity(position as u32, &context.root, &mut self.names);
+                // Two cards must not become one because their firmware repeats a number.
+                identity.uuid.take_if(|uuid| {
+                    self.added.iter().any(|(_, it)| it.uuid.as_ref() == Some(uuid))
+                });
+                self.added.push((found, identity));
+            }
+        }
+        lanes.expect(
+            self.added
+                .iter()
+                .map(|(_, identity)| Expected {
+                    identity: identity.clone(),
+                    obstacle: None,
+                    remark: None,
+                })
+                .collect(),
+        );
+        for (found, identity) in self.added[known..].iter().cloned() {
+            let scanner =
+                self.scanner.get_or_insert_with(|| Arc::new(Scanner::start(&context.root)));
+            match found.family {
+                Family::Amd => {
+                    lanes.add(Slot::<amdgpu::Amd>::new(found, identity, context, scanner))
+                }
+                Family::Intel => {
+                    lanes.add(Slot::<intel::Intel>::new(found, identity, context, scanner))
+                }
+                Family::Other => {
+                    lanes.add(Slot::<generic::Generic>::new(found, identity, context, scanner))
+                }
+            }
+        }
+
+        for (family, devices, modules) in [
+            (Family::Amd, "AMD GPU", "the amdgpu or radeon"),
+            (Family::Intel, "Intel GPU", "the i915 or xe"),
+            (Family::Other, "other DRM or accel device", "its"),
+        ] {
+            let verdict = if self.added.iter().any(|(added, _)| added.family == family) {
+                Verdict::Working(format!(
+                    "Each {devices} is read from sysfs, and its clients from /proc."
+                ))
+            } else {
+                let cure = format!(
+                    "If there is one, see whether {modules} kernel module is loaded (lspci -k)."
+                );
+                Verdict::Absent(Problem::new(
+                    format!("There is no {devices} in /sys/class/drm."),
+                    cure,
+                ))
+            };
+            lanes.report_on(family.name(), verdict);
+        }
+        if self.added.is_empty() {
+            return Err(Verdict::Absent(Problem::new(
+                "The kernel no longer lists it.",
+                "Look in dmesg.",
+            )));
+        }
+        Ok("Devices are read from sysfs.".into())
+    }
+}

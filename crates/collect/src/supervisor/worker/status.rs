@@ -1,0 +1,70 @@
+//! How a worker's drivers are doing, as outputs show it.
+
+use xpulse_model::{Collector, CollectorMetric, CollectorStatus, Record, Source, human};
+
+use super::{Standing, Worker};
+use crate::protocol::Problem;
+use crate::supervisor::Timing;
+
+impl Worker {
+    /// One for each driver. What the worker costs is put down to the first that has work.
+    pub(in crate::supervisor) fn collectors(&self, timing: &Timing) -> Vec<Collector> {
+        let mut all: Vec<_> = self
+            .drivers
+            .iter()
+            .map(|(name, own)| self.collector(name, own.as_ref(), timing))
+            .collect();
+        if let Some(first) = all.iter_mut().find(|it| it.status != CollectorStatus::Absent) {
+            first.slow_calls =
+                self.slots.values().flat_map(|state| state.slow_calls.iter().cloned()).collect();
+            first.slow_calls.sort();
+            first.slow_calls.dedup();
+            if let Some((used, at)) = self.cpu_time {
+                first.cost.set(CollectorMetric::CpuTime, Ok(used.as_secs_f64()), Source::Host, at);
+            }
+            if let Some(took) = self.slots.values().map(|state| state.took).max() {
+                first.cost.set(
+                    CollectorMetric::SampleTime,
+                    Ok(took.as_secs_f64() * 1e3),
+                    Source::Host,
+                    timing.now,
+                );
+            }
+        }
+        all
+    }
+
+    fn collector(&self, name: &'static str, own: Option<&Standing>, timing: &Timing) -> Collector {
+        let has_nothing = matches!(own, Some(Standing::Absent(_)));
+        let standing = own.filter(|_| has_nothing || matches!(self.standing, Standing::Working(_)));
+        let hung = self.process.is_some()
+            && !self.listed
+            && timing.first_answer_is_late(timing.now.since(self.started));
+        let with_cure = |status, Problem { message, cure }: &Problem| {
+            (status, message.as_str().into(), Some(cure.as_str().into()))
+        };
+        let (status, message, cure) = match standing.unwrap_or(&self.standing) {
+            _ if hung && !has_nothing => {
+                let waited = human::span(timing.first_answer);
+                let message = format!("It has not finished starting in {waited}.");
+                let cure = "Look in dmesg for a stuck device; the host may need a reboot.";
+                with_cure(CollectorStatus::Unresponsive, &Problem::new(message, cure))
+            }
+            Standing::Starting => (CollectorStatus::Starting, "It is starting.".into(), None),
+            Standing::Working(message) => (CollectorStatus::Ok, message.clone(), None),
+            Standing::Absent(problem) => with_cure(CollectorStatus::Absent, problem),
+            Standing::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
+            Standing::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
+        };
+        let crashes = if has_nothing { 0 } else { self.crashes };
+        Collector {
+            name,
+            status,
+            message,
+            cure,
+            crashes,
+            slow_calls: Vec::new(),
+            cost: Record::default(),
+        }
+    }
+}

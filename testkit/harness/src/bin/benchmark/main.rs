@@ -1,0 +1,82 @@
+//! Measures what xpulse costs, and how quickly it answers. `scripts/benchmark` runs it.
+#![allow(clippy::print_stdout)]
+
+mod nvidia;
+mod scanner;
+
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use xpulse_testkit::{Terminal, Usage};
+
+const SIZE: (u16, u16) = (200, 50);
+const WARM_UP: Duration = Duration::from_secs(4);
+
+fn main() {
+    let mut arguments = std::env::args().skip(1);
+    let mut next = || arguments.next().expect("usage: benchmark XPULSE NVTOP SECONDS [PART...]");
+    let (xpulse, nvtop) = (PathBuf::from(next()), PathBuf::from(next()));
+    let time = Duration::from_secs(next().parse().expect("a number of seconds"));
+    let parts: [(&str, &dyn Fn()); _] = [
+        ("nvidia", &|| nvidia::run(&xpulse, &nvtop, time)),
+        ("scanner", &|| scanner::run(&xpulse, time)),
+    ];
+    let mut chosen: Vec<_> = arguments.collect();
+    if chosen.is_empty() {
+        chosen.extend(parts.map(|part| part.0.to_owned()));
+    }
+    for name in chosen {
+        println!();
+        parts.iter().find(|part| part.0 == name).expect("a part of the benchmark").1();
+    }
+}
+
+struct Sleepers(Vec<Child>);
+
+impl Sleepers {
+    fn start(count: usize) -> Self {
+        Self(
+            (0..count)
+                .map(|_| Command::new("sleep").arg("3600").spawn().expect("sleep starts"))
+                .collect(),
+        )
+    }
+}
+
+impl Drop for Sleepers {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|child| _ = child.kill().and(child.wait()));
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+fn spread(mut times: Vec<f64>) -> String {
+    times.sort_by(f64::total_cmp);
+    format!("{:.1} (worst {:.1})", times[times.len() / 2], times[times.len() - 1])
+}
+
+struct Cost {
+    cpu: f64,
+    pss: f64,
+    written: f64,
+}
+
+/// The screen must first show `name` at least `count` times.
+fn steady_cost(command: Command, (name, count): (&str, usize), time: Duration) -> Cost {
+    let mut screen = Terminal::start(command, SIZE);
+    screen.watch(WARM_UP);
+    screen
+        .wait_until("the GPUs", |text| text.matches(name).count() >= count && text.contains("GiB"));
+    let (before, bytes) = (Usage::of(screen.pid()), screen.output.len());
+    screen.watch(time);
+    let after = Usage::of(screen.pid());
+    Cost {
+        cpu: milliseconds(after.cpu - before.cpu) / time.as_secs_f64(),
+        pss: after.pss_kib as f64 / 1024.0,
+        written: (screen.output.len() - bytes) as f64 / 1024.0 / time.as_secs_f64(),
+    }
+}
