@@ -2,9 +2,11 @@
 #![cfg(test)]
 
 mod amd;
+mod ascend;
 mod capture;
 mod configuration;
 mod faults;
+mod gaudi;
 mod generated_docs;
 mod host;
 mod intel;
@@ -12,6 +14,7 @@ mod keep_awake;
 mod kernel_devices;
 mod nvml_fields;
 mod nvml_processes;
+mod one_thread_faults;
 mod outputs;
 mod rates;
 mod screen;

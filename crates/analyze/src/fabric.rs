@@ -53,8 +53,9 @@ impl<'a> Reach<'a> {
             match (link.text(LinkMetric::RemoteId), link.text(LinkMetric::RemoteType)) {
                 (Ok(id), _) => reach.devices.push(id),
                 (_, Ok("switch")) => reach.switch_links += 1,
+                // It leads to some device of this machine, but which is not known.
+                (_, Ok("hpu") | Err(_)) => return None,
                 (_, Ok(_)) => {}
-                (_, Err(_)) => return None,
             }
         }
         Some(reach)

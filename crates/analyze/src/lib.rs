@@ -36,7 +36,8 @@ impl Analyzer {
         fabric::derive(&mut snapshot, source);
         self.peaks.derive(&mut snapshot, source);
         let events = self.watcher.compare(&snapshot, &self.previous, source);
-        snapshot.events = self.unreported.drain(..).chain(events).collect();
+        snapshot.events =
+            self.unreported.drain(..).chain(snapshot.events.drain(..)).chain(events).collect();
         self.previous = Arc::new(snapshot);
         self.previous.clone()
     }

@@ -10,8 +10,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xpulse_model::{
-    DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, Link, Missing, Moment,
-    Partition, PciePath, PortMetric, Process, Reading, Record, Source, State, SystemMetric,
+    DeviceMetric, DiskMetric, EventKind, FilesystemMetric, HostMetric, InterfaceMetric, Link,
+    Missing, Moment, Partition, PciePath, PortMetric, Process, Reading, Record, Severity, Source,
+    State, SystemMetric,
 };
 
 use crate::{Sighting, Tiers};
@@ -49,6 +50,8 @@ pub(crate) struct Round {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Pass {
     Ordinary,
+    /// Read nothing but which device is in each slot.
+    Identify,
     /// Leave out the calls that measure a rate by waiting.
     WithoutRates,
     /// Read the counters again, each no sooner than this long after its last reading.
@@ -68,6 +71,11 @@ pub(crate) enum Report {
         slot: Slot,
         expires: Moment,
         updates: Vec<Update>,
+    },
+    /// The end of a round that only identifies.
+    Identified {
+        slot: Slot,
+        round: u64,
     },
     /// The end of a round's fast work.
     Sampled {
@@ -95,6 +103,20 @@ pub(crate) enum Verdict {
     Failed(Problem),
     /// The set of devices has changed in a way that only a fresh start can pick up.
     Outdated,
+}
+
+impl Verdict {
+    /// A driver that cannot work has failed only if there is something for it to read.
+    pub(crate) fn unusable(problem: Problem, has_cards: bool) -> Self {
+        if has_cards { Self::Failed(problem) } else { Self::Absent(problem) }
+    }
+
+    pub(crate) fn no_thread(error: io::Error) -> Self {
+        Self::Failed(Problem::new(
+            format!("No thread could be started: {error}."),
+            "Raise ulimit -u.",
+        ))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +183,7 @@ pub(crate) enum Update {
     Device(DeviceMetric, Reading),
     System(SystemMetric, Reading),
     Host(HostMetric, Reading),
+    Events(Vec<Happening>),
     Links(Vec<Link>),
     Partitions(Vec<Partition>),
     Processes {
@@ -173,6 +196,17 @@ pub(crate) enum Update {
     Disks(Vec<Record<DiskMetric>>),
     Interfaces(Vec<Record<InterfaceMetric>>),
     Ports(Vec<Record<PortMetric>>),
+}
+
+/// An event that a device's driver told of.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Happening {
+    pub(crate) kind: EventKind,
+    pub(crate) severity: Severity,
+    /// A sentence that lacks only the device's name at its start.
+    pub(crate) what: String,
+    pub(crate) source: Source,
+    pub(crate) count: u64,
 }
 
 /// Appends one frame to `buffer`.

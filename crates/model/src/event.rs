@@ -32,6 +32,12 @@ named_enum! {
         GpuRecovered = "gpu_recovered",
         /// A device's energy counter started over, as it does after a reset or a driver reload.
         GpuReset = "gpu_reset",
+        /// A device corrected a memory error; attrs.count says how many.
+        EccSingleBit = "ecc_single_bit",
+        /// A device had a memory error that could not be corrected.
+        EccDoubleBit = "ecc_double_bit",
+        /// A device's driver reported an error of another kind.
+        DeviceError = "device_error",
         /// A device's UUID became known; attrs.previous_id is the id that it had until then.
         IdChanged = "id_changed",
         /// A collector crashed, hung or could not start.

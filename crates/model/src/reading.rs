@@ -117,6 +117,10 @@ named_enum! {
     pub enum Source {
         /// NVIDIA's management library.
         Nvml = "nvml",
+        /// Intel's management library for Gaudi.
+        Hlml = "hlml",
+        /// Huawei's management library for Ascend.
+        Dcmi = "dcmi",
         /// A device's files under /sys.
         Sysfs = "sysfs",
         /// What a kernel driver says of each client, in /proc/PID/fdinfo.

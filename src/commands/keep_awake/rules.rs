@@ -11,7 +11,7 @@ use xpulse_model::{
 
 use crate::failure::choose;
 
-const VENDORS: [&str; 6] = ["nvidia", "amd", "intel", "qualcomm", "arm", "broadcom"];
+const VENDORS: [&str; 7] = ["nvidia", "amd", "intel", "huawei", "qualcomm", "arm", "broadcom"];
 
 const LOCKS: [&str; 8] = [
     "sleep",

@@ -4,11 +4,12 @@
 
 mod daemon;
 mod drm;
+mod gaudi;
 mod machine;
-mod nvml;
 mod procs;
 mod stream;
 mod terminal;
+mod vendors;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -16,10 +17,10 @@ use std::time::{Duration, Instant};
 pub use daemon::Daemon;
 pub use drm::Ticker;
 pub use machine::Machine;
-pub use nvml::built_library;
 pub use procs::{Usage, children, is_alive};
 pub use stream::Stream;
 pub use terminal::Terminal;
+pub use vendors::built_library;
 
 /// Far longer than anything takes, so that a busy machine fails no test.
 const DEADLINE: Duration = Duration::from_secs(60);

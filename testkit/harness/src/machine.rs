@@ -17,6 +17,7 @@ pub struct Machine {
     /// Stand before the arguments of each run.
     pub(crate) flags: Vec<OsString>,
     pub(crate) scenario: toml::Table,
+    pub(crate) library: PathBuf,
 }
 
 impl Machine {
@@ -24,7 +25,13 @@ impl Machine {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let flags = vec!["--root".into(), folder.path().join("root").into()];
-        let machine = Self { binary: binary.into(), folder, flags, scenario: toml::Table::new() };
+        let machine = Self {
+            binary: binary.into(),
+            folder,
+            flags,
+            scenario: toml::Table::new(),
+            library: PathBuf::new(),
+        };
         machine.write("/proc/sys/kernel/hostname", "gpu-17\n");
         machine.write("/proc/stat", "cpu  2 0 2 20 0 0 0 0\ncpu0 1 0 1 10 0 0 0 0\ncpu1 1 0 1 10 0 0 0 0\nbtime 1790000000\n");
         machine.write("/proc/loadavg", "1.50 1.25 1.00 2/300 4200\n");
@@ -46,8 +53,7 @@ impl Machine {
 
     /// Under `--root`, naming a library's driver would leave out those that are not named.
     pub fn with_every_driver(mut self) -> Self {
-        self.flags.truncate(2);
-        self.flags.extend(["--drivers".into(), "nvml,amdgpu,intel,drm".into()]);
+        self.flags.extend(["--drivers".into(), "amdgpu,intel,drm".into()]);
         self
     }
 
@@ -123,7 +129,7 @@ impl Machine {
             format!("unix:path={}", self.scratch("no-bus").display()),
         );
         command.env("LD_LIBRARY_PATH", self.scratch("lib"));
-        command.env(xpulse_standin_nvml::SCENARIO_VARIABLE, self.scratch("scenario.toml"));
+        command.env(xpulse_standin_vendors::SCENARIO_VARIABLE, self.scratch("scenario.toml"));
         command
     }
 

@@ -1,23 +1,32 @@
 //! The drivers, and what one has to provide. All of this runs in a worker process.
 
+mod ascend;
 mod demo;
+mod foreign;
+mod gaudi;
 mod growth;
 mod kernel;
 mod nvml;
 pub(crate) mod pci;
 mod pci_names;
 mod pcie;
+mod retry;
 mod sleep;
 mod sysfs;
+mod vet;
 
 use std::sync::Arc;
 
 use xpulse_model::{Missing, Source};
 
 pub use self::demo::demo_scenarios;
-use crate::protocol::{Identity, Trouble, Verdict};
-use crate::worker::{Lanes, Probe};
+use self::retry::Retry;
+use crate::protocol::{Identity, Problem, Trouble, Verdict};
+use crate::worker::{Desk, Lanes, Probe};
 use crate::{Root, Tiers, host};
+
+/// A library that claims more than any machine has would start as many threads.
+const MOST_DEVICES: u32 = 256;
 
 /// What runs in one worker.
 pub(crate) struct Program {
@@ -30,6 +39,8 @@ pub(crate) struct Program {
 /// Those of real hardware, in the order in which their devices are numbered.
 pub(crate) const HARDWARE: &[Program] = &[
     Program { name: "nvml", drivers: &["nvml"], create: nvml::create },
+    Program { name: "gaudi", drivers: &["gaudi"], create: gaudi::create },
+    Program { name: "ascend", drivers: &["ascend"], create: ascend::create },
     Program { name: "kernel", drivers: kernel::NAMES, create: kernel::create },
 ];
 pub(crate) const HOST: &Program =
@@ -58,6 +69,18 @@ pub(crate) struct Context {
     pub(crate) tiers: Tiers,
 }
 
+impl Context {
+    fn check_library(&self, whose: &str, driver: &str) -> Result<(), Verdict> {
+        let problem = || {
+            Problem::new(
+                format!("{whose} library is not loaded under --root."),
+                format!("Add --drivers {driver} to load it."),
+            )
+        };
+        if self.may_load_library { Ok(()) } else { Err(Verdict::Absent(problem())) }
+    }
+}
+
 pub(crate) trait Driver: Send {
     /// Adds the devices that it has not added yet, and says in a few words how it reads them.
     /// Runs at the start and then on the slow tier. Any other verdict ends the worker. It should
@@ -77,6 +100,11 @@ pub(crate) trait Device: Send + 'static {
 
     /// `None` for the host.
     fn identity(&self) -> Option<Identity>;
+
+    /// The thread that its probes must run on, unless they are marked as apart from the library.
+    fn desk(&self) -> Option<Desk> {
+        None
+    }
 
     /// Runs before each round. Returns the same handle for as long as the device stays open.
     fn attend(&mut self) -> Result<Arc<Self::Handle>, Trouble>;

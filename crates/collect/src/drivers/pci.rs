@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use xpulse_model::Missing;
+use xpulse_model::{Missing, Source, State};
 
 use crate::Root;
+use crate::protocol::{Expected, Identity, Model, Trouble};
 use crate::root::{link_name, list, read_number, read_text};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
-const DISPLAY_CLASS: u32 = 0x03;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Card {
@@ -22,9 +22,33 @@ impl Card {
         Self { folder: root.join(DEVICES).join(&*address), address }
     }
 
+    /// The base class.
+    pub(crate) fn class(&self) -> Option<u32> {
+        hex(&self.folder, "class").map(|class| class >> 16)
+    }
+
     /// The kernel driver that the card is bound to.
     pub(crate) fn driver(&self) -> Option<String> {
         link_name(self.folder.join("driver"))
+    }
+}
+
+impl Expected {
+    /// `identity` says whose card it is.
+    pub(crate) fn of(card: &Card, identity: Identity, model: Model) -> Self {
+        let obstacle = model
+            .kernel_driver
+            .as_deref()
+            .filter(|&driver| matches!(driver, "vfio-pci" | "pci-stub"))
+            .map(|driver| {
+                let detail = format!(
+                    "It is bound to {driver} for a virtual machine. Run xpulse in that machine."
+                );
+                Trouble::new(State::Inaccessible, detail)
+            });
+        let identity =
+            Identity { pci: Some(card.address.clone()), model, source: Source::Sysfs, ..identity };
+        Self { identity, obstacle, remark: None }
     }
 }
 
@@ -43,13 +67,10 @@ fn hex(device: &Path, file: &str) -> Option<u32> {
     u32::from_str_radix(read_text(device.join(file)).ok()?.strip_prefix("0x")?, 16).ok()
 }
 
-/// One vendor's GPUs, in the order of their addresses.
-pub(crate) fn display_cards(root: &Root, vendor: u32) -> Vec<Card> {
+/// One vendor's devices, in the order of their addresses.
+pub(crate) fn cards(root: &Root, vendor: u32) -> Vec<Card> {
     let cards = list(root.join(DEVICES)).into_iter().map(|address| Card::at(root, address.into()));
-    cards
-        .filter(|card| hex(&card.folder, "vendor") == Some(vendor))
-        .filter(|card| hex(&card.folder, "class").is_some_and(|class| class >> 16 == DISPLAY_CLASS))
-        .collect()
+    cards.filter(|card| hex(&card.folder, "vendor") == Some(vendor)).collect()
 }
 
 /// Writes an address as the kernel does. NVML gives eight digits of domain and upper case; lspci

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
+use super::pci::{self, Card};
 use crate::protocol::Model;
 use crate::{Root, Seen, capture};
 
@@ -16,6 +17,11 @@ const FILES: [&str; 3] =
 pub(crate) struct PciNames(BTreeMap<(u16, u16), Model>);
 
 impl PciNames {
+    pub(crate) fn of_card(&mut self, root: &Root, card: &Card) -> Model {
+        let model = pci::id_of(&card.folder).map(|id| self.model(root, id)).unwrap_or_default();
+        Model { kernel_driver: card.driver().map(Into::into), ..model }
+    }
+
     pub(crate) fn model(&mut self, root: &Root, (vendor, device): (u16, u16)) -> Model {
         let look_up = || {
             // A captured root has no such file, and any machine's copy names the same cards.

@@ -5,14 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
-use std::io::ErrorKind;
+use std::mem::MaybeUninit;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags, RawDir};
+use rustix::io::Errno;
 use xpulse_model::Moment;
 
+use super::pids;
 use crate::root::read_text;
 use crate::{Root, Seen, capture, clock};
 
@@ -20,54 +23,41 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(700);
 const YOUTH: Duration = Duration::from_secs(10);
 const SWEEP: Duration = Duration::from_secs(50);
 
+/// How often the whole of /proc is listed, which finds what has ended.
+const RELIST: Duration = Duration::from_secs(15);
+
 /// The longest that one step may take. What is left waits for the next.
 const BUDGET: Duration = Duration::from_millis(50);
 
+const COMMON_DEVICES: [&str; 7] = ["null", "zero", "urandom", "pts/", "tty", "shm/", "nvidia"];
 const DRM_MAJOR: u32 = 226;
 const ACCEL_MAJOR: u32 = 261;
 
-/// A device node, by its minor number.
+/// What a descriptor is open on, by the name that its process knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
     Drm(u32),
     Accel(u32),
     Kfd,
+    /// The file in which a framework publishes its use of a Gaudi card's memory.
+    GaudiUsage(u32),
+    /// A device under a name that says nothing.
+    Other,
 }
 
 impl Node {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let minor = |prefix| name.strip_prefix(prefix)?.parse().ok();
-        minor("card")
-            .or_else(|| minor("renderD"))
-            .map(Self::Drm)
-            .or_else(|| minor("accel").map(Self::Accel))
-    }
-
-    /// What a descriptor is open on, if that is one of these.
-    pub(crate) fn behind(descriptor: &Path) -> Option<Self> {
-        let target = fs::read_link(descriptor).ok()?;
-        let path = target.to_str()?.strip_prefix("/dev/")?;
-        let node = match path.split_once('/') {
-            None if path == "kfd" => Self::Kfd,
-            // A container can give a node any name, but not another number.
-            Some(("dri" | "accel", name)) => {
-                Self::numbered(descriptor).or_else(|| Self::named(name))?
-            }
-            _ => return None,
-        };
-        capture::note_link(descriptor, &target);
-        Some(node)
-    }
-
-    fn numbered(descriptor: &Path) -> Option<Self> {
-        // The link of a built or captured tree would lead to this machine's own node.
-        let file = descriptor.starts_with("/proc").then(|| fs::metadata(descriptor).ok())??;
-        let minor = rustix::fs::minor(file.rdev());
-        match rustix::fs::major(file.rdev()) {
-            DRM_MAJOR if file.file_type().is_char_device() => Some(Self::Drm(minor)),
-            ACCEL_MAJOR if file.file_type().is_char_device() => Some(Self::Accel(minor)),
-            _ => None,
-        }
+        let kinds = [
+            ("card", Self::Drm as fn(u32) -> Self),
+            ("renderD", Self::Drm),
+            ("accel", Self::Accel),
+            ("hl", Self::Accel),
+            ("mem_usage_accel", Self::GaudiUsage),
+        ];
+        let numbered = kinds
+            .iter()
+            .find_map(|(prefix, kind)| name.strip_prefix(prefix)?.parse().ok().map(kind));
+        numbered.or((name == "kfd").then_some(Self::Kfd))
     }
 }
 
@@ -76,6 +66,49 @@ pub(crate) struct Holder {
     pub(crate) pid: u32,
     pub(crate) fd: u32,
     pub(crate) node: Node,
+    /// A container can give a device any name, but not another number.
+    pub(crate) number: Option<u64>,
+}
+
+impl Holder {
+    /// `None` unless the descriptor is open on something that may be an accelerator's.
+    pub(crate) fn at(descriptor: &Path, pid: u32, fd: u32) -> Option<Self> {
+        Self::of(&fs::read_link(descriptor).ok()?.to_string_lossy(), || descriptor.into(), pid, fd)
+    }
+
+    fn of(target: &str, descriptor: impl FnOnce() -> PathBuf, pid: u32, fd: u32) -> Option<Self> {
+        let (_, path) = target.rsplit_once("/dev/")?;
+        let named = path
+            .rsplit('/')
+            .next()
+            .and_then(|name| Node::named(name.trim_end_matches(" (deleted)")));
+        let is_ordinary =
+            !target.starts_with("/dev/") || COMMON_DEVICES.iter().any(|it| path.starts_with(it));
+        if named.is_none() && is_ordinary {
+            return None;
+        }
+        let descriptor = descriptor();
+        // Anybody can make such a file, on a file system that never answers.
+        let file = (!path.starts_with("shm/")).then(|| fs::metadata(&descriptor).ok()).flatten();
+        let number = file.filter(|file| file.file_type().is_char_device()).map(|file| file.rdev());
+        let node = named.or(number
+            .filter(|&number| rustix::fs::major(number) >= DRM_MAJOR)
+            .map(|_| Node::Other))?;
+        capture::note_link(
+            &descriptor,
+            &Path::new("/dev").join(if named.is_some() { path } else { "other" }),
+        );
+        Some(Self { pid, fd, node, number })
+    }
+
+    /// The node as the host names it.
+    pub(crate) fn host_node(&self) -> Node {
+        match self.number.map(|number| (rustix::fs::major(number), rustix::fs::minor(number))) {
+            Some((DRM_MAJOR, minor)) => Node::Drm(minor),
+            Some((ACCEL_MAJOR, minor)) => Node::Accel(minor),
+            _ => self.node,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -95,6 +128,8 @@ struct Walk {
     /// The last PID of the sweep, and the part of a process that it is behind by.
     swept: (u32, f64),
     stepped: Moment,
+    listed: Moment,
+    newest: Option<u32>,
 }
 
 pub(crate) struct Scanner {
@@ -108,21 +143,24 @@ impl Scanner {
     pub(crate) fn start(root: &Root) -> Self {
         let scanner =
             Self { proc: root.join("/proc"), walk: Mutex::default(), found: Mutex::default() };
-        let pids = scanner.list();
-        pids.iter().for_each(|&pid| scanner.look_at(pid));
-        *scanner.walk.lock() = Walk { pids, stepped: clock::now(), ..Walk::default() };
+        let mut walk = Walk { stepped: clock::now(), ..Walk::default() };
+        scanner
+            .update_list(&mut walk, clock::now())
+            .into_iter()
+            .for_each(|pid| scanner.look_at(pid));
+        *scanner.walk.lock() = walk;
         scanner
     }
 
-    /// The holders of these nodes in the order of their PIDs, and whether none can be hidden.
-    pub(crate) fn holders(&self, nodes: &[Node]) -> (Vec<Holder>, bool) {
+    /// The holders that are wanted, in the order of their PIDs, and whether none can be hidden.
+    /// Some may have ended, or have closed their descriptor, since they were looked at.
+    pub(crate) fn holders(&self, is_wanted: impl Fn(&Holder) -> bool) -> (Vec<Holder>, bool) {
         if let Some(mut walk) = self.walk.try_lock_for(BUDGET) {
             self.step(&mut walk, clock::now());
         }
         let found = self.found.lock();
-        let holders =
-            found.holders.values().flatten().filter(|holder| nodes.contains(&holder.node));
-        (holders.copied().collect(), found.lists_all && found.denied.is_empty())
+        let holders = found.holders.values().flatten().copied().filter(is_wanted);
+        (holders.collect(), found.lists_all && found.denied.is_empty())
     }
 
     fn step(&self, walk: &mut Walk, now: Moment) {
@@ -130,16 +168,10 @@ impl Scanner {
         if elapsed < SHORTEST_PAUSE {
             return;
         }
-        let pids = self.list();
-        let is_in = |pids: &[u32], pid: &u32| pids.binary_search(pid).is_ok();
-        walk.young.retain(|(pid, born)| now.since(*born) < YOUTH && is_in(&pids, pid));
-        if pids != walk.pids {
-            walk.young
-                .extend(pids.iter().filter(|pid| !is_in(&walk.pids, pid)).map(|&pid| (pid, now)));
-            let mut found = self.found.lock();
-            found.holders.retain(|pid, _| is_in(&pids, pid));
-            found.denied.retain(|pid| is_in(&pids, pid));
-        }
+        let new = self.update_list(walk, now);
+        walk.young.retain(|(_, born)| now.since(*born) < YOUTH);
+        walk.young.extend(new.into_iter().map(|pid| (pid, now)));
+        let pids = &walk.pids;
 
         // The newest come first, and a storm of them can delay the sweep but not pile up.
         let is_behind = !walk.due.is_empty();
@@ -151,7 +183,7 @@ impl Scanner {
         let next = rest.iter().chain(done).take(share as usize);
         walk.swept = (next.clone().last().copied().unwrap_or(walk.swept.0), share.fract());
         walk.due.extend(next);
-        (walk.pids, walk.stepped) = (pids, now);
+        walk.stepped = now;
 
         let started = clock::now();
         while let Some(pid) = walk.due.pop_front_if(|_| clock::now().since(started) < BUDGET) {
@@ -159,36 +191,65 @@ impl Scanner {
         }
     }
 
-    fn list(&self) -> Vec<u32> {
-        let entries = fs::read_dir(&self.proc).into_iter().flatten().flatten();
-        let mut pids: Vec<u32> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        pids.sort_unstable();
-        self.found.lock().lists_all = pids.first() == Some(&1);
-        pids
+    /// Returns the PIDs that are new.
+    fn update_list(&self, walk: &mut Walk, now: Moment) -> Vec<u32> {
+        let (before, newest) = (walk.newest, pids::newest(&self.proc));
+        walk.newest = newest;
+        let is_in = |pids: &[u32], pid: &u32| pids.binary_search(pid).is_ok();
+        if let Some((before, newest)) = before
+            .zip(newest)
+            .filter(|(before, newest)| before <= newest && now.since(walk.listed) < RELIST)
+        {
+            let mut new = pids::list(&self.proc, before, newest);
+            new.retain(|&pid| pid > before || !is_in(&walk.pids, &pid));
+            walk.pids.extend(&new);
+            walk.pids.sort();
+            walk.pids.dedup();
+            return new;
+        }
+        let pids = pids::list(&self.proc, 0, u32::MAX);
+        let new = pids.iter().copied().filter(|pid| !is_in(&walk.pids, pid)).collect();
+        walk.young.retain(|(pid, _)| is_in(&pids, pid));
+        let mut found = self.found.lock();
+        found.lists_all = pids.first() == Some(&1);
+        found.holders.retain(|pid, _| is_in(&pids, pid));
+        found.denied.retain(|pid| is_in(&pids, pid));
+        (walk.pids, walk.listed) = (pids, now);
+        new
+    }
+
+    /// Root without CAP_SYS_PTRACE can list a process's descriptors, but not read them.
+    fn descriptors(folder: &Path, pid: u32) -> rustix::io::Result<Vec<Holder>> {
+        let listing = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let (mut buffer, mut target) = ([MaybeUninit::uninit(); 4096], [0; 256]);
+        let (mut entries, mut holders) = (RawDir::new(&listing, &mut buffer), Vec::new());
+        while let Some(Ok(entry)) = entries.next() {
+            let Some(fd) = entry.file_name().to_str().ok().and_then(|fd| fd.parse::<u32>().ok())
+            else {
+                continue;
+            };
+            match rustix::fs::readlinkat_raw(&listing, entry.file_name(), &mut target) {
+                Ok(length) => holders.extend(Holder::of(
+                    &String::from_utf8_lossy(&target[..length]),
+                    || folder.join(fd.to_string()),
+                    pid,
+                    fd,
+                )),
+                Err(Errno::ACCESS) => return Err(Errno::ACCESS),
+                Err(_) => {}
+            }
+        }
+        Ok(holders)
     }
 
     fn look_at(&self, pid: u32) {
         let folder = self.proc.join(pid.to_string());
-        let descriptors = fs::read_dir(folder.join("fd"));
-        let mut is_denied =
-            descriptors.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-        let mut holders = Vec::new();
-        for (position, entry) in descriptors.into_iter().flatten().flatten().enumerate() {
-            // Root without CAP_SYS_PTRACE can list the descriptors, but not read them.
-            is_denied |= position == 0
-                && fs::read_link(entry.path())
-                    .is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
-            let fd = entry.file_name().to_str().and_then(|fd| fd.parse().ok());
-            holders.extend(fd.zip(Node::behind(&entry.path())).map(|(fd, node)| Holder {
-                pid,
-                fd,
-                node,
-            }));
-        }
+        let holders = Self::descriptors(&folder.join("fd"), pid);
+        let (is_denied, mut holders) = (holders == Err(Errno::ACCESS), holders.unwrap_or_default());
         // These keep descriptors on behalf of a compositor, or just to ask for the memory size.
-        let is_keeper =
-            |name: String| matches!(&*name, "systemd" | "systemd-logind" | "xpulse-kernel");
+        let is_keeper = |name: String| {
+            matches!(&*name, "systemd" | "systemd-logind" | "xpulse-kernel" | "xpulse-gaudi")
+        };
         if !holders.is_empty() && read_text(folder.join("comm")).is_ok_and(is_keeper) {
             holders.clear();
         }

@@ -1,6 +1,7 @@
 //! What /proc knows about the processes that a driver names.
 
 pub(crate) mod holders;
+mod pids;
 mod signal;
 mod stat;
 

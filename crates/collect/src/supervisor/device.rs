@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::{
-    Accelerator, DeviceMetric, LinkMetric, Metric, Missing, Moment, PartitionMetric, PciePath,
-    Process, ProcessMetric, Record, Source, State, human,
+    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, Moment, PartitionMetric,
+    PciePath, Process, ProcessMetric, Record, Source, State, human,
 };
 
 use super::Timing;
@@ -38,6 +38,8 @@ pub(super) struct DeviceRow {
     processes: Rows<ProcessMetric>,
     processes_complete: bool,
     peers: Vec<(Arc<str>, PciePath)>,
+    /// Those that no snapshot has had yet.
+    pub(super) events: Vec<Event>,
 }
 
 impl DeviceRow {
@@ -59,6 +61,7 @@ impl DeviceRow {
             processes: Rows::default(),
             processes_complete: false,
             peers: Vec::new(),
+            events: Vec::new(),
         };
         row.learn(identity);
         row
@@ -95,6 +98,18 @@ impl DeviceRow {
     pub(super) fn apply(&mut self, update: Update, expires: Moment) {
         match update {
             Update::Device(metric, reading) => self.readings.put(metric, reading, expires),
+            Update::Events(happenings) => {
+                let title = format!("{} {}", self.identity.class.to_uppercase(), self.index);
+                self.events.extend(happenings.into_iter().map(|it| Event {
+                    time: Timestamp::now(),
+                    kind: it.kind,
+                    severity: it.severity,
+                    device_id: Some(self.id.clone()),
+                    message: format!("{title} {}", it.what),
+                    source: it.source,
+                    attrs: [("count", it.count.to_string())].into(),
+                }));
+            }
             Update::Links(rows) => self.links = Rows { rows, expires },
             Update::Partitions(rows) => self.partitions = Rows { rows, expires },
             Update::Processes { rows, complete } => {

@@ -162,8 +162,14 @@ impl Supervisor {
     /// Reads everything once, and waits for it for at most `patience`. With `rates` false, the
     /// calls that measure a rate by waiting are left out.
     pub fn read_all(&mut self, rates: bool, patience: Duration) -> Snapshot {
+        let mut deadline = clock::now() + patience;
+        if self.first_pass() == Pass::Identify {
+            self.begin_round(Pass::Identify);
+            self.await_work(deadline);
+            deadline = deadline.max(clock::now() + LAST_CHANCE);
+        }
         self.begin_round(if rates { Pass::Ordinary } else { Pass::WithoutRates });
-        self.gave_up = !self.await_work(self.round.at + patience);
+        self.gave_up = !self.await_work(deadline);
         self.out_of_time = self.gave_up && patience >= self.options.first_answer;
         self.snapshot()
     }
@@ -196,8 +202,12 @@ impl Supervisor {
     /// reported so far.
     pub fn next_change(&mut self) -> Snapshot {
         if self.round.number == 0 {
-            self.begin_round(Pass::Ordinary);
+            self.begin_round(self.first_pass());
             return self.snapshot();
+        }
+        if self.round.pass == Pass::Identify {
+            self.await_work(self.round.at + KEEP_FRESH);
+            return self.sample();
         }
         let wake = if self.is_settled() { Wake::OnTime } else { Wake::OnReport };
         while self.await_beat(wake) {
@@ -212,6 +222,12 @@ impl Supervisor {
     /// Whether every device has been found and read once, or given up on.
     pub fn is_settled(&self) -> bool {
         !self.owes_work(1)
+    }
+
+    /// Devices that `--devices` leaves out are asked for their names, and for nothing else.
+    fn first_pass(&self) -> Pass {
+        let must_choose = self.round.number == 0 && !self.options.devices.0.is_empty();
+        if must_choose { Pass::Identify } else { Pass::Ordinary }
     }
 
     /// Waits until the next round is due. Returns true if something came first.
@@ -249,10 +265,9 @@ impl Supervisor {
                 return false;
             }
             if now >= self.round.at + KEEP_FRESH {
-                self.begin_round(if self.round.pass == Pass::WithoutRates {
-                    Pass::WithoutRates
-                } else {
-                    Pass::Ordinary
+                self.begin_round(match self.round.pass {
+                    Pass::Recount(_) => Pass::Ordinary,
+                    pass => pass,
                 });
             }
             self.pump(deadline.min(now + GATHERING), Wake::OnReport);

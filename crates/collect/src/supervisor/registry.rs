@@ -83,6 +83,7 @@ impl Registry {
         let accelerators: Vec<_> =
             rows.iter_mut().map(|row| row.current(timing, &mut processes)).collect();
         let topology = topology(&rows);
+        let events = rows.iter_mut().flat_map(|row| row.events.drain(..)).collect();
         let no_versions = match accelerators.first() {
             Some(_) if self.devices.iter().any(|row| row.surveyed) => Missing::Unsupported,
             Some(device) => device.state.absence().unwrap_or(Missing::WarmingUp),
@@ -94,6 +95,7 @@ impl Registry {
             processes,
             system: self.system.current(timing.now, no_versions),
             topology,
+            events,
             host: self.host.current(timing.now),
             ..Snapshot::default()
         }

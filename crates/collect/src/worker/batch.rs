@@ -61,6 +61,16 @@ impl Batch {
         }
     }
 
+    /// Makes this the usual source for the rest of the probe.
+    pub(crate) fn read_from(&mut self, source: Source) {
+        self.source = source;
+    }
+
+    /// For a probe that leaves what it has read for the next one to report.
+    pub(crate) fn answered(&mut self) {
+        self.outcome = self.outcome.max(Outcome::Answered);
+    }
+
     /// Reports a value from the driver's usual source.
     pub(crate) fn set(&mut self, metric: impl Single, value: Result<impl Into<Value>, Missing>) {
         self.set_from(self.source, metric, value);
@@ -87,7 +97,7 @@ impl Batch {
 
     /// Reports a whole list, which replaces the previous one.
     pub(crate) fn list(&mut self, update: Update) {
-        self.outcome = self.outcome.max(Outcome::Answered);
+        self.answered();
         self.updates.push(update);
     }
 

@@ -23,6 +23,19 @@ pub(super) fn attribute_to(slot: Slot) {
     }
 }
 
+/// Whom a crash counts against, for a thread that works on another's behalf.
+pub(super) struct Blame(i32);
+
+impl Blame {
+    pub(super) fn current() -> Self {
+        Self(EXIT_CODE.get())
+    }
+
+    pub(super) fn assume(self) {
+        EXIT_CODE.set(self.0);
+    }
+}
+
 pub(crate) fn blamed_slot(exit_code: i32) -> Option<Slot> {
     (exit_code - UNATTRIBUTED - 1).try_into().ok()
 }

@@ -12,7 +12,7 @@ use xpulse_model::State;
 use super::batch::{Batch, Outcome};
 use super::mailbox::Mailbox;
 use super::schedule::{Schedule, Side};
-use super::{Shared, crash};
+use super::{Desk, Shared, Turn, crash};
 use crate::clock;
 use crate::drivers::Device;
 use crate::protocol::{Pass, Report, Round, Slot, Trouble};
@@ -20,6 +20,7 @@ use crate::protocol::{Pass, Report, Round, Slot, Trouble};
 struct Lane<D: Device> {
     slot: Slot,
     shared: Arc<Shared>,
+    desk: Option<Desk>,
     background: Mailbox<(Arc<Round>, Arc<Opened<D>>)>,
 }
 
@@ -37,7 +38,12 @@ pub(super) fn start<D: Device>(
 ) {
     shared.outbox.push(&Report::Occupant(slot, device.identity()));
     let rounds = shared.audience.lock().join();
-    let lane = Arc::new(Lane { slot, shared: shared.clone(), background: Mailbox::default() });
+    let lane = Arc::new(Lane {
+        slot,
+        shared: shared.clone(),
+        desk: device.desk(),
+        background: Mailbox::default(),
+    });
     let spawn = |name: &str, work: Box<dyn FnOnce() + Send>| {
         let alive = alive.clone();
         thread::Builder::new().name(format!("{name}-{slot}")).spawn(move || {
@@ -59,10 +65,18 @@ pub(super) fn start<D: Device>(
 }
 
 impl<D: Device> Lane<D> {
-    fn sample_all(&self, mut device: D, rounds: &Mailbox<Arc<Round>>) {
+    fn sample_all(self: &Arc<Self>, mut device: D, rounds: &Mailbox<Arc<Round>>) {
         let mut opened = None;
         while let Some(round) = rounds.take() {
             if round.skip.contains(&self.slot) {
+                continue;
+            }
+            if round.pass == Pass::Identify {
+                drop(device.attend());
+                self.shared.outbox.push(&Report::Occupant(self.slot, device.identity()));
+                self.shared
+                    .outbox
+                    .send(&Report::Identified { slot: self.slot, round: round.number });
                 continue;
             }
             let started = clock::now();
@@ -92,12 +106,18 @@ impl<D: Device> Lane<D> {
     }
 
     fn sample(
-        &self,
+        self: &Arc<Self>,
         device: &mut D,
         previous: Option<Arc<Opened<D>>>,
-        round: &Round,
+        round: &Arc<Round>,
     ) -> Result<Arc<Opened<D>>, Trouble> {
-        let handle = device.attend()?;
+        let known = device.identity();
+        // A device may name itself and then fail.
+        let handle = device.attend().inspect_err(|_| {
+            if device.identity() != known {
+                self.shared.outbox.push(&Report::Occupant(self.slot, device.identity()));
+            }
+        })?;
         let opened = match previous {
             Some(opened) if Arc::ptr_eq(&opened.handle, &handle) => opened,
             _ => {
@@ -112,40 +132,60 @@ impl<D: Device> Lane<D> {
         failure.and_then(|reason| device.give_up(reason)).map_or(Ok(opened), Err)
     }
 
-    fn survey_all(&self) {
+    fn survey_all(self: &Arc<Self>) {
         while let Some((round, opened)) = self.background.take() {
             self.run(&opened, Side::Background, &round);
             self.finish(&opened, &round);
         }
     }
 
-    fn run(&self, opened: &Opened<D>, side: Side, round: &Round) {
+    fn run(self: &Arc<Self>, opened: &Arc<Opened<D>>, side: Side, round: &Arc<Round>) {
         let due = opened.schedule.lock().due(side, round);
-        for (probe, not_before) in due {
-            if self.background.is_closed() {
-                return;
-            }
-            let mut started = clock::now();
-            if not_before > started {
-                thread::sleep(not_before.since(started));
-                started = clock::now();
-            }
-            let mut batch = Batch::new(D::SOURCE, round.pass != Pass::WithoutRates);
-            (D::PROBES[probe].read)(&opened.handle, &mut batch);
-
-            let mut schedule = opened.schedule.lock();
-            let expires = schedule.record(probe, round, started, clock::now(), batch.outcome);
-            if batch.reconfigured {
-                schedule.forget();
-            }
-            drop(schedule);
-            let updates = batch.updates;
-            self.shared.outbox.push(&Report::Readings { slot: self.slot, expires, updates });
-            if batch.outcome == Outcome::Lost {
-                // Each further call could wait out a firmware timeout.
+        let is_apart = |probe: usize| D::PROBES[probe].is_apart;
+        // Samples go to the library's thread together, and slow calls one by one.
+        for group in due.chunk_by(|a, b| side == Side::Foreground && is_apart(a.0) == is_apart(b.0))
+        {
+            let not_before = group.iter().map(|due| due.1).max().unwrap_or_default();
+            thread::sleep(not_before.since(clock::now()));
+            let probes: Vec<_> = group.iter().map(|due| due.0).collect();
+            let (lane, opened, round) = (self.clone(), opened.clone(), round.clone());
+            let desk = self.desk.as_ref().filter(|_| !is_apart(probes[0]));
+            // What the job holds comes back, since dropping a handle may need the desk.
+            let job =
+                move || (probes.iter().all(|&probe| lane.probe(&opened, probe, &round)), opened);
+            let turn = if side == Side::Foreground { Turn::Next } else { Turn::Last };
+            let (may_go_on, _) = match desk {
+                Some(desk) => desk.run(turn, job),
+                None => job(),
+            };
+            if !may_go_on {
                 return;
             }
         }
+    }
+
+    /// Returns whether it is worth going on.
+    fn probe(&self, opened: &Opened<D>, probe: usize, round: &Round) -> bool {
+        if self.background.is_closed() {
+            return false;
+        }
+        let (started, mut batch) =
+            (clock::now(), Batch::new(D::SOURCE, round.pass != Pass::WithoutRates));
+        (D::PROBES[probe].read)(&opened.handle, &mut batch);
+
+        let mut schedule = opened.schedule.lock();
+        let expires = schedule.record(probe, round, started, clock::now(), batch.outcome);
+        if batch.reconfigured {
+            schedule.forget();
+        }
+        drop(schedule);
+        self.shared.outbox.push(&Report::Readings {
+            slot: self.slot,
+            expires,
+            updates: batch.updates,
+        });
+        // Each further call to a lost device could wait out a firmware timeout.
+        batch.outcome != Outcome::Lost
     }
 
     fn finish(&self, opened: &Opened<D>, round: &Round) {

@@ -4,6 +4,7 @@
 
 mod batch;
 mod crash;
+mod desk;
 mod lane;
 mod mailbox;
 mod outbox;
@@ -23,6 +24,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::batch::Batch;
 pub(crate) use self::crash::blamed_slot;
+pub(crate) use self::desk::{Desk, Turn};
 use self::mailbox::Mailbox;
 use self::outbox::Outbox;
 pub(crate) use self::schedule::{Probe, Tier, answer_limit};

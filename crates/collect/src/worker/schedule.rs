@@ -37,6 +37,7 @@ pub(crate) enum Tier {
 pub(crate) struct Probe<T> {
     pub(super) plan: Plan,
     pub(super) read: fn(&T, &mut Batch),
+    pub(super) is_apart: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,13 @@ pub(super) struct Plan {
 
 impl<T> Probe<T> {
     pub(crate) const fn new(tier: Tier, name: &'static str, read: fn(&T, &mut Batch)) -> Self {
-        Self { plan: Plan { name, tier, is_counter: false }, read }
+        Self { plan: Plan { name, tier, is_counter: false }, read, is_apart: false }
+    }
+
+    /// Marks a probe that does not call the library, and so keeps off the library's thread.
+    pub(crate) const fn apart(mut self) -> Self {
+        self.is_apart = true;
+        self
     }
 
     /// Marks a probe that must be read twice to give a rate.

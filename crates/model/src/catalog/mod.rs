@@ -163,6 +163,8 @@ pub enum Maker {
     Nvidia,
     Amd,
     Intel,
+    Gaudi,
+    Ascend,
     /// Any other DRM or accel device.
     Other,
 }
@@ -175,6 +177,8 @@ impl Maker {
             ("nvidia", _) => Self::Nvidia,
             ("amd", "gpu") => Self::Amd,
             ("intel", "gpu") => Self::Intel,
+            (_, "hpu") => Self::Gaudi,
+            ("huawei", _) => Self::Ascend,
             _ => Self::Other,
         }
     }
@@ -185,6 +189,8 @@ impl Maker {
             Self::Nvidia => "NVIDIA",
             Self::Amd => "AMD",
             Self::Intel => "Intel",
+            Self::Gaudi => "Gaudi",
+            Self::Ascend => "Ascend",
             Self::Other => "Other",
         }
     }

@@ -6,19 +6,22 @@ catalog! {
     pub enum LinkMetric in Link {
         /// The link's number on its device.
         Index = Info("index", "Link", Count), Nvidia: "the NVLink number",
-            Amd: "the XGMI port";
+            Amd: "the XGMI port",
+            Gaudi: "the NIC port";
         /// Whether the link carries traffic: up or down. A card without a bridge has links that
         /// are always down.
         State = Gauge("state", "State", Text), Nvidia: "nvmlDeviceGetNvLinkState",
-            Amd: "gpu_metrics 1.7 and later";
+            Amd: "gpu_metrics 1.7 and later",
+            Gaudi: "hlml_nic_get_link, every 30 s";
         /// The version of the link's protocol.
         Version = Info("version", "Version", Text), Nvidia: "nvmlDeviceGetNvLinkVersion";
         /// The PCI address of the other end.
         RemotePciBusId = Info("remote_pci_bus_id", "Remote address", Text),
             Nvidia: "nvmlDeviceGetNvLinkRemotePciInfo_v2";
-        /// What the other end is: gpu, switch or cpu.
+        /// What the other end is: gpu, hpu, switch, cpu or network.
         RemoteType = Info("remote_type", "Remote type", Text),
-            Nvidia: "nvmlDeviceGetNvLinkRemoteDeviceType";
+            Nvidia: "nvmlDeviceGetNvLinkRemoteDeviceType",
+            Gaudi: "whether hlml_get_mac_addr_info calls the port external";
         /// The id of the other end, where that is a device of this machine.
         RemoteId = Info("remote_id", "Remote device", Text),
             Any: "the device at remote_pci_bus_id";
@@ -87,7 +90,9 @@ catalog! {
         Pid = Info("pid", "PID", Count), Nvidia: "nvmlDeviceGet*RunningProcesses",
             Amd: "the holders of its nodes in /proc/PID/fd, and KFD's processes",
             Intel: "the holders of its nodes in /proc/PID/fd",
-            Other: "the holders of its nodes in /proc/PID/fd";
+            Other: "the holders of its nodes in /proc/PID/fd",
+            Gaudi: "the holders of its compute node in /proc/PID/fd",
+            Ascend: "dcmi_get_device_resource_info";
         /// Whether the id belongs to the host while xpulse runs in a nested PID namespace, as in a
         /// container. The id is then not looked up in /proc, where it could be anybody's, and
         /// cannot be sent a signal. Share the host's namespace (docker --pid=host, hostPID) to see
@@ -104,7 +109,9 @@ catalog! {
         Usage = Info("kind", "Kind", Text), Nvidia: "which of the three process lists name it",
             Amd: "compute if it uses KFD, else graphics",
             Intel: "always graphics",
-            Other: "compute on an NPU, else graphics";
+            Other: "compute on an NPU, else graphics",
+            Gaudi: "always compute",
+            Ascend: "always compute";
         /// The program's name, at most 15 bytes of it.
         Name = Info("name", "Name", Text), Any: "/proc/PID/stat";
         /// The user who runs it; a number if the user has no name.
@@ -121,7 +128,10 @@ catalog! {
             Amd: "the larger of fdinfo's VRAM and KFD's; on an APU, with GTT. Shared buffers \
                 count in every holder",
             Intel: "resident VRAM in fdinfo; if integrated, all resident memory",
-            Other: "resident memory in fdinfo";
+            Other: "resident memory in fdinfo",
+            Gaudi: "what the framework publishes in /dev/shm/mem_usage_accelN; for PyTorch, the \
+                part of its pool that is in use",
+            Ascend: "dcmi_get_device_resource_info";
         /// The share of time in which the process had work running on the device.
         SmUtil = Gauge("sm_util_percent", "Device load", Percent),
             Nvidia: "nvmlDeviceGetProcessUtilization: the latest sample; a process without one \
@@ -129,7 +139,8 @@ catalog! {
             Amd: "its busiest engine in fdinfo, apart from video. Not offered for ROCm, whose \
                 queues the kernel does not time",
             Intel: "its busiest engine in fdinfo, apart from video",
-            Other: "its busiest engine in fdinfo, apart from video";
+            Other: "its busiest engine in fdinfo, apart from video",
+            Gaudi: "the device's utilization, for its only holder or its only publisher";
         /// The share of time in which the process read or wrote device memory.
         MemUtil = Gauge("mem_util_percent", "Memory busy", Percent),
             Nvidia: "nvmlDeviceGetProcessUtilization";

@@ -120,7 +120,7 @@ fn processes_are_sorted_filtered_and_searched() {
     let mut screen = Screen::showing((80, 24), snapshot);
     assert_eq!(pids(&screen.press("3")), ["4100", "4102", "4103", "4101"]);
     assert_eq!(pids(&screen.press("r")), ["4103", "4102", "4100", "4101"]);
-    assert_eq!(pids(&screen.press("hhh")), ["4102", "4100", "4101", "4103"]);
+    assert_eq!(pids(&screen.press("hhhh")), ["4102", "4100", "4101", "4103"]);
     assert_eq!(pids(&screen.press("fuser:ml gpu:3\r")), ["4103"]);
     assert!(screen.press("\x1b/ana\r").contains("Process 4102"));
     assert!(screen.press("/user:ml\rn").contains("Process 4101"));

@@ -20,7 +20,7 @@ use crate::{Root, Seen, capture};
 const NOT_FOR_US: &[&str] = &[
     "ast", "mgag200", "hibmc-drm", "bochs", "bochs-drm", "cirrus", "cirrus-qemu", "qxl", "vboxvideo",
     "virtio-pci", "virtio_gpu", "vmwgfx", "hyperv_drm", "simple-framebuffer", "vkms", "vgem",
-    "faux_driver", "evdi", "udl", "nvidia",
+    "faux_driver", "evdi", "udl", "nvidia", "habanalabs",
 ];
 
 /// Drivers of accelerators. Any other counts only if it offers rendering or computing.

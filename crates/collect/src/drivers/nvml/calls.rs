@@ -17,6 +17,7 @@ use xpulse_model::Missing;
 
 use super::library::{Code, Session, present};
 use crate::drivers::pci;
+use crate::drivers::vet;
 
 const _: () = {
     assert!(size_of::<nvmlMemory_t>() == 24 && size_of::<nvmlMemory_v2_t>() == 40);
@@ -314,14 +315,14 @@ impl Gpu {
 fn field_value(value_type: u32, bits: u64) -> Result<u64, Missing> {
     let value = match value_type {
         0 => Some(f64::from_bits(bits)).filter(|number| *number >= 0.0).map(|number| number as u64),
-        1 => super::vet::count(bits as u32).ok().map(u64::from),
+        1 => vet::count(bits as u32).ok().map(u64::from),
         2 | 3 => Some(bits),
         4 => (bits as i64).try_into().ok(),
-        5 => u32::try_from(bits as i32).ok().and_then(|n| super::vet::count(n).ok()).map(u64::from),
+        5 => u32::try_from(bits as i32).ok().and_then(|n| vet::count(n).ok()).map(u64::from),
         6 => Some(bits & 0xffff).filter(|&number| number != 0xffff),
         _ => None,
     };
-    value.ok_or(Missing::Invalid).and_then(super::vet::wide)
+    value.ok_or(Missing::Invalid).and_then(vet::wide)
 }
 
 /// Gets a list that may grow between two calls, as `words` words to each entry.

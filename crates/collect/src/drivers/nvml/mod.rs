@@ -4,7 +4,6 @@ mod calls;
 mod library;
 mod probes;
 mod slot;
-mod vet;
 
 use std::sync::{Arc, Weak};
 
@@ -20,12 +19,13 @@ use super::pci_names::PciNames;
 use super::pcie::PcieLink;
 use super::sleep::Power;
 use super::sysfs::Folder;
-use super::{Context, Driver};
+use super::{Context, Driver, MOST_DEVICES};
 use crate::protocol::{Expected, Identity, Model, Problem, Trouble, Verdict};
 use crate::root::read_text;
 use crate::worker::Lanes;
 
 const PCI_VENDOR: u32 = 0x10de;
+const DISPLAY_CLASS: u32 = 0x03;
 
 pub(super) fn create(context: Context) -> Box<dyn Driver> {
     Box::new(NvmlDriver { context, nvml: None, names: PciNames::default() })
@@ -52,11 +52,12 @@ struct Nvml {
 
 impl Driver for NvmlDriver {
     fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
-        let mut cards = pci::display_cards(&self.context.root, PCI_VENDOR);
+        let mut cards = pci::cards(&self.context.root, PCI_VENDOR);
+        cards.retain(|card| card.class() == Some(DISPLAY_CLASS));
         // The generic driver reads those.
         cards.retain(|card| card.driver().as_deref() != Some("nouveau"));
         lanes.expect(cards.iter().map(|card| self.expected(card)).collect());
-        cards.retain(|card| obstacle(card).is_none());
+        cards.retain(|card| card.driver().is_none_or(|driver| driver == "nvidia"));
         match &self.nvml {
             Some(nvml) if nvml.has_grown(&cards, lanes.len()) => return Err(Verdict::Outdated),
             Some(_) => {}
@@ -68,21 +69,18 @@ impl Driver for NvmlDriver {
 
 impl NvmlDriver {
     fn expected(&mut self, card: &Card) -> Expected {
-        let model = pci::id_of(&card.folder).map(|id| self.names.model(&self.context.root, id));
-        let model =
-            Model { kernel_driver: card.driver().map(Into::into), ..model.unwrap_or_default() };
-        Expected {
-            identity: Identity { model, ..identity(Some(card), None) },
-            obstacle: obstacle(card),
-            remark: self.nvml.is_none().then(|| link(card)).flatten(),
+        let mut expected =
+            Expected::of(card, identity(None, None), self.names.of_card(&self.context.root, card));
+        if let Some(driver) = card.driver().filter(|driver| driver != "nvidia") {
+            let detail =
+                format!("It is bound to {driver}. NVIDIA's library needs NVIDIA's own driver.");
+            expected.obstacle.get_or_insert(Trouble::new(State::Inaccessible, detail));
         }
+        Expected { remark: self.nvml.is_none().then(|| link(card)).flatten(), ..expected }
     }
 
     fn start(&self, cards: Vec<Card>, lanes: &mut Lanes) -> Result<Arc<Nvml>, Verdict> {
-        if !self.context.may_load_library {
-            let message = "NVIDIA's library is not loaded under --root.";
-            return Err(Verdict::Absent(Problem::new(message, "Add --drivers nvml to load it.")));
-        }
+        self.context.check_library("NVIDIA's", "nvml")?;
         let has_cards = !cards.is_empty();
         let library = library::load().map_err(|error| no_library(&error, has_cards))?;
         let nvml = Arc::new(Nvml {
@@ -103,16 +101,11 @@ impl NvmlDriver {
             _ => Verdict::Failed(nvml.explain(code)),
         };
         let session = nvml.session().map_err(verdict)?;
-        // A count past any machine's would start as many threads.
-        let count = session.count().map_err(verdict)?.min(256);
+        let count = session.count().map_err(verdict)?.min(MOST_DEVICES);
         if count == 0 {
             let cure = "In a container, pass the GPUs in (docker --gpus); else look in dmesg.";
             let problem = Problem::new("NVIDIA's driver lists no GPU.", cure);
-            return Err(if has_cards {
-                Verdict::Failed(problem)
-            } else {
-                Verdict::Absent(problem)
-            });
+            return Err(Verdict::unusable(problem, has_cards));
         }
         for index in 0..count {
             // NVML numbers GPUs by address, which names one that is too sick to name itself.
@@ -140,7 +133,7 @@ impl Nvml {
         let session = self.session.try_lock().and_then(|session| session.upgrade());
         let listed = session.filter(|_| !self.by_address).and_then(|session| session.count().ok());
         cards.iter().any(|card| !self.cards.contains(card))
-            || listed.is_some_and(|count| count.min(256) > slots)
+            || listed.is_some_and(|count| count.min(MOST_DEVICES) > slots)
     }
 
     /// Why the library would not start.
@@ -209,15 +202,4 @@ fn link(card: &Card) -> Option<String> {
     let is_awake = !is_sleepy(card);
     let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;
     Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.lanes))
-}
-
-fn obstacle(card: &Card) -> Option<Trouble> {
-    let detail = match card.driver()?.as_str() {
-        "nvidia" => return None,
-        driver @ ("vfio-pci" | "pci-stub") => {
-            format!("It is bound to {driver} for a virtual machine. Run xpulse in that machine.")
-        }
-        driver => format!("It is bound to {driver}. NVIDIA's library needs NVIDIA's own driver."),
-    };
-    Some(Trouble::new(State::Inaccessible, detail))
 }

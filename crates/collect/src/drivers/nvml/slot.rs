@@ -10,6 +10,7 @@ use super::probes::{Handle, PROBES};
 use crate::clock;
 use crate::drivers::Device;
 use crate::drivers::pci::Card;
+use crate::drivers::retry::failing;
 use crate::drivers::sleep::SleepGuard;
 use crate::protocol::{Identity, Trouble};
 use crate::worker::Probe;
@@ -94,15 +95,6 @@ impl Slot {
             _ => failing(code.into()),
         }
     }
-}
-
-fn failing(reason: Missing) -> Trouble {
-    let (state, detail) = match reason {
-        Missing::Denied => (State::Inaccessible, "This user, job or container may not open it."),
-        Missing::Lost => (State::Lost, "Its driver says it is lost. Look in dmesg, then reboot."),
-        _ => (State::Lost, "Its driver gives only errors. Look in dmesg, then reset it."),
-    };
-    Trouble::new(state, detail)
 }
 
 impl Device for Slot {

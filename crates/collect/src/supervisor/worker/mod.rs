@@ -239,6 +239,9 @@ impl Worker {
                     registry.devices[row].answer(trouble, at);
                 }
             }
+            Report::Identified { slot, round } => {
+                self.slots.entry(slot).and_modify(|state| state.finished = round);
+            }
             Report::Finished { slot, round, slow_calls } => {
                 let Some(state) = self.slots.get_mut(&slot) else { return };
                 (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);

@@ -15,7 +15,6 @@ use super::{Hint, Pressed, Scene, Unclaimed, View};
 use crate::app::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_top};
 use crate::widgets::{moved, scrolled};
-use crate::{Choice, ProcessColumn};
 
 const LONGEST_QUERY: usize = 200;
 
@@ -279,7 +278,7 @@ impl View for Processes {
 
 fn next_sort(scene: &Scene, step: isize) -> Option<Action> {
     let chosen = &scene.preferences.process_columns;
-    let columns = if chosen.is_empty() { ProcessColumn::ALL } else { chosen };
+    let columns = if chosen.is_empty() { &table::usual_columns(scene) } else { chosen };
     let current = columns.iter().position(|&column| column == scene.preferences.sort).unwrap_or(0);
     let next = (current as isize + step).rem_euclid(columns.len() as isize);
     columns.get(next as usize).copied().map(Action::SortBy)

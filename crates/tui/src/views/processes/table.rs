@@ -57,6 +57,21 @@ impl ProcessColumn {
     }
 }
 
+/// All but those of engines that no process here can have a figure for.
+pub(super) fn usual_columns(scene: &Scene) -> Vec<ProcessColumn> {
+    use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
+    let is_useful = |&id: &ProcessColumn| {
+        !matches!(id, Encoder | Decoder | Video | MemoryBusy)
+            || id == scene.preferences.sort
+            || scene
+                .snapshot
+                .processes
+                .iter()
+                .any(|it| it[id.metric()] != Err(Missing::Unsupported))
+    };
+    ProcessColumn::ALL.iter().copied().filter(is_useful).collect()
+}
+
 impl<'a> ProcessTable<'a> {
     pub(crate) fn top(scene: &'a Scene<'a>) -> Self {
         Self::filtered(scene, "")
@@ -118,18 +133,7 @@ impl<'a> ProcessTable<'a> {
         let mut columns: Vec<_> =
             chosen.map(|(rank, &id)| (id, Column { rank: rank + 1, ..column(id) })).collect();
         if columns.is_empty() {
-            use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
-            let is_useful = |&id: &ProcessColumn| {
-                !matches!(id, Encoder | Decoder | Video | MemoryBusy)
-                    || id == preferences.sort
-                    || self.rows.iter().any(|row| row.0[id.metric()] != Err(Missing::Unsupported))
-            };
-            columns = ProcessColumn::ALL
-                .iter()
-                .copied()
-                .filter(is_useful)
-                .map(|id| (id, column(id)))
-                .collect();
+            columns = usual_columns(self.scene).into_iter().map(|id| (id, column(id))).collect();
         }
         // The order must be there to see.
         columns

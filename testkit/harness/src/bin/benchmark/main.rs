@@ -1,12 +1,13 @@
 //! Measures what xpulse costs, and how quickly it answers. `scripts/benchmark` runs it.
 #![allow(clippy::print_stdout)]
 
+mod gaudi;
 mod nvidia;
 mod scanner;
 
 use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use xpulse_testkit::{Terminal, Usage};
 
@@ -20,6 +21,7 @@ fn main() {
     let time = Duration::from_secs(next().parse().expect("a number of seconds"));
     let parts: [(&str, &dyn Fn()); _] = [
         ("nvidia", &|| nvidia::run(&xpulse, &nvtop, time)),
+        ("gaudi", &|| gaudi::run(&xpulse, time)),
         ("scanner", &|| scanner::run(&xpulse, time)),
     ];
     let mut chosen: Vec<_> = arguments.collect();
@@ -79,4 +81,17 @@ fn steady_cost(command: Command, (name, count): (&str, usize), time: Duration) -
         pss: after.pss_kib as f64 / 1024.0,
         written: (screen.output.len() - bytes) as f64 / 1024.0 / time.as_secs_f64(),
     }
+}
+
+/// Each view is its key, and text that only it shows.
+fn key_times(screen: &mut Terminal, views: &[(&str, &str)], pause: Duration) -> Vec<f64> {
+    let press = |&(key, sign): &(&str, &str)| {
+        screen.watch(pause);
+        assert!(!screen.screen().contents().contains(sign));
+        let start = Instant::now();
+        screen.press(key);
+        screen.wait_for(sign);
+        milliseconds(start.elapsed())
+    };
+    views.iter().cycle().take(50).map(press).collect()
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use xpulse_testkit::{Machine, Terminal};
 
-use crate::{SIZE, Sleepers, milliseconds, spread, steady_cost};
+use crate::{SIZE, Sleepers, key_times, milliseconds, spread, steady_cost};
 
 const GPUS: usize = 8;
 const PROCESSES: usize = 32;
@@ -112,14 +112,7 @@ fn keys(machine: &Machine) -> (Vec<f64>, usize) {
         ("5", "Collectors"),
         ("1", "TREND"),
     ];
-    let press = |&(key, sign): &(&str, &str)| {
-        assert!(!screen.screen().contents().contains(sign));
-        let start = Instant::now();
-        screen.press(key);
-        screen.wait_for(sign);
-        milliseconds(start.elapsed())
-    };
-    (views.iter().cycle().take(50).map(press).collect(), idle_bytes)
+    (key_times(&mut screen, &views, Duration::ZERO), idle_bytes)
 }
 
 fn first_frame(command: Command, sign: &str) -> f64 {

@@ -87,7 +87,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     // so they are listed only where that would not show one process twice.
     let mut is_matched_here = false;
     if clients.is_nested() {
-        for holder in clients.scanner.holders(&[Node::Kfd]).0 {
+        for holder in clients.scanner.holders(|holder| holder.node == Node::Kfd).0 {
             survey
                 .processes
                 .entry(holder.pid)

@@ -122,16 +122,21 @@ impl Clients {
 
     /// Reads the known holders. A client on several descriptors counts once, for the lowest PID.
     pub(super) fn survey(&mut self, memory_is_shared: bool) -> Survey {
-        let (holders, sees_all) = self.scanner.holders(&self.nodes);
+        let (holders, sees_all) =
+            self.scanner.holders(|holder| self.nodes.contains(&holder.host_node()));
         let mut before = std::mem::take(&mut self.baselines);
         let mut processes = BTreeMap::new();
-        for Holder { pid, fd, node } in holders {
+        for holder in holders {
+            let (Holder { pid, fd, .. }, node) = (holder, holder.host_node());
             let text = read_text(self.root.join(format!("/proc/{pid}/fdinfo/{fd}")));
             let info = Fdinfo::parse(text.as_deref().unwrap_or_default());
             let is_ours = match info.address {
                 Some(address) => self.address.as_deref() == Some(address),
                 // The descriptor may have been closed, and its number used again.
-                None => Node::behind(&self.root.join(format!("/proc/{pid}/fd/{fd}"))) == Some(node),
+                None => {
+                    Holder::at(&self.root.join(format!("/proc/{pid}/fd/{fd}")), pid, fd)
+                        == Some(holder)
+                }
             };
             if !is_ours || info.client.is_some_and(|client| self.baselines.contains_key(&client)) {
                 continue;

@@ -7,7 +7,7 @@ use xpulse_model::Missing;
 use super::Handle;
 use crate::drivers::Fallback;
 use crate::drivers::nvml::calls::{Field, Gpu};
-use crate::drivers::nvml::vet;
+use crate::drivers::vet;
 use crate::worker::Batch;
 
 const FIELD_POWER_CAP_TIME: u32 = 74;

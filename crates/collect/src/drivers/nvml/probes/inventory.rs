@@ -8,8 +8,8 @@ use xpulse_model::{Missing, PciePath, Source, SystemMetric};
 use super::Handle;
 use super::samples::{CLOCK_GRAPHICS, CLOCK_MEMORY};
 use crate::drivers::nvml::calls::Gpu;
-use crate::drivers::nvml::vet;
 use crate::drivers::pci;
+use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
 

@@ -7,7 +7,7 @@ use super::Handle;
 use crate::clock;
 use crate::drivers::Fallback;
 use crate::drivers::nvml::calls::{Field, Gpu};
-use crate::drivers::nvml::vet;
+use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
 

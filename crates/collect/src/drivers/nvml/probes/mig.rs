@@ -8,7 +8,7 @@ use super::samples::Memory;
 use crate::clock;
 use crate::drivers::nvml::calls::Gpu;
 use crate::drivers::nvml::library::Code;
-use crate::drivers::nvml::vet;
+use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
 

@@ -14,8 +14,8 @@ use crate::clock;
 use crate::drivers::Fallback;
 use crate::drivers::nvml::calls::{Gpu, ListGetter};
 use crate::drivers::nvml::library::{Code, present};
-use crate::drivers::nvml::vet;
 use crate::drivers::sleep::IDLE_CLIENT_BYTES;
+use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
 

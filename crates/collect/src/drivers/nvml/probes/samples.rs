@@ -11,7 +11,7 @@ use xpulse_model::{Missing, ThrottleReasons};
 use super::Handle;
 use crate::drivers::Fallback;
 use crate::drivers::nvml::calls::Gpu;
-use crate::drivers::nvml::vet;
+use crate::drivers::vet;
 use crate::host::HostMemory;
 use crate::worker::Batch;
 

@@ -1,4 +1,4 @@
-//! Placeholders that the driver returns with success. They are caught before any scaling, after
+//! Placeholders that a library returns with success. They are caught before any scaling, after
 //! which 65,535 mW would pass for 65.5 W.
 
 use xpulse_model::Missing;
@@ -19,6 +19,11 @@ pub(super) fn gauge(raw: u32) -> Result<u32, Missing> {
 
 pub(super) fn wide(raw: u64) -> Result<u64, Missing> {
     unless(raw == 1 << 47 || raw == 0x7fff_fff0 || raw >= 0x7fff_ffff_ffff_fff0, raw)
+}
+
+/// An amount that cannot be more than `whole`.
+pub(super) fn part(raw: u64, whole: Result<u64, Missing>) -> Result<u64, Missing> {
+    unless(whole.is_ok_and(|whole| raw > whole), wide(raw)?)
 }
 
 pub(super) fn watts(milliwatts: u32) -> Result<f64, Missing> {

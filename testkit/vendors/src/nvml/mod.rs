@@ -1,5 +1,7 @@
-//! The functions that the library exports.
+//! The functions of NVIDIA's NVML.
 #![allow(unsafe_code, non_snake_case)]
+
+mod lists;
 
 use std::ffi::c_char;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,38 +12,8 @@ use crate::call::{
     ARGUMENT_VERSION_MISMATCH, Answer, Handle, INVALID_ARGUMENT, NOT_FOUND, NOT_SUPPORTED,
     Question, SESSIONS, ask, log, serve,
 };
-use crate::lists;
-use crate::out::Out;
+use crate::out::{Out, put32, put64};
 use crate::scenario::Scenario;
-
-/// Exports functions that return an NVML code.
-macro_rules! export {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
-        // SAFETY: these names are NVML's, and a process that loads this library has no other NVML.
-        #[unsafe(no_mangle)]
-        extern "C" fn $name($($argument: $type),*) -> u32 $body
-    )*};
-}
-
-/// Exports device calls of one shape, each answered from the scenario's key for it.
-macro_rules! getters {
-    ($arguments:tt => $body:expr; $($name:ident: $key:literal),* $(,)?) => {$(
-        getters!(@one $name, $key, $arguments, $body);
-    )*};
-    (@one $name:ident, $key:literal, ($question:ident $(, $argument:ident: $type:ty)*), $body:expr) => {
-        export! {
-            fn $name(handle: Handle $(, $argument: $type)*) { ask($key, handle, |$question| $body) }
-        }
-    };
-}
-
-fn put32(out: Out, number: Answer<u64>) -> Answer {
-    number.map(|number| out.write(0, number as u32))
-}
-
-fn put64(out: Out, number: Answer<u64>) -> Answer {
-    number.map(|number| out.write(0, number))
-}
 
 getters! {
     (it, out: Out) => put32(out, it.number(Some(it.value()?)));

@@ -10,6 +10,8 @@ use std::{env, fs};
 use serde::Deserialize;
 use toml::{Table, Value};
 
+use crate::call::{Answer, NOT_SUPPORTED};
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Scenario {
@@ -32,6 +34,8 @@ pub(crate) struct Scenario {
 pub(crate) struct Library {
     /// Whether one call waits for all others, as in a driver with one big lock.
     pub(crate) serialize: bool,
+    /// Whether a call from a second thread aborts the process.
+    pub(crate) one_thread: bool,
     pub(crate) wide_process_entries: bool,
     /// Whether the file is read again when it is replaced.
     pub(crate) watch: bool,
@@ -46,7 +50,7 @@ pub(crate) struct Fault {
     call: Option<String>,
     gpu: Option<usize>,
     pub(crate) delay_ms: Option<f64>,
-    pub(crate) error: Option<u32>,
+    pub(crate) error: Option<i32>,
     /// Until the fault is taken out of the file.
     #[serde(default)]
     pub(crate) hang: bool,
@@ -74,6 +78,10 @@ impl Scenario {
             (Arc::new(toml::from_str(&text).expect("the scenario is valid")), version)
         };
         loaded.get_or_insert_with(load).0.clone()
+    }
+
+    pub(crate) fn driver_version(&self) -> Answer<&str> {
+        self.system.get("DriverVersion").and_then(Value::as_str).ok_or(NOT_SUPPORTED)
     }
 
     /// The first fault that applies to a call.

@@ -2,9 +2,9 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::sleep;
+use std::sync::{Mutex, OnceLock};
+use std::thread::{ThreadId, current, sleep};
 use std::time::Duration;
 
 use toml::Value;
@@ -59,6 +59,11 @@ pub(crate) fn serve(call: &str, gpu: Option<usize>, body: impl FnOnce(&Scenario)
     static BIG_LOCK: Mutex<()> = Mutex::new(());
     let mut scenario = Scenario::current();
     log(&scenario, call, gpu);
+    static FIRST_CALLER: OnceLock<ThreadId> = OnceLock::new();
+    if scenario.library.one_thread && *FIRST_CALLER.get_or_init(|| current().id()) != current().id()
+    {
+        std::process::abort();
+    }
     let _turn = scenario.library.serialize.then(|| BIG_LOCK.lock());
     while scenario.fault(call, gpu).is_some_and(|fault| fault.hang) {
         sleep(Duration::from_millis(50));
@@ -70,7 +75,7 @@ pub(crate) fn serve(call: &str, gpu: Option<usize>, body: impl FnOnce(&Scenario)
             Out::unmapped().write(0, 0u32);
         }
         if let Some(code) = fault.error {
-            return code;
+            return code as u32;
         }
     }
     if call != "Init" && SESSIONS.load(Ordering::SeqCst) == 0 {

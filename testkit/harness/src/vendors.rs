@@ -1,4 +1,4 @@
-//! Gives a machine the stand-in NVML, and scripts it.
+//! Gives a machine a stand-in library, and scripts it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use toml::{Table, Value};
 
 use crate::Machine;
-
-const LIBRARY: &str = "lib/libnvidia-ml.so.1";
 
 /// Cargo puts the library among the dependencies of whichever program uses this package.
 pub fn built_library(name: &str) -> PathBuf {
@@ -32,15 +30,25 @@ fn merge(into: &mut Table, changes: Table) {
 }
 
 impl Machine {
-    /// Installs the library, with one of the files in `testkit/nvml/scenarios`.
-    pub fn with_nvml(mut self, scenario: &str) -> Self {
+    pub fn with_nvml(self, scenario: &str) -> Self {
+        self.with_library("libnvidia-ml.so.1", "nvml", scenario)
+    }
+
+    pub fn with_ascend(self) -> Self {
+        self.with_library("libdcmi.so", "ascend", "ascend")
+    }
+
+    /// Installs the library under a name, with one of the files in `testkit/vendors/scenarios`.
+    pub(crate) fn with_library(mut self, file: &str, driver: &str, scenario: &str) -> Self {
         if !self.flags.is_empty() {
-            self.flags.extend(["--drivers".into(), "nvml".into()]);
+            self.flags.extend(["--drivers".into(), driver.into()]);
         }
-        let library = built_library("nvml");
-        self.replace(&self.scratch(LIBRARY), |new| std::os::unix::fs::symlink(library, new));
+        self.library = self.scratch("lib").join(file);
+        self.replace(&self.library, |new| {
+            std::os::unix::fs::symlink(built_library("vendors"), new)
+        });
         let file = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(format!("../nvml/scenarios/{scenario}.toml"));
+            .join(format!("../vendors/scenarios/{scenario}.toml"));
         self.script(&fs::read_to_string(file).expect("the scenario exists"));
         let epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         let log = self.scratch("calls.log");
@@ -64,12 +72,12 @@ impl Machine {
 
     /// Makes `dlsym` fail for these functions, as in a library that predates them.
     pub fn hide_symbols(&self, names: &[&str]) {
-        let mut bytes = fs::read(self.scratch(LIBRARY)).expect("the library can be read");
+        let mut bytes = fs::read(&self.library).expect("the library can be read");
         for name in names {
             let found = memchr::memmem::find(&bytes, format!("\0{name}\0").as_bytes());
             bytes[found.expect("the library exports the symbol") + 1] = b'_';
         }
-        self.replace(&self.scratch(LIBRARY), |new| fs::write(new, bytes));
+        self.replace(&self.library, |new| fs::write(new, bytes));
     }
 
     /// Each call so far, with its GPU or a dash: `PowerUsage 2`, `Init -`.

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 
 use crate::call::{Answer, INSUFFICIENT_SIZE};
 
-/// A pointer that a C caller passed. Only such a caller can make one, and by NVML's contract it
+/// A pointer that a C caller passed. Only such a caller can make one, and by the API's contract it
 /// vouches for the room that the call's struct or stated length needs.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -41,6 +41,15 @@ impl Out {
         unsafe { CStr::from_ptr(self.0.cast()) }.to_string_lossy().into()
     }
 
+    /// Cuts the text off at the end of the room, with no NUL.
+    pub(crate) fn write_bytes(self, text: &str, room: u32) {
+        text.bytes()
+            .chain([0])
+            .take(room as usize)
+            .enumerate()
+            .for_each(|(offset, byte)| self.write(offset, byte));
+    }
+
     pub(crate) fn write_text(self, text: &str, room: u32) -> Answer {
         if text.len() >= room as usize {
             return Err(INSUFFICIENT_SIZE);
@@ -48,4 +57,12 @@ impl Out {
         text.bytes().chain([0]).enumerate().for_each(|(offset, byte)| self.write(offset, byte));
         Ok(())
     }
+}
+
+pub(crate) fn put32(out: Out, number: Answer<u64>) -> Answer {
+    number.map(|number| out.write(0, number as u32))
+}
+
+pub(crate) fn put64(out: Out, number: Answer<u64>) -> Answer {
+    number.map(|number| out.write(0, number))
 }

@@ -1,0 +1,152 @@
+//! Huawei's DCMI: its functions, structs and return codes. Call it from the desk only.
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+
+use xpulse_model::Missing;
+
+use crate::drivers::foreign::{Padded, Text, functions};
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct ChipInfo {
+    pub(super) kind: Text<32>,
+    pub(super) name: Text<32>,
+    version: Text<32>,
+    cores: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct PcieInfo {
+    ids: [u32; 4],
+    /// The domain, bus, slot and function.
+    pub(super) address: [u32; 4],
+    reserved: [u8; 32],
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Label {
+    others: [Text<256>; 4],
+    pub(super) serial: Text<256>,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Hbm {
+    pub(super) total_mib: u64,
+    pub(super) megahertz: u32,
+    pub(super) used_mib: u64,
+    pub(super) celsius: i32,
+    pub(super) bandwidth_percent: u32,
+}
+
+/// Its start. The rest, about huge pages, lands in the padding.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Ddr {
+    pub(super) total_mib: u64,
+    pub(super) free_mib: u64,
+    pub(super) megahertz: u32,
+}
+
+/// The part on which Huawei's two headers agree.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Ecc {
+    pub(super) enabled: u32,
+    /// Errors, errors ever and pages isolated: each for one bit and then for two.
+    pub(super) counts: [u32; 6],
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Client {
+    pub(super) pid: i32,
+    pub(super) bytes: u64,
+}
+
+/// Room for `N` entries.
+#[repr(transparent)]
+pub(super) struct List<T, const N: usize>([T; N]);
+
+impl<T: Copy + Default, const N: usize> Default for List<T, N> {
+    fn default() -> Self {
+        Self([T::default(); N])
+    }
+}
+
+impl<T: Copy, const N: usize> List<T, N> {
+    pub(super) const CAPACITY: i32 = N as i32;
+
+    /// `count` is what the library says that it wrote.
+    pub(super) fn first(&self, count: i32) -> Result<Vec<T>, Missing> {
+        usize::try_from(count)
+            .ok()
+            .and_then(|count| self.0.get(..count))
+            .map(Into::into)
+            .ok_or(Missing::Invalid)
+    }
+}
+
+pub(super) type Cards = List<i32, 64>;
+pub(super) type Faults = List<u32, 128>;
+/// The call takes no capacity. It is documented to write 32 entries, and does write 64.
+pub(super) type Clients = List<Client, 1024>;
+
+const _: () = {
+    assert!(size_of::<ChipInfo>() == 100 && offset_of!(ChipInfo, name) == 32);
+    assert!(size_of::<PcieInfo>() == 64 && offset_of!(PcieInfo, address) == 16);
+    assert!(size_of::<Label>() == 1280 && offset_of!(Label, serial) == 1024);
+    assert!(
+        size_of::<Hbm>() == 32 && offset_of!(Hbm, used_mib) == 16 && offset_of!(Hbm, celsius) == 24
+    );
+    assert!(size_of::<Padded<Ddr>>() >= 112 && offset_of!(Ddr, megahertz) == 16);
+    assert!(size_of::<Ecc>() == 28 && size_of::<Client>() == 16 && offset_of!(Client, bytes) == 8);
+};
+
+functions! {
+    struct Dcmi returns i32 {
+        dcmi_init();
+        dcmiv2_init();
+        dcmi_get_driver_version(&mut Padded<Text<64>>, u32);
+        dcmi_get_card_list(&mut i32, &mut Padded<Cards>, i32);
+        dcmi_get_device_num_in_card(i32, &mut Padded<i32>);
+        dcmi_get_device_logic_id(&mut Padded<i32>, i32, i32);
+        dcmi_get_device_chip_info(i32, i32, &mut Padded<ChipInfo>);
+        dcmi_get_device_pcie_info_v2(i32, i32, &mut Padded<PcieInfo>);
+        dcmi_get_device_die_v2(i32, i32, u32, &mut Padded<[u32; 5]>);
+        dcmi_get_device_elabel_info(i32, i32, &mut Padded<Label>);
+        dcmi_get_device_utilization_rate(i32, i32, u32, &mut Padded<u32>);
+        dcmi_get_device_hbm_info(i32, i32, &mut Padded<Hbm>);
+        dcmi_get_device_memory_info_v3(i32, i32, &mut Padded<Ddr>);
+        dcmi_get_device_temperature(i32, i32, &mut Padded<i32>);
+        dcmi_get_device_power_info(i32, i32, &mut Padded<i32>);
+        dcmi_mcu_get_power_info(i32, &mut Padded<i32>);
+        dcmi_get_device_frequency(i32, i32, u32, &mut Padded<u32>);
+        dcmi_get_device_health(i32, i32, &mut Padded<u32>);
+        dcmi_get_device_errorcode_v2(i32, i32, &mut i32, &mut Padded<Faults>, i32);
+        dcmi_get_device_errorcode_string(i32, i32, u32, &mut Padded<Text<256>>, u32);
+        dcmi_get_device_ecc_info(i32, i32, u32, &mut Padded<Ecc>);
+        dcmi_get_device_resource_info(i32, i32, &mut Padded<Clients>, &mut i32);
+    }
+}
+
+pub(super) const NOT_SUPPORTED: i32 = -8255;
+
+/// The output of a function that the library may lack.
+pub(super) fn ask<F, T: Default>(
+    function: Option<F>,
+    call: impl FnOnce(F, &mut Padded<T>) -> i32,
+) -> Result<T, Missing> {
+    Padded::fill(|out| match call(function.ok_or(Missing::Unsupported)?, out) {
+        0 => Ok(()),
+        // A driver that predates a kind of load or clock calls it an invalid parameter.
+        NOT_SUPPORTED | -8001 => Err(Missing::Unsupported),
+        -8002 | -8013 | -8020 => Err(Missing::Denied),
+        -8006 => Err(Missing::TimedOut),
+        -8007 | -8008 => Err(Missing::Lost),
+        _ => Err(Missing::Error),
+    })
+}

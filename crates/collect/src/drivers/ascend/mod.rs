@@ -1,0 +1,125 @@
+//! Huawei Ascend, through libdcmi. A card can hold several chips, and each chip is a device.
+
+mod dcmi;
+mod probes;
+mod slot;
+
+use xpulse_model::Source;
+
+use self::dcmi::{Cards, Dcmi, NOT_SUPPORTED, ask};
+use self::slot::{Chip, Slot};
+use super::pci::{self, Card};
+use super::pci_names::PciNames;
+use super::{Context, Driver, foreign};
+use crate::protocol::{Expected, Identity, Model, Problem, Verdict};
+use crate::worker::{Desk, Lanes, Turn};
+
+/// Huawei's other hardware has this number too, but is of another class.
+const PCI_VENDOR: u32 = 0x19e5;
+const ACCELERATOR_CLASS: u32 = 0x12;
+
+const FOLDERS: &[&str] =
+    &["/usr/local/dcmi", "/usr/local/Ascend/driver/lib64/driver", "/usr/lib64"];
+
+pub(super) fn create(context: Context) -> Box<dyn Driver> {
+    Box::new(AscendDriver { context, cards: None, names: PciNames::default() })
+}
+
+struct AscendDriver {
+    context: Context,
+    /// Those on the bus when the library started, which is when it lists them for good.
+    cards: Option<Vec<Card>>,
+    names: PciNames,
+}
+
+impl Driver for AscendDriver {
+    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+        let root = &self.context.root;
+        let mut cards = pci::cards(root, PCI_VENDOR);
+        cards.retain(|card| card.class() == Some(ACCELERATOR_CLASS));
+        let expected = |card: &Card| Expected::of(card, identity(), self.names.of_card(root, card));
+        lanes.expect(cards.iter().map(expected).collect());
+        match &self.cards {
+            Some(known) if cards.iter().any(|card| !known.contains(card)) => {
+                return Err(Verdict::Outdated);
+            }
+            Some(_) => {}
+            None => {
+                self.context.check_library("Huawei's", "ascend")?;
+                let (desk, has_cards) =
+                    (Desk::open().map_err(Verdict::no_thread)?, !cards.is_empty());
+                let chips = desk.run(Turn::Next, move || start(has_cards))?;
+                chips
+                    .into_iter()
+                    .for_each(|chip| lanes.add(Slot::new(chip, lanes.len(), &desk, &self.context)));
+                self.cards = Some(cards);
+            }
+        }
+        Ok("Ascend chips are read through libdcmi.so.".into())
+    }
+}
+
+/// The library has no call to shut it down.
+fn start(has_cards: bool) -> Result<Vec<Chip>, Verdict> {
+    let library = foreign::load("libdcmi.so", FOLDERS).map_err(|error| {
+        let message = match has_cards {
+            true => format!("Huawei's libdcmi.so cannot be loaded ({error})."),
+            false => "There is no Ascend card on the PCI bus, and no usable libdcmi.so.".into(),
+        };
+        let cure = "Install the Ascend driver, and add its lib64/driver and lib64/common to LD_LIBRARY_PATH.";
+        Verdict::unusable(Problem::new(message, cure), has_cards)
+    })?;
+    let dcmi: &Dcmi = Box::leak(Box::new(Dcmi::find(library)));
+    match dcmi.dcmi_init.map(|init| init()) {
+        Some(0) => {}
+        Some(NOT_SUPPORTED) | None if dcmi.dcmiv2_init.is_some() => {
+            let message = "This is an Ascend 950 or later, which xpulse does not support yet.";
+            return Err(Verdict::Failed(Problem::new(message, "Use npu-smi.")));
+        }
+        code => {
+            let why = code.map_or("it lacks dcmi_init".into(), |code| format!("DCMI error {code}"));
+            let cure = "Check that this user may open /dev/davinci_manager, and look in dmesg.";
+            return Err(Verdict::unusable(
+                Problem::new(format!("Huawei's libdcmi.so could not start ({why})."), cure),
+                has_cards,
+            ));
+        }
+    }
+
+    let mut count = 0;
+    let cards = ask(dcmi.dcmi_get_card_list, |list, out| list(&mut count, out, Cards::CAPACITY));
+    let mut chips = Vec::new();
+    for card in cards.and_then(|cards| cards.first(count)).unwrap_or_default() {
+        // A card that will not say how many chips it has still has a row.
+        let count = ask(dcmi.dcmi_get_device_num_in_card, |get, out| get(card, out))
+            .unwrap_or(1)
+            .clamp(1, 4);
+        chips.extend((0..count).map(|number| Chip::new(dcmi, card, number, count == 1)));
+    }
+    // Positions stand in for logical ids, and the two must not be mixed.
+    if chips.iter().any(|chip| chip.logical_id.is_none()) {
+        chips.iter_mut().for_each(|chip| chip.logical_id = None);
+    }
+    chips.sort_by_key(|chip| chip.logical_id);
+    if chips.is_empty() {
+        let problem = Problem::new(
+            "Huawei's driver lists no Ascend card.",
+            "In a container, pass the chips in; else look in dmesg.",
+        );
+        return Err(Verdict::unusable(problem, has_cards));
+    }
+    Ok(chips)
+}
+
+fn identity() -> Identity {
+    Identity {
+        driver: "ascend".into(),
+        vendor: "huawei".into(),
+        class: "npu".into(),
+        uuid: None,
+        pci: None,
+        vendor_index: None,
+        model: Model::default(),
+        source: Source::Dcmi,
+    }
+}

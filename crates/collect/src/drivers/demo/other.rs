@@ -1,0 +1,171 @@
+//! One simulated accelerator of another vendor than NVIDIA.
+
+use std::sync::Arc;
+
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::{LinkMetric, ProcessMetric, Source, ThrottleReasons, human};
+
+use super::job::{Job, row};
+use crate::drivers::Device;
+use crate::protocol::{Identity, Trouble, Update};
+use crate::worker::Tier::{Fast, Normal};
+use crate::worker::{Batch, Probe};
+
+pub(super) struct Product {
+    vendor: &'static str,
+    class: &'static str,
+    name: &'static str,
+    memory_gib: u64,
+    watts: f64,
+    has_power_limit: bool,
+    megahertz: u64,
+    links: u32,
+    command: &'static str,
+}
+
+pub(super) const GAUDI: &Product = &Product {
+    vendor: "intel",
+    class: "hpu",
+    name: "Gaudi2 HL-225",
+    memory_gib: 96,
+    watts: 550.0,
+    has_power_limit: true,
+    megahertz: 1650,
+    links: 24,
+    command: "python -u run_clm.py --model llama-13b --use_habana --bf16",
+};
+pub(super) const ASCEND: &Product = &Product {
+    vendor: "huawei",
+    class: "npu",
+    name: "Ascend 910B3",
+    memory_gib: 64,
+    watts: 350.0,
+    has_power_limit: false,
+    megahertz: 1800,
+    links: 0,
+    command: "python -u pretrain.py --model qwen-14b --bf16",
+};
+pub(super) const INSTINCT: &Product = &Product {
+    vendor: "amd",
+    class: "gpu",
+    name: "Instinct MI300X",
+    memory_gib: 192,
+    watts: 750.0,
+    has_power_limit: true,
+    megahertz: 2100,
+    links: 0,
+    command: "python -m vllm.entrypoints.openai.api_server --model llama-70b",
+};
+pub(super) const ARC: &Product = &Product {
+    vendor: "intel",
+    class: "gpu",
+    name: "Arc B580",
+    memory_gib: 12,
+    watts: 190.0,
+    has_power_limit: true,
+    megahertz: 2850,
+    links: 0,
+    command: "python render.py --device xpu",
+};
+
+pub(super) struct Simulated {
+    pub(super) job: Arc<Job>,
+    pub(super) product: &'static Product,
+    pub(super) index: u32,
+    pub(super) vendor_index: u32,
+}
+
+impl Device for Arc<Simulated> {
+    type Handle = Simulated;
+
+    const SOURCE: Source = Source::Simulated;
+    const PROBES: &'static [Probe<Simulated>] = &[
+        Probe::new(Fast, "samples", Simulated::samples),
+        Probe::new(Normal, "processes", Simulated::rows).counter(),
+    ];
+
+    fn identity(&self) -> Option<Identity> {
+        Some(Identity {
+            driver: "demo".into(),
+            vendor: self.product.vendor.into(),
+            class: self.product.class.into(),
+            uuid: Some(format!("DEMO-{:08}", self.index).into()),
+            pci: Some(format!("0000:{:02x}:00.0", 0x19 + self.index * 0x1a).into()),
+            vendor_index: Some(self.vendor_index),
+            model: Default::default(),
+            source: Source::Simulated,
+        })
+    }
+
+    fn attend(&mut self) -> Result<Self, Trouble> {
+        Ok(self.clone())
+    }
+}
+
+impl Simulated {
+    fn memory_used(&self) -> u64 {
+        (self.product.memory_gib * u64::from(780 + self.index * 7 % 20)) << 20
+    }
+
+    fn util(&self) -> f64 {
+        let time = self.job.now();
+        (time.pick(88.0, 9.0) + 7.0 * time.wobble(self.index)).round()
+    }
+
+    fn samples(&self, batch: &mut Batch) {
+        let (product, total) = (self.product, self.product.memory_gib << 30);
+        batch.set(Name, Ok(product.name));
+        batch.set(Util, Ok(self.util()));
+        batch.set(
+            Temp,
+            Ok((48.0 + f64::from(self.index * 5 % 9) + 12.0 * self.job.now().warmth()).round()),
+        );
+        batch.set(Power, Ok(product.watts * (0.18 + 0.0075 * self.util())));
+        if product.has_power_limit {
+            batch.set(PowerLimit, Ok(product.watts));
+            batch.set(Throttle, Ok(ThrottleReasons::default()));
+        }
+        for (metric, value) in [
+            (MemorySize, total),
+            (MemoryTotal, total),
+            (MemoryUsed, self.memory_used()),
+            (MemoryFree, total - self.memory_used()),
+            (ClockCore, product.megahertz),
+            (ClockCoreMax, product.megahertz),
+            (PcieGen, 4),
+            (PcieWidth, 16),
+            (PcieMaxWidth, 16),
+            (LinkCount, product.links.into()),
+        ] {
+            batch.set(metric, Ok(value));
+        }
+    }
+
+    fn rows(&self, batch: &mut Batch) {
+        use ProcessMetric::*;
+        let process = row([
+            (Pid, (41_210 + self.index).into()),
+            (ForeignPid, false.into()),
+            (Usage, "compute".into()),
+            (Name, "python".into()),
+            (User, "ml".into()),
+            (Command, self.product.command.into()),
+            (StartTime, human::rfc3339(self.job.started).into()),
+            (StartTicks, 1u64.into()),
+            (MemoryUsed, (self.memory_used() - (768 << 20)).into()),
+            (SmUtil, self.util().into()),
+            (CpuTime, self.job.now().total(1.02, 2.1).into()),
+            (HostMemory, (3_801u64 << 20).into()),
+        ]);
+        batch.list(Update::Processes { rows: vec![process], complete: true });
+        let link = |port: u32| {
+            let other_end = if [8, 22, 23].contains(&port) { "network" } else { "hpu" };
+            row([
+                (LinkMetric::Index, port.into()),
+                (LinkMetric::State, "up".into()),
+                (LinkMetric::RemoteType, other_end.into()),
+            ])
+        };
+        batch.list(Update::Links((0..self.product.links).map(link).collect()));
+    }
+}

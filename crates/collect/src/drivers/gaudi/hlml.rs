@@ -1,0 +1,122 @@
+//! Intel's HLML: its functions, structs and return codes. Call it from the desk only.
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+
+use xpulse_model::Missing;
+
+use crate::drivers::foreign::{Padded, Text, functions};
+
+/// An opaque pointer: a device, or a set of events.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub(super) struct Token(usize);
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Memory {
+    pub(super) free: u64,
+    pub(super) total: u64,
+    pub(super) used: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Utilization {
+    pub(super) aip: u32,
+    /// How full the memory is, which `Memory` tells better.
+    memory: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct EventData {
+    device: Token,
+    pub(super) kinds: u64,
+}
+
+const _: () = {
+    assert!(
+        size_of::<Memory>() == 24
+            && offset_of!(Memory, total) == 8
+            && offset_of!(Memory, used) == 16
+    );
+    assert!(size_of::<Utilization>() == 8 && offset_of!(Utilization, memory) == 4);
+    assert!(size_of::<EventData>() == 16 && offset_of!(EventData, kinds) == 8);
+    assert!(size_of::<Padded<Memory>>() == 24 + 512 && offset_of!(Padded<Memory>, value) == 0);
+};
+
+type Name = Text<128>;
+
+functions! {
+    struct Hlml returns u32 {
+        hlml_init();
+        hlml_shutdown();
+        hlml_get_driver_version(&mut Padded<Name>, u32);
+        hlml_device_get_count(&mut Padded<u32>);
+        hlml_device_get_handle_by_index(u32, &mut Padded<Token>);
+        hlml_device_get_name(Token, &mut Padded<Name>, u32);
+        hlml_device_get_uuid(Token, &mut Padded<Name>, u32);
+        hlml_device_get_serial(Token, &mut Padded<Name>, u32);
+        hlml_get_firmware_fit_version(Token, &mut Padded<Name>, u32);
+        hlml_device_get_minor_number(Token, &mut Padded<u32>);
+        hlml_device_get_utilization_rates(Token, &mut Padded<Utilization>);
+        hlml_device_get_memory_info(Token, &mut Padded<Memory>);
+        hlml_device_get_clock_info(Token, u32, &mut Padded<u32>);
+        hlml_device_get_max_clock_info(Token, u32, &mut Padded<u32>);
+        hlml_device_get_temperature(Token, u32, &mut Padded<u32>);
+        hlml_device_get_temperature_threshold(Token, u32, &mut Padded<u32>);
+        hlml_device_get_power_usage(Token, &mut Padded<u32>);
+        hlml_device_get_power_management_limit(Token, &mut Padded<u32>);
+        hlml_device_get_power_management_default_limit(Token, &mut Padded<u32>);
+        hlml_device_get_total_energy_consumption(Token, &mut Padded<u64>);
+        hlml_device_get_pcie_throughput(Token, u32, &mut Padded<u32>);
+        hlml_device_get_pcie_replay_counter(Token, &mut Padded<u32>);
+        hlml_device_get_ecc_mode(Token, &mut Padded<u32>, &mut u32);
+        hlml_device_get_total_ecc_errors(Token, u32, u32, &mut Padded<u64>);
+        hlml_device_get_memory_error_counter(Token, u32, u32, u32, &mut Padded<u64>);
+        hlml_device_get_replaced_rows(Token, u32, &mut Padded<u32>, Option<&mut u8>);
+        hlml_device_get_replaced_rows_pending_status(Token, &mut Padded<u32>);
+        hlml_device_get_current_clocks_throttle_reasons(Token, &mut Padded<u64>);
+        hlml_get_mac_addr_info(Token, &mut Padded<[u64; 2]>, &mut [u64; 2]);
+        hlml_nic_get_link(Token, u32, &mut Padded<u8>);
+        hlml_event_set_create(&mut Padded<Token>);
+        hlml_device_register_events(Token, u64, Token);
+        hlml_event_set_wait(Token, &mut Padded<EventData>, u32);
+    }
+}
+
+pub(super) const ALREADY_INITIALIZED: u32 = 5;
+
+pub(super) fn check(code: u32) -> Result<(), Missing> {
+    match code {
+        0 => Ok(()),
+        // A library that predates a sensor or a counter calls it invalid.
+        2 | 3 => Err(Missing::Unsupported),
+        10 => Err(Missing::TimedOut),
+        6 | 9 | 15 => Err(Missing::Lost),
+        21 => Err(Missing::WarmingUp),
+        _ => Err(Missing::Error),
+    }
+}
+
+/// The output of a function that the library may lack.
+pub(super) fn ask<F, T: Default>(
+    function: Option<F>,
+    call: impl FnOnce(F, &mut Padded<T>) -> u32,
+) -> Result<T, Missing> {
+    Padded::fill(|out| check(call(function.ok_or(Missing::Unsupported)?, out)))
+}
+
+pub(super) fn text(
+    function: Option<extern "C" fn(Token, &mut Padded<Name>, u32) -> u32>,
+    device: Token,
+) -> Result<String, Missing> {
+    ask(function, |get, out| get(device, out, Name::LENGTH))?.get()
+}
+
+impl Hlml {
+    pub(super) fn driver_version(&self) -> Result<String, Missing> {
+        ask(self.hlml_get_driver_version, |get, out| get(out, Name::LENGTH))?.get()
+    }
+}

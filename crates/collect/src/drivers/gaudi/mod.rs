@@ -1,0 +1,146 @@
+//! Intel Gaudi, through libhlml. xpulse never opens a compute node: that would lock a job out.
+
+mod hlml;
+mod naming;
+mod probes;
+mod processes;
+mod sensors;
+mod slot;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use xpulse_model::Source;
+
+use self::hlml::{ALREADY_INITIALIZED, Hlml, ask};
+use self::slot::Slot;
+use super::pci::{self, Card};
+use super::pci_names::PciNames;
+use super::{Context, Driver, MOST_DEVICES, foreign};
+use crate::process::holders::Scanner;
+use crate::protocol::{Expected, Identity, Model, Problem, Verdict};
+use crate::worker::{Desk, Lanes, Turn};
+
+const PCI_VENDOR: u32 = 0x1da3;
+
+/// HLML's temperature call leaks about 260 bytes. After a megabyte of that, the worker starts over.
+const MOST_LEAKS: u32 = 4096;
+
+pub(super) fn create(context: Context) -> Box<dyn Driver> {
+    Box::new(GaudiDriver { context, gaudi: None, cards: Vec::new(), names: PciNames::default() })
+}
+
+struct GaudiDriver {
+    context: Context,
+    gaudi: Option<Arc<Gaudi>>,
+    cards: Vec<Card>,
+    names: PciNames,
+}
+
+/// What the cards of one machine share.
+struct Gaudi {
+    context: Context,
+    hlml: &'static Hlml,
+    desk: Desk,
+    scanner: Scanner,
+    leaks: AtomicU32,
+}
+
+impl Driver for GaudiDriver {
+    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+        let root = &self.context.root;
+        let cards = pci::cards(root, PCI_VENDOR);
+        let expected = |card: &Card| Expected::of(card, identity(), self.names.of_card(root, card));
+        lanes.expect(cards.iter().map(expected).collect());
+        match &self.gaudi {
+            Some(gaudi) if gaudi.leaks.load(Relaxed) > MOST_LEAKS => return Err(Verdict::Outdated),
+            Some(_) if cards.iter().any(|card| !self.cards.contains(card)) => {
+                return Err(Verdict::Outdated);
+            }
+            Some(_) => {}
+            None => {
+                self.cards = cards;
+                self.start(lanes)?;
+            }
+        }
+        Ok("Gaudi cards are read through libhlml.so.".into())
+    }
+}
+
+impl GaudiDriver {
+    fn start(&mut self, lanes: &mut Lanes) -> Result<(), Verdict> {
+        let failed = |message: &str, cure| Verdict::Failed(Problem::new(message, cure));
+        if !self.context.root.join("/sys/module/habanalabs").exists() {
+            let problem = Problem::new(
+                "The habanalabs kernel module is not loaded.",
+                "If there is a Gaudi card, run modprobe habanalabs.",
+            );
+            return Err(Verdict::unusable(problem, !self.cards.is_empty()));
+        }
+        self.context.check_library("Intel's", "gaudi")?;
+        let desk = Desk::open().map_err(Verdict::no_thread)?;
+        let hlml: &Hlml = desk
+            .run(Turn::Next, || {
+                Ok(&*Box::leak(Box::new(Hlml::find(foreign::load(
+                    "libhlml.so",
+                    &["/usr/lib/habanalabs"],
+                )?))))
+            })
+            .map_err(|error: String| {
+                failed(
+                    &format!("Intel's libhlml.so cannot be loaded ({error})."),
+                    "Install habanalabs-firmware-tools, or add its folder to LD_LIBRARY_PATH.",
+                )
+            })?;
+        match desk.run(Turn::Next, || hlml.hlml_init.map(|init| init())) {
+            Some(0 | ALREADY_INITIALIZED) => {}
+            Some(code) => {
+                return Err(failed(
+                    &format!("Intel's libhlml.so could not start (HLML error {code})."),
+                    "Look in dmesg, and check the permissions in /dev/accel.",
+                ));
+            }
+            None => {
+                return Err(failed(
+                    "libhlml.so lacks hlml_init.",
+                    "Check LD_LIBRARY_PATH for a stub.",
+                ));
+            }
+        }
+        let (context, scanner) = (self.context.clone(), Scanner::start(&self.context.root));
+        let gaudi =
+            self.gaudi.insert(Arc::new(Gaudi { context, hlml, desk, scanner, leaks: 0.into() }));
+        let count =
+            gaudi.desk.run(Turn::Next, || ask(hlml.hlml_device_get_count, |get, out| get(out)));
+        let count = count.ok().filter(|&count| count > 0).ok_or_else(|| {
+            let problem = Problem::new(
+                "Intel's driver lists no Gaudi card.",
+                "In a container, pass the cards in; else look in dmesg.",
+            );
+            Verdict::unusable(problem, !self.cards.is_empty())
+        })?;
+        (0..count.min(MOST_DEVICES)).for_each(|index| lanes.add(Slot::new(gaudi, index)));
+        Ok(())
+    }
+}
+
+impl Drop for Gaudi {
+    fn drop(&mut self) {
+        let shutdown = self.hlml.hlml_shutdown;
+        self.desk.run(Turn::Last, move || shutdown.map(|shutdown| shutdown()));
+    }
+}
+
+fn identity() -> Identity {
+    Identity {
+        driver: "gaudi".into(),
+        vendor: "intel".into(),
+        class: "hpu".into(),
+        uuid: None,
+        pci: None,
+        vendor_index: None,
+        model: Model::default(),
+        source: Source::Hlml,
+    }
+}

@@ -1,0 +1,55 @@
+//! Lists the processes in /proc. That takes microseconds for each, so mostly only new ones are.
+
+use std::mem::MaybeUninit;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
+
+use crate::root::{link_name, read_text};
+
+/// The kernel places each process in the folder at its PID plus a little more than this.
+const FIRST_PROCESS_OFFSET: u64 = 256;
+
+/// In order, from about `first` on if this is a real /proc.
+pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
+    let Ok(folder) = rustix::fs::open(proc, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+    else {
+        return Vec::new();
+    };
+    if first > 0 {
+        _ = rustix::fs::seek(&folder, SeekFrom::Start(FIRST_PROCESS_OFFSET + u64::from(first)));
+    }
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let (mut entries, mut pids) = (RawDir::new(&folder, &mut buffer), Vec::new());
+    while let Some(Ok(entry)) = entries.next() {
+        match entry.file_name().to_str().ok().and_then(|name| name.parse::<u32>().ok()) {
+            Some(pid) if pid > last => break,
+            pid => pids.extend(pid),
+        }
+    }
+    pids.sort_unstable();
+    pids
+}
+
+/// The PID that was given out last, where /proc is the kernel's and of our own namespace.
+pub(super) fn newest(proc: &Path) -> Option<u32> {
+    link_name(proc.join("self")).filter(|own| own.parse() == Ok(std::process::id()))?;
+    read_text(proc.join("loadavg")).ok()?.rsplit(' ').next()?.parse().ok().filter(|&pid| pid > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_found_between_the_newest_pids_before_and_after_it() {
+        let proc = Path::new("/proc");
+        let before = newest(proc).unwrap();
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let after = newest(proc).unwrap();
+        let (found, own) = (list(proc, before, after), std::process::id());
+        child.wait().unwrap();
+        assert!(after < before || found.contains(&child.id()), "{found:?}");
+        assert!(before < own + 3 || !found.contains(&own));
+    }
+}
