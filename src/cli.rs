@@ -1,10 +1,11 @@
 //! The command line.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use xpulse_analyze::Weights;
 use xpulse_tui::{Choice, Theme};
 
 use crate::commands::keep_awake::rules::{self, Rules, Threshold};
@@ -24,6 +25,8 @@ pub(crate) struct Cli {
     pub(crate) output: OutputFlags,
     #[command(flatten)]
     pub(crate) source: SourceFlags,
+    #[command(flatten)]
+    pub(crate) whose: OwnerFlags,
     #[command(flatten)]
     pub(crate) screen: ScreenFlags,
 }
@@ -48,6 +51,18 @@ pub(crate) enum Command {
     Explain {
         /// A name such as util_percent or sample.power_w, or a group such as health_counters
         metric: Option<String>,
+    },
+    /// Print the ids of idle devices, for CUDA_VISIBLE_DEVICES
+    Free {
+        /// Print exactly this many, and fail if there are fewer [default: all, and at least one]
+        #[arg(long, short = 'n', value_name = "N")]
+        count: Option<NonZeroUsize>,
+        /// Only devices with this much memory free, such as 40GiB
+        #[arg(long, value_name = "SIZE", value_parser = size)]
+        min_memory: Option<u64>,
+        /// Wait until there are enough
+        #[arg(long)]
+        wait: bool,
     },
     /// Save what is read as a .tar.gz for a bug report, without serial numbers, names or commands
     Capture {
@@ -136,6 +151,12 @@ pub(crate) struct SourceFlags {
     /// Use only these drivers; xpulse doctor lists them
     #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = driver)]
     pub(crate) drivers: Option<Vec<String>>,
+    /// Ask DCGM for profiling counters, as an A100 needs. This takes the profiler's lock
+    #[arg(long, global = true)]
+    pub(crate) dcgm: bool,
+    /// What real utilization is made of: ai, hpc, mem, or weights for SM,TENSOR,DRAM,ENGINE [default: ai]
+    #[arg(long, global = true, value_name = "WEIGHTS", value_parser = weights)]
+    pub(crate) weights: Option<Weights>,
     /// Read this configuration file in place of the user's own
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
@@ -146,6 +167,26 @@ pub(crate) struct SourceFlags {
     /// Read /sys, /proc, /dev and /etc under this folder
     #[arg(long, global = true, value_name = "DIR", value_parser = folder)]
     pub(crate) root: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Whose work is shown")]
+pub(crate) struct OwnerFlags {
+    /// Only your own processes, and their devices
+    #[arg(long, global = true, conflicts_with = "user")]
+    pub(crate) mine: bool,
+    /// Only this user's
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) user: Option<String>,
+    /// Only those of this Slurm job, workload, pod or container
+    #[arg(long, global = true, value_name = "ID")]
+    pub(crate) job: Option<String>,
+    /// Only those in this Kubernetes namespace
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) namespace: Option<String>,
+    /// Inside a Slurm job, show the whole node and not just the job's devices
+    #[arg(long, global = true)]
+    pub(crate) all: bool,
 }
 
 #[derive(Args)]
@@ -172,6 +213,22 @@ fn scenario(word: &str) -> Result<String, String> {
 
 pub(crate) fn theme(word: &str) -> Result<Theme, String> {
     choose("theme", word, Theme::choices())
+}
+
+pub(crate) fn weights(text: &str) -> Result<Weights, String> {
+    if !text.contains(|c: char| c.is_ascii_digit()) {
+        return choose("preset", text, Weights::PRESETS);
+    }
+    let parts: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
+    let weights = parts.and_then(|parts| Weights::scaled(parts.try_into().ok()?));
+    weights.ok_or(format!(
+        "'{text}' is not four weights for SM, tensor, DRAM and engine, such as 4,3,2,1"
+    ))
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    parse_size::parse_size(text.trim())
+        .map_err(|_| format!("'{text}' is not a size. Write 500MiB or 40GB"))
 }
 
 fn folder(path: &str) -> Result<PathBuf, String> {

@@ -4,19 +4,23 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use xpulse_analyze::{Analyzer, Weights};
 use xpulse_collect::{Options, Root, Selection, Tiers};
 use xpulse_tui::{Preferences, Theme};
 
-use crate::cli::{ScreenFlags, SourceFlags};
+use crate::cli::{OwnerFlags, ScreenFlags, SourceFlags};
 use crate::commands::keep_awake::rules::Rules;
 use crate::config::{self, Presence};
 use crate::failure::Failure;
+use crate::filter::{Allocation, Filter};
 
 const SYSTEM_FILE: &str = "/etc/xpulse/config.toml";
 
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) collect: Options,
+    pub(crate) filter: Filter,
+    pub(crate) weights: Weights,
     pub(crate) timeout: Duration,
     pub(crate) read_only: bool,
     pub(crate) screen: Preferences,
@@ -37,7 +41,11 @@ impl Default for Settings {
                 tiers: Tiers::default(),
                 first_answer: Duration::from_secs(30),
                 capture: false,
+                dcgm: false,
+                is_one_shot: false,
             },
+            filter: Filter::default(),
+            weights: Weights::default(),
             timeout: Duration::from_secs(10),
             read_only: false,
             screen: Preferences::default(),
@@ -48,7 +56,11 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn gather(source: SourceFlags, screen: ScreenFlags) -> Result<Self, Failure> {
+    pub(crate) fn gather(
+        source: SourceFlags,
+        whose: OwnerFlags,
+        screen: ScreenFlags,
+    ) -> Result<Self, Failure> {
         if source.demo.is_some() && (source.root.is_some() || source.drivers.is_some()) {
             return Err(Failure::Usage(
                 "--demo reads nothing, so it takes no --root or --drivers".into(),
@@ -76,6 +88,18 @@ impl Settings {
         collect.demo = source.demo;
         collect.interval = source.interval.unwrap_or(collect.interval);
         collect.drivers = source.drivers.or(collect.drivers.take());
+        collect.dcgm |= source.dcgm;
+        let is_whole_node = whose.all || collect.demo.is_some() || !collect.devices.0.is_empty();
+        settings.filter = Filter {
+            devices: collect.devices.clone(),
+            user: whose
+                .user
+                .or_else(|| whose.mine.then(|| xpulse_collect::own_user(&collect.root))),
+            job: whose.job,
+            namespace: whose.namespace,
+            allocation: Allocation::of_this_process().filter(|_| !is_whole_node),
+        };
+        settings.weights = source.weights.unwrap_or(settings.weights);
         settings.timeout = source.timeout.unwrap_or(settings.timeout);
         settings.read_only |= screen.read_only;
         settings.screen.ascii |= screen.ascii;
@@ -86,7 +110,11 @@ impl Settings {
 
     /// Options for a command that reads once, and so waits no longer than its timeout.
     pub(crate) fn one_shot(&self) -> Options {
-        Options { first_answer: self.timeout, ..self.collect.clone() }
+        Options { first_answer: self.timeout, is_one_shot: true, ..self.collect.clone() }
+    }
+
+    pub(crate) fn analyzer(&self) -> Analyzer {
+        Analyzer::new(self.weights)
     }
 
     /// Takes the hints that terminals leave in the environment.

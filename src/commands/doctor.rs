@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use xpulse_collect::Supervisor;
 use xpulse_model::{
-    Accelerator, Collector, CollectorStatus, FilesystemMetric, Missing, ProcessMetric, Snapshot,
-    State, SystemMetric, human, summary,
+    Accelerator, Collector, CollectorStatus, DeviceMetric, FilesystemMetric, Missing,
+    ProcessMetric, Snapshot, State, SystemMetric, human, summary,
 };
 
 use crate::failure::Failure;
@@ -43,12 +43,14 @@ pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
     let mut supervisor = Supervisor::new(settings.one_shot())?;
     let reading = supervisor.read_all(true, settings.timeout);
     super::check_selection(&reading, &settings.collect.devices)?;
-    let snapshot = super::narrow(reading.into(), &settings.collect.devices);
+    let snapshot = settings.filter.apply(reading.into());
 
     let mut checks: Vec<_> = snapshot.collectors.iter().map(collector).collect();
     checks.extend(versions(&snapshot));
     checks.extend(snapshot.accelerators.iter().map(device));
     checks.extend(processes(&snapshot));
+    checks.extend(profiling(&snapshot).filter(|_| !settings.collect.dcgm));
+    checks.extend(owners(&snapshot));
     checks.extend(mounts(&snapshot));
     checks.extend(settings.files.iter().map(|(path, found)| match found {
         true => Check::new("config", "ok", format!("{} was read.", path.display())),
@@ -145,6 +147,37 @@ fn processes(snapshot: &Snapshot) -> Option<Check> {
     } else {
         Check::new("processes", "ok", "Every process on a device can be seen.")
     })
+}
+
+fn profiling(snapshot: &Snapshot) -> Option<Check> {
+    let needs_dcgm = |device: &&Accelerator| {
+        let name = device.readings.text(DeviceMetric::Name).unwrap_or_default();
+        device.readings[DeviceMetric::SmActive] == Err(Missing::Unsupported)
+            && name.split([' ', '-']).any(|word| ["A100", "A800", "A30", "V100"].contains(&word))
+    };
+    let device = snapshot.accelerators.iter().find(needs_dcgm)?;
+    let message = format!("{} tells its SM and tensor activity only through DCGM.", device.title());
+    Some(
+        Check::new("profiling", "limited", message)
+            .cured_by("Add --dcgm. It takes the profiler's lock, which Nsight needs too."),
+    )
+}
+
+fn owners(snapshot: &Snapshot) -> Option<Check> {
+    let paths: BTreeMap<_, _> = snapshot
+        .processes
+        .iter()
+        .filter_map(|it| Some((it.pid(), it.text(ProcessMetric::UnknownCgroup).ok()?)))
+        .collect();
+    let message = format!(
+        "Cgroup paths of an unknown shape: {}, such as {}.",
+        paths.len(),
+        paths.values().next()?
+    );
+    Some(
+        Check::new("owners", "limited", message)
+            .cured_by("Their processes are grouped by user and program. Please report the path."),
+    )
 }
 
 fn mounts(snapshot: &Snapshot) -> impl Iterator<Item = Check> {

@@ -4,8 +4,7 @@ use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use xpulse_analyze::Analyzer;
-use xpulse_collect::{Options, Remote, Selection, Supervisor};
+use xpulse_collect::{Remote, Supervisor};
 use xpulse_model::Process;
 use xpulse_tui::{Controls, Feed, Signal};
 
@@ -15,9 +14,8 @@ use crate::settings::Settings;
 pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
     let mut live = Live {
-        running: Collecting::start(settings.collect.clone(), feed.clone())?,
-        options: settings.collect,
-        read_only: settings.read_only,
+        running: Collecting::start(settings.clone(), feed.clone())?,
+        settings: settings.clone(),
         borrowed_demo: false,
         feed,
     };
@@ -32,19 +30,19 @@ struct Collecting {
 }
 
 impl Collecting {
-    fn start(options: Options, feed: Feed) -> io::Result<Self> {
-        let selection = options.devices.clone();
-        let mut supervisor = Supervisor::new(options)?;
+    fn start(settings: Settings, feed: Feed) -> io::Result<Self> {
+        let mut supervisor = Supervisor::new(settings.collect.clone())?;
         let remote = supervisor.remote();
         let thread = thread::Builder::new().name("collect".into()).spawn(move || {
-            let mut analyzer = Analyzer::default();
+            let mut analyzer = settings.analyzer();
             loop {
                 let reading = supervisor.next_change();
                 if supervisor.is_stopped() {
                     return Ok(());
                 }
-                super::check_selection(&reading, &selection).inspect_err(|_| feed.end())?;
-                feed.show(super::narrow(analyzer.complete(reading), &selection));
+                super::check_selection(&reading, &settings.collect.devices)
+                    .inspect_err(|_| feed.end())?;
+                feed.show(settings.filter.apply(analyzer.complete(reading)));
             }
         })?;
         Ok(Self { remote, thread })
@@ -59,8 +57,7 @@ impl Collecting {
 struct Live {
     running: Collecting,
     /// What the user asked for on the command line, and the interval as it now stands.
-    options: Options,
-    read_only: bool,
+    settings: Settings,
     /// Whether the demo was started from the screen, and the real machine can be had back.
     borrowed_demo: bool,
     feed: Feed,
@@ -68,11 +65,11 @@ struct Live {
 
 impl Controls for Live {
     fn interval(&self) -> Duration {
-        self.options.interval
+        self.settings.collect.interval
     }
 
     fn set_interval(&mut self, interval: Duration) {
-        self.options.interval = interval;
+        self.settings.collect.interval = interval;
         self.running.remote.set_interval(interval);
     }
 
@@ -81,12 +78,12 @@ impl Controls for Live {
     }
 
     fn toggle_demo(&mut self) -> io::Result<()> {
-        let mut options = self.options.clone();
+        let mut settings = self.settings.clone();
         if !self.borrowed_demo {
-            options.demo = xpulse_collect::demo_scenarios().next().map(Into::into);
-            options.devices = Selection::default();
+            settings.collect.demo = xpulse_collect::demo_scenarios().next().map(Into::into);
+            (settings.collect.devices, settings.filter) = Default::default();
         }
-        let next = Collecting::start(options, self.feed.successor())?;
+        let next = Collecting::start(settings, self.feed.successor())?;
         self.borrowed_demo = !self.borrowed_demo;
         // Its thread shuts its own workers down, which the screen need not wait for.
         std::mem::replace(&mut self.running, next).remote.stop();
@@ -94,11 +91,11 @@ impl Controls for Live {
     }
 
     fn why_no_signals(&self) -> Option<&'static str> {
-        if self.read_only {
+        if self.settings.read_only {
             Some("xpulse is read-only")
-        } else if self.options.demo.is_some() || self.borrowed_demo {
+        } else if self.settings.collect.demo.is_some() || self.borrowed_demo {
             Some("these processes are simulated")
-        } else if self.options.root.folder().is_some() {
+        } else if self.settings.collect.root.folder().is_some() {
             Some("these processes come from --root")
         } else {
             None

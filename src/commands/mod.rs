@@ -3,13 +3,13 @@
 mod capture;
 mod doctor;
 mod explain;
+mod free;
 pub(crate) mod keep_awake;
 mod live;
 mod snapshot;
 mod stream;
 
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
 
 use xpulse_collect::Selection;
 use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Snapshot, State};
@@ -19,14 +19,14 @@ use crate::failure::Failure;
 use crate::output::{Format, Printer};
 use crate::settings::Settings;
 
-pub(crate) fn run(Cli { command, output, source, screen }: Cli) -> Result<(), Failure> {
+pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result<(), Failure> {
     let format = match (output.json, output.csv) {
         (true, true) => return Err(Failure::Usage("choose one of --json and --csv".into())),
         (true, _) => Format::Json,
         (_, true) => Format::Csv,
         _ => Format::Text,
     };
-    let settings = || Settings::gather(source, screen);
+    let settings = || Settings::gather(source, whose, screen);
     let printer = || Printer::new(format, &output.fields);
     let plain = format == Format::Text && output.fields.is_empty();
     match command {
@@ -39,6 +39,11 @@ pub(crate) fn run(Cli { command, output, source, screen }: Cli) -> Result<(), Fa
         }
         Some(Command::Doctor) => doctor::run(&settings()?, format),
         Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
+        Some(Command::Free { count, min_memory, wait }) => free::run(
+            &settings()?,
+            &free::Wish { count, min_memory: min_memory.unwrap_or(0), wait },
+            format,
+        ),
         Some(_) if !plain => Err(Failure::Usage(
             "this command prints no data, so it takes no --json or --csv".into(),
         )),
@@ -53,14 +58,6 @@ pub(crate) fn run(Cli { command, output, source, screen }: Cli) -> Result<(), Fa
 
 fn has_screen() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
-
-/// Leaves out the devices that were not asked for.
-fn narrow(mut snapshot: Arc<Snapshot>, selection: &Selection) -> Arc<Snapshot> {
-    if !selection.0.is_empty() {
-        Arc::make_mut(&mut snapshot).retain_devices(|device| selection.takes(device));
-    }
-    snapshot
 }
 
 /// Refuses a name that fits no device, once it is clear that none is still to come.

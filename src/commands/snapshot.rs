@@ -1,9 +1,11 @@
 //! `xpulse snapshot`: one reading.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use xpulse_analyze::Analyzer;
 use xpulse_collect::Supervisor;
+use xpulse_model::Snapshot;
 
 use crate::failure::Failure;
 use crate::output::Printer;
@@ -16,14 +18,28 @@ pub(super) fn run(
     printer: Printer,
     window: Option<Duration>,
 ) -> Result<(), Failure> {
-    let window = window.unwrap_or(DEFAULT_WINDOW);
-    let (mut supervisor, mut analyzer) =
-        (Supervisor::new(settings.one_shot())?, Analyzer::default());
+    let mut supervisor = Supervisor::new(settings.one_shot())?;
+    let snapshot = take(
+        &mut supervisor,
+        &mut settings.analyzer(),
+        settings,
+        window.unwrap_or(DEFAULT_WINDOW),
+    )?;
+    Ok(printer.print_only(&snapshot)?)
+}
+
+/// A run's first snapshot, with rates over `window`.
+pub(super) fn take(
+    supervisor: &mut Supervisor,
+    analyzer: &mut Analyzer,
+    settings: &Settings,
+    window: Duration,
+) -> Result<Arc<Snapshot>, Failure> {
     let mut reading = supervisor.read_all(!window.is_zero(), settings.timeout);
     super::check_selection(&reading, &settings.collect.devices)?;
     if !window.is_zero() {
         analyzer.take_baseline(reading);
         reading = supervisor.recount(window);
     }
-    Ok(printer.print_only(&super::narrow(analyzer.complete(reading), &settings.collect.devices))?)
+    Ok(settings.filter.apply(analyzer.complete(reading)))
 }

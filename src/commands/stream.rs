@@ -3,7 +3,6 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use xpulse_analyze::Analyzer;
 use xpulse_collect::Supervisor;
 use xpulse_model::State;
 
@@ -28,14 +27,14 @@ pub(super) fn run(
     {
         baseline = supervisor.read_all(true, settings.timeout.saturating_sub(PATIENCE));
     }
-    let mut analyzer = Analyzer::default();
+    let mut analyzer = settings.analyzer();
     analyzer.take_baseline(baseline);
 
     for line in 0..count.map_or(u64::MAX, NonZeroU64::get) {
         let reading =
             if line == 0 { supervisor.recount(DEFAULT_WINDOW) } else { supervisor.next_interval() };
         super::check_selection(&reading, selection)?;
-        printer.print_next(&super::narrow(analyzer.complete(reading), selection))?;
+        printer.print_next(&settings.filter.apply(analyzer.complete(reading)))?;
     }
     Ok(())
 }

@@ -18,6 +18,13 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
         set(&mut to.collect.devices, value.list(|word| Ok(word.into())).map(Selection))
     }),
     ("drivers", |to, value| set(&mut to.collect.drivers, value.list(cli::driver).map(Some))),
+    ("dcgm", |to, value| set(&mut to.collect.dcgm, value.flag())),
+    ("weights", |to, value| {
+        set(
+            &mut to.weights,
+            value.list(|word| Ok(word.to_owned())).and_then(|words| cli::weights(&words.join(","))),
+        )
+    }),
     ("read_only", |to, value| set(&mut to.read_only, value.flag())),
     ("tiers.normal", |to, value| set(&mut to.collect.tiers.normal, value.one(duration::interval))),
     ("tiers.slow", |to, value| set(&mut to.collect.tiers.slow, value.one(duration::interval))),

@@ -143,6 +143,7 @@ impl Layout {
             Some(Scope::Process) => {
                 devices.flat_map(|d| each(Some(d), snapshot.processes_on(d.id()))).collect()
             }
+            Some(Scope::Job) => each(None, snapshot.jobs.iter().map(|job| &job.readings)),
             Some(Scope::Filesystem) => each(None, &host.filesystems),
             Some(Scope::Disk) => each(None, &host.block_devices),
             Some(Scope::Interface) => each(None, &host.network),

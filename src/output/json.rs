@@ -62,6 +62,7 @@ fn place(scope: Scope) -> (&'static [&'static str], &'static [&'static str]) {
         Scope::Link => (&["accelerators", "links"], &["index"]),
         Scope::Partition => (&["accelerators", "partitions"], &["id"]),
         Scope::Process => (&["processes"], &["pid", "device_id"]),
+        Scope::Job => (&["jobs"], &["id", "device_ids"]),
         Scope::System => (&["system"], &[]),
         Scope::Host => (&["host"], &[]),
         Scope::Filesystem => (&["host", "filesystems"], &["mount_point"]),
@@ -88,9 +89,12 @@ fn keep_metric(entry: &Entry, keep: &mut impl FnMut(&[&str])) {
     keep_keys(entry.scope, keep);
     keep(&[records, &key.split('.').collect::<Vec<_>>()].concat());
     keep(&[records, &["unavailable", key]].concat());
+    key.split_once('.')
+        .iter()
+        .for_each(|(group, _)| keep(&[records, &["unavailable", group]].concat()));
     match name.split_once('.') {
         Some((owner @ ("host" | "system"), within)) => keep(&[owner, "sources", within]),
-        _ if entry.scope == Scope::Collector => {}
+        _ if matches!(entry.scope, Scope::Collector | Scope::Job) => {}
         _ => keep(&["accelerators", "sources", &name]),
     }
 }
@@ -98,7 +102,7 @@ fn keep_metric(entry: &Entry, keep: &mut impl FnMut(&[&str])) {
 /// Copies what lies at `path`, in every element of each array on the way.
 fn copy(from: &Value, to: &mut Value, path: &[&str]) {
     match (from, path) {
-        (_, []) => *to = from.clone(),
+        (_, []) | (Value::Null, _) => *to = from.clone(),
         (Value::Array(items), _) => {
             if to.is_null() {
                 *to = vec![Value::Null; items.len()].into();

@@ -9,7 +9,7 @@ pub(crate) fn every_match(word: &str) -> Result<Vec<Entry>, Failure> {
     Ok(matches(word)?.0)
 }
 
-/// Like [`every_match`], but the end of a name stands for one metric: a device's before any other,
+/// Like [`every_match`], but the end of a name stands for one metric: a device's, else a process's,
 /// and a sample before a fixed figure.
 pub(super) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
     let (mut entries, is_group) = matches(word)?;
@@ -17,7 +17,9 @@ pub(super) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
         return Ok(entries);
     }
     let names: Vec<_> = entries.iter().map(Entry::name).collect();
-    entries.retain(|entry| entry.scope == Scope::Device);
+    let has = |scope| entries.iter().any(|entry| entry.scope == scope);
+    let scope = if has(Scope::Device) { Scope::Device } else { Scope::Process };
+    entries.retain(|entry| entry.scope == scope);
     let best = entries.into_iter().min_by_key(|entry| entry.spec.kind == Kind::Info);
     best.map(|entry| vec![entry]).ok_or_else(|| {
         Failure::Usage(format!("'{word}' could be any of these: {}", names.join(", ")))

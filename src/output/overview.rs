@@ -1,7 +1,8 @@
 //! The snapshot as people read it: devices, what is wrong, processes and the host.
 
 use xpulse_model::{
-    Accelerator, CollectorStatus, DeviceMetric, ProcessMetric, Snapshot, State, human, summary,
+    Accelerator, CollectorStatus, DeviceMetric, Owner, ProcessMetric, Snapshot, State, human,
+    summary,
 };
 
 use super::Align::{Left, Right};
@@ -15,6 +16,11 @@ pub(super) fn text(snapshot: &Snapshot) -> String {
         summary::host(snapshot).into_iter().map(|(label, value)| format!("  {label} {value}"));
     let sections = [
         heading(snapshot),
+        snapshot
+            .filter
+            .iter()
+            .map(|filter| wrap(&format!("Only the devices of {filter}."), "", ""))
+            .collect(),
         devices(&snapshot.accelerators),
         notes(snapshot),
         processes(snapshot),
@@ -38,11 +44,12 @@ fn devices(devices: &[Accelerator]) -> String {
         ("#", Right),
         ("NAME", Left),
         ("UTIL", Right),
+        ("REAL", Right),
         ("MEMORY", Right),
         ("TEMP", Right),
         ("POWER", Right),
         ("CLOCK", Right),
-        ("STATUS", Left),
+        ("DOING", Left),
     ];
     let mut table = Table::new(columns.map(|(title, align)| (title.into(), align)));
     for device in devices {
@@ -51,6 +58,7 @@ fn devices(devices: &[Accelerator]) -> String {
             device.index().to_string(),
             summary::short_name(device).unwrap_or_else(|| device.id().into()),
             metric(DeviceMetric::Util),
+            metric(DeviceMetric::RealUtil),
             summary::memory(device),
             metric(DeviceMetric::Temp),
             summary::power(device),
@@ -69,8 +77,9 @@ fn notes(snapshot: &Snapshot) -> String {
         }
     }
     for collector in &snapshot.collectors {
-        let explains_absence =
-            snapshot.accelerators.is_empty() && collector.status != CollectorStatus::Ok;
+        let explains_absence = snapshot.accelerators.is_empty()
+            && snapshot.filter.is_none()
+            && collector.status != CollectorStatus::Ok;
         if collector.status.is_fault() || explains_absence {
             let cure = collector.cure.as_deref().filter(|_| collector.status.is_fault());
             notes.push(format!(
@@ -88,7 +97,7 @@ fn notes(snapshot: &Snapshot) -> String {
     {
         notes.push("Some processes may be hidden; xpulse doctor says why.".into());
     }
-    if snapshot.accelerators.is_empty() {
+    if snapshot.accelerators.is_empty() && snapshot.filter.is_none() {
         notes.push("xpulse --demo shows a simulated node.".into());
     }
     notes.iter().map(|note| wrap(note.trim_end(), "", "  ")).collect()
@@ -106,6 +115,7 @@ fn processes(snapshot: &Snapshot) -> String {
         ("LOAD", Right),
         ("MEMORY", Right),
         ("CPU", Right),
+        ("OWNER", Left),
         ("COMMAND", Left),
     ];
     let mut table = Table::new(columns.map(|(title, align)| (title.into(), align)));
@@ -117,7 +127,12 @@ fn processes(snapshot: &Snapshot) -> String {
             }
             let metrics =
                 [Pid, User, SmUtil, MemoryUsed, Cpu].map(|metric| human::metric(process, metric));
-            table.push([device.index().to_string()].into_iter().chain(metrics).chain([command]));
+            table.push(
+                [device.index().to_string()]
+                    .into_iter()
+                    .chain(metrics)
+                    .chain([Owner::of(process).name(), command]),
+            );
         }
     }
     table.to_string()

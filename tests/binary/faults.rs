@@ -226,7 +226,7 @@ fn keys_are_answered_while_a_sensor_is_being_read() {
     screen.wait_for("87%");
     node.script("faults = [{ call = 'FanSpeed', hang = true }]");
     screen.wait_for("unresponsive");
-    screen.press("5");
+    screen.press("7");
     screen.wait_for("I/O wait");
 }
 

@@ -64,6 +64,10 @@ fn the_metric_reference_is_current() {
     );
     list("Sources", Source::ALL.iter().map(|it| (it.name(), it.meaning())).collect());
     list("Throttle reasons", ThrottleReasons::known().collect());
+    list(
+        "Workloads",
+        xpulse_model::Workload::ALL.iter().map(|it| (it.name(), it.meaning())).collect(),
+    );
     list("Events", EventKind::ALL.iter().map(|it| (it.name(), it.meaning())).collect());
     list(
         "Collector statuses",

@@ -16,6 +16,8 @@ mod nvml_fields;
 mod nvml_processes;
 mod one_thread_faults;
 mod outputs;
+mod owners;
+mod profiling;
 mod rates;
 mod screen;
 mod signals;

@@ -6,6 +6,7 @@
 
 mod captures;
 mod kernel_captures;
+mod kubernetes;
 mod logind;
 #[path = "../support/mod.rs"]
 mod support;

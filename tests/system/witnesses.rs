@@ -80,3 +80,61 @@ fn a_dead_mount_stalls_nothing_and_is_asked_once() {
     let errands = names.iter().filter(|name| name.trim() == "errand").count();
     assert!((1..=mounts.len()).contains(&errands), "{names:?}");
 }
+
+#[test]
+fn real_utilization_and_the_classes_agree_with_kempnerpulse() {
+    // Beside each boundary, and not on it, where fractions and percentages round differently.
+    let levels = [
+        0.0, 4.5, 5.5, 14.5, 15.5, 19.5, 20.5, 24.5, 25.5, 29.5, 30.5, 39.5, 40.5, 49.5, 50.5,
+        59.5, 60.5, 79.5, 80.5, 100.0,
+    ];
+    let (mut state, mut pairs) = (1u64, std::collections::BTreeSet::new());
+    for preset in ["ai", "hpc", "mem"] {
+        let mut row = |gpu: usize| {
+            let mut pick = |among: usize| {
+                state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                (state >> 33) as usize % among
+            };
+            let mut row = [0; 6].map(|_| levels[pick([2, 5, 20, 20, 20, 20][gpu % 6])]);
+            row[5] = [0.0, 950.0, 960.0][pick(3)];
+            row
+        };
+        let rows: Vec<_> = (0..128).map(&mut row).collect();
+        let mut node = node();
+        let gpu = |(gpu, [sm, tensor, dram, engine, fp64, pcie]): (usize, &[f64; 6])| {
+            format!(
+                "only.{gpu}.gpm = {{ 2 = {sm}, 5 = {tensor}, 10 = {dram}, 1 = {engine}, 11 = {fp64}, 20 = 0, 21 = {pcie} }}\n"
+            )
+        };
+        node.script(&format!(
+            "count = 128\ngpu.nvlink = false\n{}",
+            rows.iter().enumerate().map(gpu).collect::<String>()
+        ));
+        node.freeze_script();
+        let ours = node.json(&format!("--weights {preset} --fields derived --timeout 60"));
+        let mut python = node.program("python3");
+        python
+            .arg(in_repository("tests/system/classify_with_kempnerpulse.py"))
+            .arg(preset)
+            .arg(serde_json::json!(rows).to_string());
+        let theirs: Vec<(f64, String)> = serde_json::from_str(&output_of(&mut python)).unwrap();
+        for (gpu, (real, class)) in theirs.into_iter().enumerate() {
+            let derived = &ours["accelerators"][gpu]["derived"];
+            assert!(
+                (derived["real_util_percent"].as_f64().unwrap() - real).abs() < 1e-3,
+                "{:?}",
+                rows[gpu]
+            );
+            pairs.insert(format!(
+                "{}={}",
+                derived["workload"].as_str().unwrap(),
+                class.to_lowercase()
+            ));
+        }
+    }
+    let expected = "busy_low_sm=busy_low_sm_use compute_active=compute_active compute_heavy=compute_heavy
+        fp64_compute=fp64_hpc_compute idle=idle io=io_or_data_loading low_utilization=low_utilization
+        memory_active=memory_active memory_bound=memory_bound mixed=mixed_or_moderate
+        tensor_compute=tensor_compute tensor_heavy=tensor_heavy_compute";
+    assert_eq!(Vec::from_iter(pairs), Vec::from_iter(expected.split_whitespace()));
+}

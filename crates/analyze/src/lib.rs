@@ -6,15 +6,18 @@
 mod cpu;
 mod events;
 mod fabric;
+mod jobs;
 mod load;
 mod rates;
 mod vigil;
+mod work;
 
 use std::sync::Arc;
 
 use xpulse_model::{Event, Snapshot, Source};
 
 pub use self::vigil::{Demand, Pace, Vigil};
+pub use self::work::Weights;
 
 /// Completes each snapshot of a run from the one before it.
 #[derive(Default)]
@@ -22,12 +25,17 @@ pub struct Analyzer {
     previous: Arc<Snapshot>,
     /// The previous snapshot as it came, which tells the rows that have not been read again.
     raw: Snapshot,
+    weights: Weights,
     peaks: load::Peaks,
     watcher: events::Watcher,
     unreported: Vec<Event>,
 }
 
 impl Analyzer {
+    pub fn new(weights: Weights) -> Self {
+        Self { weights, ..Self::default() }
+    }
+
     pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
         let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
         let raw = std::mem::replace(&mut self.raw, snapshot.clone());
@@ -35,6 +43,8 @@ impl Analyzer {
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
         fabric::derive(&mut snapshot, source);
         self.peaks.derive(&mut snapshot, source);
+        work::derive(&mut snapshot, self.weights, source);
+        snapshot.jobs = jobs::of(&snapshot, source);
         let events = self.watcher.compare(&snapshot, &self.previous, source);
         snapshot.events =
             self.unreported.drain(..).chain(snapshot.events.drain(..)).chain(events).collect();

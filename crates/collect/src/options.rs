@@ -20,6 +20,9 @@ pub struct Options {
     pub tiers: Tiers,
     /// How long a first answer may take before its device counts as unresponsive.
     pub first_answer: Duration,
+    /// Whether DCGM is asked, which takes the profiler's lock.
+    pub dcgm: bool,
+    pub is_one_shot: bool,
     /// Whether to note every file that is read.
     pub capture: bool,
 }

@@ -15,6 +15,7 @@ use xpulse_model::{
     State, SystemMetric,
 };
 
+use crate::owners::kubernetes::Pods;
 use crate::{Sighting, Tiers};
 
 /// A worker whose memory a library has damaged could claim any length.
@@ -34,6 +35,13 @@ pub(crate) struct Setup {
     pub(crate) scenario: Option<String>,
     pub(crate) tiers: Tiers,
     pub(crate) capture: bool,
+    pub(crate) dcgm: Option<DcgmSetup>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct DcgmSetup {
+    pub(crate) interval: Duration,
+    pub(crate) is_one_shot: bool,
 }
 
 /// A request to read whatever is due.
@@ -192,6 +200,7 @@ pub(crate) enum Update {
     },
     /// PCIe paths to other devices, by their ids.
     Peers(Vec<(Arc<str>, Result<PciePath, Missing>)>),
+    Pods(Pods),
     Filesystems(Vec<Record<FilesystemMetric>>),
     Disks(Vec<Record<DiskMetric>>),
     Interfaces(Vec<Record<InterfaceMetric>>),

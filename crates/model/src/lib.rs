@@ -5,18 +5,21 @@
 pub mod catalog;
 mod event;
 pub mod human;
+mod job;
 mod json;
 mod reading;
 mod record;
 mod snapshot;
 pub mod summary;
 mod throttle;
+mod workload;
 
 pub use catalog::{
     CollectorMetric, DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric,
-    LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
+    JobMetric, LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
 };
 pub use event::{Event, EventKind, Severity};
+pub use job::{Job, Owner};
 pub use json::{SCHEMA_ID, json_schema};
 pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
 pub use record::Record;
@@ -25,3 +28,4 @@ pub use snapshot::{
     Snapshot, State, TopologyEdge,
 };
 pub use throttle::ThrottleReasons;
+pub use workload::Workload;

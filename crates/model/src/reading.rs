@@ -117,6 +117,10 @@ named_enum! {
     pub enum Source {
         /// NVIDIA's management library.
         Nvml = "nvml",
+        /// NVML's performance monitor, on Hopper and later.
+        Gpm = "gpm",
+        /// NVIDIA's Data Center GPU Manager.
+        Dcgm = "dcgm",
         /// Intel's management library for Gaudi.
         Hlml = "hlml",
         /// Huawei's management library for Ascend.
@@ -133,6 +137,10 @@ named_enum! {
         Procfs = "procfs",
         /// The operating system's counters for the whole machine.
         Host = "host",
+        /// The API server, or the kubelet's log folders.
+        Kubernetes = "kubernetes",
+        /// The cgroups and the environment that Slurm sets up.
+        Slurm = "slurm",
         /// Computed by xpulse from other values.
         Derived = "derived",
         /// Made up by --demo; never hardware.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::reading::named_enum;
 use crate::{
     CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, HostMetric,
-    InterfaceMetric, LinkMetric, Missing, PartitionMetric, PortMetric, ProcessMetric, Record,
+    InterfaceMetric, Job, LinkMetric, Missing, PartitionMetric, PortMetric, ProcessMetric, Record,
     SystemMetric, ThrottleReasons, Value,
 };
 
@@ -23,6 +23,9 @@ pub struct Snapshot {
     pub node: Node,
     pub accelerators: Vec<Accelerator>,
     pub processes: Vec<Process>,
+    pub jobs: Vec<Job>,
+    /// Whose devices these are, if they are not all of the node's.
+    pub filter: Option<Arc<str>>,
     pub system: Record<SystemMetric>,
     pub topology: Vec<TopologyEdge>,
     pub host: Host,
@@ -40,11 +43,19 @@ impl Snapshot {
         self.processes.iter().filter(move |process| process.device_id() == device_id)
     }
 
+    /// Keeps only the processes that `keep` accepts, and their jobs.
+    pub fn retain_processes(&mut self, keep: impl Fn(&Process) -> bool) {
+        self.processes.retain(keep);
+        self.jobs
+            .retain(|job| self.processes.iter().any(|process| job.pids.contains(&process.pid())));
+    }
+
     /// Keeps only the devices that `keep` accepts, and only what belongs to those.
     pub fn retain_devices(&mut self, keep: impl Fn(&Accelerator) -> bool) {
         self.accelerators.retain(keep);
         let kept = |id: &str| self.accelerators.iter().any(|device| device.id() == id);
         self.processes.retain(|process| kept(process.device_id()));
+        self.jobs.retain(|job| job.device_ids.iter().any(|id| kept(id)));
         self.topology.retain(|edge| kept(&edge.a) && kept(&edge.b));
         self.events.retain(|event| event.device_id.as_deref().is_none_or(kept));
     }

@@ -1,7 +1,7 @@
 //! Whole devices and machines in a few words, so that the screen and the tables agree.
 
 use crate::DeviceMetric::*;
-use crate::catalog::Unit;
+use crate::catalog::{Maker, Unit};
 use crate::{
     Accelerator, DeviceMetric, HostMetric, Missing, Process, ProcessMetric, Severity, Snapshot,
     State, human,
@@ -13,8 +13,13 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
         let severity = if device.state.is_fault() { Severity::Critical } else { Severity::Info };
         return (severity, device.state.name().into());
     }
-    if let Some((severity, words)) = device.throttle_reasons().ok().and_then(|r| r.headline()) {
-        return (severity, words.into());
+    let workload = device.readings.text(Workload).ok().and_then(crate::Workload::named);
+    match (device.throttle_reasons().ok().and_then(|reasons| reasons.headline()), workload) {
+        (None | Some((Severity::Info, _)), Some(class)) if class != crate::Workload::Idle => {
+            return (Severity::Info, class.words().into());
+        }
+        (Some((severity, words)), _) => return (severity, words.into()),
+        _ => {}
     }
     let number = |metric| device.readings.number(metric);
     let video = [EncoderUtil, DecoderUtil, VideoUtil]
@@ -29,6 +34,38 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
         Err(_) => "ok".into(),
     };
     (Severity::Info, words)
+}
+
+/// Whether it is known to have no process, no load and no memory in use. A process that is hidden
+/// shows by its memory.
+pub fn is_idle(device: &Accelerator, snapshot: &Snapshot) -> bool {
+    let readings = &device.readings;
+    // Gaudi's figure follows its power, which wanders.
+    let most_load = if Maker::of(device) == Maker::Gaudi { 5.0 } else { 1.0 };
+    snapshot.processes_on(device.id()).next().is_none()
+        && readings.number(Util).is_ok_and(|load| load < most_load)
+        && readings.number(MemoryUsed).is_ok_and(|used| used <= idle_memory(device))
+}
+
+/// The most that a driver shows as used while no program is there.
+pub fn idle_memory(device: &Accelerator) -> f64 {
+    const MIB: f64 = (1 << 20) as f64;
+    let total = device.readings.number(MemoryTotal).unwrap_or(0.0);
+    match Maker::of(device) {
+        Maker::Nvidia if device.readings[MemoryReserved].is_ok() => 64.0 * MIB,
+        Maker::Gaudi => 1024.0 * MIB,
+        Maker::Ascend => total * 0.07,
+        _ => (total * 0.015).max(64.0 * MIB),
+    }
+}
+
+/// `0-3,6`, of indices that ascend.
+pub fn ranges(indices: impl Iterator<Item = u64>) -> String {
+    let indices: Vec<_> = indices.collect();
+    let run = |run: &[u64]| {
+        if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
+    };
+    indices.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(",")
 }
 
 /// The product name without the words that every card of its maker has.

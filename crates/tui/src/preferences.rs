@@ -36,9 +36,9 @@ choice! {
 choice! {
     /// The columns of the Overview's device table, in their usual order.
     pub enum DeviceColumn {
-        Name = "name", Util = "util", Trend = "trend", Memory = "memory", Temp = "temp",
-        Fan = "fan", Power = "power", Clock = "clock", Video = "video", Pcie = "pcie",
-        Status = "status", Owner = "owner",
+        Name = "name", Util = "util", Real = "real", Trend = "trend", Memory = "memory",
+        Temp = "temp", Fan = "fan", Power = "power", Clock = "clock", Video = "video",
+        Pcie = "pcie", Doing = "doing", Owner = "owner",
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use xpulse_model::{
-    DeviceMetric, InterfaceMetric, Missing, PartitionMetric, ProcessMetric, Snapshot,
+    DeviceMetric, InterfaceMetric, Metric, Missing, PartitionMetric, ProcessMetric, Snapshot,
 };
 
 use super::tree::Entry;
@@ -58,9 +58,15 @@ impl Scrubber {
             }
         }
         for process in &mut snapshot.processes {
-            process[ProcessMetric::User] = Err(Missing::Denied);
-            process[ProcessMetric::Command] = Err(Missing::Denied);
+            let is_owners = |metric: &ProcessMetric| metric.spec().key.contains('.');
+            for metric in ProcessMetric::published()
+                .filter(is_owners)
+                .chain([ProcessMetric::User, ProcessMetric::Command])
+            {
+                process[metric] = Err(Missing::Denied);
+            }
         }
+        snapshot.jobs.clear();
         Ok(self.text(&serde_json::to_string_pretty(&snapshot)?) + "\n")
     }
 

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use jiff::Timestamp;
-use xpulse_analyze::{Analyzer, Vigil};
+use xpulse_analyze::Vigil;
 use xpulse_collect::Supervisor;
 use xpulse_model::{Missing, Snapshot, human};
 
@@ -24,7 +24,7 @@ pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
         Lock::take(&rules.what, "Checking that a lock can be taken").map_err(Failure::Refused)?;
     }
     let mut supervisor = Supervisor::new(settings.collect.clone())?;
-    let (mut analyzer, mut vigil) = (Analyzer::default(), Vigil::new(rules.pace));
+    let (mut analyzer, mut vigil) = (settings.analyzer(), Vigil::new(rules.pace));
     analyzer.take_baseline(supervisor.read_all(true, settings.timeout));
     let mut keeper = Keeper { rules, dry_run, wanted: None, lock: None, is_failing: false };
     let (mut blind, started) = (BTreeSet::new(), Instant::now());
@@ -32,7 +32,7 @@ pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
         let reading = supervisor.next_interval();
         super::check_selection(&reading, selection)?;
         super::check_selection(&reading, &rules.named_devices())?;
-        let snapshot = super::narrow(analyzer.complete(reading), selection);
+        let snapshot = settings.filter.apply(analyzer.complete(reading));
         warn_of_blind_spots(&snapshot, &mut blind);
         keeper.follow(vigil.observe(&rules.demands(&snapshot), started.elapsed()));
     }

@@ -119,7 +119,14 @@ impl Machine {
     /// Any program, with the stand-in libraries and nothing of the user's own environment.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command.env_clear().env(
+            "PATH",
+            format!(
+                "{}:{}",
+                self.scratch("bin").display(),
+                std::env::var("PATH").unwrap_or_default()
+            ),
+        );
         command
             .env("HOME", self.scratch("home"))
             .env("TERM", "xterm-256color")

@@ -56,6 +56,15 @@ impl Machine {
         self
     }
 
+    /// Installs `testkit/dcgmi`, or changes its variables while it runs.
+    pub fn set_dcgm(&self, settings: &str) {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../dcgmi");
+        self.replace(&self.scratch("bin/dcgmi"), |new| std::os::unix::fs::symlink(script, new));
+        self.replace(&self.scratch("bin/settings"), |new| {
+            fs::write(new, format!("silent=false engine_down=false\n{settings}\n"))
+        });
+    }
+
     /// Lays TOML over the scenario. A running library sees it at its next call.
     pub fn script(&mut self, changes: &str) {
         merge(&mut self.scenario, changes.parse().expect("the script is TOML"));

@@ -36,6 +36,11 @@ impl Out {
         unsafe { self.at(offset).0.cast::<u32>().read() }
     }
 
+    pub(crate) fn read_pointer(self, offset: usize) -> Self {
+        // SAFETY: the caller vouches for the struct, and for what the pointer in it leads to.
+        unsafe { self.at(offset).0.cast::<Self>().read() }
+    }
+
     pub(crate) fn read_text(self) -> String {
         // SAFETY: the caller vouches for a NUL-terminated string.
         unsafe { CStr::from_ptr(self.0.cast()) }.to_string_lossy().into()

@@ -21,7 +21,8 @@ use xpulse_model::{Missing, Source};
 
 pub use self::demo::demo_scenarios;
 use self::retry::Retry;
-use crate::protocol::{Identity, Problem, Trouble, Verdict};
+use crate::owners::kubernetes;
+use crate::protocol::{DcgmSetup, Identity, Problem, Trouble, Verdict};
 use crate::worker::{Desk, Lanes, Probe};
 use crate::{Root, Tiers, host};
 
@@ -45,6 +46,8 @@ pub(crate) const HARDWARE: &[Program] = &[
 ];
 pub(crate) const HOST: &Program =
     &Program { name: "host", drivers: &["host"], create: host::create };
+pub(crate) const KUBERNETES: &Program =
+    &Program { name: "kubernetes", drivers: &["kubernetes"], create: kubernetes::create };
 pub(crate) const DEMO: &Program =
     &Program { name: "demo", drivers: &["demo"], create: demo::create };
 
@@ -54,7 +57,8 @@ pub fn driver_names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn create(name: &str, context: Context) -> Option<Box<dyn Driver>> {
-    let program = HARDWARE.iter().chain([HOST, DEMO]).find(|program| program.name == name)?;
+    let program =
+        HARDWARE.iter().chain([HOST, KUBERNETES, DEMO]).find(|program| program.name == name)?;
     Some((program.create)(context))
 }
 
@@ -67,6 +71,7 @@ pub(crate) struct Context {
     pub(crate) may_load_library: bool,
     pub(crate) scenario: Option<String>,
     pub(crate) tiers: Tiers,
+    pub(crate) dcgm: Option<DcgmSetup>,
 }
 
 impl Context {

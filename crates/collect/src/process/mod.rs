@@ -19,6 +19,7 @@ use xpulse_model::{Missing, Moment, Process, Source, human};
 pub use self::signal::{SignalError, send_signal};
 use self::stat::Stat;
 use crate::errand::Errand;
+use crate::owners::cgroup::Owner;
 use crate::root::{Watched, link_name, parse, read_bytes, read_text, words_after};
 use crate::{Root, clock};
 
@@ -49,6 +50,9 @@ struct Known {
     asked: Moment,
     command: Slow,
     user: Slow,
+    owner: Owner,
+    /// From the environment, for a cgroup that does not name it.
+    job: Slow,
 }
 
 struct Slow {
@@ -132,6 +136,10 @@ impl ProcessReader {
                 let deadline = if known.asked >= started { deadline } else { Instant::now() };
                 row.set(Command, known.command.get(deadline), Source::Procfs, started);
                 row.set(User, known.user.get(deadline), Source::Procfs, started);
+                if known.owner.sluid.is_some() {
+                    known.owner.job = known.job.get(deadline).ok();
+                }
+                known.owner.describe(row, started);
             }
         }
     }
@@ -152,7 +160,15 @@ impl ProcessReader {
         let key = (row.pid(), stat.start_ticks);
         let known = self.known.entry(key).or_insert_with(|| {
             let (command, user) = (Slow::UNKNOWN, Slow::UNKNOWN);
-            let new = || Known { name: "\0".into(), found: now, asked: now, command, user };
+            let new = || Known {
+                name: "\0".into(),
+                found: now,
+                asked: now,
+                command,
+                user,
+                owner: Owner::default(),
+                job: Slow::UNKNOWN,
+            };
             before.remove(&key).unwrap_or_else(new)
         });
         let pause =
@@ -161,6 +177,11 @@ impl ProcessReader {
             (known.name, known.asked) = (stat.name.into(), now);
             let folder = self.root.join(format!("/proc/{}", row.pid()));
             let (root, cmdline) = (self.root.clone(), folder.join("cmdline"));
+            known.owner = Owner::parse(&read_text(folder.join("cgroup")).unwrap_or_default());
+            if known.owner.sluid.is_some() {
+                let environment = folder.join("environ");
+                known.job.ask(move || slurm_job(&environment));
+            }
             known.command.ask(move || command(&cmdline));
             known.user.ask(move || user(&root, &folder.join("status")));
         }
@@ -178,7 +199,18 @@ impl ProcessReader {
 }
 
 fn withhold(row: &mut Process, reason: Missing) {
-    for metric in [Name, User, Command, StartTime, StartTicks, CpuTime, HostMemory] {
+    for metric in [
+        Name,
+        User,
+        Command,
+        StartTime,
+        StartTicks,
+        CpuTime,
+        HostMemory,
+        SlurmJob,
+        ContainerId,
+        PodUid,
+    ] {
         row[metric] = Err(reason);
     }
 }
@@ -192,9 +224,25 @@ fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
     }
 }
 
+/// Not through `read_bytes`: an environment holds secrets, which no capture should come near.
+fn slurm_job(environment: &Path) -> Result<Arc<str>, Missing> {
+    let variables = std::fs::read(environment)?;
+    let job = variables.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"SLURM_JOB_ID="));
+    parse::<u32>(job.and_then(|job| str::from_utf8(job).ok())).map(|job| job.to_string().into())
+}
+
+/// The name that this user's processes are listed under.
+pub fn own_user(root: &Root) -> String {
+    user_name(root, rustix::process::geteuid().as_raw())
+}
+
 fn user(root: &Root, status: &Path) -> Result<Arc<str>, Missing> {
     let status = read_text(status)?;
     let uid: u32 = parse(words_after(&status, "Uid:").and_then(|mut ids| ids.nth(1)))?;
+    Ok(user_name(root, uid).into())
+}
+
+fn user_name(root: &Root, uid: u32) -> String {
     let name = match root.folder() {
         None => uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned()),
         Some(_) => read_text(root.join("/etc/passwd")).ok().and_then(|passwd| {
@@ -202,5 +250,5 @@ fn user(root: &Root, status: &Path) -> Result<Arc<str>, Missing> {
             entry.split(':').next().map(Into::into)
         }),
     };
-    Ok(name.unwrap_or_else(|| uid.to_string()).into())
+    name.unwrap_or_else(|| uid.to_string())
 }

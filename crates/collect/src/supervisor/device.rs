@@ -12,6 +12,7 @@ use xpulse_model::{
 use super::Timing;
 use super::store::{Rows, Store, withhold};
 use crate::options::Names;
+use crate::owners::kubernetes::{self, Pods};
 use crate::protocol::{Identity, Trouble, Update};
 
 /// A question must have waited this long before silence is held against a device: after Ctrl-Z,
@@ -121,6 +122,11 @@ impl DeviceRow {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn name_pods(&mut self, pods: &Pods) {
+        let now = self.answered.unwrap_or_default();
+        self.processes.rows.iter_mut().for_each(|row| kubernetes::describe(pods, row, now));
     }
 
     pub(super) fn is_lost(&self) -> bool {

@@ -22,8 +22,8 @@ use xpulse_model::{Moment, Node, Snapshot};
 
 use self::registry::Registry;
 use self::worker::Worker;
-use crate::drivers::{DEMO, HARDWARE, HOST, Program};
-use crate::protocol::{Pass, Round, Setup};
+use crate::drivers::{DEMO, HARDWARE, HOST, KUBERNETES, Program};
+use crate::protocol::{DcgmSetup, Pass, Round, Setup};
 use crate::root::read_text;
 use crate::worker::answer_limit;
 use crate::{Options, Sighting, clock};
@@ -42,6 +42,9 @@ const LAST_CHANCE: Duration = Duration::from_millis(500);
 
 /// How long workers wait for an earlier one to count its devices, before they number theirs.
 const COUNTING: Duration = Duration::from_millis(300);
+
+/// Its counters are refreshed this often, and read sooner they give false zeros.
+const SHORTEST_DCGM_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The time, and the limits that depend on it.
 #[derive(Clone, Copy)]
@@ -122,7 +125,7 @@ impl Supervisor {
         let programs: Vec<_> = if options.demo.is_some() {
             vec![DEMO]
         } else {
-            HARDWARE.iter().chain([HOST]).collect()
+            HARDWARE.iter().chain([HOST, KUBERNETES]).collect()
         };
         let worker = |program| Some(Worker::new(program, setup(program, &options)?));
         let interval = options.interval;
@@ -399,6 +402,14 @@ fn setup(program: &Program, options: &Options) -> Option<Setup> {
         scenario: options.demo.clone(),
         tiers: options.tiers,
         capture: options.capture,
+        dcgm: (options.dcgm && program.name == "nvml").then(|| DcgmSetup {
+            interval: if options.is_one_shot {
+                SHORTEST_DCGM_INTERVAL
+            } else {
+                options.interval.max(SHORTEST_DCGM_INTERVAL)
+            },
+            is_one_shot: options.is_one_shot,
+        }),
     })
 }
 

@@ -9,6 +9,7 @@ use super::Timing;
 use super::device::DeviceRow;
 use super::store::{HostStore, Store};
 use crate::Sighting;
+use crate::owners::kubernetes::Pods;
 use crate::protocol::{Identity, Update};
 
 /// Where a slot's readings go.
@@ -23,6 +24,7 @@ pub(super) struct Registry {
     pub(super) devices: Vec<DeviceRow>,
     pub(super) host: HostStore,
     system: Store<SystemMetric>,
+    pods: Pods,
     pub(super) sightings: Vec<Sighting>,
     /// The indices that each worker's devices will get, however slowly its library starts.
     reserved: BTreeMap<&'static str, Range<u64>>,
@@ -71,6 +73,14 @@ impl Registry {
     pub(super) fn apply(&mut self, target: Target, update: Update, expires: Moment) {
         match (target, update) {
             (_, Update::System(metric, reading)) => self.system.put(metric, reading, expires),
+            (_, Update::Pods(pods)) => {
+                self.pods = pods;
+                self.devices.iter_mut().for_each(|row| row.name_pods(&self.pods));
+            }
+            (Target::Device(row), update @ Update::Processes { .. }) => {
+                self.devices[row].apply(update, expires);
+                self.devices[row].name_pods(&self.pods);
+            }
             (Target::Host, update) => self.host.apply(update, expires),
             (Target::Device(row), update) => self.devices[row].apply(update, expires),
         }

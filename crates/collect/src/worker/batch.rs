@@ -35,6 +35,7 @@ impl Single for HostMetric {
 pub(super) enum Outcome {
     #[default]
     Unsupported,
+    Undecided,
     Denied,
     Failed,
     Answered,
@@ -93,6 +94,23 @@ impl Batch {
             }
         });
         self.updates.push(metric.update(reading));
+    }
+
+    /// Reports a value whose absence says nothing about the device's state.
+    pub(crate) fn set_aside(
+        &mut self,
+        source: Source,
+        metric: impl Single,
+        value: Result<impl Into<Value>, Missing>,
+    ) {
+        let outcome = self.outcome;
+        self.set_from(source, metric, value);
+        self.outcome = outcome;
+    }
+
+    /// Keeps the probe on its tier whatever it has read, without making the device count as well.
+    pub(crate) fn try_again(&mut self) {
+        self.outcome = Outcome::Undecided;
     }
 
     /// Reports a whole list, which replaces the previous one.

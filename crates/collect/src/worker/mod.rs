@@ -59,6 +59,7 @@ fn serve() -> io::Result<()> {
         may_load_library: setup.may_load_library,
         scenario: setup.scenario,
         tiers: setup.tiers,
+        dcgm: setup.dcgm,
     };
     let driver = drivers::create(&setup.program, context).ok_or(io::ErrorKind::NotFound)?;
     let (alive, all_ended) = mpsc::channel();
@@ -176,6 +177,10 @@ impl Lanes {
         self.shared.outbox.push(&Report::DriverVerdict(driver.into(), verdict));
     }
 
+    pub(crate) fn reporter(&self) -> Reporter {
+        Reporter(self.shared.clone())
+    }
+
     /// Starts reading a device, for as long as the worker lives.
     pub(crate) fn add(&mut self, device: impl Device) {
         lane::start(self.next_slot, device, &self.shared, &self.alive);
@@ -184,5 +189,14 @@ impl Lanes {
 
     pub(crate) fn len(&self) -> u32 {
         self.next_slot
+    }
+}
+
+/// Tells how a source is doing, between scans.
+pub(crate) struct Reporter(Arc<Shared>);
+
+impl Reporter {
+    pub(crate) fn tell(&self, source: &str, verdict: Verdict) {
+        self.0.outbox.send(&Report::DriverVerdict(source.into(), verdict));
     }
 }

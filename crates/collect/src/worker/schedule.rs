@@ -131,7 +131,9 @@ impl Schedule {
         match entry.last {
             Some(last) if last.outcome == Outcome::Unsupported => usual.max(inventory),
             // What failed once, or was refused, may be all that a device's name waits for.
-            Some(last) if last.outcome != Outcome::Answered => usual.min(slow),
+            Some(last) if ![Outcome::Answered, Outcome::Undecided].contains(&last.outcome) => {
+                usual.min(slow)
+            }
             Some(last) if entry.demoted => (last.took * 5).min(slow).max(normal),
             _ => usual,
         }
@@ -172,7 +174,7 @@ impl Schedule {
             Outcome::Lost => Some(Missing::Lost),
             Outcome::Failed => Some(Missing::Error),
             Outcome::Denied => Some(Missing::Denied),
-            Outcome::Answered | Outcome::Unsupported => None,
+            Outcome::Answered | Outcome::Undecided | Outcome::Unsupported => None,
         }
     }
 

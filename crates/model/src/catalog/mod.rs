@@ -15,7 +15,7 @@ pub use self::device::{DeviceMetric, SystemMetric};
 pub use self::host::{
     CollectorMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, PortMetric,
 };
-pub use self::rows::{LinkMetric, PartitionMetric, ProcessMetric};
+pub use self::rows::{JobMetric, LinkMetric, PartitionMetric, ProcessMetric};
 use crate::{Accelerator, Measured, Missing, Moment, Reading, Source, Value};
 
 /// The metrics of one [`Scope`].
@@ -40,6 +40,7 @@ pub enum Scope {
     Link,
     Partition,
     Process,
+    Job,
     System,
     Host,
     Filesystem,
@@ -57,6 +58,7 @@ impl Scope {
             Self::Link => "links.",
             Self::Partition => "partitions.",
             Self::Process => "processes.",
+            Self::Job => "jobs.",
             Self::System => "system.",
             Self::Host => "host.",
             Self::Filesystem => "host.filesystems.",
@@ -262,6 +264,7 @@ pub fn entries() -> impl Iterator<Item = Entry> {
         .chain(of::<LinkMetric>())
         .chain(of::<PartitionMetric>())
         .chain(of::<ProcessMetric>())
+        .chain(of::<JobMetric>())
         .chain(of::<SystemMetric>())
         .chain(of::<HostMetric>())
         .chain(of::<FilesystemMetric>())

@@ -1,4 +1,4 @@
-//! Metrics of the things that a device has several of: links, partitions and processes.
+//! Metrics of the things that a device has several of: links, partitions and processes; and of jobs.
 
 use super::catalog;
 
@@ -81,6 +81,33 @@ catalog! {
         /// The share of time in which the partition had work.
         Util = Gauge("util_percent", "Utilization", Percent),
             Amd: "the mean over its dies, in gpu_metrics 1.6 to 1.8";
+        /// As sample.gr_engine_active_percent, for its GPU instance.
+        EngineActive = Gauge("gr_engine_active_percent", "Engine active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.sm_active_percent, for its GPU instance.
+        SmActive = Gauge("sm_active_percent", "SM active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.sm_occupancy_percent, for its GPU instance.
+        SmOccupancy = Gauge("sm_occupancy_percent", "SM occupancy", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.tensor_active_percent, for its GPU instance.
+        TensorActive = Gauge("tensor_active_percent", "Tensor active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.dram_active_percent, for its GPU instance.
+        DramActive = Gauge("dram_active_percent", "DRAM active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.fp64_active_percent, for its GPU instance.
+        Fp64Active = Gauge("fp64_active_percent", "FP64 active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.fp32_active_percent, for its GPU instance.
+        Fp32Active = Gauge("fp32_active_percent", "FP32 active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As sample.fp16_active_percent, for its GPU instance.
+        Fp16Active = Gauge("fp16_active_percent", "FP16 active", Percent),
+            Nvidia: "GPM or DCGM";
+        /// As derived.real_util_percent, for its GPU instance.
+        RealUtil = Gauge("real_util_percent", "Real", Percent),
+            Nvidia: "its profiling counters";
     }
 }
 
@@ -164,5 +191,90 @@ catalog! {
         CpuTime = Counter("cpu_time_s", "CPU time", Seconds), Any: "/proc/PID/stat";
         /// The process's resident set in the host's memory.
         HostMemory = Gauge("host_memory_bytes", "Host memory", Bytes), Any: "/proc/PID/stat";
+        /// The id of its Slurm job.
+        SlurmJob = Info("slurm.job_id", "Slurm job", Text),
+            Any: "/proc/PID/cgroup, or SLURM_JOB_ID in its environment where the path has a \
+                SLUID";
+        /// Slurm's other id for the job, from version 26.05.
+        SlurmSluid = Info("slurm.sluid", "SLUID", Text),
+            Any: "/proc/PID/cgroup";
+        /// The step: a number, batch or extern.
+        SlurmStep = Info("slurm.step", "Slurm step", Text),
+            Any: "/proc/PID/cgroup";
+        /// The user whom the job runs as.
+        SlurmUser = Info("slurm.user", "Slurm user", Text),
+            Any: "the process's user";
+        /// Its container's id.
+        ContainerId = Info("container.id", "Container", Text),
+            Any: "/proc/PID/cgroup";
+        /// docker, podman, containerd or cri-o, where the path tells.
+        ContainerRuntime = Info("container.runtime", "Runtime", Text),
+            Any: "/proc/PID/cgroup";
+        /// Its pod's name.
+        PodName = Info("kubernetes.pod", "Pod", Text),
+            Any: "the API server, else /var/log/pods";
+        /// The pod's namespace.
+        PodNamespace = Info("kubernetes.namespace", "Namespace", Text),
+            Any: "the API server, else /var/log/pods";
+        /// The pod's UID.
+        PodUid = Info("kubernetes.pod_uid", "Pod UID", Text),
+            Any: "/proc/PID/cgroup";
+        /// guaranteed, burstable or besteffort.
+        PodQos = Info("kubernetes.qos", "QoS", Text),
+            Any: "/proc/PID/cgroup";
+        /// The container's name in the pod.
+        PodContainer = Info("kubernetes.container", "Container in pod", Text),
+            Any: "the API server, else /var/log/containers";
+        /// The same as container.id.
+        PodContainerId = Info("kubernetes.container_id", "Pod's container ID", Text),
+            Any: "/proc/PID/cgroup";
+        /// The same as container.runtime.
+        PodRuntime = Info("kubernetes.runtime", "Pod's runtime", Text),
+            Any: "/proc/PID/cgroup";
+        /// What owns the pod: a Deployment, StatefulSet, DaemonSet, Job, CronJob or any other kind.
+        WorkloadKind = Info("kubernetes.workload_kind", "Workload kind", Text),
+            Any: "the API server, else the pattern of a name";
+        /// That owner's name.
+        WorkloadName = Info("kubernetes.workload_name", "Workload", Text),
+            Any: "the API server, else the pattern of a name";
+        /// Whether the workload was guessed from the pattern of a name.
+        WorkloadInferred = Info("kubernetes.workload_inferred", "Workload is inferred", Flag),
+            Any: "whether the API server confirmed it";
+        /// A path whose shape is not known.
+        UnknownCgroup = Internal("unknown_cgroup", "Unknown cgroup", Text),
+            Any: "/proc/PID/cgroup";
+    }
+}
+
+catalog! {
+    pub enum JobMetric in Job {
+        /// What its processes have in common, such as slurm/4412.
+        Id = Info("id", "ID", Text),
+            Any: "its processes";
+        /// What makes them one job: slurm, workload, pod, container or program.
+        Class = Info("kind", "Kind", Text),
+            Any: "the first of these that its processes have";
+        /// What people call it.
+        Name = Info("name", "Name", Text),
+            Any: "its processes";
+        /// Whether its workload was guessed from the pattern of a name.
+        Inferred = Info("inferred", "Inferred", Flag),
+            Any: "its first process";
+        /// The user who runs it.
+        User = Info("user", "User", Text),
+            Any: "its first process";
+        /// The number of devices that it uses on this node.
+        DeviceCount = Gauge("device_count", "Devices", Count),
+            Any: "its processes";
+        /// Device memory that it holds.
+        MemoryUsed = Gauge("memory_used_bytes", "Device memory", Bytes),
+            Any: "the sum over its processes";
+        /// Its utilization, as the mean over its devices.
+        Util = Gauge("util_percent", "Utilization", Percent),
+            Any: "a device's or partition's own, where the job has it alone; else the sum over \
+                its processes";
+        /// Its real utilization, as the mean over its devices.
+        RealUtil = Gauge("real_util_percent", "Real utilization", Percent),
+            Any: "absent unless the job has each device or partition alone";
     }
 }

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::{SerializeMap, SerializeSeq};
 use serde::{Serialize, Serializer};
 
-use crate::catalog::{Spec, Unit};
+use crate::catalog::{Scope, Spec, Unit};
 use crate::{Metric, Missing, Record, Source, Value, human};
 
 /// A record's values, nested at the dots of their keys, and the reason for each null.
@@ -57,6 +57,11 @@ fn branches<M: Metric>(
     })
 }
 
+/// A process outside Slurm has `"slurm": null`, and not an object full of nulls.
+fn is_void<M: Metric>(record: &Record<M>, group: &[M]) -> bool {
+    M::SCOPE == Scope::Process && group.iter().all(|&metric| record[metric].is_err())
+}
+
 struct Object<'a, M: Metric> {
     record: &'a Record<M>,
     metrics: &'a [M],
@@ -72,16 +77,29 @@ impl<M: Metric> Serialize for Object<'_, M> {
                 Branch::Leaf(metric) => {
                     map.serialize_entry(name, &record.value(metric).ok().map(Plain))?;
                 }
+                Branch::Group(metrics) if is_void(record, metrics) => {
+                    map.serialize_entry(name, &())?
+                }
                 Branch::Group(metrics) => {
                     map.serialize_entry(name, &Object { record, metrics, depth: depth + 1 })?;
                 }
             }
         }
         if depth == 0 {
-            let absent = record.published().filter_map(|(metric, reading)| {
-                Some((metric.spec().key, *reading.as_ref().err()?))
-            });
-            map.serialize_entry("unavailable", &absent.collect::<BTreeMap<_, _>>())?;
+            let mut absent: BTreeMap<_, _> = record
+                .published()
+                .filter_map(|(metric, reading)| Some((metric.spec().key, *reading.as_ref().err()?)))
+                .collect();
+            for (name, branch) in branches(metrics, 0) {
+                if let Branch::Group(metrics) = branch
+                    && is_void(record, metrics)
+                {
+                    let reasons =
+                        metrics.iter().filter_map(|metric| absent.remove(metric.spec().key)).max();
+                    absent.extend(reasons.map(|reason| (name, reason)));
+                }
+            }
+            map.serialize_entry("unavailable", &absent)?;
         }
         map.end()
     }
@@ -158,7 +176,12 @@ fn object_schema<M: Metric>(metrics: &[M], depth: usize, extra: Option<(&str, Sc
     });
     let properties: BTreeMap<_, _> = children.chain(extra).collect();
     let required: Vec<_> = properties.keys().collect();
-    json_schema!({ "type": "object", "properties": properties, "required": required })
+    let mut schema =
+        json_schema!({ "type": "object", "properties": properties, "required": required });
+    if M::SCOPE == Scope::Process && depth > 0 {
+        schema.insert("type".into(), vec!["object", "null"].into());
+    }
+    schema
 }
 
 impl<M: Metric> JsonSchema for Fields<'_, M> {

@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 use self::fields::{Fields, Rows, Sources, Time};
 use crate::{
     Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, DiskMetric, Event,
-    EventKind, FilesystemMetric, Host, HostMetric, InterfaceMetric, LinkMetric, Node,
+    EventKind, FilesystemMetric, Host, HostMetric, InterfaceMetric, JobMetric, LinkMetric, Node,
     PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source, State, SystemMetric,
     TopologyEdge,
 };
@@ -40,6 +40,8 @@ struct SnapshotJson<'a> {
     accelerators: Vec<AcceleratorJson<'a>>,
     /// One row per process and device. Sources are named on the device.
     processes: Rows<'a, ProcessMetric>,
+    /// Processes grouped by Slurm job, workload, pod, container, or user and program.
+    jobs: Vec<JobJson<'a>>,
     system: SystemJson<'a>,
     topology: &'a [TopologyEdge],
     host: HostJson<'a>,
@@ -57,6 +59,15 @@ impl<'a> SnapshotJson<'a> {
             node: &snapshot.node,
             accelerators: snapshot.accelerators.iter().map(accelerator).collect(),
             processes: Rows(&snapshot.processes),
+            jobs: snapshot
+                .jobs
+                .iter()
+                .map(|job| JobJson {
+                    fields: Fields(&job.readings),
+                    device_ids: &job.device_ids,
+                    pids: &job.pids,
+                })
+                .collect(),
             system: SystemJson {
                 fields: Fields(&snapshot.system),
                 sources: Sources::default().with("", [&snapshot.system]),
@@ -107,6 +118,15 @@ impl<'a> AcceleratorJson<'a> {
                 .with("processes.", snapshot.processes_on(device.id())),
         }
     }
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "JobWithDevices")]
+struct JobJson<'a> {
+    #[serde(flatten)]
+    fields: Fields<'a, JobMetric>,
+    device_ids: &'a [Arc<str>],
+    pids: &'a [u64],
 }
 
 /// The software that drives the NVIDIA devices.

@@ -23,7 +23,7 @@ const HELP: &[(&str, &str)] = &[
     ("←→ h l", "Change the device, or the column to sort processes by"),
     ("Enter", "Open a device or a process, or explain a value"),
     ("/ n N", "Search processes; next and previous match"),
-    ("f", "Filter them by words, user: gpu: pid: name: kind: or -word"),
+    ("f", "Filter them by words, user: gpu: job: ns: pid: name: or -word"),
     ("r", "Reverse the order"),
     ("x, F9", "Send a signal to the selected process, after confirming"),
     ("+ -", "Zoom the charts, from one minute to an hour"),

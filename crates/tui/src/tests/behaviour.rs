@@ -24,7 +24,7 @@ fn pids(screen: &str) -> Vec<&str> {
 fn the_smallest_screens_can_be_drawn_in_every_view_and_dialog() {
     for devices in [0, 1, 16] {
         let mut screen = Screen::showing((0, 0), machine::node(devices, 0));
-        for keys in ["1", "2", "\r", "\x1b3", "x", "\x1b4", "5", "?"] {
+        for keys in ["1", "2", "\r", "\x1b3", "x", "\x1b4", "5", "6", "7", "?"] {
             screen.press(keys);
             for size in [0, 1, 2, 3, 5, 9, 12]
                 .into_iter()

@@ -6,8 +6,14 @@ use xpulse_model::{CollectorStatus, DeviceMetric, Snapshot, State};
 use super::{Screen, machine};
 use crate::{Preferences, Theme};
 
-const VIEWS: [(&str, &str); 5] =
-    [("overview", "1"), ("device", "2"), ("processes", "3"), ("links", "4"), ("host", "5")];
+const VIEWS: [(&str, &str); 6] = [
+    ("overview", "1"),
+    ("device", "2"),
+    ("processes", "3"),
+    ("jobs", "4"),
+    ("links", "5"),
+    ("host", "6"),
+];
 
 /// A minute of a machine, each second of it altered by `change`.
 fn minute(devices: u64, mut screen: Screen, change: impl Fn(&mut Snapshot, i64)) -> Screen {
@@ -48,7 +54,8 @@ fn empty() {
         device.readings[metric] = known[metric].clone();
     }
     device.links.clear();
-    let snapshot = Snapshot { processes: Vec::new(), host: Default::default(), ..snapshot };
+    let snapshot =
+        Snapshot { processes: Vec::new(), jobs: Vec::new(), host: Default::default(), ..snapshot };
     assert_views("empty", Screen::showing((80, 24), snapshot));
 }
 

@@ -101,6 +101,11 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
             .flat_map(|a| (a + 1..devices).map(move |b| (a, b)))
             .map(edge)
             .collect(),
+        jobs: (devices > 0).then(|| Job {
+            readings: record!(Derived, JobMetric: Name = "ml python", Class = "program", User = "ml", Util = 72u64, MemoryUsed = 300 * GIB),
+            device_ids: (0..devices).map(|index| id(index).into()).collect(),
+            pids: (4100..4100 + devices).collect(),
+        }).into_iter().collect(),
         host: host(),
         collectors: vec![Collector {
             name: "nvml",

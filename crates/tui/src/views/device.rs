@@ -44,7 +44,8 @@ fn group(metric: DeviceMetric) -> &'static str {
         _ if spec.key.starts_with("health_counters.") => "Counters",
         _ if spec.key.contains(".pcie_") => "PCIe",
         _ if spec.key.contains(".fan_") => "Temperature",
-        _ if metric == IdleTime => "Load",
+        _ if matches!(metric, IdleTime | Workload) => "Load",
+        _ if matches!(metric, NvlinkTx | NvlinkRx) => "PCIe",
         _ if metric == Pstate => "Clocks",
         _ if metric == MemoryShared => "Memory",
         Unit::Percent => "Load",
@@ -285,8 +286,17 @@ fn labelled<M: Metric>(
 
 fn partitions(device: &Accelerator, palette: &Palette) -> Option<Section> {
     use PartitionMetric::*;
-    let mut metrics =
-        vec![Profile, GpuInstance, ComputeInstance, Util, MemoryUsed, MemoryTotal, Id];
+    let mut metrics = vec![
+        Profile,
+        GpuInstance,
+        ComputeInstance,
+        Util,
+        SmActive,
+        RealUtil,
+        MemoryUsed,
+        MemoryTotal,
+        Id,
+    ];
     metrics.retain(|&metric| {
         device.partitions.iter().any(|it| it[metric] != Err(xpulse_model::Missing::Unsupported))
     });

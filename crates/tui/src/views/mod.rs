@@ -2,6 +2,7 @@
 
 mod device;
 mod host;
+mod jobs;
 mod links;
 mod overview;
 mod processes;
@@ -103,13 +104,15 @@ pub(crate) enum Tab {
     Overview,
     Device,
     Processes,
+    Jobs,
     Links,
     Host,
 }
 
 impl Tab {
     pub(crate) fn shown(snapshot: &Snapshot) -> impl Iterator<Item = Self> {
-        let all = [Self::Overview, Self::Device, Self::Processes, Self::Links, Self::Host];
+        let all =
+            [Self::Overview, Self::Device, Self::Processes, Self::Jobs, Self::Links, Self::Host];
         all.into_iter().filter(|tab| tab.has_content(snapshot))
     }
 
@@ -123,6 +126,7 @@ pub(crate) struct Views {
     overview: overview::Overview,
     device: device::DeviceView,
     pub(crate) processes: processes::Processes,
+    jobs: jobs::Jobs,
     links: links::Links,
     host: host::HostView,
 }
@@ -133,6 +137,7 @@ impl Views {
             Tab::Overview => &mut self.overview,
             Tab::Device => &mut self.device,
             Tab::Processes => &mut self.processes,
+            Tab::Jobs => &mut self.jobs,
             Tab::Links => &mut self.links,
             Tab::Host => &mut self.host,
         }

@@ -1,6 +1,7 @@
 //! The functions of NVIDIA's NVML.
 #![allow(unsafe_code, non_snake_case)]
 
+mod gpm;
 mod lists;
 
 use std::ffi::c_char;

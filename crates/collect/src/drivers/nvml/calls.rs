@@ -148,6 +148,10 @@ impl PciInfo {
 }
 
 impl Gpu {
+    pub(super) fn raw(&self) -> nvmlDevice_t {
+        self.raw
+    }
+
     fn function<F: Copy + 'static, E: 'static>(&self, pick: impl Pick<F, E>) -> Result<F, Code> {
         present(pick(self.session.library))
     }

@@ -1,17 +1,21 @@
 //! NVIDIA GPUs, through the management library that comes with their driver.
 
+mod activity;
 mod calls;
+mod dcgm;
+mod gpm;
 mod library;
 mod probes;
 mod slot;
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use nvml_wrapper_sys::bindings::NvmlLib;
 use parking_lot::Mutex;
 use xpulse_model::{Source, State};
 
 use self::calls::Gpu;
+use self::dcgm::Dcgm;
 use self::library::{Code, Session};
 use self::slot::Slot;
 use super::pci::{self, Card};
@@ -46,6 +50,7 @@ struct Nvml {
     /// Whether GPUs are opened one by one, by address, since listing them would wake them all.
     by_address: bool,
     session: Mutex<Weak<Session>>,
+    dcgm: OnceLock<Arc<Dcgm>>,
     /// The GPUs that have been read through once, with their ids.
     surveyed: Mutex<Vec<(Weak<Gpu>, Arc<str>)>>,
 }
@@ -61,7 +66,16 @@ impl Driver for NvmlDriver {
         match &self.nvml {
             Some(nvml) if nvml.has_grown(&cards, lanes.len()) => return Err(Verdict::Outdated),
             Some(_) => {}
-            None => self.nvml = Some(self.start(cards, lanes)?),
+            None if lanes.len() > 0 => {}
+            None => match (self.start(cards, lanes), self.context.dcgm) {
+                (Err(Verdict::Absent(problem) | Verdict::Failed(problem)), Some(setup))
+                    if self.context.may_load_library =>
+                {
+                    dcgm::start_alone(setup, lanes)?;
+                    lanes.report_on("nvml", Verdict::Absent(problem));
+                }
+                (started, _) => self.nvml = Some(started?),
+            },
         }
         Ok("NVIDIA GPUs are read through libnvidia-ml.so.1.".into())
     }
@@ -89,9 +103,19 @@ impl NvmlDriver {
             by_address: cards.iter().any(is_sleepy),
             cards,
             session: Mutex::default(),
+            dcgm: OnceLock::new(),
             surveyed: Mutex::default(),
         });
+        let start_dcgm = |gpus, lanes: &Lanes| {
+            let started = self
+                .context
+                .dcgm
+                .map(|setup| Dcgm::start(setup, gpus, lanes.reporter()))
+                .transpose();
+            started.map(|dcgm| dcgm.map(|dcgm| nvml.dcgm.set(dcgm))).map_err(Verdict::no_thread)
+        };
         if nvml.by_address {
+            start_dcgm(nvml.cards.len(), lanes)?;
             nvml.cards.iter().for_each(|card| lanes.add(Slot::by_address(&nvml, card.clone())));
             return Ok(nvml);
         }
@@ -107,6 +131,7 @@ impl NvmlDriver {
             let problem = Problem::new("NVIDIA's driver lists no GPU.", cure);
             return Err(Verdict::unusable(problem, has_cards));
         }
+        start_dcgm(count as usize, lanes)?;
         for index in 0..count {
             // NVML numbers GPUs by address, which names one that is too sick to name itself.
             let card =

@@ -15,7 +15,7 @@ use super::child::WorkerProcess;
 use super::registry::{Registry, Target};
 use super::restart::{Backoff, Departed};
 use crate::Tiers;
-use crate::drivers::Program;
+use crate::drivers::{KUBERNETES, Program};
 use crate::protocol::{Expected, Identity, Problem, Report, Round, Setup, Slot, Trouble, Verdict};
 use crate::worker::blamed_slot;
 
@@ -77,7 +77,11 @@ impl Worker {
             program.drivers.iter().filter(|&name| setup.drivers.iter().any(|it| it == name));
         Self {
             name: program.name,
-            drivers: wanted.map(|&name| (name, None)).collect(),
+            drivers: wanted
+                .copied()
+                .chain(setup.dcgm.map(|_| "dcgm"))
+                .map(|name| (name, None))
+                .collect(),
             counted: false,
             setup,
             process: None,
@@ -197,7 +201,8 @@ impl Worker {
                     *standing = match verdict.clone() {
                         Verdict::Working(message) => Some(Standing::Working(message.into())),
                         Verdict::Absent(problem) => Some(Standing::Absent(problem)),
-                        Verdict::Failed(_) | Verdict::Outdated => None,
+                        Verdict::Failed(problem) => Some(Standing::Failed(problem)),
+                        Verdict::Outdated => None,
                     };
                 }
             }
@@ -247,7 +252,7 @@ impl Worker {
                 (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);
                 state.progress = now;
                 match state.target {
-                    Target::Host => registry.host.surveyed = true,
+                    Target::Host => registry.host.surveyed |= self.name != KUBERNETES.name,
                     Target::Device(row) => registry.devices[row].surveyed = true,
                 }
             }

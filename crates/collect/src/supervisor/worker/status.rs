@@ -37,13 +37,15 @@ impl Worker {
     fn collector(&self, name: &'static str, own: Option<&Standing>, timing: &Timing) -> Collector {
         let has_nothing = matches!(own, Some(Standing::Absent(_)));
         let standing = own.filter(|_| has_nothing || matches!(self.standing, Standing::Working(_)));
+        let is_awaited = name != self.name && matches!(self.standing, Standing::Working(_));
+        let usual = if is_awaited { &Standing::Starting } else { &self.standing };
         let hung = self.process.is_some()
             && !self.listed
             && timing.first_answer_is_late(timing.now.since(self.started));
         let with_cure = |status, Problem { message, cure }: &Problem| {
             (status, message.as_str().into(), Some(cure.as_str().into()))
         };
-        let (status, message, cure) = match standing.unwrap_or(&self.standing) {
+        let (status, message, cure) = match standing.unwrap_or(usual) {
             _ if hung && !has_nothing => {
                 let waited = human::span(timing.first_answer);
                 let message = format!("It has not finished starting in {waited}.");

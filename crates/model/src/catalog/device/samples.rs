@@ -26,6 +26,31 @@ macro_rules! samples {
             Nvidia: "nvmlDeviceGetUtilizationRates",
             Amd: "mem_busy_percent, else gpu_metrics",
             Ascend: "the HBM's or the DDR's bandwidth use, which here is a share of its peak";
+        /// The share of time in which the graphics and compute engine had work.
+        EngineActive = Gauge("sample.gr_engine_active_percent", "Engine active", Percent),
+            Nvidia: "GPM metric 1 on Hopper and later, or field 1001 with --dcgm";
+        /// The share of time in which a multiprocessor had a warp, averaged over all of them. One
+        /// small kernel reads near 0%.
+        SmActive = Gauge("sample.sm_active_percent", "SM active", Percent),
+            Nvidia: "GPM metric 2 on Hopper and later, or field 1002 with --dcgm";
+        /// The warps on the multiprocessors, as a share of the most that they can hold.
+        SmOccupancy = Gauge("sample.sm_occupancy_percent", "SM occupancy", Percent),
+            Nvidia: "GPM metric 3 on Hopper and later, or field 1003 with --dcgm";
+        /// The share of cycles in which a tensor core worked.
+        TensorActive = Gauge("sample.tensor_active_percent", "Tensor active", Percent),
+            Nvidia: "GPM metric 5 on Hopper and later, or field 1004 with --dcgm";
+        /// The share of the memory's peak bandwidth that was used.
+        DramActive = Gauge("sample.dram_active_percent", "DRAM active", Percent),
+            Nvidia: "GPM metric 10 on Hopper and later, or field 1005 with --dcgm";
+        /// The share of cycles in which the FP64 pipes worked.
+        Fp64Active = Gauge("sample.fp64_active_percent", "FP64 active", Percent),
+            Nvidia: "GPM metric 11 on Hopper and later, or field 1006 with --dcgm";
+        /// The share of cycles in which the FP32 pipes worked.
+        Fp32Active = Gauge("sample.fp32_active_percent", "FP32 active", Percent),
+            Nvidia: "GPM metric 12 on Hopper and later, or field 1007 with --dcgm";
+        /// The share of cycles in which the FP16 pipes worked, tensor cores apart.
+        Fp16Active = Gauge("sample.fp16_active_percent", "FP16 active", Percent),
+            Nvidia: "GPM metric 13 on Hopper and later, or field 1008 with --dcgm";
         /// The load on the video encoders.
         EncoderUtil = Gauge("sample.encoder_util_percent", "Encoder", Percent),
             Nvidia: "nvmlDeviceGetEncoderUtilization";
@@ -192,13 +217,22 @@ macro_rules! samples {
             Ascend: "current_link_width";
         /// Traffic from the device to the host.
         PcieTx = Gauge("sample.pcie_tx_bps", "PCIe sent", BytesPerSecond) within 0.0..=1e12,
-            Nvidia: "nvmlDeviceGetPcieThroughput: a 20 ms measurement, every 3 s. NVML's byte \
+            Nvidia: "GPM or DCGM: the average since the previous sample. Else \
+                nvmlDeviceGetPcieThroughput: a 20 ms measurement, every 3 s. NVML's byte \
                 counters can wrap several times a second, so they are not used",
             Gaudi: "hlml_device_get_pcie_throughput: a 10 ms measurement, every 3 s";
         /// Traffic from the host to the device.
         PcieRx = Gauge("sample.pcie_rx_bps", "PCIe received", BytesPerSecond) within 0.0..=1e12,
-            Nvidia: "nvmlDeviceGetPcieThroughput: a 20 ms measurement, every 3 s. NVML's byte \
+            Nvidia: "GPM or DCGM: the average since the previous sample. Else \
+                nvmlDeviceGetPcieThroughput: a 20 ms measurement, every 3 s. NVML's byte \
                 counters can wrap several times a second, so they are not used",
             Gaudi: "hlml_device_get_pcie_throughput: a 10 ms measurement, every 3 s";
+        /// Traffic sent over all NVLinks.
+        NvlinkTx = Gauge("sample.nvlink_tx_bps", "NVLink sent", BytesPerSecond) within 0.0..=1e13,
+            Nvidia: "GPM metric 61 on Hopper and later, or field 1011 with --dcgm";
+        /// Traffic received over all NVLinks.
+        NvlinkRx =
+            Gauge("sample.nvlink_rx_bps", "NVLink received", BytesPerSecond) within 0.0..=1e13,
+            Nvidia: "GPM metric 60 on Hopper and later, or field 1012 with --dcgm";
     }};
 }

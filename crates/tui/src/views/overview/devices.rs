@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::catalog::Unit;
 use xpulse_model::{
-    Accelerator, DeviceMetric, Missing, ProcessMetric, Severity, State, human, summary,
+    Accelerator, DeviceMetric, Missing, Owner, ProcessMetric, Severity, State, human, summary,
 };
 
 use crate::app::Action;
@@ -72,18 +72,21 @@ impl<'a> DeviceTable<'a> {
         let name_rank = if names.windows(2).all(|pair| pair[0] == pair[1]) { 9 } else { 5 };
 
         let column = |id| match id {
-            DeviceColumn::Util => Column::left(0, 12, 29),
+            DeviceColumn::Util => Column::left(0, 10, 29),
             DeviceColumn::Memory => {
-                Column::left(1, table.memory_width + 6, table.memory_width + 21)
+                // At 80 columns, the owner matters more than this meter.
+                let meter = if is_offered(devices, RealUtil) { 0 } else { 5 };
+                Column::left(1, table.memory_width + meter, table.memory_width + 21)
             }
-            DeviceColumn::Status => Column::left(2, 11, 11),
+            DeviceColumn::Doing => Column::left(2, 12, 13),
+            DeviceColumn::Real => Column::right(4, 4),
             DeviceColumn::Temp => Column::right(3, 5),
             DeviceColumn::Power => {
                 Column::left(4, table.power_width.max(5), table.power_width + 13)
             }
             DeviceColumn::Name => Column::left(name_rank, name_width.min(10), name_width.min(32)),
             DeviceColumn::Trend => Column::left(6, 6, 60),
-            DeviceColumn::Owner => Column::left(7, 14, 20),
+            DeviceColumn::Owner => Column::left(5, 8, 24),
             DeviceColumn::Clock => Column::right(8, 8),
             DeviceColumn::Fan => Column::right(10, 4),
             DeviceColumn::Pcie => Column::right(11, 23),
@@ -93,6 +96,7 @@ impl<'a> DeviceTable<'a> {
         let is_useful = |id: &DeviceColumn| match id {
             DeviceColumn::Fan => devices.iter().any(|device| device.readings[Fan].is_ok()),
             DeviceColumn::Pcie => offered(PcieTx),
+            DeviceColumn::Real => offered(RealUtil),
             DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(offered),
             _ => true,
         };
@@ -164,6 +168,7 @@ impl<'a> DeviceTable<'a> {
                 column,
             ),
             DeviceColumn::Temp => value(readings, Temp, palette).patch_style(self.heat(device)),
+            DeviceColumn::Real => value(readings, RealUtil, palette),
             DeviceColumn::Fan => value(readings, Fan, palette),
             DeviceColumn::Power => {
                 let share = readings
@@ -181,7 +186,7 @@ impl<'a> DeviceTable<'a> {
                 format!("{:>4} {:>4}", text(EncoderUtil), text(DecoderUtil)).into()
             }
             DeviceColumn::Pcie => format!("{:>10}↓ {:>10}↑", text(PcieRx), text(PcieTx)).into(),
-            DeviceColumn::Status => match summary::status(device) {
+            DeviceColumn::Doing => match summary::status(device) {
                 (Severity::Info, words) => Line::styled(words, palette.dim),
                 (severity, words) => Line::styled(words, palette.alarm(severity).1),
             },
@@ -252,7 +257,7 @@ impl<'a> DeviceTable<'a> {
         if is_over { self.scene.palette.warning } else { Style::new() }
     }
 
-    /// Whoever holds the most memory, and how many others there are.
+    /// Whoever holds the most memory, and how many other jobs there are.
     fn owner(&self, device: &Accelerator) -> Line<'static> {
         let (processes, dim) =
             (|| self.scene.snapshot.processes_on(device.id()), self.scene.palette.dim);
@@ -264,11 +269,14 @@ impl<'a> DeviceTable<'a> {
                 dim,
             );
         };
-        let who = match (largest.text(ProcessMetric::User), largest.text(ProcessMetric::Name)) {
-            (Ok(user), Ok(name)) => human::printable(&format!("{user} {name}")).into_owned(),
-            _ => format!("PID {}", largest.pid()),
-        };
-        let others = Some(processes().count() - 1).filter(|&others| others > 0);
+        let who = human::printable(&Owner::of(largest).name()).into_owned();
+        let jobs = self
+            .scene
+            .snapshot
+            .jobs
+            .iter()
+            .filter(|job| job.device_ids.iter().any(|id| **id == *device.id()));
+        let others = jobs.count().checked_sub(1).filter(|&others| others > 0);
         Line::from(vec![
             who.into(),
             Span::styled(others.map_or(String::new(), |n| format!(" +{n}")), dim),

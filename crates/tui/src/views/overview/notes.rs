@@ -23,7 +23,15 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
         }
     };
 
-    let is_empty = snapshot.accelerators.is_empty();
+    if let Some(filter) = &snapshot.filter {
+        let what = if snapshot.accelerators.is_empty() {
+            "No device can be seen in use by"
+        } else {
+            "Only the devices of"
+        };
+        say(Severity::Info, &format!("{what} {filter}."), palette.accent);
+    }
+    let is_empty = snapshot.accelerators.is_empty() && snapshot.filter.is_none();
     let starting = |status| status == CollectorStatus::Starting;
     let is_looking =
         snapshot.collectors.is_empty() || snapshot.collectors.iter().any(|it| starting(it.status));

@@ -180,7 +180,14 @@ pub(crate) fn describe(process: &Process, scene: &Scene) -> Vec<(&'static str, S
         };
         (metric.spec().label, text)
     };
-    let mut metrics: Vec<_> = ProcessMetric::published().collect();
+    // Of jobs, containers and pods, a process has only some.
+    let is_its_own =
+        |&metric: &ProcessMetric| process[metric].is_ok() || !metric.spec().key.contains('.');
+    let is_repeated = |&metric: &ProcessMetric| {
+        matches!(metric, ProcessMetric::PodContainerId | ProcessMetric::PodRuntime)
+    };
+    let mut metrics: Vec<_> =
+        ProcessMetric::published().filter(|it| is_its_own(it) && !is_repeated(it)).collect();
     metrics
         .sort_by_key(|&metric| (metric == ProcessMetric::Command, metric == ProcessMetric::Usage));
     metrics.into_iter().map(fact).collect()

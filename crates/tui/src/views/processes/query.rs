@@ -26,6 +26,10 @@ fn word_matches(word: &str, process: &Process, device_index: u64) -> bool {
         "gpu" | "device" | "dev" => any(&|one| one.parse() == Ok(device_index)),
         "pid" => any(&|one| one.parse() == Ok(process.pid())),
         "user" => any(&|one| text(User) == one),
+        "job" => {
+            any(&|one| [SlurmJob, WorkloadName, PodName].iter().any(|&metric| text(metric) == one))
+        }
+        "namespace" | "ns" => any(&|one| text(PodNamespace) == one),
         "name" => any(&|one| text(Name).contains(one)),
         "kind" => any(&|one| text(Usage).contains(one)),
         _ => {

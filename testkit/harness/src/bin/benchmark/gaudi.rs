@@ -38,7 +38,7 @@ pub(crate) fn run(xpulse: &Path, time: Duration) {
 
     let mut screen = Terminal::start(machine.command(""), SIZE);
     screen.watch(WARM_UP);
-    let views = [("2", "Identity"), ("3", "CPU time"), ("4", "Fabric"), ("1", "TREND")];
+    let views = [("2", "Identity"), ("3", "CPU time"), ("5", "Fabric"), ("1", "TREND")];
     println!(
         "| Key to finished frame, ms | {} |",
         spread(key_times(&mut screen, &views, Duration::from_millis(70)))

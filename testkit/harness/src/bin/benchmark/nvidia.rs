@@ -22,6 +22,7 @@ const MOVING: &str = "
     PowerUsage = { low = 400_000, high = 690_000, period = 11 }
     PcieThroughput = [{ low = 1000, high = 900_000, period = 5 }, { low = 1000, high = 9_000_000, period = 13 }]
     TotalEnergyConsumption = { start = 22_000_000_000, per_second = 550_000 }
+    gpm = { 1 = 98, 2 = { low = 60, high = 90, period = 7 }, 3 = 30, 5 = { low = 50, high = 70, period = 7 }, 10 = 41, 11 = 0, 12 = 7, 13 = 2, 20 = { low = 1, high = 900, period = 5 }, 21 = { low = 1, high = 9000, period = 13 }, 60 = 90_000, 61 = 90_000 }
     nvlink.sent_kib = { start = 0, per_second = 5_000_000 }
     nvlink.received_kib = { start = 0, per_second = 5_000_000 }
 ";
@@ -108,8 +109,9 @@ fn keys(machine: &Machine) -> (Vec<f64>, usize) {
     let views = [
         ("2", "Identity"),
         ("3", "CPU time"),
-        ("4", "Topology"),
-        ("5", "Collectors"),
+        ("4", "Kind"),
+        ("5", "Topology"),
+        ("6", "Collectors"),
         ("1", "TREND"),
     ];
     (key_times(&mut screen, &views, Duration::ZERO), idle_bytes)
@@ -157,9 +159,14 @@ fn assert_everything_was_read(snapshot: &Value, catalog: &Value) {
         for key in row["unavailable"].as_object().expect("reasons").keys() {
             let name = format!("{prefix}{key}");
             let mut metrics = catalog["metrics"].as_array().expect("metrics").iter();
-            let sources =
-                &metrics.find(|metric| metric["name"] == name).expect("a metric")["sources"];
-            let is_for_others = sources["nvidia"].is_null() && sources["all"].is_null();
+            // What has no entry is a whole group, such as that of a Slurm job.
+            let Some(sources) =
+                metrics.find(|metric| metric["name"] == name).map(|it| &it["sources"])
+            else {
+                continue;
+            };
+            let is_for_others = sources["nvidia"].is_null() && sources["all"].is_null()
+                || prefix == "processes." && key.contains('.');
             assert!(is_for_others || UNSUPPORTED.contains(&&*name), "{name} was not read");
         }
     };

@@ -3,8 +3,8 @@
 use xpulse_model::PartitionMetric::*;
 use xpulse_model::{DeviceMetric, Missing, Partition, Source};
 
-use super::Handle;
 use super::samples::Memory;
+use super::{Handle, profiling};
 use crate::clock;
 use crate::drivers::nvml::calls::Gpu;
 use crate::drivers::nvml::library::Code;
@@ -36,7 +36,11 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) -> Option<Instances> {
         batch.reconfigured();
     }
 
-    let instances = enabled.then(|| instances(&handle.gpu));
+    let mut instances = enabled.then(|| instances(&handle.gpu));
+    profiling::describe(
+        handle,
+        instances.iter_mut().flat_map(|it| &mut it.found).map(|it| &mut it.partition),
+    );
     let found = instances.iter().flat_map(|instances| &instances.found);
     batch.list(Update::Partitions(found.map(|instance| instance.partition.clone()).collect()));
     instances

@@ -5,6 +5,7 @@ mod inventory;
 mod links;
 mod mig;
 mod processes;
+mod profiling;
 mod samples;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "clocks", samples::clocks),
     Probe::new(Fast, "throttle reasons", samples::throttle_reasons),
     Probe::new(Fast, "performance state", samples::performance_state),
+    Probe::new(Fast, "profiling", profiling::read).counter(),
     Probe::new(Fast, "encoder", samples::encoder),
     Probe::new(Fast, "decoder", samples::decoder),
     Probe::new(Fast, "JPEG decoder", samples::jpeg),
@@ -42,6 +44,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "fan", samples::fan),
     Probe::new(Fast, "PCIe link", samples::pcie_link),
     Probe::new(Inventory, "name", inventory::name),
+    Probe::new(Normal, "DCGM's only run", profiling::await_dcgm),
     Probe::new(Normal, "processes", processes::read).counter(),
     Probe::new(Normal, "links", links::read).counter(),
     Probe::new(Inventory, "identity", inventory::identity),
@@ -67,6 +70,8 @@ pub(super) struct Handle {
     shares_memory: AtomicBool,
     is_busy: AtomicBool,
     has_no_clients: AtomicBool,
+    has_profiled_pcie: AtomicBool,
+    samplers: Mutex<profiling::Samplers>,
     mig_enabled: Mutex<Option<bool>>,
     links: Mutex<links::Known>,
     processes: Mutex<ProcessReader>,
@@ -84,6 +89,8 @@ impl Handle {
             shares_memory: false.into(),
             is_busy: false.into(),
             has_no_clients: false.into(),
+            has_profiled_pcie: false.into(),
+            samplers: Mutex::default(),
             mig_enabled: Mutex::default(),
             links: Mutex::default(),
             processes: Mutex::new(ProcessReader::new(root)),

@@ -173,6 +173,9 @@ pub(super) fn pcie_link(handle: &Handle, batch: &mut Batch) {
 }
 
 pub(super) fn pcie_traffic(handle: &Handle, batch: &mut Batch) {
+    if handle.has_profiled_pcie.load(Relaxed) {
+        return batch.answered();
+    }
     for (metric, direction) in [(PcieTx, 0), (PcieRx, 1)] {
         let kib = handle.pcie(|gpu| match batch.may_wait {
             true => gpu.keyed(|nvml| &nvml.nvmlDeviceGetPcieThroughput, direction),

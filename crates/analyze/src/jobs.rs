@@ -1,0 +1,75 @@
+//! Groups processes into jobs, and gives each job its share of its devices.
+
+use std::collections::BTreeMap;
+
+use xpulse_model::{
+    Accelerator, DeviceMetric, Job, JobMetric, Missing, Moment, Owner, PartitionMetric, Process,
+    ProcessMetric, Snapshot, Source,
+};
+
+pub(crate) fn of(snapshot: &Snapshot, source: Source) -> Vec<Job> {
+    let mut groups = BTreeMap::<Owner, Vec<&Process>>::new();
+    for process in &snapshot.processes {
+        groups.entry(Owner::of(process)).or_default().push(process);
+    }
+    groups.into_iter().map(|(owner, processes)| job(owner, &processes, snapshot, source)).collect()
+}
+
+fn job(owner: Owner, processes: &[&Process], snapshot: &Snapshot, source: Source) -> Job {
+    let (mut job, at) = (Job::default(), Moment::default());
+    let mut shares = Vec::new();
+    for device in &snapshot.accelerators {
+        let own: Vec<_> =
+            processes.iter().copied().filter(|it| it.device_id() == device.id()).collect();
+        if !own.is_empty() {
+            job.device_ids.push(device.id().into());
+            shares.push(share(device, &own, snapshot));
+        }
+    }
+    job.pids = processes.iter().map(|process| process.pid()).collect();
+    job.pids.sort_unstable();
+    job.pids.dedup();
+
+    let readings = &mut job.readings;
+    readings.set(JobMetric::Id, Ok(owner.id()), source, at);
+    readings.set(JobMetric::Class, Ok(owner.kind()), source, at);
+    readings.set(JobMetric::Name, Ok(owner.name()), source, at);
+    readings[JobMetric::User] = processes[0][ProcessMetric::User].clone();
+    readings[JobMetric::Inferred] = processes[0][ProcessMetric::WorkloadInferred].clone();
+    readings.set(JobMetric::DeviceCount, Ok(shares.len() as u64), source, at);
+    let memory = processes
+        .iter()
+        .try_fold(0u64, |sum, it| Ok(sum.saturating_add(it.integer(ProcessMetric::MemoryUsed)?)));
+    readings.set(JobMetric::MemoryUsed, memory, source, at);
+    for (position, metric) in [JobMetric::Util, JobMetric::RealUtil].into_iter().enumerate() {
+        let sum: Result<f64, Missing> = shares.iter().map(|share| share[position]).sum();
+        readings.set(metric, sum.map(|sum| sum / shares.len() as f64), source, at);
+    }
+    job
+}
+
+/// Utilization and real utilization. A device's or a partition's own figures are a job's only
+/// where nobody else can be on it.
+fn share(device: &Accelerator, own: &[&Process], snapshot: &Snapshot) -> [Result<f64, Missing>; 2] {
+    let by_processes = own
+        .iter()
+        .map(|it| it.number(ProcessMetric::SmUtil))
+        .sum::<Result<f64, _>>()
+        .map(|sum| sum.min(100.0));
+    let place = own[0].text(ProcessMetric::PartitionId);
+    let is_there = |process: &&Process| process.text(ProcessMetric::PartitionId) == place;
+    let has_it_alone = own.iter().all(is_there)
+        && snapshot.processes_on(device.id()).filter(is_there).count() == own.len();
+    let partition =
+        device.partitions.iter().find(|it| place.is_ok() && it.text(PartitionMetric::Id) == place);
+    match partition {
+        _ if !device.processes_complete => [by_processes, Err(Missing::Denied)],
+        _ if !has_it_alone => [by_processes, Err(Missing::Unsupported)],
+        Some(it) => [
+            it.number(PartitionMetric::Util).or(it.number(PartitionMetric::EngineActive)),
+            it.number(PartitionMetric::RealUtil),
+        ],
+        None => [DeviceMetric::Util, DeviceMetric::RealUtil]
+            .map(|metric| device.readings.number(metric)),
+    }
+}

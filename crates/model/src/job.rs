@@ -1,0 +1,84 @@
+//! Processes that belong together.
+
+use std::sync::Arc;
+
+use crate::ProcessMetric::*;
+use crate::{JobMetric, Process, Record};
+
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub readings: Record<JobMetric>,
+    pub device_ids: Vec<Arc<str>>,
+    pub pids: Vec<u64>,
+}
+
+impl Job {
+    pub fn name(&self) -> &str {
+        self.readings.text(JobMetric::Name).unwrap_or_default()
+    }
+}
+
+/// What the processes of one job have in common, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner<'a> {
+    Slurm(&'a str),
+    /// The namespace, the kind and the name.
+    Workload(&'a str, &'a str, &'a str),
+    /// The namespace if it is known, and the name or else the UID.
+    Pod(Option<&'a str>, &'a str),
+    Container(&'a str),
+    /// The user and the program.
+    Program(&'a str, &'a str),
+    Pid(u64),
+}
+
+impl<'a> Owner<'a> {
+    pub fn of(process: &'a Process) -> Self {
+        let text = |metric| process.text(metric).ok();
+        let workload =
+            || Some(Self::Workload(text(PodNamespace)?, text(WorkloadKind)?, text(WorkloadName)?));
+        (text(SlurmJob).or(text(SlurmSluid)).map(Self::Slurm))
+            .or_else(workload)
+            .or_else(|| Some(Self::Pod(text(PodNamespace), text(PodName).or(text(PodUid))?)))
+            .or_else(|| text(ContainerId).map(Self::Container))
+            .or_else(|| Some(Self::Program(text(User)?, text(Name)?)))
+            .unwrap_or(Self::Pid(process.pid()))
+    }
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Slurm(_) => "slurm",
+            Self::Workload(..) => "workload",
+            Self::Pod(..) => "pod",
+            Self::Container(_) => "container",
+            Self::Program(..) | Self::Pid(_) => "program",
+        }
+    }
+
+    pub fn id(self) -> String {
+        match self {
+            Self::Slurm(id) | Self::Container(id) | Self::Pod(None, id) => {
+                format!("{}/{id}", self.kind())
+            }
+            Self::Workload(namespace, kind, name) => format!("workload/{namespace}/{kind}/{name}"),
+            Self::Pod(Some(scope), name) | Self::Program(scope, name) => {
+                format!("{}/{scope}/{name}", self.kind())
+            }
+            Self::Pid(pid) => format!("program/{pid}"),
+        }
+    }
+
+    /// What people call it. This is outside text.
+    pub fn name(self) -> String {
+        match self {
+            Self::Slurm(id) => format!("job {id}"),
+            Self::Workload(namespace, _, name) | Self::Pod(Some(namespace), name) => {
+                format!("{namespace}/{name}")
+            }
+            Self::Pod(None, uid) => format!("pod {uid:.8}"),
+            Self::Container(id) => format!("container {id:.12}"),
+            Self::Program(user, program) => format!("{user} {program}"),
+            Self::Pid(pid) => format!("PID {pid}"),
+        }
+    }
+}

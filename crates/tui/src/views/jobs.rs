@@ -1,0 +1,100 @@
+//! Processes grouped by Slurm job, workload, container, or user and program.
+
+use crossterm::event::KeyCode;
+use ratatui_core::layout::HorizontalAlignment::{Left, Right};
+use ratatui_core::layout::Rect;
+use ratatui_core::text::{Line, Span};
+use xpulse_model::JobMetric::*;
+use xpulse_model::{Job, human, summary};
+
+use super::{Hint, Pressed, Scene, Unclaimed, View};
+use crate::app::Action;
+use crate::canvas::Canvas;
+use crate::history::Trace;
+use crate::widgets::meter::meter;
+use crate::widgets::page::{Page, Row, Section, value};
+
+pub(super) struct Jobs {
+    page: Page,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self { page: Page::with_cursor() }
+    }
+}
+
+impl View for Jobs {
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
+        let mut jobs: Vec<_> = scene.snapshot.jobs.iter().collect();
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.device_ids.len()));
+        let titles = [
+            ("Job", Left),
+            ("User", Left),
+            ("Devices", Left),
+            ("Util", Right),
+            ("Real", Right),
+            ("Memory", Right),
+            ("Kind", Left),
+            ("Processes", Right),
+        ];
+        let meter_width = usize::from(area.width).saturating_sub(100).min(48) / 2;
+        let section = match jobs.is_empty() {
+            true => Section::lines(
+                "Jobs",
+                vec![Row::new([Line::styled(
+                    "No process can be seen on a device.",
+                    scene.palette.dim,
+                )])],
+            ),
+            false => Section::table(
+                "Jobs",
+                &titles,
+                jobs.iter().map(|job| row(job, meter_width, scene)).collect(),
+                scene.palette,
+            ),
+        };
+        self.page.draw(canvas, area, &[section.full_width()], scene.palette);
+    }
+
+    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
+        match key {
+            KeyCode::Enter => Ok(self.page.action_at_cursor()),
+            _ if self.page.press(key) => Ok(None),
+            _ => Err(Unclaimed),
+        }
+    }
+
+    fn hints(&self, _: &Scene) -> Vec<Hint> {
+        vec![Hint::pair("↑↓", "job"), Hint::key("Enter", "its first device", KeyCode::Enter)]
+    }
+
+    fn point_at(&mut self, row: usize) {
+        self.page.point_at(row);
+    }
+}
+
+fn row(job: &Job, meter_width: usize, scene: &Scene) -> Row {
+    let (readings, palette, devices) = (&job.readings, scene.palette, &scene.snapshot.accelerators);
+    let own: Vec<_> = (0..devices.len())
+        .filter(|&at| job.device_ids.iter().any(|id| **id == *devices[at].id()))
+        .collect();
+    let gauge = |metric| {
+        let mut spans = meter(readings.number(metric).ok(), meter_width, Trace::Util, palette);
+        spans.push(format!("{:>4}", human::metric(readings, metric)).into());
+        Line::from(spans)
+    };
+    let guess =
+        Span::styled(if readings.is_set(Inferred) { " (inferred)" } else { "" }, palette.dim);
+    let row = Row::new([
+        Line::from(vec![format!("{:.40}", human::printable(job.name())).into(), guess]),
+        value(readings, User, palette),
+        summary::ranges(own.iter().map(|&at| devices[at].index())).into(),
+        gauge(Util),
+        gauge(RealUtil),
+        value(readings, MemoryUsed, palette),
+        value(readings, Class, palette),
+        job.pids.len().to_string().into(),
+    ]);
+    row.doing(Action::OpenDevice(own.first().copied().unwrap_or(0)))
+}

@@ -1,0 +1,116 @@
+//! Which devices, processes and jobs a command shows.
+
+use std::env;
+use std::sync::Arc;
+
+use xpulse_collect::Selection;
+use xpulse_model::ProcessMetric::*;
+use xpulse_model::catalog::Maker;
+use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
+
+#[derive(Clone, Default)]
+pub(crate) struct Filter {
+    pub(crate) devices: Selection,
+    pub(crate) user: Option<String>,
+    pub(crate) job: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) allocation: Option<Allocation>,
+}
+
+impl Filter {
+    pub(crate) fn apply(&self, mut snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+        let named = [("user", &self.user), ("job", &self.job), ("namespace", &self.namespace)];
+        let mut words: Vec<_> = named
+            .iter()
+            .filter_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)))
+            .collect();
+        if self.devices.0.is_empty() && words.is_empty() && self.allocation.is_none() {
+            return snapshot;
+        }
+        let shown = Arc::make_mut(&mut snapshot);
+        shown.retain_devices(|device| self.devices.takes(device));
+        if !words.is_empty() {
+            shown.retain_processes(|process| self.takes(process));
+            let used: Vec<_> =
+                shown.processes.iter().map(|process| process.device_id().to_owned()).collect();
+            // A device that has failed lists no processes, and may be the very one that is looked for.
+            shown.retain_devices(|device| {
+                device.state.is_fault() || used.iter().any(|id| id == device.id())
+            });
+        } else if let Some(allocation) = &self.allocation {
+            let runs_there = |process: &&Process| process.text(SlurmJob) == Ok(&allocation.job);
+            let used: Vec<_> = shown
+                .processes
+                .iter()
+                .filter(runs_there)
+                .map(|process| process.device_id().to_owned())
+                .collect();
+            shown.retain_devices(|device| {
+                allocation.holds(device) || used.iter().any(|id| id == device.id())
+            });
+            words.push(format!("Slurm job {}; --all shows the node", allocation.job));
+        }
+        shown.filter = (!words.is_empty()).then(|| words.join(", ").into());
+        snapshot
+    }
+
+    fn takes(&self, process: &Process) -> bool {
+        let fits = |wanted: &Option<String>, metrics: &[_]| {
+            wanted.as_deref().is_none_or(|wanted| {
+                metrics.iter().any(|&metric| process.text(metric) == Ok(wanted))
+            })
+        };
+        let is_container = |id: &String| {
+            id.len() >= 12 && process.text(ContainerId).is_ok_and(|own| own.starts_with(id))
+        };
+        fits(&self.user, &[User])
+            && fits(&self.namespace, &[PodNamespace])
+            && (fits(&self.job, &[SlurmJob, SlurmSluid, WorkloadName, PodName])
+                || self.job.as_ref().is_some_and(is_container))
+    }
+}
+
+/// The devices that Slurm gave to the job that xpulse runs in.
+#[derive(Clone)]
+pub(crate) struct Allocation {
+    job: String,
+    /// As CUDA and NVML count them in the job, which its cgroup may have renumbered.
+    visible: Option<String>,
+    /// As the node counts them.
+    node_wide: Option<String>,
+}
+
+impl Allocation {
+    pub(crate) fn of_this_process() -> Option<Self> {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let node_wide = variable("SLURM_STEP_GPUS").or(variable("SLURM_JOB_GPUS"));
+        Some(Self {
+            job: variable("SLURM_JOB_ID")?,
+            visible: variable("CUDA_VISIBLE_DEVICES"),
+            node_wide,
+        })
+    }
+
+    fn holds(&self, device: &Accelerator) -> bool {
+        let list = if Maker::of(device) == Maker::Nvidia { &self.visible } else { &self.node_wide };
+        let names = |word: &str| {
+            let partitions =
+                device.partitions.iter().filter_map(|it| it.text(PartitionMetric::Id).ok());
+            // CUDA accepts the start of a UUID.
+            let is_start = |id: &str| {
+                word.len() > 4
+                    && id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word))
+            };
+            partitions.chain([device.id()]).any(is_start)
+                || word.parse().is_ok_and(|index| {
+                    device.readings.integer(DeviceMetric::VendorIndex) == Ok(index)
+                })
+        };
+        let is_unnamed =
+            device.state.is_fault() && device.readings[DeviceMetric::VendorIndex].is_err();
+        is_unnamed
+            || list.as_ref().map_or(device.state != State::Inaccessible, |list| {
+                list.split(',').map(str::trim).any(names)
+            })
+    }
+}
