@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use xpulse_analyze::Weights;
 use xpulse_tui::{Choice, Theme};
 
+use crate::commands::check::Gate;
 use crate::commands::keep_awake::rules::{self, Rules, Threshold};
 use crate::duration;
 use crate::failure::choose;
@@ -63,6 +64,22 @@ pub(crate) enum Command {
         /// Wait until there are enough
         #[arg(long)]
         wait: bool,
+    },
+    /// Judge the devices' health. Exit 0 fine, 1 warning, 2 critical, 3 could not check
+    Check(Gate),
+    /// Say what limits the devices, with the evidence and a next step
+    Why {
+        /// An index, an id or a PCI address [default: all]
+        device: Option<String>,
+        /// How long to watch
+        #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "3s")]
+        window: Duration,
+    },
+    /// Print what has happened to the devices
+    Events {
+        /// Go on printing events as they happen
+        #[arg(long, short)]
+        follow: bool,
     },
     /// Save what is read as a .tar.gz for a bug report, without serial numbers, names or commands
     Capture {
@@ -160,7 +177,10 @@ pub(crate) struct SourceFlags {
     /// Read this configuration file in place of the user's own
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Show a simulated machine
+    /// Run this program when an alert starts or clears, with the event as JSON on its input
+    #[arg(long, global = true, value_name = "PROGRAM")]
+    pub(crate) on_alert: Option<String>,
+    /// Show a simulated machine; --demo=list names the scenarios
     #[arg(long, global = true, value_name = "SCENARIO", value_parser = scenario)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "training")]
     pub(crate) demo: Option<String>,
@@ -203,12 +223,22 @@ pub(crate) struct ScreenFlags {
     pub(crate) ascii: bool,
 }
 
+/// Whether the command is one whose exit codes 1 and 2 are verdicts, so that a typo must not give
+/// them. The line may be one that does not parse.
+pub(crate) fn is_gate() -> bool {
+    let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
+    let has = |name: &str| words.iter().any(|word| word == name);
+    let command = words.iter().find(|word| Command::has_subcommand(&word.to_string_lossy()));
+    command.is_some_and(|name| name == "check" || name == "ring" && has("status"))
+}
+
 pub(crate) fn driver(word: &str) -> Result<String, String> {
     choose("driver", word, xpulse_collect::driver_names().map(|name| (name, name.into())))
 }
 
 fn scenario(word: &str) -> Result<String, String> {
-    choose("scenario", word, xpulse_collect::demo_scenarios().map(|name| (name, name.into())))
+    let names = xpulse_collect::demo_scenarios().map(|scenario| scenario.0).chain(["list"]);
+    choose("scenario", word, names.map(|name| (name, name.into())))
 }
 
 pub(crate) fn theme(word: &str) -> Result<Theme, String> {

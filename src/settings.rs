@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use xpulse_analyze::{Analyzer, Weights};
+use xpulse_analyze::{Analyzer, Patience, Weights};
 use xpulse_collect::{Options, Root, Selection, Tiers};
 use xpulse_tui::{Preferences, Theme};
 
@@ -21,6 +21,9 @@ pub(crate) struct Settings {
     pub(crate) collect: Options,
     pub(crate) filter: Filter,
     pub(crate) weights: Weights,
+    pub(crate) patience: Patience,
+    /// A program and its arguments.
+    pub(crate) on_alert: Vec<String>,
     pub(crate) timeout: Duration,
     pub(crate) read_only: bool,
     pub(crate) screen: Preferences,
@@ -46,6 +49,8 @@ impl Default for Settings {
             },
             filter: Filter::default(),
             weights: Weights::default(),
+            patience: Patience::default(),
+            on_alert: Vec::new(),
             timeout: Duration::from_secs(10),
             read_only: false,
             screen: Preferences::default(),
@@ -76,6 +81,16 @@ impl Settings {
         for (path, presence) in [Some(system), own].into_iter().flatten() {
             let found = config::load(&path, presence, &mut settings).map_err(Failure::Usage)?;
             settings.files.push((path, found));
+        }
+
+        // Nobody is to be woken for a machine that is not this one, and a root may be a stranger's.
+        if source.demo.is_some() || settings.collect.root.folder().is_some() {
+            settings.on_alert.clear();
+        }
+        settings.on_alert = source.on_alert.map_or(settings.on_alert, |program| vec![program]);
+        if source.demo.is_some() {
+            let brief = Duration::from_secs(1);
+            settings.patience = Patience { brief, sustained: 2 * brief, stuck: brief, idle: brief };
         }
 
         let collect = &mut settings.collect;
@@ -114,7 +129,7 @@ impl Settings {
     }
 
     pub(crate) fn analyzer(&self) -> Analyzer {
-        Analyzer::new(self.weights)
+        Analyzer::new(self.weights, self.patience)
     }
 
     /// Takes the hints that terminals leave in the environment.

@@ -82,7 +82,7 @@ fn collector(collector: &Collector) -> Check {
         CollectorStatus::Absent => "absent",
         _ => "failed",
     };
-    let mut check = Check::new(collector.name, status, &*collector.message);
+    let mut check = Check::new(&*collector.name, status, &*collector.message);
     if collector.crashes > 0 && collector.status == CollectorStatus::Ok {
         check.message += " Its worker crashed during this check.";
     }

@@ -8,6 +8,7 @@ use xpulse_collect::{Remote, Supervisor};
 use xpulse_model::Process;
 use xpulse_tui::{Controls, Feed, Signal};
 
+use crate::alerts::Alerts;
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -32,7 +33,7 @@ struct Collecting {
 impl Collecting {
     fn start(settings: Settings, feed: Feed) -> io::Result<Self> {
         let mut supervisor = Supervisor::new(settings.collect.clone())?;
-        let remote = supervisor.remote();
+        let (remote, alerts) = (supervisor.remote(), Alerts::start(&settings, true)?);
         let thread = thread::Builder::new().name("collect".into()).spawn(move || {
             let mut analyzer = settings.analyzer();
             loop {
@@ -42,7 +43,9 @@ impl Collecting {
                 }
                 super::check_selection(&reading, &settings.collect.devices)
                     .inspect_err(|_| feed.end())?;
-                feed.show(settings.filter.apply(analyzer.complete(reading)));
+                let snapshot = settings.filter.apply(analyzer.complete(reading));
+                alerts.raise(&snapshot);
+                feed.show(snapshot);
             }
         })?;
         Ok(Self { remote, thread })
@@ -80,8 +83,8 @@ impl Controls for Live {
     fn toggle_demo(&mut self) -> io::Result<()> {
         let mut settings = self.settings.clone();
         if !self.borrowed_demo {
-            settings.collect.demo = xpulse_collect::demo_scenarios().next().map(Into::into);
-            (settings.collect.devices, settings.filter) = Default::default();
+            settings.collect.demo = xpulse_collect::demo_scenarios().next().map(|it| it.0.into());
+            (settings.collect.devices, settings.filter, settings.on_alert) = Default::default();
         }
         let next = Collecting::start(settings, self.feed.successor())?;
         self.borrowed_demo = !self.borrowed_demo;

@@ -1,13 +1,16 @@
 //! One module for each command.
 
 mod capture;
+pub(crate) mod check;
 mod doctor;
+mod events;
 mod explain;
 mod free;
 pub(crate) mod keep_awake;
 mod live;
 mod snapshot;
 mod stream;
+mod why;
 
 use std::io::{self, IsTerminal};
 
@@ -26,6 +29,12 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
         (_, true) => Format::Csv,
         _ => Format::Text,
     };
+    if source.demo.as_deref() == Some("list") {
+        let line = |(name, about)| format!("{name:<24}{about}\n");
+        return Ok(crate::output::print(
+            &xpulse_collect::demo_scenarios().map(line).collect::<String>(),
+        )?);
+    }
     let settings = || Settings::gather(source, whose, screen);
     let printer = || Printer::new(format, &output.fields);
     let plain = format == Format::Text && output.fields.is_empty();
@@ -38,6 +47,9 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             Err(Failure::Usage("--fields applies to snapshot and stream only".into()))
         }
         Some(Command::Doctor) => doctor::run(&settings()?, format),
+        Some(Command::Check(gate)) => Err(Failure::Exit(check::run(&settings()?, &gate, format)?)),
+        Some(Command::Why { device, window }) => why::run(&settings()?, device, window, format),
+        Some(Command::Events { follow }) => events::run(&settings()?, follow, format),
         Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
         Some(Command::Free { count, min_memory, wait }) => free::run(
             &settings()?,

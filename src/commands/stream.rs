@@ -7,6 +7,7 @@ use xpulse_collect::Supervisor;
 use xpulse_model::State;
 
 use super::snapshot::DEFAULT_WINDOW;
+use crate::alerts::Alerts;
 use crate::failure::Failure;
 use crate::output::Printer;
 use crate::settings::Settings;
@@ -27,14 +28,16 @@ pub(super) fn run(
     {
         baseline = supervisor.read_all(true, settings.timeout.saturating_sub(PATIENCE));
     }
-    let mut analyzer = settings.analyzer();
+    let (mut analyzer, alerts) = (settings.analyzer(), Alerts::start(settings, true)?);
     analyzer.take_baseline(baseline);
 
     for line in 0..count.map_or(u64::MAX, NonZeroU64::get) {
         let reading =
             if line == 0 { supervisor.recount(DEFAULT_WINDOW) } else { supervisor.next_interval() };
         super::check_selection(&reading, selection)?;
-        printer.print_next(&settings.filter.apply(analyzer.complete(reading)))?;
+        let snapshot = settings.filter.apply(analyzer.complete(reading));
+        alerts.raise(&snapshot);
+        printer.print_next(&snapshot)?;
     }
     Ok(())
 }

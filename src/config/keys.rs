@@ -26,6 +26,12 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
         )
     }),
     ("read_only", |to, value| set(&mut to.read_only, value.flag())),
+    ("on_alert", |to, value| set(&mut to.on_alert, value.list(|word| Ok(word.into())))),
+    ("findings.sustained", |to, value| {
+        set(&mut to.patience.sustained, value.one(duration::interval))
+    }),
+    ("findings.stuck", |to, value| set(&mut to.patience.stuck, value.one(duration::interval))),
+    ("findings.idle", |to, value| set(&mut to.patience.idle, value.one(duration::interval))),
     ("tiers.normal", |to, value| set(&mut to.collect.tiers.normal, value.one(duration::interval))),
     ("tiers.slow", |to, value| set(&mut to.collect.tiers.slow, value.one(duration::interval))),
     ("tiers.inventory", |to, value| {

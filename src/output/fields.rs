@@ -152,7 +152,7 @@ impl Layout {
                 .map(|it| Subject {
                     device: None,
                     readings: it.cost.readings(),
-                    collector: it.name,
+                    collector: &it.name,
                 })
                 .collect(),
         }

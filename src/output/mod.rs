@@ -2,6 +2,7 @@
 
 mod csv;
 mod fields;
+pub(crate) mod findings;
 mod json;
 pub(crate) mod lookup;
 mod overview;
@@ -10,7 +11,7 @@ mod table;
 use std::io::{self, Write};
 
 use serde::Serialize;
-use xpulse_model::{Snapshot, human};
+use xpulse_model::{EventKind, Snapshot, human};
 
 use self::fields::{Field, Layout};
 pub(crate) use self::table::{Align, Table};
@@ -85,8 +86,17 @@ impl Printer {
             Shape::Csv(layout) => csv::snapshot(layout, snapshot, is_first)?,
         };
         if matches!(self.shape, Shape::Table(_) | Shape::Csv(_)) {
-            // Rows have no place for what went wrong.
-            for event in &snapshot.events {
+            // Rows have no place for why their cells are empty.
+            use EventKind::*;
+            let kinds = [
+                GpuUnavailable,
+                GpuDisappeared,
+                GpuRecovered,
+                IdChanged,
+                CollectorFailed,
+                CollectorRecovered,
+            ];
+            for event in snapshot.events.iter().filter(|event| kinds.contains(&event.kind)) {
                 _ = writeln!(io::stderr(), "xpulse: {}", human::printable(&event.message));
             }
         }
@@ -101,6 +111,10 @@ pub(crate) fn print(text: &str) -> io::Result<()> {
 
 pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(&json::document(value)?)
+}
+
+pub(crate) fn print_json_line(value: &impl Serialize) -> io::Result<()> {
+    print(&json::line(value)?)
 }
 
 pub(crate) fn print_csv<const N: usize>(

@@ -72,14 +72,29 @@ fn devices(devices: &[Accelerator]) -> String {
 fn notes(snapshot: &Snapshot) -> String {
     let mut notes = Vec::new();
     for device in &snapshot.accelerators {
-        if let Some(detail) = &device.state_detail {
-            notes.push(format!("{} is {}. {detail}", device.title(), device.state));
+        if device.state != State::Ok {
+            notes.push(format!(
+                "{} is {}. {}",
+                device.title(),
+                device.state,
+                summary::trouble(device)
+            ));
         }
+    }
+    for it in snapshot.findings.iter().filter(|it| !it.is_of_state()) {
+        notes.push(format!(
+            "{}: {}. {} {}",
+            it.subject(snapshot),
+            it.summary,
+            it.evidence,
+            it.action
+        ));
     }
     for collector in &snapshot.collectors {
         let explains_absence = snapshot.accelerators.is_empty()
             && snapshot.filter.is_none()
-            && collector.status != CollectorStatus::Ok;
+            && collector.status != CollectorStatus::Ok
+            && collector.name != "kmsg";
         if collector.status.is_fault() || explains_absence {
             let cure = collector.cure.as_deref().filter(|_| collector.status.is_fault());
             notes.push(format!(

@@ -1,4 +1,4 @@
-//! Everything that is derived from readings: rates, load, the fabric's shape and events.
+//! Everything that is derived from readings: rates, load, events, health and findings.
 //!
 //! This package does no I/O and reads no clock. It is internal to xpulse and its API changes
 //! without notice.
@@ -6,6 +6,8 @@
 mod cpu;
 mod events;
 mod fabric;
+mod findings;
+mod health;
 mod jobs;
 mod load;
 mod rates;
@@ -16,6 +18,8 @@ use std::sync::Arc;
 
 use xpulse_model::{Event, Snapshot, Source};
 
+pub use self::findings::{PATTERNS, Patience, Pattern};
+pub use self::health::{RULES, Rule};
 pub use self::vigil::{Demand, Pace, Vigil};
 pub use self::work::Weights;
 
@@ -28,12 +32,14 @@ pub struct Analyzer {
     weights: Weights,
     peaks: load::Peaks,
     watcher: events::Watcher,
+    examiner: health::Examiner,
+    finder: findings::Finder,
     unreported: Vec<Event>,
 }
 
 impl Analyzer {
-    pub fn new(weights: Weights) -> Self {
-        Self { weights, ..Self::default() }
+    pub fn new(weights: Weights, patience: Patience) -> Self {
+        Self { weights, finder: findings::Finder::new(patience), ..Self::default() }
     }
 
     pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
@@ -45,9 +51,13 @@ impl Analyzer {
         self.peaks.derive(&mut snapshot, source);
         work::derive(&mut snapshot, self.weights, source);
         snapshot.jobs = jobs::of(&snapshot, source);
-        let events = self.watcher.compare(&snapshot, &self.previous, source);
-        snapshot.events =
-            self.unreported.drain(..).chain(snapshot.events.drain(..)).chain(events).collect();
+        self.watcher.add_changes(&mut snapshot, &self.previous, source);
+        // Health also needs the echoes, since the kernel's line says more than the library's event.
+        self.examiner.examine(&mut snapshot, source);
+        snapshot.events.retain(|event| event.count() > 0);
+        events::add_verdicts(&mut snapshot, &self.previous, source);
+        snapshot.findings = self.finder.find(&snapshot, &self.examiner);
+        snapshot.events.splice(..0, self.unreported.drain(..));
         self.previous = Arc::new(snapshot);
         self.previous.clone()
     }

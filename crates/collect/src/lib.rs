@@ -7,6 +7,7 @@ mod capture;
 mod clock;
 mod drivers;
 mod errand;
+mod happening;
 mod host;
 mod options;
 mod owners;

@@ -10,11 +10,11 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xpulse_model::{
-    DeviceMetric, DiskMetric, EventKind, FilesystemMetric, HostMetric, InterfaceMetric, Link,
-    Missing, Moment, Partition, PciePath, PortMetric, Process, Reading, Record, Severity, Source,
-    State, SystemMetric,
+    DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, Link, Missing, Moment,
+    Partition, PciePath, PortMetric, Process, Reading, Record, Source, State, SystemMetric,
 };
 
+use crate::happening::Happenings;
 use crate::owners::kubernetes::Pods;
 use crate::{Sighting, Tiers};
 
@@ -148,11 +148,17 @@ impl Problem {
 pub(crate) struct Trouble {
     pub(crate) state: State,
     pub(crate) detail: Arc<str>,
+    pub(crate) is_gone: bool,
 }
 
 impl Trouble {
     pub(crate) fn new(state: State, detail: impl Into<Arc<str>>) -> Self {
-        Self { state, detail: detail.into() }
+        Self { state, detail: detail.into(), is_gone: false }
+    }
+
+    /// Of a device that is no longer listed.
+    pub(crate) fn gone(detail: &str) -> Self {
+        Self { is_gone: true, ..Self::new(State::Lost, detail) }
     }
 }
 
@@ -191,7 +197,10 @@ pub(crate) enum Update {
     Device(DeviceMetric, Reading),
     System(SystemMetric, Reading),
     Host(HostMetric, Reading),
-    Events(Vec<Happening>),
+    /// What the device's driver told of.
+    Events(Happenings),
+    /// What the kernel's log told of, for any device.
+    Logged(Happenings),
     Links(Vec<Link>),
     Partitions(Vec<Partition>),
     Processes {
@@ -205,17 +214,6 @@ pub(crate) enum Update {
     Disks(Vec<Record<DiskMetric>>),
     Interfaces(Vec<Record<InterfaceMetric>>),
     Ports(Vec<Record<PortMetric>>),
-}
-
-/// An event that a device's driver told of.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Happening {
-    pub(crate) kind: EventKind,
-    pub(crate) severity: Severity,
-    /// A sentence that lacks only the device's name at its start.
-    pub(crate) what: String,
-    pub(crate) source: Source,
-    pub(crate) count: u64,
 }
 
 /// Appends one frame to `buffer`.

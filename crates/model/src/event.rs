@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Source;
 use crate::reading::named_enum;
+use crate::{Source, human};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -18,7 +18,23 @@ pub struct Event {
     pub device_id: Option<Arc<str>>,
     pub message: String,
     pub source: Source,
-    pub attrs: BTreeMap<&'static str, String>,
+    pub attrs: BTreeMap<String, String>,
+}
+
+impl Event {
+    /// How many occurrences it stands for.
+    pub fn count(&self) -> u64 {
+        self.attrs.get("count").and_then(|count| count.parse().ok()).unwrap_or(1)
+    }
+
+    /// The message and its count, safe for a terminal.
+    pub fn sentence(&self) -> String {
+        let message = human::printable(&self.message);
+        match self.count() {
+            ..=1 => message.into(),
+            count => format!("{message} (×{count})"),
+        }
+    }
 }
 
 named_enum! {
@@ -40,6 +56,54 @@ named_enum! {
         DeviceError = "device_error",
         /// A device's UUID became known; attrs.previous_id is the id that it had until then.
         IdChanged = "id_changed",
+        /// A device's driver no longer lists it.
+        GpuDisappeared = "gpu_disappeared",
+        /// NVIDIA's driver reported a fault; attrs.code is its number.
+        Xid = "xid",
+        /// An NVSwitch reported a fault; attrs.code is its number.
+        Sxid = "sxid",
+        /// What a driver asks for after a fault has changed.
+        RecoveryAction = "recovery_action",
+        /// A memory row was set aside.
+        RowRemap = "row_remap",
+        /// A bad memory row waits for a reset.
+        RowRemapPending = "row_remap_pending",
+        /// A bad memory row could not be replaced.
+        RowRemapFailure = "row_remap_failure",
+        /// A memory page was taken out of use.
+        PagesRetired = "pages_retired",
+        /// A PCIe link sent packets again.
+        PcieReplay = "pcie_replay",
+        /// A PCIe link had an error that it could not correct.
+        PcieError = "pcie_error",
+        /// A fabric link went down, whoever's it is.
+        NvlinkDown = "nvlink_down",
+        /// A fabric link came up.
+        NvlinkUp = "nvlink_up",
+        /// A device's fabric links counted errors.
+        NvlinkErrors = "nvlink_errors",
+        /// A driver says that a device's partitions were changed.
+        PartitionConfigChange = "partition_config_change",
+        /// A device entered MIG mode.
+        MigEnabled = "mig_enabled",
+        /// A device left MIG mode.
+        MigDisabled = "mig_disabled",
+        /// A partition appeared.
+        MigCreated = "mig_created",
+        /// A partition went away.
+        MigDestroyed = "mig_destroyed",
+        /// A busy device's clock has been held down for 3 s.
+        ThrottleStart = "throttle_start",
+        /// That has been over for 3 s.
+        ThrottleEnd = "throttle_end",
+        /// A rule of health began to apply; attrs.code names it.
+        HealthDegraded = "health_degraded",
+        /// A rule of health no longer applies.
+        HealthRecovered = "health_recovered",
+        /// A process began to use a device.
+        ProcessStart = "process_start",
+        /// A process let go of a device.
+        ProcessStop = "process_stop",
         /// A collector crashed, hung or could not start.
         CollectorFailed = "collector_failed",
         /// A collector works again.

@@ -4,6 +4,7 @@
 
 pub mod catalog;
 mod event;
+mod health;
 pub mod human;
 mod job;
 mod json;
@@ -13,12 +14,14 @@ mod snapshot;
 pub mod summary;
 mod throttle;
 mod workload;
+mod xid;
 
 pub use catalog::{
     CollectorMetric, DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric,
     JobMetric, LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
 };
 pub use event::{Event, EventKind, Severity};
+pub use health::{Finding, Health, HealthStatus, Reason, Totals, Words};
 pub use job::{Job, Owner};
 pub use json::{SCHEMA_ID, json_schema};
 pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
@@ -29,3 +32,4 @@ pub use snapshot::{
 };
 pub use throttle::ThrottleReasons;
 pub use workload::Workload;
+pub use xid::Xid;

@@ -133,6 +133,8 @@ named_enum! {
         Pmu = "pmu",
         /// A query on the device's node in /dev.
         Ioctl = "ioctl",
+        /// The kernel's log.
+        Kmsg = "kmsg",
         /// A process's files under /proc.
         Procfs = "procfs",
         /// The operating system's counters for the whole machine.

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::reading::named_enum;
 use crate::{
-    CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, HostMetric,
-    InterfaceMetric, Job, LinkMetric, Missing, PartitionMetric, PortMetric, ProcessMetric, Record,
-    SystemMetric, ThrottleReasons, Value,
+    CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
+    HostMetric, InterfaceMetric, Job, LinkMetric, Missing, PartitionMetric, PortMetric,
+    ProcessMetric, Record, SystemMetric, ThrottleReasons, Value, Words,
 };
 
 pub type Link = Record<LinkMetric>;
@@ -29,6 +29,8 @@ pub struct Snapshot {
     pub system: Record<SystemMetric>,
     pub topology: Vec<TopologyEdge>,
     pub host: Host,
+    /// The worst first.
+    pub findings: Vec<Finding>,
     /// What happened since the previous snapshot.
     pub events: Vec<Event>,
     pub collectors: Vec<Collector>,
@@ -57,6 +59,10 @@ impl Snapshot {
         self.processes.retain(|process| kept(process.device_id()));
         self.jobs.retain(|job| job.device_ids.iter().any(|id| kept(id)));
         self.topology.retain(|edge| kept(&edge.a) && kept(&edge.b));
+        self.findings.retain_mut(|finding| {
+            finding.device_ids.retain(|id| kept(id));
+            !finding.device_ids.is_empty()
+        });
         self.events.retain(|event| event.device_id.as_deref().is_none_or(kept));
     }
 }
@@ -77,6 +83,9 @@ pub struct Accelerator {
     pub state_since: Timestamp,
     /// Why a device is not `ok`, and what to do about it.
     pub state_detail: Option<Arc<str>>,
+    /// Whether it is lost because its driver no longer lists it.
+    pub is_gone: bool,
+    pub health: Health,
     /// When the samples were read.
     pub sample_time: Option<Timestamp>,
     pub processes_complete: bool,
@@ -206,7 +215,7 @@ pub struct Host {
 /// A driver, or the reader of the host, and how it is doing.
 #[derive(Clone, Debug)]
 pub struct Collector {
-    pub name: &'static str,
+    pub name: Words,
     pub status: CollectorStatus,
     /// What it found, or why it found nothing.
     pub message: Arc<str>,

@@ -13,12 +13,15 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
         let severity = if device.state.is_fault() { Severity::Critical } else { Severity::Info };
         return (severity, device.state.name().into());
     }
+    if let Some(worst) = device.health.reasons.first() {
+        return (worst.severity, worst.title.to_string());
+    }
     let workload = device.readings.text(Workload).ok().and_then(crate::Workload::named);
     match (device.throttle_reasons().ok().and_then(|reasons| reasons.headline()), workload) {
         (None | Some((Severity::Info, _)), Some(class)) if class != crate::Workload::Idle => {
             return (Severity::Info, class.words().into());
         }
-        (Some((severity, words)), _) => return (severity, words.into()),
+        (Some((Severity::Info, words)), _) => return (Severity::Info, words.into()),
         _ => {}
     }
     let number = |metric| device.readings.number(metric);
@@ -36,15 +39,30 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
     (Severity::Info, words)
 }
 
-/// Whether it is known to have no process, no load and no memory in use. A process that is hidden
-/// shows by its memory.
+/// Why a device is not `ok` and what to do, by its Xid where it has logged one.
+pub fn trouble(device: &Accelerator) -> String {
+    let detail = device.state_detail.as_deref().unwrap_or_default();
+    match device.health.reasons.first() {
+        Some(cause) if device.state.is_fault() && cause.evidence != detail => {
+            format!("{} {}", cause.evidence, cause.action)
+        }
+        _ => detail.into(),
+    }
+}
+
+/// Whether it is fit for work, and known to have no process, no load and no memory in use. A
+/// process that is hidden shows by its memory.
 pub fn is_idle(device: &Accelerator, snapshot: &Snapshot) -> bool {
-    let readings = &device.readings;
+    device.health.status != crate::HealthStatus::Critical
+        && snapshot.processes_on(device.id()).next().is_none()
+        && has_no_load(device)
+        && device.readings.number(MemoryUsed).is_ok_and(|used| used <= idle_memory(device))
+}
+
+pub fn has_no_load(device: &Accelerator) -> bool {
     // Gaudi's figure follows its power, which wanders.
     let most_load = if Maker::of(device) == Maker::Gaudi { 5.0 } else { 1.0 };
-    snapshot.processes_on(device.id()).next().is_none()
-        && readings.number(Util).is_ok_and(|load| load < most_load)
-        && readings.number(MemoryUsed).is_ok_and(|used| used <= idle_memory(device))
+    device.readings.number(Util).is_ok_and(|load| load < most_load)
 }
 
 /// The most that a driver shows as used while no program is there.

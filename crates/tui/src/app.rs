@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 
 use ratatui_core::layout::Rect;
 use xpulse_model::catalog::Entry;
-use xpulse_model::{Severity, Snapshot, human};
+use xpulse_model::{Snapshot, human};
 
 use crate::canvas::{Canvas, take_bottom, take_top};
 use crate::chrome::Chrome;
@@ -19,6 +19,7 @@ use crate::dialogs::{Dialog, Reply};
 use crate::grid::Grid;
 use crate::history::History;
 use crate::palette::Palette;
+use crate::timeline::Timeline;
 use crate::views::{ProcessKey, Scene, Tab, Views};
 use crate::{Choice, Controls, Preferences, ProcessColumn, Theme, ascii};
 
@@ -56,8 +57,7 @@ pub(crate) enum Outcome {
 struct Picture {
     snapshot: Arc<Snapshot>,
     history: History,
-    /// The latest warning that leaves no trace in later snapshots.
-    incident: Option<xpulse_model::Event>,
+    timeline: Timeline,
 }
 
 pub(crate) struct App<'a> {
@@ -107,15 +107,14 @@ impl<'a> App<'a> {
                 (source, Picture::default(), None, 0);
         }
         self.live.history.record(&snapshot, self.controls.interval());
-        let incident = snapshot.events.iter().rfind(|event| event.severity == Severity::Warning);
-        self.live.incident = incident.cloned().or(self.live.incident.take());
+        self.live.timeline.record(&snapshot.events);
         self.live.snapshot = snapshot;
         if self.paused.is_some() { Outcome::Unchanged } else { Outcome::Changed }
     }
 
     /// The scene, and the parts that change while it is looked at.
     fn split(&mut self) -> (Scene<'_>, &mut Views, &mut Option<Dialog>) {
-        let Picture { snapshot, history, incident } = self.paused.as_ref().unwrap_or(&self.live);
+        let Picture { snapshot, history, timeline } = self.paused.as_ref().unwrap_or(&self.live);
         self.device = self.device.min(snapshot.accelerators.len().saturating_sub(1));
         if !self.tab.has_content(snapshot) {
             self.tab = Tab::Overview;
@@ -123,7 +122,7 @@ impl<'a> App<'a> {
         let scene = Scene {
             snapshot,
             history,
-            incident: incident.as_ref(),
+            timeline,
             palette: Palette::of(self.preferences.theme),
             preferences: &self.preferences,
             time_zone: &self.time_zone,

@@ -15,6 +15,7 @@ mod preferences;
 mod screen;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod views;
 mod widgets;
 

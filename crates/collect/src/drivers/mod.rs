@@ -45,7 +45,7 @@ pub(crate) const HARDWARE: &[Program] = &[
     Program { name: "kernel", drivers: kernel::NAMES, create: kernel::create },
 ];
 pub(crate) const HOST: &Program =
-    &Program { name: "host", drivers: &["host"], create: host::create };
+    &Program { name: "host", drivers: &["host", "kmsg"], create: host::create };
 pub(crate) const KUBERNETES: &Program =
     &Program { name: "kubernetes", drivers: &["kubernetes"], create: kubernetes::create };
 pub(crate) const DEMO: &Program =

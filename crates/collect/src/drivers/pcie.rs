@@ -1,6 +1,6 @@
 //! A PCIe link and its errors, from sysfs. Reading a link wakes a device that is powered off.
 
-use xpulse_model::DeviceMetric::{self, PcieCorrectable, PcieFatal, PcieNonfatal};
+use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::Missing;
 
 use super::sysfs::Folder;
@@ -31,6 +31,15 @@ impl PcieLink {
             .ok_or(Missing::Unsupported)?;
         Self::new(speed, device.number(&format!("{which}_link_width"))?)
     }
+
+    /// The best that the port above a device can do. A virtual machine's ports are made up.
+    pub(crate) fn of_port(device: &Folder) -> Result<Self, Missing> {
+        let port = device.child("..");
+        match port.text("vendor")?.as_str() {
+            "0x1b36" | "0x15ad" => Err(Missing::Unsupported),
+            _ => Self::of(&port, "max"),
+        }
+    }
 }
 
 pub(crate) fn report(
@@ -40,6 +49,15 @@ pub(crate) fn report(
 ) {
     batch.set(generation, link.map(|link| link.generation));
     batch.set(lanes, link.map(|link| link.lanes));
+}
+
+/// `own` is the best that the card can do, whatever its slot.
+pub(crate) fn report_limits(own: Result<PcieLink, Missing>, device: &Folder, batch: &mut Batch) {
+    let port = own.and_then(|_| PcieLink::of_port(device));
+    batch.set(PcieDeviceMaxGen, own.map(|own| own.generation));
+    batch.set(PcieMaxGen, own.and_then(|own| Ok(own.generation.min(port?.generation))));
+    batch
+        .set(PcieMaxWidth, own.map(|own| port.map_or(own.lanes, |port| own.lanes.min(port.lanes))));
 }
 
 pub(crate) fn errors(device: &Folder, batch: &mut Batch) {

@@ -4,6 +4,7 @@ mod cpu;
 mod disks;
 mod filesystems;
 mod infiniband;
+mod kernel_log;
 mod memory;
 mod network;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xpulse_model::Source;
 
+use self::kernel_log::KernelLog;
 pub(crate) use self::memory::HostMemory;
 use crate::Root;
 use crate::drivers::{Context, Device, Driver};
@@ -29,6 +31,7 @@ pub(crate) fn create(context: Context) -> Box<dyn Driver> {
         loadavg,
         meminfo,
         mounts: Mutex::default(),
+        log: Mutex::default(),
     })))
 }
 
@@ -38,6 +41,7 @@ pub(crate) struct Host {
     loadavg: Mutex<Watched>,
     meminfo: Mutex<Watched>,
     mounts: Mutex<filesystems::Unanswered>,
+    log: Mutex<Option<KernelLog>>,
 }
 
 struct HostDevice(Arc<Host>);
@@ -45,6 +49,9 @@ struct HostDevice(Arc<Host>);
 impl Driver for HostDevice {
     fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
         if lanes.len() == 0 {
+            let (log, verdict) = KernelLog::open(&self.0.root);
+            *self.0.log.lock() = log;
+            lanes.report_on("kmsg", verdict);
             lanes.add(Self(self.0.clone()));
         }
         Ok("The host is read from /proc and /sys.".into())
@@ -59,6 +66,9 @@ impl Device for HostDevice {
         Probe::new(Fast, "CPU time", cpu::ticks).counter(),
         Probe::new(Fast, "load", cpu::load),
         Probe::new(Fast, "memory", memory::read),
+        Probe::new(Fast, "kernel log", |host, batch| {
+            host.log.lock().iter_mut().for_each(|log| log.read(batch))
+        }),
         Probe::new(Normal, "disks", disks::read).counter(),
         Probe::new(Normal, "network", network::read).counter(),
         Probe::new(Normal, "InfiniBand", infiniband::read).counter(),

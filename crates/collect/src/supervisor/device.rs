@@ -11,6 +11,7 @@ use xpulse_model::{
 
 use super::Timing;
 use super::store::{Rows, Store, withhold};
+use crate::happening::Happening;
 use crate::options::Names;
 use crate::owners::kubernetes::{self, Pods};
 use crate::protocol::{Identity, Trouble, Update};
@@ -100,16 +101,9 @@ impl DeviceRow {
         match update {
             Update::Device(metric, reading) => self.readings.put(metric, reading, expires),
             Update::Events(happenings) => {
-                let title = format!("{} {}", self.identity.class.to_uppercase(), self.index);
-                self.events.extend(happenings.into_iter().map(|it| Event {
-                    time: Timestamp::now(),
-                    kind: it.kind,
-                    severity: it.severity,
-                    device_id: Some(self.id.clone()),
-                    message: format!("{title} {}", it.what),
-                    source: it.source,
-                    attrs: [("count", it.count.to_string())].into(),
-                }));
+                for happening in happenings.0 {
+                    self.events.push(self.event(happening));
+                }
             }
             Update::Links(rows) => self.links = Rows { rows, expires },
             Update::Partitions(rows) => self.partitions = Rows { rows, expires },
@@ -122,6 +116,11 @@ impl DeviceRow {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn event(&self, happening: Happening) -> Event {
+        let title = format!("{} {}", self.identity.class.to_uppercase(), self.index);
+        happening.into_event(&title, Some(self.id.clone()))
     }
 
     pub(super) fn name_pods(&mut self, pods: &Pods) {
@@ -186,6 +185,8 @@ impl DeviceRow {
         let mut device = Accelerator {
             state,
             state_since,
+            is_gone: trouble.as_ref().is_some_and(|trouble| trouble.is_gone),
+            health: Default::default(),
             state_detail: trouble.map(|trouble| trouble.detail),
             sample_time: None,
             processes_complete: false,

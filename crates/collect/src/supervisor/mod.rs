@@ -117,6 +117,8 @@ pub struct Supervisor {
     /// Whether [`Self::read_all`] stopped waiting for something.
     gave_up: bool,
     out_of_time: bool,
+    /// When every wait must end, whatever is still to come.
+    end: Moment,
     buffer: Box<[u8]>,
 }
 
@@ -149,6 +151,7 @@ impl Supervisor {
             })),
             gave_up: false,
             out_of_time: false,
+            end: Moment(u64::MAX),
             buffer: vec![0; 32 << 10].into(),
             options,
         })
@@ -160,6 +163,11 @@ impl Supervisor {
 
     pub fn is_stopped(&self) -> bool {
         self.remote.0.wishes.lock().stop
+    }
+
+    /// Cuts every later wait short, so that none lasts past `time` from the start.
+    pub fn end_by(&mut self, time: Duration) {
+        self.end = self.started + time;
     }
 
     /// Reads everything once, and waits for it for at most `patience`. With `rates` false, the
@@ -261,7 +269,7 @@ impl Supervisor {
 
     /// Returns whether all of the current round's work was done in time.
     fn await_work(&mut self, deadline: Moment) -> bool {
-        let number = self.round.number;
+        let (number, deadline) = (self.round.number, deadline.min(self.end));
         while self.owes_work(number) {
             let now = clock::now();
             if now >= deadline || self.is_stopped() {
@@ -367,10 +375,11 @@ impl Supervisor {
     fn snapshot(&mut self) -> Snapshot {
         let timing = self.timing();
         self.workers.iter_mut().for_each(|worker| worker.review(&mut self.registry, &timing));
+        let all_are_listed = self.out_of_time || self.is_settled();
         Snapshot {
             node: self.node.clone(),
             collectors: self.workers.iter().flat_map(|worker| worker.collectors(&timing)).collect(),
-            ..self.registry.snapshot(&timing)
+            ..self.registry.snapshot(&timing, all_are_listed)
         }
     }
 }

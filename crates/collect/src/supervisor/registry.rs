@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use xpulse_model::{Missing, Moment, Snapshot, SystemMetric, TopologyEdge};
+use xpulse_model::{Event, Missing, Moment, Snapshot, SystemMetric, TopologyEdge};
 
 use super::Timing;
 use super::device::DeviceRow;
 use super::store::{HostStore, Store};
 use crate::Sighting;
+use crate::happening::{Happening, Happenings};
 use crate::owners::kubernetes::Pods;
 use crate::protocol::{Identity, Update};
 
@@ -25,6 +26,8 @@ pub(super) struct Registry {
     pub(super) host: HostStore,
     system: Store<SystemMetric>,
     pods: Pods,
+    /// The kernel's lines wait here for their devices to be listed.
+    logged: Happenings,
     pub(super) sightings: Vec<Sighting>,
     /// The indices that each worker's devices will get, however slowly its library starts.
     reserved: BTreeMap<&'static str, Range<u64>>,
@@ -73,6 +76,7 @@ impl Registry {
     pub(super) fn apply(&mut self, target: Target, update: Update, expires: Moment) {
         match (target, update) {
             (_, Update::System(metric, reading)) => self.system.put(metric, reading, expires),
+            (_, Update::Logged(happenings)) => self.logged.extend(happenings.0),
             (_, Update::Pods(pods)) => {
                 self.pods = pods;
                 self.devices.iter_mut().for_each(|row| row.name_pods(&self.pods));
@@ -86,14 +90,35 @@ impl Registry {
         }
     }
 
-    pub(super) fn snapshot(&mut self, timing: &Timing) -> Snapshot {
+    /// All of them or none, so that a reset keeps its place among them.
+    fn take_logged(&mut self, all_are_listed: bool) -> Vec<Event> {
+        let row_of = |it: &Happening| {
+            let is_there =
+                |pci: &str| it.address.as_ref().is_some_and(|start| pci.starts_with(start));
+            self.devices.iter().rfind(|row| row.identity.pci.as_deref().is_some_and(is_there))
+        };
+        if !all_are_listed
+            && self.logged.0.iter().any(|it| it.address.is_some() && row_of(it).is_none())
+        {
+            return Vec::new();
+        }
+        let event = |it: Happening| match (row_of(&it), it.address.clone()) {
+            (Some(row), _) => row.event(it),
+            (None, Some(start)) => it.into_event(&format!("The device at {start}0"), None),
+            (None, None) => it.into_event("This node", None),
+        };
+        self.logged.0.drain(..).map(event).collect()
+    }
+
+    pub(super) fn snapshot(&mut self, timing: &Timing, all_are_listed: bool) -> Snapshot {
+        let mut events = self.take_logged(all_are_listed);
         let mut processes = Vec::new();
         let mut rows: Vec<_> = self.devices.iter_mut().collect();
         rows.sort_by_key(|row| row.index);
         let accelerators: Vec<_> =
             rows.iter_mut().map(|row| row.current(timing, &mut processes)).collect();
         let topology = topology(&rows);
-        let events = rows.iter_mut().flat_map(|row| row.events.drain(..)).collect();
+        events.extend(rows.iter_mut().flat_map(|row| row.events.drain(..)));
         let no_versions = match accelerators.first() {
             Some(_) if self.devices.iter().any(|row| row.surveyed) => Missing::Unsupported,
             Some(device) => device.state.absence().unwrap_or(Missing::WarmingUp),

@@ -38,6 +38,11 @@ impl Sources {
     }
 }
 
+/// Health is written whole, with its reasons, so its two metrics are left to it.
+fn written<M: Metric>() -> Vec<M> {
+    M::published().filter(|metric| !metric.spec().key.starts_with("health.")).collect()
+}
+
 /// A key of a JSON object, and what the catalog puts under it.
 enum Branch<'a, M> {
     Leaf(M),
@@ -107,7 +112,7 @@ impl<M: Metric> Serialize for Object<'_, M> {
 
 impl<M: Metric> Serialize for Fields<'_, M> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let metrics: Vec<M> = M::published().collect();
+        let metrics = written::<M>();
         Object { record: self.0, metrics: &metrics, depth: 0 }.serialize(serializer)
     }
 }
@@ -192,7 +197,7 @@ impl<M: Metric> JsonSchema for Fields<'_, M> {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut unavailable = generator.subschema_for::<BTreeMap<String, Missing>>();
         unavailable.insert("description".into(), "The reason for each null, by its name.".into());
-        object_schema(&M::published().collect::<Vec<_>>(), 0, Some(("unavailable", unavailable)))
+        object_schema(&written::<M>(), 0, Some(("unavailable", unavailable)))
     }
 }
 

@@ -11,9 +11,9 @@ use serde::{Serialize, Serializer};
 use self::fields::{Fields, Rows, Sources, Time};
 use crate::{
     Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, DiskMetric, Event,
-    EventKind, FilesystemMetric, Host, HostMetric, InterfaceMetric, JobMetric, LinkMetric, Node,
-    PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source, State, SystemMetric,
-    TopologyEdge,
+    EventKind, FilesystemMetric, Finding, Health, Host, HostMetric, InterfaceMetric, JobMetric,
+    LinkMetric, Node, PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source,
+    State, SystemMetric, TopologyEdge, Totals,
 };
 
 pub const SCHEMA_ID: &str = "xpulse.snapshot/v1";
@@ -26,6 +26,12 @@ pub fn json_schema() -> Schema {
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         SnapshotJson::new(self).serialize(serializer)
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        EventJson::new(self).serialize(serializer)
     }
 }
 
@@ -45,6 +51,9 @@ struct SnapshotJson<'a> {
     system: SystemJson<'a>,
     topology: &'a [TopologyEdge],
     host: HostJson<'a>,
+    totals: Totals,
+    /// What makes devices sick, slow or wasted, the worst first.
+    findings: &'a [Finding],
     /// What happened since the previous snapshot of this run.
     events: Vec<EventJson<'a>>,
     collectors: Vec<CollectorJson<'a>>,
@@ -74,6 +83,8 @@ impl<'a> SnapshotJson<'a> {
             },
             topology: &snapshot.topology,
             host: HostJson::new(&snapshot.host),
+            totals: Totals::of(snapshot),
+            findings: &snapshot.findings,
             events: snapshot.events.iter().map(EventJson::new).collect(),
             collectors: snapshot.collectors.iter().map(CollectorJson::new).collect(),
         }
@@ -94,6 +105,7 @@ struct AcceleratorJson<'a> {
     processes_complete: bool,
     #[serde(flatten)]
     fields: Fields<'a, DeviceMetric>,
+    health: &'a Health,
     links: Rows<'a, LinkMetric>,
     partitions: Rows<'a, PartitionMetric>,
     /// The source of every value, those of the device's links, partitions and processes included.
@@ -109,6 +121,7 @@ impl<'a> AcceleratorJson<'a> {
             sample_time: device.sample_time.map(Time),
             processes_complete: device.processes_complete,
             fields: Fields(&device.readings),
+            health: &device.health,
             links: Rows(&device.links),
             partitions: Rows(&device.partitions),
             sources: Sources::default()
@@ -177,7 +190,7 @@ struct EventJson<'a> {
     device_id: Option<&'a str>,
     message: &'a str,
     source: Source,
-    attrs: &'a BTreeMap<&'static str, String>,
+    attrs: &'a BTreeMap<String, String>,
 }
 
 impl<'a> EventJson<'a> {
@@ -215,7 +228,7 @@ struct CollectorJson<'a> {
 impl<'a> CollectorJson<'a> {
     fn new(collector: &'a Collector) -> Self {
         Self {
-            name: collector.name,
+            name: &collector.name,
             status: collector.status,
             message: &collector.message,
             cure: collector.cure.as_deref(),

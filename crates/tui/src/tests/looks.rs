@@ -6,13 +6,14 @@ use xpulse_model::{CollectorStatus, DeviceMetric, Snapshot, State};
 use super::{Screen, machine};
 use crate::{Preferences, Theme};
 
-const VIEWS: [(&str, &str); 6] = [
+const VIEWS: [(&str, &str); 7] = [
     ("overview", "1"),
     ("device", "2"),
     ("processes", "3"),
     ("jobs", "4"),
     ("links", "5"),
-    ("host", "6"),
+    ("health", "6"),
+    ("host", "7"),
 ];
 
 /// A minute of a machine, each second of it altered by `change`.

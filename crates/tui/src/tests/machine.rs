@@ -34,6 +34,8 @@ fn device(index: u64, second: i64) -> Accelerator {
         state: State::Ok,
         state_since: time(0),
         state_detail: None,
+        is_gone: false,
+        health: Health::default(),
         sample_time: None,
         processes_complete: true,
         readings: record!(Nvml, DeviceMetric: Id = id(index), Index = index, Vendor = "nvidia", Class = "gpu",
@@ -90,7 +92,7 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
         _ => (CollectorStatus::Ok, "NVIDIA GPUs are read."),
     };
     let cost = record!(Host, CollectorMetric: Cpu = 0.08, SampleTime = 1.5);
-    Snapshot {
+    let snapshot = Snapshot {
         time: time(second),
         node: Node { hostname: Some("gpu-17".into()), simulated: false },
         accelerators: (0..devices).map(|index| device(index, second)).collect(),
@@ -108,7 +110,7 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
         }).into_iter().collect(),
         host: host(),
         collectors: vec![Collector {
-            name: "nvml",
+            name: "nvml".into(),
             status,
             message: message.into(),
             cure: None,
@@ -117,7 +119,21 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
             cost,
         }],
         ..Snapshot::default()
+    };
+    judged(snapshot)
+}
+
+/// With the health and the findings that its readings call for.
+fn judged(mut snapshot: Snapshot) -> Snapshot {
+    let verdicts = xpulse_analyze::Analyzer::default().complete(snapshot.clone());
+    for (device, judged) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
+        device.health = judged.health.clone();
+        for metric in [DeviceMetric::HealthScore, DeviceMetric::HealthStatus] {
+            device.readings[metric] = judged.readings[metric].clone();
+        }
     }
+    let events = if snapshot.time == time(0) { verdicts.events.clone() } else { Vec::new() };
+    Snapshot { findings: verdicts.findings.clone(), events, ..snapshot }
 }
 
 pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: State) {
@@ -130,4 +146,5 @@ pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: Stat
         device.readings[metric] = Err(reason);
     }
     snapshot.processes.retain(|process| process.device_id() != device.id());
+    *snapshot = judged(snapshot.clone());
 }

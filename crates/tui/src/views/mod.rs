@@ -1,6 +1,7 @@
 //! The views. Each has its own state, keys and drawing.
 
 mod device;
+mod health;
 mod host;
 mod jobs;
 mod links;
@@ -13,7 +14,7 @@ use jiff::tz::TimeZone;
 use ratatui_core::layout::Rect;
 use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
-use xpulse_model::{Accelerator, Event, Snapshot, summary};
+use xpulse_model::{Accelerator, Snapshot, summary};
 
 pub(crate) use self::processes::{ProcessKey, describe as describe_process};
 use crate::Preferences;
@@ -21,12 +22,13 @@ use crate::app::Action;
 use crate::canvas::Canvas;
 use crate::history::History;
 use crate::palette::Palette;
+use crate::timeline::Timeline;
 
 /// Everything that a view draws from.
 pub(crate) struct Scene<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) history: &'a History,
-    pub(crate) incident: Option<&'a Event>,
+    pub(crate) timeline: &'a Timeline,
     pub(crate) palette: &'static Palette,
     pub(crate) preferences: &'a Preferences,
     pub(crate) time_zone: &'a TimeZone,
@@ -106,13 +108,21 @@ pub(crate) enum Tab {
     Processes,
     Jobs,
     Links,
+    Health,
     Host,
 }
 
 impl Tab {
     pub(crate) fn shown(snapshot: &Snapshot) -> impl Iterator<Item = Self> {
-        let all =
-            [Self::Overview, Self::Device, Self::Processes, Self::Jobs, Self::Links, Self::Host];
+        let all = [
+            Self::Overview,
+            Self::Device,
+            Self::Processes,
+            Self::Jobs,
+            Self::Links,
+            Self::Health,
+            Self::Host,
+        ];
         all.into_iter().filter(|tab| tab.has_content(snapshot))
     }
 
@@ -128,6 +138,7 @@ pub(crate) struct Views {
     pub(crate) processes: processes::Processes,
     jobs: jobs::Jobs,
     links: links::Links,
+    health: health::HealthView,
     host: host::HostView,
 }
 
@@ -139,6 +150,7 @@ impl Views {
             Tab::Processes => &mut self.processes,
             Tab::Jobs => &mut self.jobs,
             Tab::Links => &mut self.links,
+            Tab::Health => &mut self.health,
             Tab::Host => &mut self.host,
         }
     }

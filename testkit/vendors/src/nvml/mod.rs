@@ -1,6 +1,7 @@
 //! The functions of NVIDIA's NVML.
 #![allow(unsafe_code, non_snake_case)]
 
+mod events;
 mod gpm;
 mod lists;
 
@@ -42,6 +43,7 @@ getters! {
 getters! {
     (it, out: Out) => put64(out, it.number(Some(it.value()?)));
     nvmlDeviceGetTotalEnergyConsumption: "TotalEnergyConsumption",
+    nvmlDeviceGetSupportedEventTypes: "SupportedEventTypes",
     nvmlDeviceGetCurrentClocksEventReasons: "ClocksEventReasons",
     nvmlDeviceGetCurrentClocksThrottleReasons: "ClocksEventReasons",
 }
@@ -279,6 +281,15 @@ export! {
 
     fn nvmlDeviceGetNvLinkErrorCounter(handle: Handle, link: u32, counter: u32, out: Out) {
         ask("NvLinkErrorCounter", handle, |it| put64(out, it.number(it.link(link, "errors")?.get(counter as usize))))
+    }
+
+    // Its state, and the status of its registration.
+    fn nvmlDeviceGetGpuFabricInfoV(handle: Handle, out: Out) {
+        ask("GpuFabricInfo", handle, |it| {
+            (out.read_u32(0) == 0x0200_0024).then_some(()).ok_or(ARGUMENT_VERSION_MISMATCH)?;
+            out.write(28, it.part(0)? as u8);
+            put32(out.at(20), it.part(1))
+        })
     }
 
     // Only the presence of these two matters: it tells the size of a process entry.

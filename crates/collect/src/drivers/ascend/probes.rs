@@ -39,7 +39,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Normal, "process list", Handle::list_processes).counter(),
     Probe::new(Normal, "processes", Handle::describe_processes).counter().apart(),
     Probe::new(Normal, "error codes", Handle::faults),
-    Probe::new(Normal, "ECC", Handle::ecc),
+    Probe::new(Normal, "ECC", Handle::ecc).counter(),
     Probe::new(Normal, "PCIe link", Handle::link).apart(),
 ];
 
@@ -237,6 +237,6 @@ impl Handle {
         let Some(folder) = &self.folder else { return };
         batch.read_from(Source::Sysfs);
         batch.set(NumaNode, pci::numa_node(&folder.0));
-        pcie::report(PcieLink::of(folder, "max"), [PcieDeviceMaxGen, PcieMaxWidth], batch);
+        pcie::report_limits(PcieLink::of(folder, "max"), folder, batch);
     }
 }

@@ -1,16 +1,21 @@
 //! One simulated H100.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{
-    LinkMetric, PciePath, ProcessMetric, Source, SystemMetric, ThrottleReasons, human,
+    LinkMetric, Missing, PciePath, ProcessMetric, Source, SystemMetric, ThrottleReasons, human,
 };
 
+use super::faults::Effect;
 use super::job::{Job, row};
 use crate::drivers::Device;
+use crate::drivers::retry::failing;
+use crate::happening::{Happening, Happenings};
 use crate::protocol::{Identity, Trouble, Update};
-use crate::worker::Tier::{Fast, Inventory, Normal};
+use crate::worker::Tier::{Fast, Inventory, Normal, Once};
 use crate::worker::{Batch, Probe};
 
 const MIB: u64 = 1 << 20;
@@ -23,6 +28,8 @@ pub(super) struct SimulatedGpu {
     job: Arc<Job>,
     index: u32,
     hot: bool,
+    /// Whether its Xid has been told.
+    has_logged: AtomicBool,
 }
 
 impl Device for Arc<SimulatedGpu> {
@@ -30,11 +37,12 @@ impl Device for Arc<SimulatedGpu> {
 
     const SOURCE: Source = Source::Simulated;
     const PROBES: &'static [Probe<SimulatedGpu>] = &[
-        Probe::new(Fast, "samples", SimulatedGpu::samples),
+        Probe::new(Fast, "samples", SimulatedGpu::samples).counter(),
         Probe::new(Inventory, "inventory", SimulatedGpu::inventory),
         Probe::new(Normal, "processes", SimulatedGpu::processes).counter(),
         Probe::new(Normal, "links", SimulatedGpu::links).counter(),
-        Probe::new(Normal, "health", SimulatedGpu::health),
+        Probe::new(Normal, "health", SimulatedGpu::health).counter(),
+        Probe::new(Once, "events", SimulatedGpu::events),
     ];
 
     fn identity(&self) -> Option<Identity> {
@@ -52,6 +60,12 @@ impl Device for Arc<SimulatedGpu> {
     }
 
     fn attend(&mut self) -> Result<Self, Trouble> {
+        while self.suffers(Effect::Hangs) {
+            std::thread::park();
+        }
+        if self.suffers(Effect::Lost) && self.has_logged.load(Relaxed) {
+            return Err(failing(Missing::Lost));
+        }
         Ok(self.clone())
     }
 }
@@ -61,8 +75,46 @@ fn id(index: u32) -> Arc<str> {
 }
 
 impl SimulatedGpu {
-    pub(super) fn new(job: &Arc<Job>, index: u32, hot: bool) -> Self {
-        Self { job: job.clone(), index, hot }
+    pub(super) fn new(job: &Arc<Job>, index: u32) -> Self {
+        let gpu = Self { job: job.clone(), index, hot: false, has_logged: false.into() };
+        Self { hot: gpu.suffers(Effect::Hot), ..gpu }
+    }
+
+    /// They befall GPU 3, or the only one.
+    fn faults(&self) -> impl Iterator<Item = Effect> {
+        self.job.faults().filter(|_| self.index == 3 || self.job.gpus == 1)
+    }
+
+    fn suffers(&self, effect: Effect) -> bool {
+        self.faults().any(|it| it == effect)
+    }
+
+    /// Overrides what has been set.
+    fn spoil(&self, batch: &mut Batch) {
+        for effect in self.faults() {
+            match effect {
+                Effect::Is(metric, value) => batch.set(metric, Ok(value)),
+                Effect::Says(metric, text) => batch.set(metric, Ok(text)),
+                Effect::Sets(metric) => batch.set(metric, Ok(true)),
+                Effect::Grows(metric, rate) => {
+                    batch.set(metric, Ok((self.job.now().0 * rate as f64) as u64))
+                }
+                Effect::HeldBy(reasons) => batch.set(Throttle, Ok(reasons)),
+                _ => {}
+            }
+        }
+    }
+
+    fn events(&self, batch: &mut Batch) {
+        let xid = |effect| {
+            if let Effect::Logs(code) = effect {
+                Some(Happening::xid(code, "", Source::Simulated))
+            } else {
+                None
+            }
+        };
+        batch.list(Update::Events(Happenings(self.faults().filter_map(xid).collect())));
+        self.has_logged.store(true, Relaxed);
     }
 
     fn memory_used(&self) -> u64 {
@@ -72,6 +124,9 @@ impl SimulatedGpu {
     fn util(&self) -> f64 {
         let time = self.job.now();
         let wobble = time.wobble(self.index);
+        if let Some(Effect::Load(load)) = self.faults().find(|it| matches!(it, Effect::Load(_))) {
+            return load as f64;
+        }
         let usual = if self.hot { 99.0 + wobble } else { 94.0 + 6.0 * wobble };
         time.pick(usual, 9.0 + 6.0 * wobble).round()
     }
@@ -128,6 +183,7 @@ impl SimulatedGpu {
             batch.set(metric, Ok(value));
         }
         batch.set(Throttle, Ok(reasons));
+        self.spoil(batch);
     }
 
     fn inventory(&self, batch: &mut Batch) {
@@ -199,6 +255,8 @@ impl SimulatedGpu {
         let share = |share: f64| Ok(self.job.now().total(share * 1e9, 0.0) as u64);
         batch.set(ViolationPower, share(if self.hot { 0.0 } else { 0.06 }));
         batch.set(ViolationThermal, share(if self.hot { 1.0 } else { 0.0 }));
+        batch.set(FabricState, Ok("completed"));
+        self.spoil(batch);
     }
 
     fn link_count(&self) -> u32 {
@@ -209,10 +267,14 @@ impl SimulatedGpu {
         use LinkMetric::*;
         let link = |number: u32| {
             let bytes = self.job.now().total(5.2e9 + 6e7 * f64::from(number * 7 % 5), 1e6) as u64;
-            let errors = [ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData].map(|e| (e, 0u64.into()));
+            let befalls = |effect| number == 7 && self.suffers(effect);
+            let count =
+                if befalls(Effect::LinkErrors) { (self.job.now().0 * 3000.0) as u64 } else { 0 };
+            let errors = [ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData]
+                .map(|it| (it, if it == ErrCrcFlit { count } else { 0 }.into()));
             let values = [
                 (Index, number.into()),
-                (State, "up".into()),
+                (State, if befalls(Effect::LosesLink) { "down" } else { "up" }.into()),
                 (Version, "4.0".into()),
                 (RemoteType, "switch".into()),
                 (RemotePciBusId, format!("0000:{:02x}:00.0", 5 + number % 4).into()),
@@ -250,6 +312,7 @@ impl SimulatedGpu {
             (CpuTime, self.job.now().total(1.04 + f64::from(self.index % 3) * 0.07, 2.3).into()),
             (HostMemory, ((9_400 + u64::from(self.index) * 37) * MIB).into()),
         ]);
-        batch.list(Update::Processes { rows: vec![rank], complete: true });
+        let rows = if self.suffers(Effect::NoProcess) { Vec::new() } else { vec![rank] };
+        batch.list(Update::Processes { rows, complete: true });
     }
 }

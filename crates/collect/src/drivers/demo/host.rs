@@ -6,6 +6,7 @@ use xpulse_model::{
     DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, PortMetric, Source, Value,
 };
 
+use super::faults::Effect;
 use super::job::{Job, JobTime, row};
 use crate::drivers::Device;
 use crate::protocol::{Identity, Trouble, Update};
@@ -55,7 +56,8 @@ impl SimulatedHost {
         batch.set(CoreCount, Ok(cores));
         batch.set(BusyTicks, each(&busy));
         batch.set(AllTicks, each(&|_| time.0 * 100.0));
-        batch.set(IowaitTicks, each(&|_| time.total(0.1, 0.9)));
+        let waiting = if self.0.suffers(Effect::WaitsForDisks) { 24.0 } else { 0.1 };
+        batch.set(IowaitTicks, each(&|_| time.total(waiting, 0.9)));
         batch.set(StealTicks, each(&|_| 0.0));
         for (metric, load) in [(Load1, 3.1 + 0.2 * time.wobble(0)), (Load5, 3.05), (Load15, 2.98)] {
             batch.set(metric, Ok(load * f64::from(gpus)));
@@ -131,7 +133,15 @@ impl SimulatedHost {
             let values = [
                 (Device, format!("mlx5_{number}").into()),
                 (Port, 1u64.into()),
-                (State, "active".into()),
+                (
+                    State,
+                    if number == 1 && self.0.suffers(Effect::LosesPort) {
+                        "down"
+                    } else {
+                        "active"
+                    }
+                    .into(),
+                ),
                 (PhysicalState, "linkup".into()),
                 (LinkLayer, "InfiniBand".into()),
                 (Speed, 5e10.into()),

@@ -6,10 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use xpulse_model::{Metric, Missing, Moment, Record, Source, Value};
 
+use super::faults::Effect;
 use crate::clock;
 
 /// How long the job had run when the demo started.
 const HEAD_START: Duration = Duration::from_secs(11_530);
+
+const HEALTHY_START: Duration = Duration::from_millis(1300);
 
 /// Every so often, the job stops computing to write a checkpoint.
 const CYCLE_SECONDS: f64 = 47.0;
@@ -19,11 +22,22 @@ pub(super) struct Job {
     pub(super) gpus: u32,
     pub(super) started: Timestamp,
     demo_started: Moment,
+    faults: &'static [Effect],
 }
 
 impl Job {
-    pub(super) fn start(gpus: u32) -> Self {
-        Self { gpus, started: Timestamp::now() - HEAD_START, demo_started: clock::now() }
+    pub(super) fn start(gpus: u32, faults: &'static [Effect]) -> Self {
+        Self { gpus, faults, started: Timestamp::now() - HEAD_START, demo_started: clock::now() }
+    }
+
+    /// Those that have set in.
+    pub(super) fn faults(&self) -> impl Iterator<Item = Effect> {
+        let is_later = clock::now().since(self.demo_started) > HEALTHY_START;
+        self.faults.iter().copied().take_while(move |&effect| is_later || effect != Effect::Later)
+    }
+
+    pub(super) fn suffers(&self, effect: Effect) -> bool {
+        self.faults().any(|it| it == effect)
     }
 
     pub(super) fn now(&self) -> JobTime {

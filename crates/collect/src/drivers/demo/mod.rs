@@ -1,6 +1,7 @@
 //! A made-up machine for `--demo`. It shares no code with the real drivers, and proves nothing
 //! about them.
 
+mod faults;
 mod gpu;
 mod host;
 mod job;
@@ -8,6 +9,7 @@ mod other;
 
 use std::sync::Arc;
 
+use self::faults::{Effect, FAULTS};
 use self::gpu::SimulatedGpu;
 use self::host::SimulatedHost;
 use self::job::Job;
@@ -16,12 +18,12 @@ use super::{Context, Driver};
 use crate::protocol::Verdict;
 use crate::worker::Lanes;
 
+#[derive(Clone, Copy)]
 struct Scenario {
     name: &'static str,
     about: &'static str,
     gpus: u32,
-    /// The GPU whose cooling has failed.
-    hot_gpu: Option<u32>,
+    faults: &'static [Effect],
     /// Other vendors' devices, and how many of each.
     others: &'static [(&'static Product, u32)],
 }
@@ -32,55 +34,63 @@ const SCENARIOS: &[Scenario] = &[
         name: "training",
         about: "eight H100s training one model, with GPU 3 too hot",
         gpus: 8,
-        hot_gpu: Some(3),
+        faults: &[Effect::Hot],
         others: &[],
     },
     Scenario {
         name: "single",
         about: "one H100 training a model",
         gpus: 1,
-        hot_gpu: None,
+        faults: &[],
         others: &[],
     },
     Scenario {
         name: "gaudi",
         about: "eight Gaudi2 cards training one model",
         gpus: 0,
-        hot_gpu: None,
+        faults: &[],
         others: &[(GAUDI, 8)],
     },
     Scenario {
         name: "ascend",
         about: "eight Ascend 910B chips training one model",
         gpus: 0,
-        hot_gpu: None,
+        faults: &[],
         others: &[(ASCEND, 8)],
     },
     Scenario {
         name: "mixed",
         about: "a device of each kind",
         gpus: 1,
-        hot_gpu: None,
+        faults: &[],
         others: &[(GAUDI, 1), (ASCEND, 1), (INSTINCT, 1), (ARC, 1)],
     },
 ];
 
-/// The names that `--demo` accepts, the default first.
-pub fn demo_scenarios() -> impl Iterator<Item = &'static str> {
-    SCENARIOS.iter().map(|scenario| scenario.name)
+fn scenarios() -> impl Iterator<Item = Scenario> {
+    let faulty = FAULTS.iter().map(|&(name, about, faults)| {
+        let gpus = if about.starts_with("one GPU") { 1 } else { 8 };
+        Scenario { name, about, gpus, faults, others: &[] }
+    });
+    SCENARIOS.iter().copied().chain(faulty)
+}
+
+/// The names that `--demo` accepts and what each shows, the default first.
+pub fn demo_scenarios() -> impl Iterator<Item = (&'static str, &'static str)> {
+    scenarios().map(|scenario| (scenario.name, scenario.about))
 }
 
 pub(super) fn create(context: Context) -> Box<dyn Driver> {
-    let named = SCENARIOS.iter().find(|known| Some(known.name) == context.scenario.as_deref());
-    Box::new(named.unwrap_or(&SCENARIOS[0]))
+    let named = scenarios().find(|known| Some(known.name) == context.scenario.as_deref());
+    Box::new(named.unwrap_or(SCENARIOS[0]))
 }
 
-impl Driver for &'static Scenario {
+impl Driver for Scenario {
     fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
         if lanes.len() == 0 {
-            let job = Arc::new(Job::start(self.gpus));
+            let job = Arc::new(Job::start(self.gpus, self.faults));
             for index in 0..self.gpus {
-                lanes.add(Arc::new(SimulatedGpu::new(&job, index, self.hot_gpu == Some(index))));
+                lanes.add(Arc::new(SimulatedGpu::new(&job, index)));
             }
             for &(product, count) in self.others {
                 for vendor_index in 0..count {

@@ -15,8 +15,9 @@ use crate::drivers::foreign::Padded;
 use crate::drivers::pcie::{self, PcieLink};
 use crate::drivers::sysfs::Folder;
 use crate::drivers::{Fallback, pci, vet};
+use crate::happening::{Happening, Happenings};
 use crate::process::ProcessReader;
-use crate::protocol::{Happening, Update};
+use crate::protocol::Update;
 use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
 use crate::worker::{Batch, Probe};
 
@@ -47,7 +48,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Normal, "status", Handle::status).apart(),
     Probe::new(Normal, "temperature by HLML", Handle::leaking_temperature),
     Probe::new(Normal, "energy", Handle::energy).counter(),
-    Probe::new(Normal, "errors", Handle::errors),
+    Probe::new(Normal, "errors", Handle::errors).counter(),
     Probe::new(Normal, "events", Handle::events),
     Probe::new(Slow, "replaced rows", Handle::replaced_rows),
     Probe::new(Slow, "NIC ports", Handle::ports),
@@ -266,15 +267,10 @@ impl Handle {
         let seen: Vec<_> = std::iter::from_fn(next).take(64).map(|event| event.kinds).collect();
         let happening = |(bits, kind, severity, what): (u64, EventKind, Severity, &str)| {
             let count = seen.iter().filter(|&kinds| kinds & bits != 0).count() as u64;
-            (count > 0).then(|| Happening {
-                kind,
-                severity,
-                what: what.into(),
-                source: Source::Hlml,
-                count,
-            })
+            (count > 0)
+                .then(|| Happening { count, ..Happening::new(kind, severity, what, Source::Hlml) })
         };
-        batch.list(Update::Events(EVENTS.into_iter().filter_map(happening).collect()));
+        batch.list(Update::Events(Happenings(EVENTS.into_iter().filter_map(happening).collect())));
     }
 
     fn inventory(&self, batch: &mut Batch) {
@@ -306,10 +302,8 @@ impl Handle {
         batch.set(Architecture, kind.map(naming::architecture));
         batch.set(MemoryType, kind.map(naming::memory_type));
         batch.set(NumaNode, self.sysfs().and_then(|folder| pci::numa_node(&folder.0)));
-        pcie::report(
-            self.sysfs().and_then(|folder| PcieLink::of(folder, "max")),
-            [PcieDeviceMaxGen, PcieMaxWidth],
-            batch,
-        );
+        if let Ok(folder) = self.sysfs() {
+            pcie::report_limits(PcieLink::of(folder, "max"), folder, batch);
+        }
     }
 }

@@ -121,6 +121,6 @@ impl Generic {
         batch.set(ClockCoreMax, self.devfreq.scaled("max_freq", 1e6).or_if_unsupported(npu));
         batch.set(TempSlowdown, self.common.hwmon.celsius(&[""], "crit"));
         batch.set(TempShutdown, self.common.hwmon.celsius(&[""], "emergency"));
-        pcie::report(self.link("max"), [PcieDeviceMaxGen, PcieMaxWidth], batch);
+        pcie::report_limits(self.link("max"), &self.common.found.device, batch);
     }
 }

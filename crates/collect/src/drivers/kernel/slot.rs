@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::NumaNode;
-use xpulse_model::{Missing, Source, State};
+use xpulse_model::{Missing, Source};
 
 use super::clients::Clients;
 use super::discover::{self, Found};
@@ -120,8 +120,7 @@ impl<H: Hardware> Device for Slot<H> {
         let is_idle = self.handle.as_ref().is_some_and(is_idle);
         let permit = match self.is_present() {
             true => self.guard.permit(is_idle, clock::now()),
-            false => Err(Trouble::new(
-                State::Lost,
+            false => Err(Trouble::gone(
                 "The kernel no longer lists it: it was unplugged, or has failed.",
             )),
         };

@@ -3,6 +3,7 @@
 mod activity;
 mod calls;
 mod dcgm;
+mod events;
 mod gpm;
 mod library;
 mod probes;

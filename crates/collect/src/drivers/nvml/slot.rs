@@ -89,7 +89,7 @@ impl Slot {
                 Trouble::new(State::Lost, "Its driver says that it needs a reset (nvidia-smi -r).")
             }
             Code::NOT_FOUND | Code::INVALID_ARGUMENT if was_read || self.index.is_some() => {
-                Trouble::new(State::Lost, "Its driver no longer lists it. Look in dmesg.")
+                Trouble::gone("Its driver no longer lists it. Look in dmesg.")
             }
             Code::NOT_FOUND => failing(Missing::Denied),
             _ => failing(code.into()),

@@ -267,14 +267,14 @@ impl Worker {
             }
             Verdict::Outdated => return self.retire(now, false),
             Verdict::Absent(problem) => {
-                self.blame_all(registry, &problem, now);
+                self.blame_all(registry, &problem, true, now);
                 let Tiers { slow, inventory, .. } = self.setup.tiers;
                 let is_missed =
                     registry.devices.iter().any(|row| row.worker == self.name && row.was_read);
                 (Standing::Absent(problem), if is_missed { slow } else { inventory })
             }
             Verdict::Failed(problem) => {
-                self.blame_all(registry, &problem, now);
+                self.blame_all(registry, &problem, false, now);
                 (Standing::Failed(problem), self.backoff.next(now, Backoff::AFTER_FAILURE))
             }
         };
@@ -283,7 +283,7 @@ impl Worker {
     }
 
     /// Gives every device of this driver, seen or expected, the driver's problem as its own.
-    fn blame_all(&self, registry: &mut Registry, problem: &Problem, now: Moment) {
+    fn blame_all(&self, registry: &mut Registry, problem: &Problem, is_absent: bool, now: Moment) {
         for card in &self.expected {
             registry.admit(self.name, card.identity.clone(), now);
         }
@@ -292,6 +292,7 @@ impl Worker {
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
             let mut trouble = obstacle.unwrap_or_else(|| problem.as_trouble(state));
+            trouble.is_gone = is_absent && row.was_read;
             if let Some(remark) = card.and_then(|card| card.remark.as_ref()) {
                 trouble.detail = format!("{} {remark}", trouble.detail).into();
             }
@@ -424,7 +425,7 @@ impl Worker {
 
 fn unlisted(was_read: bool) -> Trouble {
     if was_read {
-        Trouble::new(State::Lost, "Its driver no longer lists it. Look in dmesg.")
+        Trouble::gone("Its driver no longer lists it. Look in dmesg.")
     } else {
         let detail =
             "Its driver does not list it: it is another job's or container's, or has failed.";

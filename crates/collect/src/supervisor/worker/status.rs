@@ -60,7 +60,7 @@ impl Worker {
         };
         let crashes = if has_nothing { 0 } else { self.crashes };
         Collector {
-            name,
+            name: name.into(),
             status,
             message,
             cure,

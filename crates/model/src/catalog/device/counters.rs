@@ -106,6 +106,9 @@ macro_rules! counters {
         /// drain_and_reset or recover_imex_domain.
         RecoveryAction = Gauge("health_counters.recovery_action", "Recovery asked for", Text),
             Nvidia: "field GET_GPU_RECOVERY_ACTION";
+        /// Its registration with the NVSwitch fabric: not_started, in_progress, completed or failed.
+        FabricState = Gauge("health_counters.fabric_state", "Fabric registration", Text),
+            Nvidia: "nvmlDeviceGetGpuFabricInfoV";
         /// The state that the kernel driver reports. In any but operational, the device is not ok,
         /// and state_detail names it.
         OperationalStatus = Gauge("health_counters.operational_status", "Driver status", Text),

@@ -17,5 +17,11 @@ macro_rules! derived {
         /// The kind of work, as one of twelve classes such as tensor_heavy or memory_bound.
         Workload = Gauge("derived.workload", "Workload", Text),
             Nvidia: "the profiling counters; absent if one that would decide it is";
+        /// 100, less the points of each of its reasons. A critical one leaves at most 49.
+        HealthScore = Gauge("health.score", "Health score", Count),
+            Any: "the rules of health; absent if none could be checked";
+        /// ok, warning, critical, or unknown if no rule could be checked.
+        HealthStatus = Gauge("health.status", "Health", Text),
+            Any: "the worst of its reasons";
     }};
 }

@@ -167,15 +167,19 @@ macro_rules! identity {
         /// The highest PCIe generation that the device and its slot both support.
         PcieMaxGen = Info("device.pcie_max_gen", "Best PCIe generation", Count) within 1.0..=8.0,
             Nvidia: "nvmlDeviceGetMaxPcieLinkGeneration",
-            Amd: "the highest level in pp_dpm_pcie";
+            Amd: "the highest level in pp_dpm_pcie",
+            Intel: "max_link_speed, its own and its port's",
+            Other: "max_link_speed, its own and its port's",
+            Gaudi: "max_link_speed, its own and its port's",
+            Ascend: "max_link_speed, its own and its port's";
         /// The most PCIe lanes that the device and its slot both support.
         PcieMaxWidth = Info("device.pcie_max_width", "Most PCIe lanes", Count) within 1.0..=32.0,
-            Nvidia: "nvmlDeviceGetMaxPcieLinkWidth",
+            Nvidia: "nvmlDeviceGetMaxPcieLinkWidth, and its port's max_link_width",
             Amd: "the highest level in pp_dpm_pcie",
-            Intel: "max_link_width, whatever the slot",
-            Other: "max_link_width, whatever the slot",
-            Gaudi: "max_link_width, whatever the slot",
-            Ascend: "max_link_width, whatever the slot";
+            Intel: "max_link_width, its own and its port's",
+            Other: "max_link_width, its own and its port's",
+            Gaudi: "max_link_width, its own and its port's",
+            Ascend: "max_link_width, its own and its port's";
         /// The highest PCIe generation of the device itself, whatever its slot.
         PcieDeviceMaxGen = Info("device.pcie_device_max_gen", "Card's PCIe generation", Count)
             within 1.0..=8.0,

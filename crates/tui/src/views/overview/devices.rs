@@ -137,7 +137,7 @@ impl<'a> DeviceTable<'a> {
         let style = if device.state.is_fault() { palette.critical } else { palette.dim };
         let state =
             format!("{} for {}: ", device.state, human::age(device.state_since, snapshot.time));
-        let detail = human::printable(device.state_detail.as_deref().unwrap_or_default());
+        let detail = human::printable(&summary::trouble(device)).into_owned();
         canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
     }
 

@@ -1,13 +1,16 @@
-//! What is wrong with the monitoring itself, and what was looked for when nothing was found.
+//! What is wrong with the devices or the monitoring, and what was looked for if nothing was found.
 
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
-use xpulse_model::{Accelerator, CollectorStatus, ProcessMetric, Severity, State, human};
+use xpulse_model::{
+    Accelerator, CollectorStatus, Event, EventKind, ProcessMetric, Severity, State, human,
+};
 
 use crate::views::Scene;
 
 /// How long a warning that has passed stays on the screen.
 const INCIDENT_SECONDS: i64 = 120;
+const MOST_FINDINGS: usize = 3;
 
 pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
     let Scene { snapshot, palette, .. } = scene;
@@ -46,12 +49,34 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
         if collector.status.is_fault() {
             let cure = collector.cure.as_deref().unwrap_or_default();
             say(Severity::Critical, &format!("{text} {cure}"), Style::new());
-        } else if is_empty && collector.status == CollectorStatus::Absent {
+        } else if is_empty
+            && collector.status == CollectorStatus::Absent
+            && collector.name != "kmsg"
+        {
             say(Severity::Info, &text, palette.dim);
         }
     }
+    // A device that has failed says so in its own row.
+    let findings = || snapshot.findings.iter().filter(|it| !it.is_of_state());
+    for (rank, finding) in findings().take(MOST_FINDINGS).enumerate() {
+        let action = if rank == 0 { &finding.action } else { "" };
+        let text = format!(
+            "{}: {}. {} {action}",
+            finding.subject(snapshot),
+            finding.summary,
+            finding.evidence
+        );
+        say(finding.severity, text.trim_end(), Style::new());
+    }
+    if let more @ 1.. = findings().count().saturating_sub(MOST_FINDINGS) {
+        say(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
+    }
+    let leaves_no_trace = |it: &&Event| {
+        [EventKind::CollectorFailed, EventKind::GpuReset].contains(&it.kind)
+            && it.severity > Severity::Info
+    };
     let is_news = !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
-    if let Some(event) = scene.incident.filter(|_| is_news)
+    if let Some(event) = scene.timeline.iter().rfind(leaves_no_trace).filter(|_| is_news)
         && snapshot.time.duration_since(event.time).as_secs() < INCIDENT_SECONDS
     {
         say(

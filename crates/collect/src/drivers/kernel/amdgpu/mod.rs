@@ -51,7 +51,7 @@ impl Hardware for Amd {
         Probe::new(Normal, "partitions", processes::partitions),
         Probe::new(Slow, "partition mode", processes::partition_mode),
         Probe::new(Slow, "PCIe errors", health::pcie_errors),
-        Probe::new(Slow, "RAS", health::ras),
+        Probe::new(Slow, "RAS", health::ras).counter(),
         Probe::new(Slow, "retired pages", health::retired_pages),
     ];
 

@@ -184,6 +184,6 @@ impl Intel {
         batch.set(TempSlowdown, hwmon.celsius(CHIP_SENSORS, "crit"));
         batch.set(TempShutdown, hwmon.celsius(CHIP_SENSORS, "emergency"));
         batch.set(MemoryTempMax, hwmon.celsius(&["vram"], "crit"));
-        pcie::report(self.link("max"), [PcieDeviceMaxGen, PcieMaxWidth], batch);
+        pcie::report_limits(self.link("max"), &self.common.found.device, batch);
     }
 }

@@ -1,13 +1,17 @@
-//! Error counters, and the time spent throttled.
+//! Error counters, events, and the time spent throttled.
 
-use nvml_wrapper_sys::bindings::{NvmlLib, nvmlViolationTime_t};
+use nvml_wrapper_sys::bindings::{
+    NvmlLib, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfoV_t, nvmlViolationTime_t,
+};
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
 use super::Handle;
 use crate::drivers::Fallback;
 use crate::drivers::nvml::calls::{Field, Gpu};
+use crate::drivers::nvml::events::EventSet;
 use crate::drivers::vet;
+use crate::protocol::Update;
 use crate::worker::Batch;
 
 const FIELD_POWER_CAP_TIME: u32 = 74;
@@ -60,6 +64,42 @@ pub(super) fn pcie_errors(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 pub(super) fn recovery_action(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let name = |raw: u64| vet::name(raw.try_into().or(Err(Missing::Invalid))?, RECOVERY_ACTIONS);
     batch.set(RecoveryAction, gpu.field(FIELD_RECOVERY_ACTION).and_then(name));
+}
+
+pub(super) fn fabric(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    // Every driver that has the call knows version 2, which is the start of the later ones.
+    let version = 2 << 24 | size_of::<nvmlGpuFabricInfo_v2_t>() as u32;
+    let new = nvmlGpuFabricInfoV_t {
+        version,
+        clusterUuid: [0; 16],
+        status: 0,
+        cliqueId: 0,
+        state: 0,
+        healthMask: 0,
+        healthSummary: 0,
+    };
+    let old = nvmlGpuFabricInfo_t { clusterUuid: [0; 16], status: 0, cliqueId: 0, state: 0 };
+    let info =
+        gpu.fill(|nvml| &nvml.nvmlDeviceGetGpuFabricInfoV, new).map(|it| (it.state, it.status));
+    let info = info.or_if_unsupported(|| {
+        gpu.fill(|nvml| &nvml.nvmlDeviceGetGpuFabricInfo, old).map(|it| (it.state, it.status))
+    });
+    let name = |state_and_status| match state_and_status {
+        // The status of a GPU that has no fabric to join is "not supported".
+        (0, _) | (3, 3) => Err(Missing::Unsupported),
+        (1, _) => Ok("not_started"),
+        (2, _) => Ok("in_progress"),
+        (3, 0) => Ok("completed"),
+        (3, _) => Ok("failed"),
+        _ => Err(Missing::Invalid),
+    };
+    batch.set(FabricState, info.and_then(name));
+}
+
+pub(super) fn events(Handle { gpu, events, .. }: &Handle, batch: &mut Batch) {
+    let mut set = events.lock();
+    *set = set.take().or_else(|| EventSet::of(gpu).ok());
+    set.iter().for_each(|set| batch.list(Update::Events(set.drain())));
 }
 
 pub(super) fn violations(Handle { gpu, .. }: &Handle, batch: &mut Batch) {

@@ -9,6 +9,8 @@ use super::Handle;
 use super::samples::{CLOCK_GRAPHICS, CLOCK_MEMORY};
 use crate::drivers::nvml::calls::Gpu;
 use crate::drivers::pci;
+use crate::drivers::pcie::PcieLink;
+use crate::drivers::sysfs::Folder;
 use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
@@ -102,7 +104,12 @@ pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
     }
     let generation = |gpu: &Gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkGeneration);
     batch.set(PcieMaxGen, handle.pcie(generation));
-    batch.set(PcieMaxWidth, handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkWidth)));
+    // Some drivers give the card's own width, in a slot that is wired for fewer lanes.
+    let port =
+        handle.card.as_ref().and_then(|card| PcieLink::of_port(&Folder(card.folder.clone())).ok());
+    let lanes =
+        handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkWidth)).map(u64::from);
+    batch.set(PcieMaxWidth, lanes.map(|own| port.map_or(own, |port| own.min(port.lanes))));
     let own = |gpu: &Gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetGpuMaxPcieLinkGeneration);
     batch.set(PcieDeviceMaxGen, handle.pcie(own));
 }

@@ -17,11 +17,12 @@ use xpulse_model::Missing;
 
 use super::Nvml;
 use super::calls::Gpu;
+use super::events::EventSet;
 use crate::drivers::pci::Card;
 use crate::process::ProcessReader;
 use crate::protocol::Identity;
 use crate::worker::Probe;
-use crate::worker::Tier::{Fast, Inventory, Normal, Once};
+use crate::worker::Tier::{Fast, Inventory, Normal, Once, Slow};
 
 /// Within a tier, what the first screen shows comes first, and counters come before the calls
 /// that wait, so that a one-shot command's window has started by then.
@@ -51,10 +52,12 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Inventory, "settings", inventory::settings),
     Probe::new(Inventory, "limits", inventory::limits),
     Probe::new(Inventory, "versions", inventory::versions),
-    Probe::new(Normal, "ECC", health::ecc),
+    Probe::new(Normal, "ECC", health::ecc).counter(),
     Probe::new(Normal, "memory repairs", health::repairs),
-    Probe::new(Normal, "PCIe errors", health::pcie_errors),
+    Probe::new(Normal, "PCIe errors", health::pcie_errors).counter(),
     Probe::new(Normal, "recovery action", health::recovery_action),
+    Probe::new(Slow, "fabric", health::fabric),
+    Probe::new(Normal, "events", health::events).counter(),
     Probe::new(Normal, "time throttled", health::violations),
     Probe::new(Normal, "PCIe traffic", samples::pcie_traffic),
     Probe::new(Once, "topology", inventory::topology),
@@ -74,6 +77,7 @@ pub(super) struct Handle {
     samplers: Mutex<profiling::Samplers>,
     mig_enabled: Mutex<Option<bool>>,
     links: Mutex<links::Known>,
+    events: Mutex<Option<EventSet>>,
     processes: Mutex<ProcessReader>,
 }
 
@@ -93,6 +97,7 @@ impl Handle {
             samplers: Mutex::default(),
             mig_enabled: Mutex::default(),
             links: Mutex::default(),
+            events: Mutex::default(),
             processes: Mutex::new(ProcessReader::new(root)),
         }
     }

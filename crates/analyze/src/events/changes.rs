@@ -1,0 +1,188 @@
+//! Events that two readings of one device show.
+
+use std::collections::BTreeSet;
+
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::EventKind as Kind;
+use xpulse_model::Severity::{Critical, Info, Warning};
+use xpulse_model::{Accelerator, LinkMetric, PartitionMetric, Process, ProcessMetric, Snapshot};
+
+use super::Change;
+use crate::health::link_errors;
+
+pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change> {
+    let mut changes = Vec::new();
+    let mut tell = |kind, severity, what: &str, count: f64| {
+        changes.push(
+            Change::new(kind, severity, format!("{} {what}", now.title())).with("count", count),
+        );
+    };
+    let step =
+        |metric| Some(now.readings.number(metric).ok()? - before.readings.number(metric).ok()?);
+    for (metric, kind, severity, what) in [
+        (EccCorrectedVolatile, Kind::EccSingleBit, Info, "corrected memory errors."),
+        (
+            EccUncorrectedVolatile,
+            Kind::EccDoubleBit,
+            Critical,
+            "had a memory error that could not be corrected.",
+        ),
+        (
+            RemappedCorrectable,
+            Kind::RowRemap,
+            Info,
+            "has set a memory row aside, after corrected errors.",
+        ),
+        (
+            RemappedUncorrectable,
+            Kind::RowRemap,
+            Warning,
+            "has set a memory row aside, after an uncorrectable error.",
+        ),
+        (
+            RetiredSbe,
+            Kind::PagesRetired,
+            Info,
+            "has retired a memory page, after corrected errors.",
+        ),
+        (
+            RetiredDbe,
+            Kind::PagesRetired,
+            Warning,
+            "has retired a memory page, after an uncorrectable error.",
+        ),
+        (Retired, Kind::PagesRetired, Warning, "has retired a memory page."),
+        (PcieReplays, Kind::PcieReplay, Info, "replayed PCIe packets."),
+        (PcieNonfatal, Kind::PcieError, Warning, "lost PCIe transactions."),
+        (PcieFatal, Kind::PcieError, Critical, "had a fatal PCIe error."),
+        (ResetCount, Kind::GpuReset, Warning, "was reset."),
+    ] {
+        step(metric)
+            .filter(|&growth| growth > 0.0)
+            .into_iter()
+            .for_each(|growth| tell(kind, severity, what, growth));
+    }
+    if step(Energy).is_some_and(|growth| growth < 0.0)
+        && step(ResetCount).is_none_or(|resets| resets <= 0.0)
+    {
+        tell(Kind::GpuReset, Warning, "was probably reset: its energy counter fell.", 1.0);
+    }
+    let turned = |metric, to| {
+        [now, before].iter().all(|it| it.readings[metric].is_ok())
+            && now.readings.is_set(metric) == to
+            && before.readings.is_set(metric) != to
+    };
+    for (metric, to, kind, severity, what) in [
+        (
+            RemapPending,
+            true,
+            Kind::RowRemapPending,
+            Warning,
+            "has a bad memory row that waits for a reset.",
+        ),
+        (
+            RemapFailure,
+            true,
+            Kind::RowRemapFailure,
+            Critical,
+            "could not replace a bad memory row.",
+        ),
+        (MigEnabled, true, Kind::MigEnabled, Info, "is now in MIG mode."),
+        (MigEnabled, false, Kind::MigDisabled, Info, "has left MIG mode."),
+    ] {
+        if turned(metric, to) {
+            tell(kind, severity, what, 1.0);
+        }
+    }
+    if let [Ok(action), Ok(earlier)] = [now, before].map(|it| it.readings.text(RecoveryAction))
+        && action != earlier
+    {
+        tell(
+            Kind::RecoveryAction,
+            if action == "none" { Info } else { Critical },
+            &format!("needs this for its recovery: {action}."),
+            1.0,
+        );
+    }
+
+    for (link, earlier) in now.links.iter().zip(&before.links).filter(|(a, b)| !a.is_clone_of(b)) {
+        let index = link
+            .integer(LinkMetric::Index)
+            .ok()
+            .filter(|&index| earlier.integer(LinkMetric::Index) == Ok(index));
+        match (index, earlier.text(LinkMetric::State), link.text(LinkMetric::State)) {
+            (Some(index), Ok("up"), Ok("down")) => {
+                tell(Kind::NvlinkDown, Warning, &format!("has lost link {index}."), 1.0)
+            }
+            (Some(index), Ok("down"), Ok("up")) => {
+                tell(Kind::NvlinkUp, Info, &format!("has link {index} up."), 1.0)
+            }
+            _ => {}
+        }
+    }
+    if let Some((now, before)) =
+        link_errors(now).zip(link_errors(before)).filter(|(now, before)| now.1 > before.1)
+    {
+        tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.1 - before.1);
+    }
+    // Until its mode has been read, it is not known to have had no partitions.
+    if before.readings[MigEnabled].is_ok()
+        || before.readings[ComputePartition].is_ok() && !before.partitions.is_empty()
+    {
+        let [ids, earlier] = [now, before].map(|it| {
+            it.partitions
+                .iter()
+                .filter_map(|it| it.text(PartitionMetric::Id).ok())
+                .collect::<BTreeSet<_>>()
+        });
+        ids.difference(&earlier).for_each(|id| {
+            tell(Kind::MigCreated, Info, &format!("has the new partition {id}."), 1.0)
+        });
+        earlier.difference(&ids).for_each(|id| {
+            tell(Kind::MigDestroyed, Info, &format!("no longer has the partition {id}."), 1.0)
+        });
+    }
+    changes
+}
+
+pub(super) fn of_processes(device: &Accelerator, now: &Snapshot, before: &Snapshot) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (these, others, kind, verb) in
+        [(now, before, Kind::ProcessStart, "started"), (before, now, Kind::ProcessStop, "stopped")]
+    {
+        let is_new = |process: &&Process| {
+            others.processes_on(device.id()).all(|other| other.pid() != process.pid())
+        };
+        for process in these.processes_on(device.id()).filter(is_new) {
+            let name = process.text(ProcessMetric::Name).unwrap_or("A process");
+            let message = format!("{name} ({}) has {verb} on {}.", process.pid(), device.title());
+            changes.push(Change::new(kind, Info, message).with("pid", process.pid()));
+        }
+    }
+    changes
+}
+
+/// A device that fails or answers again has an event of its own.
+pub(super) fn of_health(now: &Accelerator, before: Option<&Accelerator>) -> Vec<Change> {
+    let (current, earlier) =
+        (&now.health.reasons[..], before.map_or(&[][..], |it| &it.health.reasons));
+    let mut changes = Vec::new();
+    for reason in current
+        .iter()
+        .filter(|it| it.points < 100 && earlier.iter().all(|other| other.code != it.code))
+    {
+        let change = Change::new(
+            Kind::HealthDegraded,
+            reason.severity,
+            format!("{}: {}", now.title(), reason.evidence),
+        );
+        changes.push(change.with("code", &reason.code).with("action", &reason.action));
+    }
+    let has_cleared =
+        |code: &str| !now.state.is_fault() && current.iter().all(|other| other.code != code);
+    for reason in earlier.iter().filter(|it| it.points < 100 && has_cleared(&it.code)) {
+        let message = format!("{} is clear of {}.", now.title(), reason.code);
+        changes.push(Change::new(Kind::HealthRecovered, Info, message).with("code", &reason.code));
+    }
+    changes
+}

@@ -1,0 +1,131 @@
+//! One occurrence is one event, however many sources tell of it and however often.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use xpulse_model::{Event, EventKind, Source};
+
+/// How far apart two sources can tell of one occurrence.
+const ECHO: SignedDuration = SignedDuration::from_secs(10);
+const QUIET: SignedDuration = SignedDuration::from_secs(60);
+
+/// These can go on all day, and are told once a minute with their count.
+const CHATTY: [EventKind; 3] =
+    [EventKind::EccSingleBit, EventKind::PcieReplay, EventKind::NvlinkErrors];
+
+/// Both a driver and the readings tell of these.
+const TOLD_TWICE: [EventKind; 5] = [
+    EventKind::Xid,
+    EventKind::EccDoubleBit,
+    EventKind::RecoveryAction,
+    EventKind::GpuUnavailable,
+    EventKind::GpuReset,
+];
+
+struct Told {
+    at: Timestamp,
+    source: Source,
+    /// The occurrences that no other source has told of yet, or that have been held back.
+    count: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Echoes(BTreeMap<(Option<Arc<str>>, EventKind, String), Told>);
+
+impl Echoes {
+    /// Leaves a count of 0 in an event that is nothing new.
+    pub(super) fn discount(&mut self, events: &mut [Event], now: Timestamp) {
+        self.0.retain(|_, told| now.duration_since(told.at) < QUIET * 2);
+        for event in events
+            .iter_mut()
+            .filter(|it| CHATTY.contains(&it.kind) || TOLD_TWICE.contains(&it.kind))
+        {
+            let key = (
+                event.device_id.clone(),
+                event.kind,
+                event.attrs.get("code").cloned().unwrap_or_default(),
+            );
+            let told = self.0.entry(key).or_insert(Told {
+                at: Timestamp::MIN,
+                source: event.source,
+                count: 0,
+            });
+            let (count, age) = (event.count(), event.time.duration_since(told.at));
+            let new = match (CHATTY.contains(&event.kind), told.source == event.source) {
+                (true, is_same) if age < QUIET => {
+                    told.count += if is_same { count } else { 0 };
+                    0
+                }
+                (true, _) => {
+                    count
+                        + std::mem::replace(
+                            told,
+                            Told { at: event.time, source: event.source, count: 0 },
+                        )
+                        .count
+                }
+                (false, false) if age < ECHO && told.count >= count => {
+                    told.count -= count;
+                    0
+                }
+                (false, is_same) => {
+                    let open = if age < ECHO { told.count } else { 0 };
+                    let new = if is_same { count } else { count - open };
+                    *told = Told {
+                        at: event.time,
+                        source: event.source,
+                        count: if is_same { open + count } else { new },
+                    };
+                    new
+                }
+            };
+            event.attrs.insert("count".into(), new.to_string());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xpulse_model::Severity;
+
+    use super::*;
+
+    /// What is left of each event, which is a second, a source and a count.
+    fn counts(kind: EventKind, events: &[(i64, Source, u64)]) -> Vec<u64> {
+        let mut echoes = Echoes::default();
+        let left = |&(second, source, count): &(i64, Source, u64)| {
+            let (time, attrs) = (
+                Timestamp::from_second(second).unwrap(),
+                [("count".into(), count.to_string())].into(),
+            );
+            let mut events = [Event {
+                time,
+                kind,
+                severity: Severity::Info,
+                device_id: None,
+                message: String::new(),
+                source,
+                attrs,
+            }];
+            echoes.discount(&mut events, time);
+            events[0].count()
+        };
+        events.iter().map(left).collect()
+    }
+
+    #[test]
+    fn each_occurrence_counts_once_whichever_source_is_first() {
+        let (log, library) = (Source::Kmsg, Source::Nvml);
+        let events =
+            [(0, log, 1), (1, log, 1), (2, library, 3), (3, log, 1), (4, log, 1), (30, library, 1)];
+        assert_eq!(counts(EventKind::Xid, &events), [1, 1, 1, 0, 1, 1]);
+    }
+
+    #[test]
+    fn what_goes_on_all_day_is_told_once_a_minute_with_its_count() {
+        let events = [(0, 5), (20, 6), (40, 7), (60, 8)]
+            .map(|(second, count)| (second, Source::Derived, count));
+        assert_eq!(counts(EventKind::EccSingleBit, &events), [5, 0, 0, 21]);
+    }
+}

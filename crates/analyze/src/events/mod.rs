@@ -1,0 +1,185 @@
+//! What changed between two snapshots.
+
+mod changes;
+mod echoes;
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use xpulse_model::{
+    Accelerator, Collector, CollectorStatus, DeviceMetric, Event, EventKind, Severity, Snapshot,
+    Source, State, Words,
+};
+
+/// How long throttling must last, or be over, to be an event.
+const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
+
+/// A list of processes that is never complete is taken to have been read by then.
+const LISTING: SignedDuration = SignedDuration::from_secs(10);
+
+/// Remembers open faults, so that each is reported once however its symptoms vary.
+#[derive(Default)]
+pub(crate) struct Watcher {
+    faulty_devices: HashSet<u64>,
+    faulty_collectors: HashSet<Words>,
+    /// Whether each device was last said to be throttled, and since when that has been untrue.
+    throttled: BTreeMap<u64, (bool, Option<Timestamp>)>,
+    echoes: echoes::Echoes,
+    /// Whether the devices that were there from the start have all been listed.
+    settled: bool,
+}
+
+struct Change {
+    kind: EventKind,
+    severity: Severity,
+    message: String,
+    attrs: BTreeMap<String, String>,
+}
+
+impl Change {
+    fn new(kind: EventKind, severity: Severity, message: String) -> Self {
+        Self { kind, severity, message, attrs: BTreeMap::new() }
+    }
+
+    fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.attrs.insert(name.into(), value.to_string());
+        self
+    }
+
+    fn into_event(self, device: Option<&Accelerator>, time: Timestamp, source: Source) -> Event {
+        let Self { kind, severity, message, attrs } = self;
+        let device_id = device.map(|device| device.id().into());
+        Event { time, kind, severity, device_id, message, source, attrs }
+    }
+}
+
+fn counterpart<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Accelerator> {
+    before.accelerators.iter().find(|earlier| earlier.index() == device.index())
+}
+
+/// Adds the rules of health that have begun or ceased to apply.
+pub(crate) fn add_verdicts(now: &mut Snapshot, before: &Snapshot, source: Source) {
+    for device in &now.accelerators {
+        let changes = changes::of_health(device, counterpart(device, before));
+        now.events
+            .extend(changes.into_iter().map(|it| it.into_event(Some(device), now.time, source)));
+    }
+}
+
+impl Watcher {
+    /// An event that is only an echo of another is left with a count of 0.
+    pub(crate) fn add_changes(&mut self, now: &mut Snapshot, before: &Snapshot, source: Source) {
+        let mut events = std::mem::take(&mut now.events);
+        for collector in &now.collectors {
+            let earlier = before.collectors.iter().find(|earlier| earlier.name == collector.name);
+            let changes = self.collector_changes(collector, earlier);
+            events.extend(changes.into_iter().map(|it| it.into_event(None, now.time, source)));
+        }
+        for device in &now.accelerators {
+            let earlier = counterpart(device, before);
+            let mut changes = self.device_changes(device, earlier);
+            changes.extend(self.throttle_change(device, now.time));
+            if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
+                changes.extend(changes::of_readings(device, earlier));
+                let is_listed = earlier.processes_complete
+                    || before.time.duration_since(earlier.state_since) > LISTING;
+                if is_listed
+                    && earlier.processes_complete == device.processes_complete
+                    && earlier.id() == device.id()
+                {
+                    changes.extend(changes::of_processes(device, now, before));
+                }
+            }
+            events.extend(
+                changes.into_iter().map(|it| it.into_event(Some(device), now.time, source)),
+            );
+        }
+        self.settled |= now.collectors.iter().all(|c| c.status != CollectorStatus::Starting)
+            && now.accelerators.iter().all(|device| device.state != State::Starting);
+        self.echoes.discount(&mut events, now.time);
+        now.events = events;
+    }
+
+    fn throttle_change(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {
+        let reasons = device.throttle_reasons().ok()?;
+        let is_idle = device.readings.number(DeviceMetric::Util).is_ok_and(|load| load < 10.0);
+        let headline = reasons.headline().filter(|_| !is_idle);
+        let (told, differs_since) = self.throttled.entry(device.index()).or_default();
+        *differs_since = (*told != headline.is_some()).then(|| differs_since.unwrap_or(now));
+        differs_since.take_if(|since| now.duration_since(*since) >= DEBOUNCE)?;
+        *told = headline.is_some();
+        let [words, names] = [
+            reasons.words().collect::<Vec<_>>().join(", "),
+            reasons.names().collect::<Vec<_>>().join(","),
+        ];
+        Some(match headline {
+            Some((severity, _)) => Change::new(
+                EventKind::ThrottleStart,
+                severity,
+                format!("{} is throttled: {words}.", device.title()),
+            )
+            .with("reasons", names),
+            None => Change::new(
+                EventKind::ThrottleEnd,
+                Severity::Info,
+                format!("{} is no longer throttled.", device.title()),
+            ),
+        })
+    }
+
+    fn device_changes(
+        &mut self,
+        device: &Accelerator,
+        earlier: Option<&Accelerator>,
+    ) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let info = |kind, what: &str| {
+            Change::new(kind, Severity::Info, format!("{} {what}", device.title()))
+        };
+        match earlier {
+            None if self.settled => changes.push(info(EventKind::GpuDiscovered, "has appeared.")),
+            Some(earlier) if earlier.id() != device.id() => {
+                let change =
+                    info(EventKind::IdChanged, &format!("is now known as {}.", device.id()));
+                changes.push(change.with("previous_id", earlier.id()));
+            }
+            _ => {}
+        }
+        if device.state.is_fault() && self.faulty_devices.insert(device.index()) {
+            let detail = device.state_detail.as_deref().unwrap_or_default();
+            let kind =
+                if device.is_gone { EventKind::GpuDisappeared } else { EventKind::GpuUnavailable };
+            let change = info(kind, &format!("is {}. {detail}", device.state));
+            changes.push(Change {
+                severity: Severity::Critical,
+                ..change.with("state", device.state)
+            });
+        } else if device.state == State::Ok && self.faulty_devices.remove(&device.index()) {
+            changes.push(info(EventKind::GpuRecovered, "answers again."));
+        }
+        changes
+    }
+
+    fn collector_changes(
+        &mut self,
+        collector: &Collector,
+        earlier: Option<&Collector>,
+    ) -> Vec<Change> {
+        let Collector { ref name, status, crashes, .. } = *collector;
+        let mut changes = Vec::new();
+        // A worker can crash and be back between two snapshots.
+        let crashed = crashes > earlier.map_or(0, |earlier| earlier.crashes);
+        if (crashed || status.is_fault()) && self.faulty_collectors.insert(name.clone()) {
+            let message = match &collector.cure {
+                Some(cure) if status.is_fault() => format!("{name}: {} {cure}", collector.message),
+                _ => format!("The {name} worker crashed."),
+            };
+            changes.push(Change::new(EventKind::CollectorFailed, Severity::Warning, message));
+        }
+        if status == CollectorStatus::Ok && !crashed && self.faulty_collectors.remove(name) {
+            let message = format!("The {name} collector works again.");
+            changes.push(Change::new(EventKind::CollectorRecovered, Severity::Info, message));
+        }
+        changes.into_iter().map(|change| change.with("collector", name)).collect()
+    }
+}

@@ -1,0 +1,176 @@
+//! Each device's health, by the table of rules.
+
+mod checks;
+mod past;
+mod rules;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use xpulse_model::{
+    Accelerator, CollectorStatus, DeviceMetric, Event, EventKind, Health, HealthStatus, Missing,
+    Moment, PortMetric, Reason, Severity, Snapshot, Source,
+};
+
+use self::checks::Facts;
+pub(crate) use self::checks::clock_cost;
+pub(crate) use self::past::link_errors;
+use self::past::{Outages, Past};
+pub use self::rules::{RULES, Rule};
+
+const LINGER: SignedDuration = SignedDuration::from_secs(10);
+
+/// These say that a device can be reached, or that nothing was logged, and not that it is well.
+const NO_CHECK: [&str; 6] =
+    ["lost", "unresponsive", "xid_reset", "xid", "driver_error", "port_down"];
+
+#[derive(Default)]
+pub(crate) struct Examiner {
+    /// By the devices' indices.
+    pasts: BTreeMap<u64, Past>,
+    lingering: BTreeMap<(u64, &'static str), (String, Timestamp)>,
+    ports: Outages<String>,
+    started: Option<Timestamp>,
+}
+
+impl Examiner {
+    /// The snapshot must have its events.
+    pub(crate) fn examine(&mut self, snapshot: &mut Snapshot, source: Source) {
+        let (now, started) = (snapshot.time, *self.started.get_or_insert(snapshot.time));
+        for port in &snapshot.host.infiniband {
+            if let (Ok(adapter), Ok(number), Ok(state)) = (
+                port.text(PortMetric::Device),
+                port.integer(PortMetric::Port),
+                port.text(PortMetric::State),
+            ) {
+                self.ports.note(format!("{adapter}:{number}"), state == "active", now);
+            }
+        }
+        let sees_log = snapshot
+            .collectors
+            .iter()
+            .any(|it| it.name == "kmsg" && it.status == CollectorStatus::Ok);
+        for device in &mut snapshot.accelerators {
+            let past = self.pasts.entry(device.index()).or_default();
+            let concerns_it = |event: &&Event| match &event.device_id {
+                Some(id) => **id == *device.id(),
+                None => {
+                    event.kind == EventKind::GpuReset
+                        && event
+                            .attrs
+                            .get("vendor")
+                            .is_some_and(|it| device.readings.text(DeviceMetric::Vendor) == Ok(it))
+                }
+            };
+            snapshot
+                .events
+                .iter()
+                .filter(concerns_it)
+                .for_each(|event| past.note_event(event, started));
+            past.note_readings(device, now);
+            device.health = judge(
+                &Facts { device, past, ports: &self.ports, sees_log, now },
+                &mut self.lingering,
+            );
+            past.previous_util = device.readings.number(DeviceMetric::Util).unwrap_or(0.0);
+
+            let unknown = device.state.absence().unwrap_or(Missing::Unsupported);
+            device.readings.set(
+                DeviceMetric::HealthScore,
+                device.health.score.map(u32::from).ok_or(unknown),
+                source,
+                Moment::default(),
+            );
+            device.readings.set(
+                DeviceMetric::HealthStatus,
+                Ok(device.health.status.name()),
+                source,
+                Moment::default(),
+            );
+        }
+    }
+
+    /// The latest Xid that was a program's own doing, with its count and what to do.
+    pub(crate) fn program_fault(
+        &self,
+        device: &Accelerator,
+        now: Timestamp,
+    ) -> Option<(String, &'static str)> {
+        let is_recent_bug = |it: &&past::Sighting| {
+            [13, 31].contains(&it.code)
+                && now.duration_since(it.last) < SignedDuration::from_mins(10)
+        };
+        self.pasts
+            .get(&device.index())?
+            .xids
+            .iter()
+            .find(is_recent_bug)
+            .map(|it| (it.describe(now), it.action))
+    }
+}
+
+fn judge(
+    facts: &Facts,
+    lingering: &mut BTreeMap<(u64, &'static str), (String, Timestamp)>,
+) -> Health {
+    let (mut health, mut points_left, mut was_checked) = (Health::default(), 100, false);
+    for rule in RULES {
+        let mut verdict = (rule.check)(facts);
+        if rule.lingers {
+            let key = (facts.device.index(), rule.code);
+            match &verdict {
+                Ok(Some(evidence)) => _ = lingering.insert(key, (evidence.clone(), facts.now)),
+                _ => {
+                    let recent =
+                        lingering.get(&key).filter(|it| facts.now.duration_since(it.1) < LINGER);
+                    verdict = recent.map_or(verdict, |it| Ok(Some(it.0.clone())));
+                }
+            }
+        }
+        was_checked |= verdict.is_ok() && !NO_CHECK.contains(&rule.code);
+        match verdict {
+            Err(_) => health.not_checked.push(rule.code.into()),
+            // Of a device that is gone, the one reason tells the cause.
+            Ok(Some(evidence)) if !facts.device.state.is_fault() || health.reasons.is_empty() => {
+                let is_by_xid = ["lost", "unresponsive", "xid_reset", "xid"].contains(&rule.code);
+                let action = facts
+                    .cause(rule.severity)
+                    .filter(|_| is_by_xid)
+                    .map_or(rule.action, |xid| xid.action);
+                let [code, title, action] = [rule.code, rule.title, action].map(Into::into);
+                let points = rule.points.min(points_left);
+                points_left -= points;
+                health.reasons.push(Reason {
+                    code,
+                    severity: rule.severity,
+                    title,
+                    points,
+                    evidence,
+                    action,
+                });
+            }
+            Ok(_) => {}
+        }
+    }
+    health.status = match health.reasons.first().map(|worst| worst.severity) {
+        Some(Severity::Critical) => HealthStatus::Critical,
+        Some(_) => HealthStatus::Warning,
+        None if was_checked => HealthStatus::Ok,
+        None => HealthStatus::Unknown,
+    };
+    Health { score: (health.status != HealthStatus::Unknown).then_some(points_left), ..health }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn critical_rules_come_first_and_each_leaves_a_score_below_fifty() {
+        assert!(RULES.is_sorted_by_key(|rule| std::cmp::Reverse(rule.severity)));
+        assert!(
+            RULES.iter().all(|rule| (rule.severity == Severity::Critical) == (rule.points > 50)
+                && rule.title.len() <= 12)
+        );
+    }
+}

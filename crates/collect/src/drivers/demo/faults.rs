@@ -1,0 +1,64 @@
+//! What goes wrong in a demo. Each fault overrides some readings of one GPU.
+
+use xpulse_model::DeviceMetric::{self, *};
+use xpulse_model::ThrottleReasons as Held;
+
+use self::Effect::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Is(DeviceMetric, u64),
+    Says(DeviceMetric, &'static str),
+    Sets(DeviceMetric),
+    /// By this much each second.
+    Grows(DeviceMetric, u64),
+    HeldBy(Held),
+    /// Utilization, which the profiling counters follow.
+    Load(u64),
+    WaitsForDisks,
+    Logs(u32),
+    Hot,
+    Lost,
+    Hangs,
+    LosesLink,
+    LinkErrors,
+    LosesPort,
+    NoProcess,
+    /// The effects after this one set in once the job has been seen healthy.
+    Later,
+}
+
+/// A scenario's name, what it shows, and its effects.
+#[rustfmt::skip]
+pub(super) const FAULTS: &[(&str, &str, &[Effect])] = &[
+    ("healthy", "nothing is wrong", &[]),
+    ("lost", "GPU 3 has fallen off the bus", &[Logs(79), Lost]),
+    ("unresponsive", "GPU 3 stops answering", &[Later, Hangs]),
+    ("remap-failure", "GPU 3 could not replace a memory row", &[Sets(RemapFailure)]),
+    ("xid", "GPU 3's firmware timed out", &[Logs(119)]),
+    ("ecc-uncorrected", "GPU 3 had an uncorrectable memory error", &[Is(EccUncorrectedVolatile, 2)]),
+    ("ecc-contained", "GPU 3 had such an error, and contained it", &[Is(EccUncorrectedVolatile, 1), Logs(94)]),
+    ("recovery-action", "GPU 3's driver asks for a reset", &[Says(RecoveryAction, "reset_gpu")]),
+    ("pcie-fatal", "GPU 3's link had a fatal error", &[Is(PcieFatal, 1)]),
+    ("fabric-failed", "GPU 3 could not join the fabric", &[Says(FabricState, "failed")]),
+    ("power-brake", "the power supply brakes GPU 3", &[HeldBy(Held::HW_POWER_BRAKE), Is(ClockCore, 495)]),
+    ("thermal-slowdown", "GPU 3 is too hot", &[Hot]),
+    ("hw-slowdown", "the hardware slows GPU 3", &[HeldBy(Held::HW_SLOWDOWN), Is(ClockCore, 495)]),
+    ("remap-pending", "a memory row of GPU 3 waits for a reset", &[Sets(RemapPending)]),
+    ("ecc-corrected-rate", "GPU 3 corrects 17,000 errors a second", &[Grows(EccCorrectedVolatile, 17_000)]),
+    ("link-down", "an NVLink of GPU 3 goes down", &[Later, LosesLink]),
+    ("port-down", "an InfiniBand port goes down", &[Later, LosesPort]),
+    ("pcie-narrow", "GPU 3 has 4 of 16 lanes", &[Is(PcieWidth, 4)]),
+    ("pcie-slow", "GPU 3's link stays at Gen1", &[Is(PcieGen, 1)]),
+    ("pcie-replay-rate", "GPU 3's link keeps replaying", &[Grows(PcieReplays, 2000)]),
+    ("link-error-rate", "an NVLink of GPU 3 has errors", &[LinkErrors]),
+    ("near-temp-limit", "GPU 3's memory is near its limit", &[Is(MemoryTemp, 93)]),
+    ("probably-stuck", "GPU 3 spins in a collective", &[Later, Load(100), Is(Power, 128), HeldBy(Held(0))]),
+    ("straggler", "GPU 3 does less than the others", &[Load(62)]),
+    ("memory-without-process", "GPU 3's memory outlived its process", &[Load(0), NoProcess]),
+    ("throttled", "GPU 3's power limit was lowered", &[HeldBy(Held::SW_POWER_CAP), Is(PowerLimit, 550), Is(Power, 548), Is(ClockCore, 1770)]),
+    ("starved-for-input", "one GPU waits for its data", &[Load(31), WaitsForDisks]),
+    ("memory-bound", "one GPU waits for its memory", &[Is(SmActive, 42), Is(TensorActive, 4), Is(DramActive, 83)]),
+    ("nearly-out-of-memory", "one GPU's memory is full", &[Is(MemoryFree, 300 << 20), Is(MemoryUsed, 80_779 << 20)]),
+    ("held-but-idle", "one GPU is held and does nothing", &[Load(0), Is(Power, 118)]),
+];

@@ -1,0 +1,98 @@
+//! A GPU's event set: Xids and memory errors, from when it was opened on.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::Arc;
+
+use nvml_wrapper_sys::bindings::{nvmlEventData_t, nvmlEventSet_t};
+use xpulse_model::{EventKind, Missing, Severity, Source};
+
+use super::calls::Gpu;
+use super::library::{Code, Session, present};
+use crate::happening::{Happening, Happenings};
+
+const XID: u64 = 0x8;
+const RECOVERY_ACTION: u64 = 0x8000;
+
+#[rustfmt::skip]
+const OTHERS: [(u64, EventKind, Severity, &str); 5] = [
+    (0x1, EventKind::EccSingleBit, Severity::Info, "corrected memory errors."),
+    (0x2, EventKind::EccDoubleBit, Severity::Critical, "had a memory error that could not be corrected."),
+    (0x100, EventKind::PartitionConfigChange, Severity::Info, "had its MIG instances changed."),
+    (0x4000, EventKind::GpuUnavailable, Severity::Critical, "is unavailable, says its driver. Look in dmesg."),
+    (RECOVERY_ACTION, EventKind::RecoveryAction, Severity::Critical, "needs to be recovered, says its driver."),
+];
+
+/// The most that one look takes in. The driver keeps or drops the rest.
+const MOST_AT_ONCE: usize = 50_000;
+
+pub(super) struct EventSet {
+    session: Arc<Session>,
+    raw: nvmlEventSet_t,
+}
+
+// SAFETY: a set is an opaque token of a thread-safe library.
+unsafe impl Send for EventSet {}
+
+impl EventSet {
+    pub(super) fn of(gpu: &Gpu) -> Result<Self, Missing> {
+        let library = gpu.session.library;
+        // One bit that the GPU does not know fails the whole registration.
+        let wanted = OTHERS.iter().fold(XID, |all, other| all | other.0)
+            & gpu.get::<u64, _>(|nvml| &nvml.nvmlDeviceGetSupportedEventTypes)?;
+        let (create, register, mut raw) = (
+            present(&library.nvmlEventSetCreate)?,
+            present(&library.nvmlDeviceRegisterEvents)?,
+            ptr::null_mut(),
+        );
+        // SAFETY: it writes one token through a valid pointer.
+        Code::check(unsafe { create(&mut raw) })?;
+        let set = Self { session: gpu.session.clone(), raw };
+        // SAFETY: the handle and the set are of one session, which is alive.
+        Code::check(unsafe { register(gpu.raw(), wanted, set.raw) })?;
+        Ok(set)
+    }
+
+    pub(super) fn drain(&self) -> Happenings {
+        let mut happenings = Happenings::default();
+        for (kind, data) in std::iter::from_fn(|| self.next()).take(MOST_AT_ONCE) {
+            let other = OTHERS
+                .iter()
+                .find(|other| other.0 == kind && (kind != RECOVERY_ACTION || data != 0));
+            happenings.extend(other.map(|&(_, kind, severity, what)| {
+                Happening::new(kind, severity, what, Source::Nvml)
+            }));
+            happenings.extend(
+                u32::try_from(data)
+                    .ok()
+                    .filter(|_| kind == XID)
+                    .map(|code| Happening::xid(code, "", Source::Nvml)),
+            );
+        }
+        happenings
+    }
+
+    fn next(&self) -> Option<(u64, u64)> {
+        let wait = present(&self.session.library.nvmlEventSetWait_v2).ok()?;
+        let mut event = nvmlEventData_t {
+            device: ptr::null_mut(),
+            eventType: 0,
+            eventData: 0,
+            gpuInstanceId: 0,
+            computeInstanceId: 0,
+        };
+        // SAFETY: the set is alive, and the call writes one event. With no time to wait, it returns.
+        Code::check(unsafe { wait(self.raw, &mut event, 0) })
+            .ok()
+            .map(|()| (event.eventType, event.eventData))
+    }
+}
+
+impl Drop for EventSet {
+    fn drop(&mut self) {
+        if let Ok(free) = self.session.library.nvmlEventSetFree {
+            // SAFETY: this session made the set, and nothing uses it afterwards.
+            unsafe { free(self.raw) };
+        }
+    }
+}

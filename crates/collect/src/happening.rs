@@ -1,0 +1,138 @@
+//! Events as a worker reports them, gathered so that a storm takes no more room than a shower.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use xpulse_model::{Event, EventKind, Severity, Source, Xid};
+
+/// Of one kind on one device, this many stay apart. Further ones add to the last one's count.
+const MOST_ALIKE: usize = 8;
+const MOST: usize = 256;
+const LONGEST_TEXT: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Happening {
+    pub(crate) kind: EventKind,
+    pub(crate) severity: Severity,
+    /// A sentence that lacks only the device's name at its start.
+    pub(crate) what: String,
+    pub(crate) source: Source,
+    pub(crate) count: u64,
+    pub(crate) age: Duration,
+    /// The start of its device's PCI address, where the slot does not tell the device.
+    pub(crate) address: Option<String>,
+    pub(crate) attrs: BTreeMap<String, String>,
+}
+
+impl Happening {
+    pub(crate) fn new(
+        kind: EventKind,
+        severity: Severity,
+        what: impl Into<String>,
+        source: Source,
+    ) -> Self {
+        Self {
+            kind,
+            severity,
+            what: what.into(),
+            source,
+            count: 1,
+            age: Duration::ZERO,
+            address: None,
+            attrs: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
+        self.attrs.extend(
+            (!value.is_empty()).then(|| (name.into(), value.chars().take(LONGEST_TEXT).collect())),
+        );
+        self
+    }
+
+    /// `text` is the rest of the kernel's line, if it came from there.
+    pub(crate) fn xid(code: u32, text: &str, source: Source) -> Self {
+        let Xid { severity, meaning, action, .. } = Xid::of(code, text);
+        let happening = Self::new(
+            EventKind::Xid,
+            severity,
+            format!("logged Xid {code}: {meaning}. {action}"),
+            source,
+        );
+        happening.with("code", &code.to_string()).with("action", action).with("text", text)
+    }
+
+    pub(crate) fn into_event(self, subject: &str, device_id: Option<std::sync::Arc<str>>) -> Event {
+        let Self { kind, severity, what, source, count, age, mut attrs, .. } = self;
+        attrs.insert("count".into(), count.to_string());
+        let time = Timestamp::now().saturating_sub(age).unwrap_or_default();
+        Event {
+            time,
+            kind,
+            severity,
+            device_id,
+            message: format!("{subject} {what}"),
+            source,
+            attrs,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Happenings(pub(crate) Vec<Happening>);
+
+impl Happenings {
+    pub(crate) fn add(&mut self, new: Happening) {
+        let is_alike = |it: &Happening| {
+            (it.kind, it.severity, &it.address, it.attrs.get("code"))
+                == (new.kind, new.severity, &new.address, new.attrs.get("code"))
+        };
+        // What came before a reset must not be mixed up with what came after.
+        let since_reset = self
+            .0
+            .iter()
+            .rposition(|it| it.kind == EventKind::GpuReset && new.kind != it.kind)
+            .map_or(0, |at| at + 1);
+        let is_crowded = self.0.len() >= MOST
+            || self.0[since_reset..].iter().filter(|it| is_alike(it)).count() >= MOST_ALIKE;
+        if is_crowded && let Some(last) = self.0[since_reset..].iter_mut().rfind(|it| is_alike(it))
+        {
+            (last.count, last.age) = (last.count.saturating_add(new.count), new.age);
+            return;
+        }
+        self.0.push(new);
+        if self.0.len() > MOST {
+            let least = (0..self.0.len()).min_by_key(|&at| self.0[at].severity);
+            least.map(|at| self.0.remove(at));
+        }
+    }
+}
+
+impl Extend<Happening> for Happenings {
+    fn extend<I: IntoIterator<Item = Happening>>(&mut self, all: I) {
+        all.into_iter().for_each(|new| self.add(new));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_storm_keeps_its_count_and_its_cause_in_bounded_room() {
+        let gather = |codes: &mut dyn Iterator<Item = u32>| {
+            let mut all = Happenings::default();
+            all.extend(
+                [62].into_iter().chain(codes).map(|code| Happening::xid(code, "", Source::Kmsg)),
+            );
+            (all.0.len(), all.0.iter().map(|it| it.count).sum::<u64>(), all.0[0].severity)
+        };
+        assert_eq!(
+            gather(&mut std::iter::repeat_n(45, 10_000)),
+            (1 + MOST_ALIKE, 10_001, Severity::Critical)
+        );
+        assert_eq!(gather(&mut (1000..3000)), (MOST, MOST as u64, Severity::Critical));
+    }
+}

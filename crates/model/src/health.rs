@@ -1,0 +1,153 @@
+//! Verdicts: whether a device is sick, and what limits it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::reading::named_enum;
+use crate::{DeviceMetric, Severity, Snapshot, State, human, summary};
+
+/// Text that is xpulse's own, unless it has been read back from a recording or another node.
+pub type Words = Cow<'static, str>;
+
+named_enum! {
+    /// The worst of a device's reasons.
+    pub enum HealthStatus {
+        /// No rule that could be checked applies.
+        Ok = "ok",
+        /// No rule could be checked.
+        Unknown = "unknown",
+        /// It works, and somebody should look.
+        Warning = "warning",
+        /// It should get no more work.
+        Critical = "critical",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    /// 100, less the points of each reason; null where the status is unknown.
+    pub score: Option<u8>,
+    pub status: HealthStatus,
+    /// The worst first.
+    pub reasons: Vec<Reason>,
+    /// The codes of the rules that lacked data.
+    pub not_checked: Vec<Words>,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            score: None,
+            status: HealthStatus::Unknown,
+            reasons: Vec::new(),
+            not_checked: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reason {
+    pub code: Words,
+    pub severity: Severity,
+    /// In at most twelve letters.
+    pub title: Words,
+    /// What it takes off the score.
+    pub points: u8,
+    pub evidence: String,
+    pub action: Words,
+}
+
+/// Something that makes devices sick, slow or wasted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub code: Words,
+    pub severity: Severity,
+    pub device_ids: Vec<Arc<str>>,
+    /// In a few words, such as "Probably starved for input".
+    pub summary: Words,
+    pub evidence: String,
+    pub action: Words,
+    /// Whether it is a guess from a pattern, and not something that the device says.
+    pub heuristic: bool,
+}
+
+impl Finding {
+    /// Whether it is that a device cannot be read, which its state says too.
+    pub fn is_of_state(&self) -> bool {
+        [State::Lost, State::Unresponsive].iter().any(|state| state.name() == self.code)
+    }
+
+    /// `GPU 3`, or `Devices 0-7`.
+    pub fn subject(&self, snapshot: &Snapshot) -> String {
+        let devices: Vec<_> =
+            self.device_ids.iter().filter_map(|id| snapshot.accelerator(id)).collect();
+        match devices[..] {
+            [] => "This node".into(),
+            [device] => device.title(),
+            _ => {
+                format!("Devices {}", summary::ranges(devices.iter().map(|device| device.index())))
+            }
+        }
+    }
+}
+
+/// How the node's devices are used at this moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Totals {
+    /// Devices with any load.
+    pub busy: u32,
+    /// Those with no load and no process, or asleep.
+    pub idle: u32,
+    /// Those with a process or memory in use, and no load.
+    pub held_idle: u32,
+    /// Those whose load cannot be read.
+    pub unknown: u32,
+    /// The idle share of the devices whose load is known, added up.
+    pub unused_device_equivalents: f64,
+    /// Null if that of any device is.
+    pub power_w: Option<f64>,
+}
+
+impl Totals {
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let power_w =
+            summary::total(&snapshot.accelerators, DeviceMetric::Power).ok().map(human::round);
+        let mut totals = Self { power_w, ..Self::default() };
+        for device in &snapshot.accelerators {
+            let sleeps = matches!(device.state, State::Asleep | State::Released);
+            let load = device.readings.number(DeviceMetric::Util).ok().or(sleeps.then_some(0.0));
+            let holds_memory = device
+                .readings
+                .number(DeviceMetric::MemoryUsed)
+                .is_ok_and(|used| used > summary::idle_memory(device));
+            *match load {
+                None => &mut totals.unknown,
+                Some(_) if !sleeps && !summary::has_no_load(device) => &mut totals.busy,
+                Some(_) if holds_memory || snapshot.processes_on(device.id()).next().is_some() => {
+                    &mut totals.held_idle
+                }
+                Some(_) => &mut totals.idle,
+            } += 1;
+            totals.unused_device_equivalents += load.map_or(0.0, |load| 1.0 - load / 100.0);
+        }
+        Self { unused_device_equivalents: human::round(totals.unused_device_equivalents), ..totals }
+    }
+}
+
+impl std::fmt::Display for Totals {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { busy, idle, held_idle, unknown, unused_device_equivalents: unused, power_w } =
+            *self;
+        write!(formatter, "{busy} busy, {idle} idle, {held_idle} held but idle")?;
+        if unknown > 0 {
+            write!(formatter, ", {unknown} unknown")?;
+        }
+        let power = power_w.map_or(human::ABSENT.into(), |watts| {
+            human::quantity(watts, crate::catalog::Unit::Watts)
+        });
+        write!(formatter, "; {unused:.1} devices' worth unused; power {power}")
+    }
+}

@@ -1,0 +1,120 @@
+//! What is wrong and what to do, what could not be checked, and what has happened.
+
+use crossterm::event::KeyCode;
+use ratatui_core::layout::HorizontalAlignment::{Left, Right};
+use ratatui_core::layout::Rect;
+use ratatui_core::style::Style;
+use ratatui_core::text::{Line, Span};
+use xpulse_model::{Accelerator, DeviceMetric, Event, Finding, Totals, human};
+
+use super::{Hint, Pressed, Scene, Unclaimed, View};
+use crate::canvas::Canvas;
+use crate::widgets::page::{Page, Row, Section, value};
+
+#[derive(Default)]
+pub(super) struct HealthView {
+    page: Page,
+}
+
+impl View for HealthView {
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
+        let width = usize::from(area.width).saturating_sub(7).max(1);
+        let sections = [findings(scene, width), scores(scene, width), timeline(scene, width)];
+        self.page.draw(canvas, area, &sections.map(Section::full_width), scene.palette);
+    }
+
+    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
+        if self.page.press(key) { Ok(None) } else { Err(Unclaimed) }
+    }
+
+    fn hints(&self, _: &Scene) -> Vec<Hint> {
+        vec![Hint::pair("↑↓", "scroll")]
+    }
+}
+
+/// `start` stands before the first line, and the others are indented as far.
+fn wrapped(start: Vec<Span<'static>>, text: &str, style: Style, width: usize) -> Vec<Row> {
+    let (indent, text) = (start.iter().map(Span::width).sum::<usize>(), human::printable(text));
+    let starts = [start].into_iter().chain(std::iter::repeat(vec![" ".repeat(indent).into()]));
+    let lines =
+        textwrap::wrap(&text, (width + 2).saturating_sub(indent).max(20)).into_iter().zip(starts);
+    lines
+        .map(|(line, start)| {
+            Row::new([[start, vec![Span::styled(line.into_owned(), style)]].concat()])
+        })
+        .collect()
+}
+
+fn findings(scene: &Scene, width: usize) -> Section {
+    let Scene { snapshot, palette, .. } = scene;
+    let rows = |finding: &Finding| {
+        let (mark, alarm) = palette.alarm(finding.severity);
+        let heading = format!("{}: {}", finding.subject(snapshot), finding.summary);
+        let mut rows = wrapped(
+            vec![Span::styled(format!("{mark:1} "), alarm)],
+            &heading,
+            palette.strong,
+            width,
+        );
+        rows.extend(wrapped(vec!["  ".into()], &finding.evidence, Style::new(), width));
+        rows.extend(wrapped(vec!["  ".into()], &finding.action, palette.accent, width));
+        rows
+    };
+    let mut rows: Vec<_> = snapshot.findings.iter().flat_map(rows).collect();
+    let verdict = if rows.is_empty() { "Nothing was found. " } else { "" };
+    rows.extend(wrapped(
+        Vec::new(),
+        &format!("{verdict}{}.", Totals::of(snapshot)),
+        palette.dim,
+        width,
+    ));
+    Section::lines("Findings", rows)
+}
+
+fn scores(scene: &Scene, width: usize) -> Section {
+    let palette = scene.palette;
+    let row = |device: &Accelerator| {
+        let unchecked =
+            format!("{}: {}", device.health.not_checked.len(), device.health.not_checked.join(" "));
+        let unchecked =
+            textwrap::wrap(&unchecked, width.saturating_sub(24).max(1)).remove(0).into_owned();
+        let figures = [DeviceMetric::HealthScore, DeviceMetric::HealthStatus]
+            .map(|metric| value(&device.readings, metric, palette));
+        Row::new(
+            [scene.device_label(device)]
+                .into_iter()
+                .chain(figures)
+                .chain([Line::styled(unchecked, palette.dim)]),
+        )
+    };
+    let titles = [("#", Right), ("Score", Right), ("Status", Left), ("Not checked", Left)];
+    Section::table(
+        "Health",
+        &titles,
+        scene.snapshot.accelerators.iter().map(row).collect(),
+        palette,
+    )
+}
+
+fn timeline(scene: &Scene, width: usize) -> Section {
+    let rows = |event: &Event| {
+        let (mark, alarm) = scene.palette.alarm(event.severity);
+        let is_old = scene.snapshot.time.duration_since(event.time).as_hours() >= 12;
+        let time = if is_old {
+            scene.time_zone.to_datetime(event.time).strftime("%F %T").to_string()
+        } else {
+            scene.clock(event.time)
+        };
+        wrapped(
+            vec![Span::styled(time, scene.palette.dim), Span::styled(format!(" {mark:1} "), alarm)],
+            &event.sentence(),
+            Style::new(),
+            width,
+        )
+    };
+    let mut rows: Vec<_> = scene.timeline.iter().rev().flat_map(rows).collect();
+    if rows.is_empty() {
+        rows.push(Row::new([Line::styled("Nothing has happened yet.", scene.palette.dim)]));
+    }
+    Section::lines("Events, the latest first", rows)
+}
