@@ -3,8 +3,13 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use xpulse_analyze::{PATTERNS, Pattern, RULES, Rule};
 use xpulse_model::catalog::{self, Scope};
-use xpulse_model::{CollectorStatus, EventKind, Missing, Source, State, ThrottleReasons};
+use xpulse_model::{
+    CollectorStatus, EventKind, Missing, Source, State, ThrottleReasons, Xid, human,
+};
+
+use crate::scenarios::{FAULTS, LOOK_ALIKES};
 
 fn assert_current(file: &str, content: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(file);
@@ -74,4 +79,55 @@ fn the_metric_reference_is_current() {
         CollectorStatus::ALL.iter().map(|it| (it.name(), it.meaning())).collect(),
     );
     assert_current("metrics.md", &page);
+}
+
+#[test]
+fn the_rules_of_health_are_current() {
+    let mut page = "# Rules, findings and Xids\n\nThis page is generated from the code; [health.md](health.md) explains it.\n".to_owned();
+    let mut table = |title: &str, header: &str, rows: Vec<String>| {
+        let rule = "|---".repeat(header.split('|').count());
+        write!(page, "\n## {title}\n\n| {header} |\n{rule}|\n").unwrap();
+        rows.iter().for_each(|row| writeln!(page, "| {row} |").unwrap());
+    };
+    let rule = |it: &Rule| {
+        format!(
+            "`{}` | {} | {} | {} | {}",
+            it.code, it.severity, it.points, it.applies_when, it.action
+        )
+    };
+    table(
+        "Health",
+        "Code | Severity | Points | Applies when | Next step",
+        RULES.iter().map(rule).collect(),
+    );
+    let pattern = |it: &Pattern| {
+        let (kind, needs) = (
+            if it.is_heuristic { ", heuristic" } else { "" },
+            human::span((it.needs)(&Default::default())),
+        );
+        format!(
+            "`{}` | {}{kind} | {needs} | {} | {}",
+            it.code, it.severity, it.applies_when, it.action
+        )
+    };
+    table(
+        "Other findings",
+        "Code | Severity | After | Applies when | Next step",
+        PATTERNS.iter().map(pattern).collect(),
+    );
+    let xid = |it: &Xid| {
+        let codes: Vec<_> = it.codes.iter().map(u32::to_string).collect();
+        format!("{} | {} | {} | {}", codes.join(", "), it.severity, it.meaning, it.action)
+    };
+    table("Xids", "Code | Severity | Meaning | Next step", Xid::KNOWN.iter().map(xid).collect());
+    let [faults, healthy] =
+        [FAULTS, LOOK_ALIKES].map(|file| file.parse::<toml::Table>().unwrap().len());
+    writeln!(
+        page,
+        "\n## How they are tested\n\n{faults} faults each get the right first finding, and {healthy} healthy look-alikes raise nothing. These \
+        scenarios are\nsynthetic: files in `tests/scenarios` drive the real drivers through stand-in libraries and file trees. \
+        The system\ntests add the captured files of real machines, which raise nothing either, and two real kernel logs. No rule has\nbeen tried on failing hardware."
+    )
+    .unwrap();
+    assert_current("health-rules.md", &page);
 }

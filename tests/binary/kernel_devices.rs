@@ -55,7 +55,10 @@ fn drivers_can_be_chosen() {
     machine.add_drm("0000:00:02.0", (0x8086, 0x9b41), "i915", 0);
     let snapshot = machine.json("snapshot --drivers amdgpu");
     assert_eq!(each(&snapshot["accelerators"], "device.vendor"), json!(["amd"]));
-    assert_eq!(each(&snapshot["collectors"], "name"), json!(["amdgpu", "host"]));
+    assert_eq!(
+        each(&snapshot["collectors"], "name"),
+        json!(["amdgpu", "host", "kmsg", "kubernetes"])
+    );
 }
 
 #[test]
@@ -169,7 +172,7 @@ fn an_unplugged_gpu_keeps_its_row_and_comes_back_under_other_nodes() {
         json!(["0000:03:00.0", "0000:04:00.0", "0000:01:00.0"])
     );
     assert_eq!(
-        ["gpu_unavailable", "gpu_recovered", "gpu_discovered"]
+        ["gpu_disappeared", "gpu_recovered", "gpu_discovered"]
             .map(|kind| stream.events(kind).len()),
         [1, 1, 1]
     );

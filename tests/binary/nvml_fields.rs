@@ -39,7 +39,7 @@ fn inventory_is_read() {
 
 #[test]
 fn samples_and_counters_are_read() {
-    let snapshot = node().snapshot();
+    let snapshot = worn_node().snapshot();
     assert_includes(
         at(&snapshot, "accelerators.1.sample"),
         &json!({

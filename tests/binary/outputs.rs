@@ -14,7 +14,7 @@ fn without_a_terminal_the_table_is_printed() {
         &text,
         &[
             "gpu-17  4 × H100 80GB HBM3",
-            "87%  60/80 GiB  68°C  642/690 W",
+            "87%   N/A  60/80 GiB  68°C  642/690 W",
             "python train.py",
             "Host  CPU",
         ],

@@ -43,7 +43,7 @@ fn keys_and_clicks_reach_every_view() {
     screen.press("\x1b[<65;5;5M");
     screen.wait_for("Process 4102");
     screen.click("Links");
-    screen.wait_for("Gen3 x8");
+    screen.wait_for("Gen4 x16");
     screen.press("5G");
     screen.wait_for("Collectors");
     screen.click("quit");

@@ -17,6 +17,16 @@ pub(crate) fn node() -> Machine {
     machine
 }
 
+/// Fills in the values that a healthy node has to leave at zero or at their limits.
+pub(crate) fn worn_node() -> Machine {
+    let mut node = node();
+    node.script(
+        "[gpu]\nCurrPcieLinkGeneration = 3\nCurrPcieLinkWidth = 8\nRemappedRows = [3, 2, 1, 0]
+         TotalEccErrors = [[21, 22], [54_731_746_511, 24]]\nfields.pcie_fatal = 33",
+    );
+    node
+}
+
 pub(crate) fn uuid(gpu: usize) -> String {
     format!("GPU-5c1f0000-0000-4000-8000-0000000000{gpu:02X}")
 }

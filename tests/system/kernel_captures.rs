@@ -159,3 +159,67 @@ fn the_pmu_is_used_where_it_is_permitted() {
         (&json!("pmu"), &json!(0))
     );
 }
+
+#[test]
+fn no_captured_machine_raises_an_alarm() {
+    let listing =
+        output_of(std::process::Command::new("tar").arg("-tf").arg(capture("roots.tar.gz")));
+    let roots: std::collections::BTreeSet<_> =
+        listing.lines().filter_map(|it| it.split('/').next()).collect();
+    assert!(roots.len() > ROOTS.len());
+    for root in roots {
+        let machine = captured(root);
+        let mut stream = machine.stream();
+        stream.skip(18);
+        for snapshot in &stream.seen {
+            let alarms =
+                ["findings", "events"].iter().flat_map(|list| snapshot[list].as_array().unwrap());
+            // The library of a captured NVIDIA machine is not among its files.
+            let alarms: Vec<_> = alarms
+                .filter(|it| it["severity"] != "info" && it["kind"] != "collector_failed")
+                .collect();
+            assert!(
+                alarms.is_empty() && snapshot["findings"] == json!([]),
+                "{root}: {alarms:?} {}",
+                snapshot["findings"]
+            );
+        }
+    }
+}
+
+#[test]
+fn real_kernel_logs_give_their_xids() {
+    let domains = ["0008", "0009", "0018", "0019"].map(|domain| format!("{domain}:01:00.0"));
+    for (log, addresses, expected) in [
+        ("xid-119-gsp-timeout", &["0000:9b:00.0".to_owned()][..], &[("119", 5)][..]),
+        ("xid-149-154-nvlink", &domains, &[("149", 5), ("154", 4)]),
+    ] {
+        let mut machine = machine().with_nvml("node");
+        machine.script(&format!("count = {}", addresses.len()));
+        for (gpu, address) in addresses.iter().enumerate() {
+            machine.script(&format!(
+                "only.{gpu}.PciInfo = {{ address = '0000{address}', id = 0x233010DE }}"
+            ));
+        }
+        machine.write("/dev/kmsg", fs::read(capture(&format!("kernel-log/{log}.log"))).unwrap());
+        let snapshot = machine.snapshot();
+        let xids: Vec<_> = snapshot["events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["kind"] == "xid")
+            .collect();
+        for &(code, count) in expected {
+            assert_eq!(
+                xids.iter().filter(|it| it["attrs"]["code"] == code).count(),
+                count,
+                "{log}"
+            );
+        }
+        assert_eq!(xids.len(), expected.iter().map(|it| it.1).sum::<usize>());
+        for (gpu, device) in snapshot["accelerators"].as_array().unwrap().iter().enumerate() {
+            assert!(xids.iter().any(|it| it["device_id"] == uuid(gpu)));
+            assert_eq!(at(device, "health.reasons.0.code"), "xid_reset");
+        }
+    }
+}

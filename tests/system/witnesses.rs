@@ -50,7 +50,7 @@ fn snapshots_follow_the_published_schema() {
 
 #[test]
 fn a_dead_mount_stalls_nothing_and_is_asked_once() {
-    let machine = node().without_root();
+    let machine = worn_node().without_root();
     let point = machine.scratch("dead");
     fs::create_dir(&point).unwrap();
     fs::write(machine.scratch("quick.toml"), "interval = 0.1\ntiers.slow = 0.2").unwrap();

@@ -78,7 +78,7 @@ impl Finder {
                 if now.duration_since(since).unsigned_abs() >= (pattern.needs)(&self.patience) {
                     let finding = certain(
                         pattern.code,
-                        pattern.severity,
+                        pattern.severity_in(&view),
                         pattern.summary,
                         evidence,
                         pattern.action,

@@ -24,7 +24,7 @@ pub struct Pattern {
     pub(super) check: fn(&View) -> Option<String>,
 }
 
-/// In the order of their rank.
+/// In the order of their rank. What makes a device lag comes before the lag, and is as severe.
 pub const PATTERNS: &[Pattern] = &[
     Pattern {
         code: "probably_stuck",
@@ -35,26 +35,6 @@ pub const PATTERNS: &[Pattern] = &[
         action: "See whether the job still logs. A rank that waits in a collective looks like this; py-spy dump shows where.",
         needs: |it| it.stuck,
         check: stuck,
-    },
-    Pattern {
-        code: "straggler",
-        severity: Severity::Warning,
-        summary: "probably a straggler",
-        is_heuristic: true,
-        applies_when: "Among three or more devices of a job, its clock-weighted or real utilization is below the median by over ten points and three scaled median absolute deviations",
-        action: "The others may be waiting for it. Compare its clock, its link and its share of the data.",
-        needs: |it| it.sustained,
-        check: |it| it.lag.cloned(),
-    },
-    Pattern {
-        code: "memory_without_process",
-        severity: Severity::Warning,
-        summary: "memory held with no process",
-        is_heuristic: false,
-        applies_when: "Every process can be seen, there is none, and 5% of its memory is used beyond what the driver keeps",
-        action: "Look for a leftover holder (fuser -v on its node in /dev), or reset the device.",
-        needs: |it| it.sustained,
-        check: orphaned_memory,
     },
     Pattern {
         code: "throttled",
@@ -75,6 +55,26 @@ pub const PATTERNS: &[Pattern] = &[
         action: "Add loader workers, prefetch, or move the data to a faster disk.",
         needs: |it| it.sustained,
         check: starved,
+    },
+    Pattern {
+        code: "straggler",
+        severity: Severity::Warning,
+        summary: "probably a straggler",
+        is_heuristic: true,
+        applies_when: "Among three or more devices of a job, its clock-weighted or real utilization is below the median by over ten points and three scaled median absolute deviations",
+        action: "The others may be waiting for it. Compare its clock, its link and its share of the data.",
+        needs: |it| it.sustained,
+        check: |it| it.lag.cloned(),
+    },
+    Pattern {
+        code: "memory_without_process",
+        severity: Severity::Warning,
+        summary: "memory held with no process",
+        is_heuristic: false,
+        applies_when: "Every process can be seen, there is none, and 5% of its memory is used beyond what the driver keeps",
+        action: "Look for a leftover holder (fuser -v on its node in /dev), or reset the device.",
+        needs: |it| it.sustained,
+        check: orphaned_memory,
     },
     Pattern {
         code: "memory_bound",
@@ -115,6 +115,14 @@ pub(super) struct View<'a> {
     /// When the pattern began to hold, if it does.
     pub(super) since: Timestamp,
     pub(super) lag: Option<&'a String>,
+}
+
+impl Pattern {
+    pub(super) fn severity_in(&self, view: &View) -> Severity {
+        let explains_lag =
+            view.lag.is_some() && ["throttled", "starved_for_input"].contains(&self.code);
+        if explains_lag { Severity::Warning } else { self.severity }
+    }
 }
 
 impl View<'_> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xpulse_model::{DeviceMetric, Snapshot};
+use xpulse_model::{DeviceMetric, Snapshot, summary};
 
 /// Makes a median absolute deviation comparable to a standard deviation.
 const MAD_SCALE: f64 = 1.4826;
@@ -21,7 +21,12 @@ pub(super) fn of(snapshot: &Snapshot) -> BTreeMap<&str, String> {
                 continue;
             };
             let (median, lowest) = bounds(&loads);
-            for (id, load) in job.device_ids.iter().zip(loads).filter(|&(_, load)| load < lowest) {
+            // A device that a job merely holds does not hold the others back.
+            let works =
+                |id: &str| snapshot.accelerator(id).is_some_and(|it| !summary::has_no_load(it));
+            for (id, load) in
+                job.device_ids.iter().zip(loads).filter(|&(id, load)| load < lowest && works(id))
+            {
                 lagging.entry(&**id).or_insert_with(|| {
                     format!(
                         "Its {measure} is {load:.0}%, and the median of {} is {median:.0}%.",
