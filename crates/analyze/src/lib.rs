@@ -7,10 +7,13 @@ mod cpu;
 mod events;
 mod fabric;
 mod findings;
+mod fleet;
 mod health;
 mod jobs;
 mod load;
+mod moment;
 mod rates;
+pub mod report;
 mod vigil;
 mod work;
 
@@ -19,7 +22,9 @@ use std::sync::Arc;
 use xpulse_model::{Event, Snapshot, Source};
 
 pub use self::findings::{PATTERNS, Patience, Pattern};
+pub use self::fleet::survey;
 pub use self::health::{RULES, Rule};
+pub use self::moment::moment;
 pub use self::vigil::{Demand, Pace, Vigil};
 pub use self::work::Weights;
 
@@ -60,6 +65,11 @@ impl Analyzer {
         snapshot.events.splice(..0, self.unreported.drain(..));
         self.previous = Arc::new(snapshot);
         self.previous.clone()
+    }
+
+    /// Lets health know of stored events, from this boot and before this run. They are not told again.
+    pub fn remember(&mut self, events: Vec<Event>) {
+        self.examiner.remember(events);
     }
 
     /// Takes in a snapshot that nobody will see. Its events go out with the next one.

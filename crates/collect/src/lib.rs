@@ -22,7 +22,7 @@ pub use drivers::{demo_scenarios, driver_names};
 pub use options::{Options, Selection, Tiers};
 pub use process::{SignalError, own_user, send_signal};
 pub use root::Root;
-pub use supervisor::{Remote, Supervisor};
+pub use supervisor::{Remote, Supervisor, node};
 pub use worker::{WORKER_ARGUMENT, run_worker};
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::reading::named_enum;
 use crate::{Source, human};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
     pub kind: EventKind,

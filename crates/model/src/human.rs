@@ -138,6 +138,7 @@ pub fn span(span: Duration) -> String {
         s @ ..3600 => format!("{} min", s / 60),
         s @ ..86_400 if s % 3600 < 60 => format!("{} h", s / 3600),
         s @ ..86_400 => format!("{} h {} min", s / 3600, s % 3600 / 60),
+        s if s % 86_400 < 3600 => format!("{} d", s / 86_400),
         s => format!("{} d {} h", s / 86_400, s % 86_400 / 3600),
     }
 }

@@ -4,10 +4,12 @@
 
 pub mod catalog;
 mod event;
+pub mod fleet;
 mod health;
 pub mod human;
 mod job;
 mod json;
+pub mod past;
 mod reading;
 mod record;
 mod snapshot;

@@ -98,6 +98,10 @@ macro_rules! named_enum {
                 match self { $(Self::$variant => $text,)* }
             }
 
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|it| it.name() == name)
+            }
+
             pub fn meaning(self) -> &'static str {
                 match self { $(Self::$variant => concat!($($doc),+).trim_start(),)* }
             }

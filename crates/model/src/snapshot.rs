@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::reading::named_enum;
 use crate::{
     CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
-    HostMetric, InterfaceMetric, Job, LinkMetric, Missing, PartitionMetric, PortMetric,
+    HostMetric, InterfaceMetric, Job, LinkMetric, Metric, Missing, PartitionMetric, PortMetric,
     ProcessMetric, Record, SystemMetric, ThrottleReasons, Value, Words,
 };
 
@@ -45,6 +45,20 @@ impl Snapshot {
         self.processes.iter().filter(move |process| process.device_id() == device_id)
     }
 
+    /// The same devices once nobody reads them: their names stay, and nothing that could go stale.
+    pub fn suspended(&self, state: State, detail: &str, now: Timestamp) -> Self {
+        let suspend = |device: &Accelerator| {
+            let mut readings = Record::absent(state.absence().unwrap_or(Missing::Error));
+            for metric in DeviceMetric::published().filter(|it| it.spec().key.starts_with("device.")) {
+                readings[metric] = device.readings[metric].clone();
+            }
+            let state_since = if device.state == state { device.state_since } else { now };
+            Accelerator { state_detail: Some(detail.into()), ..Accelerator::new(state, state_since, readings) }
+        };
+        let accelerators = self.accelerators.iter().map(suspend).collect();
+        Self { time: now, node: self.node.clone(), accelerators, ..Self::default() }
+    }
+
     /// Keeps only the processes that `keep` accepts, and their jobs.
     pub fn retain_processes(&mut self, keep: impl Fn(&Process) -> bool) {
         self.processes.retain(keep);
@@ -68,7 +82,8 @@ impl Snapshot {
 }
 
 /// The machine that was read.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct Node {
     /// The machine's name; null if it cannot be read.
     pub hostname: Option<Arc<str>>,
@@ -95,6 +110,21 @@ pub struct Accelerator {
 }
 
 impl Accelerator {
+    pub fn new(state: State, state_since: Timestamp, readings: Record<DeviceMetric>) -> Self {
+        Self {
+            state,
+            state_since,
+            state_detail: None,
+            is_gone: false,
+            health: Health::default(),
+            sample_time: None,
+            processes_complete: false,
+            readings,
+            links: Vec::new(),
+            partitions: Vec::new(),
+        }
+    }
+
     pub fn id(&self) -> &str {
         self.readings.text(DeviceMetric::Id).unwrap_or_default()
     }
@@ -172,7 +202,7 @@ impl State {
 }
 
 /// How two devices reach each other.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TopologyEdge {
     /// The id of the device with the lower index.
     pub a: Arc<str>,

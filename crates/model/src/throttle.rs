@@ -60,6 +60,13 @@ impl ThrottleReasons {
         worst.map(|(_, severity, words)| (severity, words))
     }
 
+    /// The reverse of [`Self::names`]. A name from a later version becomes an unknown reason.
+    pub fn named(name: &str) -> Self {
+        let known = KNOWN.iter().find(|known| known.1 == name).map(|known| known.0);
+        let bit = || u64::from_str_radix(name.strip_prefix("unknown_0x")?, 16).ok();
+        known.unwrap_or_else(|| Self(bit().unwrap_or(1 << 62)))
+    }
+
     pub fn names(self) -> impl Iterator<Item = Cow<'static, str>> {
         self.each().map(|(bit, known)| match known {
             Some((name, _)) => name.into(),

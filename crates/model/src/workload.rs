@@ -36,10 +36,6 @@ named_enum! {
 }
 
 impl Workload {
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|class| class.name() == name)
-    }
-
     /// In at most twelve letters.
     pub fn words(self) -> &'static str {
         match self {

@@ -8,23 +8,29 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{DeviceMetric, Severity, human, summary};
 
+use crate::Playback;
+use crate::pictures::Tense;
 use crate::app::Action;
 use crate::canvas::{Canvas, row, take_left};
 use crate::palette::Palette;
 use crate::views::{Hint, Scene, Tab, View};
 
 pub(crate) struct Chrome {
-    pub(crate) paused: bool,
-    pub(crate) interval: Duration,
+    pub(crate) tense: Tense,
+    pub(crate) playback: Option<Playback>,
+    pub(crate) interval: Option<Duration>,
     pub(crate) can_leave_demo: bool,
     pub(crate) notice: Option<String>,
 }
 
 impl Chrome {
     pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
-        self.draw_summary(canvas, row(area, 0), scene);
+        match scene.fleet.filter(|_| scene.tab == Tab::Fleet) {
+            Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, scene),
+            None => self.draw_summary(canvas, row(area, 0), scene),
+        }
         let (palette, mut rest) = (scene.palette, row(area, 1));
-        for (number, tab) in (1..).zip(Tab::shown(scene.snapshot)) {
+        for (number, tab) in (1..).zip(Tab::shown(scene)) {
             let label = if tab == scene.tab {
                 // Brackets mark it where there is no colour to.
                 let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };
@@ -39,7 +45,8 @@ impl Chrome {
             canvas.text(place, &label);
             canvas.on_click(place, Action::Open(tab));
         }
-        let pace = Line::styled(format!("every {} ", human::span(self.interval)), palette.dim);
+        let pace = self.interval.filter(|_| !scene.is_past).map(|it| format!("every {} ", human::span(it)));
+        let pace = Line::styled(pace.unwrap_or_default(), palette.dim);
         if pace.width() < rest.width.into() {
             canvas.text(rest, &pace.right_aligned());
         }
@@ -79,11 +86,17 @@ impl Chrome {
             }
         }
 
-        let time =
-            if snapshot.collectors.is_empty() { String::new() } else { scene.clock(snapshot.time) };
-        let clock = match self.paused {
-            true => Line::styled(format!("PAUSED {time} "), palette.warning),
-            false => Line::styled(format!("{time} "), palette.dim),
+        let time = if snapshot.time == Default::default() { String::new() } else { scene.clock(snapshot.time) };
+        let dated = |word: &str| {
+            Line::styled(format!("{word} {} {time} ", scene.time_zone.to_datetime(snapshot.time).date()), palette.warning)
+        };
+        let clock = match (self.playback, self.tense) {
+            (Some(Playback { has_ended: true, .. }), _) => dated("REPLAY ENDED"),
+            (Some(Playback { is_paused: true, .. }), _) => dated("REPLAY PAUSED"),
+            (Some(Playback { speed, .. }), _) => dated(&format!("REPLAY ×{speed}")),
+            (_, Tense::Past) => dated("PAST"),
+            (_, Tense::Paused) => Line::styled(format!("PAUSED {time} "), palette.warning),
+            (_, Tense::Now) => Line::styled(format!("{time} "), palette.dim),
         };
         let mut area = area;
         let room = usize::from(area.width).saturating_sub(clock.width());
@@ -121,13 +134,21 @@ impl Chrome {
         if self.can_leave_demo {
             hints.insert(0, Hint::key("d", "leave demo", KeyCode::Char('d')));
         }
-        hints.push(Hint::key(
-            "space",
-            if self.paused { "resume" } else { "pause" },
-            KeyCode::Char(' '),
-        ));
-        hints.push(Hint::key("Tab", "view", KeyCode::Tab));
-        hints.push(Hint::pair("[ ]", "interval"));
+        let pause = |is_paused| Hint::key("space", if is_paused { "resume" } else { "pause" }, KeyCode::Char(' '));
+        match (self.playback, self.tense) {
+            _ if scene.tab == Tab::Fleet => {}
+            (Some(it), _) => _ = hints.splice(..0, [pause(it.is_paused), Hint::pair(", .", "seek"), Hint::pair("[ ]", "speed")]),
+            (_, Tense::Past) => _ = hints.splice(..0, [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")]),
+            (_, tense) => {
+                hints.insert(hints.len().min(3), Hint::key(",", "past", KeyCode::Char(',')));
+                hints.push(pause(tense == Tense::Paused));
+            }
+        }
+        if scene.fleet.is_some() && scene.tab == Tab::Overview {
+            hints.insert(0, Hint::key("Esc", "fleet", KeyCode::Esc));
+        }
+        hints.extend(scene.has_node.then_some(Hint::key("Tab", "view", KeyCode::Tab)));
+        hints.extend(self.interval.map(|_| Hint::pair("[ ]", "interval")));
         let always = [
             Hint::key("?", "help", KeyCode::Char('?')),
             Hint::key("q", "quit", KeyCode::Char('q')),

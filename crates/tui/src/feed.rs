@@ -6,27 +6,84 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use rustix::process::Signal;
+use jiff::Timestamp;
+use xpulse_model::fleet::Fleet;
+use xpulse_model::past::Past;
 use xpulse_model::{Process, Snapshot};
 
-/// What the screen can ask of its source. None of these may block.
+/// What the screen can ask of its source. None of these may block. The defaults are those of a
+/// source that is not this machine.
 pub trait Controls {
-    fn interval(&self) -> Duration;
+    /// `None` if it is not the screen's to choose.
+    fn interval(&self) -> Option<Duration> {
+        None
+    }
 
-    fn set_interval(&mut self, interval: Duration);
+    fn set_interval(&mut self, _interval: Duration) {}
 
     /// Whether the demo was started by [`Self::toggle_demo`].
-    fn can_leave_demo(&self) -> bool;
+    fn can_leave_demo(&self) -> bool {
+        false
+    }
 
-    fn toggle_demo(&mut self) -> io::Result<()>;
+    fn toggle_demo(&mut self) -> io::Result<()> {
+        Err(io::Error::other("this screen does not show this machine"))
+    }
 
-    fn why_no_signals(&self) -> Option<&'static str>;
+    fn why_no_signals(&self) -> Option<&'static str> {
+        Some("these processes are not on this machine now")
+    }
 
-    fn send_signal(&mut self, process: &Process, signal: Signal) -> Result<(), String>;
+    fn send_signal(&mut self, _process: &Process, _signal: Signal) -> Result<(), String> {
+        Err(self.why_no_signals().unwrap_or_default().into())
+    }
+
+    /// The answer comes through [`Feed::recall`].
+    fn recall(&mut self, _wish: Wish) {}
+
+    fn playback(&self) -> Option<Playback> {
+        None
+    }
+
+    fn set_playback(&mut self, _playback: Playback) {}
+
+    /// Starts to show a node of the fleet.
+    fn open_node(&mut self, _url: &str) -> Result<(), String> {
+        Err("there is no fleet".into())
+    }
+}
+
+/// A stretch of the past to show.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wish {
+    pub until: Timestamp,
+    pub window: Duration,
+    /// Whether the machine as it was at `until` is wanted too.
+    pub with_moment: bool,
+}
+
+pub struct Recall {
+    pub wish: Wish,
+    pub past: Past,
+    pub moment: Option<Snapshot>,
+}
+
+/// How a recording plays.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Playback {
+    pub speed: f64,
+    pub is_paused: bool,
+    pub has_ended: bool,
+    /// Where it is to go on from.
+    pub seek: Option<Timestamp>,
 }
 
 pub(crate) enum Message {
     /// A snapshot, and the number of the source that it came from.
     Snapshot(u64, Arc<Snapshot>),
+    Recall(u64, Result<Box<Recall>, String>),
+    Fleet(Box<Fleet>),
+    Notice(String),
     Input(crossterm::event::Event),
     Resumed,
     Quit,
@@ -52,6 +109,19 @@ pub fn channel() -> (Feed, Inbox) {
 impl Feed {
     pub fn show(&self, snapshot: Arc<Snapshot>) {
         _ = self.sender.send(Message::Snapshot(self.source, snapshot));
+    }
+
+    pub fn recall(&self, recall: Result<Recall, String>) {
+        _ = self.sender.send(Message::Recall(self.source, recall.map(Box::new)));
+    }
+
+    pub fn show_fleet(&self, fleet: Fleet) {
+        _ = self.sender.send(Message::Fleet(fleet.into()));
+    }
+
+    /// Stands in the footer until the next key.
+    pub fn say(&self, notice: String) {
+        _ = self.sender.send(Message::Notice(notice));
     }
 
     /// Closes the screen.

@@ -1,8 +1,9 @@
-//! The last hour of each device's main readings, one point a second.
+//! Each device's main readings: the last hour at a point a second, or a stretch from the store.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use xpulse_model::past::{Bucket, Past};
 use xpulse_model::{Accelerator, DeviceMetric, Snapshot};
 
 const LONGEST: usize = 3600;
@@ -39,15 +40,51 @@ impl Trace {
 
 type Point = [f32; Trace::ALL.len()];
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct History {
+    /// The seconds that a point stands for.
+    unit: i64,
     /// By device index. The last point of each is that of `latest`.
     devices: BTreeMap<u64, VecDeque<Point>>,
-    /// In seconds since 1970.
+    /// In units since 1970.
     latest: i64,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self { unit: 1, devices: BTreeMap::new(), latest: 0 }
+    }
+}
+
 impl History {
+    /// Of the devices that `snapshot` has, up to the second `until`.
+    pub(crate) fn of(past: &Past, snapshot: &Snapshot, unit: i64, until: i64) -> Self {
+        let mut history = Self { unit, latest: (until + unit - 1).div_euclid(unit), ..Self::default() };
+        for track in &past.devices {
+            let Some(device) = snapshot.accelerator(track.id()) else { continue };
+            let mut points = VecDeque::from(vec![[GAP; 4]; LONGEST + 1]);
+            for bucket in &track.buckets {
+                let first_age = history.latest - bucket.time.as_second().div_euclid(unit) - 1;
+                let ages = (first_age + 1 - past.step_s / unit).max(0)..=first_age.min(LONGEST as i64);
+                let point = stored_point(bucket, device);
+                ages.for_each(|age| points[LONGEST - age as usize] = point);
+            }
+            points.drain(..points.iter().take_while(|it| it.iter().all(|value| value.is_nan())).count());
+            history.devices.insert(device.index(), points);
+        }
+        history
+    }
+
+    /// Puts what the store has before what has been seen live.
+    pub(crate) fn extend_back(&mut self, past: &Past, snapshot: &Snapshot) {
+        for (index, mut points) in Self::of(past, snapshot, 1, self.latest).devices {
+            let live = self.devices.entry(index).or_default();
+            points.truncate(points.len().saturating_sub(live.len()));
+            points.append(live);
+            *live = points;
+        }
+    }
+
     /// A reading stands for the seconds since the last one, unless more than an interval was missed.
     pub(crate) fn record(&mut self, snapshot: &Snapshot, interval: Duration) {
         let second = snapshot.time.as_second();
@@ -82,7 +119,7 @@ impl History {
     ) -> Vec<Option<f64>> {
         let Some(points) = self.devices.get(&device) else { return vec![None; columns] };
         let aged = |age: usize| Some(points[points.len().checked_sub(age + 1)?][trace as usize]);
-        let step = seconds as f64 / columns.saturating_sub(1).max(1) as f64;
+        let step = seconds as f64 / self.unit as f64 / columns.saturating_sub(1).max(1) as f64;
         let value = |back: usize| {
             if step <= 1.0 {
                 let age = back as f64 * step;
@@ -104,9 +141,18 @@ impl History {
         };
         (0..columns)
             .rev()
-            .map(|back| value(back).filter(|value| !value.is_nan()).map(f64::from))
+            .map(|back| value(back).filter(|value| value.is_finite()).map(f64::from))
             .collect()
     }
+}
+
+fn stored_point(bucket: &Bucket, device: &Accelerator) -> Point {
+    let mean = |metric| bucket.stat(metric).map_or(GAP, |it| it.mean as f32);
+    let total = device.readings.number(DeviceMetric::MemoryTotal).or(device.readings.number(DeviceMetric::MemorySize));
+    let memory = total.map_or(GAP, |total| 100.0 * mean(DeviceMetric::MemoryUsed) / total as f32);
+    // What an APU maps of the host's memory is not stored.
+    let memory = if device.readings.is_set(DeviceMetric::MemoryShared) { GAP } else { memory };
+    [mean(DeviceMetric::Util), memory, mean(DeviceMetric::Power), mean(DeviceMetric::Temp)]
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod feed;
 mod grid;
 mod history;
 mod palette;
+mod pictures;
 mod preferences;
 mod screen;
 #[cfg(test)]
@@ -19,7 +20,7 @@ mod timeline;
 mod views;
 mod widgets;
 
-pub use feed::{Controls, Feed, Inbox, channel};
+pub use feed::{Controls, Feed, Inbox, Playback, Recall, Wish, channel};
 pub use preferences::{Choice, DeviceColumn, Preferences, ProcessColumn, Theme};
 pub use rustix::process::Signal;
 pub use screen::run;

@@ -62,11 +62,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
             .into_iter()
             .for_each(|growth| tell(kind, severity, what, growth));
     }
-    if step(Energy).is_some_and(|growth| growth < 0.0)
-        && step(ResetCount).is_none_or(|resets| resets <= 0.0)
-    {
-        tell(Kind::GpuReset, Warning, "was probably reset: its energy counter fell.", 1.0);
-    }
+    
     let turned = |metric, to| {
         [now, before].iter().all(|it| it.readings[metric].is_ok())
             && now.readings.is_set(metric) == to

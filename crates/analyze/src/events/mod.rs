@@ -24,6 +24,8 @@ pub(crate) struct Watcher {
     faulty_collectors: HashSet<Words>,
     /// Whether each device was last said to be throttled, and since when that has been untrue.
     throttled: BTreeMap<u64, (bool, Option<Timestamp>)>,
+    /// The last reading of each device's energy and resets, however long ago.
+    counters: BTreeMap<u64, (f64, Option<u64>)>,
     echoes: echoes::Echoes,
     /// Whether the devices that were there from the start have all been listed.
     settled: bool,
@@ -79,6 +81,7 @@ impl Watcher {
             let earlier = counterpart(device, before);
             let mut changes = self.device_changes(device, earlier);
             changes.extend(self.throttle_change(device, now.time));
+changes.extend(self.unannounced_reset(device));
             if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
                 changes.extend(changes::of_readings(device, earlier));
                 let is_listed = earlier.processes_complete
@@ -98,6 +101,13 @@ impl Watcher {
             && now.accelerators.iter().all(|device| device.state != State::Starting);
         self.echoes.discount(&mut events, now.time);
         now.events = events;
+    }
+
+    fn unannounced_reset(&mut self, device: &Accelerator) -> Option<Change> {
+        let now = (device.readings.number(DeviceMetric::Energy).ok()?, device.readings.integer(DeviceMetric::ResetCount).ok());
+        let before = self.counters.insert(device.index(), now)?;
+        let message = || format!("{} was probably reset: its energy counter fell.", device.title());
+        (now.0 < before.0 && now.1 == before.1).then(|| Change::new(EventKind::GpuReset, Severity::Warning, message()))
     }
 
     fn throttle_change(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {

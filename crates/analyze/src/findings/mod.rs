@@ -1,7 +1,7 @@
 //! What makes devices sick, slow or wasted, ranked: health first, and then the patterns.
 
 mod patterns;
-mod stragglers;
+pub(crate) mod stragglers;
 mod watch;
 
 use std::collections::BTreeMap;

@@ -31,9 +31,16 @@ pub(crate) struct Examiner {
     lingering: BTreeMap<(u64, &'static str), (String, Timestamp)>,
     ports: Outages<String>,
     started: Option<Timestamp>,
+    stored: Vec<Event>,
 }
 
 impl Examiner {
+    pub(crate) fn remember(&mut self, mut events: Vec<Event>) {
+        events.retain(|it| [EventKind::Xid, EventKind::GpuReset, EventKind::DeviceError].contains(&it.kind));
+        self.stored = events;
+        self.pasts.values_mut().for_each(|past| past.recalled_as.clear());
+    }
+
     /// The snapshot must have its events.
     pub(crate) fn examine(&mut self, snapshot: &mut Snapshot, source: Source) {
         let (now, started) = (snapshot.time, *self.started.get_or_insert(snapshot.time));
@@ -62,11 +69,11 @@ impl Examiner {
                             .is_some_and(|it| device.readings.text(DeviceMetric::Vendor) == Ok(it))
                 }
             };
-            snapshot
-                .events
-                .iter()
-                .filter(concerns_it)
-                .for_each(|event| past.note_event(event, started));
+            if past.recalled_as != device.id() {
+                past.recalled_as = device.id().into();
+                self.stored.iter().filter(concerns_it).for_each(|event| past.note_event(event, started, true));
+            }
+            snapshot.events.iter().filter(concerns_it).for_each(|event| past.note_event(event, started, false));
             past.note_readings(device, now);
             device.health = judge(
                 &Facts { device, past, ports: &self.ports, sees_log, now },

@@ -11,6 +11,8 @@ use xpulse_model::{
 
 const RATE_WINDOW: Duration = Duration::from_secs(60);
 const LONGEST_BLIP: SignedDuration = SignedDuration::from_secs(3);
+/// The events of one reading are not in the order of their times.
+const SAME_TIME: SignedDuration = SignedDuration::from_millis(500);
 const MOST_XIDS: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,8 @@ pub(super) struct Sighting {
     pub(super) code: u32,
     pub(super) severity: Severity,
     pub(super) count: u64,
+    /// Of those from before this run, how many the kernel log has and how many the history has.
+    earlier: [u64; 2],
     pub(super) last: Timestamp,
     pub(super) action: &'static str,
     meaning: &'static str,
@@ -64,6 +68,9 @@ impl<K: Ord + Display> Outages<K> {
 
 #[derive(Default)]
 pub(super) struct Past {
+    /// The id under which its stored events were looked up.
+    pub(super) recalled_as: String,
+    last_reset: Option<Timestamp>,
     /// In the order of their first occurrence.
     pub(super) xids: Vec<Sighting>,
     pub(super) driver_error: Option<String>,
@@ -125,27 +132,42 @@ impl Past {
         Some((last.1 - first.1, last.0.since(first.0)))
     }
 
-    pub(super) fn note_event(&mut self, event: &Event, started: Timestamp) {
+    /// The history and the kernel log each give their events in order, but one after the other.
+    pub(super) fn note_event(&mut self, event: &Event, started: Timestamp, is_stored: bool) {
+        let later = event.time.saturating_add(SAME_TIME).unwrap_or(event.time);
         match event.kind {
-            EventKind::GpuReset => (self.xids, self.driver_error, self.links) = Default::default(),
+            _ if event.time < started && Some(later) < self.last_reset => {}
+            EventKind::GpuReset => {
+                self.xids.retain(|it| it.last > later);
+                (self.driver_error, self.links) = Default::default();
+                self.last_reset = Some(event.time);
+            }
             EventKind::DeviceError if event.severity == Severity::Critical => {
                 self.driver_error = Some(event.message.clone())
             }
-            EventKind::Xid => self.note_xid(event, started),
+            EventKind::Xid => self.note_xid(event, started, is_stored),
             _ => {}
         }
     }
 
-    fn note_xid(&mut self, event: &Event, started: Timestamp) {
+    fn note_xid(&mut self, event: &Event, started: Timestamp, is_stored: bool) {
         let Some(code) = event.attrs.get("code").and_then(|code| code.parse().ok()) else { return };
         let xid = xpulse_model::Xid::of(code, event.attrs.get("text").map_or("", String::as_str));
-        let count =
-            self.xids.iter().find(|it| it.code == code).map_or(0, |it| it.count) + event.count();
-        let (last, is_from_before) = (event.time, event.time < started);
+        let known = self.xids.iter().find(|it| it.code == code);
+        let (count, mut earlier, last) = known.map_or((0, [0; 2], event.time), |it| (it.count, it.earlier, it.last.max(event.time)));
+        let mut added = event.count();
+        if event.time < started {
+            // Both tell of the same occurrences, so the one that has more is right.
+            let before = earlier[0].max(earlier[1]);
+            earlier[usize::from(is_stored)] = earlier[usize::from(is_stored)].saturating_add(added);
+            added = earlier[0].max(earlier[1]) - before;
+        }
+        let (count, is_from_before) = (count.saturating_add(added), last < started);
         let new = Sighting {
             code,
             severity: xid.severity,
             count,
+            earlier,
             last,
             action: xid.action,
             meaning: xid.meaning,
@@ -154,7 +176,7 @@ impl Past {
         match self.xids.iter_mut().find(|it| it.code == code) {
             // The library's copy of an event lacks the text that grades it.
             Some(known) if known.severity > new.severity && new.severity != Severity::Info => {
-                (known.count, known.last) = (count, last)
+                (known.count, known.earlier, known.last) = (count, earlier, last)
             }
             Some(known) => *known = new,
             None => self.xids.push(new),

@@ -422,12 +422,14 @@ fn setup(program: &Program, options: &Options) -> Option<Setup> {
     })
 }
 
-fn node(options: &Options) -> Node {
+pub fn node(options: &Options) -> Node {
     let file = |path| read_text(options.root.join(path)).ok();
     let hostname = match (&options.demo, options.root.folder()) {
         (Some(_), _) => Some("demo".into()),
         (_, Some(_)) => file("/proc/sys/kernel/hostname").or_else(|| file("/etc/hostname")),
-        _ => Some(rustix::system::uname().nodename().to_string_lossy().into_owned()),
+        // A pod's own name changes with each release.
+        _ => std::env::var("KUBERNETES_SERVICE_HOST").and(std::env::var("NODE_NAME")).ok()
+            .or_else(|| Some(rustix::system::uname().nodename().to_string_lossy().into_owned())),
     };
     Node { hostname: hostname.map(Into::into), simulated: options.demo.is_some() }
 }

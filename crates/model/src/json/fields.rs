@@ -124,7 +124,7 @@ impl<M: Metric> Serialize for Rows<'_, M> {
 }
 
 /// A value without its variant's name.
-struct Plain<'a>(&'a Value);
+pub(super) struct Plain<'a>(pub(super) &'a Value);
 
 impl Serialize for Plain<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,6 +1,7 @@
 //! The snapshot's public JSON form. The same types write it and generate its schema.
 
 mod fields;
+mod read;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use crate::{
     LinkMetric, Node, PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source,
     State, SystemMetric, TopologyEdge, Totals,
 };
+
+pub(crate) use self::read::{bare_record, known_events};
 
 pub const SCHEMA_ID: &str = "xpulse.snapshot/v1";
 

@@ -22,14 +22,8 @@ type Signalled = Rc<RefCell<Vec<(u64, u64)>>>;
 struct Recorder(Signalled);
 
 impl Controls for Recorder {
-    fn interval(&self) -> Duration {
-        Duration::from_secs(1)
-    }
-
-    fn set_interval(&mut self, _: Duration) {}
-
-    fn can_leave_demo(&self) -> bool {
-        false
+    fn interval(&self) -> Option<Duration> {
+        Some(Duration::from_secs(1))
     }
 
     fn toggle_demo(&mut self) -> std::io::Result<()> {

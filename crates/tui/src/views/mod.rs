@@ -1,6 +1,7 @@
 //! The views. Each has its own state, keys and drawing.
 
 mod device;
+mod fleet;
 mod health;
 mod host;
 mod jobs;
@@ -14,8 +15,10 @@ use jiff::tz::TimeZone;
 use ratatui_core::layout::Rect;
 use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
+use xpulse_model::fleet::Fleet;
 use xpulse_model::{Accelerator, Snapshot, summary};
 
+pub(crate) use self::fleet::draw_summary as draw_fleet_summary;
 pub(crate) use self::processes::{ProcessKey, describe as describe_process};
 use crate::Preferences;
 use crate::app::Action;
@@ -29,6 +32,12 @@ pub(crate) struct Scene<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) history: &'a History,
     pub(crate) timeline: &'a Timeline,
+    pub(crate) fleet: Option<&'a Fleet>,
+    /// False in a fleet, until a node has been opened.
+    pub(crate) has_node: bool,
+    /// Whether the snapshot was made from the store.
+    pub(crate) is_past: bool,
+    pub(crate) is_now: bool,
     pub(crate) palette: &'static Palette,
     pub(crate) preferences: &'a Preferences,
     pub(crate) time_zone: &'a TimeZone,
@@ -110,10 +119,11 @@ pub(crate) enum Tab {
     Links,
     Health,
     Host,
+    Fleet,
 }
 
 impl Tab {
-    pub(crate) fn shown(snapshot: &Snapshot) -> impl Iterator<Item = Self> {
+    pub(crate) fn shown(scene: &Scene) -> impl Iterator<Item = Self> {
         let all = [
             Self::Overview,
             Self::Device,
@@ -122,12 +132,17 @@ impl Tab {
             Self::Links,
             Self::Health,
             Self::Host,
+Self::Fleet,
         ];
-        all.into_iter().filter(|tab| tab.has_content(snapshot))
+        all.into_iter().filter(|tab| tab.has_content(scene))
     }
 
-    pub(crate) fn has_content(self, snapshot: &Snapshot) -> bool {
-        matches!(self, Self::Overview | Self::Host) || !snapshot.accelerators.is_empty()
+    pub(crate) fn has_content(self, scene: &Scene) -> bool {
+        match self {
+            Self::Fleet => scene.fleet.is_some(),
+            Self::Overview | Self::Host => scene.has_node,
+            _ => !scene.snapshot.accelerators.is_empty(),
+        }
     }
 }
 
@@ -140,6 +155,7 @@ pub(crate) struct Views {
     links: links::Links,
     health: health::HealthView,
     host: host::HostView,
+    fleet: fleet::FleetView,
 }
 
 impl Views {
@@ -152,6 +168,7 @@ impl Views {
             Tab::Links => &mut self.links,
             Tab::Health => &mut self.health,
             Tab::Host => &mut self.host,
+Tab::Fleet => &mut self.fleet,
         }
     }
 }

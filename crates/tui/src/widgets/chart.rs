@@ -6,7 +6,7 @@ use ratatui_core::layout::Rect;
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
-use xpulse_model::{Accelerator, DeviceMetric, human, summary};
+use xpulse_model::{Accelerator, DeviceMetric, Severity, human, summary};
 
 use crate::canvas::{Canvas, row, take_left};
 use crate::history::Trace;
@@ -179,7 +179,20 @@ impl Chart<'_> {
         if foot.width >= 28 {
             canvas.text(foot, &Line::styled(ago(window / 2), dim).centered());
         }
-        canvas.text(foot, &Line::styled(" now ", dim).right_aligned());
+        let Scene { snapshot, timeline, palette, .. } = self.scene;
+        let end = if self.scene.is_now { " now ".into() } else { format!(" {} ", self.scene.clock(snapshot.time)) };
+        canvas.text(foot, &Line::styled(end, dim).right_aligned());
+
+        let concerns = |id: &str| self.devices.iter().any(|device| device.id() == id);
+        for severity in [Severity::Warning, Severity::Critical] {
+            for event in timeline.iter().filter(|it| it.severity == severity && it.device_id.as_deref().is_none_or(concerns)) {
+                let share = 1.0 - snapshot.time.duration_since(event.time).as_secs_f64() / window.as_secs_f64();
+                let ((mark, style), x) = (palette.alarm(severity), foot.x + (share * f64::from(foot.width - 1)) as u16);
+                if (0.0..=1.0).contains(&share) {
+                    canvas.text(Rect { x, width: 1, ..foot }, &Line::styled(mark, style));
+                }
+            }
+        }
     }
 }
 

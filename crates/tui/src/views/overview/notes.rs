@@ -26,6 +26,10 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
         }
     };
 
+    if scene.is_past && snapshot.accelerators.is_empty() {
+        say(Severity::Info, "Nothing was recorded at this time. History is kept while the screen or the agent runs.", palette.strong);
+        return lines;
+    }
     if let Some(filter) = &snapshot.filter {
         let what = if snapshot.accelerators.is_empty() {
             "No device can be seen in use by"

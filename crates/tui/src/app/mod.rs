@@ -1,8 +1,9 @@
 //! The screen's state, and the keys that mean the same in every view.
 
+mod time;
+
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crossterm::event::{
     Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
@@ -11,20 +12,17 @@ use jiff::tz::TimeZone;
 
 use ratatui_core::layout::Rect;
 use xpulse_model::catalog::Entry;
-use xpulse_model::{Snapshot, human};
+use xpulse_model::Snapshot;
+use xpulse_model::fleet::Fleet;
 
 use crate::canvas::{Canvas, take_bottom, take_top};
 use crate::chrome::Chrome;
 use crate::dialogs::{Dialog, Reply};
 use crate::grid::Grid;
-use crate::history::History;
 use crate::palette::Palette;
-use crate::timeline::Timeline;
+use crate::pictures::{Pictures, Tense};
 use crate::views::{ProcessKey, Scene, Tab, Views};
-use crate::{Choice, Controls, Preferences, ProcessColumn, Theme, ascii};
-
-const INTERVALS_MS: &[u64] = &[100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000];
-const WINDOWS_MS: &[u64] = &[60_000, 120_000, 300_000, 600_000, 1_800_000, 3_600_000];
+use crate::{Choice, Controls, Preferences, ProcessColumn, Recall, Theme, ascii};
 
 /// What a click, or a view's answer to a key, asks for.
 #[derive(Clone)]
@@ -40,6 +38,8 @@ pub(crate) enum Action {
     SortBy(ProcessColumn),
     PointAt(usize),
     Explain(Entry),
+    /// By its agent's address.
+    OpenNode(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,21 +52,14 @@ pub(crate) enum Outcome {
     Quit,
 }
 
-/// A machine as of one moment.
-#[derive(Clone, Default)]
-struct Picture {
-    snapshot: Arc<Snapshot>,
-    history: History,
-    timeline: Timeline,
-}
-
 pub(crate) struct App<'a> {
     controls: &'a mut dyn Controls,
     preferences: Preferences,
     time_zone: TimeZone,
     source: u64,
-    live: Picture,
-    paused: Option<Picture>,
+    pictures: Pictures,
+    fleet: Option<Fleet>,
+    is_opening_node: bool,
     tab: Tab,
     views: Views,
     device: usize,
@@ -87,8 +80,9 @@ impl<'a> App<'a> {
             preferences,
             time_zone,
             source: 0,
-            live: Picture::default(),
-            paused: None,
+            pictures: Pictures::default(),
+fleet: None,
+is_opening_node: false,
             tab: Tab::Overview,
             views: Views::default(),
             device: 0,
@@ -103,39 +97,73 @@ impl<'a> App<'a> {
             return Outcome::Unchanged;
         }
         if source > self.source {
-            (self.source, self.live, self.paused, self.device) =
-                (source, Picture::default(), None, 0);
+            (self.source, self.pictures) = (source, Pictures::default());
         }
-        self.live.history.record(&snapshot, self.controls.interval());
-        self.live.timeline.record(&snapshot.events);
-        self.live.snapshot = snapshot;
-        if self.paused.is_some() { Outcome::Unchanged } else { Outcome::Changed }
+        if std::mem::take(&mut self.is_opening_node) {
+            (self.tab, self.device, self.notice) = (Tab::Overview, 0, None);
+        }
+        self.pictures.add(snapshot, self.controls.interval());
+        if self.pictures.tense() == Tense::Now { Outcome::Changed } else { Outcome::Unchanged }
+    }
+
+    pub(crate) fn recall(&mut self, source: u64, recall: Result<Box<Recall>, String>) -> Outcome {
+        match recall {
+            _ if source != self.source => return Outcome::Unchanged,
+            Ok(recall) => self.pictures.take(*recall),
+            Err(why) => {
+                self.pictures.return_to_now();
+                self.notice = Some(format!("The past cannot be shown: {why}."));
+            }
+        }
+        Outcome::Changed
+    }
+
+    pub(crate) fn show_fleet(&mut self, fleet: Fleet) -> Outcome {
+        self.fleet = Some(fleet);
+        Outcome::Changed
+    }
+
+    pub(crate) fn say(&mut self, notice: String) -> Outcome {
+        self.notice = Some(notice).filter(|it| !it.is_empty()).or(self.notice.take());
+        Outcome::Changed
+    }
+
+    fn why_no_signals(&self) -> Option<&'static str> {
+        self.controls.why_no_signals().or((self.pictures.tense() == Tense::Past).then_some("this is the past"))
     }
 
     /// The scene, and the parts that change while it is looked at.
     fn split(&mut self) -> (Scene<'_>, &mut Views, &mut Option<Dialog>) {
-        let Picture { snapshot, history, timeline } = self.paused.as_ref().unwrap_or(&self.live);
+        let (snapshot, history, timeline) = self.pictures.shown(self.preferences.window);
         self.device = self.device.min(snapshot.accelerators.len().saturating_sub(1));
-        if !self.tab.has_content(snapshot) {
-            self.tab = Tab::Overview;
-        }
-        let scene = Scene {
+        let mut scene = Scene {
             snapshot,
             history,
             timeline,
+            fleet: self.fleet.as_ref(),
+            has_node: self.fleet.is_none() || self.pictures.has_started(),
+            is_past: self.pictures.tense() == Tense::Past,
+            is_now: self.pictures.tense() == Tense::Now && self.controls.playback().is_none(),
             palette: Palette::of(self.preferences.theme),
             preferences: &self.preferences,
             time_zone: &self.time_zone,
             tab: self.tab,
             device: self.device,
-            may_signal: self.controls.why_no_signals().is_none(),
+            may_signal: self.why_no_signals().is_none(),
         };
+        if !self.tab.has_content(&scene) {
+            scene.tab = if scene.has_node { Tab::Overview } else { Tab::Fleet };
+        }
         (scene, &mut self.views, &mut self.dialog)
     }
 
     pub(crate) fn draw(&mut self, grid: &mut Grid) {
+        if let Some(wish) = self.pictures.next_wish(self.preferences.window) {
+            self.controls.recall(wish);
+        }
         let chrome = Chrome {
-            paused: self.paused.is_some(),
+            tense: self.pictures.tense(),
+            playback: self.controls.playback(),
             interval: self.controls.interval(),
             can_leave_demo: self.controls.can_leave_demo(),
             notice: self.notice.clone(),
@@ -231,14 +259,15 @@ impl<'a> App<'a> {
 
     fn press_anywhere(&mut self, key: KeyCode) -> Outcome {
         let (scene, ..) = self.split();
-        let tabs: Vec<_> = Tab::shown(scene.snapshot).collect();
+        let tabs: Vec<_> = Tab::shown(&scene).collect();
         let place = tabs.iter().position(|&tab| tab == scene.tab).unwrap_or(0);
         let devices = scene.snapshot.accelerators.len();
-        let offers_demo = devices == 0 && !scene.snapshot.node.simulated;
+        let offers_demo = devices == 0 && !scene.snapshot.node.simulated && scene.is_now;
+let home = if scene.tab == Tab::Overview && scene.fleet.is_some() { Tab::Fleet } else { Tab::Overview };
         match key {
             KeyCode::Char('q') | KeyCode::F(10) => return Outcome::Quit,
             KeyCode::Char('?') | KeyCode::F(1) => self.dialog = Some(Dialog::help()),
-            KeyCode::Esc => self.tab = Tab::Overview,
+            KeyCode::Esc => self.tab = home,
             KeyCode::Tab => self.tab = tabs[(place + 1) % tabs.len()],
             KeyCode::BackTab => self.tab = tabs[(place + tabs.len() - 1) % tabs.len()],
             KeyCode::Char(digit @ '1'..='9') => {
@@ -250,19 +279,6 @@ impl<'a> App<'a> {
                 self.tab = Tab::Processes;
                 return self.press(key);
             }
-            KeyCode::Char(' ' | 'p') => {
-                self.paused = if self.paused.is_some() { None } else { Some(self.live.clone()) };
-            }
-            KeyCode::Char(key @ ('[' | ']')) => {
-                let interval = step(INTERVALS_MS, self.controls.interval(), key == ']');
-                self.controls.set_interval(interval);
-                self.notice = Some(format!("Reading every {}.", human::span(interval)));
-            }
-            KeyCode::Char(key @ ('+' | '=' | '-')) => {
-                self.preferences.window = step(WINDOWS_MS, self.preferences.window, key == '-');
-                self.notice =
-                    Some(format!("Charts span {}.", human::span(self.preferences.window)));
-            }
             KeyCode::Char('t') => {
                 self.preferences.theme =
                     Theme::ALL[(self.preferences.theme as usize + 1) % Theme::ALL.len()];
@@ -272,6 +288,7 @@ impl<'a> App<'a> {
                 let failure = |error: io::Error| format!("That did not start: {error}.");
                 self.notice = self.controls.toggle_demo().err().map(failure);
             }
+            KeyCode::Char(key) => self.press_for_time(key),
             _ => {}
         }
         Outcome::Changed
@@ -293,7 +310,7 @@ impl<'a> App<'a> {
                 *dialog =
                     process.find(scene.snapshot).map(|process| Dialog::process(process, &scene));
             }
-            Action::AskToSignal(process) => match self.controls.why_no_signals() {
+            Action::AskToSignal(process) => match self.why_no_signals() {
                 Some(why) => self.notice = Some(format!("No signal can be sent: {why}.")),
                 None => {
                     let (scene, _, dialog) = self.split();
@@ -304,9 +321,19 @@ impl<'a> App<'a> {
                 let Preferences { sort, sort_reversed, .. } = &mut self.preferences;
                 (*sort_reversed, *sort) = (*sort == column && !*sort_reversed, column);
             }
-            Action::PointAt(row) => self.views.get(self.tab).point_at(row),
+            Action::PointAt(row) => {
+                let (scene, views, _) = self.split();
+                views.get(scene.tab).point_at(row);
+            }
+            Action::OpenNode(url) => {
+                let opened = self.controls.open_node(&url);
+                // What the last node still sends must not pass for this one's.
+                self.source += u64::from(opened.is_ok());
+                (self.is_opening_node, self.pictures, self.tab) = (opened.is_ok(), Pictures::default(), Tab::Fleet);
+                self.notice = Some(opened.map_or_else(|why| why, |()| format!("Asking {url}…")));
+            }
             Action::Explain(entry) => {
-                self.dialog = Some(Dialog::explain(entry, &self.live.snapshot.accelerators))
+                self.dialog = Some(Dialog::explain(entry, &self.pictures.now().accelerators))
             }
         }
         Outcome::Changed
@@ -325,13 +352,3 @@ fn without_vi_keys(key: KeyCode) -> KeyCode {
     }
 }
 
-/// The next longer or shorter of the usual lengths of time.
-fn step(millis: &[u64], current: Duration, longer: bool) -> Duration {
-    let mut steps = millis.iter().copied().map(Duration::from_millis);
-    let next = if longer {
-        steps.find(|&step| step > current)
-    } else {
-        steps.rfind(|&step| step < current)
-    };
-    next.unwrap_or(current)
-}

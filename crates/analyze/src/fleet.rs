@@ -1,0 +1,82 @@
+//! Ranks the nodes of a fleet, and finds the devices that lag behind a job which spans several.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use xpulse_model::fleet::{Fleet, Gist, Heard, Member, NodeStatus, Straggler, Summary};
+use xpulse_model::{HealthStatus, Severity, human};
+
+use crate::findings::stragglers::bounds;
+
+pub fn survey(heard: &[Heard], time: Timestamp) -> Fleet {
+    let mut nodes: Vec<_> = heard.iter().map(member).collect();
+    let mut stragglers = Vec::new();
+    for (at, straggler) in lagging(&nodes) {
+        let Straggler { job, index, load_percent: load, median_percent: median, .. } = &straggler;
+        let text = format!("Device {index}: probably a straggler, at {load:.0}% where {job} is at {median:.0}%");
+        let node = &mut nodes[at];
+        if node.status > NodeStatus::Warning {
+            (node.status, node.detail) = (NodeStatus::Warning, Some(text.clone()));
+        }
+        node.findings.push(Gist { code: "straggler".into(), severity: Severity::Warning, text });
+        stragglers.push(straggler);
+    }
+    let sick_devices = |node: &Member| node.devices.iter().filter(|it| it.health >= HealthStatus::Warning).count();
+    nodes.sort_by_cached_key(|node| (node.status, std::cmp::Reverse(sick_devices(node))));
+    let simulated = heard.iter().flat_map(|it| it.answer.iter().flatten()).any(|it| it.node.simulated);
+    Fleet { time, simulated, nodes, stragglers }
+}
+
+fn member(Heard { name, url, answer }: &Heard) -> Member {
+    let silent = |status, detail| Member {
+        name: name.clone(),
+        url: url.clone(),
+        status,
+        detail,
+        model: None,
+        device_count: 0,
+        devices: Vec::new(),
+        findings: Vec::new(),
+    };
+    match answer.clone() {
+        None => silent(NodeStatus::Pending, None),
+        Some(Err(why)) => silent(NodeStatus::Unreachable, Some(why)),
+        Some(Ok(Summary { stale: true, age_s, .. })) => {
+            let age = human::span(Duration::from_secs(age_s as u64));
+            silent(NodeStatus::Stale, Some(format!("Its last reading is {age} old")))
+        }
+        Some(Ok(Summary { model, device_count, mut devices, findings, .. })) => {
+            devices.sort_by_key(|it| it.index);
+            let worst = devices.iter().map(|it| it.health).max().unwrap_or(HealthStatus::Unknown);
+            let status = match (findings.iter().map(|it| it.severity).max(), worst) {
+                (Some(Severity::Critical), _) | (_, HealthStatus::Critical) => NodeStatus::Critical,
+                (Some(Severity::Warning), _) | (_, HealthStatus::Warning) => NodeStatus::Warning,
+                _ if devices.iter().any(|it| it.health == HealthStatus::Ok) => NodeStatus::Ok,
+                _ => NodeStatus::Unknown,
+            };
+            let detail = findings.first().map(|it| it.text.clone()).or((device_count == 0).then(|| "It has no device".into()));
+            Member { model, device_count, devices, findings, ..silent(status, detail) }
+        }
+    }
+}
+
+/// Each with its node's position.
+fn lagging(nodes: &[Member]) -> Vec<(usize, Straggler)> {
+    let mut jobs = BTreeMap::<&str, Vec<(usize, u64, f64)>>::new();
+    for (at, tile) in nodes.iter().enumerate().flat_map(|(at, node)| node.devices.iter().map(move |it| (at, it))) {
+        if let Some((job, load)) = tile.job.as_deref().zip(tile.load_percent) {
+            jobs.entry(job).or_default().push((at, tile.index, load));
+        }
+    }
+    let mut found = Vec::new();
+    // One node judges a job of its own by itself.
+    for (job, devices) in jobs.iter().filter(|(_, all)| all.len() >= 3 && all.iter().any(|it| it.0 != all[0].0)) {
+        let (median_percent, lowest) = bounds(&devices.iter().map(|it| it.2).collect::<Vec<_>>());
+        for &(at, index, load_percent) in devices.iter().filter(|it| (1.0..lowest).contains(&it.2)) {
+            let node = nodes[at].name.clone();
+            found.push((at, Straggler { job: (*job).into(), node, index, load_percent, median_percent }));
+        }
+    }
+    found
+}

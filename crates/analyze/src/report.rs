@@ -1,0 +1,211 @@
+//! How well a job, a command or a stretch of time used its devices.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use xpulse_model::DeviceMetric::{self, *};
+use xpulse_model::past::{Bucket, Holding, Past, Spell, Track};
+use xpulse_model::{Event, EventKind, ProcessMetric, ThrottleReasons, Words, human};
+
+/// A fault that ends a job is often logged just after its last process was seen.
+const AFTERMATH_MS: i64 = 15_000;
+
+/// The metrics that a report needs.
+pub const METRICS: &[DeviceMetric] = &[Util, RealUtil, MemoryUsed, Power, Temp];
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub simulated: bool,
+    /// Null if nothing was found.
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub total: Usage,
+    pub devices: Vec<DeviceUse>,
+    /// The worst first, and then the longest.
+    pub findings: Vec<Told<Spell>>,
+    pub events: Vec<Told<Event>>,
+}
+
+#[derive(Serialize)]
+pub struct Told<T> {
+    pub hostname: Option<String>,
+    /// Such as `GPU 3`.
+    pub device: Option<String>,
+    #[serde(flatten)]
+    pub what: T,
+}
+
+#[derive(Serialize)]
+pub struct DeviceUse {
+    pub hostname: Option<String>,
+    pub id: String,
+    pub index: u64,
+    pub device: String,
+    pub name: Option<String>,
+    /// Whether others were on it too, whose work is then in these figures.
+    pub shared: bool,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(skip)]
+    pub buckets: Vec<Bucket>,
+    #[serde(skip)]
+    pub step_s: i64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Usage {
+    /// With samples, added up over the devices.
+    pub device_seconds: f64,
+    pub util_percent: Option<f64>,
+    pub real_util_percent: Option<f64>,
+    /// Of any one device.
+    pub peak_memory_bytes: Option<u64>,
+    pub energy_j: Option<f64>,
+    pub idle_s: Option<f64>,
+    pub throttled_s: Option<f64>,
+    pub throttle_reasons: Vec<Words>,
+}
+
+impl Usage {
+    fn of(sum: &Bucket) -> Self {
+        let mean = |metric| sum.stat(metric).filter(|it| it.seconds > 0.0).map(|it| human::round(it.mean));
+        // A sum with a part missing would be too low.
+        let whole_power = sum.stat(Power).filter(|it| it.seconds >= 0.9 * sum.seconds);
+        let held_back = |reasons: ThrottleReasons| ThrottleReasons(reasons.0 & !ThrottleReasons::IDLE.0);
+        Self {
+            device_seconds: human::round(sum.seconds),
+            util_percent: mean(Util),
+            real_util_percent: mean(RealUtil),
+            peak_memory_bytes: sum.stat(MemoryUsed).map(|it| it.max as u64),
+            energy_j: whole_power.map(|it| human::round(it.mean * sum.seconds)),
+            idle_s: sum.stat(Util).map(|_| human::round(sum.idle_s)),
+            throttled_s: sum.throttle_reasons.map(|_| human::round(sum.throttled_s)),
+            throttle_reasons: sum.throttle_reasons.into_iter().flat_map(|it| held_back(it).names()).collect(),
+        }
+    }
+}
+
+impl Report {
+    /// Of the devices while the chosen processes held them; with no choice, of all devices throughout.
+    pub fn of(pasts: &[Past], chosen: Option<&dyn Fn(&Holding) -> bool>) -> Self {
+        let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
+        for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it))) {
+            let holdings = past.holdings.iter().filter(|it| *it.device_id == *track.id());
+            let (own, others): (Vec<_>, Vec<_>) = holdings.partition(|it| chosen.is_none_or(|chosen| chosen(it)));
+            let spans = match chosen {
+                Some(_) => union(&own),
+                None => std::iter::once(past.since.as_millisecond()..past.until.as_millisecond()).collect(),
+            };
+            let touches = |from: Timestamp, to: Timestamp, slack| {
+                spans.iter().any(|it| from.as_millisecond() < it.end + slack && to.as_millisecond() >= it.start)
+            };
+            let (mut sum, mut buckets) = (Bucket::empty(Timestamp::UNIX_EPOCH), Vec::new());
+            for (bucket, seconds) in track.buckets.iter().zip(overlaps(track, past.step_s, &spans)).filter(|it| it.1 > 0.0) {
+                sum.absorb(bucket, (seconds / bucket.seconds).min(1.0));
+                buckets.push(bucket.clone());
+            }
+            let (Some(first), Some(last)) = (buckets.first(), buckets.last()) else { continue };
+            let start = first.time.as_millisecond().max(spans[0].start);
+            let end = last.time.as_millisecond().saturating_add(past.step_s.saturating_mul(1000)).min(spans[spans.len() - 1].end);
+            report.since = report.since.into_iter().chain(Timestamp::from_millisecond(start)).min();
+            report.until = report.until.max(Timestamp::from_millisecond(end).ok());
+            report.simulated |= past.node.simulated;
+            total.absorb(&sum, 1.0);
+
+            let hostname = past.node.hostname.as_deref().map(String::from);
+            let device = format!("{} {}", track.identity.text(Class).unwrap_or("gpu").to_uppercase(), track.index());
+            let is_its = |id: &str| id == track.id();
+            let spells = past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
+            for spell in spells.filter(|it| touches(it.since, it.until, AFTERMATH_MS * i64::from(it.finding.is_of_state()))) {
+                report.findings.push(Told { hostname: hostname.clone(), device: Some(device.clone()), what: spell.clone() });
+            }
+            let events = past.events.iter().filter(|it| it.device_id.as_deref().is_some_and(is_its) && is_notable(it));
+            for event in events.filter(|it| touches(it.time, it.time, AFTERMATH_MS)) {
+                report.events.push(Told { hostname: hostname.clone(), device: Some(device.clone()), what: event.clone() });
+            }
+            report.devices.push(DeviceUse {
+                hostname,
+                id: track.id().into(),
+                index: track.index(),
+                device,
+                name: track.identity.text(Name).ok().map(Into::into),
+                shared: others.iter().any(|it| touches(it.since, it.until, 0)),
+                usage: Usage::of(&sum),
+                buckets,
+                step_s: past.step_s,
+            });
+        }
+        report.events.sort_by_key(|it| it.what.time);
+        report.findings.sort_by_key(|Told { what, .. }| std::cmp::Reverse((what.finding.severity, what.until.duration_since(what.since))));
+        Self { total: Usage::of(&total), ..report }
+    }
+}
+
+fn is_notable(event: &Event) -> bool {
+    use EventKind::*;
+    // The findings and the time throttled say the same.
+    ![ProcessStart, ProcessStop, HealthDegraded, HealthRecovered, ThrottleStart, ThrottleEnd].contains(&event.kind)
+}
+
+/// A device that several users hold is divided among them.
+#[derive(Default, Serialize)]
+pub struct UserUse {
+    /// Null where it could not be seen.
+    pub user: Option<String>,
+    pub held_device_hours: f64,
+    /// The hours held, weighted by utilization.
+    pub used_device_hours: f64,
+    /// The rest of the hours in which utilization was known.
+    pub wasted_device_hours: f64,
+}
+
+/// The most wasteful first.
+pub fn by_user(pasts: &[Past], chosen: &dyn Fn(&Holding) -> bool) -> Vec<UserUse> {
+    let mut users = BTreeMap::<Option<&str>, UserUse>::new();
+    for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it))) {
+        let mut holders = BTreeMap::<_, Vec<_>>::new();
+        for holding in past.holdings.iter().filter(|it| *it.device_id == *track.id()) {
+            holders.entry((holding.process.text(ProcessMetric::User).ok(), chosen(holding))).or_default().push(holding);
+        }
+        let held: Vec<_> = holders.iter().map(|(&key, own)| (key, overlaps(track, past.step_s, &union(own)))).collect();
+        for (at, bucket) in track.buckets.iter().enumerate() {
+            let share = (bucket.seconds / held.iter().map(|it| it.1[at]).sum::<f64>()).min(1.0);
+            for ((user, _), seconds) in held.iter().filter(|it| it.0.1 && it.1[at] > 0.0) {
+                let (sums, hours) = (users.entry(*user).or_default(), seconds[at] * share / 3600.0);
+                sums.held_device_hours += hours;
+                if let Some(load) = bucket.stat(Util).map(|it| it.mean / 100.0) {
+                    sums.used_device_hours += hours * load;
+                    sums.wasted_device_hours += hours * (1.0 - load);
+                }
+            }
+        }
+    }
+    let mut users: Vec<_> = users.into_iter().map(|(user, sums)| UserUse { user: user.map(Into::into), ..sums }).collect();
+    users.sort_by(|a, b| b.wasted_device_hours.total_cmp(&a.wasted_device_hours));
+    users
+}
+
+/// In milliseconds and in order.
+fn union(holdings: &[&Holding]) -> Vec<Range<i64>> {
+    let mut spans: Vec<_> = holdings.iter().map(|it| it.since.as_millisecond()..it.until.as_millisecond()).collect();
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|next, kept| {
+        let joins = next.start <= kept.end;
+        kept.end = if joins { kept.end.max(next.end) } else { kept.end };
+        joins
+    });
+    spans
+}
+
+/// For each bucket, its seconds that lie in a span.
+fn overlaps(track: &Track, step: i64, spans: &[Range<i64>]) -> Vec<f64> {
+    let overlap = |bucket: &Bucket| {
+        let start = bucket.time.as_millisecond();
+        let end = start.saturating_add(step.saturating_mul(1000));
+        let near = spans[spans.partition_point(|it| it.end <= start)..].iter().take_while(|it| it.start < end);
+        near.map(|it| (it.end.min(end) - it.start.max(start)) as f64 / 1e3).sum()
+    };
+    track.buckets.iter().map(overlap).collect()
+}

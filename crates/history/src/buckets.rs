@@ -1,0 +1,160 @@
+//! The four tables of buckets. They hold whole tenths, which take a quarter of the room of a real.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rusqlite::types::Value as Sql;
+use rusqlite::{Connection, Row, params_from_iter};
+use xpulse_model::past::{Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, Stat};
+use xpulse_model::{HealthStatus, Metric, State, ThrottleReasons};
+
+use crate::{columns, schema};
+
+/// The host's number in the column `device`.
+pub(crate) const HOST: i64 = 0;
+
+const FIXED: &str = "time, device, ms, idle_ms, throttled_ms, state, health, processes_complete, throttle_reasons";
+const FIXED_COUNT: usize = 9;
+
+#[derive(Clone)]
+pub(crate) struct Table {
+    pub(crate) name: &'static str,
+    pub(crate) view: &'static str,
+    pub(crate) width: i64,
+    keys: Vec<&'static str>,
+    insertion: String,
+}
+
+/// Each device's buckets, by its number.
+pub(crate) type Tracks = BTreeMap<i64, Vec<Bucket>>;
+
+impl Table {
+    /// Those of the devices and those of the host: of each, the fine and then the coarse.
+    pub(crate) fn all() -> [Self; 4] {
+        fn table<M: Metric>(name: &'static str, view: &'static str, width: i64, metrics: &[M]) -> Table {
+            let keys = metrics.iter().map(|it| it.spec().key).collect();
+            let table = Table { name, view, width, keys, insertion: String::new() };
+            let marks = columns::marks(FIXED_COUNT + 3 * metrics.len());
+            Table { insertion: format!("REPLACE INTO {name} ({}) VALUES ({marks})", table.columns()), ..table }
+        }
+        [
+            table("device_buckets_5s", "samples_5s", FINE, DEVICE_METRICS),
+            table("device_buckets_1m", "samples_1m", COARSE, DEVICE_METRICS),
+            table("host_buckets_5s", "host_5s", FINE, HOST_METRICS),
+            table("host_buckets_1m", "host_1m", COARSE, HOST_METRICS),
+        ]
+    }
+
+    pub(crate) fn stat_columns(&self) -> impl Iterator<Item = String> {
+        self.keys.iter().flat_map(|key| ["", "_min", "_max"].map(|end| columns::name(key) + end))
+    }
+
+    fn columns(&self) -> String {
+        self.stat_columns().fold(FIXED.into(), |all, name| all + ", " + &name)
+    }
+
+    pub(crate) fn creation(&self) -> String {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (time INTEGER, device INTEGER, ms INTEGER, idle_ms INTEGER,
+             throttled_ms INTEGER, state TEXT, health TEXT, processes_complete INTEGER,
+             throttle_reasons INTEGER, PRIMARY KEY (time, device)) WITHOUT ROWID",
+            self.name
+        )
+    }
+
+    pub(crate) fn view_creation(&self) -> String {
+        let Self { name, view, .. } = self;
+        let stats: String = self.stat_columns().map(|it| format!(", b.{it} / 10.0 AS {it}")).collect();
+        let own = match view.starts_with("host") {
+            true => "",
+            false => ", id, \"index\", idle_ms / 1e3 AS idle_s, throttled_ms / 1e3 AS throttled_s, state, health, throttle_reasons",
+        };
+        format!(
+            "DROP VIEW IF EXISTS {view}; CREATE VIEW {view} AS SELECT time, ms / 1e3 AS seconds{own}{stats}
+             FROM {name} b LEFT JOIN devices USING (device)"
+        )
+    }
+
+    /// The table with only the wanted metrics, of those that this file has.
+    pub(crate) fn narrowed(&self, connection: &Connection, wanted: Option<&[&str]>) -> rusqlite::Result<Self> {
+        let (mut table, present) = (self.clone(), schema::columns_of(connection, self.name)?);
+        table.keys.retain(|key| wanted.is_none_or(|it| it.contains(key)) && present.contains(&columns::name(key)));
+        Ok(table)
+    }
+
+    /// Of two buckets for one time, from two writers or from a clock that was set back, the fuller
+    /// stays. They are never mixed.
+    pub(crate) fn write(&self, connection: &Connection, device: i64, bucket: &Bucket) -> rusqlite::Result<()> {
+        let (time, millis) = (bucket.time.as_second(), |seconds: f64| (seconds * 1e3).round() as i64);
+        let fuller = format!("SELECT 1 FROM {} WHERE time = ? AND device = ? AND ms >= ? + ?", self.name);
+        let replaces_equal = self.width == COARSE || bucket.state.is_fault();
+        if connection.prepare_cached(&fuller)?.exists([time, device, millis(bucket.seconds), replaces_equal.into()])? {
+            return Ok(());
+        }
+        let fixed: [Sql; FIXED_COUNT] = [
+            time.into(),
+            device.into(),
+            millis(bucket.seconds).into(),
+            millis(bucket.idle_s).into(),
+            millis(bucket.throttled_s).into(),
+            bucket.state.name().to_owned().into(),
+            bucket.health.name().to_owned().into(),
+            bucket.processes_complete.into(),
+            bucket.throttle_reasons.map(|it| it.0.cast_signed()).into(),
+        ];
+        let stats = self.keys.iter().flat_map(|key| {
+            let tenths = |it: Stat| [it.mean, it.min, it.max].map(|it| Sql::Integer((it * 10.0).round() as i64));
+            bucket.values.get(key).map_or([const { Sql::Null }; 3], tenths)
+        });
+        connection.prepare_cached(&self.insertion)?.execute(params_from_iter(fixed.into_iter().chain(stats))).map(drop)
+    }
+
+    /// Adds the rows that start in `times` to `tracks`, in buckets of `step` seconds.
+    pub(crate) fn read(
+        &self,
+        connection: &Connection,
+        times: std::ops::Range<i64>,
+        step: i64,
+        tracks: &mut Tracks,
+    ) -> rusqlite::Result<()> {
+        let sql = format!("SELECT {} FROM {} WHERE time >= ? AND time < ? ORDER BY time", self.columns(), self.name);
+        let mut statement = connection.prepare_cached(&sql)?;
+        let mut rows = statement.query([times.start, times.end])?;
+        while let Some(row) = rows.next()? {
+            let (bucket, track) = (self.bucket(row, step)?, tracks.entry(row.get(1)?).or_default());
+            match track.last_mut().filter(|last| last.time == bucket.time) {
+                Some(last) => last.absorb(&bucket, 1.0),
+                None => track.push(bucket),
+            }
+        }
+        Ok(())
+    }
+
+    fn bucket(&self, row: &Row, step: i64) -> rusqlite::Result<Bucket> {
+        let time = Timestamp::from_second(row.get::<_, i64>(0)?.div_euclid(step) * step).unwrap_or_default();
+        let seconds = |column| row.get::<_, f64>(column).map(|millis| millis / 1e3);
+        let word = |column| row.get_ref(column).map(|it| it.as_str().unwrap_or_default());
+        let mut bucket = Bucket {
+            seconds: seconds(2)?,
+            idle_s: seconds(3)?,
+            throttled_s: seconds(4)?,
+            state: State::named(word(5)?).unwrap_or(State::Inaccessible),
+            health: HealthStatus::named(word(6)?).unwrap_or(HealthStatus::Unknown),
+            processes_complete: row.get(7)?,
+            throttle_reasons: row.get::<_, Option<i64>>(8)?.map(|bits| ThrottleReasons(bits.cast_unsigned())),
+            ..Bucket::empty(time)
+        };
+        for (first, &key) in (FIXED_COUNT..).step_by(3).zip(&self.keys) {
+            let part = |offset| Some(row.get_ref(first + offset).ok()?.as_i64().ok()? as f64 / 10.0);
+            let stat = || Some(Stat { mean: part(0)?, min: part(1)?, max: part(2)?, seconds: bucket.seconds });
+            bucket.values.0.extend(stat().map(|stat| (key, stat)));
+        }
+        Ok(bucket)
+    }
+
+    /// The start of the first and of the last bucket, of those that start by `until`.
+    pub(crate) fn extent(&self, connection: &Connection, until: i64) -> rusqlite::Result<Option<(i64, i64)>> {
+        let sql = format!("SELECT (SELECT min(time) FROM {0}), (SELECT max(time) FROM {0} WHERE time <= ?)", self.name);
+        connection.prepare_cached(&sql)?.query_row([until], |row| Ok(Option::zip(row.get(0)?, row.get(1)?)))
+    }
+}

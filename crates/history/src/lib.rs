@@ -1,0 +1,19 @@
+//! What happened earlier: one SQLite file for each host. `docs/history.md` has its layout.
+//!
+//! This package is internal to xpulse and its API changes without notice.
+
+mod buckets;
+mod columns;
+mod file;
+mod prune;
+mod query;
+mod recorder;
+mod schema;
+mod spans;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use file::{Error, Place};
+pub use recorder::Recorder;
+pub use store::Store;

@@ -1,0 +1,149 @@
+//! Reads a stretch of the past.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
+use xpulse_model::past::{COARSE, FINE, HOLDER, Holding, IDENTITY, Past, Query, Spell, Track};
+use xpulse_model::{Event, EventKind, Finding, Moment, ProcessMetric, Severity, Source};
+
+use crate::buckets::{HOST, Table, Tracks};
+use crate::{Error, Place, columns, schema};
+
+/// Of buckets for each device, and of rows of any other kind.
+const MOST: i64 = 20_000;
+
+impl Place {
+    /// Changes nothing. Where there is no file yet, there is no past.
+    pub fn read(&self, query: &Query) -> Result<Past, Error> {
+        match self.path.try_exists()? {
+            true => Ok(read(&self.open_to_read()?, query)?),
+            false => Ok(nothing(query)),
+        }
+    }
+}
+
+fn nothing(query: &Query) -> Past {
+    Past { since: query.since, until: query.until, step_s: FINE, ..Past::default() }
+}
+
+pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<Past> {
+    let (connection, mut past) = (Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?, nothing(query));
+    if schema::is_empty(&connection)? {
+        return Ok(past);
+    }
+    let mut tracks = Tracks::new();
+    if let Some(step) = query.step {
+        past.step_s = buckets(&connection, query, step, &mut tracks)?;
+    }
+    let sql = format!("SELECT device, {} FROM devices ORDER BY \"index\", device", columns::list(IDENTITY));
+    let track = |row: &Row| Ok((row.get(0)?, Track { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() }));
+    let devices: Vec<(i64, Track)> = connection.prepare(&sql)?.query_map([], track)?.collect::<Result<_, _>>()?;
+    let ids = devices.iter().map(|(number, track)| (*number, track.id().into())).collect();
+    let mut rows = Rows { connection: &connection, query, ids, truncated: false };
+    (past.holdings, past.findings, past.events) = (rows.holdings()?, rows.findings()?, rows.events()?);
+    (past.truncated, past.host) = (rows.truncated, tracks.remove(&HOST).unwrap_or_default());
+    for (number, track) in devices {
+        let buckets = tracks.remove(&number);
+        if query.step.is_none() || buckets.is_some() {
+            past.devices.push(Track { buckets: buckets.unwrap_or_default(), ..track });
+        }
+    }
+    Ok(past)
+}
+
+/// Returns the step that it took.
+fn buckets(connection: &Connection, query: &Query, wanted: i64, tracks: &mut Tracks) -> rusqlite::Result<i64> {
+    let (tables, until) = (Table::all(), query.until.as_second());
+    let (fine, coarse) = (tables[0].extent(connection, until)?, tables[1].extent(connection, until)?);
+    let oldest = [fine, coarse, tables[2].extent(connection, until)?].into_iter().flatten().map(|it| it.0).min();
+    let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
+    let fine_is_whole = coarse.is_none() || fine.is_some_and(|(first, _)| first < since + COARSE);
+    let wanted = wanted.max((until - since) / MOST + 1).min(1 << 30);
+    let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
+    let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
+    for [fine, coarse] in tables.as_chunks().0 {
+        // The last minute may not be whole in its coarse bucket yet.
+        let last = fine.extent(connection, until)?.map_or(until + 1, |(_, last)| last.div_euclid(COARSE) * COARSE);
+        let split = if width == FINE { start } else { last.max(start) };
+        for (table, times) in [(coarse, start..split), (fine, split..until + 1)] {
+            table.narrowed(connection, query.keys.as_deref())?.read(connection, times, step, tracks)?;
+        }
+    }
+    Ok(step)
+}
+
+struct Rows<'a> {
+    connection: &'a Connection,
+    query: &'a Query,
+    ids: BTreeMap<i64, Arc<str>>,
+    truncated: bool,
+}
+
+impl Rows<'_> {
+    /// `sql` gives the most wanted first. A row that this version cannot read is passed over.
+    fn select<T>(&mut self, sql: &str, make: impl Fn(&Row, Option<Arc<str>>) -> Option<T>) -> rusqlite::Result<Vec<T>> {
+        let mut statement = self.connection.prepare(&format!("{sql} LIMIT {MOST}"))?;
+        let id = |row: &Row| self.ids.get(&row.get(0).ok()?).cloned();
+        let times = [self.query.since, self.query.until].map(Timestamp::as_millisecond);
+        let rows: Vec<_> = statement.query_map(times, |row| Ok(make(row, id(row))))?.collect::<Result<_, _>>()?;
+        self.truncated |= rows.len() as i64 == MOST;
+        Ok(rows.into_iter().rev().flatten().collect())
+    }
+
+    fn holdings(&mut self) -> rusqlite::Result<Vec<Holding>> {
+        let sql = format!("SELECT device, since_ms, until_ms, peak_memory_bytes, {} FROM holdings {OVERLAPS}", columns::list(HOLDER));
+        self.select(&sql, |row, id| {
+            let (device_id, mut process) = (id?, columns::record(row, 4, HOLDER));
+            process.set(ProcessMetric::DeviceId, Ok(device_id.clone()), Source::Derived, Moment::default());
+            let peak_memory_bytes = row.get::<_, i64>(3).ok().map(i64::cast_unsigned);
+            Some(Holding { device_id, since: time(row, 1)?, until: time(row, 2)?, peak_memory_bytes, process })
+        })
+    }
+
+    fn findings(&mut self) -> rusqlite::Result<Vec<Spell>> {
+        let sql = format!("SELECT device, since_ms, until_ms, code, severity, summary, evidence, action, heuristic FROM findings {OVERLAPS}");
+        self.select(&sql, |row, id| {
+            let finding = Finding {
+                code: text(row, 3)?.into(),
+                severity: Severity::named(&text(row, 4)?)?,
+                device_ids: vec![id?],
+                summary: text(row, 5)?.into(),
+                evidence: text(row, 6)?,
+                action: text(row, 7)?.into(),
+                heuristic: row.get(8).ok()?,
+            };
+            Some(Spell { since: time(row, 1)?, until: time(row, 2)?, finding })
+        })
+    }
+
+    fn events(&mut self) -> rusqlite::Result<Vec<Event>> {
+        // Where there are too many, routine ones give way, except for the resets that end a fault.
+        let sql = "SELECT device, time_ms, kind, severity, message, source, attrs FROM events WHERE time_ms BETWEEN ? AND ?
+            ORDER BY severity = 'info' AND kind != 'gpu_reset', time_ms DESC, rowid DESC";
+        let mut events = self.select(sql, |row, device_id| {
+            Some(Event {
+                time: time(row, 1)?,
+                kind: EventKind::named(&text(row, 2)?)?,
+                severity: Severity::named(&text(row, 3)?)?,
+                device_id,
+                message: text(row, 4)?,
+                source: Source::named(&text(row, 5)?)?,
+                attrs: serde_json::from_str(&text(row, 6)?).ok()?,
+            })
+        })?;
+        events.sort_by_key(|event| event.time);
+        Ok(events)
+    }
+}
+
+const OVERLAPS: &str = "WHERE until_ms >= ? AND since_ms <= ? ORDER BY rowid DESC";
+
+fn time(row: &Row, column: usize) -> Option<Timestamp> {
+    Timestamp::from_millisecond(row.get(column).ok()?).ok()
+}
+
+fn text(row: &Row, column: usize) -> Option<String> {
+    row.get(column).ok()
+}

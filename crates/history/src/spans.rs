@@ -1,0 +1,94 @@
+//! Rows that last: a process on a device, and a finding. Each is written when it starts, and
+//! lengthened while it goes on.
+
+use std::collections::BTreeMap;
+
+use rusqlite::types::Value as Sql;
+use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use xpulse_model::past::HOLDER;
+use xpulse_model::{Finding, Process, ProcessMetric, Words};
+
+use crate::columns;
+
+/// A row that ended no longer ago than this is taken up again, whoever wrote it.
+const SAME_SPAN_MS: i64 = 15_000;
+
+struct Open<T> {
+    row: Option<i64>,
+    since: i64,
+    until: i64,
+    latest: T,
+    peak_memory: Option<u64>,
+    /// Whether there is more to write than its end.
+    has_changed: bool,
+    is_written: bool,
+}
+
+impl<T> Open<T> {
+    fn new(latest: T, now: i64) -> Self {
+        Self { row: None, since: now, until: now, latest, peak_memory: None, has_changed: true, is_written: false }
+    }
+}
+
+/// By the numbers of their devices.
+#[derive(Default)]
+pub(crate) struct Spans {
+    holdings: BTreeMap<(i64, u64), Open<Process>>,
+    findings: BTreeMap<(i64, Words), Open<Finding>>,
+}
+
+impl Spans {
+    pub(crate) fn note_process(&mut self, device: i64, process: &Process, (from, now): (i64, i64)) {
+        let open = self.holdings.entry((device, process.pid())).or_insert_with(|| Open::new(process.clone(), from));
+        // A process that has ended keeps its name, and one that is new may get its name late.
+        let is_news = |&it: &ProcessMetric| process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new));
+        if !process.is_clone_of(&open.latest) && HOLDER.iter().any(is_news) {
+            (open.latest, open.has_changed) = (process.clone(), true);
+        }
+        open.peak_memory = open.peak_memory.max(process.integer(ProcessMetric::MemoryUsed).ok());
+        (open.until, open.is_written) = (now, false);
+    }
+
+    pub(crate) fn note_finding(&mut self, device: i64, finding: &Finding, (from, now): (i64, i64)) {
+        let open = self.findings.entry((device, finding.code.clone())).or_insert_with(|| Open::new(finding.clone(), from));
+        open.latest.clone_from(finding);
+        (open.until, open.is_written) = (now, false);
+    }
+
+    /// Writes what has changed, and forgets what was not seen at `now`.
+    pub(crate) fn write(&mut self, connection: &Connection, now: i64) -> rusqlite::Result<()> {
+        for (&(device, pid), open) in self.holdings.iter_mut().filter(|it| !it.1.is_written) {
+            let row = row_of(connection, "holdings", ("pid", Sql::Integer(pid.cast_signed())), device, open)?;
+            if open.has_changed {
+                let sql = format!("UPDATE holdings SET ({}) = ({}) WHERE rowid = {row}", columns::list(HOLDER), columns::marks(HOLDER.len()));
+                connection.execute(&sql, params_from_iter(columns::values(&open.latest, HOLDER)))?;
+            }
+            let sql = "UPDATE holdings SET until_ms = max(until_ms, ?1),
+                peak_memory_bytes = coalesce(max(peak_memory_bytes, ?2), peak_memory_bytes, ?2) WHERE rowid = ?3";
+            connection.prepare_cached(sql)?.execute(params![open.until, open.peak_memory.map(u64::cast_signed), row])?;
+            (open.has_changed, open.is_written) = (false, true);
+        }
+        for ((device, code), open) in self.findings.iter_mut().filter(|it| !it.1.is_written) {
+            let row = row_of(connection, "findings", ("code", Sql::Text(code.to_string())), *device, open)?;
+            let Finding { severity, summary, evidence, action, heuristic, .. } = &open.latest;
+            let sql = "UPDATE findings SET until_ms = max(until_ms, ?), severity = ?, summary = ?, evidence = ?,
+                action = ?, heuristic = ? WHERE rowid = ?";
+            connection.prepare_cached(sql)?.execute(params![open.until, severity.name(), summary, evidence, action, heuristic, row])?;
+            open.is_written = true;
+        }
+        self.holdings.retain(|_, open| open.until == now);
+        self.findings.retain(|_, open| open.until == now);
+        Ok(())
+    }
+}
+
+fn row_of<T>(connection: &Connection, table: &str, (column, key): (&str, Sql), device: i64, open: &mut Open<T>) -> rusqlite::Result<i64> {
+    if let Some(row) = open.row {
+        return Ok(row);
+    }
+    let find = format!("SELECT rowid FROM {table} WHERE {column} = ?1 AND device = ?2 AND since_ms <= ?3 + {SAME_SPAN_MS} AND until_ms >= ?3 - {SAME_SPAN_MS}");
+    let add = format!("INSERT INTO {table} ({column}, device, since_ms, until_ms) VALUES (?1, ?2, ?3, ?3) RETURNING rowid");
+    let ask = |sql: &str| connection.prepare_cached(sql)?.query_row(params![key, device, open.since], |row| row.get(0));
+    let row = ask(&find).optional()?.map_or_else(|| ask(&add), Ok)?;
+    Ok(*open.row.insert(row))
+}

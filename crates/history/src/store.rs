@@ -1,0 +1,220 @@
+//! Turns snapshots into rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::types::Value as Sql;
+use rusqlite::{Connection, params, params_from_iter};
+use xpulse_model::past::{Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat, Stats};
+use xpulse_model::{Accelerator, Event, EventKind, Metric, Record, Snapshot, State, summary};
+
+use crate::buckets::{HOST, Table, Tracks};
+use crate::spans::Spans;
+use crate::{Error, Place, columns, prune, query, schema};
+
+/// A sample stands for the time since the one before it, up to this.
+const LONGEST_SAMPLE_MS: i64 = 60_000;
+/// Two writers tell of one occurrence within this time of each other.
+const SAME_EVENT_MS: i64 = 10_000;
+
+pub struct Store {
+    connection: Connection,
+    tables: [Table; 4],
+    most_bytes: u64,
+    writer: i64,
+    /// Each device's number, and what has been stored of its identity.
+    devices: BTreeMap<String, (i64, Vec<Sql>)>,
+    /// By their start, and their device's number.
+    open: BTreeMap<(i64, i64), Bucket>,
+    /// The minutes that have fine buckets which their coarse ones lack.
+    unrolled: BTreeSet<i64>,
+    spans: Spans,
+    /// The time of the last snapshot, in milliseconds.
+    latest: Option<i64>,
+}
+
+impl Store {
+    pub fn open(place: &Place) -> Result<Self, Error> {
+        let mut store = Self::on(place.open_to_write()?, place.most_bytes);
+        // The last writer may have been killed within a minute.
+        let extent = store.tables[2].extent(&store.connection, Timestamp::now().as_second())?;
+        store.unrolled.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
+        Ok(store)
+    }
+
+    /// A store that no other process sees, and that is gone when this one ends.
+    pub fn temporary() -> Result<Self, Error> {
+        let mut connection = Connection::open("")?;
+        schema::prepare(&mut connection)?;
+        Ok(Self::on(connection, 1 << 30))
+    }
+
+    fn on(connection: Connection, most_bytes: u64) -> Self {
+        Self {
+            connection,
+            tables: Table::all(),
+            most_bytes,
+            writer: RandomState::new().hash_one(0) as i32 as i64,
+            devices: BTreeMap::new(),
+            open: BTreeMap::new(),
+            unrolled: BTreeSet::new(),
+            spans: Spans::default(),
+            latest: None,
+        }
+    }
+
+    /// Events are written at once, and the rest when a bucket is full.
+    pub fn record(&mut self, snapshot: &Snapshot, interval: Duration) -> Result<(), Error> {
+        let (now, interval) = (snapshot.time.as_millisecond(), interval.as_millis().min(1 << 40) as i64);
+        let on_time = self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
+        if on_time.is_none() {
+            // After a gap or a step of the clock, nothing that was open goes on.
+            self.flush()?;
+            (self.open, self.spans) = Default::default();
+        }
+        let from = on_time.unwrap_or(now - interval.min(1000)).max(now - LONGEST_SAMPLE_MS);
+        self.latest = Some(now);
+
+        for event in snapshot.events.iter().filter(|it| it.kind == EventKind::IdChanged) {
+            if let Some((old, new)) = event.attrs.get("previous_id").zip(event.device_id.as_deref()) {
+                self.rename(old, new)?;
+            }
+        }
+        for device in snapshot.accelerators.iter().filter(|it| it.state != State::Starting) {
+            let number = self.number(device)?;
+            self.add(number, &sample(device), from..now);
+            snapshot.processes_on(device.id()).for_each(|it| self.spans.note_process(number, it, (from, now)));
+            let findings = snapshot.findings.iter().filter(|it| it.device_ids.iter().any(|id| **id == *device.id()));
+            findings.for_each(|it| self.spans.note_finding(number, it, (from, now)));
+        }
+        let host = Bucket { seconds: 1.0, values: stats(&snapshot.host.readings, HOST_METRICS), ..Bucket::empty(snapshot.time) };
+        self.add(HOST, &host, from..now);
+
+        if !snapshot.events.is_empty() {
+            let transaction = self.connection.unchecked_transaction()?;
+            snapshot.events.iter().try_for_each(|event| self.write_event(event))?;
+            transaction.commit()?;
+        }
+        let current = now.div_euclid(FINE * 1000) * FINE;
+        if self.open.first_key_value().is_some_and(|(&(start, _), _)| start < current) {
+            self.write(current)?;
+            self.open.retain(|&(start, _), _| start >= current);
+        }
+        Ok(())
+    }
+
+    /// Writes the buckets that are not full yet, too.
+    pub fn flush(&mut self) -> Result<(), Error> {
+        if self.latest.is_some() { self.write(i64::MAX) } else { Ok(()) }
+    }
+
+    pub fn read(&mut self, query: &Query) -> Result<Past, Error> {
+        self.flush()?;
+        Ok(query::read(&self.connection, query)?)
+    }
+
+    fn add(&mut self, device: i64, second: &Bucket, millis: std::ops::Range<i64>) {
+        let width = FINE * 1000;
+        for start in (millis.start.div_euclid(width) * width..millis.end).step_by(width as usize) {
+            let overlap = millis.end.min(start + width) - millis.start.max(start);
+            let empty = || Bucket::empty(Timestamp::from_millisecond(start).unwrap_or_default());
+            self.open.entry((start / 1000, device)).or_insert_with(empty).absorb(second, overlap as f64 / 1e3);
+        }
+    }
+
+    /// Writes the buckets that start before `end`.
+    fn write(&mut self, end: i64) -> Result<(), Error> {
+        let (transaction, now) = (self.connection.unchecked_transaction()?, self.latest.unwrap_or(0));
+        for (&(start, device), bucket) in self.open.range(..(end, i64::MIN)) {
+            self.tables[if device == HOST { 2 } else { 0 }].write(&transaction, device, bucket)?;
+            self.unrolled.insert(start.div_euclid(COARSE) * COARSE);
+        }
+        self.spans.write(&transaction, now)?;
+        let finished: Vec<_> = self.unrolled.extract_if(.., |&minute| minute + COARSE <= end).collect();
+        for (minute, [fine, coarse]) in finished.iter().flat_map(|&it| self.tables.as_chunks().0.iter().map(move |pair| (it, pair))) {
+            let mut tracks = Tracks::new();
+            fine.read(&transaction, minute..minute + COARSE, COARSE, &mut tracks)?;
+            tracks.iter().try_for_each(|(&device, track)| coarse.write(&transaction, device, &track[0]))?;
+        }
+        if !finished.is_empty() && end != i64::MAX {
+            prune::by_age(&transaction, &self.tables, now / 1000)?;
+        }
+        prune::to_size(&transaction, &self.tables, self.most_bytes)?;
+        Ok(transaction.commit()?)
+    }
+
+    fn number_of(&self, id: &str) -> rusqlite::Result<i64> {
+        let sql = "INSERT INTO devices (id) VALUES (?) ON CONFLICT DO UPDATE SET id = id RETURNING device";
+        let ask = || self.connection.prepare_cached(sql)?.query_row([id], |row| row.get(0));
+        self.devices.get(id).map_or_else(ask, |known| Ok(known.0))
+    }
+
+    fn number(&mut self, device: &Accelerator) -> rusqlite::Result<i64> {
+        let (number, identity) = (self.number_of(device.id())?, columns::values(&device.readings, IDENTITY));
+        if self.devices.get(device.id()).is_none_or(|known| known.1 != identity) {
+            // A device that is lost still has the name and the size that it had.
+            let keep = |metric: &xpulse_model::DeviceMetric| format!("\"{0}\" = coalesce(?, \"{0}\")", columns::name(metric.spec().key));
+            let changes: Vec<_> = IDENTITY.iter().map(keep).collect();
+            self.connection.execute(&format!("UPDATE devices SET {} WHERE device = {number}", changes.join(", ")), params_from_iter(&identity))?;
+            self.devices.insert(device.id().into(), (number, identity));
+        }
+        Ok(number)
+    }
+
+    /// Moves what was stored under a device's PCI address to its UUID.
+    fn rename(&mut self, old: &str, new: &str) -> Result<(), Error> {
+        if self.devices.contains_key(old) {
+            self.flush()?;
+            let (from, to) = (self.number_of(old)?, self.number_of(new)?);
+            let transaction = self.connection.unchecked_transaction()?;
+            for table in [self.tables[0].name, self.tables[1].name, "holdings", "findings", "events"] {
+                transaction.execute(&format!("UPDATE OR IGNORE {table} SET device = ? WHERE device = ?"), [to, from])?;
+                transaction.execute(&format!("DELETE FROM {table} WHERE device = ?"), [from])?;
+            }
+            transaction.commit()?;
+            self.devices.remove(old);
+            self.open.retain(|&(_, device), _| device != from);
+        }
+        Ok(())
+    }
+
+    /// Leaves out what another writer has told of, be that a second xpulse or an earlier one that
+    /// read the same kernel log.
+    fn write_event(&self, event: &Event) -> rusqlite::Result<()> {
+        let sql = format!(
+            "INSERT INTO events SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 WHERE NOT EXISTS (
+                SELECT * FROM events WHERE time_ms BETWEEN ?1 - {SAME_EVENT_MS} AND ?1 + {SAME_EVENT_MS}
+                AND writer != ?8 AND device IS ?2 AND kind = ?3 AND attrs ->> 'code' IS ?7 ->> 'code'
+                AND (kind = 'xid' OR attrs ->> 'pid' IS ?7 ->> 'pid'))"
+        );
+        let Event { time, kind, severity, message, source, .. } = event;
+        let device = event.device_id.as_deref().map(|id| self.number_of(id)).transpose()?;
+        let attrs = serde_json::to_string(&event.attrs).unwrap_or_default();
+        let values = params![time.as_millisecond(), device, kind.name(), severity.name(), message, source.name(), attrs, self.writer];
+        self.connection.prepare_cached(&sql)?.execute(values).map(drop)
+    }
+}
+
+/// One second of a device as it is now.
+fn sample(device: &Accelerator) -> Bucket {
+    let reasons = device.throttle_reasons().ok();
+    let is_idle = summary::has_no_load(device);
+    Bucket {
+        seconds: f64::from(device.state == State::Ok),
+        idle_s: is_idle.into(),
+        throttled_s: (!is_idle && reasons.is_some_and(|it| it.headline().is_some())).into(),
+        state: device.state,
+        health: device.health.status,
+        processes_complete: device.processes_complete,
+        throttle_reasons: reasons,
+        values: stats(&device.readings, DEVICE_METRICS),
+        ..Bucket::empty(Timestamp::UNIX_EPOCH)
+    }
+}
+
+fn stats<M: Metric>(record: &Record<M>, metrics: &[M]) -> Stats {
+    let stat = |value| Stat { mean: value, min: value, max: value, seconds: 1.0 };
+    Stats(metrics.iter().filter_map(|&it| Some((it.spec().key, stat(record.number(it).ok()?)))).collect())
+}

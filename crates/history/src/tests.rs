@@ -1,0 +1,156 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use xpulse_model::DeviceMetric::{self, *};
+use xpulse_model::past::{Past, Query};
+use xpulse_model::{
+    Accelerator, Event, EventKind, Moment, ProcessMetric, Record, Severity, Snapshot, Source, State,
+    ThrottleReasons, Value,
+};
+
+use crate::{Place, Store};
+
+const START: i64 = 1_790_000_040;
+const DAY: i64 = 86_400;
+const SECOND: Duration = Duration::from_secs(1);
+
+fn time(second: i64) -> Timestamp {
+    Timestamp::from_second(START + second).unwrap()
+}
+
+fn set(snapshot: &mut Snapshot, metric: DeviceMetric, value: impl Into<Value>) {
+    snapshot.accelerators[0].readings.set(metric, Ok(value), Source::Nvml, Moment(0));
+}
+
+/// It stands for the second that ends at `second`.
+fn reading(second: i64, load: f64) -> Snapshot {
+    let mut process = Record::default();
+    for (metric, value) in [(ProcessMetric::Pid, Value::from(7u64)), (ProcessMetric::DeviceId, "GPU-a".into())] {
+        process.set(metric, Ok(value), Source::Nvml, Moment(0));
+    }
+    let accelerators = vec![Accelerator::new(State::Ok, time(0), Record::default())];
+    let mut snapshot = Snapshot { time: time(second), accelerators, processes: vec![process], ..Snapshot::default() };
+    set(&mut snapshot, Id, "GPU-a");
+    set(&mut snapshot, Util, load);
+    set(&mut snapshot, Throttle, ThrottleReasons(0));
+    snapshot
+}
+
+fn event(second: i64, kind: EventKind, attr: (&str, &str)) -> Event {
+    let (device_id, attrs) = (Some("GPU-a".into()), [(attr.0.into(), attr.1.into())].into());
+    Event { time: time(second), kind, severity: Severity::Info, device_id, message: "x".repeat(200), source: Source::Nvml, attrs }
+}
+
+fn feed(store: &mut Store, seconds: impl Iterator<Item = i64>, load: f64) {
+    seconds.for_each(|second| store.record(&reading(second, load), SECOND).unwrap());
+}
+
+fn query(since: i64, until: i64, step: i64) -> Query {
+    Query { since: time(since), until: time(until), step: Some(step), keys: None }
+}
+
+/// Each bucket's start, its seconds, and the mean, minimum and maximum of its load.
+fn loads(past: &Past) -> Vec<(i64, f64, [f64; 3])> {
+    let buckets = past.devices.iter().flat_map(|it| &it.buckets);
+    buckets.map(|it| (it.time.as_second() - START, it.seconds, it.stat(Util).map(|it| [it.mean, it.min, it.max]).unwrap())).collect()
+}
+
+fn place(most_bytes: u64) -> (tempfile::TempDir, Place) {
+    let folder = tempfile::tempdir().unwrap();
+    let place = Place::new(folder.path(), "../node", most_bytes);
+    assert_eq!(place.path.parent(), Some(folder.path()));
+    (folder, place)
+}
+
+#[test]
+fn buckets_keep_extremes_and_bursts_and_a_gap_stays_a_gap() {
+    let mut store = Store::temporary().unwrap();
+    for (second, load) in (1..).zip([10.0, 20.0, 30.0, 40.0, 100.0]) {
+        let mut snapshot = reading(second, load);
+        set(&mut snapshot, Throttle, ThrottleReasons(if second == 3 { 0x40 } else { 0 }));
+        store.record(&snapshot, SECOND).unwrap();
+    }
+    feed(&mut store, 31..=35, 0.0);
+    feed(&mut store, 61..=62, 50.0);
+    let fine = store.read(&query(0, 70, 1)).unwrap();
+    assert_eq!(loads(&fine), [(0, 5.0, [40.0, 10.0, 100.0]), (30, 5.0, [0.0; 3]), (60, 2.0, [50.0; 3])]);
+    assert_eq!(fine.holdings.len(), 3);
+
+    let coarse = store.read(&query(0, 70, 60)).unwrap();
+    assert_eq!(loads(&coarse), [(0, 10.0, [20.0, 0.0, 100.0]), (60, 2.0, [50.0; 3])]);
+    let minute = &coarse.devices[0].buckets[0];
+    assert_eq!((minute.throttle_reasons, minute.throttled_s, minute.idle_s), (Some(ThrottleReasons(0x40)), 1.0, 5.0));
+    assert_eq!(minute.stat(Power), None);
+}
+
+#[test]
+fn a_clock_that_steps_mixes_no_buckets_and_deletes_nothing() {
+    let mut store = Store::temporary().unwrap();
+    feed(&mut store, 1..=900, 10.0);
+    feed(&mut store, 301..=400, 90.0);
+    feed(&mut store, 400 * DAY..400 * DAY + 300, 50.0);
+    feed(&mut store, 901..=960, 10.0);
+    for (step, count) in [(5, 192), (60, 16)] {
+        let loads = loads(&store.read(&query(0, 1000, step)).unwrap());
+        assert!(loads.len() == count && loads.iter().all(|it| (it.1, it.2) == (step as f64, [10.0; 3])), "{loads:?}");
+    }
+}
+
+#[test]
+fn fine_buckets_last_a_day_and_coarse_ones_thirty() {
+    let mut store = Store::temporary().unwrap();
+    for start in [0, 10 * DAY, 31 * DAY] {
+        feed(&mut store, start + 1..=start + 1260, 10.0);
+    }
+    let found = |store: &mut Store, day| {
+        let past = store.read(&query(day * DAY, day * DAY + 599, 5)).unwrap();
+        (loads(&past).len(), past.holdings.len())
+    };
+    assert_eq!([0, 10, 31].map(|day| found(&mut store, day)), [(0, 0), (10, 1), (120, 1)]);
+}
+
+#[test]
+fn two_writers_double_no_row() {
+    let (_folder, place) = place(1 << 30);
+    let mut stores = [(); 2].map(|()| Store::open(&place).unwrap());
+    for second in 1..=120 {
+        for (lag, store) in (0..).zip(&mut stores) {
+            let mut snapshot = reading(second, 50.0);
+            snapshot.events.extend([20, 23].map(|at| event(at + lag, EventKind::Xid, ("code", "31"))).into_iter().filter(|it| it.time == snapshot.time));
+            store.record(&snapshot, SECOND).unwrap();
+        }
+    }
+    let past = place.read(&query(0, 200, 60)).unwrap();
+    assert_eq!(loads(&past), [(0, 60.0, [50.0; 3]), (60, 60.0, [50.0; 3])]);
+    assert_eq!((past.events.len(), past.holdings.len()), (2, 1));
+}
+
+#[test]
+fn the_size_cap_takes_from_a_storm_before_the_samples() {
+    let (_folder, place) = place(400_000);
+    let mut store = Store::open(&place).unwrap();
+    for second in 1..=300 {
+        let mut snapshot = reading(second, 50.0);
+        snapshot.events = vec![event(second, EventKind::Xid, ("code", "13")); 20];
+        snapshot.events[0].severity = if second == 1 { Severity::Critical } else { Severity::Info };
+        store.record(&snapshot, SECOND).unwrap();
+    }
+    let past = store.read(&query(0, 300, 5)).unwrap();
+    drop(store);
+    assert!(std::fs::metadata(&place.path).unwrap().len() <= 400_000);
+    assert_eq!((loads(&past).len(), past.events[0].severity), (60, Severity::Critical));
+    assert_eq!(past.events.last().unwrap().time, time(300));
+}
+
+#[test]
+fn history_follows_a_device_to_its_uuid() {
+    let mut store = Store::temporary().unwrap();
+    for second in 1..=20 {
+        let mut snapshot = reading(second, 50.0);
+        set(&mut snapshot, Id, if second <= 10 { "0000:18:00.0" } else { "GPU-a" });
+        snapshot.events.extend((second == 11).then(|| event(11, EventKind::IdChanged, ("previous_id", "0000:18:00.0"))));
+        store.record(&snapshot, SECOND).unwrap();
+    }
+    let past = store.read(&query(0, 30, 5)).unwrap();
+    assert_eq!((past.devices.len(), past.devices[0].id(), loads(&past).len()), (1, "GPU-a", 4));
+}

@@ -1,0 +1,137 @@
+//! Many nodes, each in a few figures.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::reading::named_enum;
+use crate::{HealthStatus, Node, Severity, State, Words};
+
+/// What an agent says of its node. It names no process and no user.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub node: Node,
+    /// How old its readings are, by its own clock.
+    pub age_s: f64,
+    /// Whether they are too old to be shown.
+    pub stale: bool,
+    pub model: Option<String>,
+    pub device_count: usize,
+    /// Where they do not all fit, the sickest.
+    pub devices: Vec<Tile>,
+    /// The worst few.
+    pub findings: Vec<Gist>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tile {
+    pub index: u64,
+    pub state: State,
+    pub health: HealthStatus,
+    pub util_percent: Option<f64>,
+    /// Clock-weighted, and averaged over half a minute or more.
+    pub load_percent: Option<f64>,
+    pub memory_percent: Option<f64>,
+    pub temp_c: Option<f64>,
+    pub power_w: Option<f64>,
+    /// Its Slurm job, workload or pod.
+    pub job: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gist {
+    pub code: Words,
+    pub severity: Severity,
+    pub text: String,
+}
+
+named_enum! {
+    /// How a node is doing, the sickest first.
+    pub enum NodeStatus {
+        /// A device should get no more work, or a driver has failed.
+        Critical = "critical",
+        /// It does not answer.
+        Unreachable = "unreachable",
+        /// Its readings are old.
+        Stale = "stale",
+        /// Somebody should look.
+        Warning = "warning",
+        /// Its health could not be checked.
+        Unknown = "unknown",
+        /// Its first answer is still awaited.
+        Pending = "pending",
+        /// Nothing is wrong.
+        Ok = "ok",
+    }
+}
+
+/// What has been heard from one node.
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub name: String,
+    /// Its agent's address.
+    pub url: String,
+    /// `None` until the first attempt has ended.
+    pub answer: Option<Result<Summary, String>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Member {
+    pub name: String,
+    pub url: String,
+    pub status: NodeStatus,
+    /// The worst that is wrong, in a line.
+    pub detail: Option<String>,
+    pub model: Option<String>,
+    pub device_count: usize,
+    /// Empty where the node is unreachable or stale.
+    pub devices: Vec<Tile>,
+    pub findings: Vec<Gist>,
+}
+
+impl Member {
+    /// Absent if that of any device is.
+    pub fn total(&self, figure: fn(&Tile) -> Option<f64>) -> Option<f64> {
+        let is_whole = !self.devices.is_empty() && self.devices.len() == self.device_count;
+        is_whole.then(|| self.devices.iter().map(figure).sum())?
+    }
+
+    pub fn mean(&self, figure: fn(&Tile) -> Option<f64>) -> Option<f64> {
+        Some(self.total(figure)? / self.devices.len() as f64)
+    }
+
+    pub fn hottest(&self) -> Option<f64> {
+        self.devices.iter().filter_map(|it| it.temp_c).reduce(f64::max)
+    }
+
+    pub fn jobs(&self) -> String {
+        let jobs: std::collections::BTreeSet<_> = self.devices.iter().filter_map(|it| it.job.as_deref()).collect();
+        Vec::from_iter(jobs).join(", ")
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Straggler {
+    pub job: String,
+    pub node: String,
+    pub index: u64,
+    pub load_percent: f64,
+    pub median_percent: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Fleet {
+    pub time: Timestamp,
+    pub simulated: bool,
+    /// The sickest first.
+    pub nodes: Vec<Member>,
+    pub stragglers: Vec<Straggler>,
+}
+
+impl Fleet {
+    /// Each status that some node has, and how many have it.
+    pub fn counts(&self) -> impl Iterator<Item = (NodeStatus, usize)> {
+        self.nodes.chunk_by(|a, b| a.status == b.status).map(|same| (same[0].status, same.len()))
+    }
+}

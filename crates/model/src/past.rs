@@ -1,0 +1,260 @@
+//! A stretch of one machine's past, as the store and the agent give it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::json::{bare_record, known_events};
+use crate::{
+    DeviceMetric, Event, Finding, HealthStatus, HostMetric, Metric, Node, Process, ProcessMetric,
+    Record, State, ThrottleReasons, human,
+};
+
+/// The widths of the buckets that are kept, in seconds.
+pub const FINE: i64 = 5;
+pub const COARSE: i64 = 60;
+
+pub const DEVICE_METRICS: &[DeviceMetric] = {
+    use DeviceMetric::*;
+    &[
+        Util, EffectiveUtil, RealUtil, SmActive, TensorActive, DramActive, MemoryBandwidthUtil, MemoryUsed,
+        Temp, MemoryTemp, Power, PowerLimit, ClockCore, PcieTx, PcieRx, NvlinkTx, NvlinkRx,
+    ]
+};
+pub const HOST_METRICS: &[HostMetric] =
+    &[HostMetric::CpuUtil, HostMetric::CpuIowait, HostMetric::Load1, HostMetric::MemoryUsed, HostMetric::MemoryTotal];
+
+/// What tells a device.
+pub const IDENTITY: &[DeviceMetric] = {
+    use DeviceMetric::*;
+    &[Id, Index, Name, Vendor, Class, PciBusId, MemoryTotal]
+};
+
+/// What tells a process and its job. Never its command line, which can hold secrets.
+pub const HOLDER: &[ProcessMetric] = {
+    use ProcessMetric::*;
+    &[Pid, Name, User, Usage, SlurmJob, SlurmSluid, ContainerId, PodNamespace, PodName, PodUid, WorkloadKind, WorkloadName]
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// The narrowest buckets that are wanted, in seconds; `None` for no buckets at all.
+    pub step: Option<i64>,
+    /// The keys of the metrics that are wanted; `None` for all.
+    pub keys: Option<Vec<&'static str>>,
+}
+
+impl Query {
+    /// Only what held the devices, what was found and what happened.
+    pub fn without_samples(since: Timestamp, until: Timestamp) -> Self {
+        Self { since, until, step: None, keys: None }
+    }
+
+    /// In about this many buckets, where the store has them that fine.
+    pub fn in_steps(since: Timestamp, until: Timestamp, count: i64) -> Self {
+        Self { since, until, step: Some((until.as_second() - since.as_second()) / count.max(1)), keys: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Past {
+    pub node: Node,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub step_s: i64,
+    /// Whether the oldest holdings, findings or events were left out for their number.
+    pub truncated: bool,
+    pub devices: Vec<Track>,
+    pub host: Vec<Bucket>,
+    pub holdings: Vec<Holding>,
+    pub findings: Vec<Spell>,
+    #[serde(deserialize_with = "known_events")]
+    pub events: Vec<Event>,
+}
+
+/// One device's buckets, the oldest first. Where nothing was recorded there is none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Track {
+    #[serde(with = "bare_record")]
+    pub identity: Record<DeviceMetric>,
+    pub buckets: Vec<Bucket>,
+}
+
+impl Track {
+    pub fn id(&self) -> &str {
+        self.identity.text(DeviceMetric::Id).unwrap_or_default()
+    }
+
+    pub fn index(&self) -> u64 {
+        self.identity.integer(DeviceMetric::Index).unwrap_or_default()
+    }
+}
+
+/// A process on a device, from when it was first seen there to when it last was.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holding {
+    pub device_id: Arc<str>,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub peak_memory_bytes: Option<u64>,
+    #[serde(with = "bare_record")]
+    pub process: Process,
+}
+
+/// A finding on one device while it lasted, with its last evidence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spell {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bucket {
+    /// Its start.
+    pub time: Timestamp,
+    /// How long there were samples, and how much of that was without load, or held back.
+    pub seconds: f64,
+    pub idle_s: f64,
+    pub throttled_s: f64,
+    /// The worst of each.
+    pub state: State,
+    pub health: HealthStatus,
+    pub processes_complete: bool,
+    /// Every reason that was seen.
+    #[serde(with = "reason_names")]
+    pub throttle_reasons: Option<ThrottleReasons>,
+    pub values: Stats,
+}
+
+impl Bucket {
+    pub fn empty(time: Timestamp) -> Self {
+        Self {
+            time,
+            seconds: 0.0,
+            idle_s: 0.0,
+            throttled_s: 0.0,
+            state: State::Ok,
+            health: HealthStatus::Ok,
+            processes_complete: true,
+            throttle_reasons: None,
+            values: Stats::default(),
+        }
+    }
+
+    /// Adds a share of another bucket to this one.
+    pub fn absorb(&mut self, other: &Self, share: f64) {
+        let badness = |state: State| (state.is_fault(), state != State::Ok);
+        if badness(other.state) > badness(self.state) {
+            self.state = other.state;
+        }
+        self.health = self.health.max(other.health);
+        self.processes_complete &= other.processes_complete;
+        self.seconds += other.seconds * share;
+        self.idle_s += other.idle_s * share;
+        self.throttled_s += other.throttled_s * share;
+        if let Some(reasons) = other.throttle_reasons {
+            self.throttle_reasons.get_or_insert_default().0 |= reasons.0;
+        }
+        for (guess, &(key, new)) in other.values.0.iter().enumerate() {
+            let new = Stat { seconds: new.seconds * share, ..new };
+            let own = &mut self.values.0;
+            // Two buckets nearly always have the same metrics.
+            let place = own.get(guess).filter(|it| it.0 == key).map(|_| guess);
+            match place.or_else(|| own.iter().position(|it| it.0 == key)) {
+                Some(place) => own[place].1.absorb(new),
+                None => own.push((key, new)),
+            }
+        }
+    }
+
+    pub fn stat<M: Metric>(&self, metric: M) -> Option<Stat> {
+        self.values.get(metric.spec().key)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stat {
+    pub mean: f64,
+    pub min: f64,
+    pub max: f64,
+    /// The weight of the mean.
+    pub seconds: f64,
+}
+
+impl Stat {
+    fn absorb(&mut self, other: Self) {
+        self.seconds += other.seconds;
+        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        if self.seconds > 0.0 {
+            self.mean += (other.mean - self.mean) * other.seconds / self.seconds;
+        }
+    }
+}
+
+/// By their metrics' keys.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stats(pub Vec<(&'static str, Stat)>);
+
+impl Stats {
+    pub fn get(&self, key: &str) -> Option<Stat> {
+        self.0.iter().find(|it| it.0 == key).map(|it| it.1)
+    }
+}
+
+/// The key of each metric that has buckets.
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    DEVICE_METRICS.iter().map(|it| it.spec().key).chain(HOST_METRICS.iter().map(|it| it.spec().key))
+}
+
+impl Serialize for Stats {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let round = |it: Stat| Stat { mean: human::round(it.mean), seconds: human::round(it.seconds), ..it };
+        serializer.collect_map(self.0.iter().map(|&(key, stat)| (key, round(stat))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Stats {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let all = BTreeMap::<String, Stat>::deserialize(deserializer)?;
+        Ok(Self(keys().filter_map(|key| Some((key, *all.get(key)?))).collect()))
+    }
+}
+
+/// Tells the interval of snapshots from elsewhere, by their times. One long step is a gap.
+#[derive(Clone, Default)]
+pub struct Cadence {
+    latest: Option<Timestamp>,
+    steps: [Option<Duration>; 2],
+}
+
+impl Cadence {
+    pub fn note(&mut self, time: Timestamp) -> Duration {
+        let step = self.latest.replace(time).and_then(|latest| time.duration_since(latest).try_into().ok());
+        self.steps = [step, self.steps[0]];
+        self.interval()
+    }
+
+    pub fn interval(&self) -> Duration {
+        self.steps.into_iter().flatten().min().unwrap_or(Duration::from_secs(1))
+    }
+}
+
+mod reason_names {
+    use super::*;
+
+    pub(super) fn serialize<S: Serializer>(reasons: &Option<ThrottleReasons>, to: S) -> Result<S::Ok, S::Error> {
+        reasons.map(|it| it.names().collect::<Vec<_>>()).serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ThrottleReasons>, D::Error> {
+        let names = Option::<Vec<String>>::deserialize(from)?;
+        Ok(names.map(|names| names.iter().map(|name| ThrottleReasons::named(name)).collect()))
+    }
+}

@@ -1,0 +1,30 @@
+//! The agent's HTTP API and Prometheus text, and the clients that read them.
+//!
+//! This package is internal to xpulse and its API changes without notice.
+
+mod board;
+mod client;
+mod metrics;
+mod redact;
+mod server;
+mod summary;
+mod tls;
+mod tokens;
+
+pub use board::Board;
+pub use client::{Agent, Credentials, Roster, Watch};
+pub use metrics::series_name;
+pub use server::{Archive, Config, Server};
+pub use tokens::Tokens;
+
+pub const DEFAULT_PORT: u16 = 9470;
+
+/// Where the local agent listens, under the root.
+pub const SOCKET: &str = "/run/xpulse/agent.sock";
+
+/// Of one snapshot's JSON.
+pub const LONGEST_LINE: usize = 16 << 20;
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()
+}

@@ -1,0 +1,141 @@
+//! `/metrics`. A value that is absent has no series, and no label names a process or a user.
+
+mod catalog;
+mod dcgm;
+mod page;
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::{
+    Accelerator, CollectorMetric, CollectorStatus, DeviceMetric, HealthStatus, HostMetric, LinkMetric, Metric, PartitionMetric,
+    PortMetric, ProcessMetric, Record, Snapshot, State, SystemMetric, ThrottleReasons,
+};
+
+use self::catalog::Family;
+pub use self::catalog::series_name;
+use self::page::{Page, labels, with};
+use crate::board::{Posting, Tally};
+
+static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
+    [
+        Family::all::<DeviceMetric>(),
+        Family::all::<LinkMetric>(),
+        Family::all::<PartitionMetric>(),
+        Family::all::<HostMetric>(),
+        Family::all::<PortMetric>(),
+        Family::all::<CollectorMetric>(),
+    ]
+});
+
+/// Each with its labels.
+type Devices<'a> = [(String, &'a Accelerator)];
+
+pub(crate) fn text(posting: &Posting, tally: &Tally, with_dcgm: bool) -> String {
+    let (mut page, snapshot) = (Page(String::with_capacity(128 << 10)), &*posting.snapshot);
+    let label = |it: &Accelerator| labels([("id", it.id()), ("index", &it.index().to_string())]);
+    let devices: Vec<_> = snapshot.accelerators.iter().map(|it| (label(it), it)).collect();
+    node(&mut page, posting);
+    states(&mut page, &devices, snapshot);
+    readings(&mut page, &devices, snapshot);
+    happenings(&mut page, &devices, snapshot, tally);
+    if with_dcgm {
+        dcgm::write(&mut page, snapshot, tally);
+    }
+    page.0
+}
+
+fn word<M: Metric>(record: &Record<M>, metric: M) -> &str {
+    record.text(metric).unwrap_or_default()
+}
+
+fn node(page: &mut Page, posting: &Posting) {
+    let Snapshot { node, collectors, accelerators, system, .. } = &*posting.snapshot;
+    let info = labels([
+        ("hostname", node.hostname.as_deref().unwrap_or_default()),
+        ("version", env!("CARGO_PKG_VERSION")),
+        ("nvidia_driver_version", word(system, SystemMetric::DriverVersion)),
+        ("simulated", if node.simulated { "true" } else { "" }),
+    ]);
+    page.gauge("xpulse_node_info", "The node and its agent.", [(info, 1.0)]);
+    page.gauge("xpulse_devices", "The devices that are listed, whatever their state.", [("", accelerators.len() as f64)]);
+    page.gauge("xpulse_snapshot_age_seconds", "The time since the agent last read the node.", [("", posting.at.elapsed().as_secs_f64())]);
+    let present = || collectors.iter().filter(|it| it.status != CollectorStatus::Absent).map(|it| (labels([("collector", &*it.name)]), it));
+    let works = present().map(|(labels, it)| (labels, (it.status == CollectorStatus::Ok).into()));
+    page.gauge("xpulse_collector_up", "Whether a collector that has something to read works.", works);
+    let crashes = present().map(|(labels, it)| (labels, it.crashes.into()));
+    page.family(["xpulse_collector_crashes_total", "counter", "How often its worker has crashed."], crashes);
+    catalog::write(page, &FAMILIES[5], &present().map(|(labels, it)| (labels, &it.cost)).collect::<Vec<_>>());
+}
+
+fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
+    let info = |(own, it): &(String, &Accelerator)| {
+        let names = [("name", Name), ("vendor", Vendor), ("kind", Class), ("pci_bus_id", PciBusId), ("firmware_version", Firmware)];
+        (with(own, names.map(|(label, metric)| (label, word(&it.readings, metric)))), 1.0)
+    };
+    page.gauge("xpulse_device_info", "What a device is.", devices.iter().map(info));
+    let known = devices.iter().filter(|(_, it)| it.state == State::Ok || it.state.is_fault());
+    let help = "1 if it answers, and 0 if it is lost or unresponsive. In any other state there is no series.";
+    page.gauge("xpulse_device_up", help, known.map(|(own, it)| (own, (it.state == State::Ok).into())));
+    page.gauge("xpulse_device_state", "Its state, as a label.", devices.iter().map(|(own, it)| (with(own, [("state", it.state.name())]), 1.0)));
+    let now = Timestamp::now();
+    let ages = devices.iter().filter_map(|(own, it)| Some((own, now.duration_since(it.sample_time?).as_secs_f64().max(0.0))));
+    page.gauge("xpulse_sample_age_seconds", "The time since its samples were read.", ages);
+    let statuses = devices.iter().flat_map(|(own, it)| {
+        HealthStatus::ALL.iter().map(|&status| (with(own, [("status", status.name())]), (it.health.status == status).into()))
+    });
+    page.gauge("xpulse_health_status", "1 for the status that it has.", statuses);
+    let reasons = devices.iter().filter_map(|(own, it)| Some((own, it.throttle_reasons().ok()?))).flat_map(|(own, set)| {
+        ThrottleReasons::known().map(move |(name, _)| (with(own, [("reason", name)]), set.intersects(ThrottleReasons::named(name)).into()))
+    });
+    page.gauge("xpulse_throttle_reason", "1 for each reason that holds its clock down.", reasons);
+
+    let owners = devices.iter().flat_map(|(own, device)| {
+        use ProcessMetric::*;
+        let names = [("slurm_job", SlurmJob), ("namespace", PodNamespace), ("workload", WorkloadName), ("pod", PodName), ("container", PodContainer)];
+        let owned = snapshot.processes_on(device.id()).filter(move |it| names.iter().any(|name| it[name.1].is_ok()));
+        owned.map(move |it| with(own, names.iter().chain(&[("partition", PartitionId)]).map(|&(label, metric)| (label, word(it, metric)))))
+    });
+    page.gauge("xpulse_device_job_info", "Each Slurm job or pod on a device.", owners.collect::<BTreeSet<_>>().iter().map(|it| (it, 1.0)));
+}
+
+fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
+    let [of_devices, of_links, of_partitions, of_host, of_ports, _] = &*FAMILIES;
+    catalog::write(page, of_devices, &devices.iter().map(|(own, it)| (own.clone(), &it.readings)).collect::<Vec<_>>());
+    let links = devices.iter().flat_map(|(own, device)| {
+        device.links.iter().filter_map(move |it| Some((format!("{own},link=\"{}\"", it.integer(LinkMetric::Index).ok()?), it)))
+    });
+    let links: Vec<_> = links.collect();
+    let known = links.iter().filter(|(_, it)| it[LinkMetric::State].is_ok());
+    page.gauge("xpulse_link_up", "Whether a fabric link is up.", known.map(|(own, it)| (own, it.is_up().into())));
+    catalog::write(page, of_links, &links);
+    let partitions = devices.iter().flat_map(|(own, device)| {
+        device.partitions.iter().map(move |it| (with(own, [("partition", word(it, PartitionMetric::Id)), ("profile", word(it, PartitionMetric::Profile))]), it))
+    });
+    catalog::write(page, of_partitions, &partitions.collect::<Vec<_>>());
+    catalog::write(page, of_host, &[(String::new(), &snapshot.host.readings)]);
+    let ports = snapshot.host.infiniband.iter().filter_map(|it| {
+        Some((labels([("adapter", word(it, PortMetric::Device)), ("port", &it.integer(PortMetric::Port).ok()?.to_string())]), it))
+    });
+    let ports: Vec<_> = ports.collect();
+    let states = ports.iter().filter_map(|(own, it)| Some((own, (it.text(PortMetric::State).ok()? == "active").into())));
+    page.gauge("xpulse_infiniband_up", "Whether a port is active.", states);
+    catalog::write(page, of_ports, &ports);
+}
+
+fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, tally: &Tally) {
+    let findings = devices.iter().flat_map(|(own, device)| {
+        let its = snapshot.findings.iter().filter(|it| it.device_ids.iter().any(|id| **id == *device.id()));
+        its.map(|it| (with(own, [("code", &*it.code), ("severity", it.severity.name())]), 1.0))
+    });
+    page.gauge("xpulse_finding", "Each finding, while it lasts.", findings);
+    let device = |index: Option<u64>| index.map_or(Some(""), |index| devices.iter().find(|it| it.1.index() == index).map(|it| &*it.0));
+    let events = tally.events.iter().filter_map(|(&(index, kind, severity), &count)| {
+        Some((with(device(index)?, [("kind", kind.name()), ("severity", severity.name())]), count as f64))
+    });
+    page.family(["xpulse_events_total", "counter", "Events since the agent started, and those that the kernel log then held."], events);
+    let xids = tally.xids.iter().filter_map(|(&(index, code), &count)| Some((with(device(Some(index))?, [("code", &*code.to_string())]), count as f64)));
+    page.family(["xpulse_xid_errors_total", "counter", "The same of Xids, by their codes."], xids);
+}

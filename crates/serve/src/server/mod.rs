@@ -1,0 +1,167 @@
+//! Listens, and keeps any one client from costing the others anything.
+
+mod access;
+mod routes;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use xpulse_model::past::{Past, Query};
+
+use self::access::Door;
+use crate::{Board, Tokens, tls};
+
+/// On each listener.
+const MOST_CONNECTIONS: usize = 128;
+const LONGEST_HEAD: usize = 8192;
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+
+pub type Archive = Box<dyn Fn(&Query) -> Result<Past, String> + Send + Sync>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub listen: Vec<SocketAddr>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    pub public_metrics: bool,
+    pub dcgm_series: bool,
+}
+
+pub struct Server {
+    tcp: Vec<(TcpListener, Door)>,
+    unix: Option<UnixListener>,
+    tls: Option<TlsAcceptor>,
+    tokens: Tokens,
+    config: Config,
+}
+
+struct Shared {
+    board: Arc<Board>,
+    archive: Option<Archive>,
+    queries: Arc<Semaphore>,
+    tokens: Tokens,
+    config: Config,
+}
+
+impl Server {
+    /// Refuses what would be unsafe, and listens nowhere yet.
+    pub fn new(config: Config) -> Result<Self, String> {
+        let tls = match (&config.tls_cert, &config.tls_key) {
+            (Some(chain), Some(key)) => Some(tls::acceptor(chain, key)?),
+            (None, None) => None,
+            _ => return Err("--tls-cert and --tls-key go together".into()),
+        };
+        let tokens = config.token_file.as_deref().map_or(Ok(Tokens::default()), Tokens::load)?;
+        let is_guarded = config.public_metrics || tls.is_some() && !tokens.is_empty();
+        if let Some(address) = config.listen.iter().find(|it| !is_guarded && !it.ip().to_canonical().is_loopback()) {
+            return Err(format!(
+                "{address} can be reached from other machines. Give --tls-cert, --tls-key and --token-file \
+                 (xpulse agent token makes one), or --public-metrics to serve only /metrics and /healthz there"
+            ));
+        }
+        Ok(Self { tcp: Vec::new(), unix: None, tls, tokens, config })
+    }
+
+    /// Returns the URLs.
+    pub fn listen(&mut self) -> Result<Vec<String>, String> {
+        let mut urls = Vec::new();
+        for address in &self.config.listen {
+            let bind = || {
+                let listener = TcpListener::bind(address)?;
+                listener.set_nonblocking(true)?;
+                Ok((listener.local_addr()?, listener))
+            };
+            let (bound, listener) = bind().map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
+            let door = match address.ip().to_canonical().is_loopback() {
+                true => Door::Loopback,
+                false if self.tls.is_some() && !self.tokens.is_empty() => Door::Guarded,
+                false => Door::MetricsOnly,
+            };
+            urls.push(format!("http{}://{bound}", if self.tls.is_some() { "s" } else { "" }));
+            self.tcp.push((listener, door));
+        }
+        Ok(urls)
+    }
+
+    /// Every local user may connect.
+    pub fn listen_locally(&mut self, socket: &Path) -> io::Result<()> {
+        socket.parent().map_or(Ok(()), |it| DirBuilder::new().recursive(true).mode(0o755).create(it))?;
+        if UnixStream::connect(socket).is_ok() {
+            return Err(io::Error::other("another agent has it"));
+        }
+        _ = fs::remove_file(socket);
+        let listener = UnixListener::bind(socket)?;
+        fs::set_permissions(socket, Permissions::from_mode(0o666))?;
+        listener.set_nonblocking(true).map(|()| self.unix = Some(listener))
+    }
+
+    /// Serves from a thread of its own, for as long as the process lives.
+    pub fn start(self, board: Arc<Board>, archive: Option<Archive>) -> io::Result<()> {
+        let Self { tcp, unix, tls, tokens, config } = self;
+        let shared = Arc::new(Shared { board, archive, queries: Arc::new(Semaphore::new(1)), tokens, config });
+        let runtime = crate::runtime()?;
+        let entered = runtime.enter();
+        for (listener, door) in tcp {
+            let (listener, shared, tls) = (tokio::net::TcpListener::from_std(listener)?, shared.clone(), tls.clone());
+            tokio::spawn(admit(async move || {
+                let ((stream, _), shared, tls) = (listener.accept().await?, shared.clone(), tls.clone());
+                _ = stream.set_nodelay(true);
+                Ok(tokio::spawn(async move {
+                    let Some(tls) = tls else { return converse(stream, door, shared).await };
+                    if let Ok(Ok(stream)) = timeout(LONGEST_SILENCE, tls.accept(stream)).await {
+                        converse(stream, door, shared).await;
+                    }
+                }))
+            }));
+        }
+        if let Some(listener) = unix.map(tokio::net::UnixListener::from_std).transpose()? {
+            tokio::spawn(admit(async move || Ok(tokio::spawn(converse(listener.accept().await?.0, Door::Socket, shared.clone())))));
+        }
+        drop(entered);
+        std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>())).map(drop)
+    }
+}
+
+/// When it is full, the oldest connection goes. Refusing the newest would let idlers lock a scrape out.
+async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
+    let mut open = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        match accept().await {
+            Ok(connection) => open.push_back(connection),
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+        open.retain(|connection| !connection.is_finished());
+        if open.len() > MOST_CONNECTIONS {
+            open.pop_front().inspect(JoinHandle::abort);
+        }
+        // The newcomer gets its turn before a flood can push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Door, shared: Arc<Shared>) {
+    let service = service_fn(|request| {
+        let shared = shared.clone();
+        async move { Ok::<_, Infallible>(routes::answer(&request.into_parts().0, door, shared).await) }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_SILENCE).max_buf_size(LONGEST_HEAD);
+    _ = http.serve_connection(TokioIo::new(stream), service).await;
+}

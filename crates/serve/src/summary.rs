@@ -1,0 +1,72 @@
+//! A node in at most 4 KB.
+
+use serde::Serialize;
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::fleet::{Gist, Summary, Tile};
+use xpulse_model::{Accelerator, Finding, Owner, Severity, Snapshot, summary};
+
+use crate::board::{Posting, Tally};
+
+pub(crate) const SCHEMA: &str = "xpulse.summary/v1";
+const MOST_BYTES: usize = 4000;
+
+#[derive(Serialize)]
+pub(crate) struct Labelled<T> {
+    pub(crate) schema: &'static str,
+    #[serde(flatten)]
+    pub(crate) content: T,
+}
+
+pub(crate) fn json(posting: &Posting, tally: &Tally) -> Vec<u8> {
+    let snapshot = &posting.snapshot;
+    let broken = snapshot.collectors.iter().filter(|it| it.status.is_fault());
+    let broken = broken.map(|it| Gist {
+        code: "collector_failed".into(),
+        severity: if it.name == "kubernetes" { Severity::Warning } else { Severity::Critical },
+        text: format!("{}: {:.120}", it.name, it.message),
+    });
+    let mut findings: Vec<_> = snapshot.findings.iter().map(|it| gist(it, snapshot)).chain(broken).collect();
+    findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
+    findings.truncate(3);
+    let mut summary = Summary {
+        node: snapshot.node.clone(),
+        age_s: (posting.at.elapsed().as_secs_f64() * 10.0).round() / 10.0,
+        stale: posting.is_stale,
+        model: Some(format!("{:.60}", summary::inventory(&snapshot.accelerators))),
+        device_count: snapshot.accelerators.len(),
+        devices: snapshot.accelerators.iter().map(|it| tile(it, snapshot, tally)).collect(),
+        findings,
+    };
+    summary.devices.sort_by_key(|it| std::cmp::Reverse(it.health));
+    summary.devices.truncate(32);
+    loop {
+        let json = serde_json::to_vec(&Labelled { schema: SCHEMA, content: &summary }).unwrap_or_default();
+        if json.len() <= MOST_BYTES || summary.devices.pop().is_none() {
+            return json;
+        }
+    }
+}
+
+fn gist(finding: &Finding, snapshot: &Snapshot) -> Gist {
+    let is_of_health = |it: &Accelerator| it.health.reasons.iter().any(|reason| reason.code == finding.code);
+    // The evidence of other findings can name a user.
+    let evidence = if snapshot.accelerators.iter().any(is_of_health) { format!(". {:.140}", finding.evidence) } else { String::new() };
+    let text = format!("{:.40}: {}{evidence}", finding.subject(snapshot), finding.summary);
+    Gist { code: finding.code.clone(), severity: finding.severity, text }
+}
+
+fn tile(device: &Accelerator, snapshot: &Snapshot, tally: &Tally) -> Tile {
+    let (number, [used, total]) = (|metric| device.readings.number(metric).ok().map(f64::round), summary::memory_use(device));
+    let mut owners = snapshot.processes_on(device.id()).map(Owner::of);
+    Tile {
+        index: device.index(),
+        state: device.state,
+        health: device.health.status,
+        util_percent: number(Util),
+        load_percent: number(Util).and(tally.load(device.index())).map(f64::round),
+        memory_percent: used.ok().zip(total.ok()).map(|(used, total)| (100.0 * used / total).round()),
+        temp_c: number(Temp),
+        power_w: number(Power),
+        job: owners.find(|it| matches!(it, Owner::Slurm(_) | Owner::Workload(..) | Owner::Pod(..))).map(|it| format!("{:.60}", it.name())),
+    }
+}
