@@ -69,6 +69,9 @@ pub(crate) enum Command {
         /// The archive to write, which must not exist yet
         file: PathBuf,
     },
+    /// A heartbeat between ranks or nodes, which tells each of them who failed first
+    #[command(subcommand)]
+    Ring(crate::commands::ring::Action),
     /// Hold off sleep while a device is busy
     KeepAwake(KeepAwakeFlags),
 }
@@ -201,6 +204,15 @@ pub(crate) struct ScreenFlags {
     /// Draw with ASCII characters only
     #[arg(long)]
     pub(crate) ascii: bool,
+}
+
+/// Whether the command is one whose exit codes 1 and 2 are verdicts, so that a typo must not give
+/// them. The line may be one that does not parse.
+pub(crate) fn is_gate() -> bool {
+    let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
+    let has = |name: &str| words.iter().any(|word| word == name);
+    let command = words.iter().find(|word| Command::has_subcommand(&word.to_string_lossy()));
+    command.is_some_and(|name| name == "check" || name == "ring" && has("status"))
 }
 
 pub(crate) fn driver(word: &str) -> Result<String, String> {

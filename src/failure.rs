@@ -10,6 +10,9 @@ pub(crate) enum Failure {
     /// Something outside xpulse would not do its part.
     #[error("{0}")]
     Refused(String),
+    /// A verdict that has been printed, or the status of a command that xpulse wrapped.
+    #[error("exit status {0}")]
+    Exit(u8),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -8,6 +8,7 @@ mod failure;
 mod filter;
 mod output;
 mod settings;
+mod wrapped;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -20,13 +21,26 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == xpulse_collect::WORKER_ARGUMENT) {
         xpulse_collect::run_worker();
     }
-    let failure = match commands::run(cli::Cli::parse()) {
+    let wrong_usage = ExitCode::from(if cli::is_gate() { 3 } else { 2 });
+    let cli = match cli::Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            _ = message.print();
+            return if message.use_stderr() { wrong_usage } else { ExitCode::SUCCESS };
+        }
+    };
+    let failure = match commands::run(cli) {
         Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Exit(status)) => return status.into(),
         Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
             return ExitCode::SUCCESS;
         }
         Err(failure) => failure,
     };
     _ = writeln!(io::stderr(), "xpulse: {}", xpulse_model::human::printable(&failure.to_string()));
-    ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+    if matches!(failure, Failure::Usage(_)) || cli::is_gate() {
+        wrong_usage
+    } else {
+        ExitCode::FAILURE
+    }
 }

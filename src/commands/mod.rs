@@ -6,6 +6,7 @@ mod explain;
 mod free;
 pub(crate) mod keep_awake;
 mod live;
+pub(crate) mod ring;
 mod snapshot;
 mod stream;
 
@@ -44,6 +45,7 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             &free::Wish { count, min_memory: min_memory.unwrap_or(0), wait },
             format,
         ),
+        Some(Command::Ring(action)) => ring::run(action, settings, format),
         Some(_) if !plain => Err(Failure::Usage(
             "this command prints no data, so it takes no --json or --csv".into(),
         )),

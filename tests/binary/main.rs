@@ -19,6 +19,7 @@ mod outputs;
 mod owners;
 mod profiling;
 mod rates;
+mod ring;
 mod screen;
 mod signals;
 mod sleep;

@@ -8,6 +8,7 @@ mod captures;
 mod kernel_captures;
 mod kubernetes;
 mod logind;
+mod ring;
 #[path = "../support/mod.rs"]
 mod support;
 mod witnesses;

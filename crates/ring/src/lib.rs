@@ -1,0 +1,1 @@
+//! A heartbeat between the ranks of a job.

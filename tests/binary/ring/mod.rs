@@ -1,0 +1,1 @@
+//! `xpulse ring`, with real processes on loopback.

@@ -1,0 +1,1 @@
+//! `xpulse ring` between network namespaces, and under real launchers.
