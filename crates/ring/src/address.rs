@@ -1,0 +1,74 @@
+//! Where a member listens.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+
+use crate::Error;
+use crate::text::quoted;
+
+/// `HOST:PORT`, where the host is a name, an IPv4 address or an IPv6 address in brackets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub(crate) host: Box<str>,
+    pub(crate) port: u16,
+}
+
+impl Address {
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+
+    /// Judged without a look-up, since a name may mean loopback on one node only.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Every member takes `localhost` to be the same address, whatever its resolver prefers.
+    pub(crate) fn without_look_up(&self) -> Option<SocketAddr> {
+        let ip = self.ip().or(self.is_loopback().then_some([127, 0, 0, 1].into()))?;
+        Some((ip, self.port).into())
+    }
+
+    /// May block.
+    pub(crate) fn resolve(&self) -> std::io::Result<Vec<SocketAddr>> {
+        match self.without_look_up() {
+            Some(address) => Ok(vec![address]),
+            None => Ok((&*self.host, self.port).to_socket_addrs()?.collect()),
+        }
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_canonical().to_string().into(), port: address.port() }
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let invalid = |problem| Error::Invalid(format!("the address {} {problem}", quoted(text)));
+        let (host, port) =
+            text.rsplit_once(':').ok_or_else(|| invalid("has no port. Write HOST:PORT"))?;
+        let port = port.parse().ok().filter(|port| *port > 0);
+        let port = port.ok_or_else(|| invalid("has a bad port. Allowed: 1 to 65535"))?;
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(inner) if inner.parse::<Ipv6Addr>().is_ok() => inner,
+            None if (1..=253).contains(&host.len()) && host.chars().all(is_name) => host,
+            _ => return Err(invalid("has a bad host. Write a name, 10.0.0.1 or [fd00::1]")),
+        };
+        Ok(Self { host: host.into(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self { host, port } => write!(f, "{host}:{port}"),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The settings of a member.
+
+use std::time::Duration;
+
+use crate::wire::Credentials;
+use crate::{Address, Error, Key};
+
+const SHORTEST: Duration = Duration::from_millis(100);
+const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// The settings of a member. Start from [`Config::default`].
+///
+/// Each duration must lie between 100 ms and a week.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Required unless every address is on loopback.
+    pub key: Option<Key>,
+    /// The job's id. Members with different ids never mix.
+    pub job: String,
+    /// How often the job has been restarted. Members with different counts never mix.
+    pub restart_count: u32,
+    /// The silence after which a member is lost: 5 s. It must be the same on every member.
+    pub lost_after: Duration,
+    /// How long the setting up of a link may take before it is tried afresh: 5 s.
+    pub connect_timeout: Duration,
+    /// How long a member may take to join before it is named: 30 s.
+    pub join_within: Duration,
+    /// How long a progress counter may stand still: 5 min.
+    pub stuck_after: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            key: None,
+            job: String::new(),
+            restart_count: 0,
+            lost_after: Duration::from_secs(5),
+            connect_timeout: Duration::from_secs(5),
+            join_within: Duration::from_secs(30),
+            stuck_after: Duration::from_secs(300),
+        }
+    }
+}
+
+impl Config {
+    /// Checks the settings for a job with these addresses.
+    pub(crate) fn credentials<'a>(
+        &self,
+        mut addresses: impl Iterator<Item = &'a Address>,
+    ) -> Result<Credentials, Error> {
+        let durations = [
+            ("lost_after", self.lost_after),
+            ("connect_timeout", self.connect_timeout),
+            ("join_within", self.join_within),
+            ("stuck_after", self.stuck_after),
+        ];
+        if let Some((name, _)) = durations.iter().find(|it| !(SHORTEST..=LONGEST).contains(&it.1)) {
+            return Err(Error::Invalid(format!("{name} must lie between 100 ms and a week")));
+        }
+        let key = match (&self.key, addresses.find(|address| !address.is_loopback())) {
+            (Some(key), _) => key.clone(),
+            (None, None) => Key::public(),
+            (None, Some(outside)) => return Err(Error::KeyRequired(outside.to_string())),
+        };
+        Ok(Credentials::new(key, &self.job, self.restart_count))
+    }
+}

@@ -1,0 +1,161 @@
+//! What members tell their users.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::Uid;
+
+/// What kind of thing went wrong. [`Status`] prints the kinds in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The informer's own transport failed in talking to the culprit.
+    TransportError,
+    /// A device on the culprit node is in a critical state.
+    Device,
+    /// The culprit said that its work has failed.
+    Exited,
+    /// The culprit crashed, or has gone silent.
+    Lost,
+    /// Nobody has heard from the culprit since the start.
+    NeverJoined,
+    /// This member can reach only a minority, so it blames nobody else.
+    Isolated,
+    /// The informer cannot hear the culprit, but others can.
+    LinkDown,
+    /// The culprit is alive, and its progress counter is the lowest that stands still.
+    Stuck,
+}
+
+impl FaultKind {
+    /// A stable name, such as `transport_error`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TransportError => "transport_error",
+            Self::Device => "device",
+            Self::Exited => "exited",
+            Self::Lost => "lost",
+            Self::NeverJoined => "never_joined",
+            Self::Isolated => "isolated",
+            Self::LinkDown => "link_down",
+            Self::Stuck => "stuck",
+        }
+    }
+}
+
+/// An error of the job's own transport, such as a failed completion-queue entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransportError {
+    /// The remote member. The local one is whoever reports it.
+    pub peer: Uid,
+    /// The transport's status code.
+    pub code: i64,
+    /// The id of the local endpoint, such as an EID or a GID.
+    pub local_endpoint: Option<String>,
+    /// The id of the remote endpoint.
+    pub remote_endpoint: Option<String>,
+}
+
+impl TransportError {
+    /// An error without endpoint ids.
+    pub fn new(peer: Uid, code: i64) -> Self {
+        Self { peer, code, local_endpoint: None, remote_endpoint: None }
+    }
+}
+
+/// Something that is wrong with the job. It prints as one line that is safe in a terminal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What kind of thing it is.
+    pub kind: FaultKind,
+    /// A member, or the prefix of a node or a higher layer if it concerns all members there.
+    pub culprit: Uid,
+    /// The member that noticed.
+    pub informer: Uid,
+    /// When it began, by this member's wall clock. Faults are not ordered by it.
+    pub time: SystemTime,
+    /// The evidence, for people. The wording may change.
+    pub detail: String,
+    /// Whether it is known to follow from something else, so that it is never the first cause.
+    pub is_consequence: bool,
+    /// What was reported, for [`FaultKind::TransportError`].
+    pub transport: Option<TransportError>,
+}
+
+impl Fault {
+    /// What stays the same while members come to agree on the informer and the time.
+    pub(crate) fn identity(&self) -> (FaultKind, Uid, Option<Uid>, String) {
+        let (culprit, informer) = (self.culprit.clone(), self.informer.clone());
+        let (first, second, detail) = match self.kind {
+            FaultKind::LinkDown if informer < culprit => (informer, Some(culprit), ""),
+            FaultKind::LinkDown => (culprit, Some(informer), ""),
+            FaultKind::TransportError => (culprit, Some(informer), &*self.detail),
+            FaultKind::Device => (culprit, None, &*self.detail),
+            _ => (culprit, None, ""),
+        };
+        (self.kind, first, second, detail.into())
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {}", self.kind.name().to_uppercase(), self.culprit, self.detail)?;
+        if self.informer != self.culprit {
+            write!(f, " (reported by {})", self.informer)?;
+        }
+        Ok(())
+    }
+}
+
+/// The whole job, as one member knows it.
+///
+/// It prints as a report: the counts, the first cause, and then all faults by [kind](FaultKind),
+/// which puts transport errors above lost members.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How many members the roster has.
+    pub members: usize,
+    /// How many have joined and are still there, this one included.
+    pub alive: usize,
+    /// The faults that stand, each cause before its consequences.
+    pub faults: Vec<Fault>,
+}
+
+impl Status {
+    /// The earliest fault that is not known to be a consequence.
+    pub fn first_cause(&self) -> Option<&Fault> {
+        self.faults.iter().find(|fault| !fault.is_consequence)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} members alive, ", self.alive, self.members)?;
+        match self.faults.len() {
+            0 => write!(f, "no fault")?,
+            1 => write!(f, "1 fault")?,
+            count => write!(f, "{count} faults")?,
+        }
+        if let Some(first) = self.first_cause() {
+            write!(f, ", first cause {}", first.culprit)?;
+        }
+        let mut ranked: Vec<_> = (1..).zip(&self.faults).collect();
+        ranked.sort_by_key(|(_, fault)| fault.kind);
+        ranked.iter().try_for_each(|(order, fault)| write!(f, "\n  #{order} {fault}"))
+    }
+}
+
+/// A change that a [subscriber](crate::Ring::subscribe) is told of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A fault has become known.
+    Raised(Fault),
+    /// A fault no longer stands: it has healed, or one that names the whole node has replaced it.
+    Cleared(Fault),
+    /// Something is wrong with the ring's own set-up, such as a peer with another key.
+    Warning(String),
+}

@@ -1,0 +1,163 @@
+//! When a member is blamed, and when a link or this member itself is instead.
+//!
+//! A crash shows as a closed link and then a refused call, which a witness repeats: that takes
+//! milliseconds. Silence proves nothing by itself, and goes to a roll call.
+
+use std::cmp::Reverse;
+
+use super::bits::Bits;
+use super::links::{Errand, Link, State};
+use super::message::{Evidence, Fact, Message, Presence};
+use super::time::Stamp;
+use super::{Action, Member};
+use crate::roster::Id;
+
+const WITNESSES: usize = 3;
+/// A link that stays cut is put to a roll call again after this many times `lost_after`.
+const RETRIAL: u32 = 12;
+
+impl Member {
+    pub(super) fn weigh_refusal(&mut self, peer: Id) {
+        if !self.is_live(peer) || !self.may_accuse() {
+            return;
+        }
+        let link = &self.links[&peer];
+        if let Some(Errand { informer, crashed: Some(onset), .. }) = link.errand {
+            self.accuse(peer, onset, informer, Evidence::Refused { witness: Some(self.me) });
+        } else if link.was_closed && !link.is_cut {
+            self.ask_witnesses(peer, Some(link.onset));
+        }
+    }
+
+    pub(super) fn check_for(&mut self, informer: Id, member: Id, crashed: Option<Stamp>) {
+        if member == self.me || self.ledger.gone.contains(member) {
+            return;
+        }
+        if crashed.is_some() && self.joined.set(member, true) {
+            self.joined_has_grown();
+        }
+        let (now, until) = (self.clock.awake(), self.clock.awake() + self.timing.lost_after);
+        let link = self.link(member);
+        link.errand = Some(Errand { informer, crashed, until });
+        link.retry_now(now);
+        self.wake_now();
+    }
+
+    pub(super) fn judge(&mut self) {
+        self.judge_isolation();
+        self.judge_alone();
+        let (now, suspect) = (self.clock.awake(), self.timing.suspect);
+        for peer in self.watched(|link| now >= link.expected + suspect) {
+            self.judge_silence(peer);
+        }
+    }
+
+    fn judge_isolation(&mut self) {
+        let (now, stamp) = (self.clock.awake(), self.clock.stamp());
+        let has_closed = self.rolls.has_just_closed(now, &self.timing);
+        if !has_closed && self.isolated_since.is_none() {
+            return;
+        }
+        let is_minority = self.rolls.present().is_some_and(|present| self.is_minority(present));
+        if is_minority == self.isolated_since.is_some() {
+            return;
+        }
+        self.revision += 1;
+        if is_minority {
+            let silent = self.links.values().filter(|link| link.is_watched && link.is_suspect);
+            let before_the_call = stamp.saturating_sub(self.timing.verdict.as_micros() as u64);
+            self.isolated_since = silent.map(|link| link.onset).min().or(Some(before_the_call));
+        } else {
+            // What was silent while this member was cut off starts with a clean sheet.
+            self.isolated_since = None;
+            self.links.values_mut().for_each(|link| link.expect(now, stamp));
+            self.needs_rewiring = true;
+        }
+    }
+
+    /// When everybody else refuses calls, no witness will ever come.
+    fn judge_alone(&mut self) {
+        let watched = || self.links.values().filter(|link| link.is_watched);
+        if watched().all(|link| link.is_refused)
+            && watched().any(|link| link.was_closed)
+            && self.peers_up().all(|peer| !self.is_live(peer))
+            && self.may_accuse()
+        {
+            for peer in self.watched(|_| true) {
+                let onset = self.links[&peer].onset;
+                self.accuse(peer, onset, self.me, Evidence::Refused { witness: None });
+            }
+        }
+    }
+
+    fn judge_silence(&mut self, peer: Id) {
+        let (now, timing) = (self.clock.awake(), self.timing);
+        let link = self.link(peer);
+        let (expected, onset, is_refused) = (link.expected, link.onset, link.is_refused);
+        if !std::mem::replace(&mut link.is_suspect, true) {
+            self.needs_rewiring = true;
+            self.ask_witnesses(peer, None);
+        }
+        // By then a beat was due, so whatever happened had happened.
+        let since = expected + timing.beat;
+        if !self.rolls.was_called_since(since) {
+            self.call_roll();
+        }
+        if now < expected + timing.verdict || !self.may_accuse() {
+            return;
+        }
+        let Some(present) = self.rolls.answers_since(since, now, &timing) else { return };
+        if self.is_minority(&present) {
+            return;
+        }
+        if present.contains(peer) {
+            let link = self.link(peer);
+            (link.is_cut, link.expected) = (true, now + timing.lost_after * RETRIAL);
+            self.publish(self.me, onset, Fact::Link { peer, is_down: true });
+        } else if is_refused && present.len() == 1 {
+            self.accuse(peer, onset, self.me, Evidence::Refused { witness: None });
+        } else {
+            self.accuse(peer, onset, self.me, Evidence::Silent { present: present.len() as u32 });
+        }
+    }
+
+    /// Exactly half is no minority, or one of two nodes could never name the other.
+    fn is_minority(&self, present: &Bits) -> bool {
+        if self.behind_since.is_some() && present.len() == 1 {
+            return true;
+        }
+        let mut voters = self.joined.without(&self.ledger.gone);
+        for peer in self.watched(|link| link.is_refused) {
+            voters.set(peer, present.contains(peer));
+        }
+        voters.without(present).len() * 2 > voters.len()
+    }
+
+    fn may_accuse(&self) -> bool {
+        self.isolated_since.is_none() && self.behind_since.is_none()
+    }
+
+    fn accuse(&mut self, member: Id, onset: Stamp, informer: Id, evidence: Evidence) {
+        if self.is_live(member) {
+            self.publish(member, onset, Fact::Presence(Presence::Lost { informer, evidence }));
+        }
+    }
+
+    /// Members on other nodes come first, as they have another path to the suspect.
+    fn ask_witnesses(&mut self, member: Id, crashed: Option<Stamp>) {
+        let (now, node) = (self.clock.awake(), self.roster.uid(self.me).node());
+        let is_well = |link: &Link| link.state == State::Up && now - link.heard < self.timing.suspect;
+        let mut peers: Vec<_> =
+            self.links.iter().filter(|(peer, link)| **peer != member && is_well(link)).collect();
+        peers.sort_by_key(|(peer, link)| {
+            (!self.is_live(**peer), self.roster.uid(**peer).node() == node, Reverse(link.heard))
+        });
+        let check = |(peer, _): &(&Id, _)| Action::Send(**peer, Message::Check { member, crashed });
+        self.actions.extend(peers.iter().take(WITNESSES).map(check));
+    }
+
+    fn watched(&self, is_wanted: impl Fn(&Link) -> bool) -> Vec<Id> {
+        let links = self.links.iter().filter(|(_, link)| link.is_watched && is_wanted(link));
+        links.map(|(peer, _)| *peer).collect()
+    }
+}

@@ -1,0 +1,271 @@
+//! One link for each peer, however many rings and groups need it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::message::Fact;
+use super::time::Stamp;
+use super::topology::{Circle, Standing};
+use super::{Action, Member};
+use crate::roster::Id;
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Down { retry_at: Duration },
+    Dialing,
+    Up,
+}
+
+/// Another member's request to try this peer.
+#[derive(Clone, Copy)]
+pub(super) struct Errand {
+    pub(super) informer: Id,
+    pub(super) crashed: Option<Stamp>,
+    pub(super) until: Duration,
+}
+
+pub(super) struct Link {
+    pub(super) state: State,
+    backoff: Duration,
+    /// How many rings and chords need it.
+    holders: usize,
+    pub(super) errand: Option<Errand>,
+    pub(super) is_needed_by_peer: bool,
+    /// Whether its silence counts against the peer.
+    pub(super) is_watched: bool,
+    pub(super) heard: Duration,
+    /// From when its silence counts.
+    pub(super) expected: Duration,
+    /// The last moment at which the peer was known to be well.
+    pub(super) onset: Stamp,
+    asked: Duration,
+    /// When the peer was last sent all that this member knows. None before its first beat.
+    pub(super) synced: Option<Duration>,
+    pub(super) disagreements: u8,
+    /// The peer closed a connection that was in good order.
+    pub(super) was_closed: bool,
+    pub(super) is_refused: bool,
+    pub(super) is_suspect: bool,
+    pub(super) is_cut: bool,
+}
+
+impl Link {
+    fn new(now: Duration, onset: Stamp) -> Self {
+        Self {
+            state: State::Down { retry_at: now },
+            backoff: FIRST_RETRY,
+            holders: 0,
+            errand: None,
+            is_needed_by_peer: false,
+            is_watched: false,
+            heard: now,
+            expected: now,
+            onset,
+            asked: now,
+            synced: None,
+            disagreements: 0,
+            was_closed: false,
+            is_refused: false,
+            is_suspect: false,
+            is_cut: false,
+        }
+    }
+
+    pub(super) fn is_needed(&self) -> bool {
+        self.holders > 0 || self.errand.is_some()
+    }
+
+    pub(super) fn expect(&mut self, now: Duration, onset: Stamp) {
+        (self.expected, self.onset) = (now, onset);
+        (self.was_closed, self.is_refused, self.is_suspect) = (false, false, false);
+    }
+
+    pub(super) fn retry_now(&mut self, now: Duration) {
+        self.backoff = FIRST_RETRY;
+        if let State::Down { retry_at } = &mut self.state {
+            *retry_at = now;
+        }
+    }
+
+    fn back_off(&mut self, now: Duration, longest: Duration) {
+        self.state = State::Down { retry_at: now + self.backoff };
+        self.backoff = (self.backoff * 2).min(longest);
+    }
+}
+
+impl Member {
+    /// A link is up, whichever side has dialled.
+    pub(crate) fn connected(&mut self, now: Duration, peer: Id) {
+        self.enter(now);
+        let link = self.link(peer);
+        (link.state, link.synced, link.is_needed_by_peer) = (State::Up, None, true);
+        self.hear(peer);
+        if self.joined.set(peer, true) {
+            self.joined_has_grown();
+        }
+        self.send_beat(peer, false);
+    }
+
+    /// `is_refused` means that the peer's host answered, and nothing listens on the port.
+    pub(crate) fn dial_failed(&mut self, now: Duration, peer: Id, is_refused: bool) {
+        let now = self.enter(now);
+        let Some(link) = self.links.get_mut(&peer).filter(|it| it.state == State::Dialing) else {
+            return;
+        };
+        link.back_off(now, if link.is_watched { self.timing.beat } else { self.timing.lost_after });
+        let is_change = std::mem::replace(&mut link.is_refused, is_refused) != is_refused;
+        self.needs_rewiring |= is_change | (!self.joined.contains(peer) && self.tried.set(peer, true));
+        self.wake_now();
+        if is_refused {
+            self.weigh_refusal(peer);
+        }
+    }
+
+    /// The peer, or something on the way, has closed the link.
+    pub(crate) fn closed(&mut self, now: Duration, peer: Id) {
+        let now = self.enter(now);
+        let Some(link) = self.links.get_mut(&peer).filter(|it| it.state == State::Up) else {
+            return;
+        };
+        link.was_closed = link.synced.is_some() && !link.is_suspect;
+        if now - link.heard < self.timing.overdue {
+            link.onset = self.clock.stamp();
+        }
+        match link.synced {
+            Some(_) => (link.state, link.backoff) = (State::Down { retry_at: now }, FIRST_RETRY),
+            None => link.back_off(now, self.timing.beat),
+        }
+        self.wake_now();
+    }
+
+    /// `ids` are sorted, and this member is among them.
+    pub(crate) fn register(&mut self, now: Duration, group: u64, ids: Vec<Id>) {
+        self.enter(now);
+        self.groups.insert(group, ids);
+        self.rewire_soon();
+    }
+
+    pub(crate) fn unregister(&mut self, now: Duration, group: u64) {
+        self.enter(now);
+        self.groups.remove(&group);
+        self.rewire_soon();
+    }
+
+    pub(super) fn link(&mut self, peer: Id) -> &mut Link {
+        self.links.entry(peer).or_insert_with(|| Link::new(self.clock.awake(), self.clock.stamp()))
+    }
+
+    pub(super) fn peers_up(&self) -> impl Iterator<Item = Id> + '_ {
+        self.links.iter().filter(|(_, link)| link.state == State::Up).map(|(peer, _)| *peer)
+    }
+
+    pub(super) fn hear(&mut self, peer: Id) {
+        let (now, onset) = (self.clock.awake(), self.clock.stamp());
+        let link = self.link(peer);
+        let was_in_doubt = link.is_suspect || link.is_refused || link.is_cut;
+        link.heard = now;
+        link.expect(now, onset);
+        if was_in_doubt {
+            self.mend(peer);
+            self.rewire_soon();
+        }
+    }
+
+    fn mend(&mut self, peer: Id) {
+        if std::mem::take(&mut self.link(peer).is_cut) {
+            self.claim(Fact::Link { peer, is_down: false });
+        }
+    }
+
+    pub(super) fn whole_circle(&self) -> Circle<'_> {
+        Circle { roster: &self.roster, ids: self.roster.ids(), place: self.me as usize }
+    }
+
+    fn standing(&self, member: Id) -> Standing {
+        if self.ledger.gone.contains(member) {
+            return if self.ledger.is_lost(member) { Standing::Missing } else { Standing::Departed };
+        }
+        match self.links.get(&member).filter(|link| link.is_watched) {
+            _ if !self.joined.contains(member) && self.tried.contains(member) => Standing::Missing,
+            Some(link) if link.is_refused => Standing::Refusing,
+            Some(link) if link.is_suspect || link.is_cut => Standing::Silent,
+            _ => Standing::Fine,
+        }
+    }
+
+    /// Whether a link is kept for a member that may yet join or come back.
+    pub(super) fn awaits_a_neighbour(&self) -> bool {
+        self.links.values().any(|link| link.holders > 0 && !link.is_watched)
+    }
+
+    pub(super) fn rewire(&mut self) {
+        if !std::mem::take(&mut self.needs_rewiring) {
+            return;
+        }
+        let standing = |member| self.standing(member);
+        let whole = self.whole_circle();
+        let groups = self.groups.values().filter_map(|ids| {
+            Some(Circle { ids, place: ids.binary_search(&self.me).ok()?, ..whole })
+        });
+        let mut holders: BTreeMap<_, _> = self.links.keys().map(|peer| (*peer, 0)).collect();
+        let in_groups = groups.flat_map(|circle| circle.neighbours(&standing));
+        for peer in in_groups.chain(whole.neighbours(&standing)).chain(whole.chords(&standing)) {
+            *holders.entry(peer).or_default() += 1;
+        }
+        let (now, onset) = (self.clock.awake(), self.clock.stamp());
+        for (peer, holders) in holders {
+            let is_watched = holders > 0 && self.is_live(peer);
+            let link = self.link(peer);
+            if is_watched && !link.is_watched {
+                link.expect(now, onset);
+                link.retry_now(now);
+            }
+            (link.holders, link.is_watched) = (holders, is_watched);
+            if !is_watched {
+                self.mend(peer);
+            }
+        }
+    }
+
+    /// Dials, beats and hangs up as is due.
+    pub(super) fn tend_links(&mut self, is_beat: bool, wants_receipts: bool) {
+        let (now, timing, is_leaving) = (self.clock.awake(), self.timing, self.is_leaving());
+        let (mut beats, mut wake_at) = (Vec::new(), self.wake_at);
+        self.links.retain(|&peer, link| {
+            link.errand.take_if(|errand| now >= errand.until);
+            let silence = now - link.heard;
+            // After a long cut, a new connection comes up sooner than TCP tries the old one again.
+            if link.state == State::Up && silence >= timing.verdict {
+                link.state = State::Down { retry_at: now };
+                self.actions.push(Action::HangUp(peer));
+            }
+            if !(link.is_needed() || link.state == State::Up && link.is_needed_by_peer) {
+                self.actions.push(Action::HangUp(peer));
+                return false;
+            }
+            let is_overdue = link.is_watched && now >= link.expected + timing.overdue;
+            let wants_answer = is_overdue || is_leaving;
+            match link.state {
+                State::Down { retry_at } if now >= retry_at => {
+                    link.state = State::Dialing;
+                    self.actions.push(Action::Dial(peer));
+                }
+                State::Down { retry_at } => wake_at = wake_at.min(retry_at),
+                State::Up if wants_receipts || wants_answer && now >= link.asked + timing.tick => {
+                    link.asked = now;
+                    beats.push((peer, true));
+                }
+                State::Up if is_beat => beats.push((peer, false)),
+                State::Up | State::Dialing => {}
+            }
+            if wants_answer {
+                wake_at = wake_at.min(now + timing.tick);
+            }
+            true
+        });
+        self.wake_by(wake_at);
+        beats.into_iter().for_each(|(peer, wants_reply)| self.send_beat(peer, wants_reply));
+    }
+}

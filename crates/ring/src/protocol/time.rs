@@ -1,0 +1,107 @@
+//! A member's two notions of time, and the periods that follow from its settings.
+
+use std::time::{Duration, SystemTime};
+
+use crate::Config;
+
+/// Microseconds on the ring's clock, which orders faults.
+pub(crate) type Stamp = u64;
+
+/// Far beyond any job, and far from overflow.
+pub(super) const MAX_STAMP: Stamp = 1 << 56;
+
+/// Derives two times from the caller's monotonic one.
+///
+/// Timeouts run on the time for which this member was awake, so that its own stall never looks like
+/// another's silence. Faults are stamped with the ring's clock: the member's own, moved forward to
+/// that of any peer who is ahead.
+pub(super) struct Clock {
+    started: SystemTime,
+    elapsed: Duration,
+    pub(super) stalled: Duration,
+    lead: u64,
+}
+
+impl Clock {
+    pub(super) fn new(started: SystemTime) -> Self {
+        Self { started, elapsed: Duration::ZERO, stalled: Duration::ZERO, lead: 0 }
+    }
+
+    /// Returns the time since the last call, if this one comes after `latest` and so ends a stall.
+    pub(super) fn set(&mut self, now: Duration, latest: Duration) -> Option<Duration> {
+        let gap = now.saturating_sub(self.elapsed);
+        self.elapsed += gap;
+        let has_stalled = self.awake() > latest;
+        if has_stalled {
+            self.stalled += gap;
+        }
+        has_stalled.then_some(gap)
+    }
+
+    pub(super) fn awake(&self) -> Duration {
+        self.elapsed - self.stalled
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        (self.elapsed.as_micros() as u64 + self.lead).min(MAX_STAMP)
+    }
+
+    /// Moves past a peer's clock, and returns by how much.
+    pub(super) fn catch_up(&mut self, peer: Stamp) -> u64 {
+        let jump = (peer + 1).saturating_sub(self.stamp());
+        self.lead += jump;
+        jump
+    }
+
+    pub(super) fn stamp_at_start(&self) -> Stamp {
+        self.lead
+    }
+
+    pub(super) fn wall_time(&self, stamp: Stamp) -> SystemTime {
+        let age = Duration::from_micros(self.stamp().saturating_sub(stamp));
+        (self.started + self.elapsed).checked_sub(age).unwrap_or(self.started)
+    }
+}
+
+/// The comments give each period for the default `lost_after` of 5 s.
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    /// Between heartbeats: 1 s.
+    pub(super) beat: Duration,
+    /// Between looks at a link that is in trouble: 250 ms.
+    pub(super) tick: Duration,
+    /// For which additions to a set of members are gathered before it is passed on: 25 ms.
+    pub(super) gather: Duration,
+    /// The silence after which a peer is asked for an answer on every tick: 1.5 s.
+    pub(super) overdue: Duration,
+    /// The silence after which the roll is called: 3.5 s.
+    pub(super) suspect: Duration,
+    /// The silence after which the roll decides: 6 s. The last beat came up to 1 s before the fault.
+    pub(super) verdict: Duration,
+    pub(super) lost_after: Duration,
+    pub(super) join_within: Duration,
+    pub(super) stuck_after: Duration,
+}
+
+impl Timing {
+    pub(super) fn new(&Config { lost_after, join_within, stuck_after, .. }: &Config) -> Self {
+        let beat = lost_after / 5;
+        let short_beat = beat.min(Duration::from_secs(1));
+        Self {
+            beat,
+            tick: short_beat / 4,
+            gather: short_beat / 40,
+            overdue: beat * 3 / 2,
+            suspect: beat * 7 / 2,
+            verdict: lost_after + short_beat,
+            lost_after,
+            join_within,
+            stuck_after,
+        }
+    }
+
+    /// How long members have to answer a roll call: 2.5 s.
+    pub(super) fn roll(&self) -> Duration {
+        self.verdict - self.suspect
+    }
+}

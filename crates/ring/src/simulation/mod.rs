@@ -1,0 +1,269 @@
+//! Many members on a simulated network and clock. The same seed gives the same run.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use crate::protocol::{Action, Member, Message};
+use crate::roster::Id;
+use crate::{Config, Roster, Status};
+
+/// One hop. Setting up a link takes five, as it does over TCP.
+const HOP: Duration = Duration::from_millis(1);
+
+/// `pod0/node0/0` and so on.
+pub fn cluster(pods: usize, nodes: usize, ranks: usize) -> Roster {
+    let uid = |n| format!("pod{}/node{}/{}", n / ranks / nodes, n / ranks % nodes, n % ranks);
+    roster_of((0..pods * nodes * ranks).map(uid))
+}
+
+pub(crate) fn roster_of(uids: impl IntoIterator<Item = String>) -> Roster {
+    let members = uids.into_iter().map(|uid| (uid.parse().expect("a valid UID"), None));
+    Roster::sort(members.collect()).expect("a valid roster")
+}
+
+enum Input {
+    Start,
+    Timer,
+    /// The end of the handshake that this member began.
+    Dialed { peer: Id, attempt: u64 },
+    DialFailed { peer: Id, attempt: u64, is_refused: bool },
+    Message { peer: Id, connection: u64, message: Message },
+    Closed { peer: Id, connection: u64 },
+}
+
+#[derive(Default)]
+struct Process {
+    member: Option<Member>,
+    started: Duration,
+    paused_until: Duration,
+    timer: Option<Duration>,
+    attempts: BTreeMap<Id, u64>,
+    connections: BTreeMap<Id, u64>,
+    seen_revision: u64,
+    first_fault: Option<Duration>,
+}
+
+/// The members of a roster, with the default settings, and the network between them.
+pub struct Simulation {
+    roster: Roster,
+    config: Config,
+    random: u64,
+    now: Duration,
+    queue: BTreeMap<Duration, VecDeque<(Id, Input)>>,
+    processes: Vec<Process>,
+    serial: u64,
+    /// Pairs of senders and receivers between which nothing gets through.
+    cuts: Vec<[Range<Id>; 2]>,
+    /// The share of messages and handshakes that vanish. Unlike TCP, nothing sends them again.
+    pub loss: f64,
+    /// How many messages have been sent.
+    pub messages: u64,
+    /// The most links that any member has had at once.
+    pub most_links: usize,
+    /// The kind and culprit of every fault that any member has ever shown.
+    pub ever_named: BTreeSet<String>,
+}
+
+impl Simulation {
+    /// Nobody runs yet.
+    pub fn new(roster: Roster, seed: u64) -> Self {
+        Self {
+            processes: roster.ids().iter().map(|_| Process::default()).collect(),
+            roster,
+            config: Config::default(),
+            random: seed,
+            now: Duration::ZERO,
+            queue: BTreeMap::new(),
+            serial: 0,
+            cuts: Vec::new(),
+            loss: 0.0,
+            messages: 0,
+            most_links: 0,
+            ever_named: BTreeSet::new(),
+        }
+    }
+
+    /// SplitMix64, which keeps a seed's run the same in every release.
+    pub fn random_below(&mut self, limit: u64) -> u64 {
+        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ mixed >> 31) % limit
+    }
+
+    /// The simulated time.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Starts each of these members at some moment of the next second.
+    pub fn start(&mut self, members: impl IntoIterator<Item = Id>) {
+        for id in members {
+            let delay = Duration::from_millis(self.random_below(1000));
+            self.schedule(self.now + delay, id, Input::Start);
+        }
+    }
+
+    /// Ends a member as `kill -9` does.
+    pub fn crash(&mut self, id: Id) {
+        for (peer, connection) in std::mem::take(self.process(id)).connections {
+            self.transmit(id, peer, Input::Closed { peer: id, connection });
+        }
+    }
+
+    /// Stops a member as SIGSTOP does. What is sent to it waits.
+    pub fn pause(&mut self, id: Id, time: Duration) {
+        self.process(id).paused_until = self.now + time;
+    }
+
+    /// What a running member would say.
+    pub fn status(&self, id: Id) -> Option<Status> {
+        self.processes[id as usize].member.as_ref().map(Member::status)
+    }
+
+    /// When a member first showed a fault.
+    pub fn first_fault(&self, id: Id) -> Option<Duration> {
+        self.processes[id as usize].first_fault
+    }
+
+    /// Lets time pass.
+    pub fn run(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(next) = self.queue.first_entry().filter(|next| *next.key() <= end) {
+            let inputs;
+            (self.now, inputs) = next.remove_entry();
+            inputs.into_iter().for_each(|(id, input)| self.deliver(id, input));
+        }
+        self.now = end;
+    }
+
+    fn process(&mut self, id: Id) -> &mut Process {
+        &mut self.processes[id as usize]
+    }
+
+    fn schedule(&mut self, time: Duration, id: Id, input: Input) {
+        self.queue.entry(time).or_default().push_back((id, input));
+    }
+
+    fn gets_through(&mut self, from: Id, to: Id) -> bool {
+        !self.cuts.iter().any(|[senders, receivers]| senders.contains(&from) && receivers.contains(&to))
+            && (self.loss == 0.0 || self.random_below(1 << 32) as f64 >= self.loss * 2f64.powi(32))
+    }
+
+    fn transmit(&mut self, from: Id, to: Id, input: Input) {
+        if self.gets_through(from, to) {
+            self.schedule(self.now + HOP, to, input);
+        }
+    }
+
+    fn deliver(&mut self, id: Id, input: Input) {
+        let (now, process) = (self.now, &mut self.processes[id as usize]);
+        if now < process.paused_until {
+            let resumes = process.paused_until;
+            return self.schedule(resumes, id, input);
+        }
+        let is_current = |map: &BTreeMap<Id, u64>, peer, serial| map.get(&peer) == Some(&serial);
+        match input {
+            Input::Start if process.member.is_none() => {
+                let member = Member::new(self.roster.clone(), id, &self.config, SystemTime::UNIX_EPOCH);
+                (process.member, process.started) = (Some(member), now);
+                self.with(id, Member::advance);
+            }
+            Input::Timer if process.timer.is_some_and(|timer| timer <= now) => {
+                process.timer = None;
+                self.with(id, Member::advance);
+            }
+            Input::Dialed { peer, attempt } if is_current(&process.attempts, peer, attempt) => {
+                self.finish_handshake(id, peer, attempt);
+            }
+            Input::DialFailed { peer, attempt, is_refused }
+                if is_current(&process.attempts, peer, attempt) =>
+            {
+                process.attempts.remove(&peer);
+                self.with(id, |member, now| member.dial_failed(now, peer, is_refused));
+            }
+            Input::Message { peer, connection, message } => {
+                if is_current(&process.connections, peer, connection) {
+                    self.with(id, |member, now| member.receive(now, peer, message));
+                } else {
+                    self.transmit(id, peer, Input::Closed { peer: id, connection });
+                }
+            }
+            Input::Closed { peer, connection } if is_current(&process.connections, peer, connection) => {
+                process.connections.remove(&peer);
+                self.with(id, |member, now| member.closed(now, peer));
+            }
+            _ => {}
+        }
+    }
+
+    fn finish_handshake(&mut self, id: Id, peer: Id, attempt: u64) {
+        let (now, is_open) = (self.now, self.gets_through(id, peer) && self.gets_through(peer, id));
+        let failure = Input::DialFailed { peer, attempt, is_refused: is_open };
+        let target = self.process(peer);
+        if !is_open {
+            self.schedule(now + self.config.connect_timeout, id, failure);
+        } else if target.member.is_none() {
+            self.schedule(now, id, failure);
+        } else if now < target.paused_until {
+            let resumes = target.paused_until;
+            self.schedule(resumes, id, Input::Dialed { peer, attempt });
+            let timeout = Input::DialFailed { peer, attempt, is_refused: false };
+            self.schedule(now + self.config.connect_timeout, id, timeout);
+        } else {
+            for (end, other) in [(id, peer), (peer, id)] {
+                let process = self.process(end);
+                process.attempts.remove(&other);
+                process.connections.insert(other, attempt);
+                self.most_links = self.most_links.max(self.processes[end as usize].connections.len());
+                self.with(end, |member, now| member.connected(now, other));
+            }
+        }
+    }
+
+    /// Calls a member that runs, and carries out what it asks for.
+    fn with(&mut self, id: Id, call: impl FnOnce(&mut Member, Duration)) {
+        let (now, process) = (self.now, &mut self.processes[id as usize]);
+        let Some(member) = &mut process.member else { return };
+        call(member, now - process.started);
+        let (actions, deadline) = (member.take_actions(), process.started + member.deadline());
+        if std::mem::replace(&mut process.seen_revision, member.revision()) != member.revision() {
+            for fault in member.status().faults {
+                process.first_fault.get_or_insert(now);
+                self.ever_named.insert(format!("{} {}", fault.kind.name(), fault.culprit));
+            }
+        }
+        if process.timer.is_none_or(|timer| deadline < timer) {
+            process.timer = Some(deadline);
+            self.schedule(deadline.max(now), id, Input::Timer);
+        }
+        actions.into_iter().for_each(|action| self.carry_out(id, action));
+    }
+
+    fn carry_out(&mut self, id: Id, action: Action) {
+        match action {
+            Action::Dial(peer) => {
+                self.serial += 1;
+                let attempt = self.serial;
+                self.process(id).attempts.insert(peer, attempt);
+                self.schedule(self.now + 5 * HOP, id, Input::Dialed { peer, attempt });
+            }
+            Action::Send(peer, message) => {
+                self.messages += 1;
+                if let Some(&connection) = self.process(id).connections.get(&peer) {
+                    self.transmit(id, peer, Input::Message { peer: id, connection, message });
+                }
+            }
+            Action::HangUp(peer) => {
+                self.process(id).attempts.remove(&peer);
+                if let Some(connection) = self.process(id).connections.remove(&peer) {
+                    self.transmit(id, peer, Input::Closed { peer: id, connection });
+                }
+            }
+        }
+    }
+}

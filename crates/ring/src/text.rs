@@ -1,0 +1,37 @@
+//! Words that come from another member, and may end up in a terminal.
+
+use serde::{Deserialize, Serialize};
+
+const MAX_BYTES: usize = 300;
+
+/// Short, and free of control characters, whoever sent it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub(crate) struct Text(String);
+
+impl Text {
+    pub(crate) fn new(text: &str) -> Self {
+        let kept = &text[..text.floor_char_boundary(MAX_BYTES)];
+        Self(kept.replace(is_obeyed_by_terminals, "?"))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self::new(&text)
+    }
+}
+
+pub(crate) fn is_obeyed_by_terminals(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The start of some input, for an error message.
+pub(crate) fn quoted(input: &str) -> String {
+    let start = &input[..input.floor_char_boundary(60)];
+    format!("'{}{}'", start.escape_debug(), if start.len() < input.len() { "…" } else { "" })
+}
