@@ -32,12 +32,18 @@ mod address;
 mod config;
 mod error;
 mod fault;
+#[cfg(any(test, feature = "unstable"))]
+#[doc(hidden)]
+pub mod fuzzing;
+mod handle;
 mod key;
 mod protocol;
+mod rendezvous;
 mod roster;
 #[cfg(any(test, feature = "unstable"))]
 #[doc(hidden)]
 pub mod simulation;
+mod tcp;
 mod text;
 mod uid;
 mod wire;
@@ -46,12 +52,19 @@ pub use address::Address;
 pub use config::Config;
 pub use error::Error;
 pub use fault::{Event, Fault, FaultKind, Status, TransportError};
+pub use handle::{Farewell, Group, Ring, is_switched_off};
 pub use key::Key;
+pub use rendezvous::Rendezvous;
 pub use roster::Roster;
 pub use uid::Uid;
 
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -42,7 +42,8 @@ impl Roster {
         members.sort_by(|a, b| a.0.cmp(&b.0));
         let (uids, addresses): (Vec<Uid>, _) = members.into_iter().unzip();
         if let Some([a, b]) = uids.array_windows().find(|[a, b]| b.is_within(a.as_str())) {
-            let problem = if a == b { "appears twice".into() } else { format!("is a prefix of {b}") };
+            let problem =
+                if a == b { "appears twice".into() } else { format!("is a prefix of {b}") };
             return Err(Error::Invalid(format!("the UID {a} {problem}")));
         }
         let fingerprint = wire::hash(uids.iter().flat_map(|uid| [uid.as_str().as_bytes(), b"\n"]));

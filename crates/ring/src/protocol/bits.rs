@@ -55,7 +55,9 @@ impl Bits {
 
     /// Cheap enough for every heartbeat, and only ever compared with an authenticated peer's.
     pub(super) fn digest(&self, seed: u64) -> u64 {
-        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        let mix = |hash: u64, word: u64| {
+            (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+        };
         self.0.iter().copied().fold(seed, mix)
     }
 }

@@ -23,8 +23,12 @@ impl Member {
         let (peer, code) = (self.roster.id(&error.peer)?, error.code);
         let endpoints = [&error.local_endpoint, &error.remote_endpoint];
         let endpoints = endpoints.map(|id| id.as_deref().map(Text::new));
-        let mut facts = (0..MAX_TRANSPORT_ERRORS)
-            .map(|slot| Fact::Transport { slot, peer, code, endpoints: endpoints.clone() });
+        let mut facts = (0..MAX_TRANSPORT_ERRORS).map(|slot| Fact::Transport {
+            slot,
+            peer,
+            code,
+            endpoints: endpoints.clone(),
+        });
         let fact =
             facts.find(|it| self.ledger.fact(it.topic(), self.me).is_none_or(|known| known == it));
         self.claim(fact.ok_or(Error::TooManyErrors(MAX_TRANSPORT_ERRORS.into()))?);
@@ -150,7 +154,8 @@ impl Member {
                 // Those who waited for the laggard need a moment to follow when it moves again.
                 let stalls_at = stalls_at.max(now + self.timing.lost_after);
                 self.counter = Some(Counter { step, changed, stalls_at });
-                let ahead = (is_beat && is_first_ahead).then_some(Progress { step, is_stalled: false });
+                let ahead =
+                    (is_beat && is_first_ahead).then_some(Progress { step, is_stalled: false });
                 ahead.or(said.filter(|said| !said.is_stalled))
             }
         };

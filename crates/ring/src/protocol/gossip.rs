@@ -53,7 +53,8 @@ impl Member {
         if is_due && !agrees {
             self.send_news(peer, self.ledger.all().cloned().collect());
             let sets = [Message::Joined(Arc::new(self.joined.clone()))].into_iter();
-            self.actions.extend(sets.chain(self.rolls.message(now)).map(|it| Action::Send(peer, it)));
+            self.actions
+                .extend(sets.chain(self.rolls.message(now)).map(|it| Action::Send(peer, it)));
         }
         if beat.wants_reply {
             self.send_beat(peer, false);

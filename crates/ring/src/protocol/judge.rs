@@ -146,7 +146,8 @@ impl Member {
     /// Members on other nodes come first, as they have another path to the suspect.
     fn ask_witnesses(&mut self, member: Id, crashed: Option<Stamp>) {
         let (now, node) = (self.clock.awake(), self.roster.uid(self.me).node());
-        let is_well = |link: &Link| link.state == State::Up && now - link.heard < self.timing.suspect;
+        let is_well =
+            |link: &Link| link.state == State::Up && now - link.heard < self.timing.suspect;
         let mut peers: Vec<_> =
             self.links.iter().filter(|(peer, link)| **peer != member && is_well(link)).collect();
         peers.sort_by_key(|(peer, link)| {

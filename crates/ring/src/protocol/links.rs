@@ -116,7 +116,8 @@ impl Member {
         };
         link.back_off(now, if link.is_watched { self.timing.beat } else { self.timing.lost_after });
         let is_change = std::mem::replace(&mut link.is_refused, is_refused) != is_refused;
-        self.needs_rewiring |= is_change | (!self.joined.contains(peer) && self.tried.set(peer, true));
+        self.needs_rewiring |=
+            is_change | (!self.joined.contains(peer) && self.tried.set(peer, true));
         self.wake_now();
         if is_refused {
             self.weigh_refusal(peer);
@@ -185,7 +186,11 @@ impl Member {
 
     fn standing(&self, member: Id) -> Standing {
         if self.ledger.gone.contains(member) {
-            return if self.ledger.is_lost(member) { Standing::Missing } else { Standing::Departed };
+            return if self.ledger.is_lost(member) {
+                Standing::Missing
+            } else {
+                Standing::Departed
+            };
         }
         match self.links.get(&member).filter(|link| link.is_watched) {
             _ if !self.joined.contains(member) && self.tried.contains(member) => Standing::Missing,

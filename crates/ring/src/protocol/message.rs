@@ -18,13 +18,23 @@ const MAX_COUNT: u64 = 1 << 56;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
     Beat(Beat),
-    News { clock: Stamp, records: Vec<Record> },
+    News {
+        clock: Stamp,
+        records: Vec<Record>,
+    },
     /// Everybody who is known to have joined.
     Joined(Arc<Bits>),
     /// Everybody who is known to have answered a roll call.
-    Roll { round: u64, age_ms: u32, present: Arc<Bits> },
+    Roll {
+        round: u64,
+        age_ms: u32,
+        present: Arc<Bits>,
+    },
     /// Asks the receiver to try a member itself. With `crashed`, to name it if it is refused too.
-    Check { member: Id, crashed: Option<Stamp> },
+    Check {
+        member: Id,
+        crashed: Option<Stamp>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,10 +60,21 @@ pub(crate) enum Fact {
     Presence(Presence),
     /// Why the work that the subject stands for does not run.
     Halted(Option<Text>),
-    Link { peer: Id, is_down: bool },
-    Transport { slot: u8, peer: Id, code: i64, endpoints: [Option<Text>; 2] },
+    Link {
+        peer: Id,
+        is_down: bool,
+    },
+    Transport {
+        slot: u8,
+        peer: Id,
+        code: i64,
+        endpoints: [Option<Text>; 2],
+    },
     /// The subject is the first member of the node.
-    Devices { informer: Id, findings: Vec<Text> },
+    Devices {
+        informer: Id,
+        findings: Vec<Text>,
+    },
     Progress(Option<Progress>),
     /// Where the subject listens, if not where the roster says.
     Address(Option<Text>),
@@ -69,9 +90,13 @@ pub(crate) enum Presence {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Evidence {
-    Refused { witness: Option<Id> },
+    Refused {
+        witness: Option<Id>,
+    },
     /// `present` members answered a roll call that the subject missed.
-    Silent { present: u32 },
+    Silent {
+        present: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -149,7 +149,9 @@ impl Member {
         self.hear(peer);
         match message {
             Message::Beat(beat) => self.receive_beat(peer, beat),
-            Message::News { records, .. } => records.into_iter().for_each(|it| self.learn(it, peer)),
+            Message::News { records, .. } => {
+                records.into_iter().for_each(|it| self.learn(it, peer))
+            }
             Message::Joined(joined) => {
                 if self.joined.add_all(&joined) {
                     self.joined_has_grown();

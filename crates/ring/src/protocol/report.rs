@@ -28,12 +28,20 @@ impl Member {
             faults.push(self.isolated(since, &alive, before));
         }
         // A member that never joined was missing before anything else happened.
-        faults.sort_by_key(|(onset, it)| (it.is_consequence, it.kind != FaultKind::NeverJoined, *onset));
+        faults.sort_by_key(|(onset, it)| {
+            (it.is_consequence, it.kind != FaultKind::NeverJoined, *onset)
+        });
         let faults = faults.into_iter().map(|(_, fault)| fault).collect();
         Status { members: self.roster.len(), alive: alive.len(), faults }
     }
 
-    fn fault(&self, kind: FaultKind, [culprit, informer]: [Id; 2], onset: Stamp, detail: &str) -> Dated {
+    fn fault(
+        &self,
+        kind: FaultKind,
+        [culprit, informer]: [Id; 2],
+        onset: Stamp,
+        detail: &str,
+    ) -> Dated {
         let fault = Fault {
             kind,
             culprit: self.roster.uid(culprit).clone(),
@@ -94,10 +102,13 @@ impl Member {
         let [local_endpoint, remote_endpoint] =
             endpoints.each_ref().map(|id| id.as_ref().map(|id| id.as_str().to_owned()));
         let named = [("local", &local_endpoint), ("remote", &remote_endpoint)];
-        let named = named.iter().filter_map(|(side, id)| Some(format!(", {side} endpoint {}", id.as_ref()?)));
+        let named = named
+            .iter()
+            .filter_map(|(side, id)| Some(format!(", {side} endpoint {}", id.as_ref()?)));
         let detail = format!("status code {code}{}", named.collect::<String>());
         let (_, fault) = self.fault(FaultKind::TransportError, ids, onset, &detail);
-        let error = TransportError { peer: fault.culprit.clone(), code, local_endpoint, remote_endpoint };
+        let error =
+            TransportError { peer: fault.culprit.clone(), code, local_endpoint, remote_endpoint };
         (onset, Fault { transport: Some(error), ..fault })
     }
 
@@ -142,7 +153,8 @@ impl Member {
         let (mut merged, mut rest) = (Vec::new(), &faults[..]);
         while let Some(&(first, _)) = rest.first() {
             let (prefix, size) = self.widest_layer(first, |start, size| {
-                start == first && rest.get(size - 1).is_some_and(|it| (it.0 - first) as usize == size - 1)
+                start == first
+                    && rest.get(size - 1).is_some_and(|it| (it.0 - first) as usize == size - 1)
             });
             let layer;
             (layer, rest) = rest.split_at(size);
@@ -150,7 +162,8 @@ impl Member {
             merged.extend(earliest.cloned().map(|(onset, mut fault)| {
                 if size > 1 {
                     let Fault { culprit, detail, .. } = &fault;
-                    fault.detail = format!("all its {size} members {predicate}; {culprit}: {detail}");
+                    fault.detail =
+                        format!("all its {size} members {predicate}; {culprit}: {detail}");
                     fault.culprit = prefix;
                 }
                 (onset, fault)
@@ -176,8 +189,9 @@ impl Member {
     }
 
     fn isolated(&self, since: Stamp, reached: &Bits, of: usize) -> Dated {
-        let (culprit, _) = self
-            .widest_layer(self.me, |start, size| (start..).take(size).all(|id| reached.contains(id)));
+        let (culprit, _) = self.widest_layer(self.me, |start, size| {
+            (start..).take(size).all(|id| reached.contains(id))
+        });
         let detail = format!("it is cut off, in a part with {} of {of} members", reached.len());
         let (_, fault) = self.fault(FaultKind::Isolated, [self.me; 2], since, &detail);
         (since, Fault { culprit, ..fault })

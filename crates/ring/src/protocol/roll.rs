@@ -75,7 +75,8 @@ impl Rolls {
         timing: &Timing,
     ) -> Option<Bits> {
         let mut rolls = self.previous.iter().chain(&self.current);
-        let closed = rolls.find(|roll| roll.called >= Some(time) && now >= roll.closes_at(timing))?;
+        let closed =
+            rolls.find(|roll| roll.called >= Some(time) && now >= roll.closes_at(timing))?;
         let mut present = closed.present.clone();
         present.add_all(self.present()?);
         Some(present)

@@ -29,10 +29,24 @@ enum Input {
     Start,
     Timer,
     /// The end of the handshake that this member began.
-    Dialed { peer: Id, attempt: u64 },
-    DialFailed { peer: Id, attempt: u64, is_refused: bool },
-    Message { peer: Id, connection: u64, message: Message },
-    Closed { peer: Id, connection: u64 },
+    Dialed {
+        peer: Id,
+        attempt: u64,
+    },
+    DialFailed {
+        peer: Id,
+        attempt: u64,
+        is_refused: bool,
+    },
+    Message {
+        peer: Id,
+        connection: u64,
+        message: Message,
+    },
+    Closed {
+        peer: Id,
+        connection: u64,
+    },
 }
 
 #[derive(Default)]
@@ -150,7 +164,10 @@ impl Simulation {
     }
 
     fn gets_through(&mut self, from: Id, to: Id) -> bool {
-        !self.cuts.iter().any(|[senders, receivers]| senders.contains(&from) && receivers.contains(&to))
+        !self
+            .cuts
+            .iter()
+            .any(|[senders, receivers]| senders.contains(&from) && receivers.contains(&to))
             && (self.loss == 0.0 || self.random_below(1 << 32) as f64 >= self.loss * 2f64.powi(32))
     }
 
@@ -169,7 +186,8 @@ impl Simulation {
         let is_current = |map: &BTreeMap<Id, u64>, peer, serial| map.get(&peer) == Some(&serial);
         match input {
             Input::Start if process.member.is_none() => {
-                let member = Member::new(self.roster.clone(), id, &self.config, SystemTime::UNIX_EPOCH);
+                let member =
+                    Member::new(self.roster.clone(), id, &self.config, SystemTime::UNIX_EPOCH);
                 (process.member, process.started) = (Some(member), now);
                 self.with(id, Member::advance);
             }
@@ -193,7 +211,9 @@ impl Simulation {
                     self.transmit(id, peer, Input::Closed { peer: id, connection });
                 }
             }
-            Input::Closed { peer, connection } if is_current(&process.connections, peer, connection) => {
+            Input::Closed { peer, connection }
+                if is_current(&process.connections, peer, connection) =>
+            {
                 process.connections.remove(&peer);
                 self.with(id, |member, now| member.closed(now, peer));
             }
@@ -219,7 +239,8 @@ impl Simulation {
                 let process = self.process(end);
                 process.attempts.remove(&other);
                 process.connections.insert(other, attempt);
-                self.most_links = self.most_links.max(self.processes[end as usize].connections.len());
+                self.most_links =
+                    self.most_links.max(self.processes[end as usize].connections.len());
                 self.with(end, |member, now| member.connected(now, other));
             }
         }

@@ -33,7 +33,8 @@ impl Simulation {
         for _ in 0..2000 {
             self.run(HOP);
             for id in members.clone() {
-                if self.process(id).member.as_ref().is_some_and(Member::has_handed_over) {
+                let may_go = |it: &Member| it.has_handed_over() && !it.expects_latecomers();
+                if self.process(id).member.as_ref().is_some_and(may_go) {
                     self.crash(id);
                 }
             }
@@ -51,7 +52,8 @@ impl Simulation {
     /// Checks those of the members that run.
     #[track_caller]
     fn assert_says(&self, members: impl IntoIterator<Item = Id>, alive: usize, faults: &[&str]) {
-        let mut statuses = members.into_iter().filter_map(|id| Some((id, self.status(id)?))).peekable();
+        let mut statuses =
+            members.into_iter().filter_map(|id| Some((id, self.status(id)?))).peekable();
         assert!(statuses.peek().is_some());
         for (id, status) in statuses {
             let named = status.faults.iter().map(|it| format!("{} {}", it.kind.name(), it.culprit));
@@ -94,7 +96,9 @@ fn adjacent_crashes_are_named_in_order_and_the_ring_closes() {
 
 #[test]
 fn the_last_survivor_needs_no_witness() {
-    for (nodes, ranks, faults) in [(1, 2, &["lost node0/1"][..]), (3, 1, &["lost node1/0", "lost node2/0"])] {
+    for (nodes, ranks, faults) in
+        [(1, 2, &["lost node0/1"][..]), (3, 1, &["lost node1/0", "lost node2/0"])]
+    {
         let mut ring = formed(cluster(1, nodes, ranks), 0);
         (1..(nodes * ranks) as Id).for_each(|id| ring.crash(id));
         ring.run(seconds(0.1));

@@ -1,0 +1,65 @@
+//! The protocol at sizes and over times that no test can afford. It fails if a target is missed.
+//!
+//! The argument is the number of simulated hours on a bad network, 24 by default.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use xpulse_ring::simulation::{Simulation, cluster};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn main() -> io::Result<ExitCode> {
+    let hours = std::env::args().nth(1).map_or(Ok(24.0), |hours| hours.parse());
+    let hours: f64 = hours.map_err(io::Error::other)?;
+    let out = &mut io::stdout();
+    let is_met = [crash(out)?, bad_network(out, SECOND.mul_f64(hours * 3600.0))?];
+    Ok(if is_met == [true; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn crash(out: &mut impl Write) -> io::Result<bool> {
+    let roster = cluster(32, 64, 8);
+    let members = roster.members().len() as u32;
+    let mut ring = Simulation::new(roster.clone(), 1);
+    ring.start(0..members);
+    ring.run(4 * SECOND);
+    let is_whole = |id| ring.status(id).is_some_and(|it| it.alive == it.members);
+    let has_formed = (0..members).all(is_whole) && ring.ever_named.is_empty();
+
+    let (victim, crashed) = (ring.random_below(members.into()) as u32, ring.now());
+    ring.crash(victim);
+    ring.run(2 * SECOND);
+    let survivors = (0..members).filter(|id| *id != victim);
+    let delays: Option<Vec<_>> =
+        survivors.map(|id| Some(ring.first_fault(id)? - crashed)).collect();
+    let slowest = delays.and_then(|delays| delays.into_iter().max());
+    let is_right =
+        ring.ever_named == [format!("lost {}", roster.members()[victim as usize])].into();
+
+    writeln!(out, "{members} simulated members, 1 ms a hop; all found each other: {has_formed}")?;
+    let time = slowest.map_or("never".into(), |time| format!("{time:?}"));
+    writeln!(out, "  all know of a crash: {time} (target 1 s); named: {:?}", ring.ever_named)?;
+    writeln!(out, "  most links of a member at any time: {} (target 32)", ring.most_links)?;
+    Ok(has_formed && is_right && slowest.is_some_and(|it| it <= SECOND) && ring.most_links <= 32)
+}
+
+/// Each member in turn is paused for 2 s, about once a minute, at a random moment.
+fn bad_network(out: &mut impl Write, time: Duration) -> io::Result<bool> {
+    let mut ring = Simulation::new(cluster(1, 8, 8), 2);
+    ring.loss = 0.05;
+    ring.start(0..64);
+    let mut pauses = 0;
+    while ring.now() < time {
+        let wait = Duration::from_millis(ring.random_below(2000));
+        ring.run(wait);
+        ring.pause(pauses * 27 % 64, 2 * SECOND);
+        pauses += 1;
+    }
+    let is_whole = (0..64).all(|id| ring.status(id).is_some_and(|status| status.alive == 64));
+    let hours = time.as_secs_f64() / 3600.0;
+    writeln!(out, "64 simulated members for {hours} h, with 5% loss and {pauses} pauses of 2 s")?;
+    writeln!(out, "  messages: {}; all alive at the end: {is_whole}", ring.messages)?;
+    writeln!(out, "  faults ever shown: {:?} (target none)", ring.ever_named)?;
+    Ok(is_whole && ring.ever_named.is_empty())
+}

@@ -1,0 +1,238 @@
+//! What a program holds of a running member.
+
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{env, fmt};
+
+use crate::protocol::Member;
+use crate::rendezvous::Reception;
+use crate::tcp::{self, Engine, Shared, Switchboard};
+use crate::wire::Credentials;
+use crate::{Address, Config, Error, Event, Roster, Status, TransportError, Uid};
+
+/// Whether `XPULSE_RING=off` is in the environment, which makes every [`Ring`] do nothing.
+pub fn is_switched_off() -> bool {
+    env::var("XPULSE_RING").is_ok_and(|value| value.trim().eq_ignore_ascii_case("off"))
+}
+
+/// Why a member [leaves](Ring::leave).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Farewell {
+    /// Its work is done. That is no fault.
+    Done,
+    /// Its work has failed, in the way that the text says. That is the fault `Exited`.
+    Failed(String),
+    /// Its work was ended from outside, as by a launcher: `Exited`, but never the first cause.
+    Dismissed(String),
+}
+
+/// A member of a ring, with the thread that keeps its links. Only leaving waits for the network.
+///
+/// Text that is given to it is cut to 300 bytes. Dropping it leaves the ring: with a fault if the
+/// thread is panicking, and without one otherwise.
+pub struct Ring {
+    uid: Uid,
+    roster: Roster,
+    /// None when switched off.
+    shared: Option<Arc<Shared>>,
+    threads: Mutex<Option<(JoinHandle<()>, Option<Reception>)>>,
+    last_group: AtomicU64,
+}
+
+impl Ring {
+    /// Listens on the address that the roster gives for `uid`. Links are set up in the background.
+    pub fn start(roster: Roster, uid: &Uid, config: Config) -> Result<Self, Error> {
+        let address = roster.address(roster.id(uid)?).cloned();
+        if is_switched_off() {
+            return Ok(Self::switched_off(roster, uid));
+        }
+        let credentials =
+            config.credentials(roster.ids().iter().filter_map(|id| roster.address(*id)))?;
+        let address = address.ok_or_else(|| Error::Invalid(format!("{uid} has no address")))?;
+        Self::launch(roster, uid, (tcp::listen(&address)?, address), &config, credentials, None)
+    }
+
+    pub(crate) fn switched_off(roster: Roster, uid: &Uid) -> Self {
+        Self {
+            uid: uid.clone(),
+            roster,
+            shared: None,
+            threads: Mutex::default(),
+            last_group: 0.into(),
+        }
+    }
+
+    pub(crate) fn launch(
+        roster: Roster,
+        uid: &Uid,
+        (listener, address): (TcpListener, Address),
+        config: &Config,
+        credentials: Credentials,
+        reception: Option<Reception>,
+    ) -> Result<Self, Error> {
+        let me = roster.id(uid)?;
+        let engine = Switchboard::new(Some(listener), credentials, config.connect_timeout)
+            .and_then(|board| Engine::new(board, roster.clone(), me, config))
+            .map_err(Error::io("wait on sockets"))?;
+        let shared = engine.shared.clone();
+        if roster.address(me) != Some(&address) {
+            shared.lock().member.move_to(&address);
+        }
+        if roster.len() == 1 {
+            shared.lock().subscribers.warn(format!("{uid} is the only member, so it has no links"));
+        }
+        let thread = thread::Builder::new().name("ring".into()).spawn(|| engine.run());
+        let threads = Some((thread.map_err(Error::io("start a thread"))?, reception)).into();
+        Ok(Self { uid: uid.clone(), roster, shared: Some(shared), threads, last_group: 0.into() })
+    }
+
+    /// This member.
+    pub fn uid(&self) -> &Uid {
+        &self.uid
+    }
+
+    /// All members.
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// False if it is switched off, has left or has broken down. Its status is then not kept up.
+    pub fn is_running(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.lock().is_running)
+    }
+
+    /// The faults of the whole job, as far as the news has come.
+    pub fn status(&self) -> Status {
+        let alone = || Status { members: self.roster.len(), alive: 1, faults: Vec::new() };
+        self.shared.as_ref().map_or_else(alone, |shared| shared.lock().member.status())
+    }
+
+    /// The warnings and faults so far, and then each change, until the ring stops.
+    pub fn subscribe(&self) -> Receiver<Event> {
+        self.shared.as_ref().map_or_else(|| mpsc::channel().1, |it| it.lock().subscribers.add())
+    }
+
+    /// Tells every member of an error in the job's own transport. It stands for the rest of the job.
+    ///
+    /// A member can report 16 different errors.
+    pub fn report(&self, error: &TransportError) -> Result<(), Error> {
+        self.tell(|member, now| member.report(now, error)).unwrap_or(Ok(()))
+    }
+
+    /// Sets this member's progress counter. It costs no traffic, so it may be called on every step.
+    pub fn progress(&self, step: u64) {
+        self.tell(|member, now| member.progress(now, step));
+    }
+
+    /// Says that the work which this member stands for has not run for some time, as when it is a
+    /// process that was stopped. The member counts as lost until it [resumes](Self::resume).
+    pub fn halt(&self, why: &str, since: Instant) {
+        self.tell(|member, now| member.set_halted(now, Some((why, since.elapsed()))));
+    }
+
+    /// Takes back a [`halt`](Self::halt).
+    pub fn resume(&self) {
+        self.tell(|member, now| member.set_halted(now, None));
+    }
+
+    /// Whether this is the first member of its node that is still there, which makes it the one to
+    /// read the node's devices.
+    pub fn speaks_for_node(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.lock().member.speaks_for_node())
+    }
+
+    /// Replaces the critical findings on this node's devices. The first eight are carried.
+    ///
+    /// Call it after each reading, with none too: a finding is dated from the reading before.
+    pub fn set_device_findings(&self, findings: &[String]) {
+        self.tell(|member, now| member.set_device_findings(now, findings));
+    }
+
+    /// Adds rings among some members, such as those of a communicator, so that the paths between
+    /// them are watched too. All rings share one link to each peer. This member must be in the group.
+    pub fn register(&self, members: &[Uid]) -> Result<Group, Error> {
+        let mut ids =
+            members.iter().map(|uid| self.roster.id(uid)).collect::<Result<Vec<_>, _>>()?;
+        ids.sort_unstable();
+        ids.dedup();
+        if !members.contains(&self.uid) {
+            return Err(Error::Invalid(format!("{} is not in the group it registers", self.uid)));
+        }
+        if let Some(shared) = self.shared.as_ref().filter(|_| ids.len() == 1) {
+            shared.lock().subscribers.warn("a group of one member has no links".into());
+        }
+        let number = self.last_group.fetch_add(1, Ordering::Relaxed);
+        self.tell(|member, now| member.register(now, number, ids));
+        Ok(Group { shared: self.shared.clone(), number })
+    }
+
+    /// Says goodbye, and stops. Only the first call has an effect.
+    ///
+    /// It waits up to 2 s for a member that stays to take over what this one knows. In the first 5 s
+    /// after the start, it also waits for members that have not joined yet.
+    pub fn leave(&self, farewell: Farewell) {
+        let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        let (Some(shared), Some((engine, _reception))) = (&self.shared, threads.take()) else {
+            return;
+        };
+        let failure = match &farewell {
+            Farewell::Done => None,
+            Farewell::Failed(how) => Some((how.as_str(), false)),
+            Farewell::Dismissed(how) => Some((how.as_str(), true)),
+        };
+        shared.tell(|state, now| {
+            state.member.leave(now, failure);
+            state.left_at = Some(Instant::now());
+        });
+        _ = engine.join();
+    }
+
+    /// [Leaves](Self::leave) without a fault.
+    pub fn shutdown(&self) {
+        self.leave(Farewell::Done);
+    }
+
+    fn tell<T>(&self, input: impl FnOnce(&mut Member, Duration) -> T) -> Option<T> {
+        Some(self.shared.as_ref()?.tell(|state, now| input(&mut state.member, now)))
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        let failed = || Farewell::Failed("it panicked".into());
+        self.leave(if thread::panicking() { failed() } else { Farewell::Done });
+    }
+}
+
+impl fmt::Debug for Ring {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ring").field("uid", &self.uid).finish_non_exhaustive()
+    }
+}
+
+/// A [registered](Ring::register) group. Dropping it unregisters it, and closes the links that no
+/// other ring needs.
+#[must_use = "dropping a group unregisters it"]
+pub struct Group {
+    shared: Option<Arc<Shared>>,
+    number: u64,
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(shared) = &self.shared {
+            shared.tell(|state, now| state.member.unregister(now, self.number));
+        }
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").finish_non_exhaustive()
+    }
+}

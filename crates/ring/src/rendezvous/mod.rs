@@ -1,0 +1,212 @@
+//! How members find each other when they know only their rank and where rank 0 is.
+
+mod reception;
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::reception::Reception;
+use crate::roster::check_size;
+use crate::tcp::{self, End, Occurrence, Switchboard};
+use crate::text::Text;
+use crate::wire::{self, Credentials};
+use crate::{Address, Config, Error, Ring, Roster, Uid, is_switched_off};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Registration {
+    rank: u32,
+    size: u32,
+    uid: String,
+    port: u16,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// Not everybody is there yet. Asking again spares rank 0 a descriptor for each member.
+    Wait,
+    Refused(Text),
+    /// The caller's UID and address. `Members` follow until all are told.
+    Welcome {
+        uid: String,
+        address: String,
+    },
+    Members(Vec<(String, Option<String>)>),
+}
+
+/// What a member needs to start.
+struct Welcome {
+    roster: Roster,
+    uid: Uid,
+    address: Address,
+}
+
+/// Forms a ring without a list of members. Each listens on a free port and registers with rank 0,
+/// which hands out the roster. After that, rank 0 is a member like any other.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rendezvous {
+    /// Rank 0 listens on the first of these that is free, and the others try each in turn.
+    pub addresses: Vec<Address>,
+    /// This member's number, from 0.
+    pub rank: u32,
+    /// How many members there are.
+    pub size: u32,
+    /// This member's name. One that registers too late is called `rank7`, after its number.
+    pub uid: Uid,
+}
+
+impl Rendezvous {
+    /// A rendezvous at one address.
+    pub fn new(address: Address, rank: u32, size: u32, uid: Uid) -> Self {
+        Self { addresses: vec![address], rank, size, uid }
+    }
+
+    /// Blocks until all have registered, or until [`Config::join_within`] has passed on rank 0. It
+    /// fails if rank 0 does not answer for that long.
+    pub fn join(&self, config: Config) -> Result<Ring, Error> {
+        check_size(self.size as usize)?;
+        if self.rank >= self.size {
+            return Err(Error::Invalid(format!(
+                "there is no rank {} among {}",
+                self.rank, self.size
+            )));
+        }
+        let first = self.addresses.first();
+        let first = first.ok_or_else(|| Error::Invalid("the rendezvous has no address".into()))?;
+        if is_switched_off() {
+            return Ok(Ring::switched_off(
+                Roster::sort(vec![(self.uid.clone(), None)])?,
+                &self.uid,
+            ));
+        }
+        let credentials = config.credentials(self.addresses.iter())?;
+        let listener = match self.addresses.iter().all(Address::is_loopback) {
+            true => TcpListener::bind("127.0.0.1:0"),
+            false => tcp::listen_everywhere(0),
+        };
+        let listener = listener.and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
+        let (port, listener) = listener.map_err(Error::io("listen on a free port"))?;
+
+        let (Welcome { roster, uid, address }, reception) = if self.rank == 0 {
+            let (welcome, reception) = Reception::open(self, first, port, &config, &credentials)?;
+            (welcome, Some(reception))
+        } else {
+            (self.register(first, port, &config, &credentials)?, None)
+        };
+        Ring::launch(roster, &uid, (listener, address), &config, credentials, reception)
+    }
+
+    fn register(
+        &self,
+        first: &Address,
+        port: u16,
+        config: &Config,
+        credentials: &Credentials,
+    ) -> Result<Welcome, Error> {
+        let board = Switchboard::new(None, credentials.clone(), config.connect_timeout);
+        let mut board = board.map_err(Error::io("wait on sockets"))?;
+        let registration =
+            Registration { rank: self.rank, size: self.size, uid: self.uid.to_string(), port };
+        let (mut answered, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let mut remotes = Vec::new();
+        loop {
+            let mut trouble = None;
+            if remotes.is_empty() {
+                let found = self.addresses.iter().map(Address::resolve);
+                remotes.extend(
+                    found.filter_map(|it| it.map_err(|it| trouble = Some(it)).ok()).flatten(),
+                );
+            }
+            for remote in remotes.clone() {
+                match ask(&mut board, remote, &registration) {
+                    Ok(replies) => {
+                        if let Some(welcome) = understand(replies)? {
+                            return Ok(welcome);
+                        }
+                        (answered, remotes) = (Instant::now(), vec![remote]);
+                        break;
+                    }
+                    Err(error) => _ = trouble.get_or_insert(error),
+                }
+            }
+            if let Some(cause) = trouble.filter(|_| answered.elapsed() >= config.join_within) {
+                return Err(Error::Io {
+                    action: format!("register with rank 0 at {first}"),
+                    cause,
+                });
+            }
+            thread::sleep(pause);
+            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+        }
+    }
+}
+
+/// One whole answer.
+fn ask(
+    board: &mut Switchboard,
+    remote: SocketAddr,
+    request: &Registration,
+) -> io::Result<Vec<Reply>> {
+    let line = board.dial(remote)?;
+    let (mut replies, mut members) = (Vec::new(), 0);
+    let result = 'answer: loop {
+        for (_, occurrence) in board.wait(None)? {
+            let reply = match occurrence {
+                Occurrence::Ready => {
+                    board.send(line, request);
+                    continue;
+                }
+                Occurrence::Body(body) => wire::decode(&body),
+                Occurrence::Ended(End::Refused) => {
+                    break 'answer Err(io::ErrorKind::ConnectionRefused.into());
+                }
+                Occurrence::Ended(End::TimedOut) => {
+                    break 'answer Err(io::ErrorKind::TimedOut.into());
+                }
+                Occurrence::Ended(_) => {
+                    break 'answer Err(io::Error::other(
+                        "what listens there has another key or job",
+                    ));
+                }
+            };
+            let is_whole = match &reply {
+                Ok(Reply::Welcome { .. }) if replies.is_empty() => false,
+                Ok(Reply::Members(more)) if !more.is_empty() => {
+                    members += more.len();
+                    members >= request.size as usize
+                }
+                _ => true,
+            };
+            replies.extend(reply);
+            if is_whole {
+                break 'answer Ok(replies);
+            }
+        }
+    };
+    board.close(line);
+    result
+}
+
+fn understand(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
+    let mut replies = replies.into_iter();
+    let (uid, address) = match replies.next() {
+        Some(Reply::Wait) => return Ok(None),
+        Some(Reply::Welcome { uid, address }) => (uid.parse()?, address.parse()?),
+        Some(Reply::Refused(why)) => return Err(Error::Invalid(why.as_str().into())),
+        _ => return Err(Error::Invalid("rank 0's answer makes no sense".into())),
+    };
+    let mut members = Vec::new();
+    for reply in replies {
+        let Reply::Members(more) = reply else { break };
+        for (uid, address) in more {
+            members.push((uid.parse()?, address.map(|address| address.parse()).transpose()?));
+        }
+    }
+    Ok(Some(Welcome { roster: Roster::sort(members)?, uid, address }))
+}

@@ -1,0 +1,131 @@
+//! A channel on a socket that never blocks.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::time::Instant;
+
+use mio::net::TcpStream;
+use ring::rand::{SecureRandom, SystemRandom};
+
+use crate::wire::{Channel, Credentials, Input, Nonce, Role, Violation};
+
+const READ_BYTES: usize = 4096;
+/// Before the other connections get their turn.
+const READS_PER_TURN: usize = 32;
+
+pub(crate) enum Occurrence {
+    /// The hellos are exchanged.
+    Ready,
+    Body(Vec<u8>),
+    /// Nothing more will be heard of this connection.
+    Ended(End),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    /// The host is there, and nothing listens on the port.
+    Refused,
+    Closed,
+    TimedOut,
+    Violation(Violation, SocketAddr),
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == ErrorKind::ConnectionRefused { Self::Refused } else { Self::Closed }
+    }
+}
+
+pub(super) struct Connection {
+    pub(super) stream: TcpStream,
+    pub(super) channel: Channel,
+    pub(super) remote: SocketAddr,
+    /// When it is given up, unless it has been taken into service.
+    pub(super) deadline: Option<Instant>,
+    /// When it came in, until the peer has proved that it has the key.
+    pub(super) stranger_since: Option<Instant>,
+    pub(super) has_said_hello: bool,
+    pub(super) is_readable: bool,
+    pub(super) is_peer_done: bool,
+    /// Our half is to be closed when all has been written.
+    pub(super) is_finishing: bool,
+}
+
+impl Connection {
+    pub(super) fn new(
+        stream: TcpStream,
+        remote: SocketAddr,
+        credentials: &Credentials,
+        role: Role,
+    ) -> io::Result<Self> {
+        let mut nonce = Nonce::default();
+        SystemRandom::new().fill(&mut nonce).map_err(|_| io::Error::other("no random bytes"))?;
+        stream.set_nodelay(true)?;
+        Ok(Self {
+            stream,
+            channel: Channel::new(credentials, role, nonce),
+            remote,
+            deadline: None,
+            stranger_since: (role == Role::Acceptor).then(Instant::now),
+            has_said_hello: false,
+            is_readable: role == Role::Acceptor,
+            is_peer_done: false,
+            is_finishing: false,
+        })
+    }
+
+    pub(super) fn read(&mut self, mut notify: impl FnMut(Occurrence)) -> Result<(), End> {
+        let mut buffer = [0; READ_BYTES];
+        for _ in 0..READS_PER_TURN {
+            let count = match self.stream.read(&mut buffer) {
+                Ok(0) => return Err(End::Closed),
+                Ok(count) => count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+                Err(error) => return Err(error.into()),
+            };
+            self.channel.incoming.extend(&buffer[..count]);
+            let violation = |violation| End::Violation(violation, self.remote);
+            while let Some(input) = self.channel.receive().map_err(violation)? {
+                self.has_said_hello = true;
+                notify(match input {
+                    Input::Ready => Occurrence::Ready,
+                    Input::Body(body) => {
+                        self.stranger_since = None;
+                        Occurrence::Body(body)
+                    }
+                });
+            }
+            // A short read has emptied the socket, which saves a system call on every heartbeat.
+            if count == 0 || count < READ_BYTES && !self.is_peer_done {
+                self.is_readable = false;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&mut self) -> Result<(), End> {
+        let outgoing = &mut self.channel.outgoing;
+        while !outgoing.is_empty() {
+            match self.stream.write(outgoing) {
+                Ok(count) => drop(outgoing.drain(..count)),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                    return Err(End::Refused);
+                }
+                // The peer's last words may still be waiting, so reading finds the end.
+                Err(_) => {
+                    outgoing.clear();
+                    (self.is_readable, self.is_peer_done) = (true, true);
+                }
+            }
+        }
+        outgoing.shrink_to(READ_BYTES);
+        if std::mem::take(&mut self.is_finishing) {
+            _ = self.stream.shutdown(Shutdown::Write);
+        }
+        Ok(())
+    }
+}

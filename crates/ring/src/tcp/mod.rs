@@ -1,0 +1,30 @@
+//! The runtime: one thread that carries the protocol's messages over TCP.
+
+mod connection;
+mod engine;
+mod resolver;
+mod subscribers;
+mod switchboard;
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
+pub(crate) use self::connection::{End, Occurrence};
+pub(crate) use self::engine::{Engine, Shared};
+pub(crate) use self::switchboard::{Line, Switchboard};
+use crate::{Address, Error};
+
+/// A host name stands for every interface, as on its own node it often resolves to loopback.
+pub(crate) fn listen(address: &Address) -> Result<TcpListener, Error> {
+    let listener = match address.without_look_up() {
+        Some(exact) => TcpListener::bind(exact),
+        None => listen_everywhere(address.port),
+    };
+    listener.map_err(Error::io(format!("listen on {address}")))
+}
+
+pub(crate) fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
+    let any: [SocketAddr; 2] =
+        [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+    TcpListener::bind(&any[..])
+}
