@@ -70,6 +70,10 @@ pub(crate) struct CannotStart {
 }
 
 impl CannotStart {
+    pub(crate) fn new(command: &Command, cause: io::Error) -> Self {
+        Self { program: command.get_program().to_string_lossy().into_owned(), cause }
+    }
+
     /// What a shell would put in `$?`.
     pub(crate) fn status(&self) -> u8 {
         if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
@@ -91,14 +95,13 @@ impl Wrapped {
         mut command: Command,
         mut notify: impl FnMut(Event) + Send + 'static,
     ) -> Result<Self, CannotStart> {
-        let program = command.get_program().to_string_lossy().into_owned();
-        let failed = |cause| CannotStart { program: program.clone(), cause };
         // A handler would undo `nohup`: the command inherits "ignore", but not a handler.
         let ignored = ignored_signals();
         let caught = PASSED_ON.into_iter().filter(|it| ignored >> (it.as_raw() - 1) & 1 == 0);
         let caught = caught.chain([Signal::CHILD]).map(Signal::as_raw);
-        let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught).map_err(failed)?;
-        let pid = Pid::from_child(&command.spawn().map_err(failed)?);
+        let started = SignalsInfo::<WithRawSiginfo>::new(caught)
+            .and_then(|signals| Ok((signals, Pid::from_child(&command.spawn()?))));
+        let (mut signals, pid) = started.map_err(|cause| CannotStart::new(&command, cause))?;
         let wrapped = Self { pid, is_reaped: Arc::default() };
         let watched = wrapped.clone();
         let watch = move || {
@@ -116,7 +119,7 @@ impl Wrapped {
         };
         if let Err(cause) = thread::Builder::new().name("wrapped".into()).spawn(watch) {
             wrapped.signal(Signal::KILL);
-            return Err(failed(cause));
+            return Err(CannotStart::new(&command, cause));
         }
         Ok(wrapped)
     }

@@ -1,0 +1,72 @@
+//! Gives the ring this node's critical device findings.
+//!
+//! One member of a node reads them, through `xpulse check` as a child: no driver stays loaded in a
+//! member, and one that hangs or crashes cannot touch the heartbeat.
+
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::Value;
+use xpulse_ring::Ring;
+
+use crate::settings::Settings;
+
+/// However many faults prompt a reading.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// `xpulse check`, on the devices that this run was told to read.
+pub(super) fn check_command(settings: &Settings) -> Command {
+    let (mut check, options) = (Command::new("/proc/self/exe"), &settings.collect);
+    check.args(["check", "--json"]).stdin(Stdio::null()).stderr(Stdio::null());
+    check.args(options.demo.iter().map(|scenario| format!("--demo={scenario}")));
+    if options.demo.is_none() {
+        check.args(options.drivers.iter().map(|names| format!("--drivers={}", names.join(","))));
+    }
+    if !options.devices.0.is_empty() {
+        check.arg(format!("--devices={}", options.devices.0.join(",")));
+    }
+    if let Some(root) = options.root.folder() {
+        check.arg("--root").arg(root);
+    }
+    if let Some((own_file, true)) = settings.files.get(1) {
+        check.arg("--config").arg(own_file);
+    }
+    check
+}
+
+/// Reads each interval, and when prompted, until the prompter goes.
+pub(super) fn watch(ring: &Ring, mut check: Command, interval: Duration, prompts: &Receiver<()>) {
+    let pause = interval.min(SHORTEST_PAUSE);
+    loop {
+        if ring.speaks_for_node() {
+            let report = check.output().ok().and_then(|it| serde_json::from_slice(&it.stdout).ok());
+            if let Some(findings) = report.as_ref().and_then(critical_findings) {
+                ring.set_device_findings(&findings);
+            }
+            thread::sleep(pause);
+        }
+        if prompts.recv_timeout((interval - pause).max(pause))
+            == Err(RecvTimeoutError::Disconnected)
+        {
+            return;
+        }
+    }
+}
+
+/// None if the devices could not be checked, which is no reason to take a finding back.
+fn critical_findings(report: &Value) -> Option<Vec<String>> {
+    let devices = report["devices"].as_array().filter(|_| report["status"] != "unknown")?;
+    let label = if report["simulated"] == true { " (simulated)" } else { "" };
+    let describe = |reason: &Value| {
+        let ids = reason["device_ids"].as_array()?;
+        let affected = devices.iter().filter(|device| ids.contains(&device["id"]));
+        let indices: Vec<_> = affected.map(|device| device["index"].to_string()).collect();
+        // The evidence is left out, as its figures would make every reading a new fault.
+        let (summary, code) = (reason["summary"].as_str()?, reason["code"].as_str()?);
+        Some(format!("device {}: {summary} [{code}]{label}", indices.join(",")))
+    };
+    let critical = report["reasons"].as_array()?.iter().filter(|it| it["severity"] == "critical");
+    Some(critical.filter_map(describe).collect())
+}

@@ -1,0 +1,158 @@
+//! What srun and torchrun tell a rank about its job.
+
+use std::ops::Range;
+
+use xpulse_ring::{Address, Uid};
+
+/// Below the ports that Linux hands out, and below torchrun's 29400 and 29500.
+const PORTS: Range<u32> = 20_000..29_000;
+/// Rank 0 takes the first that is free, so two jobs may derive the same one.
+const PORTS_TRIED: u32 = 4;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Launch {
+    pub(super) rank: u32,
+    pub(super) size: u32,
+    pub(super) job: String,
+    pub(super) restart_count: u32,
+    node: String,
+    /// Rank 0's.
+    host: Option<String>,
+}
+
+impl Launch {
+    /// torchrun's variables come first: under srun, it is torchrun that Slurm's describe.
+    pub(super) fn detect(
+        variable: impl Fn(&str) -> Option<String>,
+        hostname: &str,
+    ) -> Result<Option<Self>, String> {
+        let text = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let number = |name: &str| {
+            let parse = |value: String| {
+                value.parse().map_err(|_| format!("{name} is '{value}', which is no count"))
+            };
+            text(name).map(parse).transpose()
+        };
+        let slurm_restarts: u32 = number("SLURM_RESTART_COUNT")?.unwrap_or(0);
+        let job = |names: &[&str]| {
+            names.iter().filter_map(|name| text(name)).collect::<Vec<_>>().join(" ")
+        };
+        let node = text("SLURMD_NODENAME").unwrap_or_else(|| hostname.into());
+        let loopback = || Some("127.0.0.1".to_owned());
+
+        if let (Some(rank), Some(size)) = (number("RANK")?, number("WORLD_SIZE")?) {
+            let is_one_node = number("LOCAL_WORLD_SIZE")? == Some(size);
+            // torchrun counts only the failures on its own node, so several nodes may disagree.
+            let restarts = number("TORCHELASTIC_RESTART_COUNT")?.filter(|_| is_one_node);
+            let host = if is_one_node { loopback() } else { text("MASTER_ADDR") };
+            // Rank 0's node may know itself by another MASTER_ADDR, so that is no part of the id.
+            let job = job(&["SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT"]);
+            let restart_count = slurm_restarts.saturating_add(restarts.unwrap_or(0));
+            return Ok(Some(Self { rank, size, job, restart_count, node, host }));
+        }
+        // A batch script has a rank too, but no step.
+        let (Some(rank), Some(size)) = (number("SLURM_PROCID")?, number("SLURM_STEP_NUM_TASKS")?)
+        else {
+            return Ok(None);
+        };
+        let host = match number("SLURM_STEP_NUM_NODES")? {
+            Some(1) => loopback(),
+            _ => text("MASTER_ADDR").or_else(|| Some(first_node(&text("SLURM_STEP_NODELIST")?))),
+        };
+        let job = job(&["SLURM_JOB_ID", "SLURM_STEP_ID"]);
+        Ok(Some(Self { rank, size, job, restart_count: slurm_restarts, node, host }))
+    }
+
+    pub(super) fn uid(&self) -> Result<Uid, xpulse_ring::Error> {
+        format!("{}/{}", self.node, self.rank).parse()
+    }
+
+    pub(super) fn rendezvous(&self) -> Result<Vec<Address>, String> {
+        let host = self.host.as_deref();
+        let host = host.ok_or("MASTER_ADDR is not set, so give --rendezvous HOST:PORT")?;
+        let (open, close) =
+            if host.contains(':') && !host.starts_with('[') { ("[", "]") } else { ("", "") };
+        let seed = fingerprint(&self.job) % PORTS.len() as u32;
+        let port = |attempt: u32| PORTS.start + (seed + attempt * 1009) % PORTS.len() as u32;
+        let address = |attempt| format!("{open}{host}{close}:{}", port(attempt)).parse::<Address>();
+        (0..PORTS_TRIED).map(|attempt| address(attempt).map_err(|it| it.to_string())).collect()
+    }
+}
+
+/// CRC-32, which is the same in every build.
+pub(super) fn fingerprint(text: &str) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(text.as_bytes());
+    crc.sum()
+}
+
+/// `gpu03` of `gpu[03-05,09],login`.
+fn first_node(list: &str) -> String {
+    let (mut name, mut in_brackets, mut is_past_first) = (String::new(), false, false);
+    for c in list.chars() {
+        match c {
+            '[' | ']' => (in_brackets, is_past_first) = (c == '[', false),
+            ',' | '-' if in_brackets => is_past_first = true,
+            ',' => break,
+            _ if is_past_first => {}
+            _ => name.push(c),
+        }
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SRUN: &str = "SLURM_JOB_ID=44 SLURM_STEP_ID=2 SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=16 \
+        SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu-[03-04] SLURMD_NODENAME=gpu-04";
+
+    fn detect(variables: &str) -> Result<Option<Launch>, String> {
+        let pairs = || variables.split_whitespace().filter_map(|pair| pair.split_once('='));
+        Launch::detect(|name| pairs().find(|it| it.0 == name).map(|it| it.1.into()), "host")
+    }
+
+    fn described(variables: &str) -> String {
+        let launch = detect(variables).unwrap().unwrap();
+        let address = launch.rendezvous().unwrap()[0].to_string();
+        let (host, uid) = (address.rsplit_once(':').unwrap().0, launch.uid().unwrap());
+        format!("{uid} of {} at {host}, restart {}", launch.size, launch.restart_count)
+    }
+
+    #[test]
+    fn each_launcher_gives_a_uid_a_size_and_rank_0() {
+        let torchrun = "RANK=3 WORLD_SIZE=8 MASTER_ADDR=fd00::1 TORCHELASTIC_RESTART_COUNT=2";
+        for (variables, expected) in [
+            (SRUN.into(), "gpu-04/9 of 16 at gpu-03, restart 0"),
+            (
+                format!("{SRUN} MASTER_ADDR=ib0 SLURM_RESTART_COUNT=1"),
+                "gpu-04/9 of 16 at ib0, restart 1",
+            ),
+            (
+                format!("{SRUN} {torchrun} LOCAL_WORLD_SIZE=4"),
+                "gpu-04/3 of 8 at [fd00::1], restart 0",
+            ),
+            (format!("{torchrun} LOCAL_WORLD_SIZE=8"), "host/3 of 8 at 127.0.0.1, restart 2"),
+        ] {
+            assert_eq!(described(&variables), expected);
+        }
+        assert_eq!(detect("SLURM_JOB_ID=44 SLURM_PROCID=0 SLURM_NTASKS=16"), Ok(None));
+        assert_eq!(detect("RANK=x WORLD_SIZE=2"), Err("RANK is 'x', which is no count".into()));
+    }
+
+    #[test]
+    fn two_steps_of_a_job_meet_on_different_ports() {
+        let ports = |variables: &str| detect(variables).unwrap().unwrap().rendezvous().unwrap();
+        assert_ne!(ports(SRUN), ports(&format!("SLURM_STEP_ID=3 {SRUN}")));
+    }
+
+    #[test]
+    fn the_first_node_of_a_list_is_found() {
+        for (list, first) in
+            [("a", "a"), ("a-1,b", "a-1"), ("n[08-10,12],m", "n08"), ("r[1,2]-n[3-4]", "r1-n3")]
+        {
+            assert_eq!(first_node(list), first);
+        }
+    }
+}

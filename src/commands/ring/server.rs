@@ -1,0 +1,161 @@
+//! Answers requests on a member's socket, from before the ring has formed.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use xpulse_model::human;
+use xpulse_ring::{Fault, Ring, TransportError, Uid};
+
+use super::socket::Request;
+
+const MAX_CLIENTS: usize = 64;
+const MAX_LINE_BYTES: u64 = 16 * 1024;
+const WRITE_LIMIT: Duration = Duration::from_secs(1);
+/// How long a report waits for the ring to form.
+const FORMING_LIMIT: Duration = Duration::from_secs(5);
+
+enum Stage {
+    Forming { uid: Uid, members: usize, step: Option<u64> },
+    Formed(Arc<Ring>),
+    Failed(String),
+}
+
+pub(super) struct Server {
+    stage: Mutex<Stage>,
+    has_settled: Condvar,
+}
+
+impl Server {
+    pub(super) fn new(outline: Result<(Uid, usize), String>) -> Arc<Self> {
+        let forming = |(uid, members)| Stage::Forming { uid, members, step: None };
+        let stage = outline.map_or_else(Stage::Failed, forming).into();
+        Arc::new(Self { stage, has_settled: Condvar::new() })
+    }
+
+    pub(super) fn settle(&self, ring: Result<Arc<Ring>, String>) {
+        let mut stage = self.stage();
+        if let (Stage::Forming { step: Some(step), .. }, Ok(ring)) = (&*stage, &ring) {
+            ring.progress(*step);
+        }
+        *stage = ring.map_or_else(Stage::Failed, Stage::Formed);
+        self.has_settled.notify_all();
+    }
+
+    pub(super) fn serve(self: Arc<Self>, listener: &UnixListener) {
+        // Each client's thread holds a clone.
+        let seats = Arc::new(());
+        for client in listener.incoming() {
+            let Ok(client) = client else {
+                thread::sleep(Duration::from_millis(100));
+                continue;
+            };
+            if Arc::strong_count(&seats) > MAX_CLIENTS {
+                _ = send(&client, Err(format!("this member has {MAX_CLIENTS} clients already")));
+                continue;
+            }
+            let (server, seat) = (self.clone(), seats.clone());
+            _ = thread::Builder::new().spawn(move || (server.converse(&client), drop(seat)));
+        }
+    }
+
+    fn converse(&self, client: &UnixStream) -> io::Result<()> {
+        client.set_write_timeout(Some(WRITE_LIMIT))?;
+        let (mut lines, mut line, mut reads_replies) = (BufReader::new(client), Vec::new(), true);
+        loop {
+            line.clear();
+            match (&mut lines).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? as u64 {
+                0 => return Ok(()),
+                1..=MAX_LINE_BYTES if line.trim_ascii().is_empty() => continue,
+                1..=MAX_LINE_BYTES => {}
+                _ => {
+                    return send(client, Err(format!("a line has at most {MAX_LINE_BYTES} bytes")));
+                }
+            }
+            let request = serde_json::from_slice(&line).map_err(|error| error.to_string());
+            let reply = request.and_then(|request| self.answer(request));
+            // A job that never reads its replies must not come to a halt over them.
+            reads_replies = reads_replies && send(client, reply).is_ok();
+        }
+    }
+
+    fn answer(&self, request: Request) -> Result<Value, String> {
+        match request {
+            Request::Status { text } => return self.status(text),
+            Request::Progress { step } => match &mut *self.stage() {
+                Stage::Forming { step: latest, .. } => *latest = Some(step),
+                Stage::Formed(ring) => ring.progress(step),
+                Stage::Failed(_) => {}
+            },
+            Request::Report { peer, code, local_endpoint, remote_endpoint } => {
+                let peer = peer.parse::<Uid>().map_err(|error| error.to_string())?;
+                let mut error = TransportError::new(peer, code);
+                (error.local_endpoint, error.remote_endpoint) = (local_endpoint, remote_endpoint);
+                let is_forming = |stage: &mut Stage| matches!(stage, Stage::Forming { .. });
+                let waited =
+                    self.has_settled.wait_timeout_while(self.stage(), FORMING_LIMIT, is_forming);
+                let (stage, _) = waited.unwrap_or_else(PoisonError::into_inner);
+                running(&stage)?.report(&error).map_err(|error| error.to_string())?;
+            }
+        }
+        Ok(json!({ "ok": true }))
+    }
+
+    fn status(&self, with_text: bool) -> Result<Value, String> {
+        let (uid, members, alive, faults, text) = match &*self.stage() {
+            Stage::Forming { uid, members, .. } => {
+                let text = format!("waiting for {members} members to register");
+                (uid.to_string(), *members, 1, Vec::new(), text)
+            }
+            stage => {
+                let ring = running(stage)?;
+                let status = ring.status();
+                let faults = status.faults.iter().map(fault_json).collect();
+                (ring.uid().to_string(), status.members, status.alive, faults, status.to_string())
+            }
+        };
+        let mut reply = json!({
+            "schema": "xpulse.ring/v1", "self": uid, "members": members, "alive": alive, "faults": faults
+        });
+        if with_text {
+            reply["text"] = text.into();
+        }
+        Ok(reply)
+    }
+
+    fn stage(&self) -> MutexGuard<'_, Stage> {
+        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn running(stage: &Stage) -> Result<&Ring, String> {
+    match stage {
+        Stage::Formed(ring) if ring.is_running() => Ok(ring),
+        Stage::Formed(_) => Err("the ring has stopped".into()),
+        Stage::Forming { .. } => Err("the ring has not formed yet".into()),
+        Stage::Failed(why) => Err(format!("the ring could not start: {why}")),
+    }
+}
+
+fn fault_json(fault: &Fault) -> Value {
+    let transport = fault.transport.as_ref();
+    json!({
+        "kind": fault.kind.name(),
+        "culprit": fault.culprit.as_str(),
+        "informer": fault.informer.as_str(),
+        "time": fault.time.try_into().ok().map(human::rfc3339),
+        "detail": fault.detail,
+        "consequence": fault.is_consequence,
+        "code": transport.map(|error| error.code),
+        "local_endpoint": transport.and_then(|error| error.local_endpoint.as_ref()),
+        "remote_endpoint": transport.and_then(|error| error.remote_endpoint.as_ref()),
+    })
+}
+
+fn send(mut client: &UnixStream, reply: Result<Value, String>) -> io::Result<()> {
+    let reply = reply.unwrap_or_else(|error| json!({ "error": error }));
+    client.write_all(format!("{reply}\n").as_bytes())
+}
