@@ -1,5 +1,6 @@
 //! The `xpulse` command.
 
+mod alerts;
 mod cli;
 mod commands;
 mod config;
