@@ -1,1 +1,9 @@
 //! `xpulse ring`, with real processes on loopback.
+
+mod faults;
+mod input;
+mod job;
+mod wrapping;
+
+/// A script that runs until it is ended.
+const WORK: &str = "echo pid $$; exec sleep 600";

@@ -1,1 +1,7 @@
-//! `xpulse ring` between network namespaces, and under real launchers.
+//! `xpulse ring` between network namespaces, and under real launchers. `.ci/ring-tools` installs them.
+
+#[path = "../../binary/ring/job.rs"]
+mod job;
+mod launchers;
+mod network;
+mod partitions;

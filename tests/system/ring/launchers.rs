@@ -1,0 +1,126 @@
+//! Jobs under a real srun and a real torchrun, on two nodes, with no option but the command.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::{Pid, Signal, kill_process};
+use xpulse_testkit::eventually;
+
+use super::job::*;
+use super::network::Network;
+use crate::*;
+
+struct Slurm {
+    _daemons: Vec<Running>,
+    network: Network,
+    machine: Machine,
+}
+
+impl Slurm {
+    fn start() -> Self {
+        let machine = machine();
+        let (network, folder) = (Network::new(&machine, 2), machine.scratch("").display().to_string());
+        let settings = format!(
+            "ClusterName=test SlurmctldHost=node0 SlurmUser=root AuthInfo=socket={folder}munge
+             ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
+             SlurmdParameters=config_overrides SelectType=select/cons_tres SelectTypeParameters=CR_CPU
+             StateSaveLocation={folder}state SlurmdSpoolDir={folder}spool-%n ReturnToService=2
+             SlurmctldPidFile={folder}slurmctld.pid SlurmdPidFile={folder}slurmd-%n.pid"
+        );
+        let settings = settings.split_whitespace().collect::<Vec<_>>().join("\n");
+        let nodes = "NodeName=node[0-1] CPUs=4\nPartitionName=all Nodes=ALL Default=YES State=UP";
+        fs::write(machine.scratch("slurm.conf"), format!("{settings}\n{nodes}\n")).unwrap();
+        fs::write(machine.scratch("munge.key"), [7; 64]).unwrap();
+        fs::set_permissions(machine.scratch("munge.key"), fs::Permissions::from_mode(0o600)).unwrap();
+
+        let mut slurm = Self { _daemons: Vec::new(), network, machine };
+        let files = ["socket=@munge", "key-file=@munge.key", "pid-file=@munge.pid", "seed-file=@seed"];
+        let munged = format!("munged -F -f --{}", files.join(" --").replace('@', &folder));
+        let mut daemons = vec![slurm.launch(0, "munged", &munged)];
+        eventually("munged", || slurm.machine.scratch("munge").exists().then_some(()));
+        daemons.push(slurm.launch(0, "slurmctld", "slurmctld -D"));
+        daemons.extend([0, 1].map(|node| slurm.launch(node, &format!("slurmd{node}"), "slurmd -D")));
+        slurm._daemons = daemons;
+        eventually("two idle nodes", || {
+            let output = slurm.command(0, "sinfo -h -o %D,%t").output().unwrap();
+            (output.stdout == b"2,idle\n").then_some(())
+        });
+        slurm
+    }
+
+    fn command(&self, node: usize, line: &str) -> Command {
+        let mut shell = self.machine.program("sh");
+        shell.args(["-c", &format!("exec {line}")]).env("XPULSE", XPULSE);
+        shell.env("SLURM_CONF", self.machine.scratch("slurm.conf")).env("TMPDIR", self.machine.scratch(""));
+        self.network.on(node, &shell)
+    }
+
+    fn launch(&self, node: usize, name: &str, line: &str) -> Running {
+        Running::start(&mut self.command(node, line), self.machine.scratch(&format!("{name}.log")))
+    }
+}
+
+/// Each rank prints the pids of its member and its command once all four have found each other.
+const SRUN: &str = r#"srun -N2 -n4 $XPULSE ring run --on-fault terminate --terminate-after 1h -- sh -c '
+    until $XPULSE ring status | grep -q "^4 of 4"; do sleep 0.1; done
+    echo "rank $SLURM_PROCID: $PPID $$ $XPULSE_RING_SOCKET"; exec sleep 120'"#;
+
+fn rank_of(job: &Running, rank: usize) -> (Pid, Pid, String) {
+    let label = format!("rank {rank}: ");
+    let log = job.wait_for(&label);
+    let words: Vec<_> = log.split_once(&label).unwrap().1.split_whitespace().collect();
+    let pid = |word: &str| Pid::from_raw(word.parse().unwrap()).unwrap();
+    (pid(words[0]), pid(words[1]), words[2].into())
+}
+
+#[test]
+fn two_jobs_at_once_under_srun_never_mix_and_survive_the_death_of_rank_0() {
+    let slurm = Slurm::start();
+    let [mut first, mut second] = ["first", "second"].map(|name| slurm.launch(0, name, SRUN));
+    let [of_first, of_second] = [&first, &second].map(|job| [0, 1, 2, 3].map(|rank| rank_of(job, rank)));
+
+    kill_process(of_first[0].0, Signal::KILL).unwrap();
+    for survivor in ["node0/1", "node1/2", "node1/3"] {
+        first.wait_for(&format!("[{survivor}] first cause: LOST node0/0"));
+    }
+    _ = kill_process(of_first[0].1, Signal::KILL);
+    kill_process(of_first[3].1, Signal::KILL).unwrap();
+    assert_ne!(first.exit_code(), Some(0));
+    assert_eq!(first.log().matches("ending the command").count(), 2, "{}", first.log());
+
+    let status = slurm.machine.text(&format!("ring status --socket {}", of_second[3].2));
+    assert_eq!(status, "4 of 4 members alive, no fault\n");
+    output_of(&mut slurm.command(0, "scancel --user root"));
+    assert_ne!(second.exit_code(), Some(0));
+    assert!(!second.log().contains("first cause"), "{}", second.log());
+}
+
+/// Returns all that the agents have printed.
+fn torchrun(nodes: usize) -> String {
+    let machine = machine();
+    let network = Network::new(&machine, nodes);
+    let agent = |node| {
+        let mut torchrun = machine.program("torchrun");
+        let shape = format!("--nnodes={nodes} --node_rank={node} --nproc_per_node={}", 4 / nodes);
+        torchrun.args(shape.split(' ')).args(["--master_addr=node0", "--monitor_interval=0.1"]);
+        torchrun.args(["--no_python", XPULSE, "ring", "run", "--", "/usr/bin/python3"]);
+        torchrun.args(["tests/system/ring/train.py", "docs/ring.md"].map(in_repository));
+        torchrun.env("TMPDIR", machine.scratch(""));
+        Running::start(&mut network.on(node, &torchrun), machine.scratch(&format!("agent{node}.log")))
+    };
+    let mut agents: Vec<_> = (0..nodes).map(agent).collect();
+    agents.iter_mut().for_each(|agent| assert_eq!(agent.exit_code(), Some(1)));
+    agents.iter().map(Running::log).collect()
+}
+
+#[test]
+fn every_rank_under_torchrun_names_the_one_that_died_first() {
+    for nodes in [1, 2] {
+        let (log, uid) = (torchrun(nodes), |rank| format!("node{}/{rank}", rank * nodes / 4));
+        for rank in [0, 1, 3] {
+            let last = log.rsplit(&format!("[{}] first cause: ", uid(rank))).next().unwrap();
+            let cause = format!("EXITED {}: its command exited with status 9", uid(2));
+            assert!(last.starts_with(&cause), "{log}");
+        }
+    }
+}
