@@ -43,7 +43,7 @@ impl Network {
     /// The same command, to be run on a node.
     pub(super) fn on(&self, node: usize, command: &Command) -> Command {
         let mut inside = Command::new("nsenter");
-        inside.args(["-mnu", "-t", &self.nodes[node].pid().to_string()]);
+        inside.args(["-m", "-n", "-u", "-t", &self.nodes[node].pid().to_string()]);
         inside.arg(command.get_program()).args(command.get_args()).env_clear();
         inside.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         inside

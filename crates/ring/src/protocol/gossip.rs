@@ -98,6 +98,9 @@ impl Member {
             if self.joined.set(record.subject, true) {
                 self.joined_has_grown();
             }
+            if let Some(link) = self.links.get_mut(&record.subject) {
+                link.errand = None;
+            }
             self.needs_rewiring |= self.links.contains_key(&record.subject)
                 || self.ledger.gone.contains(record.subject);
         }

@@ -101,6 +101,7 @@ impl Member {
         self.enter(now);
         let link = self.link(peer);
         (link.state, link.synced, link.is_needed_by_peer) = (State::Up, None, true);
+        link.errand.iter_mut().for_each(|errand| errand.crashed = None);
         self.hear(peer);
         if self.joined.set(peer, true) {
             self.joined_has_grown();

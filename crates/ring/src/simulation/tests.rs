@@ -237,6 +237,21 @@ fn a_restarted_member_rejoins_and_can_be_lost_again() {
 }
 
 #[test]
+fn a_second_crash_does_not_inherit_the_time_of_the_first() {
+    on_four_nodes(|ring| {
+        ring.crash(5);
+        ring.run(seconds(0.1));
+        ring.start([5]);
+        ring.run(seconds(1.1));
+        for id in [12, 5] {
+            ring.crash(id);
+            ring.run(seconds(0.1));
+        }
+        ring.assert_says(0..16, 14, &["lost node3/0", "lost node1/1"]);
+    });
+}
+
+#[test]
 fn members_that_never_joined_are_named_until_they_do() {
     for seed in SEEDS {
         let mut ring = Simulation::new(cluster(1, 4, 4), seed);
