@@ -59,7 +59,8 @@ fn a_reported_error_comes_after_its_cause_and_is_printed_above_it() {
     let members = job.start_all("", "");
     members[1].signal(Signal::KILL);
     job.await_faults([2], 2, &["lost b/0"]);
-    let report = format!("ring report --socket {} --code -12 --remote-endpoint fe80::2", job.socket(2));
+    let report =
+        format!("ring report --socket {} --code -12 --remote-endpoint fe80::2", job.socket(2));
     job.machine.text(&format!("{report} --peer b/0"));
     let status = job.await_faults([0], 2, &["lost b/0", "transport_error b/0"]);
     let expected = json!({ "informer": "c/0", "code": -12, "remote_endpoint": "fe80::2" });
@@ -69,14 +70,19 @@ fn a_reported_error_comes_after_its_cause_and_is_printed_above_it() {
     let start = "2 of 3 members alive, 2 faults, first cause b/0\n  #2 TRANSPORT_ERROR b/0: status";
     assert_contains(str::from_utf8(&text).unwrap(), &[start, "\n  #1 LOST b/0"]);
     let stranger = job.machine.run(&format!("{report} --peer x"));
-    assert_eq!((stranger.status.code(), &*stranger.stderr), (Some(1), &b"xpulse: x is not a member\n"[..]));
+    assert_eq!(
+        (stranger.status.code(), &*stranger.stderr),
+        (Some(1), &b"xpulse: x is not a member\n"[..])
+    );
 }
 
 #[test]
 fn a_job_that_stands_still_is_stuck_on_the_rank_that_lags() {
     let job = Job::on_loopback("a/0 a/1 a/2");
     let _members = job.start_all("--stuck-after 1s", WORK);
-    let progress = |rank, step| job.machine.text(&format!("ring progress {step} --socket {}", job.socket(rank)));
+    let progress = |rank, step| {
+        job.machine.text(&format!("ring progress {step} --socket {}", job.socket(rank)))
+    };
     for (rank, step) in [(1, 41), (0, 42), (2, 42)] {
         progress(rank, step);
     }
@@ -127,7 +133,10 @@ fn garbage_and_a_crowd_on_the_port_change_no_verdict_and_take_bounded_room() {
     job.await_faults(0..3, 3, &[]);
     let after = Usage::of(members[0].pid());
     assert!(after.descriptors < before.descriptors + 140, "{before:?} {after:?}");
-    assert_eq!(members[0].log().matches("LOST").count(), members[0].log().matches("LOST b/0").count());
+    assert_eq!(
+        members[0].log().matches("LOST").count(),
+        members[0].log().matches("LOST b/0").count()
+    );
 }
 
 #[test]
@@ -137,7 +146,14 @@ fn ranks_meet_at_rank_0_which_is_then_not_special() {
         let flags = format!("--rendezvous {} --socket {}", job.addresses[0], job.socket(rank));
         let mut command = job.machine.command(&format!("ring run {flags}"));
         let node = format!("n{}", rank / 2);
-        job.launch(rank, command.envs([("RANK", &*rank.to_string()), ("WORLD_SIZE", "4"), ("SLURMD_NODENAME", &node)]))
+        job.launch(
+            rank,
+            command.envs([
+                ("RANK", &*rank.to_string()),
+                ("WORLD_SIZE", "4"),
+                ("SLURMD_NODENAME", &node),
+            ]),
+        )
     };
     let mut members: Vec<_> = (0..4).rev().map(start).collect();
     members.reverse();

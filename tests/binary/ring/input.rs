@@ -37,7 +37,8 @@ fn a_bad_members_file_is_refused_with_its_line() {
 
 #[test]
 fn a_typo_in_status_is_neither_healthy_nor_a_fault() {
-    for arguments in ["ring status --jsno", "ring status --csv", "ring status --socket /no/socket"] {
+    for arguments in ["ring status --jsno", "ring status --csv", "ring status --socket /no/socket"]
+    {
         assert_eq!(machine().run(arguments).status.code(), Some(3), "{arguments}");
     }
 }
@@ -45,7 +46,8 @@ fn a_typo_in_status_is_neither_healthy_nor_a_fault() {
 #[test]
 fn keygen_makes_a_private_key_that_survives_an_editor_and_keeps_others_out() {
     let job = Job::on_loopback("a b c");
-    let [own, copy, other] = ["home/.config/xpulse/ring.key", "copy", "other"].map(|it| job.machine.scratch(it));
+    let [own, copy, other] =
+        ["home/.config/xpulse/ring.key", "copy", "other"].map(|it| job.machine.scratch(it));
     job.machine.text("ring keygen");
     job.machine.text(&format!("ring keygen --key-file {}", other.display()));
     let key = fs::read_to_string(&own).unwrap();
@@ -54,7 +56,8 @@ fn keygen_makes_a_private_key_that_survives_an_editor_and_keeps_others_out() {
 
     fs::write(&copy, format!("\u{feff}# for the ring\r\n\r\n{}\r\n", key.trim())).unwrap();
     fs::set_permissions(&copy, fs::Permissions::from_mode(0o644)).unwrap();
-    let with = |rank, key: &std::path::Path| job.start(rank, &format!("--key-file {}", key.display()), "");
+    let with =
+        |rank, key: &std::path::Path| job.start(rank, &format!("--key-file {}", key.display()), "");
     let members = [job.start(0, "", ""), with(1, &copy), with(2, &other)];
     members[0].wait_for("has another key");
     members[1].wait_for("chmod 600");

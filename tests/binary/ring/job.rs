@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -74,7 +75,9 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            _ = std::io::Write::write_all(&mut std::io::stderr(), self.log().as_bytes());
+            let log = self.log();
+            let end = &log[log.floor_char_boundary(log.len().saturating_sub(1500))..];
+            _ = writeln!(io::stderr(), "{} ends:\n{end}", self.log.display());
         }
         if let Ok(None) = self.child.try_wait() {
             _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
@@ -115,7 +118,10 @@ impl Job {
     pub(crate) fn command(&self, rank: usize, flags: &str, script: &str) -> Command {
         let mut command = self.machine.command(&self.arguments(rank, flags));
         if !script.is_empty() {
-            command.args(["--", "sh", "-c", script]).env("XPULSE", XPULSE).env("ME", rank.to_string());
+            command
+                .args(["--", "sh", "-c", script])
+                .env("XPULSE", XPULSE)
+                .env("ME", rank.to_string());
             command.current_dir(self.machine.scratch(""));
         }
         command
@@ -140,7 +146,8 @@ impl Job {
 
     /// None while the member does not answer.
     pub(crate) fn status(&self, rank: usize) -> Option<Value> {
-        let output = self.machine.run(&format!("ring status --json --socket {}", self.socket(rank)));
+        let output =
+            self.machine.run(&format!("ring status --json --socket {}", self.socket(rank)));
         let status: Option<Value> = serde_json::from_slice(&output.stdout).ok();
         let code = status.as_ref().map_or(3, |status| i32::from(!named(status).is_empty()));
         assert_eq!(output.status.code(), Some(code), "{output:?}");
@@ -158,7 +165,8 @@ impl Job {
         let mut last = Value::Null;
         for rank in ranks {
             last = eventually(&format!("{alive} alive and {faults:?} on rank {rank}"), || {
-                self.status(rank).filter(|status| status["alive"] == alive && named(status) == faults)
+                self.status(rank)
+                    .filter(|status| status["alive"] == alive && named(status) == faults)
             });
         }
         last

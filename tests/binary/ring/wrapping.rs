@@ -118,7 +118,9 @@ fn the_command_runs_when_the_ring_cannot_start() {
     let script = "$XPULSE ring progress 1; echo progress $?
         until $XPULSE ring status 2>&1 | grep 'could not start'; do sleep 0.02; done; exit 4";
     let _taken = std::net::TcpListener::bind(&job.addresses[0]).unwrap();
-    for (flags, cause) in [("", "cannot listen on 127."), ("--key-file /no/key", "/no/key: No such")] {
+    for (flags, cause) in
+        [("", "cannot listen on 127."), ("--key-file /no/key", "/no/key: No such")]
+    {
         let mut member = job.start(0, flags, script);
         assert_eq!(member.exit_code(), Some(4));
         assert_contains(&member.log(), &[cause, "runs without the ring", "progress 0"]);
@@ -143,13 +145,16 @@ fn status_finds_the_users_one_job_by_itself() {
         command
     };
     let start = |id: &str| {
-        let mut command = xpulse(&format!("ring run --job-id {id} --rendezvous {}", free_addresses(1)[0]));
+        let mut command =
+            xpulse(&format!("ring run --job-id {id} --rendezvous {}", free_addresses(1)[0]));
         Running::start(command.envs([("RANK", "0"), ("WORLD_SIZE", "1")]), machine.scratch(id))
     };
     let await_status = |expected: &str| {
         eventually(expected, || {
             let output = xpulse("ring status").output().unwrap();
-            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).contains(expected).then_some(())
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+                .contains(expected)
+                .then_some(())
         });
     };
     await_status("you run no member");

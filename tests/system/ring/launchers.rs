@@ -19,7 +19,8 @@ struct Slurm {
 impl Slurm {
     fn start() -> Self {
         let machine = machine();
-        let (network, folder) = (Network::new(&machine, 2), machine.scratch("").display().to_string());
+        let (network, folder) =
+            (Network::new(&machine, 2), machine.scratch("").display().to_string());
         let settings = format!(
             "ClusterName=test SlurmctldHost=node0 SlurmUser=root AuthInfo=socket={folder}munge
              ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
@@ -31,15 +32,18 @@ impl Slurm {
         let nodes = "NodeName=node[0-1] CPUs=4\nPartitionName=all Nodes=ALL Default=YES State=UP";
         fs::write(machine.scratch("slurm.conf"), format!("{settings}\n{nodes}\n")).unwrap();
         fs::write(machine.scratch("munge.key"), [7; 64]).unwrap();
-        fs::set_permissions(machine.scratch("munge.key"), fs::Permissions::from_mode(0o600)).unwrap();
+        fs::set_permissions(machine.scratch("munge.key"), fs::Permissions::from_mode(0o600))
+            .unwrap();
 
         let mut slurm = Self { _daemons: Vec::new(), network, machine };
-        let files = ["socket=@munge", "key-file=@munge.key", "pid-file=@munge.pid", "seed-file=@seed"];
+        let files =
+            ["socket=@munge", "key-file=@munge.key", "pid-file=@munge.pid", "seed-file=@seed"];
         let munged = format!("munged -F -f --{}", files.join(" --").replace('@', &folder));
         let mut daemons = vec![slurm.launch(0, "munged", &munged)];
         eventually("munged", || slurm.machine.scratch("munge").exists().then_some(()));
         daemons.push(slurm.launch(0, "slurmctld", "slurmctld -D"));
-        daemons.extend([0, 1].map(|node| slurm.launch(node, &format!("slurmd{node}"), "slurmd -D")));
+        daemons
+            .extend([0, 1].map(|node| slurm.launch(node, &format!("slurmd{node}"), "slurmd -D")));
         slurm._daemons = daemons;
         eventually("two idle nodes", || {
             let output = slurm.command(0, "sinfo -h -o %D,%t").output().unwrap();
@@ -51,7 +55,9 @@ impl Slurm {
     fn command(&self, node: usize, line: &str) -> Command {
         let mut shell = self.machine.program("sh");
         shell.args(["-c", &format!("exec {line}")]).env("XPULSE", XPULSE);
-        shell.env("SLURM_CONF", self.machine.scratch("slurm.conf")).env("TMPDIR", self.machine.scratch(""));
+        shell
+            .env("SLURM_CONF", self.machine.scratch("slurm.conf"))
+            .env("TMPDIR", self.machine.scratch(""));
         self.network.on(node, &shell)
     }
 
@@ -61,7 +67,8 @@ impl Slurm {
 }
 
 /// Each rank prints the pids of its member and its command once all four have found each other.
-const SRUN: &str = r#"srun -N2 -n4 $XPULSE ring run --on-fault terminate --terminate-after 1h -- sh -c '
+const SRUN: &str = r#"srun -N2 --ntasks-per-node=2 \
+    $XPULSE ring run --on-fault terminate --terminate-after 1h -- sh -c '
     until $XPULSE ring status | grep -q "^4 of 4"; do sleep 0.1; done
     echo "rank $SLURM_PROCID: $PPID $$ $XPULSE_RING_SOCKET"; exec sleep 120'"#;
 
@@ -77,7 +84,8 @@ fn rank_of(job: &Running, rank: usize) -> (Pid, Pid, String) {
 fn two_jobs_at_once_under_srun_never_mix_and_survive_the_death_of_rank_0() {
     let slurm = Slurm::start();
     let [mut first, mut second] = ["first", "second"].map(|name| slurm.launch(0, name, SRUN));
-    let [of_first, of_second] = [&first, &second].map(|job| [0, 1, 2, 3].map(|rank| rank_of(job, rank)));
+    let [of_first, of_second] =
+        [&first, &second].map(|job| [0, 1, 2, 3].map(|rank| rank_of(job, rank)));
 
     kill_process(of_first[0].0, Signal::KILL).unwrap();
     for survivor in ["node0/1", "node1/2", "node1/3"] {
@@ -103,10 +111,15 @@ fn torchrun(nodes: usize) -> String {
         let mut torchrun = machine.program("torchrun");
         let shape = format!("--nnodes={nodes} --node_rank={node} --nproc_per_node={}", 4 / nodes);
         torchrun.args(shape.split(' ')).args(["--master_addr=node0", "--monitor_interval=0.1"]);
+        // On Python 3.11, torchrun 1.13 cannot parse its own defaults for these.
+        torchrun.args(["--redirects=1", "--tee=1"]);
         torchrun.args(["--no_python", XPULSE, "ring", "run", "--", "/usr/bin/python3"]);
         torchrun.args(["tests/system/ring/train.py", "docs/ring.md"].map(in_repository));
         torchrun.env("TMPDIR", machine.scratch(""));
-        Running::start(&mut network.on(node, &torchrun), machine.scratch(&format!("agent{node}.log")))
+        Running::start(
+            &mut network.on(node, &torchrun),
+            machine.scratch(&format!("agent{node}.log")),
+        )
     };
     let mut agents: Vec<_> = (0..nodes).map(agent).collect();
     agents.iter_mut().for_each(|agent| assert_eq!(agent.exit_code(), Some(1)));

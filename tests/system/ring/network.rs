@@ -22,7 +22,8 @@ impl Network {
         let hold = |name: &str, script: &str| {
             let script = format!("{script}; echo ready; exec sleep 600");
             let mut command = Command::new("unshare");
-            let holder = Running::start(command.args(["-mnu", "sh", "-ec", &script]), machine.scratch(name));
+            let holder =
+                Running::start(command.args(["-mnu", "sh", "-ec", &script]), machine.scratch(name));
             holder.wait_for("ready");
             holder
         };

@@ -17,7 +17,8 @@ fn cluster(nodes: usize, ranks: usize, flags: &str) -> (Vec<Running>, Network, J
     let uids = each(|node, rank| format!("node{node}/{rank}")).join(" ");
     let job = Job::at(&uids, each(|node, rank| format!("node{node}:700{rank}")));
     let network = Network::new(&job.machine, nodes);
-    let start = |rank| job.launch(rank, &mut network.on(rank / ranks, &job.command(rank, flags, WORK)));
+    let start =
+        |rank| job.launch(rank, &mut network.on(rank / ranks, &job.command(rank, flags, WORK)));
     let members = (0..nodes * ranks).map(start).collect();
     job.await_faults(0..nodes * ranks, nodes * ranks, &[]);
     (members, network, job)
@@ -29,11 +30,15 @@ fn a_cut_link_is_reported_as_a_link_whether_it_drops_or_resets() {
         let (members, network, job) = cluster(4, 1, "");
         network.filter(0, &format!("ip saddr {} {verdict}", address(1)));
         for rank in 0..4 {
-            let status = eventually("a fault", || job.status(rank).filter(|it| !named(it).is_empty()));
+            let status =
+                eventually("a fault", || job.status(rank).filter(|it| !named(it).is_empty()));
             let mut ends = ["culprit", "informer"].map(|end| status["faults"][0][end].to_string());
             ends.sort();
             assert_eq!(ends.concat(), r#""node0/0""node1/0""#);
-            assert_includes(&status, &serde_json::json!({ "alive": 4, "faults": [{ "kind": "link_down" }] }));
+            assert_includes(
+                &status,
+                &serde_json::json!({ "alive": 4, "faults": [{ "kind": "link_down" }] }),
+            );
         }
         network.heal(0);
         job.await_faults(0..4, 4, &[]);
@@ -73,7 +78,8 @@ fn a_wrapped_command_that_is_stopped_is_lost_and_one_that_is_killed_has_exited()
 
 #[test]
 fn terminate_frees_every_rank_of_a_job_whose_command_stays_stopped() {
-    let (mut members, _network, _job) = cluster(2, 2, "--lost-after 2s --on-fault terminate --terminate-after 1s");
+    let (mut members, _network, _job) =
+        cluster(2, 2, "--lost-after 2s --on-fault terminate --terminate-after 1s");
     kill_process(members[1].printed_pid(), Signal::STOP).unwrap();
     for member in &mut members {
         assert_eq!(member.exit_code(), Some(143));
