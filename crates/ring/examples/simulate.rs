@@ -14,11 +14,11 @@ fn main() -> io::Result<ExitCode> {
     let hours = std::env::args().nth(1).map_or(Ok(24.0), |hours| hours.parse());
     let hours: f64 = hours.map_err(io::Error::other)?;
     let out = &mut io::stdout();
-    let is_met = [crash(out)?, bad_network(out, SECOND.mul_f64(hours * 3600.0))?];
+    let is_met = [large_job(out)?, bad_network(out, SECOND.mul_f64(hours * 3600.0))?];
     Ok(if is_met == [true; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn crash(out: &mut impl Write) -> io::Result<bool> {
+fn large_job(out: &mut impl Write) -> io::Result<bool> {
     let roster = cluster(32, 64, 8);
     let members = roster.members().len() as u32;
     let mut ring = Simulation::new(roster.clone(), 1);
@@ -26,22 +26,38 @@ fn crash(out: &mut impl Write) -> io::Result<bool> {
     ring.run(4 * SECOND);
     let is_whole = |id| ring.status(id).is_some_and(|it| it.alive == it.members);
     let has_formed = (0..members).all(is_whole) && ring.ever_named.is_empty();
-
-    let (victim, crashed) = (ring.random_below(members.into()) as u32, ring.now());
-    ring.crash(victim);
-    ring.run(2 * SECOND);
-    let survivors = (0..members).filter(|id| *id != victim);
-    let delays: Option<Vec<_>> =
-        survivors.map(|id| Some(ring.first_fault(id)? - crashed)).collect();
-    let slowest = delays.and_then(|delays| delays.into_iter().max());
-    let is_right =
-        ring.ever_named == [format!("lost {}", roster.members()[victim as usize])].into();
-
     writeln!(out, "{members} simulated members, 1 ms a hop; all found each other: {has_formed}")?;
-    let time = slowest.map_or("never".into(), |time| format!("{time:?}"));
-    writeln!(out, "  all know of a crash: {time} (target 1 s); named: {:?}", ring.ever_named)?;
+
+    let victim = ring.random_below(members.into()) as u32;
+    ring.crash(victim);
+    let crash = time_until_all_know(&mut ring, 2 * SECOND, (0..members).filter(|id| *id != victim));
+    writeln!(out, "  all know of a crash: {crash:?} (target 1 s)")?;
+
+    (0..8).for_each(|id| ring.pause(id, 60 * SECOND));
+    let silence =
+        time_until_all_know(&mut ring, 8 * SECOND, (8..members).filter(|id| *id != victim));
+    writeln!(out, "  all know of a node that is silent: {silence:?} (target 7 s)")?;
+
+    let culprits = [roster.members()[victim as usize].as_str(), "pod0/node0"];
+    writeln!(out, "  faults ever shown: {:?}", ring.ever_named)?;
     writeln!(out, "  most links of a member at any time: {} (target 32)", ring.most_links)?;
-    Ok(has_formed && is_right && slowest.is_some_and(|it| it <= SECOND) && ring.most_links <= 32)
+    Ok(has_formed
+        && ring.ever_named == culprits.map(|culprit| format!("lost {culprit}")).into()
+        && crash <= SECOND
+        && silence <= 7 * SECOND
+        && ring.most_links <= 32)
+}
+
+/// `Duration::MAX` if one of them has learnt of no new fault within the limit.
+fn time_until_all_know(
+    ring: &mut Simulation,
+    limit: Duration,
+    members: impl Iterator<Item = u32>,
+) -> Duration {
+    let start = ring.now();
+    ring.run(limit);
+    let delay = |id| ring.last_new_fault(id)?.checked_sub(start);
+    members.map(|id| delay(id).unwrap_or(Duration::MAX)).max().unwrap_or(Duration::MAX)
 }
 
 /// Each member in turn is paused for 2 s, about once a minute, at a random moment.

@@ -117,7 +117,14 @@ impl Member {
         } else if is_refused && present.len() == 1 {
             self.accuse(peer, onset, self.me, Evidence::Refused { witness: None });
         } else {
-            self.accuse(peer, onset, self.me, Evidence::Silent { present: present.len() as u32 });
+            let evidence = Evidence::Silent { present: present.len() as u32 };
+            // A node that has missed the roll as a whole is named at once, not member by member.
+            let node = self.whole_circle().node(peer as usize);
+            let node = node.start as Id..node.end as Id;
+            let is_whole_node = node.clone().all(|member| !present.contains(member));
+            for member in if is_whole_node { node } else { peer..peer + 1 } {
+                self.accuse(member, onset, self.me, evidence);
+            }
         }
     }
 

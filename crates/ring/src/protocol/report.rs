@@ -141,10 +141,10 @@ impl Member {
         if !self.is_past_joining || self.joined.len() == self.roster.len() {
             return Vec::new();
         }
-        let detail = format!("not heard from within {:?} of the start", self.timing.join_within);
+        let detail = "nobody has heard from it";
         let absent = self.roster.ids().iter().filter(|id| !self.joined.contains(**id));
         let start = self.clock.stamp_at_start();
-        let fault = |id| self.fault(FaultKind::NeverJoined, [id, self.me], start, &detail);
+        let fault = |id| self.fault(FaultKind::NeverJoined, [id, self.me], start, detail);
         self.by_layer(absent.map(|id| (*id, fault(*id))).collect(), "are missing")
     }
 

@@ -69,7 +69,7 @@ impl Rendezvous {
 
     /// Blocks until all have registered, or until [`Config::join_within`] has passed on rank 0. It
     /// fails if rank 0 does not answer for that long.
-    pub fn join(&self, config: Config) -> Result<Ring, Error> {
+    pub fn join(&self, mut config: Config) -> Result<Ring, Error> {
         check_size(self.size as usize)?;
         if self.rank >= self.size {
             return Err(Error::Invalid(format!(
@@ -99,6 +99,10 @@ impl Rendezvous {
         } else {
             (self.register(first, port, &config, &credentials)?, None)
         };
+        if roster.ids().iter().any(|id| roster.address(*id).is_none()) {
+            // Those who are missing have had their time.
+            config.join_within = config.join_within.min(config.lost_after);
+        }
         Ring::launch(roster, &uid, (listener, address), &config, credentials, reception)
     }
 

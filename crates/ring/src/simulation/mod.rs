@@ -58,7 +58,8 @@ struct Process {
     attempts: BTreeMap<Id, u64>,
     connections: BTreeMap<Id, u64>,
     seen_revision: u64,
-    first_fault: Option<Duration>,
+    faults: usize,
+    last_new_fault: Option<Duration>,
 }
 
 /// The members of a roster, with the default settings, and the network between them.
@@ -139,9 +140,9 @@ impl Simulation {
         self.processes[id as usize].member.as_ref().map(Member::status)
     }
 
-    /// When a member first showed a fault.
-    pub fn first_fault(&self, id: Id) -> Option<Duration> {
-        self.processes[id as usize].first_fault
+    /// When the number of faults that a member shows last grew.
+    pub fn last_new_fault(&self, id: Id) -> Option<Duration> {
+        self.processes[id as usize].last_new_fault
     }
 
     /// Lets time pass.
@@ -253,8 +254,11 @@ impl Simulation {
         call(member, now - process.started);
         let (actions, deadline) = (member.take_actions(), process.started + member.deadline());
         if std::mem::replace(&mut process.seen_revision, member.revision()) != member.revision() {
-            for fault in member.status().faults {
-                process.first_fault.get_or_insert(now);
+            let faults = member.status().faults;
+            if std::mem::replace(&mut process.faults, faults.len()) < faults.len() {
+                process.last_new_fault = Some(now);
+            }
+            for fault in faults {
                 self.ever_named.insert(format!("{} {}", fault.kind.name(), fault.culprit));
             }
         }

@@ -191,6 +191,7 @@ fn a_node_that_is_cut_off_is_named_once_calls_itself_isolated_and_returns() {
             ring.assert_says(0..12, 12, &["lost node3"]);
             ring.assert_says(12..16, 4, &["isolated node3"]);
         }
+        ring.assert_only_ever_named(&["lost node3", "isolated node3"]);
         ring.cuts.clear();
         ring.run(seconds(10.0));
         ring.assert_says(0..16, 16, &[]);

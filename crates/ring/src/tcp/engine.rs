@@ -19,6 +19,7 @@ use crate::{Address, Config, Roster};
 /// Past this, messages to a peer that does not read are dropped. The protocol makes up for them.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(2);
+const LEAVING_PERIOD: Duration = Duration::from_millis(100);
 const CLOSING_LIMIT: Duration = Duration::from_millis(200);
 /// Subscribers hear of a change at once, and of a storm of changes this often.
 const NOTICE_PERIOD: Duration = Duration::from_millis(20);
@@ -150,6 +151,7 @@ impl Engine {
                 if is_done && !state.member.expects_latecomers() {
                     return Ok(());
                 }
+                until = until.min(Instant::now() + LEAVING_PERIOD);
             }
             drop(state);
             occurrences = self.board.wait(Some(until))?;
