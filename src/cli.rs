@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,8 +11,10 @@ use xpulse_tui::{Choice, Theme};
 
 use crate::commands::check::Gate;
 use crate::commands::keep_awake::rules::{self, Rules, Threshold};
+use crate::commands::{agent, fleet, report};
 use crate::duration;
 use crate::failure::choose;
+use crate::when::Stretch;
 
 /// Shows who is using each accelerator, whether it is working, and why it is slow.
 ///
@@ -78,14 +81,41 @@ pub(crate) enum Command {
     /// Print what has happened to the devices
     Events {
         /// Go on printing events as they happen
-        #[arg(long, short)]
+        #[arg(long, short, conflicts_with = "until")]
         follow: bool,
+        #[command(flatten)]
+        stretch: Stretch,
     },
+    /// Print the stored metrics of a stretch of time, by default the last hour
+    History {
+        #[command(flatten)]
+        stretch: Stretch,
+        /// The width of a bucket in JSON and CSV [default: the narrowest that is stored]
+        #[arg(long, value_name = "DUR", value_parser = duration::age)]
+        step: Option<Duration>,
+    },
+    /// Say how well a job, a user or a stretch of time used the devices
+    Report(report::Flags),
+    /// Run a command, and then say how well it used its devices
+    Run {
+        /// Also write the report as one web page
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// Keep history, and serve /metrics and a read-only API
+    Agent(agent::Flags),
+    /// Show many nodes, the sickest first
+    Fleet(fleet::Flags),
     /// Save what is read as a .tar.gz for a bug report, without serial numbers, names or commands
     Capture {
         /// The archive to write, which must not exist yet
         file: PathBuf,
     },
+    /// A heartbeat between ranks or nodes, which tells each of them who failed first
+    #[command(subcommand)]
+    Ring(crate::commands::ring::Action),
     /// Hold off sleep while a device is busy
     KeepAwake(KeepAwakeFlags),
 }
@@ -187,6 +217,24 @@ pub(crate) struct SourceFlags {
     /// Read /sys, /proc, /dev and /etc under this folder
     #[arg(long, global = true, value_name = "DIR", value_parser = folder)]
     pub(crate) root: Option<PathBuf>,
+    /// Read a recording from stream --json; - is standard input
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) replay: Option<PathBuf>,
+    /// Read another node: its agent's address, or ssh://HOST
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) remote: Option<String>,
+    /// The token for other nodes' agents, unless XPULSE_TOKEN holds it
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) remote_token_file: Option<PathBuf>,
+    /// Trust these certificates for https, in place of the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
+    /// Where history is kept [default: ~/.local/state/xpulse]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) state_dir: Option<PathBuf>,
+    /// Neither keep nor read history
+    #[arg(long, global = true)]
+    pub(crate) no_history: bool,
 }
 
 #[derive(Args)]
@@ -256,7 +304,7 @@ pub(crate) fn weights(text: &str) -> Result<Weights, String> {
     ))
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub(crate) fn size(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text.trim())
         .map_err(|_| format!("'{text}' is not a size. Write 500MiB or 40GB"))
 }

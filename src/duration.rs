@@ -7,8 +7,16 @@ use xpulse_model::human;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-const UNITS: &[(&str, f64)] =
-    &[("", 1.0), ("ms", 1e-3), ("s", 1.0), ("sec", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
+const UNITS: &[(&str, f64)] = &[
+    ("", 1.0),
+    ("ms", 1e-3),
+    ("s", 1.0),
+    ("sec", 1.0),
+    ("m", 60.0),
+    ("min", 60.0),
+    ("h", 3600.0),
+    ("d", 86_400.0),
+];
 
 pub(crate) fn interval(text: &str) -> Result<Duration, String> {
     within(text, Duration::from_millis(100)..=HOUR)
@@ -24,6 +32,10 @@ pub(crate) fn window(text: &str) -> Result<Duration, String> {
 
 pub(crate) fn chart_window(text: &str) -> Result<Duration, String> {
     within(text, Duration::from_secs(60)..=HOUR)
+}
+
+pub(crate) fn age(text: &str) -> Result<Duration, String> {
+    within(text, Duration::ZERO..=HOUR * 24 * 3650)
 }
 
 fn within(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {

@@ -1,6 +1,6 @@
 //! Why a command did not do its job, and the words for a name that is not known.
 
-use std::io;
+use std::io::{self, Write};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -13,8 +13,15 @@ pub(crate) enum Failure {
     /// A verdict that has been printed, or the status of a command that xpulse wrapped.
     #[error("exit status {0}")]
     Exit(u8),
+    #[error("the history: {0}")]
+    History(#[from] xpulse_history::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// A message that ends nothing.
+pub(crate) fn warn(message: impl AsRef<str>) {
+    _ = writeln!(io::stderr(), "xpulse: {}", xpulse_model::human::printable(message.as_ref()));
 }
 
 /// Finds the choice with this name, in any letter case.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use xpulse_collect::Selection;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::catalog::Maker;
+use xpulse_model::past::{Past, Track};
 use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
 
 #[derive(Clone, Default)]
@@ -54,7 +55,29 @@ impl Filter {
         snapshot
     }
 
-    fn takes(&self, process: &Process) -> bool {
+    /// Leaves out only the devices that are not read at all.
+    pub(crate) fn of_devices(&self) -> Self {
+        Self { devices: self.devices.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn names_owners(&self) -> bool {
+        self.user.is_some() || self.job.is_some() || self.namespace.is_some()
+    }
+
+    /// Leaves the chosen devices, and what belongs to them.
+    pub(crate) fn narrow(&self, past: &mut Past) {
+        let is_chosen = |track: &Track| {
+            self.devices.takes(&Accelerator::new(State::Ok, past.since, track.identity.clone()))
+        };
+        let others: Vec<_> =
+            past.devices.iter().filter(|it| !is_chosen(it)).map(|it| it.id().to_owned()).collect();
+        let stays = |id: &str| others.iter().all(|other| other != id);
+        past.devices.retain(|it| stays(it.id()));
+        past.holdings.retain(|it| stays(&it.device_id));
+        past.events.retain(|it| it.device_id.as_deref().is_none_or(stays));
+    }
+
+    pub(crate) fn takes(&self, process: &Process) -> bool {
         let fits = |wanted: &Option<String>, metrics: &[_]| {
             wanted.as_deref().is_none_or(|wanted| {
                 metrics.iter().any(|&metric| process.text(metric) == Ok(wanted))

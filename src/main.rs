@@ -1,14 +1,20 @@
 //! The `xpulse` command.
 
 mod alerts;
+mod analyst;
+mod archive;
 mod cli;
 mod commands;
 mod config;
 mod duration;
 mod failure;
 mod filter;
+mod hosts;
+mod origin;
 mod output;
 mod settings;
+mod when;
+mod wrapped;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

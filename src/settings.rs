@@ -4,21 +4,32 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use xpulse_analyze::{Analyzer, Patience, Weights};
+use xpulse_analyze::{Patience, Weights};
 use xpulse_collect::{Options, Root, Selection, Tiers};
+use xpulse_serve::{Agent, Credentials};
 use xpulse_tui::{Preferences, Theme};
 
+use crate::analyst::Analyst;
+use crate::archive::Archive;
 use crate::cli::{OwnerFlags, ScreenFlags, SourceFlags};
 use crate::commands::keep_awake::rules::Rules;
 use crate::config::{self, Presence};
 use crate::failure::Failure;
 use crate::filter::{Allocation, Filter};
+use crate::origin::{Origin, Remote};
 
 const SYSTEM_FILE: &str = "/etc/xpulse/config.toml";
 
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) collect: Options,
+    /// `None` for this machine's own devices.
+    pub(crate) origin: Option<Origin>,
+    pub(crate) history: History,
+    pub(crate) agent: xpulse_serve::Config,
+    /// For other nodes' agents.
+    pub(crate) token_file: Option<PathBuf>,
+    pub(crate) ca_file: Option<PathBuf>,
     pub(crate) filter: Filter,
     pub(crate) weights: Weights,
     pub(crate) patience: Patience,
@@ -30,6 +41,15 @@ pub(crate) struct Settings {
     pub(crate) keep_awake: Rules,
     /// The configuration files that were looked for, and whether each was there.
     pub(crate) files: Vec<(PathBuf, bool)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct History {
+    pub(crate) is_on: bool,
+    pub(crate) folder: Option<PathBuf>,
+    /// Whether the folder was named on the command line, and so is meant even beside an agent.
+    is_named: bool,
+    pub(crate) most_bytes: u64,
 }
 
 impl Default for Settings {
@@ -47,6 +67,19 @@ impl Default for Settings {
                 dcgm: false,
                 is_one_shot: false,
             },
+            origin: None,
+            history: History {
+                is_on: true,
+                folder: own_folder("XDG_STATE_HOME", ".local/state"),
+                is_named: false,
+                most_bytes: 500 << 20,
+            },
+            agent: xpulse_serve::Config {
+                listen: vec![([127, 0, 0, 1], xpulse_serve::DEFAULT_PORT).into()],
+                ..Default::default()
+            },
+            token_file: None,
+            ca_file: None,
             filter: Filter::default(),
             weights: Weights::default(),
             patience: Patience::default(),
@@ -71,22 +104,41 @@ impl Settings {
                 "--demo reads nothing, so it takes no --root or --drivers".into(),
             ));
         }
+        let is_foreign = source.replay.is_some() || source.remote.is_some();
+        let others = [
+            source.demo.is_some(),
+            source.root.is_some() || source.drivers.is_some(),
+            source.replay.is_some(),
+            source.remote.is_some(),
+        ];
+        if is_foreign && others.iter().filter(|&&is_given| is_given).count() > 1 {
+            return Err(Failure::Usage(
+                "choose one of --replay, --remote, --demo, and --root or --drivers".into(),
+            ));
+        }
         let mut settings = Self::default();
         settings.collect.root = Root::new(source.root);
         settings.follow_terminal();
 
         let system = (settings.collect.root.join(SYSTEM_FILE), Presence::Optional);
         let own = source.config.map(|path| (path, Presence::Required));
-        let own = own.or_else(|| Some((user_file()?, Presence::Optional)));
+        let own = own.or_else(|| Some((config_folder()?.join("config.toml"), Presence::Optional)));
         for (path, presence) in [Some(system), own].into_iter().flatten() {
             let found = config::load(&path, presence, &mut settings).map_err(Failure::Usage)?;
             settings.files.push((path, found));
         }
 
         // Nobody is to be woken for a machine that is not this one, and a root may be a stranger's.
-        if source.demo.is_some() || settings.collect.root.folder().is_some() {
+        if source.demo.is_some() || is_foreign || settings.collect.root.folder().is_some() {
             settings.on_alert.clear();
+            settings.history.folder = None;
         }
+        settings.history.is_named = source.state_dir.is_some();
+        settings.history.is_on =
+            !source.no_history && (settings.history.is_on || settings.history.is_named);
+        settings.history.folder = source.state_dir.or(settings.history.folder);
+        settings.token_file = source.remote_token_file.or(settings.token_file);
+        settings.ca_file = source.ca_file.or(settings.ca_file);
         settings.on_alert = source.on_alert.map_or(settings.on_alert, |program| vec![program]);
         if source.demo.is_some() {
             let brief = Duration::from_secs(1);
@@ -96,7 +148,7 @@ impl Settings {
         let collect = &mut settings.collect;
         if let Some(devices) = source.devices {
             collect.devices = Selection(devices.iter().map(|word| word.trim().into()).collect());
-        } else if source.demo.is_some() {
+        } else if source.demo.is_some() || is_foreign {
             // The file's devices are this machine's.
             collect.devices = Selection::default();
         }
@@ -104,7 +156,8 @@ impl Settings {
         collect.interval = source.interval.unwrap_or(collect.interval);
         collect.drivers = source.drivers.or(collect.drivers.take());
         collect.dcgm |= source.dcgm;
-        let is_whole_node = whose.all || collect.demo.is_some() || !collect.devices.0.is_empty();
+        let is_whole_node =
+            whose.all || is_foreign || collect.demo.is_some() || !collect.devices.0.is_empty();
         settings.filter = Filter {
             devices: collect.devices.clone(),
             user: whose
@@ -120,7 +173,40 @@ impl Settings {
         settings.screen.ascii |= screen.ascii;
         let no_colour = variable("NO_COLOR").map(|_| Theme::None);
         settings.screen.theme = screen.theme.or(no_colour).unwrap_or(settings.screen.theme);
+        settings.origin = match source.remote {
+            Some(url) => Some(Origin::Remote(settings.remote(&url)?)),
+            None => source.replay.map(Origin::Replay),
+        };
         Ok(settings)
+    }
+
+    pub(crate) fn credentials(&self) -> Result<Credentials, Failure> {
+        let read = |path: &PathBuf| {
+            std::fs::read_to_string(path)
+                .map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))
+        };
+        let token = variable("XPULSE_TOKEN")
+            .map(Ok)
+            .or_else(|| self.token_file.as_ref().map(read))
+            .transpose()?;
+        Ok(Credentials::new(
+            token.map(|it| it.trim_start_matches('\u{feff}').trim().into()),
+            self.ca_file.clone(),
+        ))
+    }
+
+    pub(crate) fn remote(&self, url: &str) -> Result<Remote, Failure> {
+        Remote::parse(url, &self.credentials()?, self.collect.interval, self.timeout)
+            .map_err(Failure::Usage)
+    }
+
+    /// The agent of this machine, if one runs and its past is wanted.
+    pub(crate) fn local_agent(&self, timeout: Duration) -> Option<Agent> {
+        let is_wanted = self.origin.is_none()
+            && self.collect.demo.is_none()
+            && self.history.is_on
+            && !self.history.is_named;
+        is_wanted.then(|| Agent::local(self.collect.root.join(xpulse_serve::SOCKET), timeout))?
     }
 
     /// Options for a command that reads once, and so waits no longer than its timeout.
@@ -128,8 +214,8 @@ impl Settings {
         Options { first_answer: self.timeout, is_one_shot: true, ..self.collect.clone() }
     }
 
-    pub(crate) fn analyzer(&self) -> Analyzer {
-        Analyzer::new(self.weights, self.patience)
+    pub(crate) fn analyzer(&self) -> Analyst {
+        Analyst::new(self, Archive::to_read(self))
     }
 
     /// Takes the hints that terminals leave in the environment.
@@ -150,8 +236,11 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn user_file() -> Option<PathBuf> {
-    let folder =
-        env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("xpulse/config.toml"))
+pub(crate) fn config_folder() -> Option<PathBuf> {
+    own_folder("XDG_CONFIG_HOME", ".config")
+}
+
+fn own_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let folder = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(folder.or_else(|| Some(env::home_dir()?.join(in_home)))?.join("xpulse"))
 }

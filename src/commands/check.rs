@@ -1,5 +1,6 @@
 //! `xpulse check`: a gate for schedulers, with the exit codes of Nagios.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -10,6 +11,7 @@ use xpulse_model::{
 };
 
 use super::snapshot::DEFAULT_WINDOW;
+use crate::analyst::add_agents_findings;
 use crate::failure::{Failure, choose};
 use crate::filter::Filter;
 use crate::output::{self, Format};
@@ -65,18 +67,26 @@ struct Device<'a> {
     health: &'a Health,
 }
 
-/// Returns the exit code.
-pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8, Failure> {
-    let patience = settings.timeout.saturating_sub(RESERVE).max(settings.timeout / 2);
+fn read(settings: &Settings) -> Result<Arc<Snapshot>, Failure> {
+    if let Some(origin) = &settings.origin {
+        return super::chosen(origin.latest()?, &settings.filter);
+    }
+    // A tenth is for an agent's answer.
+    let patience = (settings.timeout * 9 / 10).saturating_sub(RESERVE).max(settings.timeout / 2);
     let mut supervisor =
         Supervisor::new(Options { first_answer: patience, ..settings.one_shot() })?;
     supervisor.end_by(patience + DEFAULT_WINDOW);
     let (mut analyzer, first) = (settings.analyzer(), supervisor.read_all(false, patience));
     super::check_selection(&first, &settings.collect.devices)?;
     analyzer.take_baseline(first);
-    let filter = Filter { allocation: None, ..settings.filter.clone() };
-    let snapshot = filter.apply(analyzer.complete(supervisor.recount(DEFAULT_WINDOW)));
+    let mut snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
+    add_agents_findings(&mut snapshot, settings);
+    Ok(Filter { allocation: None, ..settings.filter.clone() }.apply(snapshot))
+}
 
+/// Returns the exit code.
+pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8, Failure> {
+    let snapshot = read(settings)?;
     let report = judge(&snapshot, gate);
     // A reader that has gone away must not turn a failure into a success.
     _ = match format {

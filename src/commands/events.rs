@@ -1,63 +1,147 @@
-//! `xpulse events`: what the kernel log holds and what is wrong now, and then what happens.
+//! `xpulse events`: what is stored and what the kernel log holds, and then what happens.
 
+use std::io;
+use std::time::Duration;
+
+use jiff::Timestamp;
 use xpulse_collect::Supervisor;
-use xpulse_model::{Event, human};
+use xpulse_model::past::Query;
+use xpulse_model::{Event, Snapshot, Source, human};
 
 use super::snapshot::{self, DEFAULT_WINDOW};
 use crate::alerts::Alerts;
-use crate::failure::Failure;
+use crate::archive::{Archive, Book};
+use crate::failure::{Failure, warn};
+use crate::origin::Origin;
 use crate::output::{self, Format};
 use crate::settings::Settings;
+use crate::when::{self, Stretch};
 
-pub(super) fn run(settings: &Settings, follow: bool, format: Format) -> Result<(), Failure> {
+pub(super) fn run(
+    settings: &Settings,
+    follow: bool,
+    stretch: Stretch,
+    format: Format,
+) -> Result<(), Failure> {
+    let mut book = Book::open(settings)?;
+    let (now, usual) = book.horizon(Duration::from_hours(24));
+    let (since, until) = stretch.resolve(now, usual)?;
+    let (mut events, mut is_simulated) = (Vec::new(), settings.collect.demo.is_some());
+    let is_kept = !matches!(book, Book::Archive(Archive::None(_)));
+    match book.read(&Query::without_samples(since, until)) {
+        Ok(mut past) => {
+            settings.filter.narrow(&mut past);
+            (events, is_simulated) = (past.events, past.node.simulated);
+            past.truncated
+                .then(|| warn("there are too many to list them all; choose a shorter stretch"));
+        }
+        Err(failure) if settings.origin.is_some() && (is_kept || !follow) => return Err(failure),
+        Err(failure) if is_kept || stretch.is_given() => warn(failure.to_string()),
+        Err(_) => {}
+    }
+    let mut printer = Printer { format, follow, is_simulated };
+    let alerts = Alerts::start(settings, follow)?;
+    if let Some(origin) = &settings.origin {
+        printer.start(&events)?;
+        return match origin {
+            Origin::Remote(_) if follow => origin.each(|snapshot| {
+                let mut snapshot = Snapshot::clone(&*super::chosen(snapshot, &settings.filter)?);
+                snapshot.events.retain(|event| !events.iter().any(|stored| is_same(stored, event)));
+                events.clear();
+                alerts.raise(&snapshot);
+                printer.is_simulated = snapshot.node.simulated;
+                Ok(printer.print(&snapshot.events).map(|()| true)?)
+            }),
+            _ => Ok(()),
+        };
+    }
+
     let mut supervisor =
         Supervisor::new(if follow { settings.collect.clone() } else { settings.one_shot() })?;
-    let (mut analyzer, alerts) = (settings.analyzer(), Alerts::start(settings, follow)?);
+    let mut analyzer = settings.analyzer();
     let mut snapshot = snapshot::take(&mut supervisor, &mut analyzer, settings, DEFAULT_WINDOW)?;
-    if format == Format::Csv {
-        output::print_csv(
-            ["time", "severity", "kind", "device_id", "count", "source", "message"],
-            std::iter::empty(),
-        )?;
+    // What is wrong now is no event of the stretch that was asked for.
+    let fits = |it: &&Event| {
+        !stretch.is_given() || it.source == Source::Kmsg && (since..=until).contains(&it.time)
+    };
+    let new = snapshot
+        .events
+        .iter()
+        .filter(fits)
+        .filter(|event| !events.iter().any(|stored| is_same(stored, event)));
+    events.extend(new.cloned().collect::<Vec<_>>());
+    events.sort_by_key(|event| event.time);
+    printer.start(&events)?;
+    if events.is_empty() && format == Format::Text && !follow {
+        warn(format!(
+            "nothing is known to have happened from {} to {}",
+            when::local(since),
+            when::local(until)
+        ));
+    }
+    if !follow {
+        return Ok(());
     }
     loop {
         alerts.raise(&snapshot);
-        snapshot
-            .events
-            .iter()
-            .try_for_each(|event| print(event, snapshot.node.simulated, format))?;
-        if !follow {
-            return Ok(());
-        }
         snapshot = settings.filter.apply(analyzer.complete(supervisor.next_interval()));
+        printer.print(&snapshot.events)?;
     }
 }
 
-fn print(event: &Event, is_simulated: bool, format: Format) -> std::io::Result<()> {
-    let (time, device) =
-        (human::rfc3339(event.time), event.device_id.as_deref().unwrap_or_default());
-    match format {
-        Format::Json => output::print_json_line(event),
-        Format::Csv => {
-            let row = [
-                &*time,
-                event.severity.name(),
-                event.kind.name(),
-                device,
-                &event.count().to_string(),
-                event.source.name(),
-                &event.message,
-            ];
-            output::print_csv(row, std::iter::empty())
+fn is_same(a: &Event, b: &Event) -> bool {
+    let gap = |a: Timestamp, b| a.duration_since(b).as_secs().abs();
+    (a.kind, &a.device_id, a.attrs.get("code")) == (b.kind, &b.device_id, b.attrs.get("code"))
+        && gap(a.time, b.time) < 10
+}
+
+struct Printer {
+    format: Format,
+    follow: bool,
+    is_simulated: bool,
+}
+
+impl Printer {
+    fn start(&self, events: &[Event]) -> io::Result<()> {
+        match self.format {
+            Format::Json if !self.follow => return output::print_json(&events),
+            Format::Csv => output::print_csv(
+                ["time", "severity", "kind", "device_id", "count", "source", "message"],
+                std::iter::empty(),
+            )?,
+            _ => {}
         }
-        Format::Text => {
-            let label = if is_simulated { "SIMULATED " } else { "" };
-            output::print(&format!(
-                "{label}{time}  {:<8}  {:<17}  {}\n",
-                event.severity,
-                event.kind,
-                event.sentence()
-            ))
-        }
+        self.print(events)
+    }
+
+    fn print(&self, events: &[Event]) -> io::Result<()> {
+        let label = if self.is_simulated { "SIMULATED " } else { "" };
+        events.iter().try_for_each(|event| {
+            let Event { time, severity, kind, device_id, source, message, .. } = event;
+            match self.format {
+                Format::Json => output::print_json_line(event),
+                Format::Csv => {
+                    let (device, count) =
+                        (device_id.as_deref().unwrap_or_default(), event.count().to_string());
+                    output::print_csv(
+                        [
+                            &human::rfc3339(*time),
+                            severity.name(),
+                            kind.name(),
+                            device,
+                            &count,
+                            source.name(),
+                            message,
+                        ],
+                        std::iter::empty(),
+                    )
+                }
+                Format::Text => output::print(&format!(
+                    "{label}{}  {severity:<8}  {kind:<17}  {}\n",
+                    when::local(*time),
+                    event.sentence()
+                )),
+            }
+        })
     }
 }

@@ -1,24 +1,32 @@
 //! One module for each command.
 
+pub(crate) mod agent;
 mod capture;
 pub(crate) mod check;
 mod doctor;
 mod events;
 mod explain;
+pub(crate) mod fleet;
 mod free;
+mod history;
 pub(crate) mod keep_awake;
 mod live;
+pub(crate) mod report;
+pub(crate) mod ring;
+mod run;
 mod snapshot;
 mod stream;
 mod why;
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
 use xpulse_collect::Selection;
 use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Snapshot, State};
 
 use crate::cli::{Cli, Command};
 use crate::failure::Failure;
+use crate::filter::Filter;
 use crate::output::{Format, Printer};
 use crate::settings::Settings;
 
@@ -35,6 +43,21 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             &xpulse_collect::demo_scenarios().map(line).collect::<String>(),
         )?);
     }
+    let reads_elsewhere = matches!(
+        command,
+        None | Some(
+            Command::Snapshot { .. }
+                | Command::Stream { .. }
+                | Command::Check(_)
+                | Command::Why { .. }
+                | Command::Events { .. }
+                | Command::History { .. }
+                | Command::Report(_)
+        )
+    );
+    if !reads_elsewhere && (source.replay.is_some() || source.remote.is_some()) {
+        return Err(Failure::Usage("this command takes no --replay or --remote".into()));
+    }
     let settings = || Settings::gather(source, whose, screen);
     let printer = || Printer::new(format, &output.fields);
     let plain = format == Format::Text && output.fields.is_empty();
@@ -43,22 +66,34 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
         None => snapshot::run(&settings()?, printer()?, None),
         Some(Command::Snapshot { window }) => snapshot::run(&settings()?, printer()?, window),
         Some(Command::Stream { count }) => stream::run(&settings()?, printer()?, count),
+        Some(Command::History { stretch, step }) => {
+            history::run(&settings()?, stretch, step, &output.fields, format)
+        }
         Some(_) if !output.fields.is_empty() => {
-            Err(Failure::Usage("--fields applies to snapshot and stream only".into()))
+            Err(Failure::Usage("--fields applies to snapshot, stream and history only".into()))
         }
         Some(Command::Doctor) => doctor::run(&settings()?, format),
         Some(Command::Check(gate)) => Err(Failure::Exit(check::run(&settings()?, &gate, format)?)),
         Some(Command::Why { device, window }) => why::run(&settings()?, device, window, format),
-        Some(Command::Events { follow }) => events::run(&settings()?, follow, format),
+        Some(Command::Events { follow, stretch }) => {
+            events::run(&settings()?, follow, stretch, format)
+        }
+        Some(Command::Report(flags)) => report::run(&settings()?, &flags, format),
+        Some(Command::Run { html, command }) => {
+            run::run(&settings()?, &command, html.as_deref(), format)
+        }
+        Some(Command::Fleet(flags)) => fleet::run(settings()?, &flags, format),
         Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
         Some(Command::Free { count, min_memory, wait }) => free::run(
             &settings()?,
             &free::Wish { count, min_memory: min_memory.unwrap_or(0), wait },
             format,
         ),
+        Some(Command::Ring(action)) => ring::run(action, settings, format),
         Some(_) if !plain => Err(Failure::Usage(
             "this command prints no data, so it takes no --json or --csv".into(),
         )),
+        Some(Command::Agent(flags)) => agent::run(settings()?, flags),
         Some(Command::Capture { file }) => capture::run(&settings()?, &file),
         Some(Command::KeepAwake(flags)) => {
             let mut settings = settings()?;
@@ -70,6 +105,11 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
 
 fn has_screen() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// A snapshot from elsewhere, cut down to what is to be shown.
+fn chosen(snapshot: Snapshot, filter: &Filter) -> Result<Arc<Snapshot>, Failure> {
+    check_selection(&snapshot, &filter.devices).map(|()| filter.apply(snapshot.into()))
 }
 
 /// Refuses a name that fits no device, once it is clear that none is still to come.

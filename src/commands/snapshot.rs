@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_analyze::Analyzer;
 use xpulse_collect::Supervisor;
 use xpulse_model::Snapshot;
 
+use crate::analyst::Analyst;
 use crate::failure::Failure;
 use crate::output::Printer;
 use crate::settings::Settings;
@@ -18,6 +18,9 @@ pub(super) fn run(
     printer: Printer,
     window: Option<Duration>,
 ) -> Result<(), Failure> {
+    if let Some(origin) = &settings.origin {
+        return Ok(printer.print_only(&*super::chosen(origin.latest()?, &settings.filter)?)?);
+    }
     let mut supervisor = Supervisor::new(settings.one_shot())?;
     let snapshot = take(
         &mut supervisor,
@@ -31,7 +34,7 @@ pub(super) fn run(
 /// A run's first snapshot, with rates over `window`.
 pub(super) fn take(
     supervisor: &mut Supervisor,
-    analyzer: &mut Analyzer,
+    analyzer: &mut Analyst,
     settings: &Settings,
     window: Duration,
 ) -> Result<Arc<Snapshot>, Failure> {

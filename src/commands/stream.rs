@@ -20,7 +20,15 @@ pub(super) fn run(
     mut printer: Printer,
     count: Option<NonZeroU64>,
 ) -> Result<(), Failure> {
-    let selection = &settings.collect.devices;
+    if let Some(origin) = &settings.origin {
+        let mut left = count.map_or(u64::MAX, NonZeroU64::get);
+        return origin.each(|snapshot| {
+            printer.print_next(&*super::chosen(snapshot, &settings.filter)?)?;
+            left -= 1;
+            Ok(left > 0)
+        });
+    }
+    let (selection, mut analyzer) = (&settings.collect.devices, settings.analyzer());
     let mut supervisor = Supervisor::new(settings.collect.clone())?;
     let mut baseline = supervisor.read_all(true, PATIENCE.min(settings.timeout));
     if !supervisor.is_settled()
@@ -28,7 +36,7 @@ pub(super) fn run(
     {
         baseline = supervisor.read_all(true, settings.timeout.saturating_sub(PATIENCE));
     }
-    let (mut analyzer, alerts) = (settings.analyzer(), Alerts::start(settings, true)?);
+    let alerts = Alerts::start(settings, true)?;
     analyzer.take_baseline(baseline);
 
     for line in 0..count.map_or(u64::MAX, NonZeroU64::get) {

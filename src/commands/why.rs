@@ -1,15 +1,19 @@
 //! `xpulse why`: watches for a moment, and says what limits the devices.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use xpulse_analyze::PATTERNS;
 use xpulse_collect::{Options, Selection, Supervisor};
-use xpulse_model::{Finding, HealthStatus, Totals, human};
+use xpulse_model::{Finding, HealthStatus, Snapshot, Totals, human};
 
 use super::snapshot::DEFAULT_WINDOW;
+use crate::analyst::add_agents_findings;
 use crate::failure::Failure;
 use crate::filter::Filter;
+use crate::origin::{Origin, Remote};
 use crate::output::{self, Format};
 use crate::settings::Settings;
 
@@ -17,7 +21,8 @@ use crate::settings::Settings;
 struct Report<'a> {
     schema: &'static str,
     simulated: bool,
-    window_s: f64,
+    /// Null where an agent has been watching.
+    window_s: Option<f64>,
     findings: &'a [Finding],
     /// The seconds that each finding needs, of those that need longer than the window.
     needs_longer: Vec<Need>,
@@ -30,16 +35,11 @@ struct Need {
     window_s: f64,
 }
 
-pub(super) fn run(
-    settings: &Settings,
-    device: Option<String>,
-    window: Duration,
-    format: Format,
-) -> Result<(), Failure> {
+/// The findings, and how long they were watched for: `None` by an agent, which has no limit.
+type Watched = (Arc<Snapshot>, Option<Duration>);
+
+fn watch(settings: &Settings, filter: &Filter, window: Duration) -> Result<Watched, Failure> {
     // The other devices are read too, since a straggler shows only beside them.
-    let devices = device.map_or(settings.collect.devices.clone(), |word| Selection(vec![word]));
-    let allocation = settings.filter.allocation.clone().filter(|_| devices.0.is_empty());
-    let filter = Filter { devices, allocation, ..settings.filter.clone() };
     let interval = (window / 15).clamp(Duration::from_millis(200), Duration::from_secs(1));
     let options = Options {
         interval,
@@ -55,19 +55,66 @@ pub(super) fn run(
     while started.elapsed() < window {
         analyzer.take_baseline(supervisor.next_interval());
     }
-    let snapshot = filter.apply(analyzer.complete(supervisor.recount(DEFAULT_WINDOW)));
+    let mut snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
+    let has_agent = add_agents_findings(&mut snapshot, settings);
+    Ok((filter.apply(snapshot), (!has_agent).then_some(window)))
+}
+
+/// Of a recording, all that was found at any time in it, each with its last evidence.
+fn gather(origin: &Origin, filter: &Filter, window: Duration) -> Result<Watched, Failure> {
+    let (mut last, mut start, mut found) = (Snapshot::default(), None, BTreeMap::new());
+    let mut watched = Duration::ZERO;
+    origin.each(|snapshot| {
+        for (finding, id) in
+            snapshot.findings.iter().flat_map(|it| it.device_ids.iter().map(move |id| (it, id)))
+        {
+            found.insert(
+                (id.clone(), finding.code.clone()),
+                Finding { device_ids: vec![id.clone()], ..finding.clone() },
+            );
+        }
+        watched = snapshot.time.duration_since(*start.get_or_insert(snapshot.time)).unsigned_abs();
+        last = snapshot;
+        Ok(match origin {
+            Origin::Replay(_) => true,
+            Origin::Remote(remote) => matches!(remote, Remote::Ssh(_)) && watched < window,
+        })
+    })?;
+    last.findings = found.into_values().collect();
+    let index = |it: &Finding| {
+        last.accelerators.iter().position(|device| *device.id() == *it.device_ids[0])
+    };
+    last.findings.sort_by_cached_key(index);
+    xpulse_analyze::rank(&mut last.findings);
+    let is_agent = matches!(origin, Origin::Remote(Remote::Agent(_)));
+    Ok((super::chosen(last, filter)?, (!is_agent).then_some(watched)))
+}
+
+pub(super) fn run(
+    settings: &Settings,
+    device: Option<String>,
+    window: Duration,
+    format: Format,
+) -> Result<(), Failure> {
+    let devices = device.map_or(settings.collect.devices.clone(), |word| Selection(vec![word]));
+    let allocation = settings.filter.allocation.clone().filter(|_| devices.0.is_empty());
+    let filter = Filter { devices, allocation, ..settings.filter.clone() };
+    let (snapshot, watched) = match &settings.origin {
+        Some(origin) => gather(origin, &filter, window)?,
+        None => watch(settings, &filter, window)?,
+    };
 
     let needs = PATTERNS
         .iter()
         .map(|pattern| (pattern, (pattern.needs)(&settings.patience)))
-        .filter(|need| need.1 >= window);
+        .filter(|need| watched.is_some_and(|watched| need.1 >= watched));
     let totals = Totals::of(&snapshot);
     Ok(match format {
         Format::Csv => output::findings::print_csv(&snapshot.findings),
         Format::Json => output::print_json(&Report {
             schema: "xpulse.why/v1",
             simulated: snapshot.node.simulated,
-            window_s: window.as_secs_f64(),
+            window_s: watched.map(|it| it.as_secs_f64()),
             findings: &snapshot.findings,
             needs_longer: needs
                 .map(|(pattern, time)| Need { code: pattern.code, window_s: time.as_secs_f64() })
@@ -76,15 +123,18 @@ pub(super) fn run(
         }),
         Format::Text => {
             let mut text = String::from(if snapshot.node.simulated { "SIMULATED\n\n" } else { "" });
-            text.extend(
-                (1..)
-                    .zip(&snapshot.findings)
-                    .map(|(rank, it)| output::findings::paragraph(rank, it, &snapshot) + "\n"),
-            );
+            text.extend((1..).zip(&snapshot.findings).map(|(rank, it)| {
+                let heading = format!("{}: {}", it.subject(&snapshot), it.summary);
+                output::findings::paragraph(rank, it.severity, &heading, &it.evidence, &it.action)
+                    + "\n"
+            }));
             let mut say = |line: String| text += &output::wrap(&line, "", "  ");
             match (snapshot.accelerators.is_empty(), snapshot.findings.is_empty()) {
                 (true, _) => say("There is no device to look at; xpulse doctor says why.".into()),
-                (_, true) => say(format!("Nothing was found in {}.", human::span(window))),
+                (_, true) => say(format!(
+                    "Nothing was found {}.",
+                    watched.map_or("by the agent".into(), |it| format!("in {}", human::span(it)))
+                )),
                 _ => {}
             }
             for device in
@@ -102,7 +152,12 @@ pub(super) fn run(
                     .map(|(pattern, time)| format!("{} ({})", pattern.summary, human::span(time)))
                     .collect();
                 if !needs.is_empty() {
-                    say(format!("These need a longer --window: {}.", needs.join(", ")));
+                    let longer = if matches!(settings.origin, Some(Origin::Replay(_))) {
+                        "recording"
+                    } else {
+                        "--window"
+                    };
+                    say(format!("These need a longer {longer}: {}.", needs.join(", ")));
                 }
             }
             output::print(&text)

@@ -1,9 +1,12 @@
 //! Every key of the configuration file, and the setting that it changes.
 
+use std::path::PathBuf;
+
 use xpulse_collect::Selection;
 use xpulse_tui::{Choice, DeviceColumn, ProcessColumn};
 
 use super::Value;
+use crate::commands::agent;
 use crate::commands::keep_awake::rules;
 use crate::failure::choose;
 use crate::settings::Settings;
@@ -32,6 +35,17 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     }),
     ("findings.stuck", |to, value| set(&mut to.patience.stuck, value.one(duration::interval))),
     ("findings.idle", |to, value| set(&mut to.patience.idle, value.one(duration::interval))),
+    ("history.enabled", |to, value| set(&mut to.history.is_on, value.flag())),
+    ("history.state_dir", |to, value| set(&mut to.history.folder, value.one(path))),
+    ("history.max_size", |to, value| set(&mut to.history.most_bytes, value.one(history_size))),
+    ("agent.listen", |to, value| set(&mut to.agent.listen, value.list(agent::address))),
+    ("agent.tls_cert", |to, value| set(&mut to.agent.tls_cert, value.one(path))),
+    ("agent.tls_key", |to, value| set(&mut to.agent.tls_key, value.one(path))),
+    ("agent.token_file", |to, value| set(&mut to.agent.token_file, value.one(path))),
+    ("agent.public_metrics", |to, value| set(&mut to.agent.public_metrics, value.flag())),
+    ("agent.compat", |to, value| set(&mut to.agent.dcgm_series, value.one(agent::compat))),
+    ("remote.token_file", |to, value| set(&mut to.token_file, value.one(path))),
+    ("remote.ca_file", |to, value| set(&mut to.ca_file, value.one(path))),
     ("tiers.normal", |to, value| set(&mut to.collect.tiers.normal, value.one(duration::interval))),
     ("tiers.slow", |to, value| set(&mut to.collect.tiers.slow, value.one(duration::interval))),
     ("tiers.inventory", |to, value| {
@@ -80,4 +94,16 @@ fn set<T>(setting: &mut T, value: Result<T, String>) -> Result<(), String> {
 
 fn column<C: Choice>(word: &str) -> Result<C, String> {
     choose("column", word, C::choices())
+}
+
+fn path(text: &str) -> Result<Option<PathBuf>, String> {
+    let in_home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = Some(in_home.unwrap_or(text.into())).filter(|it| it.is_absolute());
+    path.map(Some).ok_or(format!("'{text}' must start with / or ~/"))
+}
+
+fn history_size(text: &str) -> Result<u64, String> {
+    Some(cli::size(text)?)
+        .filter(|&size| size >= 1_000_000)
+        .ok_or(format!("'{text}' is under the least, 1MB"))
 }

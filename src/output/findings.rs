@@ -12,16 +12,18 @@ pub(crate) fn line(finding: &Finding, snapshot: &Snapshot) -> String {
     format!("{severity} {}: [{code}] {evidence} {action}", finding.subject(snapshot))
 }
 
-pub(crate) fn paragraph(rank: usize, finding: &Finding, snapshot: &Snapshot) -> String {
-    let severity = if finding.severity == Severity::Info {
-        String::new()
-    } else {
-        format!(" ({})", finding.severity)
-    };
-    let heading = format!("{rank}. {}: {}{severity}", finding.subject(snapshot), finding.summary);
-    wrap(&heading, "", "   ")
-        + &wrap(&finding.evidence, "   ", "   ")
-        + &wrap(&finding.action, "   Next: ", "   ")
+pub(crate) fn paragraph(
+    rank: usize,
+    severity: Severity,
+    heading: &str,
+    evidence: &str,
+    action: &str,
+) -> String {
+    let severity =
+        if severity == Severity::Info { String::new() } else { format!(" ({severity})") };
+    wrap(&format!("{rank}. {heading}{severity}"), "", "   ")
+        + &wrap(evidence, "   ", "   ")
+        + &wrap(action, "   Next: ", "   ")
 }
 
 pub(crate) fn print_csv(findings: &[Finding]) -> io::Result<()> {

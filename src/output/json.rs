@@ -14,7 +14,7 @@ pub(super) fn line(value: &impl Serialize) -> io::Result<String> {
     Ok(finish(serde_json::to_string(value)?))
 }
 
-pub(super) fn document(value: &impl Serialize) -> io::Result<String> {
+pub(crate) fn document(value: &impl Serialize) -> io::Result<String> {
     Ok(finish(serde_json::to_string_pretty(value)?))
 }
 

@@ -11,7 +11,7 @@ pub(crate) fn every_match(word: &str) -> Result<Vec<Entry>, Failure> {
 
 /// Like [`every_match`], but the end of a name stands for one metric: a device's, else a process's,
 /// and a sample before a fixed figure.
-pub(super) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
+pub(crate) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
     let (mut entries, is_group) = matches(word)?;
     if is_group || entries.len() == 1 {
         return Ok(entries);

@@ -3,9 +3,11 @@
 mod csv;
 mod fields;
 pub(crate) mod findings;
-mod json;
+pub(crate) mod history;
+pub(crate) mod json;
 pub(crate) mod lookup;
 mod overview;
+pub(crate) mod report;
 mod table;
 
 use std::io::{self, Write};

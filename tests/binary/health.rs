@@ -15,7 +15,7 @@ fn xids(stream: &Stream, code: u32) -> u64 {
     stream
         .events("xid")
         .iter()
-        .filter(|it| it["attrs"]["code"] == code.to_string())
+        .filter(|it| it["attrs"]["code"] == *code.to_string())
         .map(count)
         .sum()
 }

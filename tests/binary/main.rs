@@ -20,6 +20,7 @@ mod outputs;
 mod owners;
 mod profiling;
 mod rates;
+mod ring;
 mod scenarios;
 mod screen;
 mod signals;

@@ -70,23 +70,11 @@ fn a_panic_is_reported_on_a_restored_terminal() {
     struct Panicking;
 
     impl xpulse_tui::Controls for Panicking {
-        fn interval(&self) -> Duration {
-            Duration::from_secs(1)
+        fn interval(&self) -> Option<Duration> {
+            Some(Duration::from_secs(1))
         }
         fn set_interval(&mut self, _: Duration) {
             panic!("asked for");
-        }
-        fn can_leave_demo(&self) -> bool {
-            false
-        }
-        fn toggle_demo(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-        fn why_no_signals(&self) -> Option<&'static str> {
-            None
-        }
-        fn send_signal(&mut self, _: &xpulse_model::Process, _: Signal) -> Result<(), String> {
-            Ok(())
         }
     }
 

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use xpulse_model::{Event, Snapshot, Source};
 
-pub use self::findings::{PATTERNS, Patience, Pattern};
+pub use self::findings::{PATTERNS, Patience, Pattern, rank};
 pub use self::fleet::survey;
 pub use self::health::{RULES, Rule};
 pub use self::moment::moment;

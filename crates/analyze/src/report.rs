@@ -1,6 +1,6 @@
 //! How well a job, a command or a stretch of time used its devices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
@@ -32,7 +32,7 @@ pub struct Report {
 pub struct Told<T> {
     pub hostname: Option<String>,
     /// Such as `GPU 3`.
-    pub device: Option<String>,
+    pub device: String,
     #[serde(flatten)]
     pub what: T,
 }
@@ -46,6 +46,8 @@ pub struct DeviceUse {
     pub name: Option<String>,
     /// Whether others were on it too, whose work is then in these figures.
     pub shared: bool,
+    /// The names of the processes that the report is of.
+    pub programs: Vec<String>,
     #[serde(flatten)]
     pub usage: Usage,
     #[serde(skip)]
@@ -70,10 +72,12 @@ pub struct Usage {
 
 impl Usage {
     fn of(sum: &Bucket) -> Self {
-        let mean = |metric| sum.stat(metric).filter(|it| it.seconds > 0.0).map(|it| human::round(it.mean));
+        let mean =
+            |metric| sum.stat(metric).filter(|it| it.seconds > 0.0).map(|it| human::round(it.mean));
         // A sum with a part missing would be too low.
         let whole_power = sum.stat(Power).filter(|it| it.seconds >= 0.9 * sum.seconds);
-        let held_back = |reasons: ThrottleReasons| ThrottleReasons(reasons.0 & !ThrottleReasons::IDLE.0);
+        let held_back =
+            |reasons: ThrottleReasons| ThrottleReasons(reasons.0 & !ThrottleReasons::IDLE.0);
         Self {
             device_seconds: human::round(sum.seconds),
             util_percent: mean(Util),
@@ -82,7 +86,11 @@ impl Usage {
             energy_j: whole_power.map(|it| human::round(it.mean * sum.seconds)),
             idle_s: sum.stat(Util).map(|_| human::round(sum.idle_s)),
             throttled_s: sum.throttle_reasons.map(|_| human::round(sum.throttled_s)),
-            throttle_reasons: sum.throttle_reasons.into_iter().flat_map(|it| held_back(it).names()).collect(),
+            throttle_reasons: sum
+                .throttle_reasons
+                .into_iter()
+                .flat_map(|it| held_back(it).names())
+                .collect(),
         }
     }
 }
@@ -91,39 +99,72 @@ impl Report {
     /// Of the devices while the chosen processes held them; with no choice, of all devices throughout.
     pub fn of(pasts: &[Past], chosen: Option<&dyn Fn(&Holding) -> bool>) -> Self {
         let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
-        for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it))) {
+        for (past, track) in
+            pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
+        {
             let holdings = past.holdings.iter().filter(|it| *it.device_id == *track.id());
-            let (own, others): (Vec<_>, Vec<_>) = holdings.partition(|it| chosen.is_none_or(|chosen| chosen(it)));
+            let (own, others): (Vec<_>, Vec<_>) =
+                holdings.partition(|it| chosen.is_none_or(|chosen| chosen(it)));
             let spans = match chosen {
                 Some(_) => union(&own),
-                None => std::iter::once(past.since.as_millisecond()..past.until.as_millisecond()).collect(),
+                None => std::iter::once(past.since.as_millisecond()..past.until.as_millisecond())
+                    .collect(),
             };
             let touches = |from: Timestamp, to: Timestamp, slack| {
-                spans.iter().any(|it| from.as_millisecond() < it.end + slack && to.as_millisecond() >= it.start)
+                spans.iter().any(|it| {
+                    from.as_millisecond() < it.end + slack && to.as_millisecond() >= it.start
+                })
             };
             let (mut sum, mut buckets) = (Bucket::empty(Timestamp::UNIX_EPOCH), Vec::new());
-            for (bucket, seconds) in track.buckets.iter().zip(overlaps(track, past.step_s, &spans)).filter(|it| it.1 > 0.0) {
+            for (bucket, seconds) in track
+                .buckets
+                .iter()
+                .zip(overlaps(track, past.step_s, &spans))
+                .filter(|it| it.1 > 0.0)
+            {
                 sum.absorb(bucket, (seconds / bucket.seconds).min(1.0));
                 buckets.push(bucket.clone());
             }
             let (Some(first), Some(last)) = (buckets.first(), buckets.last()) else { continue };
             let start = first.time.as_millisecond().max(spans[0].start);
-            let end = last.time.as_millisecond().saturating_add(past.step_s.saturating_mul(1000)).min(spans[spans.len() - 1].end);
+            let end = last
+                .time
+                .as_millisecond()
+                .saturating_add(past.step_s.saturating_mul(1000))
+                .min(spans[spans.len() - 1].end);
             report.since = report.since.into_iter().chain(Timestamp::from_millisecond(start)).min();
             report.until = report.until.max(Timestamp::from_millisecond(end).ok());
             report.simulated |= past.node.simulated;
             total.absorb(&sum, 1.0);
 
             let hostname = past.node.hostname.as_deref().map(String::from);
-            let device = format!("{} {}", track.identity.text(Class).unwrap_or("gpu").to_uppercase(), track.index());
+            let device = format!(
+                "{} {}",
+                track.identity.text(Class).unwrap_or("gpu").to_uppercase(),
+                track.index()
+            );
             let is_its = |id: &str| id == track.id();
-            let spells = past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
-            for spell in spells.filter(|it| touches(it.since, it.until, AFTERMATH_MS * i64::from(it.finding.is_of_state()))) {
-                report.findings.push(Told { hostname: hostname.clone(), device: Some(device.clone()), what: spell.clone() });
+            let spells =
+                past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
+            for spell in spells.filter(|it| {
+                touches(it.since, it.until, AFTERMATH_MS * i64::from(it.finding.is_of_state()))
+            }) {
+                report.findings.push(Told {
+                    hostname: hostname.clone(),
+                    device: device.clone(),
+                    what: spell.clone(),
+                });
             }
-            let events = past.events.iter().filter(|it| it.device_id.as_deref().is_some_and(is_its) && is_notable(it));
+            let events = past
+                .events
+                .iter()
+                .filter(|it| it.device_id.as_deref().is_some_and(is_its) && is_notable(it));
             for event in events.filter(|it| touches(it.time, it.time, AFTERMATH_MS)) {
-                report.events.push(Told { hostname: hostname.clone(), device: Some(device.clone()), what: event.clone() });
+                report.events.push(Told {
+                    hostname: hostname.clone(),
+                    device: device.clone(),
+                    what: event.clone(),
+                });
             }
             report.devices.push(DeviceUse {
                 hostname,
@@ -132,13 +173,21 @@ impl Report {
                 device,
                 name: track.identity.text(Name).ok().map(Into::into),
                 shared: others.iter().any(|it| touches(it.since, it.until, 0)),
+                programs: Vec::from_iter(
+                    own.iter()
+                        .filter_map(|it| it.process.text(ProcessMetric::Name).ok())
+                        .map(String::from)
+                        .collect::<BTreeSet<_>>(),
+                ),
                 usage: Usage::of(&sum),
                 buckets,
                 step_s: past.step_s,
             });
         }
         report.events.sort_by_key(|it| it.what.time);
-        report.findings.sort_by_key(|Told { what, .. }| std::cmp::Reverse((what.finding.severity, what.until.duration_since(what.since))));
+        report.findings.sort_by_key(|Told { what, .. }| {
+            std::cmp::Reverse((what.finding.severity, what.until.duration_since(what.since)))
+        });
         Self { total: Usage::of(&total), ..report }
     }
 }
@@ -146,7 +195,8 @@ impl Report {
 fn is_notable(event: &Event) -> bool {
     use EventKind::*;
     // The findings and the time throttled say the same.
-    ![ProcessStart, ProcessStop, HealthDegraded, HealthRecovered, ThrottleStart, ThrottleEnd].contains(&event.kind)
+    ![ProcessStart, ProcessStop, HealthDegraded, HealthRecovered, ThrottleStart, ThrottleEnd]
+        .contains(&event.kind)
 }
 
 /// A device that several users hold is divided among them.
@@ -164,12 +214,19 @@ pub struct UserUse {
 /// The most wasteful first.
 pub fn by_user(pasts: &[Past], chosen: &dyn Fn(&Holding) -> bool) -> Vec<UserUse> {
     let mut users = BTreeMap::<Option<&str>, UserUse>::new();
-    for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it))) {
+    for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
+    {
         let mut holders = BTreeMap::<_, Vec<_>>::new();
         for holding in past.holdings.iter().filter(|it| *it.device_id == *track.id()) {
-            holders.entry((holding.process.text(ProcessMetric::User).ok(), chosen(holding))).or_default().push(holding);
+            holders
+                .entry((holding.process.text(ProcessMetric::User).ok(), chosen(holding)))
+                .or_default()
+                .push(holding);
         }
-        let held: Vec<_> = holders.iter().map(|(&key, own)| (key, overlaps(track, past.step_s, &union(own)))).collect();
+        let held: Vec<_> = holders
+            .iter()
+            .map(|(&key, own)| (key, overlaps(track, past.step_s, &union(own))))
+            .collect();
         for (at, bucket) in track.buckets.iter().enumerate() {
             let share = (bucket.seconds / held.iter().map(|it| it.1[at]).sum::<f64>()).min(1.0);
             for ((user, _), seconds) in held.iter().filter(|it| it.0.1 && it.1[at] > 0.0) {
@@ -182,14 +239,18 @@ pub fn by_user(pasts: &[Past], chosen: &dyn Fn(&Holding) -> bool) -> Vec<UserUse
             }
         }
     }
-    let mut users: Vec<_> = users.into_iter().map(|(user, sums)| UserUse { user: user.map(Into::into), ..sums }).collect();
+    let mut users: Vec<_> = users
+        .into_iter()
+        .map(|(user, sums)| UserUse { user: user.map(Into::into), ..sums })
+        .collect();
     users.sort_by(|a, b| b.wasted_device_hours.total_cmp(&a.wasted_device_hours));
     users
 }
 
 /// In milliseconds and in order.
 fn union(holdings: &[&Holding]) -> Vec<Range<i64>> {
-    let mut spans: Vec<_> = holdings.iter().map(|it| it.since.as_millisecond()..it.until.as_millisecond()).collect();
+    let mut spans: Vec<_> =
+        holdings.iter().map(|it| it.since.as_millisecond()..it.until.as_millisecond()).collect();
     spans.sort_by_key(|span| span.start);
     spans.dedup_by(|next, kept| {
         let joins = next.start <= kept.end;
@@ -204,7 +265,9 @@ fn overlaps(track: &Track, step: i64, spans: &[Range<i64>]) -> Vec<f64> {
     let overlap = |bucket: &Bucket| {
         let start = bucket.time.as_millisecond();
         let end = start.saturating_add(step.saturating_mul(1000));
-        let near = spans[spans.partition_point(|it| it.end <= start)..].iter().take_while(|it| it.start < end);
+        let near = spans[spans.partition_point(|it| it.end <= start)..]
+            .iter()
+            .take_while(|it| it.start < end);
         near.map(|it| (it.end.min(end) - it.start.max(start)) as f64 / 1e3).sum()
     };
     track.buckets.iter().map(overlap).collect()

@@ -15,8 +15,12 @@ pub(crate) fn list<M: Metric>(metrics: &[M]) -> String {
     metrics.iter().map(|it| format!("\"{}\"", name(it.spec().key))).collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn declarations<M: Metric>(metrics: &[M]) -> impl Iterator<Item = (String, &'static str)> {
-    metrics.iter().map(|it| (name(it.spec().key), if it.spec().unit == Unit::Text { "TEXT" } else { "INTEGER" }))
+pub(crate) fn declarations<M: Metric>(
+    metrics: &[M],
+) -> impl Iterator<Item = (String, &'static str)> {
+    metrics.iter().map(|it| {
+        (name(it.spec().key), if it.spec().unit == Unit::Text { "TEXT" } else { "INTEGER" })
+    })
 }
 
 pub(crate) fn marks(count: usize) -> String {

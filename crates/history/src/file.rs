@@ -28,7 +28,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn is_damage(&self) -> bool {
         let Self::Sqlite(error) = self else { return false };
-        matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        )
     }
 }
 
@@ -52,7 +55,9 @@ impl Place {
     }
 
     pub(crate) fn open_to_write(&self) -> Result<Connection, Error> {
-        self.path.parent().map_or(Ok(()), |it| DirBuilder::new().recursive(true).mode(0o700).create(it))?;
+        self.path
+            .parent()
+            .map_or(Ok(()), |it| DirBuilder::new().recursive(true).mode(0o700).create(it))?;
         // Closing a second descriptor of a file would drop this process's locks on it.
         if !self.path.exists() {
             OpenOptions::new().append(true).create(true).mode(0o600).open(&self.path)?;
@@ -64,7 +69,8 @@ impl Place {
     }
 
     fn connect(&self, mode: OpenFlags) -> Result<Connection, Error> {
-        let connection = Connection::open_with_flags(&self.path, mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        let connection =
+            Connection::open_with_flags(&self.path, mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(Duration::from_secs(3))?;
         connection.pragma_update(None, "cache_size", -256)?;
         Ok(connection)
@@ -75,9 +81,12 @@ impl Place {
     }
 
     pub(crate) fn set_aside(&self) -> io::Result<PathBuf> {
-        let aside = self.path.with_added_extension(format!("damaged-{}", Timestamp::now().as_millisecond()));
+        let aside = self
+            .path
+            .with_added_extension(format!("damaged-{}", Timestamp::now().as_millisecond()));
         for companion in ["-wal", "-shm"] {
-            let [from, to] = [&self.path, &aside].map(|path| [path.as_os_str(), companion.as_ref()].join("".as_ref()));
+            let [from, to] = [&self.path, &aside]
+                .map(|path| [path.as_os_str(), companion.as_ref()].join("".as_ref()));
             _ = fs::rename(from, to);
         }
         fs::rename(&self.path, &aside).map(|()| aside)

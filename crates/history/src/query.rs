@@ -29,7 +29,8 @@ fn nothing(query: &Query) -> Past {
 }
 
 pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<Past> {
-    let (connection, mut past) = (Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?, nothing(query));
+    let (connection, mut past) =
+        (Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?, nothing(query));
     if schema::is_empty(&connection)? {
         return Ok(past);
     }
@@ -37,12 +38,22 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<P
     if let Some(step) = query.step {
         past.step_s = buckets(&connection, query, step, &mut tracks)?;
     }
-    let sql = format!("SELECT device, {} FROM devices ORDER BY \"index\", device", columns::list(IDENTITY));
-    let track = |row: &Row| Ok((row.get(0)?, Track { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() }));
-    let devices: Vec<(i64, Track)> = connection.prepare(&sql)?.query_map([], track)?.collect::<Result<_, _>>()?;
+    let sql = format!(
+        "SELECT device, {} FROM devices ORDER BY \"index\", device",
+        columns::list(IDENTITY)
+    );
+    let track = |row: &Row| {
+        Ok((
+            row.get(0)?,
+            Track { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() },
+        ))
+    };
+    let devices: Vec<(i64, Track)> =
+        connection.prepare(&sql)?.query_map([], track)?.collect::<Result<_, _>>()?;
     let ids = devices.iter().map(|(number, track)| (*number, track.id().into())).collect();
     let mut rows = Rows { connection: &connection, query, ids, truncated: false };
-    (past.holdings, past.findings, past.events) = (rows.holdings()?, rows.findings()?, rows.events()?);
+    (past.holdings, past.findings, past.events) =
+        (rows.holdings()?, rows.findings()?, rows.events()?);
     (past.truncated, past.host) = (rows.truncated, tracks.remove(&HOST).unwrap_or_default());
     for (number, track) in devices {
         let buckets = tracks.remove(&number);
@@ -54,10 +65,20 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<P
 }
 
 /// Returns the step that it took.
-fn buckets(connection: &Connection, query: &Query, wanted: i64, tracks: &mut Tracks) -> rusqlite::Result<i64> {
+fn buckets(
+    connection: &Connection,
+    query: &Query,
+    wanted: i64,
+    tracks: &mut Tracks,
+) -> rusqlite::Result<i64> {
     let (tables, until) = (Table::all(), query.until.as_second());
-    let (fine, coarse) = (tables[0].extent(connection, until)?, tables[1].extent(connection, until)?);
-    let oldest = [fine, coarse, tables[2].extent(connection, until)?].into_iter().flatten().map(|it| it.0).min();
+    let (fine, coarse) =
+        (tables[0].extent(connection, until)?, tables[1].extent(connection, until)?);
+    let oldest = [fine, coarse, tables[2].extent(connection, until)?]
+        .into_iter()
+        .flatten()
+        .map(|it| it.0)
+        .min();
     let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
     let fine_is_whole = coarse.is_none() || fine.is_some_and(|(first, _)| first < since + COARSE);
     let wanted = wanted.max((until - since) / MOST + 1).min(1 << 30);
@@ -65,10 +86,14 @@ fn buckets(connection: &Connection, query: &Query, wanted: i64, tracks: &mut Tra
     let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
     for [fine, coarse] in tables.as_chunks().0 {
         // The last minute may not be whole in its coarse bucket yet.
-        let last = fine.extent(connection, until)?.map_or(until + 1, |(_, last)| last.div_euclid(COARSE) * COARSE);
+        let last = fine
+            .extent(connection, until)?
+            .map_or(until + 1, |(_, last)| last.div_euclid(COARSE) * COARSE);
         let split = if width == FINE { start } else { last.max(start) };
         for (table, times) in [(coarse, start..split), (fine, split..until + 1)] {
-            table.narrowed(connection, query.keys.as_deref())?.read(connection, times, step, tracks)?;
+            table
+                .narrowed(connection, query.keys.as_deref())?
+                .read(connection, times, step, tracks)?;
         }
     }
     Ok(step)
@@ -83,27 +108,48 @@ struct Rows<'a> {
 
 impl Rows<'_> {
     /// `sql` gives the most wanted first. A row that this version cannot read is passed over.
-    fn select<T>(&mut self, sql: &str, make: impl Fn(&Row, Option<Arc<str>>) -> Option<T>) -> rusqlite::Result<Vec<T>> {
+    fn select<T>(
+        &mut self,
+        sql: &str,
+        make: impl Fn(&Row, Option<Arc<str>>) -> Option<T>,
+    ) -> rusqlite::Result<Vec<T>> {
         let mut statement = self.connection.prepare(&format!("{sql} LIMIT {MOST}"))?;
         let id = |row: &Row| self.ids.get(&row.get(0).ok()?).cloned();
         let times = [self.query.since, self.query.until].map(Timestamp::as_millisecond);
-        let rows: Vec<_> = statement.query_map(times, |row| Ok(make(row, id(row))))?.collect::<Result<_, _>>()?;
+        let rows: Vec<_> =
+            statement.query_map(times, |row| Ok(make(row, id(row))))?.collect::<Result<_, _>>()?;
         self.truncated |= rows.len() as i64 == MOST;
         Ok(rows.into_iter().rev().flatten().collect())
     }
 
     fn holdings(&mut self) -> rusqlite::Result<Vec<Holding>> {
-        let sql = format!("SELECT device, since_ms, until_ms, peak_memory_bytes, {} FROM holdings {OVERLAPS}", columns::list(HOLDER));
+        let sql = format!(
+            "SELECT device, since_ms, until_ms, peak_memory_bytes, {} FROM holdings {OVERLAPS}",
+            columns::list(HOLDER)
+        );
         self.select(&sql, |row, id| {
             let (device_id, mut process) = (id?, columns::record(row, 4, HOLDER));
-            process.set(ProcessMetric::DeviceId, Ok(device_id.clone()), Source::Derived, Moment::default());
+            process.set(
+                ProcessMetric::DeviceId,
+                Ok(device_id.clone()),
+                Source::Derived,
+                Moment::default(),
+            );
             let peak_memory_bytes = row.get::<_, i64>(3).ok().map(i64::cast_unsigned);
-            Some(Holding { device_id, since: time(row, 1)?, until: time(row, 2)?, peak_memory_bytes, process })
+            Some(Holding {
+                device_id,
+                since: time(row, 1)?,
+                until: time(row, 2)?,
+                peak_memory_bytes,
+                process,
+            })
         })
     }
 
     fn findings(&mut self) -> rusqlite::Result<Vec<Spell>> {
-        let sql = format!("SELECT device, since_ms, until_ms, code, severity, summary, evidence, action, heuristic FROM findings {OVERLAPS}");
+        let sql = format!(
+            "SELECT device, since_ms, until_ms, code, severity, summary, evidence, action, heuristic FROM findings {OVERLAPS}"
+        );
         self.select(&sql, |row, id| {
             let finding = Finding {
                 code: text(row, 3)?.into(),

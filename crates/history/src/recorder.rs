@@ -26,9 +26,19 @@ pub struct Recorder(SyncSender<Order>);
 
 impl Recorder {
     /// With no place, the store is a temporary one. `complain` hears once of each trouble.
-    pub fn start(place: Option<Place>, complain: impl FnMut(String) + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        place: Option<Place>,
+        complain: impl FnMut(String) + Send + 'static,
+    ) -> io::Result<Self> {
         let (sender, orders) = sync_channel(64);
-        let keeper = Keeper { place, store: None, inode: None, failed: None, has_complained: false, complain };
+        let keeper = Keeper {
+            place,
+            store: None,
+            inode: None,
+            failed: None,
+            has_complained: false,
+            complain,
+        };
         thread::Builder::new().name("history".into()).spawn(move || keeper.serve(&orders))?;
         Ok(Self(sender))
     }
@@ -67,7 +77,10 @@ impl<C: FnMut(String)> Keeper<C> {
         for order in orders {
             match order {
                 Order::Record(snapshot, interval) => {
-                    if let Err(error) = self.open().and_then(|it| it.map_or(Ok(()), |it| it.record(&snapshot, interval))) {
+                    if let Err(error) = self
+                        .open()
+                        .and_then(|it| it.map_or(Ok(()), |it| it.record(&snapshot, interval)))
+                    {
                         self.fail(&error);
                     }
                 }
@@ -75,7 +88,7 @@ impl<C: FnMut(String)> Keeper<C> {
                 Order::Finish(done) => {
                     _ = self.store.take().map(|mut store| store.flush());
                     _ = done.send(());
-return;
+                    return;
                 }
             }
         }
@@ -102,16 +115,25 @@ return;
     }
 
     fn fail(&mut self, error: &Error) {
-        let name = self.place.as_ref().map_or("a temporary file".into(), |it| it.path.display().to_string());
-        let damaged = self.place.as_ref().filter(|it| error.is_damage() && it.inode() == self.inode);
+        let name = self
+            .place
+            .as_ref()
+            .map_or("a temporary file".into(), |it| it.path.display().to_string());
+        let damaged =
+            self.place.as_ref().filter(|it| error.is_damage() && it.inode() == self.inode);
         // Before the connection closes, which would write the log into the damaged file.
         let aside = damaged.map(Place::set_aside);
         (self.store, self.failed) = (None, Some(Instant::now()));
         if let Some(Ok(aside)) = aside {
             self.failed = None;
-            (self.complain)(format!("The history was damaged, and starts over. It was set aside as {}.", aside.display()));
+            (self.complain)(format!(
+                "The history was damaged, and starts over. It was set aside as {}.",
+                aside.display()
+            ));
         } else if !std::mem::replace(&mut self.has_complained, true) {
-            (self.complain)(format!("No history is being kept in {name}: {error}. Monitoring goes on."));
+            (self.complain)(format!(
+                "No history is being kept in {name}: {error}. Monitoring goes on."
+            ));
         }
     }
 }

@@ -51,13 +51,18 @@ pub(crate) fn prepare(connection: &mut Connection) -> Result<(), Error> {
     add_columns(&transaction, "holdings", columns::declarations(HOLDER))?;
     for table in Table::all() {
         transaction.execute_batch(&table.creation())?;
-        if add_columns(&transaction, table.name, table.stat_columns().map(|name| (name, "INTEGER")))?
-            || !has_view(&transaction, table.view)?
+        if add_columns(
+            &transaction,
+            table.name,
+            table.stat_columns().map(|name| (name, "INTEGER")),
+        )? || !has_view(&transaction, table.view)?
         {
             transaction.execute_batch(&table.view_creation())?;
         }
     }
-    transaction.execute_batch(&format!("PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}"))?;
+    transaction.execute_batch(&format!(
+        "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}"
+    ))?;
     Ok(transaction.commit()?)
 }
 
@@ -66,7 +71,10 @@ fn has_view(connection: &Connection, name: &str) -> rusqlite::Result<bool> {
 }
 
 pub(crate) fn columns_of(connection: &Connection, table: &str) -> rusqlite::Result<Vec<String>> {
-    connection.prepare("SELECT name FROM pragma_table_info(?)")?.query_map([table], |row| row.get(0))?.collect()
+    connection
+        .prepare("SELECT name FROM pragma_table_info(?)")?
+        .query_map([table], |row| row.get(0))?
+        .collect()
 }
 
 /// Returns whether any was missing.

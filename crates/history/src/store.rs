@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, params, params_from_iter};
-use xpulse_model::past::{Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat, Stats};
+use xpulse_model::past::{
+    Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat, Stats,
+};
 use xpulse_model::{Accelerator, Event, EventKind, Metric, Record, Snapshot, State, summary};
 
 use crate::buckets::{HOST, Table, Tracks};
@@ -67,8 +69,10 @@ impl Store {
 
     /// Events are written at once, and the rest when a bucket is full.
     pub fn record(&mut self, snapshot: &Snapshot, interval: Duration) -> Result<(), Error> {
-        let (now, interval) = (snapshot.time.as_millisecond(), interval.as_millis().min(1 << 40) as i64);
-        let on_time = self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
+        let (now, interval) =
+            (snapshot.time.as_millisecond(), interval.as_millis().min(1 << 40) as i64);
+        let on_time =
+            self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
         if on_time.is_none() {
             // After a gap or a step of the clock, nothing that was open goes on.
             self.flush()?;
@@ -78,18 +82,28 @@ impl Store {
         self.latest = Some(now);
 
         for event in snapshot.events.iter().filter(|it| it.kind == EventKind::IdChanged) {
-            if let Some((old, new)) = event.attrs.get("previous_id").zip(event.device_id.as_deref()) {
+            if let Some((old, new)) = event.attrs.get("previous_id").zip(event.device_id.as_deref())
+            {
                 self.rename(old, new)?;
             }
         }
         for device in snapshot.accelerators.iter().filter(|it| it.state != State::Starting) {
             let number = self.number(device)?;
             self.add(number, &sample(device), from..now);
-            snapshot.processes_on(device.id()).for_each(|it| self.spans.note_process(number, it, (from, now)));
-            let findings = snapshot.findings.iter().filter(|it| it.device_ids.iter().any(|id| **id == *device.id()));
+            snapshot
+                .processes_on(device.id())
+                .for_each(|it| self.spans.note_process(number, it, (from, now)));
+            let findings = snapshot
+                .findings
+                .iter()
+                .filter(|it| it.device_ids.iter().any(|id| **id == *device.id()));
             findings.for_each(|it| self.spans.note_finding(number, it, (from, now)));
         }
-        let host = Bucket { seconds: 1.0, values: stats(&snapshot.host.readings, HOST_METRICS), ..Bucket::empty(snapshot.time) };
+        let host = Bucket {
+            seconds: 1.0,
+            values: stats(&snapshot.host.readings, HOST_METRICS),
+            ..Bucket::empty(snapshot.time)
+        };
         self.add(HOST, &host, from..now);
 
         if !snapshot.events.is_empty() {
@@ -120,23 +134,33 @@ impl Store {
         for start in (millis.start.div_euclid(width) * width..millis.end).step_by(width as usize) {
             let overlap = millis.end.min(start + width) - millis.start.max(start);
             let empty = || Bucket::empty(Timestamp::from_millisecond(start).unwrap_or_default());
-            self.open.entry((start / 1000, device)).or_insert_with(empty).absorb(second, overlap as f64 / 1e3);
+            self.open
+                .entry((start / 1000, device))
+                .or_insert_with(empty)
+                .absorb(second, overlap as f64 / 1e3);
         }
     }
 
     /// Writes the buckets that start before `end`.
     fn write(&mut self, end: i64) -> Result<(), Error> {
-        let (transaction, now) = (self.connection.unchecked_transaction()?, self.latest.unwrap_or(0));
+        let (transaction, now) =
+            (self.connection.unchecked_transaction()?, self.latest.unwrap_or(0));
         for (&(start, device), bucket) in self.open.range(..(end, i64::MIN)) {
             self.tables[if device == HOST { 2 } else { 0 }].write(&transaction, device, bucket)?;
             self.unrolled.insert(start.div_euclid(COARSE) * COARSE);
         }
         self.spans.write(&transaction, now)?;
-        let finished: Vec<_> = self.unrolled.extract_if(.., |&minute| minute + COARSE <= end).collect();
-        for (minute, [fine, coarse]) in finished.iter().flat_map(|&it| self.tables.as_chunks().0.iter().map(move |pair| (it, pair))) {
+        let finished: Vec<_> =
+            self.unrolled.extract_if(.., |&minute| minute + COARSE <= end).collect();
+        for (minute, [fine, coarse]) in finished
+            .iter()
+            .flat_map(|&it| self.tables.as_chunks().0.iter().map(move |pair| (it, pair)))
+        {
             let mut tracks = Tracks::new();
             fine.read(&transaction, minute..minute + COARSE, COARSE, &mut tracks)?;
-            tracks.iter().try_for_each(|(&device, track)| coarse.write(&transaction, device, &track[0]))?;
+            tracks
+                .iter()
+                .try_for_each(|(&device, track)| coarse.write(&transaction, device, &track[0]))?;
         }
         if !finished.is_empty() && end != i64::MAX {
             prune::by_age(&transaction, &self.tables, now / 1000)?;
@@ -152,12 +176,18 @@ impl Store {
     }
 
     fn number(&mut self, device: &Accelerator) -> rusqlite::Result<i64> {
-        let (number, identity) = (self.number_of(device.id())?, columns::values(&device.readings, IDENTITY));
+        let (number, identity) =
+            (self.number_of(device.id())?, columns::values(&device.readings, IDENTITY));
         if self.devices.get(device.id()).is_none_or(|known| known.1 != identity) {
             // A device that is lost still has the name and the size that it had.
-            let keep = |metric: &xpulse_model::DeviceMetric| format!("\"{0}\" = coalesce(?, \"{0}\")", columns::name(metric.spec().key));
+            let keep = |metric: &xpulse_model::DeviceMetric| {
+                format!("\"{0}\" = coalesce(?, \"{0}\")", columns::name(metric.spec().key))
+            };
             let changes: Vec<_> = IDENTITY.iter().map(keep).collect();
-            self.connection.execute(&format!("UPDATE devices SET {} WHERE device = {number}", changes.join(", ")), params_from_iter(&identity))?;
+            self.connection.execute(
+                &format!("UPDATE devices SET {} WHERE device = {number}", changes.join(", ")),
+                params_from_iter(&identity),
+            )?;
             self.devices.insert(device.id().into(), (number, identity));
         }
         Ok(number)
@@ -169,8 +199,13 @@ impl Store {
             self.flush()?;
             let (from, to) = (self.number_of(old)?, self.number_of(new)?);
             let transaction = self.connection.unchecked_transaction()?;
-            for table in [self.tables[0].name, self.tables[1].name, "holdings", "findings", "events"] {
-                transaction.execute(&format!("UPDATE OR IGNORE {table} SET device = ? WHERE device = ?"), [to, from])?;
+            for table in
+                [self.tables[0].name, self.tables[1].name, "holdings", "findings", "events"]
+            {
+                transaction.execute(
+                    &format!("UPDATE OR IGNORE {table} SET device = ? WHERE device = ?"),
+                    [to, from],
+                )?;
                 transaction.execute(&format!("DELETE FROM {table} WHERE device = ?"), [from])?;
             }
             transaction.commit()?;
@@ -192,7 +227,16 @@ impl Store {
         let Event { time, kind, severity, message, source, .. } = event;
         let device = event.device_id.as_deref().map(|id| self.number_of(id)).transpose()?;
         let attrs = serde_json::to_string(&event.attrs).unwrap_or_default();
-        let values = params![time.as_millisecond(), device, kind.name(), severity.name(), message, source.name(), attrs, self.writer];
+        let values = params![
+            time.as_millisecond(),
+            device,
+            kind.name(),
+            severity.name(),
+            message,
+            source.name(),
+            attrs,
+            self.writer
+        ];
         self.connection.prepare_cached(&sql)?.execute(values).map(drop)
     }
 }
@@ -216,5 +260,10 @@ fn sample(device: &Accelerator) -> Bucket {
 
 fn stats<M: Metric>(record: &Record<M>, metrics: &[M]) -> Stats {
     let stat = |value| Stat { mean: value, min: value, max: value, seconds: 1.0 };
-    Stats(metrics.iter().filter_map(|&it| Some((it.spec().key, stat(record.number(it).ok()?)))).collect())
+    Stats(
+        metrics
+            .iter()
+            .filter_map(|&it| Some((it.spec().key, stat(record.number(it).ok()?))))
+            .collect(),
+    )
 }

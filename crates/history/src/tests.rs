@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::past::{Past, Query};
 use xpulse_model::{
-    Accelerator, Event, EventKind, Moment, ProcessMetric, Record, Severity, Snapshot, Source, State,
-    ThrottleReasons, Value,
+    Accelerator, Event, EventKind, Moment, ProcessMetric, Record, Severity, Snapshot, Source,
+    State, ThrottleReasons, Value,
 };
 
 use crate::{Place, Store};
@@ -25,11 +25,18 @@ fn set(snapshot: &mut Snapshot, metric: DeviceMetric, value: impl Into<Value>) {
 /// It stands for the second that ends at `second`.
 fn reading(second: i64, load: f64) -> Snapshot {
     let mut process = Record::default();
-    for (metric, value) in [(ProcessMetric::Pid, Value::from(7u64)), (ProcessMetric::DeviceId, "GPU-a".into())] {
+    for (metric, value) in
+        [(ProcessMetric::Pid, Value::from(7u64)), (ProcessMetric::DeviceId, "GPU-a".into())]
+    {
         process.set(metric, Ok(value), Source::Nvml, Moment(0));
     }
     let accelerators = vec![Accelerator::new(State::Ok, time(0), Record::default())];
-    let mut snapshot = Snapshot { time: time(second), accelerators, processes: vec![process], ..Snapshot::default() };
+    let mut snapshot = Snapshot {
+        time: time(second),
+        accelerators,
+        processes: vec![process],
+        ..Snapshot::default()
+    };
     set(&mut snapshot, Id, "GPU-a");
     set(&mut snapshot, Util, load);
     set(&mut snapshot, Throttle, ThrottleReasons(0));
@@ -38,7 +45,15 @@ fn reading(second: i64, load: f64) -> Snapshot {
 
 fn event(second: i64, kind: EventKind, attr: (&str, &str)) -> Event {
     let (device_id, attrs) = (Some("GPU-a".into()), [(attr.0.into(), attr.1.into())].into());
-    Event { time: time(second), kind, severity: Severity::Info, device_id, message: "x".repeat(200), source: Source::Nvml, attrs }
+    Event {
+        time: time(second),
+        kind,
+        severity: Severity::Info,
+        device_id,
+        message: "x".repeat(200),
+        source: Source::Nvml,
+        attrs,
+    }
 }
 
 fn feed(store: &mut Store, seconds: impl Iterator<Item = i64>, load: f64) {
@@ -52,7 +67,15 @@ fn query(since: i64, until: i64, step: i64) -> Query {
 /// Each bucket's start, its seconds, and the mean, minimum and maximum of its load.
 fn loads(past: &Past) -> Vec<(i64, f64, [f64; 3])> {
     let buckets = past.devices.iter().flat_map(|it| &it.buckets);
-    buckets.map(|it| (it.time.as_second() - START, it.seconds, it.stat(Util).map(|it| [it.mean, it.min, it.max]).unwrap())).collect()
+    buckets
+        .map(|it| {
+            (
+                it.time.as_second() - START,
+                it.seconds,
+                it.stat(Util).map(|it| [it.mean, it.min, it.max]).unwrap(),
+            )
+        })
+        .collect()
 }
 
 fn place(most_bytes: u64) -> (tempfile::TempDir, Place) {
@@ -73,13 +96,19 @@ fn buckets_keep_extremes_and_bursts_and_a_gap_stays_a_gap() {
     feed(&mut store, 31..=35, 0.0);
     feed(&mut store, 61..=62, 50.0);
     let fine = store.read(&query(0, 70, 1)).unwrap();
-    assert_eq!(loads(&fine), [(0, 5.0, [40.0, 10.0, 100.0]), (30, 5.0, [0.0; 3]), (60, 2.0, [50.0; 3])]);
+    assert_eq!(
+        loads(&fine),
+        [(0, 5.0, [40.0, 10.0, 100.0]), (30, 5.0, [0.0; 3]), (60, 2.0, [50.0; 3])]
+    );
     assert_eq!(fine.holdings.len(), 3);
 
     let coarse = store.read(&query(0, 70, 60)).unwrap();
     assert_eq!(loads(&coarse), [(0, 10.0, [20.0, 0.0, 100.0]), (60, 2.0, [50.0; 3])]);
     let minute = &coarse.devices[0].buckets[0];
-    assert_eq!((minute.throttle_reasons, minute.throttled_s, minute.idle_s), (Some(ThrottleReasons(0x40)), 1.0, 5.0));
+    assert_eq!(
+        (minute.throttle_reasons, minute.throttled_s, minute.idle_s),
+        (Some(ThrottleReasons(0x40)), 1.0, 5.0)
+    );
     assert_eq!(minute.stat(Power), None);
 }
 
@@ -92,7 +121,10 @@ fn a_clock_that_steps_mixes_no_buckets_and_deletes_nothing() {
     feed(&mut store, 901..=960, 10.0);
     for (step, count) in [(5, 192), (60, 16)] {
         let loads = loads(&store.read(&query(0, 1000, step)).unwrap());
-        assert!(loads.len() == count && loads.iter().all(|it| (it.1, it.2) == (step as f64, [10.0; 3])), "{loads:?}");
+        assert!(
+            loads.len() == count && loads.iter().all(|it| (it.1, it.2) == (step as f64, [10.0; 3])),
+            "{loads:?}"
+        );
     }
 }
 
@@ -116,7 +148,12 @@ fn two_writers_double_no_row() {
     for second in 1..=120 {
         for (lag, store) in (0..).zip(&mut stores) {
             let mut snapshot = reading(second, 50.0);
-            snapshot.events.extend([20, 23].map(|at| event(at + lag, EventKind::Xid, ("code", "31"))).into_iter().filter(|it| it.time == snapshot.time));
+            snapshot.events.extend(
+                [20, 23]
+                    .map(|at| event(at + lag, EventKind::Xid, ("code", "31")))
+                    .into_iter()
+                    .filter(|it| it.time == snapshot.time),
+            );
             store.record(&snapshot, SECOND).unwrap();
         }
     }
@@ -148,7 +185,10 @@ fn history_follows_a_device_to_its_uuid() {
     for second in 1..=20 {
         let mut snapshot = reading(second, 50.0);
         set(&mut snapshot, Id, if second <= 10 { "0000:18:00.0" } else { "GPU-a" });
-        snapshot.events.extend((second == 11).then(|| event(11, EventKind::IdChanged, ("previous_id", "0000:18:00.0"))));
+        snapshot.events.extend(
+            (second == 11)
+                .then(|| event(11, EventKind::IdChanged, ("previous_id", "0000:18:00.0"))),
+        );
         store.record(&snapshot, SECOND).unwrap();
     }
     let past = store.read(&query(0, 30, 5)).unwrap();

@@ -106,7 +106,8 @@ impl Member {
     }
 
     pub fn jobs(&self) -> String {
-        let jobs: std::collections::BTreeSet<_> = self.devices.iter().filter_map(|it| it.job.as_deref()).collect();
+        let jobs: std::collections::BTreeSet<_> =
+            self.devices.iter().filter_map(|it| it.job.as_deref()).collect();
         Vec::from_iter(jobs).join(", ")
     }
 }

@@ -20,12 +20,32 @@ pub const COARSE: i64 = 60;
 pub const DEVICE_METRICS: &[DeviceMetric] = {
     use DeviceMetric::*;
     &[
-        Util, EffectiveUtil, RealUtil, SmActive, TensorActive, DramActive, MemoryBandwidthUtil, MemoryUsed,
-        Temp, MemoryTemp, Power, PowerLimit, ClockCore, PcieTx, PcieRx, NvlinkTx, NvlinkRx,
+        Util,
+        EffectiveUtil,
+        RealUtil,
+        SmActive,
+        TensorActive,
+        DramActive,
+        MemoryBandwidthUtil,
+        MemoryUsed,
+        Temp,
+        MemoryTemp,
+        Power,
+        PowerLimit,
+        ClockCore,
+        PcieTx,
+        PcieRx,
+        NvlinkTx,
+        NvlinkRx,
     ]
 };
-pub const HOST_METRICS: &[HostMetric] =
-    &[HostMetric::CpuUtil, HostMetric::CpuIowait, HostMetric::Load1, HostMetric::MemoryUsed, HostMetric::MemoryTotal];
+pub const HOST_METRICS: &[HostMetric] = &[
+    HostMetric::CpuUtil,
+    HostMetric::CpuIowait,
+    HostMetric::Load1,
+    HostMetric::MemoryUsed,
+    HostMetric::MemoryTotal,
+];
 
 /// What tells a device.
 pub const IDENTITY: &[DeviceMetric] = {
@@ -36,7 +56,20 @@ pub const IDENTITY: &[DeviceMetric] = {
 /// What tells a process and its job. Never its command line, which can hold secrets.
 pub const HOLDER: &[ProcessMetric] = {
     use ProcessMetric::*;
-    &[Pid, Name, User, Usage, SlurmJob, SlurmSluid, ContainerId, PodNamespace, PodName, PodUid, WorkloadKind, WorkloadName]
+    &[
+        Pid,
+        Name,
+        User,
+        Usage,
+        SlurmJob,
+        SlurmSluid,
+        ContainerId,
+        PodNamespace,
+        PodName,
+        PodUid,
+        WorkloadKind,
+        WorkloadName,
+    ]
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +90,12 @@ impl Query {
 
     /// In about this many buckets, where the store has them that fine.
     pub fn in_steps(since: Timestamp, until: Timestamp, count: i64) -> Self {
-        Self { since, until, step: Some((until.as_second() - since.as_second()) / count.max(1)), keys: None }
+        Self {
+            since,
+            until,
+            step: Some((until.as_second() - since.as_second()) / count.max(1)),
+            keys: None,
+        }
     }
 }
 
@@ -215,7 +253,11 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
 
 impl Serialize for Stats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let round = |it: Stat| Stat { mean: human::round(it.mean), seconds: human::round(it.seconds), ..it };
+        let round = |it: Stat| Stat {
+            mean: human::round(it.mean),
+            seconds: human::round(it.seconds),
+            ..it
+        };
         serializer.collect_map(self.0.iter().map(|&(key, stat)| (key, round(stat))))
     }
 }
@@ -236,7 +278,10 @@ pub struct Cadence {
 
 impl Cadence {
     pub fn note(&mut self, time: Timestamp) -> Duration {
-        let step = self.latest.replace(time).and_then(|latest| time.duration_since(latest).try_into().ok());
+        let step = self
+            .latest
+            .replace(time)
+            .and_then(|latest| time.duration_since(latest).try_into().ok());
         self.steps = [step, self.steps[0]];
         self.interval()
     }
@@ -249,11 +294,16 @@ impl Cadence {
 mod reason_names {
     use super::*;
 
-    pub(super) fn serialize<S: Serializer>(reasons: &Option<ThrottleReasons>, to: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        reasons: &Option<ThrottleReasons>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
         reasons.map(|it| it.names().collect::<Vec<_>>()).serialize(to)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ThrottleReasons>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<ThrottleReasons>, D::Error> {
         let names = Option::<Vec<String>>::deserialize(from)?;
         Ok(names.map(|names| names.iter().map(|name| ThrottleReasons::named(name)).collect()))
     }

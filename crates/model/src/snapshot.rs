@@ -49,11 +49,16 @@ impl Snapshot {
     pub fn suspended(&self, state: State, detail: &str, now: Timestamp) -> Self {
         let suspend = |device: &Accelerator| {
             let mut readings = Record::absent(state.absence().unwrap_or(Missing::Error));
-            for metric in DeviceMetric::published().filter(|it| it.spec().key.starts_with("device.")) {
+            for metric in
+                DeviceMetric::published().filter(|it| it.spec().key.starts_with("device."))
+            {
                 readings[metric] = device.readings[metric].clone();
             }
             let state_since = if device.state == state { device.state_since } else { now };
-            Accelerator { state_detail: Some(detail.into()), ..Accelerator::new(state, state_since, readings) }
+            Accelerator {
+                state_detail: Some(detail.into()),
+                ..Accelerator::new(state, state_since, readings)
+            }
         };
         let accelerators = self.accelerators.iter().map(suspend).collect();
         Self { time: now, node: self.node.clone(), accelerators, ..Self::default() }

@@ -46,7 +46,8 @@ impl Posting {
 
     pub(crate) fn line(&self, audience: Audience) -> Bytes {
         let write = || {
-            let mut line = serde_json::to_vec(&redact::snapshot(&self.snapshot, audience)).unwrap_or_default();
+            let mut line =
+                serde_json::to_vec(&redact::snapshot(&self.snapshot, audience)).unwrap_or_default();
             line.push(b'\n');
             line.into()
         };
@@ -63,7 +64,11 @@ impl Tally {
 impl Board {
     pub fn new(first: Arc<Snapshot>, interval: Duration) -> Self {
         let latest = watch::Sender::new(Arc::new(Posting::new(Arc::default())));
-        let board = Self { latest, tally: Mutex::default(), longest_silence: (interval * 3).max(Duration::from_secs(10)) };
+        let board = Self {
+            latest,
+            tally: Mutex::default(),
+            longest_silence: (interval * 3).max(Duration::from_secs(10)),
+        };
         board.post(first);
         board
     }
@@ -71,11 +76,22 @@ impl Board {
     pub fn post(&self, snapshot: Arc<Snapshot>) {
         let (mut tally, elapsed) = (self.tally(), self.latest.borrow().at.elapsed().as_secs_f64());
         for event in &snapshot.events {
-            let index = event.device_id.as_deref().and_then(|id| snapshot.accelerator(id)).map(|it| it.index());
+            let index = event
+                .device_id
+                .as_deref()
+                .and_then(|id| snapshot.accelerator(id))
+                .map(|it| it.index());
             let add = |count: &mut u64| *count = count.saturating_add(event.count());
             add(tally.events.entry((index, event.kind, event.severity)).or_default());
-            let code = event.attrs.get("code").and_then(|code| code.parse().ok()).filter(|_| event.kind == EventKind::Xid);
-            if let Some(key) = index.zip(code).filter(|key| tally.xids.len() < MOST_XID_CODES || tally.xids.contains_key(key)) {
+            let code = event
+                .attrs
+                .get("code")
+                .and_then(|code| code.parse().ok())
+                .filter(|_| event.kind == EventKind::Xid);
+            if let Some(key) = index
+                .zip(code)
+                .filter(|key| tally.xids.len() < MOST_XID_CODES || tally.xids.contains_key(key))
+            {
                 add(tally.xids.entry(key).or_default());
                 tally.last_xids.insert(key.0, key.1);
             }
@@ -102,7 +118,11 @@ impl Board {
         if latest.at.elapsed() <= self.longest_silence {
             return latest;
         }
-        let empty = latest.snapshot.suspended(State::Inaccessible, "The agent has stalled.", Timestamp::now());
+        let empty = latest.snapshot.suspended(
+            State::Inaccessible,
+            "The agent has stalled.",
+            Timestamp::now(),
+        );
         Arc::new(Posting { at: latest.at, is_stale: true, ..Posting::new(empty.into()) })
     }
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use xpulse_model::past::Past;
-use xpulse_model::{Event, EventKind, FilesystemMetric, Finding, JobMetric, Missing, Owner, Process, ProcessMetric, Snapshot};
+use xpulse_model::{
+    Event, EventKind, FilesystemMetric, Finding, JobMetric, Missing, Owner, Process, ProcessMetric,
+    Snapshot,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Audience {
@@ -21,7 +24,10 @@ pub(crate) fn snapshot(snapshot: &Snapshot, audience: Audience) -> Snapshot {
         snapshot.findings.iter_mut().for_each(|it| finding(it, &names));
         snapshot.events.iter_mut().for_each(event);
         snapshot.jobs.retain(|job| job.readings.text(JobMetric::Class) != Ok("program"));
-        snapshot.jobs.iter_mut().for_each(|job| job.readings[JobMetric::User] = Err(Missing::Denied));
+        snapshot
+            .jobs
+            .iter_mut()
+            .for_each(|job| job.readings[JobMetric::User] = Err(Missing::Denied));
         // Mount points are often named after people.
         snapshot.host.filesystems.retain(|it| it.text(FilesystemMetric::MountPoint) == Ok("/"));
     }
@@ -32,8 +38,13 @@ pub(crate) fn past(past: &mut Past, audience: Audience) {
     if audience == Audience::Anonymous {
         processes(past.holdings.iter_mut().map(|it| &mut it.process));
         // The process that one names may lie outside the stretch that was asked for.
-        let naming = past.findings.iter_mut().filter(|it| ["held_but_idle", "straggler"].contains(&&*it.finding.code));
-        naming.for_each(|it| it.finding.evidence = "The evidence names a user, and needs a token.".into());
+        let naming = past
+            .findings
+            .iter_mut()
+            .filter(|it| ["held_but_idle", "straggler"].contains(&&*it.finding.code));
+        naming.for_each(|it| {
+            it.finding.evidence = "The evidence names a user, and needs a token.".into()
+        });
         past.events.iter_mut().for_each(event);
     }
 }
@@ -42,7 +53,9 @@ pub(crate) fn past(past: &mut Past, audience: Audience) {
 fn processes<'a>(all: impl Iterator<Item = &'a mut Process>) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for process in all {
-        names.extend(Some(Owner::of(process)).filter(|it| matches!(it, Owner::Program(..))).map(Owner::name));
+        names.extend(
+            Some(Owner::of(process)).filter(|it| matches!(it, Owner::Program(..))).map(Owner::name),
+        );
         for metric in [ProcessMetric::Name, ProcessMetric::User, ProcessMetric::SlurmUser] {
             if process[metric].is_ok() {
                 process[metric] = Err(Missing::Denied);

@@ -9,10 +9,10 @@ use xpulse_model::catalog::Unit;
 use xpulse_model::{DeviceMetric, Severity, human, summary};
 
 use crate::Playback;
-use crate::pictures::Tense;
 use crate::app::Action;
 use crate::canvas::{Canvas, row, take_left};
 use crate::palette::Palette;
+use crate::pictures::Tense;
 use crate::views::{Hint, Scene, Tab, View};
 
 pub(crate) struct Chrome {
@@ -45,7 +45,10 @@ impl Chrome {
             canvas.text(place, &label);
             canvas.on_click(place, Action::Open(tab));
         }
-        let pace = self.interval.filter(|_| !scene.is_past).map(|it| format!("every {} ", human::span(it)));
+        let pace = self
+            .interval
+            .filter(|_| !scene.is_past)
+            .map(|it| format!("every {} ", human::span(it)));
         let pace = Line::styled(pace.unwrap_or_default(), palette.dim);
         if pace.width() < rest.width.into() {
             canvas.text(rest, &pace.right_aligned());
@@ -86,9 +89,16 @@ impl Chrome {
             }
         }
 
-        let time = if snapshot.time == Default::default() { String::new() } else { scene.clock(snapshot.time) };
+        let time = if snapshot.time == Default::default() {
+            String::new()
+        } else {
+            scene.clock(snapshot.time)
+        };
         let dated = |word: &str| {
-            Line::styled(format!("{word} {} {time} ", scene.time_zone.to_datetime(snapshot.time).date()), palette.warning)
+            Line::styled(
+                format!("{word} {} {time} ", scene.time_zone.to_datetime(snapshot.time).date()),
+                palette.warning,
+            )
         };
         let clock = match (self.playback, self.tense) {
             (Some(Playback { has_ended: true, .. }), _) => dated("REPLAY ENDED"),
@@ -134,11 +144,23 @@ impl Chrome {
         if self.can_leave_demo {
             hints.insert(0, Hint::key("d", "leave demo", KeyCode::Char('d')));
         }
-        let pause = |is_paused| Hint::key("space", if is_paused { "resume" } else { "pause" }, KeyCode::Char(' '));
+        let pause = |is_paused| {
+            Hint::key("space", if is_paused { "resume" } else { "pause" }, KeyCode::Char(' '))
+        };
         match (self.playback, self.tense) {
             _ if scene.tab == Tab::Fleet => {}
-            (Some(it), _) => _ = hints.splice(..0, [pause(it.is_paused), Hint::pair(", .", "seek"), Hint::pair("[ ]", "speed")]),
-            (_, Tense::Past) => _ = hints.splice(..0, [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")]),
+            (Some(it), _) => {
+                _ = hints.splice(
+                    ..0,
+                    [pause(it.is_paused), Hint::pair(", .", "seek"), Hint::pair("[ ]", "speed")],
+                )
+            }
+            (_, Tense::Past) => {
+                _ = hints.splice(
+                    ..0,
+                    [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")],
+                )
+            }
             (_, tense) => {
                 hints.insert(hints.len().min(3), Hint::key(",", "past", KeyCode::Char(',')));
                 hints.push(pause(tense == Tense::Paused));

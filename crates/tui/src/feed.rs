@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
-use rustix::process::Signal;
 use jiff::Timestamp;
+use rustix::process::Signal;
 use xpulse_model::fleet::Fleet;
 use xpulse_model::past::Past;
 use xpulse_model::{Process, Snapshot};

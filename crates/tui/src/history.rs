@@ -59,17 +59,21 @@ impl Default for History {
 impl History {
     /// Of the devices that `snapshot` has, up to the second `until`.
     pub(crate) fn of(past: &Past, snapshot: &Snapshot, unit: i64, until: i64) -> Self {
-        let mut history = Self { unit, latest: (until + unit - 1).div_euclid(unit), ..Self::default() };
+        let mut history =
+            Self { unit, latest: (until + unit - 1).div_euclid(unit), ..Self::default() };
         for track in &past.devices {
             let Some(device) = snapshot.accelerator(track.id()) else { continue };
             let mut points = VecDeque::from(vec![[GAP; 4]; LONGEST + 1]);
             for bucket in &track.buckets {
                 let first_age = history.latest - bucket.time.as_second().div_euclid(unit) - 1;
-                let ages = (first_age + 1 - past.step_s / unit).max(0)..=first_age.min(LONGEST as i64);
+                let ages =
+                    (first_age + 1 - past.step_s / unit).max(0)..=first_age.min(LONGEST as i64);
                 let point = stored_point(bucket, device);
                 ages.for_each(|age| points[LONGEST - age as usize] = point);
             }
-            points.drain(..points.iter().take_while(|it| it.iter().all(|value| value.is_nan())).count());
+            points.drain(
+                ..points.iter().take_while(|it| it.iter().all(|value| value.is_nan())).count(),
+            );
             history.devices.insert(device.index(), points);
         }
         history
@@ -148,7 +152,10 @@ impl History {
 
 fn stored_point(bucket: &Bucket, device: &Accelerator) -> Point {
     let mean = |metric| bucket.stat(metric).map_or(GAP, |it| it.mean as f32);
-    let total = device.readings.number(DeviceMetric::MemoryTotal).or(device.readings.number(DeviceMetric::MemorySize));
+    let total = device
+        .readings
+        .number(DeviceMetric::MemoryTotal)
+        .or(device.readings.number(DeviceMetric::MemorySize));
     let memory = total.map_or(GAP, |total| 100.0 * mean(DeviceMetric::MemoryUsed) / total as f32);
     // What an APU maps of the host's memory is not stored.
     let memory = if device.readings.is_set(DeviceMetric::MemoryShared) { GAP } else { memory };

@@ -92,7 +92,9 @@ impl Pictures {
     pub(crate) fn step(&mut self, by: SignedDuration) {
         let from = self.until.unwrap_or(self.paused.as_ref().unwrap_or(&self.live).snapshot.time);
         match Timestamp::from_second((from.as_second() + by.as_secs()).div_euclid(FINE) * FINE) {
-            Ok(until) if self.now().time.duration_since(until).as_secs() >= FINE => self.until = Some(until),
+            Ok(until) if self.now().time.duration_since(until).as_secs() >= FINE => {
+                self.until = Some(until)
+            }
             _ => self.return_to_now(),
         }
     }
@@ -100,15 +102,20 @@ impl Pictures {
     /// What the store must be asked for, unless it has been.
     pub(crate) fn next_wish(&mut self, window: Duration) -> Option<Wish> {
         let now = &self.paused.as_ref().unwrap_or(&self.live).snapshot;
-        let is_known = !now.accelerators.is_empty() && now.accelerators.iter().all(|it| it.state != State::Starting);
+        let is_known = !now.accelerators.is_empty()
+            && now.accelerators.iter().all(|it| it.state != State::Starting);
         let is_fresh = |asked: Wish| {
-            asked.window == window && !asked.with_moment && now.time.duration_since(asked.until).unsigned_abs() < window / 200
+            asked.window == window
+                && !asked.with_moment
+                && now.time.duration_since(asked.until).unsigned_abs() < window / 200
         };
         let wish = match (self.until, self.asked) {
             (Some(until), _) => Wish { until, window, with_moment: true },
             // What happened before the screen was opened.
             (None, None) if is_known => Wish { until: now.time, window: HOUR, with_moment: false },
-            (None, Some(asked)) if window > HOUR && !is_fresh(asked) => Wish { until: now.time, window, with_moment: false },
+            (None, Some(asked)) if window > HOUR && !is_fresh(asked) => {
+                Wish { until: now.time, window, with_moment: false }
+            }
             _ => return None,
         };
         (self.asked.replace(wish) != Some(wish)).then_some(wish)
@@ -121,10 +128,19 @@ impl Pictures {
             self.live.history.extend_back(&past, &snapshot);
             // The first snapshot has what the kernel log holds, and the store may have that too.
             let is_new = |stored: &&xpulse_model::Event| {
-                let is_same = |own: &xpulse_model::Event| own.message == stored.message && own.time.duration_since(stored.time).as_secs().abs() < 10;
+                let is_same = |own: &xpulse_model::Event| {
+                    own.message == stored.message
+                        && own.time.duration_since(stored.time).as_secs().abs() < 10
+                };
                 Some(stored.time) < self.started && !self.live.timeline.iter().any(is_same)
             };
-            let mut events: Vec<_> = past.events.iter().filter(is_new).chain(self.live.timeline.iter()).cloned().collect();
+            let mut events: Vec<_> = past
+                .events
+                .iter()
+                .filter(is_new)
+                .chain(self.live.timeline.iter())
+                .cloned()
+                .collect();
             events.sort_by_key(|event| event.time);
             timeline.record(&events);
             self.live.timeline = timeline;

@@ -62,7 +62,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
             .into_iter()
             .for_each(|growth| tell(kind, severity, what, growth));
     }
-    
+
     let turned = |metric, to| {
         [now, before].iter().all(|it| it.readings[metric].is_ok())
             && now.readings.is_set(metric) == to

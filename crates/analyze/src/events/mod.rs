@@ -81,7 +81,7 @@ impl Watcher {
             let earlier = counterpart(device, before);
             let mut changes = self.device_changes(device, earlier);
             changes.extend(self.throttle_change(device, now.time));
-changes.extend(self.unannounced_reset(device));
+            changes.extend(self.unannounced_reset(device));
             if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
                 changes.extend(changes::of_readings(device, earlier));
                 let is_listed = earlier.processes_complete
@@ -104,10 +104,14 @@ changes.extend(self.unannounced_reset(device));
     }
 
     fn unannounced_reset(&mut self, device: &Accelerator) -> Option<Change> {
-        let now = (device.readings.number(DeviceMetric::Energy).ok()?, device.readings.integer(DeviceMetric::ResetCount).ok());
+        let now = (
+            device.readings.number(DeviceMetric::Energy).ok()?,
+            device.readings.integer(DeviceMetric::ResetCount).ok(),
+        );
         let before = self.counters.insert(device.index(), now)?;
         let message = || format!("{} was probably reset: its energy counter fell.", device.title());
-        (now.0 < before.0 && now.1 == before.1).then(|| Change::new(EventKind::GpuReset, Severity::Warning, message()))
+        (now.0 < before.0 && now.1 == before.1)
+            .then(|| Change::new(EventKind::GpuReset, Severity::Warning, message()))
     }
 
     fn throttle_change(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {

@@ -15,6 +15,8 @@ pub use self::patterns::{PATTERNS, Pattern};
 use self::watch::Watch;
 use crate::health::Examiner;
 
+const PROGRAM_FAULT: &str = "program_fault";
+
 /// How long a pattern must last to be a finding.
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
@@ -47,28 +49,22 @@ impl Finder {
     }
 
     pub(crate) fn find(&mut self, snapshot: &Snapshot, examiner: &Examiner) -> Vec<Finding> {
-        let (mut ranked, mut spells, now) = (Vec::new(), BTreeMap::new(), snapshot.time);
+        let (mut findings, mut spells, now) = (Vec::new(), BTreeMap::new(), snapshot.time);
         let stragglers = stragglers::of(snapshot);
         for device in &snapshot.accelerators {
-            let mut add = |rank: usize, finding| {
-                ranked.push((rank, Finding { device_ids: vec![device.id().into()], ..finding }))
+            let mut add = |finding| {
+                findings.push(Finding { device_ids: vec![device.id().into()], ..finding })
             };
             for reason in &device.health.reasons {
-                let rank =
-                    crate::RULES.iter().position(|rule| rule.code == reason.code).unwrap_or(0);
                 let Reason { code, severity, title, evidence, action, .. } = reason.clone();
-                add(rank, certain(code, severity, title, evidence, action));
+                add(certain(code, severity, title, evidence, action));
             }
             if let Some((evidence, action)) = examiner.program_fault(device, now) {
-                add(
-                    crate::RULES.len(),
-                    certain("program_fault", Severity::Info, "a program's bug", evidence, action),
-                );
+                add(certain(PROGRAM_FAULT, Severity::Info, "a program's bug", evidence, action));
             }
             let watch = self.watches.entry(device.index()).or_default();
             watch.note(device, snapshot, self.patience.sustained);
-            for (rank, pattern) in PATTERNS.iter().enumerate().filter(|_| device.state == State::Ok)
-            {
+            for pattern in PATTERNS.iter().filter(|_| device.state == State::Ok) {
                 let key = (device.index(), pattern.code);
                 let since = self.spells.get(&key).copied().unwrap_or(now);
                 let view =
@@ -83,27 +79,36 @@ impl Finder {
                         evidence,
                         pattern.action,
                     );
-                    add(
-                        crate::RULES.len() + rank,
-                        Finding { heuristic: pattern.is_heuristic, ..finding },
-                    );
+                    add(Finding { heuristic: pattern.is_heuristic, ..finding });
                 }
             }
         }
         self.spells = spells;
-        ranked.sort_by_key(|(rank, finding)| (std::cmp::Reverse(finding.severity), *rank));
-
-        let mut findings: Vec<Finding> = Vec::new();
-        for (_, finding) in ranked {
-            match findings
-                .iter_mut()
-                .find(|known| (&known.code, &known.evidence) == (&finding.code, &finding.evidence))
-            {
-                Some(known) => known.device_ids.extend(finding.device_ids),
-                None => findings.push(finding),
-            }
-        }
+        rank(&mut findings);
         findings
+    }
+}
+
+/// Puts the worst first, and a cause before its effects. Those that say the same become one.
+pub fn rank(findings: &mut Vec<Finding>) {
+    let codes = || {
+        crate::RULES
+            .iter()
+            .map(|it| it.code)
+            .chain([PROGRAM_FAULT])
+            .chain(PATTERNS.iter().map(|it| it.code))
+    };
+    findings.sort_by_cached_key(|it| {
+        (std::cmp::Reverse(it.severity), codes().take_while(|&code| code != it.code).count())
+    });
+    for finding in std::mem::take(findings) {
+        match findings
+            .iter_mut()
+            .find(|known| (&known.code, &known.evidence) == (&finding.code, &finding.evidence))
+        {
+            Some(known) => known.device_ids.extend(finding.device_ids),
+            None => findings.push(finding),
+        }
     }
 }
 

@@ -36,7 +36,9 @@ pub(crate) struct Examiner {
 
 impl Examiner {
     pub(crate) fn remember(&mut self, mut events: Vec<Event>) {
-        events.retain(|it| [EventKind::Xid, EventKind::GpuReset, EventKind::DeviceError].contains(&it.kind));
+        events.retain(|it| {
+            [EventKind::Xid, EventKind::GpuReset, EventKind::DeviceError].contains(&it.kind)
+        });
         self.stored = events;
         self.pasts.values_mut().for_each(|past| past.recalled_as.clear());
     }
@@ -71,9 +73,16 @@ impl Examiner {
             };
             if past.recalled_as != device.id() {
                 past.recalled_as = device.id().into();
-                self.stored.iter().filter(concerns_it).for_each(|event| past.note_event(event, started, true));
+                self.stored
+                    .iter()
+                    .filter(concerns_it)
+                    .for_each(|event| past.note_event(event, started, true));
             }
-            snapshot.events.iter().filter(concerns_it).for_each(|event| past.note_event(event, started, false));
+            snapshot
+                .events
+                .iter()
+                .filter(concerns_it)
+                .for_each(|event| past.note_event(event, started, false));
             past.note_readings(device, now);
             device.health = judge(
                 &Facts { device, past, ports: &self.ports, sees_log, now },

@@ -154,7 +154,8 @@ impl Past {
         let Some(code) = event.attrs.get("code").and_then(|code| code.parse().ok()) else { return };
         let xid = xpulse_model::Xid::of(code, event.attrs.get("text").map_or("", String::as_str));
         let known = self.xids.iter().find(|it| it.code == code);
-        let (count, mut earlier, last) = known.map_or((0, [0; 2], event.time), |it| (it.count, it.earlier, it.last.max(event.time)));
+        let (count, mut earlier, last) = known
+            .map_or((0, [0; 2], event.time), |it| (it.count, it.earlier, it.last.max(event.time)));
         let mut added = event.count();
         if event.time < started {
             // Both tell of the same occurrences, so the one that has more is right.

@@ -161,6 +161,10 @@ impl Supervisor {
         self.remote.clone()
     }
 
+    pub fn interval(&self) -> Duration {
+        self.round.interval
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.remote.0.wishes.lock().stop
     }
@@ -428,7 +432,9 @@ pub fn node(options: &Options) -> Node {
         (Some(_), _) => Some("demo".into()),
         (_, Some(_)) => file("/proc/sys/kernel/hostname").or_else(|| file("/etc/hostname")),
         // A pod's own name changes with each release.
-        _ => std::env::var("KUBERNETES_SERVICE_HOST").and(std::env::var("NODE_NAME")).ok()
+        _ => std::env::var("KUBERNETES_SERVICE_HOST")
+            .and(std::env::var("NODE_NAME"))
+            .ok()
             .or_else(|| Some(rustix::system::uname().nodename().to_string_lossy().into_owned())),
     };
     Node { hostname: hostname.map(Into::into), simulated: options.demo.is_some() }

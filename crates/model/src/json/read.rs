@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 use super::SCHEMA_ID;
 use crate::catalog::Unit;
 use crate::{
-    Accelerator, Collector, CollectorStatus, DeviceMetric, Event, Host, Job, Metric, Missing, Moment,
-    Record, Snapshot, Source, State, ThrottleReasons, Value,
+    Accelerator, Collector, CollectorStatus, DeviceMetric, Event, Host, Job, Metric, Missing,
+    Moment, Record, Snapshot, Source, State, ThrottleReasons, Value,
 };
 
 /// Of any kind of row. What draws a snapshot may compare each row with each other one.
@@ -18,20 +18,24 @@ const MOST_DEVICES: usize = 1024;
 
 impl Snapshot {
     pub fn from_json(text: &[u8]) -> Result<Self, String> {
-        let json: Json = serde_json::from_slice(text).map_err(|error| {
-            format!("it is not JSON from column {} on", error.column())
-        })?;
+        let json: Json = serde_json::from_slice(text)
+            .map_err(|error| format!("it is not JSON from column {} on", error.column()))?;
         if json["schema"] != SCHEMA_ID {
             return Err(format!("its schema is not {SCHEMA_ID}"));
         }
         let lists = json.as_object().into_iter().flatten();
-        let mut sizes = lists.map(|(name, it)| (list(it).len(), if name == "accelerators" { MOST_DEVICES } else { MOST_ROWS }));
+        let mut sizes = lists.map(|(name, it)| {
+            (list(it).len(), if name == "accelerators" { MOST_DEVICES } else { MOST_ROWS })
+        });
         if let Some((_, most)) = sizes.find(|(size, most)| size > most) {
             return Err(format!("it has a list of over {most} rows"));
         }
-        let (time, node) = (part(&json["time"]).ok_or("it has no time")?, part(&json["node"]).unwrap_or_default());
+        let (time, node) =
+            (part(&json["time"]).ok_or("it has no time")?, part(&json["node"]).unwrap_or_default());
         let mut snapshot = Self { time, node, ..Self::default() };
-        let reader = Reader { fallback: if snapshot.node.simulated { Source::Simulated } else { Source::Derived } };
+        let reader = Reader {
+            fallback: if snapshot.node.simulated { Source::Simulated } else { Source::Derived },
+        };
         let (devices, host) = (list(&json["accelerators"]), &json["host"]);
         for (position, device) in (0u64..).zip(devices) {
             snapshot.accelerators.push(reader.accelerator(device, position, &snapshot)?);
@@ -88,15 +92,24 @@ struct Reader {
 }
 
 impl Reader {
-    fn accelerator(self, json: &Json, position: u64, snapshot: &Snapshot) -> Result<Accelerator, String> {
+    fn accelerator(
+        self,
+        json: &Json,
+        position: u64,
+        snapshot: &Snapshot,
+    ) -> Result<Accelerator, String> {
         let state = match &json["state"] {
             Json::Null => State::Ok,
-            state => part(state).ok_or_else(|| format!("device {position} has an unknown state"))?,
+            state => {
+                part(state).ok_or_else(|| format!("device {position} has an unknown state"))?
+            }
         };
         let mut readings = self.record(json, &json["sources"], "");
         let index = readings.integer(DeviceMetric::Index).unwrap_or(position);
         let id = readings.text(DeviceMetric::Id).map_or(format!("device-{index}"), Into::into);
-        for (metric, value) in [(DeviceMetric::Index, Value::from(index)), (DeviceMetric::Id, id.into())] {
+        for (metric, value) in
+            [(DeviceMetric::Index, Value::from(index)), (DeviceMetric::Id, id.into())]
+        {
             if readings[metric].is_err() {
                 readings.set(metric, Ok(value), self.fallback, Moment::default());
             }
@@ -130,13 +143,15 @@ impl Reader {
     }
 
     fn record<M: Metric>(self, json: &Json, sources: &Json, prefix: &str) -> Record<M> {
-        let (mut record, reasons, mut name) = (Record::default(), &json["unavailable"], prefix.to_owned());
+        let (mut record, reasons, mut name) =
+            (Record::default(), &json["unavailable"], prefix.to_owned());
         for metric in M::published() {
             let key = metric.spec().key;
             let value = match key.split('.').fold(json, |json, part| &json[part]) {
                 Json::Null => {
                     let reason = reasons.get(key).or_else(|| reasons.get(key.split('.').next()?));
-                    Err(reason.map_or(Missing::Unsupported, |it| part(it).unwrap_or(Missing::Error)))
+                    Err(reason
+                        .map_or(Missing::Unsupported, |it| part(it).unwrap_or(Missing::Error)))
                 }
                 json => value(json, metric.spec().unit).ok_or(Missing::Invalid),
             };
@@ -153,7 +168,8 @@ fn value(json: &Json, unit: Unit) -> Option<Value> {
         Unit::Text | Unit::Time => json.as_str()?.into(),
         Unit::Flag => json.as_bool()?.into(),
         Unit::Reasons => {
-            let reasons = json.as_array()?.iter().map(|name| name.as_str().map(ThrottleReasons::named));
+            let reasons =
+                json.as_array()?.iter().map(|name| name.as_str().map(ThrottleReasons::named));
             reasons.collect::<Option<ThrottleReasons>>()?.into()
         }
         Unit::PercentPerCore => {
@@ -171,14 +187,22 @@ pub(crate) mod bare_record {
     use super::*;
     use crate::json::fields::Plain;
 
-    pub(crate) fn serialize<M: Metric, S: Serializer>(record: &Record<M>, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_map(M::published().filter_map(|it| Some((it.spec().key, Plain(record.value(it).ok()?)))))
+    pub(crate) fn serialize<M: Metric, S: Serializer>(
+        record: &Record<M>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_map(
+            M::published().filter_map(|it| Some((it.spec().key, Plain(record.value(it).ok()?)))),
+        )
     }
 
-    pub(crate) fn deserialize<'de, M: Metric, D: Deserializer<'de>>(from: D) -> Result<Record<M>, D::Error> {
+    pub(crate) fn deserialize<'de, M: Metric, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Record<M>, D::Error> {
         let (json, mut record) = (Json::deserialize(from)?, Record::default());
         for (metric, json) in M::published().filter_map(|it| Some((it, json.get(it.spec().key)?))) {
-            let value = value(json, metric.spec().unit).ok_or_else(|| Error::custom(metric.spec().key))?;
+            let value =
+                value(json, metric.spec().unit).ok_or_else(|| Error::custom(metric.spec().key))?;
             record.set(metric, Ok::<_, Missing>(value), Source::Derived, Moment::default());
         }
         Ok(record)

@@ -44,33 +44,60 @@ pub(super) enum Endpoint {
 
 impl Endpoint {
     /// With no scheme it is `http`, on `bare_port` unless it names one.
-    pub(super) fn parse(text: &str, bare_port: u16, credentials: &Credentials) -> Result<Self, String> {
-        let wrong = || format!("'{text}' is not an address such as gpu-17:9470 or https://gpu-17:9470");
-        let uri: Uri = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }.map_err(|_| wrong())?;
-        let is_secure = uri.scheme_str().filter(|it| ["http", "https"].contains(it)).ok_or_else(wrong)? == "https";
-        let (authority, host) = uri.authority().zip(uri.host()).filter(|it| !it.1.is_empty()).ok_or_else(wrong)?;
+    pub(super) fn parse(
+        text: &str,
+        bare_port: u16,
+        credentials: &Credentials,
+    ) -> Result<Self, String> {
+        let wrong =
+            || format!("'{text}' is not an address such as gpu-17:9470 or https://gpu-17:9470");
+        let uri: Uri =
+            if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }
+                .map_err(|_| wrong())?;
+        let is_secure =
+            uri.scheme_str().filter(|it| ["http", "https"].contains(it)).ok_or_else(wrong)?
+                == "https";
+        let (authority, host) =
+            uri.authority().zip(uri.host()).filter(|it| !it.1.is_empty()).ok_or_else(wrong)?;
         let port = match authority.as_str().strip_prefix(host).ok_or_else(wrong)? {
             "" if bare_port == crate::DEFAULT_PORT || !text.contains("://") => bare_port,
             "" if is_secure => 443,
             "" => 80,
             _ => uri.port_u16().ok_or_else(wrong)?,
         };
-        Ok(Self::Url { is_secure, host: host.into(), port, path: uri.path().trim_end_matches('/').into(), credentials: credentials.clone() })
+        Ok(Self::Url {
+            is_secure,
+            host: host.into(),
+            port,
+            path: uri.path().trim_end_matches('/').into(),
+            credentials: credentials.clone(),
+        })
     }
 
     pub(super) async fn open(&self, target: &str) -> Result<Incoming, Fault> {
         let response = match self {
-            Self::Socket(path) => send(connect_locally(path).await?.0, Request::get(target).header(HOST, "localhost")).await?,
+            Self::Socket(path) => {
+                send(connect_locally(path).await?.0, Request::get(target).header(HOST, "localhost"))
+                    .await?
+            }
             Self::Url { is_secure, host, port, path, credentials } => {
-                let (mut request, name) = (Request::get(format!("{path}{target}")).header(HOST, format!("{host}:{port}")), host.trim_matches(['[', ']']));
-                let is_private = *is_secure || name == "localhost" || name.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
+                let (mut request, name) = (
+                    Request::get(format!("{path}{target}")).header(HOST, format!("{host}:{port}")),
+                    host.trim_matches(['[', ']']),
+                );
+                let is_private = *is_secure
+                    || name == "localhost"
+                    || name.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
                 if let Some(token) = credentials.token.as_ref().filter(|_| is_private) {
                     request = request.header(AUTHORIZATION, format!("Bearer {token}"));
                 }
                 let stream = TcpStream::connect((name, *port)).await?;
                 stream.set_nodelay(true)?;
                 if *is_secure {
-                    let tls = credentials.tls.get_or_init(|| crate::tls::connector(credentials.authorities.as_deref())).clone()?;
+                    let tls = credentials
+                        .tls
+                        .get_or_init(|| crate::tls::connector(credentials.authorities.as_deref()))
+                        .clone()?;
                     send(tls.connect(name.to_owned().try_into()?, stream).await?, request).await?
                 } else {
                     send(stream, request).await?
@@ -95,7 +122,9 @@ impl std::fmt::Display for Endpoint {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Socket(path) => path.display().fmt(formatter),
-            Self::Url { is_secure, host, port, path, .. } => write!(formatter, "http{}://{host}:{port}{path}", if *is_secure { "s" } else { "" }),
+            Self::Url { is_secure, host, port, path, .. } => {
+                write!(formatter, "http{}://{host}:{port}{path}", if *is_secure { "s" } else { "" })
+            }
         }
     }
 }
@@ -104,8 +133,12 @@ async fn read(body: Incoming, most_bytes: usize) -> Result<Bytes, Fault> {
     Ok(Limited::new(body, most_bytes).collect().await?.to_bytes())
 }
 
-async fn send(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, request: hyper::http::request::Builder) -> Result<Response<Incoming>, Fault> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+async fn send(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: hyper::http::request::Builder,
+) -> Result<Response<Incoming>, Fault> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender.send_request(request.body(Empty::<Bytes>::new())?).await?)
 }
@@ -114,9 +147,14 @@ async fn send(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, requ
 pub(super) async fn connect_locally(socket: &Path) -> Result<(UnixStream, Option<i32>), Fault> {
     let stream = UnixStream::connect(socket).await?;
     let (peer, own) = (stream.peer_cred()?, rustix::process::geteuid().as_raw());
-    let folders: Vec<_> = socket.ancestors().skip(1).take(2).map(fs::metadata).collect::<Result<_, _>>()?;
+    let folders: Vec<_> =
+        socket.ancestors().skip(1).take(2).map(fs::metadata).collect::<Result<_, _>>()?;
     let is_sound = matches!(&folders[..], [folder, above] if (folder.mode() | above.mode()) & 0o022 == 0
         && [0, own].contains(&above.uid())
         && [0, folder.uid()].contains(&peer.uid()));
-    if is_sound { Ok((stream, peer.pid())) } else { Err("its folder can be written by others, or is not its agent's own".into()) }
+    if is_sound {
+        Ok((stream, peer.pid()))
+    } else {
+        Err("its folder can be written by others, or is not its agent's own".into())
+    }
 }

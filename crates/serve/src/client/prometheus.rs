@@ -60,7 +60,17 @@ impl Node {
     fn tile(&mut self, labels: &Labels) -> &mut Tile {
         let index = labels.index.as_deref().and_then(|it| it.parse().ok()).unwrap_or(0);
         let (util_percent, load_percent, memory_percent, temp_c, power_w, job) = Default::default();
-        let new = Tile { index, state: State::Ok, health: HealthStatus::Unknown, util_percent, load_percent, memory_percent, temp_c, power_w, job };
+        let new = Tile {
+            index,
+            state: State::Ok,
+            health: HealthStatus::Unknown,
+            util_percent,
+            load_percent,
+            memory_percent,
+            temp_c,
+            power_w,
+            job,
+        };
         self.tiles.entry(index).or_insert(new)
     }
 
@@ -71,7 +81,11 @@ impl Node {
 
     fn condemn(&mut self, labels: &Labels, code: &str, severity: Severity, what: &str) {
         let health = &mut self.tile(labels).health;
-        *health = (*health).max(if severity == Severity::Critical { HealthStatus::Critical } else { HealthStatus::Warning });
+        *health = (*health).max(if severity == Severity::Critical {
+            HealthStatus::Critical
+        } else {
+            HealthStatus::Warning
+        });
         self.find(labels, code, severity, what);
     }
 }
@@ -79,7 +93,8 @@ impl Node {
 type Apply = fn(&mut Node, &Labels, f64);
 
 fn identify(node: &mut Node, labels: &Labels, _: f64) {
-    node.summary.node.hostname = labels.hostname.as_deref().map(Into::into).or(node.summary.node.hostname.take());
+    node.summary.node.hostname =
+        labels.hostname.as_deref().map(Into::into).or(node.summary.node.hostname.take());
     node.summary.node.simulated |= labels.simulated.is_some();
     node.summary.model = labels.name.clone().or(node.summary.model.take());
 }
@@ -89,7 +104,11 @@ fn age(node: &mut Node, _: &Labels, seconds: f64) {
 }
 
 fn own(node: &mut Node, labels: &Labels, _: f64) {
-    let pod = labels.namespace.as_ref().zip(labels.workload.as_ref()).map(|(namespace, name)| format!("{namespace}/{name}"));
+    let pod = labels
+        .namespace
+        .as_ref()
+        .zip(labels.workload.as_ref())
+        .map(|(namespace, name)| format!("{namespace}/{name}"));
     node.tile(labels).job = labels.slurm_job.as_ref().map(|id| format!("job {id}")).or(pod);
 }
 
@@ -137,10 +156,15 @@ const QUERIES: &[(&str, &str, Apply)] = &[
 
 pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<Heard>, Fault> {
     // Most fleets have one exporter, and looking for the other's nodes series by series takes long.
-    let has = async |query: &str| Ok::<_, Fault>(!ask(server.clone(), query.into()).await?.is_empty());
-    let has_dcgm = has("count(count by (instance) (DCGM_FI_DEV_GPU_TEMP) unless on (instance) xpulse_node_info)").await?;
+    let has =
+        async |query: &str| Ok::<_, Fault>(!ask(server.clone(), query.into()).await?.is_empty());
+    let has_dcgm = has(
+        "count(count by (instance) (DCGM_FI_DEV_GPU_TEMP) unless on (instance) xpulse_node_info)",
+    )
+    .await?;
     let asked = QUERIES.iter().flat_map(|&(own, theirs, apply)| {
-        let theirs = (has_dcgm && !theirs.is_empty()).then(|| format!("({theirs}) unless on (instance) xpulse_node_info"));
+        let theirs = (has_dcgm && !theirs.is_empty())
+            .then(|| format!("({theirs}) unless on (instance) xpulse_node_info"));
         let both = (!own.is_empty()).then(|| own.into()).into_iter().chain(theirs);
         both.map(move |query| (tokio::spawn(ask(server.clone(), query)), apply))
     });
@@ -157,15 +181,25 @@ pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<Heard>, Fault> {
         (summary.device_count, summary.devices) = (tiles.len(), tiles.into_values().collect());
         // An address says less than a host's name, unless the name is in it.
         let is_address = instance.parse::<std::net::SocketAddr>().is_ok();
-        let name = summary.node.hostname.as_deref().filter(|_| is_address).map_or(instance.clone(), |host| format!("{host} ({instance})"));
-        let answer = Some(if is_down { Err("Prometheus cannot scrape it".into()) } else { Ok(summary) });
+        let name = summary
+            .node
+            .hostname
+            .as_deref()
+            .filter(|_| is_address)
+            .map_or(instance.clone(), |host| format!("{host} ({instance})"));
+        let answer =
+            Some(if is_down { Err("Prometheus cannot scrape it".into()) } else { Ok(summary) });
         Heard { name, url: format!("http://{instance}"), answer }
     };
     Ok(nodes.into_iter().map(heard).collect())
 }
 
 async fn ask(server: Endpoint, query: String) -> Result<Vec<Series>, Fault> {
-    let target = format!("/api/v1/query?query={}", form_urlencoded::byte_serialize(query.as_bytes()).collect::<String>());
-    let answer: Answer = serde_json::from_slice(&server.get(&target, LONGEST_ANSWER).await?).or(Err("what answers is not Prometheus"))?;
+    let target = format!(
+        "/api/v1/query?query={}",
+        form_urlencoded::byte_serialize(query.as_bytes()).collect::<String>()
+    );
+    let answer: Answer = serde_json::from_slice(&server.get(&target, LONGEST_ANSWER).await?)
+        .or(Err("what answers is not Prometheus"))?;
     Ok(answer.data.result)
 }

@@ -31,7 +31,11 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(roster: Roster, credentials: &Credentials, timeout: Duration) -> Result<Self, String> {
+    pub fn new(
+        roster: Roster,
+        credentials: &Credentials,
+        timeout: Duration,
+    ) -> Result<Self, String> {
         // Each node takes a descriptor.
         let limit = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -40,8 +44,12 @@ impl Watch {
             Ok::<_, String>((host.rsplit("://").next().unwrap_or(&host).into(), endpoint))
         };
         let targets = match roster {
-            Roster::Hosts(hosts) => Targets::Agents(hosts.into_iter().map(agent).collect::<Result<_, _>>()?),
-            Roster::Prometheus(url) => Targets::Prometheus(Endpoint::parse(&url, 9090, &credentials.without_token())?),
+            Roster::Hosts(hosts) => {
+                Targets::Agents(hosts.into_iter().map(agent).collect::<Result<_, _>>()?)
+            }
+            Roster::Prometheus(url) => {
+                Targets::Prometheus(Endpoint::parse(&url, 9090, &credentials.without_token())?)
+            }
         };
         Ok(Self { targets, timeout })
     }
@@ -50,11 +58,13 @@ impl Watch {
         let agents = match &self.targets {
             Targets::Agents(agents) => agents,
             Targets::Prometheus(server) => {
-                return block_on(within(self.timeout, prometheus::nodes(server))).map_err(|fault| format!("{server}: {fault}"));
+                return block_on(within(self.timeout, prometheus::nodes(server)))
+                    .map_err(|fault| format!("{server}: {fault}"));
             }
         };
         let all = async {
-            let tasks: Vec<_> = agents.iter().map(|it| tokio::spawn(ask(it.1.clone(), self.timeout))).collect();
+            let tasks: Vec<_> =
+                agents.iter().map(|it| tokio::spawn(ask(it.1.clone(), self.timeout))).collect();
             let mut heard = unheard(agents);
             for (node, task) in heard.iter_mut().zip(tasks) {
                 node.answer = Some(task.await?);
@@ -80,7 +90,8 @@ impl Watch {
                     loop {
                         let next = Instant::now() + interval;
                         let answer = ask(endpoint.clone(), timeout).await;
-                        heard.lock().unwrap_or_else(PoisonError::into_inner)[at].answer = Some(answer);
+                        heard.lock().unwrap_or_else(PoisonError::into_inner)[at].answer =
+                            Some(answer);
                         sleep_until(next).await;
                     }
                 });
@@ -97,13 +108,26 @@ impl Watch {
 }
 
 fn unheard(agents: &[(String, Endpoint)]) -> Vec<Heard> {
-    agents.iter().map(|(name, endpoint)| Heard { name: name.clone(), url: endpoint.to_string(), answer: None }).collect()
+    agents
+        .iter()
+        .map(|(name, endpoint)| Heard {
+            name: name.clone(),
+            url: endpoint.to_string(),
+            answer: None,
+        })
+        .collect()
 }
 
 async fn ask(endpoint: Endpoint, timeout: Duration) -> Result<Summary, String> {
     let summary = async {
-        let json: serde_json::Value = serde_json::from_slice(&endpoint.get("/api/v1/summary", LONGEST_SUMMARY).await?).unwrap_or_default();
-        if json["schema"] == SCHEMA { Ok::<_, Fault>(serde_json::from_value(json)?) } else { Err("what answers is no xpulse agent".into()) }
+        let json: serde_json::Value =
+            serde_json::from_slice(&endpoint.get("/api/v1/summary", LONGEST_SUMMARY).await?)
+                .unwrap_or_default();
+        if json["schema"] == SCHEMA {
+            Ok::<_, Fault>(serde_json::from_value(json)?)
+        } else {
+            Err("what answers is no xpulse agent".into())
+        }
     };
     within(timeout, summary).await.map_err(|fault| fault.to_string())
 }

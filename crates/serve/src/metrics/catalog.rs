@@ -6,7 +6,8 @@ use xpulse_model::{Metric, Record, Value};
 use super::page::Page;
 
 /// Words that Prometheus's conventions spell out.
-const SPELLING: [(&str, &str); 3] = [("util", "utilization"), ("temp", "temperature"), ("err", "errors")];
+const SPELLING: [(&str, &str); 3] =
+    [("util", "utilization"), ("temp", "temperature"), ("err", "errors")];
 
 pub(super) struct Family {
     position: usize,
@@ -33,7 +34,13 @@ impl Family {
             (_, "health_counters.reset_count") => ("", "resets"),
             (_, "health_counters.pcie_replay_counter") => ("", "pcie_replays"),
             // These are labels, or repeat another series.
-            (_, "device.index" | "device.vendor_index" | "device.card_id" | "device.memory_total_bytes") => return None,
+            (
+                _,
+                "device.index"
+                | "device.vendor_index"
+                | "device.card_id"
+                | "device.memory_total_bytes",
+            ) => return None,
             (Scope::Device, key @ "health.score") => ("", key),
             (Scope::Device, key) => ("", key.split_once('.')?.1),
             (Scope::Link, key) if spec.kind == Kind::Counter => ("link_", key),
@@ -56,11 +63,16 @@ impl Family {
             Unit::Nanoseconds => ("_seconds", 1e-9),
             Unit::Milliseconds => ("_seconds", 1e-3),
             Unit::Seconds => ("_seconds", 1.0),
-            Unit::Text | Unit::Time | Unit::Reasons | Unit::PercentPerCore | Unit::PerSecond => return None,
+            Unit::Text | Unit::Time | Unit::Reasons | Unit::PercentPerCore | Unit::PerSecond => {
+                return None;
+            }
         };
         let stem = if unit.is_empty() { key } else { key.rsplit_once('_')?.0 };
-        let words = stem.split(['.', '_']).map(|word| SPELLING.iter().find(|it| it.0 == word).map_or(word, |it| it.1));
-        let (kind, end) = if spec.kind == Kind::Counter { ("counter", "_total") } else { ("gauge", "") };
+        let words = stem
+            .split(['.', '_'])
+            .map(|word| SPELLING.iter().find(|it| it.0 == word).map_or(word, |it| it.1));
+        let (kind, end) =
+            if spec.kind == Kind::Counter { ("counter", "_total") } else { ("gauge", "") };
         let name = format!("xpulse_{prefix}{}{unit}{end}", words.collect::<Vec<_>>().join("_"));
         Some(Self { position, name, kind, help: spec.description.replace('\\', "\\\\"), scale })
     }
@@ -71,7 +83,11 @@ pub(super) fn number(value: &Value) -> Option<f64> {
 }
 
 /// Each row is its labels and its readings.
-pub(super) fn write<M: Metric>(page: &mut Page, families: &[Family], rows: &[(String, &Record<M>)]) {
+pub(super) fn write<M: Metric>(
+    page: &mut Page,
+    families: &[Family],
+    rows: &[(String, &Record<M>)],
+) {
     for Family { position, name, kind, help, scale } in families {
         let series = rows.iter().filter_map(|(labels, record)| {
             Some((labels, number(&record.readings()[*position].as_ref().ok()?.value)? * scale))

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::catalog::Maker;
-use xpulse_model::{Accelerator, Metric, PartitionMetric as Part, ProcessMetric, Snapshot, State, SystemMetric};
+use xpulse_model::{
+    Accelerator, Metric, PartitionMetric as Part, ProcessMetric, Snapshot, State, SystemMetric,
+};
 
 use super::catalog::number;
 use super::page::{Page, labels, with};
@@ -55,18 +57,36 @@ pub(super) fn write(page: &mut Page, snapshot: &Snapshot, tally: &Tally) {
     rows.dedup_by(|a, b| a.labels == b.labels);
     for &(name, kind, metric, scale, of_partition) in SERIES {
         let value = |row: &Row| match row.partition.zip(of_partition) {
-            Some((it, total)) if metric == MemoryFree => Some(it.number(total).ok()? - it.number(Part::MemoryUsed).ok()?),
+            Some((it, total)) if metric == MemoryFree => {
+                Some(it.number(total).ok()? - it.number(Part::MemoryUsed).ok()?)
+            }
             Some((it, own)) => it.number(own).ok(),
             None => number(row.device.readings.value(metric).ok()?),
         };
-        page.family([&format!("DCGM_FI_{name}"), kind, metric.spec().label], rows.iter().filter_map(|it| Some((&it.labels, value(it)? * scale))));
+        page.family(
+            [&format!("DCGM_FI_{name}"), kind, metric.spec().label],
+            rows.iter().filter_map(|it| Some((&it.labels, value(it)? * scale))),
+        );
     }
-    let traffic = |it: &Accelerator| Some(it.readings.number(NvlinkTx).ok()? + it.readings.number(NvlinkRx).ok()?);
+    let traffic = |it: &Accelerator| {
+        Some(it.readings.number(NvlinkTx).ok()? + it.readings.number(NvlinkRx).ok()?)
+    };
     // DCGM types it as a counter, and gives thousands of KiB a second.
-    let traffic = rows.iter().filter_map(|it| Some((&it.labels, (traffic(it.device)? / 1_024_000.0).round())));
-    page.family(["DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", "counter", "NVLink traffic in both directions"], traffic);
-    let last_xid = |it: &Accelerator| tally.last_xids.get(&it.index()).copied().or((it.state == State::Ok).then_some(0));
-    page.gauge("DCGM_FI_DEV_XID_ERRORS", "The code of the last Xid", rows.iter().filter_map(|it| Some((&it.labels, last_xid(it.device)?.into()))));
+    let traffic = rows
+        .iter()
+        .filter_map(|it| Some((&it.labels, (traffic(it.device)? / 1_024_000.0).round())));
+    page.family(
+        ["DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", "counter", "NVLink traffic in both directions"],
+        traffic,
+    );
+    let last_xid = |it: &Accelerator| {
+        tally.last_xids.get(&it.index()).copied().or((it.state == State::Ok).then_some(0))
+    };
+    page.gauge(
+        "DCGM_FI_DEV_XID_ERRORS",
+        "The code of the last Xid",
+        rows.iter().filter_map(|it| Some((&it.labels, last_xid(it.device)?.into()))),
+    );
 }
 
 fn rows<'a>(device: &'a Accelerator, snapshot: &'a Snapshot) -> Vec<Row<'a>> {
@@ -75,7 +95,13 @@ fn rows<'a>(device: &'a Accelerator, snapshot: &'a Snapshot) -> Vec<Row<'a>> {
     let own = labels([
         ("gpu", &*index.to_string()),
         ("UUID", device.id()),
-        ("pci_bus_id", &device.readings.text(PciBusId).map_or(String::new(), |it| format!("{:0>16}", it.to_uppercase()))),
+        (
+            "pci_bus_id",
+            &device
+                .readings
+                .text(PciBusId)
+                .map_or(String::new(), |it| format!("{:0>16}", it.to_uppercase())),
+        ),
         ("device", &format!("nvidia{index}")),
         ("modelName", word(&device.readings, Name)),
         ("Hostname", hostname),
@@ -89,9 +115,18 @@ fn rows<'a>(device: &'a Accelerator, snapshot: &'a Snapshot) -> Vec<Row<'a>> {
             with(&own, [("GPU_I_PROFILE", word(it, Part::Profile)), ("GPU_I_ID", &instance)])
         });
         use ProcessMetric::{PartitionId, PodContainer, PodName, PodNamespace, SlurmJob};
-        let names = [("pod", PodName), ("namespace", PodNamespace), ("container", PodContainer), ("hpc_job", SlurmJob)];
-        let there = snapshot.processes_on(device.id()).filter(|it| partition.is_none_or(|part| it.text(PartitionId) == part.text(Part::Id)));
-        let mut owners: BTreeSet<_> = there.map(|it| with(&own, names.map(|(label, metric)| (label, word(it, metric))))).collect();
+        let names = [
+            ("pod", PodName),
+            ("namespace", PodNamespace),
+            ("container", PodContainer),
+            ("hpc_job", SlurmJob),
+        ];
+        let there = snapshot
+            .processes_on(device.id())
+            .filter(|it| partition.is_none_or(|part| it.text(PartitionId) == part.text(Part::Id)));
+        let mut owners: BTreeSet<_> = there
+            .map(|it| with(&own, names.map(|(label, metric)| (label, word(it, metric)))))
+            .collect();
         owners.remove(&own);
         let all = if owners.is_empty() { [own].into() } else { owners };
         rows.extend(all.into_iter().map(|labels| Row { labels, device, partition }));

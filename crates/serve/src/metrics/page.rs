@@ -30,7 +30,11 @@ pub(super) fn with<'a>(base: &str, pairs: impl IntoIterator<Item = (&'a str, &'a
 
 impl Page {
     /// A family that has no series is left out.
-    pub(super) fn family<L: AsRef<str>>(&mut self, [name, kind, help]: [&str; 3], series: impl IntoIterator<Item = (L, f64)>) {
+    pub(super) fn family<L: AsRef<str>>(
+        &mut self,
+        [name, kind, help]: [&str; 3],
+        series: impl IntoIterator<Item = (L, f64)>,
+    ) {
         let text = &mut self.0;
         for (number, (labels, value)) in series.into_iter().enumerate() {
             if number == 0 {
@@ -48,7 +52,12 @@ impl Page {
         }
     }
 
-    pub(super) fn gauge<L: AsRef<str>>(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (L, f64)>) {
+    pub(super) fn gauge<L: AsRef<str>>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, f64)>,
+    ) {
         self.family([name, "gauge", help], series);
     }
 }

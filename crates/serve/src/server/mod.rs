@@ -70,7 +70,9 @@ impl Server {
         };
         let tokens = config.token_file.as_deref().map_or(Ok(Tokens::default()), Tokens::load)?;
         let is_guarded = config.public_metrics || tls.is_some() && !tokens.is_empty();
-        if let Some(address) = config.listen.iter().find(|it| !is_guarded && !it.ip().to_canonical().is_loopback()) {
+        if let Some(address) =
+            config.listen.iter().find(|it| !is_guarded && !it.ip().to_canonical().is_loopback())
+        {
             return Err(format!(
                 "{address} can be reached from other machines. Give --tls-cert, --tls-key and --token-file \
                  (xpulse agent token makes one), or --public-metrics to serve only /metrics and /healthz there"
@@ -88,7 +90,8 @@ impl Server {
                 listener.set_nonblocking(true)?;
                 Ok((listener.local_addr()?, listener))
             };
-            let (bound, listener) = bind().map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
+            let (bound, listener) = bind()
+                .map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
             let door = match address.ip().to_canonical().is_loopback() {
                 true => Door::Loopback,
                 false if self.tls.is_some() && !self.tokens.is_empty() => Door::Guarded,
@@ -102,7 +105,9 @@ impl Server {
 
     /// Every local user may connect.
     pub fn listen_locally(&mut self, socket: &Path) -> io::Result<()> {
-        socket.parent().map_or(Ok(()), |it| DirBuilder::new().recursive(true).mode(0o755).create(it))?;
+        socket
+            .parent()
+            .map_or(Ok(()), |it| DirBuilder::new().recursive(true).mode(0o755).create(it))?;
         if UnixStream::connect(socket).is_ok() {
             return Err(io::Error::other("another agent has it"));
         }
@@ -115,13 +120,21 @@ impl Server {
     /// Serves from a thread of its own, for as long as the process lives.
     pub fn start(self, board: Arc<Board>, archive: Option<Archive>) -> io::Result<()> {
         let Self { tcp, unix, tls, tokens, config } = self;
-        let shared = Arc::new(Shared { board, archive, queries: Arc::new(Semaphore::new(1)), tokens, config });
+        let shared = Arc::new(Shared {
+            board,
+            archive,
+            queries: Arc::new(Semaphore::new(1)),
+            tokens,
+            config,
+        });
         let runtime = crate::runtime()?;
         let entered = runtime.enter();
         for (listener, door) in tcp {
-            let (listener, shared, tls) = (tokio::net::TcpListener::from_std(listener)?, shared.clone(), tls.clone());
+            let (listener, shared, tls) =
+                (tokio::net::TcpListener::from_std(listener)?, shared.clone(), tls.clone());
             tokio::spawn(admit(async move || {
-                let ((stream, _), shared, tls) = (listener.accept().await?, shared.clone(), tls.clone());
+                let ((stream, _), shared, tls) =
+                    (listener.accept().await?, shared.clone(), tls.clone());
                 _ = stream.set_nodelay(true);
                 Ok(tokio::spawn(async move {
                     let Some(tls) = tls else { return converse(stream, door, shared).await };
@@ -132,10 +145,15 @@ impl Server {
             }));
         }
         if let Some(listener) = unix.map(tokio::net::UnixListener::from_std).transpose()? {
-            tokio::spawn(admit(async move || Ok(tokio::spawn(converse(listener.accept().await?.0, Door::Socket, shared.clone())))));
+            tokio::spawn(admit(async move || {
+                Ok(tokio::spawn(converse(listener.accept().await?.0, Door::Socket, shared.clone())))
+            }));
         }
         drop(entered);
-        std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>())).map(drop)
+        std::thread::Builder::new()
+            .name("serve".into())
+            .spawn(move || runtime.block_on(std::future::pending::<()>()))
+            .map(drop)
     }
 }
 

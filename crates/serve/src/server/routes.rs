@@ -17,9 +17,9 @@ use xpulse_model::past::{self, Query};
 
 use super::Shared;
 use super::access::{self, Door, Refusal};
+use crate::metrics;
 use crate::redact::{self, Audience};
 use crate::summary::{self, Labelled};
-use crate::metrics;
 
 type Body = BoxBody<Bytes, Infallible>;
 
@@ -40,13 +40,22 @@ pub(super) async fn answer(request: &Parts, door: Door, shared: Arc<Shared>) -> 
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    let always = [(header::CONTENT_TYPE, kind), (header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
+    let always = [
+        (header::CONTENT_TYPE, kind),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
     let particular = match status {
         StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
         StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "GET, HEAD")),
         _ => None,
     };
-    response.headers_mut().extend(always.into_iter().chain(particular).map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response.headers_mut().extend(
+        always
+            .into_iter()
+            .chain(particular)
+            .map(|(name, value)| (name, HeaderValue::from_static(value))),
+    );
     response
 }
 
@@ -54,7 +63,11 @@ fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).boxed()
 }
 
-async fn route(request: &Parts, door: Door, shared: Arc<Shared>) -> Result<(&'static str, Body), Refusal> {
+async fn route(
+    request: &Parts,
+    door: Door,
+    shared: Arc<Shared>,
+) -> Result<(&'static str, Body), Refusal> {
     let (audience, board) = (access::audience(request, door, &shared)?, &shared.board);
     if ![Method::GET, Method::HEAD].contains(&request.method) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "this agent can only be read".into()));
@@ -62,15 +75,21 @@ async fn route(request: &Parts, door: Door, shared: Arc<Shared>) -> Result<(&'st
     let posting = board.current();
     Ok(match request.uri.path() {
         "/" => (TEXT, whole(INDEX)),
-        "/healthz" if posting.is_stale => return Err((StatusCode::SERVICE_UNAVAILABLE, "stalled".into())),
+        "/healthz" if posting.is_stale => {
+            return Err((StatusCode::SERVICE_UNAVAILABLE, "stalled".into()));
+        }
         "/healthz" => (TEXT, whole("ok\n")),
-        "/metrics" => ("text/plain; version=0.0.4; charset=utf-8", whole(metrics::text(&posting, &board.tally(), shared.config.dcgm_series))),
+        "/metrics" => (
+            "text/plain; version=0.0.4; charset=utf-8",
+            whole(metrics::text(&posting, &board.tally(), shared.config.dcgm_series)),
+        ),
         "/api/v1/snapshot" => (JSON, whole(posting.line(audience))),
         "/api/v1/summary" => (JSON, whole(summary::json(&posting, &board.tally()))),
         "/api/v1/stream" => ("application/x-ndjson", stream(audience, shared)),
         path @ ("/api/v1/events" | "/api/v1/history") => {
             let only_events = path.ends_with("events");
-            let query = query(request.uri.query().unwrap_or_default(), only_events).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+            let query = query(request.uri.query().unwrap_or_default(), only_events)
+                .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
             (JSON, whole(past(query, only_events, audience, shared).await?))
         }
         _ => return Err((StatusCode::NOT_FOUND, "there is no such route; / lists them".into())),
@@ -86,18 +105,30 @@ fn stream(audience: Audience, shared: Arc<Shared>) -> Body {
         while sender.send_data(line).await.is_ok() {
             let has_changed = timeout(HEARTBEAT, latest.changed()).await.is_ok();
             let posting = shared.board.current();
-            line = if has_changed || posting.is_stale { posting.line(audience) } else { "\n".into() };
+            line =
+                if has_changed || posting.is_stale { posting.line(audience) } else { "\n".into() };
         }
     });
     body.boxed()
 }
 
 /// One query runs at a time, away from the thread that serves.
-async fn past(query: Query, only_events: bool, audience: Audience, shared: Arc<Shared>) -> Result<Vec<u8>, Refusal> {
+async fn past(
+    query: Query,
+    only_events: bool,
+    audience: Audience,
+    shared: Arc<Shared>,
+) -> Result<Vec<u8>, Refusal> {
     let failed = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
     let turn = shared.queries.clone().acquire_owned().await;
     let read = move || {
-        let (_turn, archive) = (turn, shared.archive.as_ref().ok_or((StatusCode::NOT_FOUND, "this agent keeps no history".into()))?);
+        let (_turn, archive) = (
+            turn,
+            shared
+                .archive
+                .as_ref()
+                .ok_or((StatusCode::NOT_FOUND, "this agent keeps no history".into()))?,
+        );
         let mut past = archive(&query).map_err(failed)?;
         past.node = shared.board.current().snapshot.node.clone();
         redact::past(&mut past, audience);
@@ -115,18 +146,28 @@ fn query(text: &str, only_events: bool) -> Result<Query, String> {
     let mut query = Query::in_steps(now - SignedDuration::from_hours(1), now, i64::MAX);
     for (name, value) in form_urlencoded::parse(text.as_bytes()) {
         let time = || value.parse().map_err(|_| format!("{name} must be an RFC 3339 time"));
-        let key = |word| past::keys().find(|&key| key == word).ok_or("fields must be among those that history keeps");
+        let key = |word| {
+            past::keys()
+                .find(|&key| key == word)
+                .ok_or("fields must be among those that history keeps")
+        };
         match &*name {
             "since" => query.since = time()?,
             "until" => query.until = time()?,
             "step" if value == "none" => query.step = None,
-            "step" => query.step = Some(value.parse::<u32>().or(Err("step must be whole seconds, or none"))?.into()),
+            "step" => {
+                query.step = Some(
+                    value.parse::<u32>().or(Err("step must be whole seconds, or none"))?.into(),
+                )
+            }
             "fields" => query.keys = Some(value.split(',').map(key).collect::<Result<_, _>>()?),
             _ => return Err("the parameters are since, until, step and fields".into()),
         }
     }
-    let span = query.until.min(now).as_second() - query.since.max(now - SignedDuration::from_hours(31 * 24)).as_second();
+    let span = query.until.min(now).as_second()
+        - query.since.max(now - SignedDuration::from_hours(31 * 24)).as_second();
     let metrics = query.keys.as_ref().map_or(past::DEVICE_METRICS.len(), Vec::len) as i64;
-    query.step = query.step.filter(|_| !only_events).map(|step| step.max(span * metrics / MOST_VALUES));
+    query.step =
+        query.step.filter(|_| !only_events).map(|step| step.max(span * metrics / MOST_VALUES));
     Ok(query)
 }

@@ -11,8 +11,8 @@ use crossterm::event::{
 use jiff::tz::TimeZone;
 
 use ratatui_core::layout::Rect;
-use xpulse_model::catalog::Entry;
 use xpulse_model::Snapshot;
+use xpulse_model::catalog::Entry;
 use xpulse_model::fleet::Fleet;
 
 use crate::canvas::{Canvas, take_bottom, take_top};
@@ -81,8 +81,8 @@ impl<'a> App<'a> {
             time_zone,
             source: 0,
             pictures: Pictures::default(),
-fleet: None,
-is_opening_node: false,
+            fleet: None,
+            is_opening_node: false,
             tab: Tab::Overview,
             views: Views::default(),
             device: 0,
@@ -129,7 +129,9 @@ is_opening_node: false,
     }
 
     fn why_no_signals(&self) -> Option<&'static str> {
-        self.controls.why_no_signals().or((self.pictures.tense() == Tense::Past).then_some("this is the past"))
+        self.controls
+            .why_no_signals()
+            .or((self.pictures.tense() == Tense::Past).then_some("this is the past"))
     }
 
     /// The scene, and the parts that change while it is looked at.
@@ -263,7 +265,11 @@ is_opening_node: false,
         let place = tabs.iter().position(|&tab| tab == scene.tab).unwrap_or(0);
         let devices = scene.snapshot.accelerators.len();
         let offers_demo = devices == 0 && !scene.snapshot.node.simulated && scene.is_now;
-let home = if scene.tab == Tab::Overview && scene.fleet.is_some() { Tab::Fleet } else { Tab::Overview };
+        let home = if scene.tab == Tab::Overview && scene.fleet.is_some() {
+            Tab::Fleet
+        } else {
+            Tab::Overview
+        };
         match key {
             KeyCode::Char('q') | KeyCode::F(10) => return Outcome::Quit,
             KeyCode::Char('?') | KeyCode::F(1) => self.dialog = Some(Dialog::help()),
@@ -329,7 +335,8 @@ let home = if scene.tab == Tab::Overview && scene.fleet.is_some() { Tab::Fleet }
                 let opened = self.controls.open_node(&url);
                 // What the last node still sends must not pass for this one's.
                 self.source += u64::from(opened.is_ok());
-                (self.is_opening_node, self.pictures, self.tab) = (opened.is_ok(), Pictures::default(), Tab::Fleet);
+                (self.is_opening_node, self.pictures, self.tab) =
+                    (opened.is_ok(), Pictures::default(), Tab::Fleet);
                 self.notice = Some(opened.map_or_else(|why| why, |()| format!("Asking {url}…")));
             }
             Action::Explain(entry) => {
@@ -351,4 +358,3 @@ fn without_vi_keys(key: KeyCode) -> KeyCode {
         other => other,
     }
 }
-

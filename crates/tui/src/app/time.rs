@@ -10,20 +10,28 @@ use crate::Playback;
 use crate::pictures::HOUR;
 
 const INTERVALS_MS: &[u64] = &[100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000];
-const WINDOWS_MINUTES: &[u64] = &[1, 2, 5, 10, 30, 60, 3 * 60, 6 * 60, 12 * 60, 24 * 60, 7 * 24 * 60, 30 * 24 * 60];
+const WINDOWS_MINUTES: &[u64] =
+    &[1, 2, 5, 10, 30, 60, 3 * 60, 6 * 60, 12 * 60, 24 * 60, 7 * 24 * 60, 30 * 24 * 60];
 const SPEEDS: std::ops::RangeInclusive<f64> = 0.25..=256.0;
 
 impl App<'_> {
     pub(super) fn press_for_time(&mut self, key: char) {
         let (window, playback) = (self.preferences.window, self.controls.playback());
-        let stride = SignedDuration::from_secs(window.as_secs() as i64 / if matches!(key, '<' | '>') { 1 } else { 4 });
+        let stride = SignedDuration::from_secs(
+            window.as_secs() as i64 / if matches!(key, '<' | '>') { 1 } else { 4 },
+        );
         let stride = if matches!(key, ',' | '<') { -stride } else { stride };
         let mut steer = |playback| self.controls.set_playback(playback);
         match (key, playback) {
             ('+' | '=' | '-', _) => {
                 let windows = WINDOWS_MINUTES.iter().map(|&it| Duration::from_mins(it));
-                self.preferences.window = step(windows.filter(|&it| playback.is_none() || it <= HOUR), window, key == '-');
-                self.notice = Some(format!("Charts span {}.", human::span(self.preferences.window)));
+                self.preferences.window = step(
+                    windows.filter(|&it| playback.is_none() || it <= HOUR),
+                    window,
+                    key == '-',
+                );
+                self.notice =
+                    Some(format!("Charts span {}.", human::span(self.preferences.window)));
             }
             (' ' | 'p', Some(it)) => steer(Playback { is_paused: !it.is_paused, ..it }),
             ('[' | ']', Some(it)) => {
@@ -31,7 +39,10 @@ impl App<'_> {
                 steer(Playback { speed: speed.clamp(*SPEEDS.start(), *SPEEDS.end()), ..it });
             }
             (',' | '.' | '<' | '>', Some(it)) => {
-                steer(Playback { seek: it.seek.unwrap_or(self.pictures.now().time).checked_add(stride).ok(), ..it });
+                steer(Playback {
+                    seek: it.seek.unwrap_or(self.pictures.now().time).checked_add(stride).ok(),
+                    ..it
+                });
             }
             ('0', Some(it)) => steer(Playback { seek: Some(Timestamp::MIN), ..it }),
             (' ' | 'p', None) => self.pictures.toggle_pause(),
@@ -39,7 +50,11 @@ impl App<'_> {
             ('0', None) => self.pictures.return_to_now(),
             ('[' | ']', None) => {
                 let Some(current) = self.controls.interval() else { return };
-                let interval = step(INTERVALS_MS.iter().copied().map(Duration::from_millis), current, key == ']');
+                let interval = step(
+                    INTERVALS_MS.iter().copied().map(Duration::from_millis),
+                    current,
+                    key == ']',
+                );
                 self.controls.set_interval(interval);
                 self.notice = Some(format!("Reading every {}.", human::span(interval)));
             }
@@ -49,7 +64,15 @@ impl App<'_> {
 }
 
 /// The next longer or shorter of the usual lengths of time.
-fn step(mut steps: impl DoubleEndedIterator<Item = Duration>, current: Duration, longer: bool) -> Duration {
-    let next = if longer { steps.find(|&step| step > current) } else { steps.rfind(|&step| step < current) };
+fn step(
+    mut steps: impl DoubleEndedIterator<Item = Duration>,
+    current: Duration,
+    longer: bool,
+) -> Duration {
+    let next = if longer {
+        steps.find(|&step| step > current)
+    } else {
+        steps.rfind(|&step| step < current)
+    };
     next.unwrap_or(current)
 }

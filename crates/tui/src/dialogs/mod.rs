@@ -27,7 +27,7 @@ const HELP: &[(&str, &str)] = &[
     ("r", "Reverse the order"),
     ("x, F9", "Send a signal to the selected process, after confirming"),
     ("+ -", "Zoom the charts, from one minute to 30 days"),
-(", . < > 0", "Step back and forth in time; a whole chart; back to now"),
+    (", . < > 0", "Step back and forth in time; a whole chart; back to now"),
     ("[ ]", "Read more or less often, or change a replay's speed"),
     ("space, p", "Pause the screen; the charts go on recording"),
     ("t", "Change the theme: dark, light or no colour"),

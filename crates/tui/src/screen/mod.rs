@@ -35,9 +35,9 @@ fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()
             let outcome = match message {
                 Message::Snapshot(source, snapshot) => app.show(source, snapshot),
                 Message::Recall(source, recall) => app.recall(source, recall),
-Message::Fleet(fleet) => app.show_fleet(*fleet),
-Message::Notice(notice) => app.say(notice),
-Message::Input(event) => app.input(event),
+                Message::Fleet(fleet) => app.show_fleet(*fleet),
+                Message::Notice(notice) => app.say(notice),
+                Message::Input(event) => app.input(event),
                 Message::Resumed => Outcome::Repaint,
                 Message::Quit => Outcome::Quit,
             };

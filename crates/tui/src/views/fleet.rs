@@ -46,14 +46,27 @@ impl View for FleetView {
             let foot = take_bottom(&mut area, 3);
             let (mark, alarm) = alarm(node.status, palette);
             let lines = node.findings.iter().map(|it| (palette.alarm(it.severity), &it.text));
-            let detail = node.detail.iter().filter(|_| node.findings.is_empty()).map(|it| ((mark, alarm), it));
+            let detail = node
+                .detail
+                .iter()
+                .filter(|_| node.findings.is_empty())
+                .map(|it| ((mark, alarm), it));
             for (number, ((mark, alarm), text)) in detail.chain(lines).enumerate() {
-                canvas.text(row(foot, number), &Line::from(vec![Span::styled(format!(" {mark} "), alarm), human::printable(text).into()]));
+                canvas.text(
+                    row(foot, number),
+                    &Line::from(vec![
+                        Span::styled(format!(" {mark} "), alarm),
+                        human::printable(text).into(),
+                    ]),
+                );
             }
         }
 
-        let widest = |width: fn(&Member) -> usize, least: usize| fleet.nodes.iter().map(width).fold(least, usize::max);
-        let (name, devices) = (widest(|it| it.name.width(), 4), widest(|it| it.devices.len(), 7).min(16));
+        let widest = |width: fn(&Member) -> usize, least: usize| {
+            fleet.nodes.iter().map(width).fold(least, usize::max)
+        };
+        let (name, devices) =
+            (widest(|it| it.name.width(), 4), widest(|it| it.devices.len(), 7).min(16));
         let columns = [
             Column::right(0, 2),
             Column::left(0, name.min(16), name),
@@ -65,10 +78,13 @@ impl View for FleetView {
             Column::left(6, 10, 20),
             Column::left(1, 24, 200),
         ];
-        let columns = table::fit(&Vec::from_iter(columns.into_iter().enumerate()), area.width.into());
+        let columns =
+            table::fit(&Vec::from_iter(columns.into_iter().enumerate()), area.width.into());
         let heading = take_top(&mut area, 1);
         canvas.paint(heading, palette.heading);
-        table::draw_row(canvas, heading, &columns, |it| Line::styled(TITLES[it.id], palette.heading));
+        table::draw_row(canvas, heading, &columns, |it| {
+            Line::styled(TITLES[it.id], palette.heading)
+        });
         self.height = area.height.into();
         self.first = scrolled(self.first, cursor, fleet.nodes.len(), self.height);
         for (at, node) in fleet.nodes.iter().enumerate().skip(self.first).take(self.height) {
@@ -77,7 +93,10 @@ impl View for FleetView {
                 canvas.paint(line, palette.selected);
             }
             table::draw_row(canvas, line, &columns, |it| cell(it.id, node, at == cursor, palette));
-            canvas.on_click(line, if at == cursor { Action::OpenNode(node.url.clone()) } else { Action::PointAt(at) });
+            canvas.on_click(
+                line,
+                if at == cursor { Action::OpenNode(node.url.clone()) } else { Action::PointAt(at) },
+            );
         }
     }
 
@@ -101,7 +120,8 @@ impl View for FleetView {
 }
 
 pub(crate) fn draw_summary(canvas: &mut Canvas, mut area: Rect, fleet: &Fleet, scene: &Scene) {
-    let (palette, devices) = (scene.palette, fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum());
+    let (palette, devices) =
+        (scene.palette, fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum());
     let mut parts = vec![Span::styled(" xpulse", palette.accent.patch(palette.strong))];
     parts.extend(fleet.simulated.then(|| Span::styled("SIMULATED", palette.warning)));
     parts.push(Span::styled(human::count(fleet.nodes.len(), "node", "nodes"), palette.strong));
@@ -130,12 +150,19 @@ fn alarm(status: NodeStatus, palette: &Palette) -> (&'static str, Style) {
 /// Its height says the load too, where there is no colour.
 fn heat(load: Option<f64>, palette: &Palette) -> Span<'static> {
     let Some(share) = load.map(|it| it / 100.0) else { return Span::styled("·", palette.dim) };
-    Span::styled(["▁", "▂", "▃", "▄", "▅", "▆"][((share * 5.0).round() as usize).min(5)], palette.ramp(Trace::Util, share))
+    Span::styled(
+        ["▁", "▂", "▃", "▄", "▅", "▆"][((share * 5.0).round() as usize).min(5)],
+        palette.ramp(Trace::Util, share),
+    )
 }
 
 fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
     let tile = |it: &Tile| {
-        let lags = || node.findings.iter().any(|gist| gist.code == "straggler" && gist.text.starts_with(&format!("Device {}:", it.index)));
+        let lags = || {
+            node.findings.iter().any(|gist| {
+                gist.code == "straggler" && gist.text.starts_with(&format!("Device {}:", it.index))
+            })
+        };
         let (mark, style) = match it.health {
             HealthStatus::Critical => palette.alarm(Severity::Critical),
             HealthStatus::Warning => palette.alarm(Severity::Warning),
@@ -144,7 +171,11 @@ fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
         };
         Span::styled(mark, style)
     };
-    if node.devices.is_empty() { vec![whole_node(node, palette)] } else { node.devices.iter().map(tile).collect() }
+    if node.devices.is_empty() {
+        vec![whole_node(node, palette)]
+    } else {
+        node.devices.iter().map(tile).collect()
+    }
 }
 
 fn whole_node(node: &Member, palette: &Palette) -> Span<'static> {
@@ -170,7 +201,11 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
     }
     let title = if is_detailed { " Load of each device " } else { " Load of each node " };
     let frame = take_top(area, order.len().div_ceil(across).min(lines) + 2);
-    let inside = canvas.frame(frame, Line::styled(title, palette.accent.patch(palette.strong)), palette.faint);
+    let inside = canvas.frame(
+        frame,
+        Line::styled(title, palette.accent.patch(palette.strong)),
+        palette.faint,
+    );
     for (number, nodes) in order.chunks(across).take(lines).enumerate() {
         let mut line = row(inside, number);
         take_left(&mut line, 1);
@@ -179,17 +214,32 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
             if at == cursor {
                 canvas.paint(place, palette.selected);
             }
-            canvas.text(place, &Line::from(if is_detailed { tiles(node, palette) } else { vec![whole_node(node, palette)] }));
+            canvas.text(
+                place,
+                &Line::from(if is_detailed {
+                    tiles(node, palette)
+                } else {
+                    vec![whole_node(node, palette)]
+                }),
+            );
             canvas.on_click(place, Action::PointAt(at));
         }
     }
 }
 
 fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> Line<'static> {
-    let figure = |value: Option<f64>, unit| value.map_or(Line::styled(human::ABSENT, palette.dim), |it| human::quantity(it, unit).into());
-    let ((mark, alarm), text) = (alarm(node.status, palette), |text: &str| human::printable(text).into_owned());
+    let figure = |value: Option<f64>, unit| {
+        value
+            .map_or(Line::styled(human::ABSENT, palette.dim), |it| human::quantity(it, unit).into())
+    };
+    let ((mark, alarm), text) =
+        (alarm(node.status, palette), |text: &str| human::printable(text).into_owned());
     match column {
-        0 => vec![Span::styled(if is_selected { "▸" } else { " " }, palette.accent), Span::styled(mark, alarm)].into(),
+        0 => vec![
+            Span::styled(if is_selected { "▸" } else { " " }, palette.accent),
+            Span::styled(mark, alarm),
+        ]
+        .into(),
         1 => text(&node.name).into(),
         2 => tiles(node, palette).into(),
         3 => figure(node.mean(|it| it.util_percent), Unit::Percent),
@@ -199,9 +249,16 @@ fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> L
         7 => text(&node.jobs()).into(),
         _ => {
             let detail = node.detail.as_deref().map(text);
-            match detail.clone().filter(|_| [NodeStatus::Critical, NodeStatus::Warning].contains(&node.status)) {
+            match detail
+                .clone()
+                .filter(|_| [NodeStatus::Critical, NodeStatus::Warning].contains(&node.status))
+            {
                 Some(detail) => Line::styled(detail, alarm),
-                None => vec![Span::styled(format!("{} ", node.status), alarm), Span::styled(detail.unwrap_or_default(), palette.dim)].into(),
+                None => vec![
+                    Span::styled(format!("{} ", node.status), alarm),
+                    Span::styled(detail.unwrap_or_default(), palette.dim),
+                ]
+                .into(),
             }
         }
     }

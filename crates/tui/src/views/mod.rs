@@ -132,7 +132,7 @@ impl Tab {
             Self::Links,
             Self::Health,
             Self::Host,
-Self::Fleet,
+            Self::Fleet,
         ];
         all.into_iter().filter(|tab| tab.has_content(scene))
     }
@@ -168,7 +168,7 @@ impl Views {
             Tab::Links => &mut self.links,
             Tab::Health => &mut self.health,
             Tab::Host => &mut self.host,
-Tab::Fleet => &mut self.fleet,
+            Tab::Fleet => &mut self.fleet,
         }
     }
 }

@@ -180,14 +180,22 @@ impl Chart<'_> {
             canvas.text(foot, &Line::styled(ago(window / 2), dim).centered());
         }
         let Scene { snapshot, timeline, palette, .. } = self.scene;
-        let end = if self.scene.is_now { " now ".into() } else { format!(" {} ", self.scene.clock(snapshot.time)) };
+        let end = if self.scene.is_now {
+            " now ".into()
+        } else {
+            format!(" {} ", self.scene.clock(snapshot.time))
+        };
         canvas.text(foot, &Line::styled(end, dim).right_aligned());
 
         let concerns = |id: &str| self.devices.iter().any(|device| device.id() == id);
         for severity in [Severity::Warning, Severity::Critical] {
-            for event in timeline.iter().filter(|it| it.severity == severity && it.device_id.as_deref().is_none_or(concerns)) {
-                let share = 1.0 - snapshot.time.duration_since(event.time).as_secs_f64() / window.as_secs_f64();
-                let ((mark, style), x) = (palette.alarm(severity), foot.x + (share * f64::from(foot.width - 1)) as u16);
+            for event in timeline.iter().filter(|it| {
+                it.severity == severity && it.device_id.as_deref().is_none_or(concerns)
+            }) {
+                let share = 1.0
+                    - snapshot.time.duration_since(event.time).as_secs_f64() / window.as_secs_f64();
+                let ((mark, style), x) =
+                    (palette.alarm(severity), foot.x + (share * f64::from(foot.width - 1)) as u16);
                 if (0.0..=1.0).contains(&share) {
                     canvas.text(Rect { x, width: 1, ..foot }, &Line::styled(mark, style));
                 }

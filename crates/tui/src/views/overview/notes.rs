@@ -27,7 +27,11 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
     };
 
     if scene.is_past && snapshot.accelerators.is_empty() {
-        say(Severity::Info, "Nothing was recorded at this time. History is kept while the screen or the agent runs.", palette.strong);
+        say(
+            Severity::Info,
+            "Nothing was recorded at this time. History is kept while the screen or the agent runs.",
+            palette.strong,
+        );
         return lines;
     }
     if let Some(filter) = &snapshot.filter {

@@ -1,4 +1,4 @@
-//! `xpulse` on a terminal: feeds the live screen from a thread that runs the collectors.
+//! Feeds the screen from a thread that runs the collectors.
 
 use std::io;
 use std::thread::{self, JoinHandle};
@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use xpulse_collect::{Remote, Supervisor};
 use xpulse_model::Process;
-use xpulse_tui::{Controls, Feed, Signal};
+use xpulse_tui::{Controls, Feed, Signal, Wish};
 
+use super::Historian;
 use crate::alerts::Alerts;
+use crate::analyst::Analyst;
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -27,6 +29,7 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
 
 struct Collecting {
     remote: Remote,
+    historian: Historian,
     thread: JoinHandle<Result<(), Failure>>,
 }
 
@@ -34,21 +37,27 @@ impl Collecting {
     fn start(settings: Settings, feed: Feed) -> io::Result<Self> {
         let mut supervisor = Supervisor::new(settings.collect.clone())?;
         let (remote, alerts) = (supervisor.remote(), Alerts::start(&settings, true)?);
+        let historian = Historian::start(&settings, &feed)?;
+        let archive = historian.archive.clone();
         let thread = thread::Builder::new().name("collect".into()).spawn(move || {
-            let mut analyzer = settings.analyzer();
+            let read_devices = settings.filter.of_devices();
+            let mut analyzer = Analyst::new(&settings, archive.clone());
             loop {
                 let reading = supervisor.next_change();
                 if supervisor.is_stopped() {
+                    archive.finish();
                     return Ok(());
                 }
-                super::check_selection(&reading, &settings.collect.devices)
+                crate::commands::check_selection(&reading, &settings.collect.devices)
                     .inspect_err(|_| feed.end())?;
-                let snapshot = settings.filter.apply(analyzer.complete(reading));
+                let snapshot = read_devices.apply(analyzer.complete(reading));
+                archive.record(&snapshot, supervisor.interval());
+                let snapshot = settings.filter.apply(snapshot);
                 alerts.raise(&snapshot);
                 feed.show(snapshot);
             }
         })?;
-        Ok(Self { remote, thread })
+        Ok(Self { remote, historian, thread })
     }
 
     fn stop(self) -> Result<(), Failure> {
@@ -67,8 +76,12 @@ struct Live {
 }
 
 impl Controls for Live {
-    fn interval(&self) -> Duration {
-        self.settings.collect.interval
+    fn interval(&self) -> Option<Duration> {
+        Some(self.settings.collect.interval)
+    }
+
+    fn recall(&mut self, wish: Wish) {
+        self.running.historian.ask(wish);
     }
 
     fn set_interval(&mut self, interval: Duration) {

@@ -1,0 +1,179 @@
+//! `xpulse fleet`: many nodes, the sickest first.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use xpulse_model::catalog::Unit;
+use xpulse_model::fleet::{Fleet, Member};
+use xpulse_model::human;
+use xpulse_serve::{Roster, Watch};
+
+use crate::failure::Failure;
+use crate::hosts;
+use crate::output::{self, Align, Format, Table};
+use crate::settings::Settings;
+
+/// An agent answers from memory, so one that takes longer is not there.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+#[derive(clap::Args)]
+pub(crate) struct Hosts {
+    /// Nodes with an agent, such as gpu[01-64] or https://gpu[01-08]:9470,login
+    #[arg(long, value_name = "LIST")]
+    hosts: Vec<String>,
+    /// A file of them, one a line, as for MPI
+    #[arg(long, visible_alias = "host-file", value_name = "FILE")]
+    hostfile: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    hosts: Hosts,
+    /// Ask this Prometheus for xpulse's or dcgm-exporter's series, in place of the agents
+    #[arg(long, value_name = "URL", conflicts_with_all = ["hosts", "hostfile"])]
+    prometheus: Option<String>,
+}
+
+impl Hosts {
+    pub(super) fn list(&self) -> Result<Vec<String>, Failure> {
+        let mut all = hosts::expand(&self.hosts.join(",")).map_err(Failure::Usage)?;
+        all.extend(
+            self.hostfile
+                .as_deref()
+                .map_or(Ok(Vec::new()), hosts::from_file)
+                .map_err(Failure::Usage)?,
+        );
+        if all.is_empty() && (self.hostfile.is_some() || !self.hosts.is_empty()) {
+            return Err(Failure::Usage("the list of hosts is empty".into()));
+        }
+        let mut seen = std::collections::HashSet::new();
+        all.retain(|host| seen.insert(host.to_lowercase()));
+        Ok(all)
+    }
+}
+
+pub(super) fn run(settings: Settings, flags: &Flags, format: Format) -> Result<(), Failure> {
+    let is_usual = settings.timeout == Settings::default().timeout;
+    let (roster, timeout) = match (&flags.prometheus, flags.hosts.list()?) {
+        (Some(url), _) => (Roster::Prometheus(url.clone()), settings.timeout),
+        (None, hosts) if hosts.is_empty() => {
+            return Err(Failure::Usage(
+                "name the nodes with --hosts, --hostfile or --prometheus".into(),
+            ));
+        }
+        (None, hosts) => (Roster::Hosts(hosts), if is_usual { PATIENCE } else { settings.timeout }),
+    };
+    let watch = Watch::new(roster, &settings.credentials()?, timeout).map_err(Failure::Usage)?;
+    if format == Format::Text && super::has_screen() {
+        return super::live::run_fleet(settings, watch);
+    }
+    let fleet = xpulse_analyze::survey(&watch.once().map_err(Failure::Refused)?, Timestamp::now());
+    if fleet.nodes.is_empty() {
+        return Err(Failure::Refused(
+            "this Prometheus has no series of xpulse or of dcgm-exporter".into(),
+        ));
+    }
+    Ok(match format {
+        Format::Text => output::print(&text(&fleet)),
+        Format::Json => {
+            let counts: serde_json::Map<_, _> = fleet
+                .counts()
+                .map(|(status, count)| (status.name().into(), count.into()))
+                .collect();
+            let Fleet { time, simulated, nodes, stragglers } = &fleet;
+            output::print_json(&json!({
+                "schema": "xpulse.fleet/v1", "time": human::rfc3339(*time), "simulated": simulated, "counts": counts,
+                "nodes": nodes, "stragglers": stragglers,
+            }))
+        }
+        Format::Csv => {
+            let row = |it: &Member| {
+                let [util, temp, power] = figures(it)
+                    .map(|it| it.0.map(|it| human::round(it).to_string()).unwrap_or_default());
+                let count =
+                    if it.devices.is_empty() { String::new() } else { it.device_count.to_string() };
+                [
+                    it.name.clone(),
+                    it.status.to_string(),
+                    count,
+                    util,
+                    temp,
+                    power,
+                    it.jobs(),
+                    it.detail.clone().unwrap_or_default(),
+                ]
+            };
+            output::print_csv(
+                [
+                    "node",
+                    "status",
+                    "device_count",
+                    "util_percent",
+                    "temp_c",
+                    "power_w",
+                    "jobs",
+                    "detail",
+                ],
+                fleet.nodes.iter().map(row),
+            )
+        }
+    }?)
+}
+
+fn figures(node: &Member) -> [(Option<f64>, Unit); 3] {
+    [
+        (node.mean(|it| it.util_percent), Unit::Percent),
+        (node.hottest(), Unit::Celsius),
+        (node.total(|it| it.power_w), Unit::Watts),
+    ]
+}
+
+fn text(fleet: &Fleet) -> String {
+    let aligns = [
+        Align::Left,
+        Align::Left,
+        Align::Right,
+        Align::Right,
+        Align::Right,
+        Align::Right,
+        Align::Left,
+        Align::Left,
+    ];
+    let mut table = Table::new(
+        ["NODE", "STATUS", "DEVICES", "UTIL", "TEMP", "POWER", "JOB", "WHY"]
+            .map(String::from)
+            .into_iter()
+            .zip(aligns),
+    );
+    for node in &fleet.nodes {
+        let [util, temp, power] = figures(node).map(|(value, unit)| {
+            value.map_or(human::ABSENT.into(), |it| human::quantity(it, unit))
+        });
+        let count = if node.devices.is_empty() {
+            human::ABSENT.into()
+        } else {
+            node.device_count.to_string()
+        };
+        table.push([
+            node.name.clone(),
+            node.status.to_string(),
+            count,
+            util,
+            temp,
+            power,
+            node.jobs(),
+            node.detail.clone().unwrap_or_default(),
+        ]);
+    }
+    let counts: Vec<_> =
+        fleet.counts().map(|(status, count)| format!("{count} {status}")).collect();
+    let label = if fleet.simulated { "SIMULATED  " } else { "" };
+    format!(
+        "{label}{}: {}\n\n{table}",
+        human::count(fleet.nodes.len(), "node", "nodes"),
+        counts.join(", ")
+    )
+}

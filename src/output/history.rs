@@ -1,0 +1,192 @@
+//! Buckets as a table with sparklines, as JSON or as CSV.
+
+use std::io;
+
+use serde_json::{Value, json};
+use xpulse_model::catalog::{Entry, Scope, Unit};
+use xpulse_model::past::{Bucket, Past, Stat, Track};
+use xpulse_model::{State, human};
+
+use super::{Align, Format, Table, csv, json};
+use crate::when;
+
+const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const SPARKLINE: i64 = 32;
+
+/// A device's bucket with the host's of the same time; or the host's alone.
+type Row<'a> = (Option<&'a Track>, &'a Bucket, Option<&'a Bucket>);
+
+pub(crate) fn print(past: &Past, fields: &[Entry], format: Format) -> io::Result<()> {
+    let host = |bucket: &Bucket| {
+        past.host.binary_search_by_key(&bucket.time, |it| it.time).ok().map(|at| &past.host[at])
+    };
+    let mut rows: Vec<Row> =
+        match !fields.is_empty() && fields.iter().all(|it| it.scope == Scope::Host) {
+            true => past.host.iter().map(|it| (None, it, Some(it))).collect(),
+            false => past
+                .devices
+                .iter()
+                .flat_map(|track| track.buckets.iter().map(move |it| (Some(track), it, host(it))))
+                .collect(),
+        };
+    rows.sort_by_key(|row| row.1.time);
+    match format {
+        Format::Text => super::print(&table(past, fields)),
+        Format::Json => {
+            super::print("[")?;
+            for (number, row) in rows.iter().enumerate() {
+                super::print(
+                    &[
+                        if number == 0 { "\n" } else { ",\n" },
+                        json::line(&object(past, row, fields))?.trim_end(),
+                    ]
+                    .concat(),
+                )?;
+            }
+            super::print("\n]\n")
+        }
+        Format::Csv => {
+            let start = [
+                "time",
+                "device.index",
+                "device.id",
+                "state",
+                "seconds",
+                "sample.throttle_reasons",
+            ]
+            .map(String::from);
+            let stats = fields
+                .iter()
+                .flat_map(|it| ["mean", "min", "max"].map(|part| format!("{}.{part}", it.name())));
+            let header = start
+                .into_iter()
+                .chain(stats)
+                .chain(past.node.simulated.then(|| "node.simulated".into()))
+                .collect();
+            super::print(&csv::document(
+                [header].into_iter().chain(rows.iter().map(|row| cells(past, row, fields))),
+            )?)
+        }
+    }
+}
+
+fn stat((_, own, host): &Row, field: &Entry) -> Option<Stat> {
+    if field.scope == Scope::Host { *host } else { Some(*own) }?.values.get(field.spec.key)
+}
+
+fn object(past: &Past, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Value {
+    let mut object = json!({ "time": human::rfc3339(bucket.time), "step_s": past.step_s, "seconds": human::round(bucket.seconds), "node": past.node });
+    if let Some(track) = track {
+        object["device"] = json!({ "id": track.id(), "index": track.index() });
+        object["state"] = json!(bucket.state);
+        object["sample"]["throttle_reasons"] =
+            json!(bucket.throttle_reasons.map(|it| it.names().collect::<Vec<_>>()));
+    }
+    for field in fields {
+        let value = stat(row, field)
+            .map(|it| json!({ "mean": human::round(it.mean), "min": it.min, "max": it.max }));
+        *field.name().split('.').fold(&mut object, |object, part| &mut object[part]) = value.into();
+    }
+    object
+}
+
+fn cells(past: &Past, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
+    let reasons = bucket
+        .throttle_reasons
+        .map(|it| if it.0 == 0 { "none".into() } else { it.names().collect::<Vec<_>>().join("|") });
+    let start = [
+        Some(human::rfc3339(bucket.time)),
+        track.map(|it| it.index().to_string()),
+        track.map(|it| csv::text_cell(it.id())),
+        track.map(|_| bucket.state.to_string()),
+        Some(human::round(bucket.seconds).to_string()),
+        reasons,
+    ];
+    let figures =
+        |field| stat(row, field).map_or([None; 3], |it| [it.mean, it.min, it.max].map(Some));
+    let figures =
+        fields.iter().flat_map(figures).map(|it| it.map(|it| human::round(it).to_string()));
+    start
+        .into_iter()
+        .chain(figures)
+        .map(Option::unwrap_or_default)
+        .chain(past.node.simulated.then(|| "true".into()))
+        .collect()
+}
+
+fn table(past: &Past, fields: &[Entry]) -> String {
+    let devices =
+        past.devices.iter().map(|it| (it.index().to_string(), Scope::Device, &it.buckets));
+    let tracks: Vec<_> = devices.chain([("host".into(), Scope::Host, &past.host)]).collect();
+    let times = || tracks.iter().flat_map(|it| it.2).map(|it| it.time);
+    let Some((first, last)) = times().min().zip(times().max()) else { return String::new() };
+    let seconds = first.as_second()..last.as_second() + past.step_s;
+
+    let titles = [
+        ("METRIC", Align::Left),
+        ("#", Align::Right),
+        ("MEAN", Align::Right),
+        ("MIN", Align::Right),
+        ("MAX", Align::Right),
+        ("TREND", Align::Left),
+    ];
+    let mut table = Table::new(titles.map(|(title, align)| (title.into(), align)));
+    for Entry { scope, spec, .. } in fields {
+        let tracks = || tracks.iter().filter(|it| it.1 == *scope);
+        let highest = tracks()
+            .flat_map(|it| it.2)
+            .filter_map(|it| it.values.get(spec.key))
+            .fold(0.0, |high, it| it.mean.max(high));
+        for (number, (name, _, buckets)) in tracks().enumerate() {
+            let whole = sum(buckets.iter()).values.get(spec.key);
+            let figures = whole.map_or([None; 3], |it| [it.mean, it.min, it.max].map(Some));
+            let figures = figures
+                .map(|it| it.map_or(human::ABSENT.into(), |it| human::quantity(it, spec.unit)));
+            let trend = sparkline(
+                buckets,
+                spec.key,
+                if spec.unit == Unit::Percent { 100.0 } else { highest },
+                &seconds,
+                past.step_s,
+            );
+            let label = if number == 0 { spec.label } else { "" };
+            table.push([label.into(), name.clone()].into_iter().chain(figures).chain([trend]));
+        }
+    }
+    let label = if past.node.simulated { "SIMULATED  " } else { "" };
+    let end = jiff::Timestamp::from_second(seconds.end).unwrap_or(last).min(past.until);
+    let heading = format!(
+        "{label}{}  {} to {}",
+        past.node.hostname.as_deref().unwrap_or_default(),
+        when::local(first),
+        when::local(end)
+    );
+    format!("{}\n\n{table}", human::printable(heading.trim_start()))
+}
+
+fn sum<'a>(buckets: impl Iterator<Item = &'a Bucket>) -> Bucket {
+    let mut sum = Bucket::empty(Default::default());
+    buckets.for_each(|bucket| sum.absorb(bucket, 1.0));
+    sum
+}
+
+/// Blank where nothing was recorded, and `✖` where the device had failed.
+fn sparkline(
+    buckets: &[Bucket],
+    key: &str,
+    top: f64,
+    seconds: &std::ops::Range<i64>,
+    step: i64,
+) -> String {
+    let width = ((seconds.end - seconds.start) / step + SPARKLINE - 1) / SPARKLINE * step;
+    let spark = |start: i64| {
+        let at = |second| buckets.partition_point(|it| it.time.as_second() < second);
+        let sum = sum(buckets.get(at(start)..at(start + width)).unwrap_or_default().iter());
+        match (sum.state, sum.values.get(key)) {
+            (State::Lost | State::Unresponsive, _) => '✖',
+            (_, Some(stat)) => SPARKS[((stat.mean / top * 7.0).round() as usize).min(7)],
+            (_, None) => ' ',
+        }
+    };
+    seconds.clone().step_by(width as usize).map(spark).collect()
+}

@@ -1,0 +1,129 @@
+//! One page that needs nothing else: no script, and no request.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use xpulse_analyze::report::{DeviceUse, METRICS};
+use xpulse_model::catalog::Unit;
+use xpulse_model::past::Bucket;
+use xpulse_model::{DeviceMetric, Metric, Severity, human};
+
+use super::Document;
+use crate::when;
+
+const COLOURS: [&str; 8] =
+    ["#2b7bd6", "#2e9e5b", "#d69a00", "#d6453d", "#9457d1", "#e0702a", "#17a2b0", "#c94f96"];
+const LEFT: f64 = 70.0;
+const WIDTH: f64 = 880.0;
+const TOP: f64 = 10.0;
+const HEIGHT: f64 = 140.0;
+const MOST_POINTS: i64 = 440;
+const MOST_EVENTS: usize = 200;
+
+pub(crate) fn page(document: &Document) -> String {
+    let (rows, advice, report) = (document.rows(), document.advice(), &document.report);
+    let programs: BTreeSet<_> =
+        report.devices.iter().flat_map(|it| &it.programs).map(|it| human::printable(it)).collect();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { "xpulse: " (document.subject) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (human::printable(&document.heading())) }
+                @if !programs.is_empty() { p.note { "Programs: " (Vec::from_iter(programs).join(", ")) } }
+                table {
+                    tr { @for title in &rows[0] { th { (title) } } }
+                    @for row in &rows[1..] { tr { @for cell in row { td { (human::printable(cell)) } } } }
+                }
+                @for note in document.footnotes() { p.note { (note) } }
+                @if !advice.is_empty() {
+                    h2 { "Findings" }
+                    ul { @for it in &advice { li class=(it.severity) { b { (it.heading) } br; (it.evidence) br; "Next: " (it.action) } } }
+                }
+                @if let Some(stretch) = report.since.zip(report.until) {
+                    @for &metric in METRICS { (plot(document, metric, stretch)) }
+                }
+                @if document.events().next().is_some() {
+                    h2 { "Events" }
+                    ul { @for (severity, line) in document.events().take(MOST_EVENTS) { li class=(severity) { (line) } } }
+                }
+                footer { p { "Made by xpulse " (env!("CARGO_PKG_VERSION")) ". Times are in " (jiff::ZonedDateTime::now().strftime("%Z (%:z)")) "." } }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn plot(
+    document: &Document,
+    metric: DeviceMetric,
+    (since, until): (Timestamp, Timestamp),
+) -> Markup {
+    let (devices, spec) = (&document.report.devices, metric.spec());
+    let Some(highest) = devices
+        .iter()
+        .flat_map(|it| &it.buckets)
+        .filter_map(|it| it.stat(metric))
+        .map(|it| it.mean)
+        .reduce(f64::max)
+    else {
+        return html! {};
+    };
+    let top = if spec.unit == Unit::Percent { 100.0 } else { (highest * 1.1).max(1.0) };
+    let span = until.duration_since(since).as_secs_f64().max(1.0);
+    let x = |time: Timestamp, later: f64| {
+        (LEFT + WIDTH * ((time.duration_since(since).as_secs_f64() + later) / span).clamp(0.0, 1.0))
+            .round()
+    };
+    let y = |share: f64| (TOP + HEIGHT * (1.0 - share)).round();
+    let path = |device: &DeviceUse| {
+        let width = (span as i64 / MOST_POINTS / device.step_s + 1) * device.step_s;
+        let (mut path, mut previous) = (String::new(), None);
+        for buckets in
+            device.buckets.chunk_by(|a, b| a.time.as_second() / width == b.time.as_second() / width)
+        {
+            let (mut sum, slot) =
+                (Bucket::empty(buckets[0].time), buckets[0].time.as_second() / width);
+            buckets.iter().for_each(|bucket| sum.absorb(bucket, 1.0));
+            let Some(stat) = sum.stat(metric) else { continue };
+            // A gap stays a gap.
+            let pen = if previous.replace(slot) == Some(slot - 1) { 'L' } else { 'M' };
+            _ = write!(path, "{pen}{} {}h0", x(sum.time, width as f64 / 2.0), y(stat.mean / top));
+        }
+        path
+    };
+    let coloured = || {
+        devices
+            .iter()
+            .zip(COLOURS.iter().cycle())
+            .map(|(it, colour)| (it, colour, document.name(&it.hostname, &it.device)))
+    };
+    let alarms =
+        document.report.events.iter().map(|it| &it.what).filter(|it| it.severity > Severity::Info);
+    html! {
+        h2 { (spec.label) }
+        svg viewBox="0 0 960 175" role="img" aria-label=(spec.label) {
+            @for share in [0.0, 0.5, 1.0] {
+                line x1=(LEFT) x2=(LEFT + WIDTH) y1=(y(share)) y2=(y(share)) {}
+                text x=(LEFT - 6.0) y=(y(share) + 4.0) text-anchor="end" { (human::quantity(top * share, spec.unit)) }
+            }
+            text x=(LEFT) y="170" { (when::local(since)) }
+            text x=(LEFT + WIDTH) y="170" text-anchor="end" { (when::local(until)) }
+            @for (device, colour, name) in coloured() { path d=(path(device)) stroke=(colour) { title { (name) } } }
+            @for event in alarms.take(MOST_EVENTS) {
+                line class=(event.severity) x1=(x(event.time, 0.0)) x2=(x(event.time, 0.0)) y1=(y(0.0)) y2=(y(1.0)) { title { (event.sentence()) } }
+            }
+        }
+        @if (2..=COLOURS.len()).contains(&devices.len()) {
+            p.note { @for (_, colour, name) in coloured() { span.key style={ "color:" (colour) } { "━ " (name) } " " } }
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! A report as text, as JSON, as CSV or as a web page.
+
+mod html;
+
+use std::io;
+use std::time::Duration;
+
+use serde::Serialize;
+use xpulse_analyze::report::{DeviceUse, Report, Told, Usage, UserUse};
+use xpulse_model::catalog::Unit;
+use xpulse_model::{Severity, human};
+
+pub(crate) use self::html::page;
+use super::{Align, Format, Table, csv, json, wrap};
+use crate::when;
+
+const TITLES: [&str; 8] =
+    ["DEVICE", "TIME", "UTIL", "REAL", "PEAK MEMORY", "ENERGY", "IDLE", "THROTTLED"];
+const MOST_LISTED: usize = 12;
+
+#[derive(Serialize)]
+pub(crate) struct Document<'a> {
+    pub(crate) subject: &'a str,
+    /// Of `xpulse run`.
+    pub(crate) exit_status: Option<u8>,
+    /// What the figures lack.
+    pub(crate) notes: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) report: Report,
+    /// With `--by user`.
+    pub(crate) users: Option<Vec<UserUse>>,
+}
+
+/// The same finding on several devices, or several times.
+struct Advice<'a> {
+    severity: Severity,
+    heading: String,
+    evidence: &'a str,
+    action: &'a str,
+}
+
+impl Document<'_> {
+    pub(crate) fn render(&self, format: Format) -> io::Result<String> {
+        #[derive(Serialize)]
+        struct Labelled<'a> {
+            schema: &'static str,
+            #[serde(flatten)]
+            document: &'a Document<'a>,
+        }
+        match format {
+            Format::Text => Ok(self.text()),
+            Format::Json => {
+                json::document(&Labelled { schema: "xpulse.report/v1", document: self })
+            }
+            Format::Csv => self.csv(),
+        }
+    }
+
+    fn heading(&self) -> String {
+        let label = if self.report.simulated { "SIMULATED: " } else { "" };
+        let Some((since, until)) = self.report.since.zip(self.report.until) else {
+            return format!("{label}{}", self.subject);
+        };
+        format!(
+            "{label}{}, from {} for {}",
+            self.subject,
+            when::local(since),
+            human::age(since, until)
+        )
+    }
+
+    fn name(&self, hostname: &Option<String>, device: &str) -> String {
+        let has_many_nodes = self.report.devices.iter().any(|it| it.hostname != *hostname);
+        hostname
+            .as_ref()
+            .filter(|_| has_many_nodes)
+            .map_or(device.into(), |host| format!("{host} {device}"))
+    }
+
+    /// The titles come first.
+    fn rows(&self) -> Vec<Vec<String>> {
+        if let Some(users) = &self.users {
+            let row = |it: &UserUse| {
+                let hours = [it.held_device_hours, it.used_device_hours, it.wasted_device_hours]
+                    .map(|it| format!("{it:.2}"));
+                [it.user.clone().unwrap_or("(hidden)".into())].into_iter().chain(hours).collect()
+            };
+            let titles = ["USER", "DEVICE-HOURS HELD", "USED", "WASTED"].map(String::from).into();
+            return [titles].into_iter().chain(users.iter().map(row)).collect();
+        }
+        let row = |name: String, it: &Usage| {
+            let whole = |seconds: Option<f64>| (seconds.map(f64::round), Unit::Seconds);
+            let figures = [
+                whole(Some(it.device_seconds)),
+                (it.util_percent, Unit::Percent),
+                (it.real_util_percent, Unit::Percent),
+                (it.peak_memory_bytes.map(|it| it as f64), Unit::Bytes),
+                (it.energy_j, Unit::Joules),
+                whole(it.idle_s),
+                whole(it.throttled_s),
+            ];
+            [name]
+                .into_iter()
+                .chain(figures.map(|(value, unit)| {
+                    value.map_or(human::ABSENT.into(), |it| human::quantity(it, unit))
+                }))
+                .collect()
+        };
+        let device = |it: &DeviceUse| {
+            row(self.name(&it.hostname, &it.device) + if it.shared { " *" } else { "" }, &it.usage)
+        };
+        let total = (self.report.devices.len() > 1).then(|| row("all".into(), &self.report.total));
+        [TITLES.map(String::from).into()]
+            .into_iter()
+            .chain(self.report.devices.iter().map(device))
+            .chain(total)
+            .collect()
+    }
+
+    fn footnotes(&self) -> impl Iterator<Item = &str> {
+        let is_shared = self.users.is_none() && self.report.devices.iter().any(|it| it.shared);
+        is_shared
+            .then_some("* Other processes used it too, and their work is in these figures.")
+            .into_iter()
+            .chain(self.notes.iter().map(String::as_str))
+    }
+
+    fn advice(&self) -> Vec<Advice<'_>> {
+        let (all, mut advice) = (&self.report.findings, Vec::new());
+        for (at, Told { what: first, .. }) in
+            all.iter().enumerate().filter(|_| self.users.is_none())
+        {
+            let is_alike =
+                |it: &&Told<xpulse_model::past::Spell>| it.what.finding.code == first.finding.code;
+            if all[..at].iter().any(|it| is_alike(&it)) {
+                continue;
+            }
+            let mut lasted = std::collections::BTreeMap::<_, Duration>::new();
+            for it in all.iter().filter(is_alike) {
+                *lasted.entry(self.name(&it.hostname, &it.device)).or_default() +=
+                    it.what.until.duration_since(it.what.since).unsigned_abs();
+            }
+            let names: Vec<_> = lasted.keys().map(String::as_str).collect();
+            let subject =
+                if names.len() > 4 { format!("{} devices", names.len()) } else { names.join(", ") };
+            let longest =
+                Duration::from_secs(lasted.values().max().map_or(0, Duration::as_secs).max(1));
+            let heading =
+                format!("{subject}: {}, for {}", first.finding.summary, human::span(longest));
+            advice.push(Advice {
+                severity: first.finding.severity,
+                heading,
+                evidence: &first.finding.evidence,
+                action: &first.finding.action,
+            });
+        }
+        advice
+    }
+
+    fn events(&self) -> impl Iterator<Item = (Severity, String)> {
+        self.report.events.iter().filter(|_| self.users.is_none()).map(
+            |Told { hostname, what, .. }| {
+                (
+                    what.severity,
+                    format!(
+                        "{}  {}",
+                        when::local(what.time),
+                        self.name(hostname, &what.sentence())
+                    ),
+                )
+            },
+        )
+    }
+
+    fn text(&self) -> String {
+        let (mut text, rows) = (wrap(&self.heading(), "", "  "), self.rows());
+        if let [titles, rows @ ..] = &rows[..]
+            && !rows.is_empty()
+        {
+            let mut table = Table::new(
+                titles
+                    .iter()
+                    .cloned()
+                    .zip([Align::Left].into_iter().chain(std::iter::repeat(Align::Right))),
+            );
+            rows.iter().for_each(|row| table.push(row.iter().cloned()));
+            text += &format!("\n{table}");
+        }
+        text.extend(self.footnotes().map(|note| wrap(note, "", "  ")));
+        for (rank, Advice { severity, heading, evidence, action }) in (1..).zip(self.advice()) {
+            text += &format!(
+                "\n{}",
+                super::findings::paragraph(rank, severity, &heading, evidence, action)
+            );
+        }
+        let mut events: Vec<_> = self.events().enumerate().collect();
+        let more = events.len().saturating_sub(MOST_LISTED);
+        events.sort_by_key(|(_, (severity, _))| std::cmp::Reverse(*severity));
+        events.truncate(MOST_LISTED);
+        events.sort();
+        text += if events.is_empty() { "" } else { "\nEvents\n" };
+        text.extend(events.iter().map(|(_, (_, line))| wrap(line, "  ", "    ")));
+        text + &if more > 0 {
+            format!("  and {more} more, which --json lists\n")
+        } else {
+            String::new()
+        }
+    }
+
+    fn csv(&self) -> io::Result<String> {
+        let cell = |value: &serde_json::Value| match value {
+            serde_json::Value::Null => String::new(),
+            serde_json::Value::String(text) => csv::text_cell(text),
+            serde_json::Value::Array(names) => csv::text_cell(
+                &names.iter().filter_map(|it| it.as_str()).collect::<Vec<_>>().join("|"),
+            ),
+            other => other.to_string(),
+        };
+        let rows = self
+            .users
+            .as_ref()
+            .map_or_else(|| serde_json::to_value(&self.report.devices), serde_json::to_value)?;
+        let rows: Vec<_> =
+            rows.as_array().into_iter().flatten().filter_map(|row| row.as_object()).collect();
+        let label = |word: &str| self.report.simulated.then(|| word.to_owned());
+        let header = rows
+            .first()
+            .map(|row| row.keys().cloned().chain(label("node.simulated")).collect::<Vec<_>>());
+        csv::document(
+            header.into_iter().chain(
+                rows.iter().map(|row| row.values().map(cell).chain(label("true")).collect()),
+            ),
+        )
+    }
+}
