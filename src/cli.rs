@@ -116,6 +116,11 @@ pub(crate) enum Command {
     /// A heartbeat between ranks or nodes, which tells each of them who failed first
     #[command(subcommand)]
     Ring(crate::commands::ring::Action),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder, for packages
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     /// Hold off sleep while a device is busy
     KeepAwake(KeepAwakeFlags),
 }

@@ -19,7 +19,13 @@ const UNITS: &[(&str, f64)] = &[
 ];
 
 pub(crate) fn interval(text: &str) -> Result<Duration, String> {
-    within(text, Duration::from_millis(100)..=HOUR)
+    // The soak test packs days of readings into minutes.
+    let shortest = if std::env::var_os("XPULSE_SOAK").is_some() {
+        Duration::ZERO
+    } else {
+        Duration::from_millis(100)
+    };
+    within(text, shortest..=HOUR)
 }
 
 pub(crate) fn timeout(text: &str) -> Result<Duration, String> {

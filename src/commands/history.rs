@@ -39,10 +39,9 @@ pub(super) fn run(
     let keys = Some(fields.iter().map(|it| it.spec.key).collect::<Vec<_>>())
         .filter(|keys| !keys.is_empty());
     let mut past = book.read(&Query {
-        since,
-        until,
         step: Some(step.map_or(0, |it| it.as_secs() as i64)),
         keys,
+        ..Query::finest(since, until)
     })?;
     settings.filter.narrow(&mut past);
     if settings.filter.names_owners() {

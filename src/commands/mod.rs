@@ -21,6 +21,7 @@ mod why;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
+use clap::CommandFactory;
 use xpulse_collect::Selection;
 use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Snapshot, State};
 
@@ -94,6 +95,12 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             "this command prints no data, so it takes no --json or --csv".into(),
         )),
         Some(Command::Agent(flags)) => agent::run(settings()?, flags),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "xpulse", &mut script);
+            Ok(crate::output::print(&String::from_utf8_lossy(&script))?)
+        }
+        Some(Command::ManPages { folder }) => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
         Some(Command::Capture { file }) => capture::run(&settings()?, &file),
         Some(Command::KeepAwake(flags)) => {
             let mut settings = settings()?;

@@ -112,9 +112,7 @@ pub(super) fn write_page(document: &Document, file: &Path) -> Result<(), Failure
 pub(super) fn query(since: Timestamp, until: Timestamp) -> Query {
     Query {
         keys: Some(report::METRICS.iter().map(|it| it.spec().key).collect()),
-        since,
-        until,
-        step: Some(0),
+        ..Query::finest(since, until)
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 use xpulse_testkit::{Stream, Usage, eventually};
 
-use crate::scenarios::{log, one_job};
+use crate::scenarios::log;
 use crate::*;
 
 fn xids(stream: &Stream, code: u32) -> u64 {

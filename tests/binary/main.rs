@@ -1,14 +1,17 @@
 //! Drives the real binary on stand-in machines. Needs no GPU, service or outside file.
 #![cfg(test)]
 
+mod agent;
 mod amd;
 mod ascend;
 mod capture;
 mod configuration;
 mod faults;
+mod fleet;
 mod gaudi;
 mod generated_docs;
 mod health;
+mod history;
 mod host;
 mod intel;
 mod keep_awake;
@@ -20,6 +23,8 @@ mod outputs;
 mod owners;
 mod profiling;
 mod rates;
+mod replay;
+mod report;
 mod ring;
 mod scenarios;
 mod screen;

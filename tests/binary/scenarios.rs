@@ -46,15 +46,6 @@ struct Table {
     bytes: BTreeMap<String, u8>,
 }
 
-/// Four healthy GPUs, with one process on all of them.
-pub(crate) fn one_job() -> Machine {
-    let mut node = node();
-    let processes = "processes = [{ pid = 4100, memory = '60000 MiB' }]";
-    node.script(&format!("gpu.{processes}\nonly.0.{processes}"));
-    node.fill("", "dev/kmsg\nproc/uptime 100.0 100.0\nproc/1/comm init");
-    node
-}
-
 /// A line with no header of its own is the kernel's, from this moment.
 pub(crate) fn log(machine: &Machine, lines: &str) {
     let record = |line: &str| match line.split_once(",-;") {

@@ -27,6 +27,25 @@ pub(crate) fn worn_node() -> Machine {
     node
 }
 
+/// Four healthy GPUs, with one process on all of them.
+pub(crate) fn one_job() -> Machine {
+    let mut node = node();
+    let processes = "processes = [{ pid = 4100, memory = '60000 MiB' }]";
+    node.script(&format!("gpu.{processes}\nonly.0.{processes}"));
+    node.fill("", "dev/kmsg\nproc/uptime 100.0 100.0\nproc/1/comm init");
+    node
+}
+
+/// The same, as Slurm's job 4412.
+pub(crate) fn slurm_job() -> Machine {
+    let node = one_job();
+    node.write(
+        "/proc/4100/cgroup",
+        "0::/system.slice/slurmstepd.scope/job_4412/step_0/user/task_0\n",
+    );
+    node
+}
+
 pub(crate) fn uuid(gpu: usize) -> String {
     format!("GPU-5c1f0000-0000-4000-8000-0000000000{gpu:02X}")
 }

@@ -128,7 +128,7 @@ fn status_has(snapshot: &Value, text: &str) -> bool {
 #[test]
 fn pods_are_named_under_the_rules_that_are_shipped() {
     let mut cluster = Cluster::start();
-    let rules = fs::read_to_string(in_repository("packaging/kubernetes/rbac.yaml")).unwrap();
+    let rules = fs::read_to_string(in_repository("deploy/kubernetes/rbac.yaml")).unwrap();
     let rbac = "/apis/rbac.authorization.k8s.io/v1";
     let paths = [
         "/api/v1/namespaces",

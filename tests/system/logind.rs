@@ -119,7 +119,8 @@ fn systemd_accepts_the_unit() {
     let machine = machine();
     let mut verify = machine.program("systemd-analyze");
     verify.env("XDG_RUNTIME_DIR", machine.scratch("")).args(["--user", "verify"]);
-    let output = verify.arg(in_repository("packaging/xpulse-keep-awake.service")).output().unwrap();
+    let output =
+        verify.arg(in_repository("deploy/systemd/xpulse-keep-awake.service")).output().unwrap();
     let complaints = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && !complaints.contains("xpulse"), "{complaints}");
 }

@@ -20,7 +20,7 @@ pub fn moment(past: &Past, time: Timestamp) -> Snapshot {
     snapshot.processes = holdings.map(|it| it.process.clone()).collect();
     let spells = past.findings.iter().filter(|it| (it.since..=it.until).contains(&time));
     snapshot.findings = spells.map(|it| it.finding.clone()).collect();
-    snapshot.findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
+    crate::rank(&mut snapshot.findings);
     for track in &past.devices {
         let Some(bucket) = track.buckets.iter().find(holds_it) else { continue };
         let earlier = track.buckets.iter().rev().skip_while(|it| it.time > bucket.time);

@@ -9,6 +9,8 @@ use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::past::{Bucket, Holding, Past, Spell, Track};
 use xpulse_model::{Event, EventKind, ProcessMetric, ThrottleReasons, Words, human};
 
+use crate::findings::precedence;
+
 /// A fault that ends a job is often logged just after its last process was seen.
 const AFTERMATH_MS: i64 = 15_000;
 
@@ -185,8 +187,8 @@ impl Report {
             });
         }
         report.events.sort_by_key(|it| it.what.time);
-        report.findings.sort_by_key(|Told { what, .. }| {
-            std::cmp::Reverse((what.finding.severity, what.until.duration_since(what.since)))
+        report.findings.sort_by_cached_key(|it| {
+            (precedence(&it.what.finding), it.what.since.duration_since(it.what.until))
         });
         Self { total: Usage::of(&total), ..report }
     }

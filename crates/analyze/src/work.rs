@@ -139,7 +139,8 @@ mod tests {
     fn each_class_ends_at_each_of_its_boundaries() {
         use Workload::*;
         // A point on the class's edges, and the steps that each lead out of it.
-        let edges: [(Workload, [f64; 6], &[(usize, f64)]); 12] = [
+        type Changes = &'static [(usize, f64)];
+        let edges: [(Workload, [f64; 6], Changes); 12] = [
             (Idle, [10.0, 0.0, 4.9, 4.9, 0.0, 0.9], &[(0, 0.1), (2, 0.1), (3, 0.1), (5, 0.1)]),
             (TensorHeavy, [60.0, 50.0, 0.0, 99.0, 0.0, 0.0], &[(0, -0.1), (1, -0.1)]),
             (TensorCompute, [40.0, 15.0, 0.0, 99.0, 0.0, 0.0], &[(0, -0.1), (1, -0.1)]),

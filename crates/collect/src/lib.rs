@@ -25,6 +25,17 @@ pub use root::Root;
 pub use supervisor::{Remote, Supervisor, node};
 pub use worker::{WORKER_ARGUMENT, run_worker};
 
+/// Each parser by its name, for `scripts/fuzz`.
+#[cfg(fuzzing)]
+pub const PARSERS: &[(&str, fn(&[u8]))] = &[
+    ("cgroup", owners::cgroup::fuzz),
+    ("dcgmi", drivers::nvml::dcgm::fuzz),
+    ("fdinfo", drivers::kernel::clients::fdinfo::fuzz),
+    ("gpu_metrics", drivers::kernel::amdgpu::metrics::fuzz),
+    ("kernel_log", host::kernel_log::fuzz),
+    ("sensors", drivers::gaudi::sensors::fuzz),
+];
+
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

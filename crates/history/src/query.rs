@@ -11,7 +11,7 @@ use xpulse_model::{Event, EventKind, Finding, Moment, ProcessMetric, Severity, S
 use crate::buckets::{HOST, Table, Tracks};
 use crate::{Error, Place, columns, schema};
 
-/// Of buckets for each device, and of rows of any other kind.
+/// Of holdings, of findings and of events.
 const MOST: i64 = 20_000;
 
 impl Place {
@@ -81,7 +81,7 @@ fn buckets(
         .min();
     let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
     let fine_is_whole = coarse.is_none() || fine.is_some_and(|(first, _)| first < since + COARSE);
-    let wanted = wanted.max((until - since) / MOST + 1).min(1 << 30);
+    let wanted = wanted.max((until - since) / query.most_buckets.max(1) + 1).min(1 << 30);
     let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
     let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
     for [fine, coarse] in tables.as_chunks().0 {

@@ -61,7 +61,7 @@ fn feed(store: &mut Store, seconds: impl Iterator<Item = i64>, load: f64) {
 }
 
 fn query(since: i64, until: i64, step: i64) -> Query {
-    Query { since: time(since), until: time(until), step: Some(step), keys: None }
+    Query { step: Some(step), ..Query::finest(time(since), time(until)) }
 }
 
 /// Each bucket's start, its seconds, and the mean, minimum and maximum of its load.
@@ -160,6 +160,20 @@ fn two_writers_double_no_row() {
     let past = place.read(&query(0, 200, 60)).unwrap();
     assert_eq!(loads(&past), [(0, 60.0, [50.0; 3]), (60, 60.0, [50.0; 3])]);
     assert_eq!((past.events.len(), past.holdings.len()), (2, 1));
+}
+
+#[test]
+fn a_writer_that_is_never_flushed_loses_only_its_open_bucket() {
+    let (_folder, place) = place(1 << 30);
+    let mut store = Store::open(&place).unwrap();
+    feed(&mut store, 1..=74, 50.0);
+    std::mem::forget(store);
+    for step in [5, 60] {
+        assert_eq!(
+            loads(&place.read(&query(0, 200, step)).unwrap()).iter().map(|it| it.1).sum::<f64>(),
+            70.0
+        );
+    }
 }
 
 #[test]

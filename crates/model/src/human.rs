@@ -135,6 +135,7 @@ pub fn span(span: Duration) -> String {
         0 => format!("{} ms", span.as_millis()),
         1..10 if span.subsec_millis() >= 100 => format!("{:.1} s", span.as_secs_f64()),
         s @ ..60 => format!("{s} s"),
+        s @ ..600 if s % 60 > 0 => format!("{} min {} s", s / 60, s % 60),
         s @ ..3600 => format!("{} min", s / 60),
         s @ ..86_400 if s % 3600 < 60 => format!("{} h", s / 3600),
         s @ ..86_400 => format!("{} h {} min", s / 3600, s % 3600 / 60),

@@ -78,6 +78,8 @@ pub struct Query {
     pub until: Timestamp,
     /// The narrowest buckets that are wanted, in seconds; `None` for no buckets at all.
     pub step: Option<i64>,
+    /// The most buckets of one device. The step grows to keep within it.
+    pub most_buckets: i64,
     /// The keys of the metrics that are wanted; `None` for all.
     pub keys: Option<Vec<&'static str>>,
 }
@@ -85,17 +87,11 @@ pub struct Query {
 impl Query {
     /// Only what held the devices, what was found and what happened.
     pub fn without_samples(since: Timestamp, until: Timestamp) -> Self {
-        Self { since, until, step: None, keys: None }
+        Self { step: None, ..Self::finest(since, until) }
     }
 
-    /// In about this many buckets, where the store has them that fine.
-    pub fn in_steps(since: Timestamp, until: Timestamp, count: i64) -> Self {
-        Self {
-            since,
-            until,
-            step: Some((until.as_second() - since.as_second()) / count.max(1)),
-            keys: None,
-        }
+    pub fn finest(since: Timestamp, until: Timestamp) -> Self {
+        Self { since, until, step: Some(FINE), most_buckets: 20_000, keys: None }
     }
 }
 

@@ -38,15 +38,21 @@ pub(crate) fn past(past: &mut Past, audience: Audience) {
     if audience == Audience::Anonymous {
         processes(past.holdings.iter_mut().map(|it| &mut it.process));
         // The process that one names may lie outside the stretch that was asked for.
-        let naming = past
-            .findings
-            .iter_mut()
-            .filter(|it| ["held_but_idle", "straggler"].contains(&&*it.finding.code));
+        let naming = past.findings.iter_mut().filter(|it| {
+            ["held_but_idle", "straggler"].contains(&&*it.finding.code)
+                && !names_a_slurm_job(&it.finding.evidence)
+        });
         naming.for_each(|it| {
-            it.finding.evidence = "The evidence names a user, and needs a token.".into()
+            it.finding.evidence = "The evidence can name a user, and needs a token.".into()
         });
         past.events.iter_mut().for_each(event);
     }
+}
+
+fn names_a_slurm_job(evidence: &str) -> bool {
+    evidence
+        .split_once(" job ")
+        .is_some_and(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 /// Returns what findings call them.

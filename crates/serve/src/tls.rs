@@ -10,7 +10,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-#[allow(deprecated, reason = "the post-quantum provider builds aws-lc")]
+#[expect(deprecated, reason = "ring lacks only post-quantum key exchange, and builds quickly")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }

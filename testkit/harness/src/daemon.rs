@@ -26,6 +26,14 @@ impl Daemon {
         kill_process(Pid::from_child(&self.child), signal).expect("the program runs");
     }
 
+    /// Asks it to end, and waits for that.
+    pub fn stop(&mut self) -> std::process::ExitStatus {
+        self.signal(Signal::TERM);
+        crate::eventually("the program to end", || {
+            self.child.try_wait().expect("it can be waited for")
+        })
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).expect("the log can be read")
     }

@@ -2,6 +2,7 @@
 //!
 //! Everything here panics when it fails, as befits a test. This package is never shipped.
 
+mod agent;
 mod daemon;
 mod drm;
 mod gaudi;
@@ -14,6 +15,7 @@ mod vendors;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use agent::{Agent, get};
 pub use daemon::Daemon;
 pub use drm::Ticker;
 pub use machine::Machine;

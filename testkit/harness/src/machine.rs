@@ -186,7 +186,7 @@ impl Machine {
         Terminal::start(self.command(arguments), size)
     }
 
-    fn quicken(&self) {
+    pub(crate) fn quicken(&self) {
         let quick =
             "interval = '200ms'\n[tiers]\nnormal = '400ms'\nslow = '2s'\ninventory = '5s'\n";
         self.replace(&self.scratch("home/.config/xpulse/config.toml"), |new| fs::write(new, quick));

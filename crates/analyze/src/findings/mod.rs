@@ -91,16 +91,7 @@ impl Finder {
 
 /// Puts the worst first, and a cause before its effects. Those that say the same become one.
 pub fn rank(findings: &mut Vec<Finding>) {
-    let codes = || {
-        crate::RULES
-            .iter()
-            .map(|it| it.code)
-            .chain([PROGRAM_FAULT])
-            .chain(PATTERNS.iter().map(|it| it.code))
-    };
-    findings.sort_by_cached_key(|it| {
-        (std::cmp::Reverse(it.severity), codes().take_while(|&code| code != it.code).count())
-    });
+    findings.sort_by_cached_key(precedence);
     for finding in std::mem::take(findings) {
         match findings
             .iter_mut()
@@ -110,6 +101,15 @@ pub fn rank(findings: &mut Vec<Finding>) {
             None => findings.push(finding),
         }
     }
+}
+
+pub(crate) fn precedence(finding: &Finding) -> impl Ord + use<> {
+    let codes = crate::RULES
+        .iter()
+        .map(|it| it.code)
+        .chain([PROGRAM_FAULT])
+        .chain(PATTERNS.iter().map(|it| it.code));
+    (std::cmp::Reverse(finding.severity), codes.take_while(|&code| code != finding.code).count())
 }
 
 fn certain<W: Into<Words>>(

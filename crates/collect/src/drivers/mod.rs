@@ -3,10 +3,10 @@
 mod ascend;
 mod demo;
 mod foreign;
-mod gaudi;
+pub(crate) mod gaudi;
 mod growth;
-mod kernel;
-mod nvml;
+pub(crate) mod kernel;
+pub(crate) mod nvml;
 pub(crate) mod pci;
 mod pci_names;
 mod pcie;

@@ -169,6 +169,12 @@ fn slot_address(word: &str) -> Option<String> {
     Some(pci::normalize(&format!("{slot}.0"))?.strip_suffix('0')?.into())
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    Happenings::default()
+        .extend(String::from_utf8_lossy(bytes).lines().filter_map(|line| Some(parse(line)?.1)));
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

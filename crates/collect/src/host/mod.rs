@@ -4,7 +4,7 @@ mod cpu;
 mod disks;
 mod filesystems;
 mod infiniband;
-mod kernel_log;
+pub(crate) mod kernel_log;
 mod memory;
 mod network;
 

@@ -153,6 +153,12 @@ fn pod_uid(name: &str) -> Option<String> {
     is_hex(&uid.replace('-', ""), 32).then_some(uid)
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    Owner::parse(&String::from_utf8_lossy(bytes))
+        .describe(&mut Process::default(), Moment::default());
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

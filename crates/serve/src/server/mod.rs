@@ -29,6 +29,7 @@ use crate::{Board, Tokens, tls};
 
 /// On each listener.
 const MOST_CONNECTIONS: usize = 128;
+const MOST_QUERIES: usize = 3;
 const LONGEST_HEAD: usize = 8192;
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
@@ -123,7 +124,7 @@ impl Server {
         let shared = Arc::new(Shared {
             board,
             archive,
-            queries: Arc::new(Semaphore::new(1)),
+            queries: Arc::new(Semaphore::new(MOST_QUERIES)),
             tokens,
             config,
         });

@@ -29,6 +29,7 @@ const INDEX: &str = "xpulse agent\n\n/metrics\n/healthz\n/api/v1/snapshot\n/api/
 
 /// Of one device in one answer: its buckets times its metrics.
 const MOST_VALUES: i64 = 40_000;
+const LONGEST_DOWNLOAD: Duration = Duration::from_secs(30);
 
 /// A stream that has nothing to say sends an empty line this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -90,7 +91,7 @@ async fn route(
             let only_events = path.ends_with("events");
             let query = query(request.uri.query().unwrap_or_default(), only_events)
                 .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-            (JSON, whole(past(query, only_events, audience, shared).await?))
+            (JSON, past(query, only_events, audience, shared).await?)
         }
         _ => return Err((StatusCode::NOT_FOUND, "there is no such route; / lists them".into())),
     })
@@ -112,23 +113,21 @@ fn stream(audience: Audience, shared: Arc<Shared>) -> Body {
     body.boxed()
 }
 
-/// One query runs at a time, away from the thread that serves.
+/// A query runs away from the thread that serves. It keeps its turn until its answer has been taken
+/// or given up on, which bounds the memory that answers hold.
 async fn past(
     query: Query,
     only_events: bool,
     audience: Audience,
     shared: Arc<Shared>,
-) -> Result<Vec<u8>, Refusal> {
+) -> Result<Body, Refusal> {
     let failed = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
     let turn = shared.queries.clone().acquire_owned().await;
     let read = move || {
-        let (_turn, archive) = (
-            turn,
-            shared
-                .archive
-                .as_ref()
-                .ok_or((StatusCode::NOT_FOUND, "this agent keeps no history".into()))?,
-        );
+        let archive = shared
+            .archive
+            .as_ref()
+            .ok_or((StatusCode::NOT_FOUND, "this agent keeps no history".into()))?;
         let mut past = archive(&query).map_err(failed)?;
         past.node = shared.board.current().snapshot.node.clone();
         redact::past(&mut past, audience);
@@ -136,14 +135,24 @@ async fn past(
             true => serde_json::to_vec(&past.events),
             false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: past }),
         };
-        json.map_err(|error| failed(error.to_string()))
+        json.map(|json| (json, turn)).map_err(|error| failed(error.to_string()))
     };
-    tokio::task::spawn_blocking(read).await.map_err(|error| failed(error.to_string()))?
+    let (json, turn) =
+        tokio::task::spawn_blocking(read).await.map_err(|error| failed(error.to_string()))??;
+    let (mut sender, body) = Channel::new(1);
+    tokio::spawn(timeout(LONGEST_DOWNLOAD, async move {
+        let _turn = turn;
+        for part in json.chunks(32 << 10) {
+            sender.send_data(Bytes::copy_from_slice(part)).await.ok()?;
+        }
+        Some(())
+    }));
+    Ok(body.boxed())
 }
 
 fn query(text: &str, only_events: bool) -> Result<Query, String> {
     let now = Timestamp::now();
-    let mut query = Query::in_steps(now - SignedDuration::from_hours(1), now, i64::MAX);
+    let mut query = Query::finest(now - SignedDuration::from_hours(1), now);
     for (name, value) in form_urlencoded::parse(text.as_bytes()) {
         let time = || value.parse().map_err(|_| format!("{name} must be an RFC 3339 time"));
         let key = |word| {
@@ -164,10 +173,11 @@ fn query(text: &str, only_events: bool) -> Result<Query, String> {
             _ => return Err("the parameters are since, until, step and fields".into()),
         }
     }
-    let span = query.until.min(now).as_second()
-        - query.since.max(now - SignedDuration::from_hours(31 * 24)).as_second();
-    let metrics = query.keys.as_ref().map_or(past::DEVICE_METRICS.len(), Vec::len) as i64;
-    query.step =
-        query.step.filter(|_| !only_events).map(|step| step.max(span * metrics / MOST_VALUES));
-    Ok(query)
+    let most_buckets =
+        MOST_VALUES / query.keys.as_ref().map_or(past::DEVICE_METRICS.len(), Vec::len) as i64;
+    Ok(Query {
+        step: query.step.filter(|_| !only_events),
+        most_buckets: most_buckets.min(query.most_buckets),
+        ..query
+    })
 }

@@ -180,11 +180,7 @@ impl Chart<'_> {
             canvas.text(foot, &Line::styled(ago(window / 2), dim).centered());
         }
         let Scene { snapshot, timeline, palette, .. } = self.scene;
-        let end = if self.scene.is_now {
-            " now ".into()
-        } else {
-            format!(" {} ", self.scene.clock(snapshot.time))
-        };
+        let end = if self.scene.is_now { " now " } else { " then " };
         canvas.text(foot, &Line::styled(end, dim).right_aligned());
 
         let concerns = |id: &str| self.devices.iter().any(|device| device.id() == id);

@@ -4,7 +4,7 @@ mod hlml;
 mod naming;
 mod probes;
 mod processes;
-mod sensors;
+pub(crate) mod sensors;
 mod slot;
 
 use std::sync::Arc;

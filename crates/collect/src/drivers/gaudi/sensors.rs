@@ -75,6 +75,12 @@ fn on_chip(configuration: &str, chip: &str) -> BTreeSet<u32> {
     &labelled - &ignored
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    _ = (on_chip(&text, "HL225-pci-b300"), chip_name("HL225", &text));
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -2,8 +2,8 @@
 //!
 //! These drivers load no library that could crash, so they share one worker and one /proc scanner.
 
-mod amdgpu;
-mod clients;
+pub(crate) mod amdgpu;
+pub(crate) mod clients;
 mod discover;
 mod generic;
 mod intel;

@@ -2,7 +2,7 @@
 
 mod activity;
 mod calls;
-mod dcgm;
+pub(crate) mod dcgm;
 mod events;
 mod gpm;
 mod library;

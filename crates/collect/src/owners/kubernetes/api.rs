@@ -115,7 +115,7 @@ impl Api {
         self.list().map_err(|error| match error {
             ureq::Error::StatusCode(code @ (401 | 403)) => Problem::new(
                 format!("The API server will not list this node's pods ({code})."),
-                "Bind xpulse's service account to the role in packaging/kubernetes/rbac.yaml.",
+                "Bind xpulse's service account to the role in deploy/kubernetes/rbac.yaml.",
             ),
             error => Problem::new(
                 format!("The API server cannot be asked ({error})."),

@@ -227,6 +227,15 @@ fn described(bytes: &[u8]) -> Option<Vec<Place>> {
     (offset <= bytes.len()).then(|| found.into_iter().map(|(_, place)| place).collect())
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let Ok(table) = Table::parse(bytes.into()) else { return };
+    for place in &table.places {
+        _ = (table.raw(place.0), table.integer(place.0), table.number(place.0));
+    }
+    (0..9).for_each(|partition| _ = table.partition_activity(partition));
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

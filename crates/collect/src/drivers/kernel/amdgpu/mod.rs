@@ -3,7 +3,7 @@
 mod dpm;
 mod health;
 pub(super) mod kfd;
-mod metrics;
+pub(crate) mod metrics;
 mod processes;
 mod samples;
 mod throttle;

@@ -100,6 +100,12 @@ fn amount(value: &str) -> Option<u64> {
     })
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    _ = [false, true].map(|is_shared| Fdinfo::parse(&text).memory(is_shared));
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

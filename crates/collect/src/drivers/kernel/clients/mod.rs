@@ -1,6 +1,6 @@
 //! The processes that use one kernel device, with their engine load and memory.
 
-mod fdinfo;
+pub(crate) mod fdinfo;
 mod load;
 
 use std::collections::BTreeMap;

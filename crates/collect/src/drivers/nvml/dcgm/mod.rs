@@ -259,3 +259,11 @@ impl Keeper {
         format!("{summary}{}{}", refusal.unwrap_or_default(), unknown.unwrap_or_default())
     }
 }
+
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let mut parser = dmon::Parser::default();
+    text.lines().for_each(|line| _ = parser.line(line));
+    discovery::add_instances(&text, &mut discovery::gpus(&text));
+}

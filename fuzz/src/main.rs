@@ -1,0 +1,22 @@
+//! Feeds the parser that `PARSER` names. `scripts/fuzz` runs it.
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../src/hosts.rs"]
+mod hosts;
+
+use std::sync::LazyLock;
+
+type Parser = fn(&[u8]);
+
+const OTHERS: [(&str, Parser); 2] = [
+    ("hosts", |bytes| _ = hosts::from_text(&String::from_utf8_lossy(bytes))),
+    ("ring_frames", xpulse_ring::fuzzing::receive),
+];
+
+static PARSER: LazyLock<Parser> = LazyLock::new(|| {
+    let name = std::env::var("PARSER").expect("PARSER names one");
+    xpulse_collect::PARSERS.iter().chain(&OTHERS).find(|it| it.0 == name).expect("a parser").1
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(bytes));
