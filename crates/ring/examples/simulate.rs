@@ -1,6 +1,6 @@
 //! The protocol at sizes and over times that no test can afford. It fails if a target is missed.
 //!
-//! The argument is the number of simulated hours on a bad network, 24 by default.
+//! `--quick` takes 2,048 members in place of 16,384, and an hour in place of a day.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -11,15 +11,15 @@ use xpulse_ring::simulation::{Simulation, cluster};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn main() -> io::Result<ExitCode> {
-    let hours = std::env::args().nth(1).map_or(Ok(24.0), |hours| hours.parse());
-    let hours: f64 = hours.map_err(io::Error::other)?;
+    let is_quick = std::env::args().any(|argument| argument == "--quick");
+    let (pods, hours) = if is_quick { (4, 1) } else { (32, 24) };
     let out = &mut io::stdout();
-    let is_met = [large_job(out)?, bad_network(out, SECOND.mul_f64(hours * 3600.0))?];
+    let is_met = [large_job(out, pods)?, bad_network(out, hours)?];
     Ok(if is_met == [true; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn large_job(out: &mut impl Write) -> io::Result<bool> {
-    let roster = cluster(32, 64, 8);
+fn large_job(out: &mut impl Write, pods: usize) -> io::Result<bool> {
+    let roster = cluster(pods, 64, 8);
     let members = roster.members().len() as u32;
     let mut ring = Simulation::new(roster.clone(), 1);
     ring.start(0..members);
@@ -61,19 +61,18 @@ fn time_until_all_know(
 }
 
 /// Each member in turn is paused for 2 s, about once a minute, at a random moment.
-fn bad_network(out: &mut impl Write, time: Duration) -> io::Result<bool> {
+fn bad_network(out: &mut impl Write, hours: u32) -> io::Result<bool> {
     let mut ring = Simulation::new(cluster(1, 8, 8), 2);
     ring.loss = 0.05;
     ring.start(0..64);
     let mut pauses = 0;
-    while ring.now() < time {
+    while ring.now() < hours * 3600 * SECOND {
         let wait = Duration::from_millis(ring.random_below(2000));
         ring.run(wait);
         ring.pause(pauses * 27 % 64, 2 * SECOND);
         pauses += 1;
     }
     let is_whole = (0..64).all(|id| ring.status(id).is_some_and(|status| status.alive == 64));
-    let hours = time.as_secs_f64() / 3600.0;
     writeln!(out, "64 simulated members for {hours} h, with 5% loss and {pauses} pauses of 2 s")?;
     writeln!(out, "  messages: {}; all alive at the end: {is_whole}", ring.messages)?;
     writeln!(out, "  faults ever shown: {:?} (target none)", ring.ever_named)?;

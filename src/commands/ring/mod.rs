@@ -109,7 +109,7 @@ pub(crate) struct RunFlags {
     /// How often one member of each node checks its devices; 0 for never
     #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "1m")]
     device_interval: Duration,
-    /// What to do when another member has exited with a failure, or is lost
+    /// Whether to end the command too when a member has failed or is lost, to free its devices
     #[arg(long, value_name = "ACTION", default_value = "report")]
     on_fault: OnFault,
     /// How long a member must stay lost before the command is ended
@@ -122,9 +122,7 @@ pub(crate) struct RunFlags {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum OnFault {
-    /// Print the first cause
     Report,
-    /// Also end the command, so that a dead job frees its devices
     Terminate,
 }
 

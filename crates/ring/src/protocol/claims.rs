@@ -103,7 +103,8 @@ impl Member {
     /// that keeps the last rank from taking the others' goodbyes for crashes.
     pub(crate) fn has_handed_over(&self) -> bool {
         let is_last = self.joined.without(&self.ledger.gone).len() == 0;
-        self.unsent.news.is_empty() && (is_last || self.handed_over == Some(self.ledger.digest))
+        let has_sent_all = self.unsent.news.is_empty() && self.unsent.sets_due.is_none();
+        has_sent_all && (is_last || self.handed_over == Some(self.ledger.digest))
     }
 
     /// Whether members may well be starting still, and should get the chance to hear of this one.

@@ -26,7 +26,7 @@ impl Member {
             clock: self.clock.stamp(),
             records_digest: self.ledger.digest,
             sets_digest: self.sets_digest(),
-            needs_link: self.link(peer).is_needed(),
+            needs_link: self.link(peer).is_needed() || self.is_leaving(),
             wants_reply,
         };
         self.actions.push(Action::Send(peer, Message::Beat(beat)));
@@ -51,14 +51,18 @@ impl Member {
             (link.synced, link.disagreements) = (Some(now), 0);
         }
         if is_due && !agrees {
-            self.send_news(peer, self.ledger.all().cloned().collect());
-            let sets = [Message::Joined(Arc::new(self.joined.clone()))].into_iter();
-            self.actions
-                .extend(sets.chain(self.rolls.message(now)).map(|it| Action::Send(peer, it)));
+            self.send_everything(peer);
         }
         if beat.wants_reply {
             self.send_beat(peer, false);
         }
+    }
+
+    pub(super) fn send_everything(&mut self, peer: Id) {
+        self.send_news(peer, self.ledger.all().cloned().collect());
+        let joined = Message::Joined(Arc::new(self.joined.clone()));
+        let sets = [Some(joined), self.rolls.message(self.clock.awake())];
+        self.actions.extend(sets.into_iter().flatten().map(|set| Action::Send(peer, set)));
     }
 
     pub(super) fn learn(&mut self, record: Record, from: Id) {

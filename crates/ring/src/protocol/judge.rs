@@ -44,8 +44,12 @@ impl Member {
     }
 
     pub(super) fn judge(&mut self) {
-        self.judge_isolation();
         self.judge_alone();
+        // It may have missed the goodbyes of those who left just before it.
+        if self.is_leaving() {
+            return self.rolls.abstain();
+        }
+        self.judge_isolation();
         let (now, suspect) = (self.clock.awake(), self.timing.suspect);
         for peer in self.watched(|link| now >= link.expected + suspect) {
             self.judge_silence(peer);

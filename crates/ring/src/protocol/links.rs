@@ -106,6 +106,10 @@ impl Member {
         if self.joined.set(peer, true) {
             self.joined_has_grown();
         }
+        // It may be gone before the peer's first beat asks for this.
+        if self.is_leaving() && self.has_met_a_peer {
+            self.send_everything(peer);
+        }
         self.send_beat(peer, false);
     }
 
@@ -247,7 +251,9 @@ impl Member {
                 link.state = State::Down { retry_at: now };
                 self.actions.push(Action::HangUp(peer));
             }
-            if !(link.is_needed() || link.state == State::Up && link.is_needed_by_peer) {
+            // Members that leave together stay linked, so that each learns when all have.
+            let is_of_use = link.state == State::Up && (link.is_needed_by_peer || is_leaving);
+            if !link.is_needed() && !is_of_use {
                 self.actions.push(Action::HangUp(peer));
                 return false;
             }

@@ -59,6 +59,10 @@ impl Rolls {
         has_closed
     }
 
+    pub(super) fn abstain(&mut self) {
+        self.is_counted = true;
+    }
+
     pub(super) fn present(&self) -> Option<&Bits> {
         self.current.as_ref().map(|roll| &roll.present)
     }

@@ -27,22 +27,26 @@ impl Simulation {
         self.cuts.extend([[these.clone(), those.clone()], [those, these]]);
     }
 
-    /// Ends a member as the runtime does.
+    /// Ends members as the runtime does, each as soon as it has started.
     fn leave(&mut self, members: Range<Id>, failure: Option<(&str, bool)>) {
-        members.clone().for_each(|id| self.with(id, |member, now| member.leave(now, failure)));
-        for _ in 0..2000 {
-            self.run(HOP);
-            for id in members.clone() {
-                let may_go = |it: &Member| it.has_handed_over() && !it.expects_latecomers();
+        let mut remaining: BTreeSet<_> = members.collect();
+        for waited in 0..7000 {
+            for id in remaining.clone() {
+                self.with(id, |member, now| member.leave(now, failure));
+                let may_go = |it: &Member| {
+                    (it.has_handed_over() || waited > 3000) && !it.expects_latecomers()
+                };
                 if self.process(id).member.as_ref().is_some_and(may_go) {
                     self.crash(id);
+                    remaining.remove(&id);
                 }
             }
-            if members.clone().all(|id| self.status(id).is_none()) {
+            if remaining.is_empty() {
                 return;
             }
+            self.run(HOP);
         }
-        panic!("nobody took over from {members:?}");
+        panic!("{remaining:?} never left");
     }
 
     fn peers(&mut self, id: Id) -> Vec<Id> {
@@ -275,6 +279,17 @@ fn a_job_that_ends_at_once_leaves_the_last_rank_without_a_fault() {
         ring.run(seconds(20.0));
         ring.assert_says([0], 1, &[]);
         ring.assert_only_ever_named(&[]);
+    }
+}
+
+#[test]
+fn a_job_that_ends_as_it_starts_has_no_fault_and_nobody_is_left_waiting() {
+    for seed in SEEDS {
+        let mut ring = Simulation::new(cluster(1, 6, 4), seed);
+        ring.start(0..24);
+        ring.leave(0..24, None);
+        ring.assert_only_ever_named(&[]);
+        assert!(ring.now() < seconds(5.0), "somebody waited for members who had come and gone");
     }
 }
 

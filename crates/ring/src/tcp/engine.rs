@@ -146,9 +146,9 @@ impl Engine {
             let mut until = shared.started + state.member.deadline();
             until = until.min(self.notify(&mut state, shared.started + now).unwrap_or(until));
             if let Some(left_at) = state.left_at {
-                let is_done =
-                    state.member.has_handed_over() || left_at.elapsed() >= HAND_OVER_LIMIT;
-                if is_done && !state.member.expects_latecomers() {
+                if state.member.expects_latecomers() {
+                    state.left_at = Some(Instant::now());
+                } else if state.member.has_handed_over() || left_at.elapsed() >= HAND_OVER_LIMIT {
                     return Ok(());
                 }
                 until = until.min(Instant::now() + LEAVING_PERIOD);
