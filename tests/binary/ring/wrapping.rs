@@ -34,12 +34,12 @@ fn signals_are_passed_on_and_those_of_a_terminal_are_not_doubled() {
     let job = Job::on_loopback("a");
     let mut terminal = Terminal::start(job.command(0, "", script), (80, 24));
     terminal.wait_for("ready");
-    for count in 1..=3 {
+    terminal.signal(Signal::INT);
+    terminal.wait_for("got 1");
+    for count in 2..=4 {
         terminal.press("\x03");
         terminal.wait_for(&format!("got {count}"));
     }
-    terminal.signal(Signal::INT);
-    terminal.wait_for("got 4");
     terminal.signal(Signal::USR1);
     terminal.wait_for("total 4.");
     assert_eq!(terminal.wait_for_exit().code(), Some(5));
