@@ -40,7 +40,7 @@ fn the_metric_reference_is_current() {
         };
         if own != group {
             group = own.into();
-            write!(page, "\n## {group}\n\n| Name | Unit | Meaning | Source |\n|---|---|---|---|\n")
+            write!(page, "\n## {group}\n\n| Name | Unit | Meaning | Source | Prometheus |\n|---|---|---|---|---|\n")
                 .unwrap();
         }
         let origins: Vec<_> = spec
@@ -48,10 +48,12 @@ fn the_metric_reference_is_current() {
             .iter()
             .map(|(maker, text)| format!("**{}:** {text}", maker.name()))
             .collect();
+        let series =
+            xpulse_serve::series_name(entry).map_or(String::new(), |name| format!("`{name}`"));
         let origins = origins.join("<br>").replace("**All:** ", "").replace("Get*", "Get\\*");
         writeln!(
             page,
-            "| `{}` | {} | {} | {origins} |",
+            "| `{}` | {} | {} | {origins} | {series} |",
             &name[group.len() + 1..],
             spec.unit.name(),
             spec.description
@@ -130,4 +132,36 @@ fn the_rules_of_health_are_current() {
     )
     .unwrap();
     assert_current("health-rules.md", &page);
+}
+
+#[test]
+fn the_command_reference_is_current() {
+    fn describe(machine: &crate::Machine, words: &str, page: &mut String) {
+        let help = machine.text(&format!("{words} -h"));
+        let (own, shared) = help.split_once("\nOutput:\n").unwrap_or((&help, ""));
+        writeln!(page, "\n## xpulse {words}\n\n```text\n{}\n```", own.trim_end()).unwrap();
+        if words.is_empty() {
+            writeln!(
+                page,
+                "\nThese may stand before or after any command.\n\n```text\nOutput:\n{}\n```",
+                shared.trim_end()
+            )
+            .unwrap();
+        }
+        let listed = own
+            .split("Commands:\n")
+            .nth(1)
+            .unwrap_or_default()
+            .lines()
+            .take_while(|line| !line.is_empty());
+        for command in listed
+            .filter_map(|line| line[2..].split(' ').next())
+            .filter(|&it| !it.is_empty() && it != "help")
+        {
+            describe(machine, format!("{words} {command}").trim(), page);
+        }
+    }
+    let mut page = "# Command reference\n\nThis page is generated from `--help`.\n".to_owned();
+    describe(&crate::machine().without_root(), "", &mut page);
+    assert_current("reference.md", &page.replace("xpulse \n", "xpulse\n"));
 }

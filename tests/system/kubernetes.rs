@@ -139,6 +139,13 @@ fn pods_are_named_under_the_rules_that_are_shipped() {
     for (rule, path) in rules.split("---\n").zip(paths) {
         cluster.send("POST", path, rule);
     }
+    let agents = fs::read_to_string(in_repository("deploy/kubernetes/daemonset.yaml")).unwrap();
+    let applied = cluster.send(
+        "POST",
+        "/apis/apps/v1/namespaces/xpulse/daemonsets?fieldValidation=Strict",
+        agents,
+    );
+    assert_eq!(at(&applied, "spec.template.spec.serviceAccountName"), "xpulse");
 
     let template = |policy| json!({ "metadata": { "labels": { "a": "b" } }, "spec": { "restartPolicy": policy, "containers": [{ "name": "main", "image": "none" }] } });
     let replicas =

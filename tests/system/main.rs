@@ -1,13 +1,16 @@
 //! Checks xpulse against programs and data that come from outside this project.
 //!
-//! `.ci/run` provides what they need: root, systemd and D-Bus, pci.ids, a `python3` with nvidia-ml-py and jsonschema, and the
-//! folder of captures that `XPULSE_CAPTURES` names.
+//! `.ci/run` provides what they need: root, the programs, and the folder of captures that
+//! `XPULSE_CAPTURES` names.
 #![cfg(test)]
 
+mod agent;
 mod captures;
+mod history;
 mod kernel_captures;
 mod kubernetes;
 mod logind;
+mod prometheus;
 mod ring;
 #[path = "../support/mod.rs"]
 mod support;
@@ -20,6 +23,32 @@ use support::*;
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Keeps a namespace alive. `kinds` are flags of `unshare`, and the script sets it up.
+struct Namespace(xpulse_testkit::Daemon, &'static str);
+
+impl Namespace {
+    fn new(machine: &Machine, kinds: &'static str, script: &str) -> Self {
+        let mut command = Command::new("unshare");
+        command
+            .args([kinds, "sh", "-ec", &format!("{script}; echo ready >&2; exec sleep 600")])
+            .current_dir(machine.scratch(""));
+        let holder = xpulse_testkit::Daemon::start(command, machine.scratch("namespace.log"));
+        holder.wait_for("ready");
+        Self(holder, kinds)
+    }
+
+    /// The same command, to be run inside.
+    fn enter(&self, command: &Command) -> Command {
+        let mut inside = Command::new("nsenter");
+        inside
+            .args(self.1.chars().skip(1).map(|kind| format!("-{kind}")))
+            .args(["-t", &self.0.pid().to_string()]);
+        inside.arg(command.get_program()).args(command.get_args()).env_clear();
+        inside.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        inside
+    }
 }
 
 #[track_caller]

@@ -1,4 +1,4 @@
-//! `xpulse ring` between network namespaces, and under real launchers. `.ci/ring-tools` installs them.
+//! `xpulse ring` between network namespaces, and under real launchers.
 
 #[path = "../../binary/ring/job.rs"]
 mod job;

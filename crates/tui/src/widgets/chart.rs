@@ -190,9 +190,11 @@ impl Chart<'_> {
             }) {
                 let share = 1.0
                     - snapshot.time.duration_since(event.time).as_secs_f64() / window.as_secs_f64();
-                let ((mark, style), x) =
-                    (palette.alarm(severity), foot.x + (share * f64::from(foot.width - 1)) as u16);
                 if (0.0..=1.0).contains(&share) {
+                    let ((mark, style), x) = (
+                        palette.alarm(severity),
+                        foot.x + (share * f64::from(foot.width - 1)) as u16,
+                    );
                     canvas.text(Rect { x, width: 1, ..foot }, &Line::styled(mark, style));
                 }
             }

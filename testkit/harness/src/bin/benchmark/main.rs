@@ -1,9 +1,12 @@
 //! Measures what xpulse costs, and how quickly it answers. `scripts/benchmark` runs it.
 #![allow(clippy::print_stdout)]
 
+mod agent;
 mod gaudi;
+mod history;
 mod nvidia;
 mod scanner;
+mod soak;
 
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -21,12 +24,19 @@ fn main() {
     let time = Duration::from_secs(next().parse().expect("a number of seconds"));
     let parts: [(&str, &dyn Fn()); _] = [
         ("nvidia", &|| nvidia::run(&xpulse, &nvtop, time)),
+        ("scaling", &|| nvidia::scaling(&xpulse, time)),
+        ("history", &|| history::run(&xpulse, time)),
+        ("agent", &|| agent::run(&xpulse, time)),
         ("gaudi", &|| gaudi::run(&xpulse, time)),
         ("scanner", &|| scanner::run(&xpulse, time)),
+        ("fleet", &|| agent::fleet(&xpulse)),
+        ("soak", &|| soak::run(&xpulse, time.as_secs() * 1000)),
     ];
     let mut chosen: Vec<_> = arguments.collect();
     if chosen.is_empty() {
-        chosen.extend(parts.map(|part| part.0.to_owned()));
+        chosen.extend(
+            parts.iter().take_while(|part| part.0 != "fleet").map(|part| part.0.to_owned()),
+        );
     }
     for name in chosen {
         println!();
@@ -34,7 +44,7 @@ fn main() {
     }
 }
 
-struct Sleepers(Vec<Child>);
+pub(crate) struct Sleepers(Vec<Child>);
 
 impl Sleepers {
     fn start(count: usize) -> Self {
@@ -56,9 +66,21 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
+fn time_of<T>(work: impl FnOnce() -> T) -> f64 {
+    let start = Instant::now();
+    let outcome = work();
+    let took = milliseconds(start.elapsed());
+    drop(outcome);
+    took
+}
+
 fn spread(mut times: Vec<f64>) -> String {
     times.sort_by(f64::total_cmp);
-    format!("{:.1} (worst {:.1})", times[times.len() / 2], times[times.len() - 1])
+    let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
+    format!(
+        "{median:.0$} (worst {worst:.0$})",
+        if median < 2.0 { 2 } else { usize::from(median < 20.0) }
+    )
 }
 
 struct Cost {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use xpulse_testkit::{Machine, Terminal};
 
-use crate::{SIZE, Sleepers, key_times, milliseconds, spread, steady_cost};
+use crate::{SIZE, Sleepers, key_times, milliseconds, spread, steady_cost, time_of};
 
 const GPUS: usize = 8;
 const PROCESSES: usize = 32;
@@ -15,7 +15,6 @@ const REPEATS: usize = 11;
 
 /// Values that move as a training job's do, so that both programs have something to redraw.
 const MOVING: &str = "
-    count = 8
     [gpu]
     UtilizationRates = [{ low = 60, high = 100, period = 7 }, { low = 20, high = 50, period = 7 }]
     Temperature = { low = 60, high = 75, period = 29 }
@@ -41,14 +40,15 @@ const UNSUPPORTED: [&str; 8] = [
     "processes.partition_id",
 ];
 
-pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
-    let clients = Sleepers::start(PROCESSES);
+/// Busy GPUs, with real processes on them.
+pub(crate) fn node(xpulse: &Path, gpus: usize, processes: usize) -> (Machine, Sleepers) {
+    let clients = Sleepers::start(processes);
     let mut machine = Machine::new(xpulse).without_root().with_nvml("node");
-    machine.script(MOVING);
-    for (gpu, clients) in clients.0.chunks(PROCESSES / GPUS).enumerate() {
-        let load = "[{ low = 10, high = 25, period = 7 }, 9, 0, 0]";
+    machine.script(&format!("count = {gpus}\n{MOVING}"));
+    for (gpu, clients) in clients.0.chunks(processes / gpus).enumerate() {
+        let load = "[{ low = 10, high = 20, period = 7 }, 9, 0, 0]";
         let entry = |client: &Child| {
-            format!("{{ pid = {}, memory = '15360 MiB', load = {load} }}", client.id())
+            format!("{{ pid = {}, memory = '12288 MiB', load = {load} }}", client.id())
         };
         machine.script(&format!(
             "only.{gpu}.processes = [{}]",
@@ -56,7 +56,23 @@ pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
         ));
     }
     machine.freeze_script();
+    (machine, clients)
+}
 
+pub(crate) fn scaling(xpulse: &Path, time: Duration) {
+    println!(
+        "| GPUs | Processes on them | Other processes | CPU, ms/s | PSS, MiB |\n|---|---|---|---|---|"
+    );
+    for (gpus, others) in [(8, 0), (8, 2000), (64, 0)] {
+        let ((machine, _clients), _others) =
+            (node(xpulse, gpus, 5 * gpus), Sleepers::start(others));
+        let cost = steady_cost(machine.command(""), ("H100", 1), time);
+        println!("| {gpus} | {} | {others} | {:.2} | {:.1} |", 5 * gpus, cost.cpu, cost.pss);
+    }
+}
+
+pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
+    let (mut machine, _clients) = node(xpulse, GPUS, PROCESSES);
     println!(
         "{GPUS} stand-in GPUs, {PROCESSES} processes, 1 s, {}x{}, {time:?} after warm-up\n",
         SIZE.0, SIZE.1
@@ -87,7 +103,17 @@ pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
         time_to_end(&machine, "H100", Terminal::hang_up)
     );
 
+    println!(
+        "| `check`, ms | {} | |",
+        spread((0..REPEATS).map(|_| time_of(|| machine.text("check"))).collect())
+    );
+
     machine.script(SLOW_CALLS);
+    let at_once = |_| time_of(|| machine.text("snapshot --json --window 0"));
+    println!(
+        "| `snapshot --json --window 0` with slow calls, ms | {} | |",
+        spread((0..REPEATS).map(at_once).collect())
+    );
     println!("| `snapshot --json` with slow calls, ms | {} | |", spread(snapshots(&machine)));
     machine.script("library.serialize = true");
     println!("| The same with all calls serialized, ms | {} | |", spread(snapshots(&machine)));
@@ -111,7 +137,8 @@ fn keys(machine: &Machine) -> (Vec<f64>, usize) {
         ("3", "CPU time"),
         ("4", "Kind"),
         ("5", "Topology"),
-        ("6", "Collectors"),
+        ("6", "NOT CHECKED"),
+        ("7", "Collectors"),
         ("1", "TREND"),
     ];
     (key_times(&mut screen, &views, Duration::ZERO), idle_bytes)

@@ -1,0 +1,78 @@
+//! An agent that reads as fast as it can, with a new process in every reading and a fault each second.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use xpulse_testkit::{Machine, Usage};
+
+const CONFIGURATION: &str = "
+    interval = '0.5ms'
+    tiers = { normal = '0.1ms', slow = '1s', inventory = '10s' }
+    history.max_size = '5MB'
+";
+
+/// On the second GPU. The first only counts the readings.
+const FAULTS: [&str; 8] = [
+    "faults = [{ gpu = 1, error = 15 }]",
+    "faults = []\nonly.1.ClocksEventReasons = 0x48",
+    "faults = [{ gpu = 1, call = 'PowerUsage', hang = true }]",
+    "only.1.ClocksEventReasons = 0",
+    "only.1.RemappedRows = [1, 1, 1, 1]",
+    "faults = []\nonly.1.RemappedRows = [0, 0, 0, 0]",
+    "only.1.TotalEnergyConsumption = 5",
+    "only.1.TotalEnergyConsumption = 5_000_000",
+];
+
+/// A crash starts the worker's memory over, so these end before that is judged.
+const CRASHES: usize = 3;
+
+pub(crate) fn run(xpulse: &Path, readings: u64) {
+    let mut machine = Machine::new(xpulse).with_nvml("node");
+    machine.write("/etc/xpulse/config.toml", CONFIGURATION);
+    machine.script(
+        "count = 2\ngpu.nvlink = false\ngpu.fields.link_count = 0
+         only.0.processes = [{ pid = { start = 5000, per_second = 20_000 }, memory = 1 }]
+         only.1.events = [[8, 31, { start = 0, per_second = 50 }]]",
+    );
+    machine.freeze_script();
+    machine.script("library.watch = true");
+    let mut command = machine.command(&format!("agent --listen 127.0.0.1:0 {}", machine.state()));
+    command.env("XPULSE_SOAK", "1");
+    let agent = machine.agent_from(command);
+    for _ in 0..CRASHES {
+        agent.wait_for("/metrics", "xpulse_collector_up{collector=\"nvml\"} 1");
+        machine.script("faults = [{ gpu = 1, call = 'Temperature', crash = true }]");
+        sleep(Duration::from_millis(300));
+        machine.script("faults = []");
+    }
+
+    println!("| Readings | PSS, MiB | Descriptors | Threads | Series |\n|---|---|---|---|---|");
+    let mut rows = Vec::new();
+    while rows.len() < 5 {
+        for fault in FAULTS {
+            machine.script(fault);
+            sleep(Duration::from_secs(1));
+        }
+        let text = agent.wait_for("/metrics", "index=\"1\",state=\"ok\"");
+        let starts = text.lines().find(|it| it.contains("index=\"0\",kind=\"process_start\""));
+        let done: u64 = starts.and_then(|it| it.rsplit(' ').next()?.parse().ok()).unwrap_or(0);
+        if done >= readings * (rows.len() as u64 + 1) / 5 {
+            let (usage, series) = (
+                Usage::of(agent.daemon.pid()),
+                text.lines().filter(|it| !it.starts_with('#')).count(),
+            );
+            println!(
+                "| {done} | {:.1} | {} | {} | {series} |",
+                usage.pss_kib as f64 / 1024.0,
+                usage.descriptors,
+                usage.threads
+            );
+            rows.push([usage.pss_kib as usize, usage.descriptors, usage.threads, series]);
+        }
+    }
+    assert!(
+        rows[4].iter().zip(rows[1]).all(|(&last, early)| last <= early + early / 5 + 2),
+        "something has grown"
+    );
+}

@@ -1,0 +1,148 @@
+//! The agent on a network, a real ssh, and the agent's unit.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use xpulse_testkit::Daemon;
+
+use crate::*;
+
+/// An address that is not loopback, and that nothing outside the test can reach.
+const NETWORK: &str = "ip link set lo up; ip address add 10.77.0.1/32 dev lo";
+
+#[test]
+fn off_loopback_the_api_needs_tls_and_a_token() {
+    let (node, laptop) = (one_job(), machine().without_root());
+    let certificate = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=node \
+        -addext subjectAltName=IP:10.77.0.1 -addext basicConstraints=CA:FALSE";
+    let network = Namespace::new(&node, "-n", &format!("{NETWORK}; {certificate}"));
+    let [cert, key] = ["cert", "key"].map(|name| node.scratch(name).display().to_string());
+    let start =
+        |flags: &str| node.agent_from(network.enter(&node.command(&format!("agent {flags}"))));
+    let _public = start("--listen 10.77.0.1:9400 --public-metrics");
+    let token = node.text("agent token").trim().to_owned();
+    let _guarded = start(&format!("--listen 10.77.0.1 --tls-cert {cert} --tls-key {key}"));
+
+    let status = |url: &str, token: &str| {
+        let mut curl = node.program("curl");
+        curl.args(["-s", "-o", "/dev/null", "-w", "%{http_code}", "--cacert", &cert, url]);
+        curl.args((!token.is_empty()).then_some(["--oauth2-bearer", token]).into_iter().flatten());
+        output_of(&mut network.enter(&curl))
+    };
+    let routes = ["/metrics", "/healthz", "/api/v1/snapshot"];
+    assert_eq!(
+        routes.map(|it| status(&format!("http://10.77.0.1:9400{it}"), &token)),
+        ["200", "200", "403"]
+    );
+    for (token, expected) in
+        [("", ["401", "200", "401"]), ("wrong", ["401", "200", "401"]), (&token, ["200"; 3])]
+    {
+        assert_eq!(
+            routes.map(|it| status(&format!("https://10.77.0.1:9470{it}"), token)),
+            expected
+        );
+    }
+
+    let ask = |flags: &str| {
+        network
+            .enter(
+                laptop
+                    .command(&format!("stream -n 2 --remote https://10.77.0.1 {flags}"))
+                    .env("XPULSE_TOKEN", &token),
+            )
+            .output()
+            .unwrap()
+    };
+    assert_contains(
+        &String::from_utf8_lossy(&ask(&format!("--ca-file {cert}")).stdout),
+        &["642/690 W", "python"],
+    );
+    assert_contains(&String::from_utf8_lossy(&ask("").stderr), &["certificate"]);
+}
+
+#[test]
+fn a_node_without_an_agent_is_read_through_ssh() {
+    let (mut node, laptop) = (one_job(), machine().without_root());
+    node.script("only.2.CurrPcieLinkWidth = 4");
+    // The client's own files are those of the account, whatever HOME says.
+    let folder = node.scratch("").display().to_string();
+    let setup = format!(
+        "{NETWORK}; ssh-keygen -q -t ed25519 -N '' -f key; mount -t tmpfs none /run; mkdir /run/sshd ssh
+         printf 'IdentityFile {folder}key\\nUserKnownHostsFile /dev/null\\nStrictHostKeyChecking no\\nLogLevel error\\n' >ssh/ssh_config
+         mount --bind ssh /etc/ssh"
+    );
+    let network = Namespace::new(&node, "-mn", &setup);
+    let xpulse = node.command("");
+    let variables: Vec<_> = xpulse
+        .get_envs()
+        .map(|(name, value)| format!("{}={}", name.display(), value.unwrap().display()))
+        .collect();
+    let flags: Vec<_> = xpulse.get_args().map(|it| it.display().to_string()).collect();
+    let login = format!(
+        "echo Welcome; exec env {} {} {} ${{SSH_ORIGINAL_COMMAND#xpulse }}",
+        variables.join(" "),
+        env!("CARGO_BIN_EXE_xpulse"),
+        flags.join(" ")
+    );
+    let settings = format!(
+        "ListenAddress 10.77.0.1:2222\nHostKey {folder}key\nAuthorizedKeysFile {folder}key.pub\nStrictModes no\nForceCommand {login}\n"
+    );
+    fs::write(node.scratch("sshd_config"), settings).unwrap();
+    let sshd = network.enter(
+        node.program("/usr/sbin/sshd").args(["-D", "-e", "-f"]).arg(node.scratch("sshd_config")),
+    );
+    let sshd = Daemon::start(sshd, node.scratch("sshd.log"));
+    sshd.wait_for("listening");
+
+    let ask = |words: &str| {
+        network.enter(&laptop.command(&format!("{words} --timeout 30"))).output().unwrap()
+    };
+    let check = ask("check --remote ssh://root@10.77.0.1:2222");
+    assert!(
+        check.status.code() == Some(1) && check.stdout.starts_with(b"WARNING: GPU 2: narrow PCIe"),
+        "{check:?} {}",
+        sshd.log()
+    );
+    assert_contains(
+        &String::from_utf8_lossy(&ask("why --window 1s --remote ssh://10.77.0.1:2222").stdout),
+        &["1. GPU 2: narrow PCIe"],
+    );
+    assert_contains(
+        &String::from_utf8_lossy(&ask("snapshot --remote ssh://10.77.0.1:2223").stderr),
+        &["Connection refused"],
+    );
+}
+
+#[test]
+fn systemd_accepts_the_unit_and_finds_it_hardened() {
+    let (machine, unit) = (machine(), in_repository("deploy/systemd/xpulse-agent.service"));
+    let output = machine
+        .program("systemd-analyze")
+        .args(["verify", "--man=no"])
+        .arg(&unit)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("xpulse"),
+        "{output:?}"
+    );
+    output_of(
+        machine
+            .program("systemd-analyze")
+            .args(["security", "--offline=true", "--threshold=30"])
+            .arg(unit),
+    );
+}
+
+#[test]
+fn a_socket_that_another_user_could_have_planted_is_not_believed() {
+    let node = one_job();
+    let _agent = node.agent(&node.state());
+    let history = || node.run("history").status.code();
+    assert_eq!(history(), Some(0));
+    std::os::unix::fs::chown(node.path("/run"), Some(1234), None).unwrap();
+    assert_eq!(history(), Some(1));
+    fs::rename(node.path("/run/xpulse"), node.path("/elsewhere")).unwrap();
+    symlink("../elsewhere", node.path("/run/xpulse")).unwrap();
+    assert_eq!(history(), Some(1));
+}
