@@ -88,7 +88,9 @@ pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, String> {
 /// MPI's settings, such as `slots=8`, are passed over, and so is a host that comes again.
 pub(crate) fn from_text(text: &str) -> Result<Vec<String>, String> {
     let (mut hosts, mut seen) = (Vec::new(), HashSet::new());
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in
+        (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')))
+    {
         let line = line.split('#').next().unwrap_or(line);
         // What stands right before the first = is a setting's name.
         let names = line

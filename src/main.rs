@@ -27,6 +27,7 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == xpulse_collect::WORKER_ARGUMENT) {
         xpulse_collect::run_worker();
     }
+    xpulse_collect::share_heap();
     let wrong_usage = ExitCode::from(if cli::is_gate() { 3 } else { 2 });
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,

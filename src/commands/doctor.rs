@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use xpulse_collect::Supervisor;
+use xpulse_model::past::Query;
 use xpulse_model::{
     Accelerator, Collector, CollectorStatus, DeviceMetric, FilesystemMetric, Missing,
     ProcessMetric, Snapshot, State, SystemMetric, human, summary,
 };
 
+use crate::archive::Archive;
 use crate::failure::Failure;
 use crate::output::{self, Format};
 use crate::settings::Settings;
@@ -52,6 +54,7 @@ pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
     checks.extend(profiling(&snapshot).filter(|_| !settings.collect.dcgm));
     checks.extend(owners(&snapshot));
     checks.extend(mounts(&snapshot));
+    checks.push(history(settings));
     checks.extend(settings.files.iter().map(|(path, found)| match found {
         true => Check::new("config", "ok", format!("{} was read.", path.display())),
         false => Check::new(
@@ -87,6 +90,26 @@ fn collector(collector: &Collector) -> Check {
         check.message += " Its worker crashed during this check.";
     }
     Check { cure: collector.cure.as_deref().map(Into::into), ..check }
+}
+
+fn history(settings: &Settings) -> Check {
+    let (archive, now) = (Archive::to_read(settings), jiff::Timestamp::now());
+    let message = match &archive {
+        Archive::None(why) => {
+            return Check::new("history", "absent", format!("There is none: {why}."));
+        }
+        Archive::File(place, _) => {
+            format!("The screen and the agent keep it in {}.", place.path.display())
+        }
+        _ => "The agent that runs here keeps it.".into(),
+    };
+    let (sender, answer) = std::sync::mpsc::channel();
+    std::thread::spawn(move || _ = sender.send(archive.read(&Query::without_samples(now, now))));
+    match answer.recv_timeout(settings.timeout).unwrap_or(Err("its disk does not answer".into())) {
+        Ok(_) => Check::new("history", "ok", message),
+        Err(why) => Check::new("history", "failed", format!("It cannot be read: {why}."))
+            .cured_by("Mend that, or name another --state-dir."),
+    }
 }
 
 fn versions(snapshot: &Snapshot) -> Option<Check> {

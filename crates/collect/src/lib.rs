@@ -8,6 +8,7 @@ mod clock;
 mod drivers;
 mod errand;
 mod happening;
+mod heap;
 mod host;
 mod options;
 mod owners;
@@ -19,6 +20,7 @@ mod worker;
 
 pub use capture::{Seen, Sighting};
 pub use drivers::{demo_scenarios, driver_names};
+pub use heap::share_heap;
 pub use options::{Options, Selection, Tiers};
 pub use process::{SignalError, own_user, send_signal};
 pub use root::Root;

@@ -91,7 +91,7 @@ impl FromStr for Roster {
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut members = Vec::new();
         let (mut uids, mut addresses) = (HashMap::new(), HashMap::new());
-        for (line, text) in (1..).zip(text.lines()) {
+        for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let at_line = |problem| Error::Line { line, problem };
             let parsed = parse_line(text).map_err(|error| at_line(error.to_string()))?;
             let Some((uid, address)) = parsed else { continue };

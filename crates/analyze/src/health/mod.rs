@@ -7,6 +7,7 @@ mod rules;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use xpulse_model::catalog::Maker;
 use xpulse_model::{
     Accelerator, CollectorStatus, DeviceMetric, Event, EventKind, Health, HealthStatus, Missing,
     Moment, PortMetric, Reason, Severity, Snapshot, Source,
@@ -125,12 +126,23 @@ impl Examiner {
     }
 }
 
+/// Another vendor's rule is not one that lacked data.
+fn concerns(rule: &Rule, maker: Maker) -> bool {
+    match rule.code {
+        "vendor_critical" | "vendor_warning" => maker == Maker::Ascend,
+        "xid_reset" | "xid" | "ecc_contained" | "fabric_failed" | "recovery_action" => {
+            maker == Maker::Nvidia
+        }
+        _ => true,
+    }
+}
+
 fn judge(
     facts: &Facts,
     lingering: &mut BTreeMap<(u64, &'static str), (String, Timestamp)>,
 ) -> Health {
     let (mut health, mut points_left, mut was_checked) = (Health::default(), 100, false);
-    for rule in RULES {
+    for rule in RULES.iter().filter(|rule| concerns(rule, Maker::of(facts.device))) {
         let mut verdict = (rule.check)(facts);
         if rule.lingers {
             let key = (facts.device.index(), rule.code);

@@ -20,6 +20,7 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::batch::Batch;
@@ -113,6 +114,8 @@ impl Inbox {
             if let Some(message) = self.decoder.next()? {
                 return Ok(message);
             }
+            // A blocked read is also woken whenever the supervisor takes a report. A poll is not.
+            _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], None);
             let mut bytes = [0; 512];
             match self.socket.read(&mut bytes) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),

@@ -255,7 +255,10 @@ fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> L
             {
                 Some(detail) => Line::styled(detail, alarm),
                 None => vec![
-                    Span::styled(format!("{} ", node.status), alarm),
+                    Span::styled(
+                        format!("{}{}", node.status, if detail.is_some() { ": " } else { "" }),
+                        alarm,
+                    ),
                     Span::styled(detail.unwrap_or_default(), palette.dim),
                 ]
                 .into(),

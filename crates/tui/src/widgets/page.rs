@@ -191,7 +191,8 @@ impl Page {
                 .flat_map(|(section, at)| at.top + 1..=at.top + section.rows.len())
         };
         (self.rows, self.lines, self.height) = (row_lines().count(), lines, area.height.into());
-        self.cursor = self.cursor.map(|cursor| cursor.min(self.rows.saturating_sub(1)));
+        let titles = sections.first().is_some_and(|it| !it.columns.is_empty()).into();
+        self.cursor = self.cursor.map(|cursor| cursor.max(titles).min(self.rows.saturating_sub(1)));
         if let Some(line) = self.cursor.and_then(|cursor| row_lines().nth(cursor)) {
             // The borders next to it come into sight too, if there is room.
             for line in [line + 1, line - 1, line] {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{
-    LinkMetric, Missing, PciePath, ProcessMetric, Source, SystemMetric, ThrottleReasons, human,
+    LinkMetric, Missing, PciePath, ProcessMetric, Source, SystemMetric, ThrottleReasons,
 };
 
 use super::faults::Effect;
@@ -292,26 +292,22 @@ impl SimulatedGpu {
             "python -u train.py --model llama-13b --batch-size 32 --bf16 --local-rank {}",
             self.index
         );
-        let rank = row([
-            (Pid, (41_210 + self.index).into()),
-            (ForeignPid, false.into()),
-            (Usage, "compute".into()),
-            (Name, "python".into()),
-            (User, "ml".into()),
-            (SlurmJob, "4412".into()),
-            (SlurmStep, "0".into()),
-            (SlurmUser, "ml".into()),
-            (Command, command.into()),
-            (StartTime, human::rfc3339(self.job.started).into()),
-            (StartTicks, 1u64.into()),
-            (MemoryUsed, (self.memory_used() - 10 * MIB).into()),
-            (SmUtil, self.util().into()),
-            (MemUtil, (self.util() * 0.44).round().into()),
-            (EncUtil, 0u64.into()),
-            (DecUtil, 0u64.into()),
-            (CpuTime, self.job.now().total(1.04 + f64::from(self.index % 3) * 0.07, 2.3).into()),
-            (HostMemory, ((9_400 + u64::from(self.index) * 37) * MIB).into()),
-        ]);
+        let rank = self.job.rank(
+            self.index,
+            &command,
+            [
+                (MemoryUsed, (self.memory_used() - 10 * MIB).into()),
+                (SmUtil, self.util().into()),
+                (MemUtil, (self.util() * 0.44).round().into()),
+                (EncUtil, 0u64.into()),
+                (DecUtil, 0u64.into()),
+                (
+                    CpuTime,
+                    self.job.now().total(1.04 + f64::from(self.index % 3) * 0.07, 2.3).into(),
+                ),
+                (HostMemory, ((9_400 + u64::from(self.index) * 37) * MIB).into()),
+            ],
+        );
         let rows = if self.suffers(Effect::NoProcess) { Vec::new() } else { vec![rank] };
         batch.list(Update::Processes { rows, complete: true });
     }

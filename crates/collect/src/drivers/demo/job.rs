@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_model::{Metric, Missing, Moment, Record, Source, Value};
+use xpulse_model::{Metric, Missing, Moment, Process, ProcessMetric, Record, Source, Value, human};
 
 use super::faults::Effect;
 use crate::clock;
@@ -26,6 +26,30 @@ pub(super) struct Job {
 }
 
 impl Job {
+    /// The process on a device, with what that device says of it.
+    pub(super) fn rank<const N: usize>(
+        &self,
+        index: u32,
+        command: &str,
+        readings: [(ProcessMetric, Value); N],
+    ) -> Process {
+        use ProcessMetric::*;
+        let identity = [
+            (Pid, (41_210 + index).into()),
+            (ForeignPid, false.into()),
+            (Usage, "compute".into()),
+            (Name, "python".into()),
+            (User, "ml".into()),
+            (SlurmJob, "4412".into()),
+            (SlurmStep, "0".into()),
+            (SlurmUser, "ml".into()),
+            (Command, command.into()),
+            (StartTime, human::rfc3339(self.started).into()),
+            (StartTicks, 1u64.into()),
+        ];
+        row(identity.into_iter().chain(readings))
+    }
+
     pub(super) fn start(gpus: u32, faults: &'static [Effect]) -> Self {
         Self { gpus, faults, started: Timestamp::now() - HEAD_START, demo_started: clock::now() }
     }

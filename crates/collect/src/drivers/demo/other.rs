@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::{LinkMetric, ProcessMetric, Source, ThrottleReasons, human};
+use xpulse_model::{LinkMetric, ProcessMetric, Source, ThrottleReasons};
 
 use super::job::{Job, row};
 use crate::drivers::Device;
@@ -143,23 +143,16 @@ impl Simulated {
 
     fn rows(&self, batch: &mut Batch) {
         use ProcessMetric::*;
-        let process = row([
-            (Pid, (41_210 + self.index).into()),
-            (ForeignPid, false.into()),
-            (Usage, "compute".into()),
-            (Name, "python".into()),
-            (User, "ml".into()),
-            (SlurmJob, "4412".into()),
-            (SlurmStep, "0".into()),
-            (SlurmUser, "ml".into()),
-            (Command, self.product.command.into()),
-            (StartTime, human::rfc3339(self.job.started).into()),
-            (StartTicks, 1u64.into()),
-            (MemoryUsed, (self.memory_used() - (768 << 20)).into()),
-            (SmUtil, self.util().into()),
-            (CpuTime, self.job.now().total(1.02, 2.1).into()),
-            (HostMemory, (3_801u64 << 20).into()),
-        ]);
+        let process = self.job.rank(
+            self.index,
+            self.product.command,
+            [
+                (MemoryUsed, (self.memory_used() - (768 << 20)).into()),
+                (SmUtil, self.util().into()),
+                (CpuTime, self.job.now().total(1.02, 2.1).into()),
+                (HostMemory, (3_801u64 << 20).into()),
+            ],
+        );
         batch.list(Update::Processes { rows: vec![process], complete: true });
         let link = |port: u32| {
             let other_end = if [8, 22, 23].contains(&port) { "network" } else { "hpu" };

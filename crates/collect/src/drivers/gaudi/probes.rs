@@ -42,7 +42,8 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
         batch.set(ClockCore, it.keyed(it.hlml.hlml_device_get_clock_info, CLOCK_SOC))
     }),
     Probe::new(Fast, "throttle reasons", Handle::throttle_reasons),
-    Probe::new(Fast, "temperature", Handle::temperature).apart(),
+    // Each of a card's 8 to 16 sensors is a question to its firmware.
+    Probe::new(Normal, "temperature", Handle::temperature).apart(),
     Probe::new(Inventory, "inventory", Handle::inventory),
     Probe::new(Normal, "processes", processes::read).counter().apart(),
     Probe::new(Normal, "status", Handle::status).apart(),

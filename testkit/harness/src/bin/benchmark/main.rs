@@ -109,7 +109,7 @@ fn steady_cost(command: Command, (name, count): (&str, usize), time: Duration) -
 fn key_times(screen: &mut Terminal, views: &[(&str, &str)], pause: Duration) -> Vec<f64> {
     let press = |&(key, sign): &(&str, &str)| {
         screen.watch(pause);
-        assert!(!screen.screen().contents().contains(sign));
+        assert!(!screen.screen().contents().contains(sign), "{sign} is on another view");
         let start = Instant::now();
         screen.press(key);
         screen.wait_for(sign);
