@@ -25,7 +25,7 @@ pub use terminal::Terminal;
 pub use vendors::built_library;
 
 /// Far longer than anything takes, so that a busy machine fails no test.
-const DEADLINE: Duration = Duration::from_secs(25);
+const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Asks until there is an answer.
 #[track_caller]

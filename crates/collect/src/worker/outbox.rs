@@ -2,8 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
-
-use parking_lot::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::capture;
 use crate::protocol::{Report, encode};
@@ -20,12 +19,17 @@ impl Outbox {
         Self { socket, pending: Mutex::default() }
     }
 
+    /// Every device's thread wants it at once, and parking_lot's lock would spin on that.
+    fn pending(&self) -> MutexGuard<'_, Vec<u8>> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(super) fn push(&self, report: &Report) {
-        encode(report, &mut self.pending.lock());
+        encode(report, &mut self.pending());
     }
 
     pub(super) fn send(&self, report: &Report) {
-        let mut pending = self.pending.lock();
+        let mut pending = self.pending();
         if let Some(sightings) = capture::take() {
             encode(&Report::Seen(sightings), &mut pending);
         }
