@@ -44,7 +44,7 @@ fn keys_and_clicks_reach_every_view() {
     screen.wait_for("Process 4102");
     screen.click("Links");
     screen.wait_for("Gen4 x16");
-    screen.press("5G");
+    screen.press("7G");
     screen.wait_for("Collectors");
     screen.click("quit");
     assert!(screen.wait_for_exit().success());

@@ -161,9 +161,10 @@ impl Chrome {
                     [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")],
                 )
             }
-            (_, tense) => {
+            (_, Tense::Paused) => hints.insert(0, pause(true)),
+            (_, Tense::Now) => {
                 hints.insert(hints.len().min(3), Hint::key(",", "past", KeyCode::Char(',')));
-                hints.push(pause(tense == Tense::Paused));
+                hints.push(pause(false));
             }
         }
         if scene.fleet.is_some() && scene.tab == Tab::Overview {

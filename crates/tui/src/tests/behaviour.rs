@@ -159,7 +159,7 @@ fn a_signal_goes_to_the_selected_process_or_to_nobody() {
 fn the_charts_zoom_from_a_minute_to_an_hour() {
     let mut screen = Screen::showing((120, 40), machine::node(1, 0));
     assert!(screen.press("+").contains("-1 min"));
-    assert!(screen.press("--------").contains("-1 h"));
+    assert!(screen.press("-----").contains("-1 h"));
 }
 
 #[test]

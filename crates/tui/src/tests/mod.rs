@@ -1,6 +1,7 @@
 //! The screen drawn from fixed snapshots, with no terminal.
 
 mod behaviour;
+mod fleet;
 mod looks;
 pub(crate) mod machine;
 
