@@ -1,4 +1,4 @@
-//! The four tables of buckets. They hold whole tenths, which take a quarter of the room of a real.
+//! The four tables of buckets. They hold whole numbers, which take far less room than reals.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,11 @@ pub(crate) const HOST: i64 = 0;
 const FIXED: &str =
     "time, device, ms, idle_ms, throttled_ms, state, health, processes_complete, throttle_reasons";
 const FIXED_COUNT: usize = 9;
+
+/// What one stands for in a metric's columns, as a fraction: a KiB, or else a tenth.
+fn quantum(key: &str) -> (f64, f64) {
+    if key.ends_with("_bytes") || key.ends_with("_bps") { (1024.0, 1.0) } else { (1.0, 10.0) }
+}
 
 #[derive(Clone)]
 pub(crate) struct Table {
@@ -73,8 +78,9 @@ impl Table {
 
     pub(crate) fn view_creation(&self) -> String {
         let Self { name, view, .. } = self;
-        let stats: String =
-            self.stat_columns().map(|it| format!(", b.{it} / 10.0 AS {it}")).collect();
+        let quanta = self.keys.iter().flat_map(|key| [quantum(key); 3]);
+        let real = |(name, (times, over))| format!(", b.{name} * {times:.1} / {over:.1} AS {name}");
+        let stats: String = self.stat_columns().zip(quanta).map(real).collect();
         let own = match view.starts_with("host") {
             true => "",
             false => {
@@ -133,10 +139,11 @@ impl Table {
             bucket.throttle_reasons.map(|it| it.0.cast_signed()).into(),
         ];
         let stats = self.keys.iter().flat_map(|key| {
-            let tenths = |it: Stat| {
-                [it.mean, it.min, it.max].map(|it| Sql::Integer((it * 10.0).round() as i64))
+            let (times, over) = quantum(key);
+            let whole = |it: Stat| {
+                [it.mean, it.min, it.max].map(|it| Sql::Integer((it * over / times).round() as i64))
             };
-            bucket.values.get(key).map_or([const { Sql::Null }; 3], tenths)
+            bucket.values.get(key).map_or([const { Sql::Null }; 3], whole)
         });
         connection
             .prepare_cached(&self.insertion)?
@@ -187,8 +194,10 @@ impl Table {
             ..Bucket::empty(time)
         };
         for (first, &key) in (FIXED_COUNT..).step_by(3).zip(&self.keys) {
-            let part =
-                |offset| Some(row.get_ref(first + offset).ok()?.as_i64().ok()? as f64 / 10.0);
+            let (times, over) = quantum(key);
+            let part = |offset| {
+                Some(row.get_ref(first + offset).ok()?.as_i64().ok()? as f64 * times / over)
+            };
             let stat = || {
                 Some(Stat { mean: part(0)?, min: part(1)?, max: part(2)?, seconds: bucket.seconds })
             };
