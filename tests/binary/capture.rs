@@ -57,13 +57,13 @@ fn a_capture_reads_the_same_under_root_and_names_nobody() {
     assert_contains(&fs::read_to_string(copy.path("snapshot.json")).unwrap(), &["H100"]);
 
     let [original, copied] = [&machine, &copy].map(|it| it.json("snapshot --window 0"));
-    for (path, theirs) in [
-        ("1.sample", "0.sample"),
-        ("1.device.name", "0.device.name"),
-        ("2.sample", "1.sample"),
-        ("2.device.name", "1.device.name"),
-    ] {
-        assert_eq!(at(&original["accelerators"], path), at(&copied["accelerators"], theirs));
+    for address in ["0000:00:02.0", "0000:03:00.0"] {
+        let [original, copied] = [&original, &copied].map(|it| {
+            let mut devices = it["accelerators"].as_array().unwrap().iter();
+            let device = devices.find(|it| at(it, "device.pci.bus_id") == address).unwrap();
+            [&device["sample"], at(device, "device.name")]
+        });
+        assert_eq!(original, copied);
     }
     assert_includes(
         &copied,
