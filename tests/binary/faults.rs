@@ -24,14 +24,13 @@ fn a_hung_query_costs_one_gpu_and_nothing_piles_up() {
     let mut node = node();
     let mut stream = node.stream();
     all_ok(&mut stream);
-    let before = Usage::of(stream.pid());
 
     node.script("faults = [{ gpu = 2, call = 'Temperature', hang = true }]");
     let snapshot = stream.until("the hang", |snapshot| {
         states(snapshot) == json!(["ok", "ok", "unresponsive", "ok"])
     });
     assert_absent(at(&snapshot, "accelerators.2"), "sample.util_percent", "timed_out");
-    let asked = node.count_calls("Temperature 2");
+    let (asked, before) = (node.count_calls("Temperature 2"), Usage::of(stream.pid()));
     node.script("gpu.Temperature = 70");
     stream.until("fresh samples", |snapshot| {
         each(&snapshot["accelerators"], "sample.temp_c") == json!([70, 70, null, 70])

@@ -38,10 +38,9 @@ fn a_hung_call_costs_that_librarys_devices_and_nothing_piles_up() {
     for Library { mut machine, power, .. } in both() {
         let mut stream = machine.stream();
         await_states(&mut stream, ["ok"; 3]);
-        let before = Usage::of(stream.pid());
         machine.script(&format!("faults = [{{ gpu = 1, call = '{power}', hang = true }}]"));
         await_states(&mut stream, ["unresponsive", "unresponsive", "ok"]);
-        let calls = machine.calls().len();
+        let (calls, before) = (machine.calls().len(), Usage::of(stream.pid()));
         machine.fill("/sys/class/drm/card0/device", "gpu_busy_percent 77");
         stream.until("the Radeon", |snapshot| {
             at(snapshot, "accelerators.2.sample.util_percent") == 77

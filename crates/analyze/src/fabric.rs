@@ -1,17 +1,30 @@
 //! Which devices a fabric link joins.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use xpulse_model::{Accelerator, DeviceMetric, LinkMetric, Missing, Snapshot, Source};
 
-pub(crate) fn derive(snapshot: &mut Snapshot, source: Source) {
+pub(crate) fn derive(snapshot: &mut Snapshot, before: &Snapshot, source: Source) {
+    let is_as_before = |(now, before): (&Accelerator, &Accelerator)| {
+        let inputs = [DeviceMetric::Id, DeviceMetric::PciBusId, DeviceMetric::LinkCount];
+        now.shares_links_with(before)
+            && inputs.iter().all(|&it| now.readings.value(it) == before.readings.value(it))
+    };
+    let devices = &mut snapshot.accelerators;
+    if devices.len() == before.accelerators.len()
+        && devices.iter().zip(&before.accelerators).all(is_as_before)
+    {
+        let edges = snapshot.topology.iter_mut().zip(&before.topology);
+        return edges.for_each(|(edge, before)| edge.fabric_links = before.fabric_links);
+    }
+
     let at_address = |device: &Accelerator| {
         let address = device.readings.text(DeviceMetric::PciBusId).ok()?;
         Some((address.to_owned(), Arc::<str>::from(device.id())))
     };
-    let ids: BTreeMap<_, _> = snapshot.accelerators.iter().filter_map(at_address).collect();
-    for link in snapshot.accelerators.iter_mut().flat_map(|device| &mut device.links) {
+    let ids: HashMap<_, _> = devices.iter().filter_map(at_address).collect();
+    for link in devices.iter_mut().flat_map(|device| Arc::make_mut(&mut device.links)) {
         let at = link.measured(LinkMetric::RemotePciBusId).map(|address| address.at);
         let address = link.text(LinkMetric::RemotePciBusId);
         let id = address.and_then(|address| ids.get(address).cloned().ok_or(Missing::Unsupported));
@@ -20,7 +33,7 @@ pub(crate) fn derive(snapshot: &mut Snapshot, source: Source) {
         }
     }
 
-    let reaches: BTreeMap<_, _> = snapshot
+    let reaches: HashMap<_, _> = snapshot
         .accelerators
         .iter()
         .filter_map(|device| Some((device.id(), Reach::of(device)?)))

@@ -8,23 +8,29 @@ use xpulse_model::{
 };
 
 pub(crate) fn of(snapshot: &Snapshot, source: Source) -> Vec<Job> {
-    let mut groups = BTreeMap::<Owner, Vec<&Process>>::new();
-    for process in &snapshot.processes {
-        groups.entry(Owner::of(process)).or_default().push(process);
+    let mut groups = BTreeMap::<Owner, Vec<(&Accelerator, &Process)>>::new();
+    for device in &snapshot.accelerators {
+        for process in snapshot.processes_on(device.id()) {
+            groups.entry(Owner::of(process)).or_default().push((device, process));
+        }
     }
-    groups.into_iter().map(|(owner, processes)| job(owner, &processes, snapshot, source)).collect()
+    groups.into_iter().map(|(owner, rows)| job(owner, &rows, snapshot, source)).collect()
 }
 
-fn job(owner: Owner, processes: &[&Process], snapshot: &Snapshot, source: Source) -> Job {
+/// The rows of one device stand together.
+fn job(
+    owner: Owner,
+    rows: &[(&Accelerator, &Process)],
+    snapshot: &Snapshot,
+    source: Source,
+) -> Job {
     let (mut job, at) = (Job::default(), Moment::default());
-    let mut shares = Vec::new();
-    for device in &snapshot.accelerators {
-        let own: Vec<_> =
-            processes.iter().copied().filter(|it| it.device_id() == device.id()).collect();
-        if !own.is_empty() {
-            job.device_ids.push(device.id().into());
-            shares.push(share(device, &own, snapshot));
-        }
+    let (mut shares, mut processes) = (Vec::new(), Vec::new());
+    for own in rows.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
+        let (device, first) = (own[0].0, processes.len());
+        processes.extend(own.iter().map(|row| row.1));
+        job.device_ids.push(device.id().into());
+        shares.push(share(device, &processes[first..], snapshot));
     }
     job.pids = processes.iter().map(|process| process.pid()).collect();
     job.pids.sort_unstable();

@@ -32,8 +32,7 @@ pub use self::work::Weights;
 #[derive(Default)]
 pub struct Analyzer {
     previous: Arc<Snapshot>,
-    /// The previous snapshot as it came, which tells the rows that have not been read again.
-    raw: Snapshot,
+    raw: rates::Raw,
     weights: Weights,
     peaks: load::Peaks,
     watcher: events::Watcher,
@@ -49,10 +48,10 @@ impl Analyzer {
 
     pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
         let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
-        let raw = std::mem::replace(&mut self.raw, snapshot.clone());
-        rates::derive(&mut snapshot, [&raw, &self.previous], source);
+        let raw = std::mem::replace(&mut self.raw, rates::Raw::of(&snapshot));
+        rates::derive(&mut snapshot, &raw, &self.previous, source);
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
-        fabric::derive(&mut snapshot, source);
+        fabric::derive(&mut snapshot, &self.previous, source);
         self.peaks.derive(&mut snapshot, source);
         work::derive(&mut snapshot, self.weights, source);
         snapshot.jobs = jobs::of(&snapshot, source);

@@ -1,8 +1,10 @@
 //! Rates, from two readings of a counter and the times at which they were made.
 
+use std::sync::Arc;
+
 use xpulse_model::{
-    CollectorMetric, DeviceMetric, DiskMetric, InterfaceMetric, LinkMetric, Metric, Missing,
-    PortMetric, ProcessMetric, Reading, Record, Snapshot, Source, Value,
+    CollectorMetric, DeviceMetric, DiskMetric, Host, InterfaceMetric, Link, LinkMetric, Metric,
+    Missing, PortMetric, Process, ProcessMetric, Reading, Record, Snapshot, Source, Value,
 };
 
 /// A counter, the metric that is its growth per second, and the factor between their units.
@@ -34,20 +36,44 @@ const PORT: &[Rule<PortMetric>] = &[
 /// The kernel counts time in ticks this long, so a share of time can seem to pass its whole by one.
 const TICK_SECONDS: f64 = 0.011;
 
+/// A snapshot's rows as they came, which tell those that the next one has not read again.
+#[derive(Default)]
+pub(crate) struct Raw {
+    links: Vec<Arc<[Link]>>,
+    processes: Vec<Process>,
+    host: Host,
+}
+
+impl Raw {
+    pub(crate) fn of(snapshot: &Snapshot) -> Self {
+        let links = snapshot.accelerators.iter().map(|device| device.links.clone()).collect();
+        Self { links, processes: snapshot.processes.to_vec(), host: snapshot.host.clone() }
+    }
+}
+
 /// `raw` is the previous snapshot as it came, and `before` is what was made of it.
-pub(crate) fn derive(now: &mut Snapshot, [raw, before]: [&Snapshot; 2], source: Source) {
-    for device in &mut now.accelerators {
-        let earlier = [raw, before].map(|snapshot| snapshot.accelerator(device.id()));
+pub(crate) fn derive(now: &mut Snapshot, raw: &Raw, before: &Snapshot, source: Source) {
+    for (position, device) in now.accelerators.iter_mut().enumerate() {
+        let all = || before.accelerators.iter().zip(&raw.links);
+        let earlier = all().skip(position).chain(all()).find(|it| it.0.id() == device.id());
         if device.readings[DeviceMetric::Power] == Err(Missing::Unsupported) {
             let rule = (DeviceMetric::Energy, DeviceMetric::Power, 1.0);
-            let power = rate(&device.readings, earlier[1].map(|it| &it.readings), rule, source);
+            let power = rate(&device.readings, earlier.map(|it| &it.0.readings), rule, source);
             // No device runs on nothing: its counter has just not been updated yet.
             let stalled = power.as_ref().is_ok_and(|power| power.value == Value::Number(0.0));
             device.readings[DeviceMetric::Power] =
                 if stalled { Err(Missing::WarmingUp) } else { power };
         }
-        let links = earlier.map(|earlier| earlier.map_or(&[][..], |earlier| &earlier.links));
-        derive_rows(&mut device.links, links, &[LinkMetric::Index], LINK, source);
+        match earlier {
+            Some((made, raw)) if Arc::ptr_eq(raw, &device.links) => {
+                device.links = made.links.clone()
+            }
+            _ => {
+                let links = earlier.map(|(made, raw)| [&**raw, &*made.links]).unwrap_or_default();
+                let rows = Arc::make_mut(&mut device.links);
+                derive_rows(rows, links, &[LinkMetric::Index], LINK, source);
+            }
+        }
     }
     let same_process = [ProcessMetric::Pid, ProcessMetric::StartTicks, ProcessMetric::DeviceId];
     derive_rows(

@@ -1,10 +1,17 @@
-//! A call that may never return, made on a thread of its own.
+//! A call that may never return, made on another thread.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::thread;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use xpulse_model::Missing;
+
+use crate::crew::Crew;
+
+static CREW: LazyLock<Arc<Crew>> = LazyLock::new(|| Crew::new("errand", None, || {}));
+
+/// How long an errand waits behind others before it gets a thread of its own.
+const PATIENCE: Duration = Duration::from_millis(10);
 
 /// Keep an errand until it has answered, and start no second one for the same thing meanwhile:
 /// that is what bounds the number of stuck threads.
@@ -13,18 +20,31 @@ pub(crate) struct Errand<T>(Receiver<T>);
 impl<T: Send + 'static> Errand<T> {
     pub(crate) fn start(call: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, receiver) = sync_channel(1);
-        // If no thread can be had, the dropped sender tells `wait`.
-        drop(thread::Builder::new().name("errand".into()).spawn(move || sender.send(call())));
+        CREW.add_in_turn(move || _ = sender.send(call()));
         Self(receiver)
     }
 
     /// The answer; [`Missing::TimedOut`] while the call is still under way.
     pub(crate) fn wait(&self, until: Instant) -> Result<T, Missing> {
-        self.0.recv_timeout(until.saturating_duration_since(Instant::now())).map_err(|error| {
-            match error {
-                RecvTimeoutError::Timeout => Missing::TimedOut,
-                RecvTimeoutError::Disconnected => Missing::Error,
-            }
+        let left = || until.saturating_duration_since(Instant::now());
+        self.0.recv_timeout(left().min(PATIENCE)).or_else(|_| {
+            CREW.hurry().or(Err(Missing::Error))?;
+            self.0.recv_timeout(left()).or(Err(Missing::TimedOut))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    #[test]
+    fn an_errand_is_answered_behind_one_that_never_returns() {
+        let (_release, released) = channel::<()>();
+        let (stuck, quick) = (Errand::start(move || released.recv()), Errand::start(|| 7));
+        assert_eq!(quick.wait(Instant::now() + Duration::from_secs(60)), Ok(7));
+        assert_eq!(stuck.wait(Instant::now()), Err(Missing::TimedOut));
     }
 }

@@ -5,6 +5,7 @@
 
 mod capture;
 mod clock;
+mod crew;
 mod drivers;
 mod errand;
 mod happening;

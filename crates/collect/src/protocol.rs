@@ -202,6 +202,8 @@ pub(crate) enum Update {
     /// What the kernel's log told of, for any device.
     Logged(Happenings),
     Links(Vec<Link>),
+    /// The bytes sent and received by each link, of which all else is as it was.
+    LinkTraffic(Vec<[Reading; 2]>),
     Partitions(Vec<Partition>),
     Processes {
         rows: Vec<Process>,

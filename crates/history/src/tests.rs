@@ -34,7 +34,7 @@ fn reading(second: i64, load: f64) -> Snapshot {
     let mut snapshot = Snapshot {
         time: time(second),
         accelerators,
-        processes: vec![process],
+        processes: vec![process].into(),
         ..Snapshot::default()
     };
     set(&mut snapshot, Id, "GPU-a");

@@ -1,6 +1,7 @@
 //! Values as people read them, shared by the tables and the screen.
 
 use std::borrow::Cow;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -89,7 +90,7 @@ pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Un
             };
             let (part, whole) = (part / size, whole / size);
             if unit == Unit::Bytes && whole < 50.0 {
-                return format!("{part:.1}/{} {name}", brief(whole));
+                return format!("{}/{} {name}", tenths(part), brief(whole));
             }
             format!("{}/{} {name}", brief(part), brief(whole))
         }
@@ -99,8 +100,11 @@ pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Un
 pub fn bytes(count: f64) -> String {
     let (size, name) = byte_unit(count);
     let scaled = count / size;
-    let decimals = usize::from(size > 1.0 && scaled < 99.95);
-    format!("{scaled:.decimals$} {name}")
+    if size > 1.0 && scaled < 99.95 {
+        format!("{} {name}", tenths(scaled))
+    } else {
+        format!("{} {name}", whole(scaled))
+    }
 }
 
 fn byte_unit(count: f64) -> (f64, &'static str) {
@@ -119,9 +123,19 @@ fn whole(number: f64) -> i128 {
     number.round() as i128
 }
 
+fn tenths(number: f64) -> impl Display {
+    let tenths = (number * 10.0).round_ties_even() as i64;
+    let (sign, tenths) = (if tenths < 0 { "-" } else { "" }, tenths.unsigned_abs());
+    fmt::from_fn(move |out| write!(out, "{sign}{}.{}", tenths / 10, tenths % 10))
+}
+
 /// A number with one decimal only while it is small.
 fn brief(number: f64) -> String {
-    if number != 0.0 && number < 9.95 { format!("{number:.1}") } else { whole(number).to_string() }
+    if number != 0.0 && number < 9.95 {
+        tenths(number).to_string()
+    } else {
+        whole(number).to_string()
+    }
 }
 
 fn seconds(seconds: f64) -> String {

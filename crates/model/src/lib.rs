@@ -10,6 +10,7 @@ pub mod human;
 mod job;
 mod json;
 pub mod past;
+mod processes;
 mod reading;
 mod record;
 mod snapshot;
@@ -26,6 +27,7 @@ pub use event::{Event, EventKind, Severity};
 pub use health::{Finding, Health, HealthStatus, Reason, Totals, Words};
 pub use job::{Job, Owner};
 pub use json::{SCHEMA_ID, json_schema};
+pub use processes::Processes;
 pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
 pub use record::Record;
 pub use snapshot::{

@@ -20,7 +20,11 @@ pub struct Record<M: Metric> {
 impl<M: Metric> Record<M> {
     /// A record in which every metric is absent for the same reason.
     pub fn absent(reason: Missing) -> Self {
-        Self { readings: M::ALL.iter().map(|_| Err(reason)).collect(), scope: PhantomData }
+        Self::from_fn(|_| Err(reason))
+    }
+
+    pub fn from_fn(reading: impl FnMut(M) -> Reading) -> Self {
+        Self { readings: M::ALL.iter().copied().map(reading).collect(), scope: PhantomData }
     }
 
     /// Stores a value, or [`Missing::Invalid`] if the catalog calls it impossible.

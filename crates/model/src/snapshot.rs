@@ -10,7 +10,7 @@ use crate::reading::named_enum;
 use crate::{
     CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
     HostMetric, InterfaceMetric, Job, LinkMetric, Metric, Missing, PartitionMetric, PortMetric,
-    ProcessMetric, Record, SystemMetric, ThrottleReasons, Value, Words,
+    ProcessMetric, Processes, Record, SystemMetric, ThrottleReasons, Value, Words,
 };
 
 pub type Link = Record<LinkMetric>;
@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub time: Timestamp,
     pub node: Node,
     pub accelerators: Vec<Accelerator>,
-    pub processes: Vec<Process>,
+    pub processes: Processes,
     pub jobs: Vec<Job>,
     /// Whose devices these are, if they are not all of the node's.
     pub filter: Option<Arc<str>>,
@@ -41,8 +41,8 @@ impl Snapshot {
         self.accelerators.iter().find(|accelerator| accelerator.id() == id)
     }
 
-    pub fn processes_on<'a>(&'a self, device_id: &'a str) -> impl Iterator<Item = &'a Process> {
-        self.processes.iter().filter(move |process| process.device_id() == device_id)
+    pub fn processes_on(&self, device_id: &str) -> impl Iterator<Item = &Process> + use<'_> {
+        self.processes.on(device_id)
     }
 
     /// The same devices once nobody reads them: their names stay, and nothing that could go stale.
@@ -110,7 +110,8 @@ pub struct Accelerator {
     pub sample_time: Option<Timestamp>,
     pub processes_complete: bool,
     pub readings: Record<DeviceMetric>,
-    pub links: Vec<Link>,
+    /// Snapshots share the list until the links are read again.
+    pub links: Arc<[Link]>,
     pub partitions: Vec<Partition>,
 }
 
@@ -125,7 +126,7 @@ impl Accelerator {
             sample_time: None,
             processes_complete: false,
             readings,
-            links: Vec::new(),
+            links: Arc::default(),
             partitions: Vec::new(),
         }
     }
@@ -142,6 +143,11 @@ impl Accelerator {
     pub fn title(&self) -> String {
         let class = self.readings.text(DeviceMetric::Class).unwrap_or("gpu");
         format!("{} {}", class.to_uppercase(), self.index())
+    }
+
+    /// Whether its links have not been read again since `earlier`.
+    pub fn shares_links_with(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&self.links, &earlier.links)
     }
 
     pub fn throttle_reasons(&self) -> Result<ThrottleReasons, Missing> {

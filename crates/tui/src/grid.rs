@@ -4,7 +4,6 @@
 //! so with ratatui's buffer, clearing and comparing cells was a seventh of all that xpulse cost.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ratatui_core::layout::{Position, Rect};
@@ -40,8 +39,7 @@ impl Look {
 
     fn write_change(self, from: Self, out: &mut String) {
         if (self.ground, self.attributes) == (from.ground, from.attributes) && self.ink != DEFAULT {
-            _ = write!(out, "\x1b[38;5;{}m", self.ink);
-            return;
+            return out.extend(["\x1b[38;5;", itoa::Buffer::new().format(self.ink), "m"]);
         }
         out.push_str("\x1b[0");
         out.extend(
@@ -50,9 +48,9 @@ impl Look {
                 .filter(|known| self.attributes.contains(known.0))
                 .map(|known| known.1),
         );
-        for (layer, index) in [(38, self.ink), (48, self.ground)] {
+        for (layer, index) in [(";38;5;", self.ink), (";48;5;", self.ground)] {
             if index != DEFAULT {
-                _ = write!(out, ";{layer};5;{index}");
+                out.extend([layer, itoa::Buffer::new().format(index)]);
             }
         }
         out.push('m');
@@ -60,6 +58,7 @@ impl Look {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+#[repr(align(8))]
 struct Cell {
     glyph: u32,
     look: Look,
@@ -77,7 +76,9 @@ fn is_plain(c: char) -> bool {
 
 /// The cells that [`Grid::write`] gives a text.
 pub(crate) fn width(text: &str) -> usize {
-    if text.chars().all(is_plain) {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        text.len()
+    } else if text.chars().all(is_plain) {
         text.chars().count()
     } else {
         text.graphemes(true).map(cluster_width).sum()
@@ -104,7 +105,8 @@ impl Grid {
     }
 
     fn line(&mut self, y: u16) -> &mut [Cell] {
-        self.cells.chunks_mut(self.area.width.max(1).into()).nth(y.into()).unwrap_or_default()
+        let (y, width) = (usize::from(y), usize::from(self.area.width));
+        self.cells.get_mut(y * width..(y + 1) * width).unwrap_or_default()
     }
 
     pub(crate) fn put(&mut self, at: Position, glyph: char, style: Style) {
@@ -192,7 +194,8 @@ impl Grid {
                 .filter(|&(x, cell)| *cell != old[x] && cell.glyph != COVERED)
             {
                 if cursor != Some(x) {
-                    _ = write!(out, "\x1b[{};{}H", y + 1, x + 1);
+                    let [row, column] = &mut [itoa::Buffer::new(); 2];
+                    out.extend(["\x1b[", row.format(y + 1), ";", column.format(x + 1), "H"]);
                 }
                 if cell.look != pen {
                     cell.look.write_change(std::mem::replace(&mut pen, cell.look), out);

@@ -97,7 +97,8 @@ impl History {
         let elapsed = usize::try_from(elapsed).unwrap_or(2).min(LONGEST);
         let on_time = elapsed as f64 <= (interval.as_secs_f64() * 1.5).ceil().max(2.0);
         for device in &snapshot.accelerators {
-            let point = Trace::ALL.map(|trace| trace.of(device).map_or(GAP, |value| value as f32));
+            let point =
+                Trace::ALL.map(|trace| finite(trace.of(device).map_or(GAP, |value| value as f32)));
             let points = self.devices.entry(device.index()).or_default();
             if elapsed == 0 {
                 points.pop_back();
@@ -113,40 +114,43 @@ impl History {
         }
     }
 
-    /// The last `seconds` of a trace as `columns` values, oldest first.
+    /// The last `seconds` of a trace as `columns` values, oldest first, with NaN for a gap.
     pub(crate) fn resample(
         &self,
         device: u64,
         trace: Trace,
         seconds: usize,
         columns: usize,
-    ) -> Vec<Option<f64>> {
-        let Some(points) = self.devices.get(&device) else { return vec![None; columns] };
-        let aged = |age: usize| Some(points[points.len().checked_sub(age + 1)?][trace as usize]);
+    ) -> Vec<f32> {
+        let mut values = vec![GAP; columns];
+        let Some(points) = self.devices.get(&device) else { return values };
         let step = seconds as f64 / self.unit as f64 / columns.saturating_sub(1).max(1) as f64;
-        let value = |back: usize| {
-            if step <= 1.0 {
-                let age = back as f64 * step;
-                let (newer, share) = (aged(age as usize)?, (age - (age as usize) as f64) as f32);
-                return Some(if share == 0.0 {
-                    newer
-                } else {
-                    newer + (aged(age as usize + 1)? - newer) * share
-                });
+        let oldest = (step * (columns + 1) as f64) as usize + 2;
+        let by_age: Vec<_> =
+            points.iter().rev().take(oldest).map(|it| it[trace as usize]).collect();
+        let by_column = (0u32..).zip(values.iter_mut().rev());
+        if step <= 1.0 {
+            for (back, value) in by_column {
+                let age = f64::from(back) * step;
+                let share = (age - f64::from(age as u32)) as f32;
+                *value = match by_age.get(age as u32 as usize..) {
+                    Some(&[newer, ..]) if share == 0.0 => newer,
+                    Some(&[newer, older, ..]) => newer + (older - newer) * share,
+                    _ => break,
+                };
             }
-            // Buckets are tied to the clock, so that old data does not shimmer as time passes.
-            let bucket = (self.latest as f64 / step).floor() - back as f64;
-            let age_at =
-                |bucket: f64| (self.latest + 1 - (bucket * step).ceil() as i64).max(0) as usize;
-            let inside = (age_at(bucket + 1.0)..age_at(bucket)).map_while(aged);
-            let (sum, count) =
-                inside.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-            Some(sum / count)
-        };
-        (0..columns)
-            .rev()
-            .map(|back| value(back).filter(|value| value.is_finite()).map(f64::from))
-            .collect()
+            return values;
+        }
+        // Buckets are tied to the clock, so that old data does not shimmer as time passes.
+        let newest = (self.latest as f64 / step).floor();
+        let mut start = 0;
+        for (back, value) in by_column {
+            let end = self.latest + 1 - ((newest - f64::from(back)) * step).ceil() as i64;
+            let end = (end.max(0) as usize).clamp(start, by_age.len());
+            *value = by_age[start..end].iter().sum::<f32>() / (end - start) as f32;
+            start = end;
+        }
+        values
     }
 }
 
@@ -160,6 +164,12 @@ fn stored_point(bucket: &Bucket, device: &Accelerator) -> Point {
     // What an APU maps of the host's memory is not stored.
     let memory = if device.readings.is_set(DeviceMetric::MemoryShared) { GAP } else { memory };
     [mean(DeviceMetric::Util), memory, mean(DeviceMetric::Power), mean(DeviceMetric::Temp)]
+        .map(finite)
+}
+
+/// A share of no memory at all is infinite.
+fn finite(value: f32) -> f32 {
+    if value.is_finite() { value } else { GAP }
 }
 
 #[cfg(test)]
@@ -181,7 +191,7 @@ mod tests {
 
     fn drawn(history: &History, seconds: usize, columns: usize) -> String {
         let values = history.resample(0, Trace::Temp, seconds, columns);
-        values.iter().map(|value| if value.is_some() { '#' } else { '.' }).collect()
+        values.iter().map(|value| if value.is_nan() { '.' } else { '#' }).collect()
     }
 
     #[test]

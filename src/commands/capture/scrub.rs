@@ -57,7 +57,7 @@ impl Scrubber {
                 device.readings[metric] = device.readings[metric].clone().and(Err(Missing::Denied));
             }
         }
-        for process in &mut snapshot.processes {
+        for process in snapshot.processes.iter_mut() {
             let is_owners = |metric: &ProcessMetric| metric.spec().key.contains('.');
             for metric in ProcessMetric::published()
                 .filter(is_owners)

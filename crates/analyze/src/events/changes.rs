@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::EventKind as Kind;
 use xpulse_model::Severity::{Critical, Info, Warning};
-use xpulse_model::{Accelerator, LinkMetric, PartitionMetric, Process, ProcessMetric, Snapshot};
+use xpulse_model::{
+    Accelerator, LinkMetric, PartitionMetric, Process, ProcessMetric, Severity, Snapshot,
+};
 
 use super::Change;
 use crate::health::link_errors;
@@ -101,26 +103,10 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
         );
     }
 
-    for (link, earlier) in now.links.iter().zip(&before.links).filter(|(a, b)| !a.is_clone_of(b)) {
-        let index = link
-            .integer(LinkMetric::Index)
-            .ok()
-            .filter(|&index| earlier.integer(LinkMetric::Index) == Ok(index));
-        match (index, earlier.text(LinkMetric::State), link.text(LinkMetric::State)) {
-            (Some(index), Ok("up"), Ok("down")) => {
-                tell(Kind::NvlinkDown, Warning, &format!("has lost link {index}."), 1.0)
-            }
-            (Some(index), Ok("down"), Ok("up")) => {
-                tell(Kind::NvlinkUp, Info, &format!("has link {index} up."), 1.0)
-            }
-            _ => {}
-        }
+    if !now.shares_links_with(before) {
+        of_links(now, before, &mut tell);
     }
-    if let Some((now, before)) =
-        link_errors(now).zip(link_errors(before)).filter(|(now, before)| now.1 > before.1)
-    {
-        tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.1 - before.1);
-    }
+
     // Until its mode has been read, it is not known to have had no partitions.
     if before.readings[MigEnabled].is_ok()
         || before.readings[ComputePartition].is_ok() && !before.partitions.is_empty()
@@ -141,8 +127,39 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
     changes
 }
 
+fn of_links(
+    now: &Accelerator,
+    before: &Accelerator,
+    mut tell: impl FnMut(Kind, Severity, &str, f64),
+) {
+    for (link, earlier) in now.links.iter().zip(&*before.links) {
+        let index = link
+            .integer(LinkMetric::Index)
+            .ok()
+            .filter(|&index| earlier.integer(LinkMetric::Index) == Ok(index));
+        match (index, earlier.text(LinkMetric::State), link.text(LinkMetric::State)) {
+            (Some(index), Ok("up"), Ok("down")) => {
+                tell(Kind::NvlinkDown, Warning, &format!("has lost link {index}."), 1.0)
+            }
+            (Some(index), Ok("down"), Ok("up")) => {
+                tell(Kind::NvlinkUp, Info, &format!("has link {index} up."), 1.0)
+            }
+            _ => {}
+        }
+    }
+    if let Some((now, before)) =
+        link_errors(now).zip(link_errors(before)).filter(|(now, before)| now.1 > before.1)
+    {
+        tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.1 - before.1);
+    }
+}
+
 pub(super) fn of_processes(device: &Accelerator, now: &Snapshot, before: &Snapshot) -> Vec<Change> {
     let mut changes = Vec::new();
+    let [pids, earlier] = [now, before].map(|it| it.processes_on(device.id()).map(Process::pid));
+    if pids.eq(earlier) {
+        return changes;
+    }
     for (these, others, kind, verb) in
         [(now, before, Kind::ProcessStart, "started"), (before, now, Kind::ProcessStop, "stopped")]
     {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{
-    Accelerator, DeviceMetric, Event, EventKind, LinkMetric, Moment, Severity, human,
+    Accelerator, DeviceMetric, Event, EventKind, Link, LinkMetric, Moment, Severity, human,
 };
 
 const RATE_WINDOW: Duration = Duration::from_secs(60);
@@ -75,6 +76,8 @@ pub(super) struct Past {
     pub(super) xids: Vec<Sighting>,
     pub(super) driver_error: Option<String>,
     pub(super) links: Outages<u64>,
+    /// The latest list of links, and its errors.
+    seen_links: (Arc<[Link]>, Option<(Moment, f64)>),
     pub(super) previous_util: f64,
     counts: [VecDeque<(Moment, f64)>; 3],
 }
@@ -93,6 +96,16 @@ pub(crate) fn link_errors(device: &Accelerator) -> Option<(Moment, f64)> {
 
 impl Past {
     pub(super) fn note_readings(&mut self, device: &Accelerator, now: Timestamp) {
+        if !Arc::ptr_eq(&self.seen_links.0, &device.links) {
+            self.seen_links = (device.links.clone(), link_errors(device));
+            for link in device.links.iter() {
+                if let (Ok(index), Ok(state)) =
+                    (link.integer(LinkMetric::Index), link.text(LinkMetric::State))
+                {
+                    self.links.note(index, state == "up", now);
+                }
+            }
+        }
         let count = |metric| {
             device
                 .readings
@@ -103,7 +116,7 @@ impl Past {
         let latest = [
             count(DeviceMetric::EccCorrectedVolatile),
             count(DeviceMetric::PcieReplays),
-            link_errors(device),
+            self.seen_links.1,
         ];
         for (counts, latest) in self.counts.iter_mut().zip(latest) {
             if counts.back().is_some_and(|last| latest.is_none_or(|latest| latest.1 < last.1)) {
@@ -115,13 +128,6 @@ impl Past {
                 && latest.is_some_and(|latest| latest.0.since(counts[0].0) > RATE_WINDOW)
             {
                 counts.pop_front();
-            }
-        }
-        for link in &device.links {
-            if let (Ok(index), Ok(state)) =
-                (link.integer(LinkMetric::Index), link.text(LinkMetric::State))
-            {
-                self.links.note(index, state == "up", now);
             }
         }
     }
@@ -139,7 +145,7 @@ impl Past {
             _ if event.time < started && Some(later) < self.last_reset => {}
             EventKind::GpuReset => {
                 self.xids.retain(|it| it.last > later);
-                (self.driver_error, self.links) = Default::default();
+                (self.driver_error, self.links, self.seen_links) = Default::default();
                 self.last_reset = Some(event.time);
             }
             EventKind::DeviceError if event.severity == Severity::Critical => {

@@ -100,7 +100,8 @@ pub(crate) trait Device: Send + 'static {
     /// The source of readings that name no other.
     const SOURCE: Source;
 
-    /// Within a round they run in this order, the fast ones on one thread and the rest on another.
+    /// Within a round they run in this order, the fast ones first. A slow one that is stuck
+    /// does not hold up the next round's fast ones.
     const PROBES: &'static [Probe<Self::Handle>];
 
     /// `None` for the host.

@@ -1,4 +1,4 @@
-//! Mounted file systems. Each is asked on a thread of its own, since a dead server never answers.
+//! Mounted file systems. Each is asked on an errand, since a dead server never answers.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;

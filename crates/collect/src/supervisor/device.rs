@@ -105,10 +105,16 @@ impl DeviceRow {
                     self.events.push(self.event(happening));
                 }
             }
-            Update::Links(rows) => self.links = Rows { rows, expires },
-            Update::Partitions(rows) => self.partitions = Rows { rows, expires },
+            Update::Links(rows) => self.links = Rows::new(rows, expires),
+            Update::LinkTraffic(traffic) => {
+                self.links.expires = expires;
+                for (link, [sent, received]) in self.links.edit().iter_mut().zip(traffic) {
+                    (link[LinkMetric::TxBytes], link[LinkMetric::RxBytes]) = (sent, received);
+                }
+            }
+            Update::Partitions(rows) => self.partitions = Rows::new(rows, expires),
             Update::Processes { rows, complete } => {
-                (self.processes, self.processes_complete) = (Rows { rows, expires }, complete);
+                (self.processes, self.processes_complete) = (Rows::new(rows, expires), complete);
             }
             Update::Peers(peers) => {
                 let known = peers.into_iter().filter_map(|(id, path)| Some((id, path.ok()?)));
@@ -125,7 +131,7 @@ impl DeviceRow {
 
     pub(super) fn name_pods(&mut self, pods: &Pods) {
         let now = self.answered.unwrap_or_default();
-        self.processes.rows.iter_mut().for_each(|row| kubernetes::describe(pods, row, now));
+        self.processes.edit().iter_mut().for_each(|row| kubernetes::describe(pods, row, now));
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -191,7 +197,7 @@ impl DeviceRow {
             sample_time: None,
             processes_complete: false,
             readings: self.readings.current(now, unreported),
-            links: Vec::new(),
+            links: Arc::default(),
             partitions: Vec::new(),
         };
         if let Some(absence) = state.absence() {
@@ -201,12 +207,12 @@ impl DeviceRow {
         } else {
             device.sample_time = self.answered.and_then(|at| wall.checked_sub(now.since(at)).ok());
             device.links = self.links.current(now);
-            device.partitions = self.partitions.current(now);
+            device.partitions = self.partitions.current(now).to_vec();
             if now <= self.processes.expires {
                 device.processes_complete = self.processes_complete;
                 let source = self.own_source();
                 for process in
-                    self.processes.rows.iter_mut().filter(|it| it.device_id() != &*self.id)
+                    self.processes.edit().iter_mut().filter(|it| it.device_id() != &*self.id)
                 {
                     process.set(ProcessMetric::DeviceId, Ok(self.id.clone()), source, now);
                 }

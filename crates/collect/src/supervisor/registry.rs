@@ -127,7 +127,7 @@ impl Registry {
         Snapshot {
             time: timing.wall,
             accelerators,
-            processes,
+            processes: processes.into(),
             system: self.system.current(timing.now, no_versions),
             topology,
             events,

@@ -1,5 +1,7 @@
 //! The latest readings, each until it expires.
 
+use std::sync::Arc;
+
 use xpulse_model::catalog::Kind;
 use xpulse_model::{
     DiskMetric, FilesystemMetric, Host, HostMetric, InterfaceMetric, Metric, Missing, Moment,
@@ -32,41 +34,51 @@ impl<M: Metric> Store<M> {
 
     /// The readings as of `now`, with `unreported` in place of those that never came.
     pub(super) fn current(&self, now: Moment, unreported: Missing) -> Record<M> {
-        let mut record = self.record.clone();
-        for (&metric, expiry) in M::ALL.iter().zip(&self.expiries) {
-            match expiry {
-                None => record[metric] = Err(unreported),
-                Some(expiry) if now > *expiry => withhold(&mut record, metric, Missing::TimedOut),
-                Some(_) => {}
+        Record::from_fn(|metric: M| match self.expiries[metric.position()] {
+            None => Err(unreported),
+            Some(expiry) if now > expiry && goes_stale(&self.record, metric) => {
+                Err(Missing::TimedOut)
             }
-        }
-        record
+            Some(_) => self.record[metric].clone(),
+        })
     }
+}
+
+fn goes_stale<M: Metric>(record: &Record<M>, metric: M) -> bool {
+    metric.spec().kind != Kind::Info && record[metric] != Err(Missing::Unsupported)
 }
 
 /// Takes a value away, unless it is of the kind that stays true.
 pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Missing) {
-    if metric.spec().kind != Kind::Info && record[metric] != Err(Missing::Unsupported) {
+    if goes_stale(record, metric) {
         record[metric] = Err(reason);
     }
 }
 
 pub(super) struct Rows<M: Metric> {
-    pub(super) rows: Vec<Record<M>>,
+    pub(super) rows: Arc<[Record<M>]>,
     pub(super) expires: Moment,
 }
 
 impl<M: Metric> Default for Rows<M> {
     fn default() -> Self {
-        Self { rows: Vec::new(), expires: Moment::default() }
+        Self::new(Vec::new(), Moment::default())
     }
 }
 
 impl<M: Metric> Rows<M> {
-    pub(super) fn current(&self, now: Moment) -> Vec<Record<M>> {
+    pub(super) fn new(rows: Vec<Record<M>>, expires: Moment) -> Self {
+        Self { rows: rows.into(), expires }
+    }
+
+    pub(super) fn edit(&mut self) -> &mut [Record<M>] {
+        Arc::make_mut(&mut self.rows)
+    }
+
+    pub(super) fn current(&self, now: Moment) -> Arc<[Record<M>]> {
         let mut rows = self.rows.clone();
         if now > self.expires {
-            for row in &mut rows {
+            for row in Arc::make_mut(&mut rows) {
                 M::ALL.iter().for_each(|&metric| withhold(row, metric, Missing::TimedOut));
             }
         }
@@ -89,10 +101,10 @@ impl HostStore {
     pub(super) fn apply(&mut self, update: Update, expires: Moment) {
         match update {
             Update::Host(metric, reading) => self.readings.put(metric, reading, expires),
-            Update::Filesystems(rows) => self.filesystems = Rows { rows, expires },
-            Update::Disks(rows) => self.disks = Rows { rows, expires },
-            Update::Interfaces(rows) => self.interfaces = Rows { rows, expires },
-            Update::Ports(rows) => self.ports = Rows { rows, expires },
+            Update::Filesystems(rows) => self.filesystems = Rows::new(rows, expires),
+            Update::Disks(rows) => self.disks = Rows::new(rows, expires),
+            Update::Interfaces(rows) => self.interfaces = Rows::new(rows, expires),
+            Update::Ports(rows) => self.ports = Rows::new(rows, expires),
             _ => {}
         }
     }
@@ -101,10 +113,10 @@ impl HostStore {
         let unreported = if self.surveyed { Missing::Unsupported } else { Missing::WarmingUp };
         Host {
             readings: self.readings.current(now, unreported),
-            filesystems: self.filesystems.current(now),
-            block_devices: self.disks.current(now),
-            network: self.interfaces.current(now),
-            infiniband: self.ports.current(now),
+            filesystems: self.filesystems.current(now).to_vec(),
+            block_devices: self.disks.current(now).to_vec(),
+            network: self.interfaces.current(now).to_vec(),
+            infiniband: self.ports.current(now).to_vec(),
         }
     }
 }

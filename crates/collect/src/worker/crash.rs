@@ -16,11 +16,10 @@ thread_local! {
     static EXIT_CODE: Cell<i32> = const { Cell::new(UNATTRIBUTED) };
 }
 
-/// Makes a crash of the calling thread count against `slot`.
-pub(super) fn attribute_to(slot: Slot) {
-    if let Ok(code) = u8::try_from(i64::from(slot) + i64::from(UNATTRIBUTED) + 1) {
-        EXIT_CODE.set(code.into());
-    }
+/// Makes a crash of the calling thread count against `slot`, or against none.
+pub(super) fn attribute_to(slot: Option<Slot>) {
+    let code = |slot| u8::try_from(i64::from(slot) + i64::from(UNATTRIBUTED) + 1).ok();
+    EXIT_CODE.set(slot.and_then(code).map_or(UNATTRIBUTED, i32::from));
 }
 
 /// Whom a crash counts against, for a thread that works on another's behalf.

@@ -1,27 +1,27 @@
-//! The two threads that read one device.
+//! The two duties of reading one device.
 //!
-//! The foreground thread takes the samples and decides the device's state. The background thread
-//! does everything slower, and only when the foreground has just seen the device answer.
+//! The foreground takes the samples and decides the device's state. The background does everything
+//! slower, and only when the foreground has just seen the device answer.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
 use parking_lot::Mutex;
-use xpulse_model::State;
 
 use super::batch::{Batch, Outcome};
-use super::mailbox::Mailbox;
+use super::duty::Duty;
 use super::schedule::{Schedule, Side};
-use super::{Desk, Shared, Turn, crash};
+use super::{Desk, Shared, Turn};
 use crate::clock;
 use crate::drivers::Device;
 use crate::protocol::{Pass, Report, Round, Slot, Trouble};
 
-struct Lane<D: Device> {
+struct Lane {
     slot: Slot,
     shared: Arc<Shared>,
     desk: Option<Desk>,
-    background: Mailbox<(Arc<Round>, Arc<Opened<D>>)>,
+    _alive: mpsc::Sender<()>,
 }
 
 /// A device while it is open. Opening it again starts a new schedule.
@@ -30,82 +30,62 @@ struct Opened<D: Device> {
     schedule: Mutex<Schedule>,
 }
 
+/// The lane is dropped last, as that says that the device has been closed.
+struct Foreground<D: Device> {
+    device: D,
+    opened: Option<Arc<Opened<D>>>,
+    background: Arc<Duty<(Arc<Round>, Arc<Opened<D>>)>>,
+    lane: Arc<Lane>,
+}
+
 pub(super) fn start<D: Device>(
     slot: Slot,
     device: D,
     shared: &Arc<Shared>,
     alive: &mpsc::Sender<()>,
-) {
+) -> Arc<Duty<Arc<Round>>> {
     shared.outbox.push(&Report::Occupant(slot, device.identity()));
-    let rounds = shared.audience.lock().join();
-    let lane = Arc::new(Lane {
-        slot,
-        shared: shared.clone(),
-        desk: device.desk(),
-        background: Mailbox::default(),
+    let lane =
+        Arc::new(Lane { slot, shared: shared.clone(), desk: device.desk(), _alive: alive.clone() });
+    let same = lane.clone();
+    let background = Duty::new(&shared.crew, Some(slot), move |(round, opened)| {
+        same.run(&opened, Side::Background, &round);
+        same.finish(&opened, &round);
     });
-    let spawn = |name: &str, work: Box<dyn FnOnce() + Send>| {
-        let alive = alive.clone();
-        thread::Builder::new().name(format!("{name}-{slot}")).spawn(move || {
-            crash::attribute_to(slot);
-            work();
-            drop(alive);
-        })
-    };
+    let mut foreground = Foreground { device, opened: None, background, lane };
+    Duty::new(&shared.crew, Some(slot), move |round| foreground.serve(round))
+}
 
-    let (foreground, background) = (lane.clone(), lane);
-    let started = spawn("sample", Box::new(move || foreground.sample_all(device, &rounds)))
-        .and_then(|_| spawn("survey", Box::new(move || background.survey_all())));
-    if let Err(error) = started {
-        let detail = format!("No thread could be started for it: {error}. Raise ulimit -u.");
-        let trouble = Some(Trouble::new(State::Inaccessible, detail));
-        let (at, took) = (clock::now(), std::time::Duration::ZERO);
-        shared.outbox.send(&Report::Sampled { slot, round: 1, at, took, trouble });
+impl<D: Device> Foreground<D> {
+    fn serve(&mut self, round: Arc<Round>) {
+        let Self { device, opened, background, lane } = self;
+        let (slot, outbox) = (lane.slot, &lane.shared.outbox);
+        if round.skip.contains(&slot) || lane.shared.is_dismissed.load(Relaxed) {
+            return;
+        }
+        if round.pass == Pass::Identify {
+            drop(device.attend());
+            outbox.push(&Report::Occupant(slot, device.identity()));
+            return outbox.push(&Report::Identified { slot, round: round.number });
+        }
+        let started = clock::now();
+        let sampled = lane.sample(device, opened.take(), &round);
+        let (at, trouble) = (clock::now(), sampled.as_ref().err().cloned());
+        let took = at.since(started);
+        outbox.push(&Report::Sampled { slot, round: round.number, at, took, trouble });
+        *opened = sampled.ok();
+        match opened {
+            Some(open) if open.schedule.lock().due(Side::Background, &round).is_empty() => {
+                lane.finish(open, &round);
+            }
+            Some(open) => background.request((round, open.clone())),
+            None => {}
+        }
     }
 }
 
-impl<D: Device> Lane<D> {
-    fn sample_all(self: &Arc<Self>, mut device: D, rounds: &Mailbox<Arc<Round>>) {
-        let mut opened = None;
-        while let Some(round) = rounds.take() {
-            if round.skip.contains(&self.slot) {
-                continue;
-            }
-            if round.pass == Pass::Identify {
-                drop(device.attend());
-                self.shared.outbox.push(&Report::Occupant(self.slot, device.identity()));
-                self.shared
-                    .outbox
-                    .send(&Report::Identified { slot: self.slot, round: round.number });
-                continue;
-            }
-            let started = clock::now();
-            let sampled = self.sample(&mut device, opened.take(), &round);
-            let at = clock::now();
-            let report = Report::Sampled {
-                slot: self.slot,
-                round: round.number,
-                at,
-                took: at.since(started),
-                trouble: sampled.as_ref().err().cloned(),
-            };
-            opened = sampled.ok();
-            match &opened {
-                Some(open) if open.schedule.lock().due(Side::Background, &round).is_empty() => {
-                    self.shared.outbox.push(&report);
-                    self.finish(open, &round);
-                }
-                Some(open) => {
-                    self.shared.outbox.send(&report);
-                    self.background.post((round, open.clone()));
-                }
-                None => self.shared.outbox.send(&report),
-            }
-        }
-        self.background.close();
-    }
-
-    fn sample(
+impl Lane {
+    fn sample<D: Device>(
         self: &Arc<Self>,
         device: &mut D,
         previous: Option<Arc<Opened<D>>>,
@@ -132,14 +112,7 @@ impl<D: Device> Lane<D> {
         failure.and_then(|reason| device.give_up(reason)).map_or(Ok(opened), Err)
     }
 
-    fn survey_all(self: &Arc<Self>) {
-        while let Some((round, opened)) = self.background.take() {
-            self.run(&opened, Side::Background, &round);
-            self.finish(&opened, &round);
-        }
-    }
-
-    fn run(self: &Arc<Self>, opened: &Arc<Opened<D>>, side: Side, round: &Arc<Round>) {
+    fn run<D: Device>(self: &Arc<Self>, opened: &Arc<Opened<D>>, side: Side, round: &Arc<Round>) {
         let due = opened.schedule.lock().due(side, round);
         let is_apart = |probe: usize| D::PROBES[probe].is_apart;
         // Samples go to the library's thread together, and slow calls one by one.
@@ -165,8 +138,8 @@ impl<D: Device> Lane<D> {
     }
 
     /// Returns whether it is worth going on.
-    fn probe(&self, opened: &Opened<D>, probe: usize, round: &Round) -> bool {
-        if self.background.is_closed() {
+    fn probe<D: Device>(&self, opened: &Opened<D>, probe: usize, round: &Round) -> bool {
+        if self.shared.is_dismissed.load(Relaxed) {
             return false;
         }
         let (started, mut batch) =
@@ -188,9 +161,9 @@ impl<D: Device> Lane<D> {
         batch.outcome != Outcome::Lost
     }
 
-    fn finish(&self, opened: &Opened<D>, round: &Round) {
+    fn finish<D: Device>(&self, opened: &Opened<D>, round: &Round) {
         let slow_calls = opened.schedule.lock().slow_calls();
         let report = Report::Finished { slot: self.slot, round: round.number, slow_calls };
-        self.shared.outbox.send(&report);
+        self.shared.outbox.push(&report);
     }
 }

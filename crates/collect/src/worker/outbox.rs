@@ -8,7 +8,7 @@ use crate::capture;
 use crate::protocol::{Report, encode};
 
 /// One buffer for all threads: it saves a write per report, and what a thread pushed before it got
-/// stuck leaves with the next thread's send.
+/// stuck leaves with the next flush.
 pub(super) struct Outbox {
     socket: UnixStream,
     pending: Mutex<Vec<u8>>,
@@ -19,7 +19,7 @@ impl Outbox {
         Self { socket, pending: Mutex::default() }
     }
 
-    /// Every device's thread wants it at once, and parking_lot's lock would spin on that.
+    /// Many threads may want it at once, and parking_lot's lock would spin on that.
     fn pending(&self) -> MutexGuard<'_, Vec<u8>> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -29,11 +29,15 @@ impl Outbox {
     }
 
     pub(super) fn send(&self, report: &Report) {
+        self.push(report);
+        self.flush();
+    }
+
+    pub(super) fn flush(&self) {
         let mut pending = self.pending();
         if let Some(sightings) = capture::take() {
             encode(&Report::Seen(sightings), &mut pending);
         }
-        encode(report, &mut pending);
         // If the supervisor is gone, the main thread sees that too and ends the process.
         _ = (&self.socket).write_all(&pending);
         pending.clear();

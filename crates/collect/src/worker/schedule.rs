@@ -1,4 +1,4 @@
-//! Which of a device's probes run in a round, and on which of its two threads.
+//! Which of a device's probes run in a round, and in which of its two duties.
 
 use std::sync::Arc;
 use std::time::Duration;

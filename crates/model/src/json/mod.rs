@@ -129,7 +129,7 @@ impl<'a> AcceleratorJson<'a> {
             partitions: Rows(&device.partitions),
             sources: Sources::default()
                 .with("", [&device.readings])
-                .with("links.", &device.links)
+                .with("links.", &*device.links)
                 .with("partitions.", &device.partitions)
                 .with("processes.", snapshot.processes_on(device.id())),
         }

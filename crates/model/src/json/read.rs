@@ -119,7 +119,7 @@ impl Reader {
             health: part(&json["health"]).unwrap_or_default(),
             sample_time: part(&json["sample_time"]),
             processes_complete: json["processes_complete"] == true,
-            links: self.rows(json, "links"),
+            links: self.rows(json, "links").into(),
             partitions: self.rows(json, "partitions"),
             ..Accelerator::new(state, part(&json["state_since"]).unwrap_or(snapshot.time), readings)
         })

@@ -137,8 +137,10 @@ fn a_long_command_can_be_read_to_its_end() {
 
 #[test]
 fn a_signal_goes_to_the_selected_process_or_to_nobody() {
-    let with =
-        |processes: Vec<Process>| xpulse_model::Snapshot { processes, ..machine::node(1, 0) };
+    let with = |processes: Vec<Process>| xpulse_model::Snapshot {
+        processes: processes.into(),
+        ..machine::node(1, 0)
+    };
     let mut successor = machine::process(4100, 0, 9);
     set(&mut successor, ProcessMetric::StartTicks, 900u64);
     let mut screen = Screen::showing(

@@ -54,9 +54,13 @@ fn empty() {
     for metric in [DeviceMetric::Id, DeviceMetric::Index] {
         device.readings[metric] = known[metric].clone();
     }
-    device.links.clear();
-    let snapshot =
-        Snapshot { processes: Vec::new(), jobs: Vec::new(), host: Default::default(), ..snapshot };
+    device.links = Default::default();
+    let snapshot = Snapshot {
+        processes: Default::default(),
+        jobs: Vec::new(),
+        host: Default::default(),
+        ..snapshot
+    };
     assert_views("empty", Screen::showing((80, 24), snapshot));
 }
 

@@ -141,7 +141,7 @@ pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: Stat
     let device = &mut snapshot.accelerators[position];
     (device.state, device.state_since, device.processes_complete) = (state, time(40), false);
     device.state_detail = Some("Its driver says it is lost. Look in dmesg, then reboot.".into());
-    device.links.clear();
+    device.links = Default::default();
     for &metric in DeviceMetric::ALL.iter().filter(|metric| metric.spec().kind != Kind::Info) {
         device.readings[metric] = Err(reason);
     }

@@ -144,9 +144,11 @@ fn cpu(scene: &Scene, page_width: u16) -> Section {
         let across = (width.saturating_sub(5) / 16 * 16).max(8);
         for (line, percents) in cores.chunks(across).enumerate() {
             let first = Span::styled(format!("{:>4} ", line * across), palette.dim);
-            rows.push(Row::new(
-                [[vec![first], sparkline(percents, Trace::Util, palette)].concat()],
-            ));
+            rows.push(Row::new([[
+                vec![first],
+                sparkline(percents.iter().copied(), Trace::Util, palette),
+            ]
+            .concat()]));
         }
     }
     Section::lines("CPU", rows).full_width()

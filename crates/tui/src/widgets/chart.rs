@@ -17,8 +17,8 @@ pub(crate) const LOWEST: usize = 5;
 const NARROWEST: u16 = 36;
 const AXIS_WIDTH: usize = 6;
 
-/// The bit of each dot in a braille character, by column and from the top.
-const DOTS: [[u8; 4]; 2] = [[0x01, 0x02, 0x04, 0x40], [0x08, 0x10, 0x20, 0x80]];
+/// For each column of a braille character, the bits of its top 0 to 4 dots.
+const DOTS_ABOVE: [[u8; 5]; 2] = [[0, 0x01, 0x03, 0x07, 0x47], [0, 0x08, 0x18, 0x38, 0xb8]];
 
 /// As many of the four charts as fit: of one device as an area, or of several as lines.
 pub(crate) fn draw_all(canvas: &mut Canvas, area: Rect, devices: &[Accelerator], scene: &Scene) {
@@ -66,18 +66,31 @@ impl Chart<'_> {
             .map(|device| history.resample(device.index(), self.trace, seconds, columns))
             .collect();
         self.draw_time_axis(canvas, Rect { y: plot.bottom(), height: 1, ..plot });
-        if series.iter().flatten().all(Option::is_none) {
+        let mut extremes = (f32::INFINITY, f32::NEG_INFINITY);
+        for &value in series.iter().flatten() {
+            // NaN is neither.
+            if value < extremes.0 {
+                extremes.0 = value;
+            }
+            if value > extremes.1 {
+                extremes.1 = value;
+            }
+        }
+        if extremes.0 > extremes.1 {
             let line = Line::styled("no data", palette.dim).centered();
             return canvas.text(row(plot, usize::from(plot.height) / 2), &line);
         }
 
-        let (low, high) = self.range(series.iter().flatten().flatten().copied());
+        let (low, high) = self.range(extremes.0.into(), extremes.1.into());
         self.draw_scale(canvas, axis, (low, high));
         let mut dots = Dots::new(plot);
         let dots_per_unit = (f64::from(plot.height) * 4.0 - 1.0) / (high - low);
-        let depth = |value: f64| ((high - value) * dots_per_unit + 0.5) as usize;
+        let depth = |value: f32| {
+            (!value.is_nan())
+                .then(|| ((high - f64::from(value)) * dots_per_unit + 0.5) as u32 as usize)
+        };
         for (device, values) in devices.iter().zip(&series) {
-            let depths = values.iter().map(|value| value.map(depth));
+            let depths = values.iter().copied().map(depth);
             if !is_shared {
                 dots.fill(depths, |share| palette.ramp(self.trace, share));
                 continue;
@@ -87,9 +100,9 @@ impl Chart<'_> {
                 style = style.patch(palette.strong);
             }
             dots.line(depths, style);
-            if let Some(&Some(latest)) = values.last() {
+            if let Some(latest) = values.last().copied().and_then(depth) {
                 canvas.text(
-                    row(labels, depth(latest) / 4),
+                    row(labels, latest / 4),
                     &Line::styled(format!(" {:<2}", device.index()), style),
                 );
             }
@@ -135,7 +148,7 @@ impl Chart<'_> {
     }
 
     /// A scale that holds every value, and that does not jump about as values come and go.
-    fn range(&self, values: impl Iterator<Item = f64>) -> (f64, f64) {
+    fn range(&self, lowest: f64, highest: f64) -> (f64, f64) {
         let limits = self
             .devices
             .iter()
@@ -148,8 +161,7 @@ impl Chart<'_> {
             }
             Trace::Temp => ((20.0, 100.0), 10.0),
         };
-        let (low, high) =
-            values.fold(usual, |(low, high), value| (value.min(low), value.max(high)));
+        let (low, high) = (lowest.min(usual.0), highest.max(usual.1));
         ((low / step).floor() * step, (high / step).ceil() * step)
     }
 
@@ -164,7 +176,7 @@ impl Chart<'_> {
         };
         for part in 0..=parts {
             let value = high - (high - low) * part as f64 / parts as f64;
-            let label = format!("{value:.0}{} ", self.unit().name());
+            let label = format!("{}{} ", value.round_ties_even() as i64, self.unit().name());
             canvas.text(row(side, last * part / parts), &Line::styled(label, dim).right_aligned());
         }
     }
@@ -215,11 +227,17 @@ impl Dots {
         Self { area, cells: vec![(0, 0); area.area() as usize], styles: Vec::new() }
     }
 
-    fn put(&mut self, x: usize, depth: usize, style: usize) {
-        if let Some(cell) = self.cells.get_mut(depth / 4 * usize::from(self.area.width) + x / 2) {
+    /// Sets the dots of one column from `top` to `bottom`, a cell at a time.
+    fn stroke(&mut self, x: usize, (top, bottom): (usize, usize), style: impl Fn(usize) -> usize) {
+        for line in top / 4..bottom / 4 + 1 {
+            let Some(cell) = self.cells.get_mut(line * usize::from(self.area.width) + x / 2) else {
+                return;
+            };
+            let above = &DOTS_ABOVE[x % 2];
+            let dots = above[(bottom + 1 - line * 4).min(4)] ^ above[top.saturating_sub(line * 4)];
             // Dots of another colour would pass for this line's own.
-            let kept = if cell.1 == style as u16 { cell.0 } else { 0 };
-            *cell = (kept | DOTS[x % 2][depth % 4], style as u16);
+            let style = style(line) as u16;
+            *cell = (dots | if cell.1 == style { cell.0 } else { 0 }, style);
         }
     }
 
@@ -229,8 +247,7 @@ impl Dots {
         for (x, depth) in depths.enumerate() {
             if let Some(depth) = depth {
                 let from = before.unwrap_or(depth);
-                (depth.min(from + 1)..=depth.max(from.saturating_sub(1)))
-                    .for_each(|at| self.put(x, at, own));
+                self.stroke(x, (depth.min(from + 1), depth.max(from.saturating_sub(1))), |_| own);
             }
             before = depth;
         }
@@ -242,14 +259,15 @@ impl Dots {
         self.styles =
             (0..lines).map(|line| shade(1.0 - (line as f64 + 0.5) / lines as f64)).collect();
         for (x, top) in depths.enumerate().filter_map(|(x, depth)| Some((x, depth?))) {
-            (top..lines * 4).for_each(|depth| self.put(x, depth, depth / 4));
+            self.stroke(x, (top, lines * 4 - 1), |line| line);
         }
     }
 
     fn draw(self, canvas: &mut Canvas) {
-        for (at, (dots, style)) in self.area.positions().zip(self.cells) {
-            if let Some(glyph) = char::from_u32(0x2800 + u32::from(dots)).filter(|_| dots != 0) {
-                canvas.glyph(at, glyph, self.styles[usize::from(style)]);
+        for (y, line) in (self.area.y..).zip(self.cells.chunks(self.area.width.into())) {
+            for (x, &(dots, style)) in (self.area.x..).zip(line).filter(|cell| cell.1.0 != 0) {
+                let glyph = char::from_u32(0x2800 + u32::from(dots)).unwrap_or(' ');
+                canvas.glyph((x, y).into(), glyph, self.styles[usize::from(style)]);
             }
         }
     }

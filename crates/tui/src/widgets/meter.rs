@@ -32,14 +32,14 @@ pub(crate) fn meter(
 
 /// One cell for each percentage, blank where it is absent.
 pub(crate) fn sparkline(
-    percents: &[Option<f64>],
+    percents: impl Iterator<Item = Option<f64>>,
     trace: Trace,
     palette: &Palette,
 ) -> Vec<Span<'static>> {
     let mut spans: Vec<Span> = Vec::new();
     for percent in percents {
         let share = percent.unwrap_or(1.0) / 100.0;
-        let level = ((share * (LEVELS.len() - 1) as f64).round() as usize).min(LEVELS.len() - 1);
+        let level = ((share * (LEVELS.len() - 1) as f64 + 0.5) as usize).min(LEVELS.len() - 1);
         let (glyph, style) =
             (percent.map_or(' ', |_| LEVELS[level]), palette.ramp(trace, share * 0.45));
         match spans.last_mut() {

@@ -1,7 +1,7 @@
 //! NVLink.
 
 use xpulse_model::LinkMetric::*;
-use xpulse_model::{DeviceMetric, Link, Missing, Moment, Source};
+use xpulse_model::{DeviceMetric, Link, Metric, Missing, Moment, Source};
 
 use super::Handle;
 use crate::clock;
@@ -55,14 +55,21 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     let both = |scope| [FIELD_SENT_KIB, FIELD_RECEIVED_KIB].map(|id| Field { id, scope });
     let traffic = gpu.fields(&(0..known.links.len() as u32).flat_map(both).collect::<Vec<_>>());
     let counted = clock::now();
-    for ((number, link), kib) in (0..).zip(&mut known.links).zip(traffic.chunks(2)) {
+    let bytes = |kib: Result<u64, Missing>| {
+        let bytes = kib.and_then(|kib| kib.checked_mul(1024).ok_or(Missing::Invalid));
+        TxBytes.spec().check(bytes.map(Into::into), Source::Nvml, counted)
+    };
+    let traffic: Vec<_> =
+        traffic.as_chunks().0.iter().map(|both: &[_; 2]| both.map(bytes)).collect();
+    let mut has_news = stale;
+    for (number, link) in (0..).zip(&mut known.links) {
         let up = state(gpu, number);
+        let word = up.map(|up| if up { "up" } else { "down" });
         let changed = up.is_ok_and(|up| up != link.is_up());
-        link.set(Index, Ok(number), Source::Nvml, now);
-        link.set(State, up.map(|up| if up { "up" } else { "down" }), Source::Nvml, now);
-        for (metric, kib) in [TxBytes, RxBytes].into_iter().zip(kib) {
-            let bytes = kib.and_then(|kib| kib.checked_mul(1024).ok_or(Missing::Invalid));
-            link.set(metric, bytes, Source::Nvml, counted);
+        if stale || word != link.text(State) {
+            link.set(Index, Ok(number), Source::Nvml, now);
+            link.set(State, word, Source::Nvml, now);
+            has_news = true;
         }
         if up == Err(Missing::Lost) {
             break;
@@ -71,7 +78,10 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
             detail(gpu, number, link);
         }
     }
-    batch.list(Update::Links(known.links.clone()));
+    if has_news {
+        batch.list(Update::Links(known.links.clone()));
+    }
+    batch.list(Update::LinkTraffic(traffic));
 }
 
 fn count(gpu: &Gpu) -> Result<u32, Missing> {
