@@ -138,7 +138,7 @@ impl Layout {
         match self.rows {
             None | Some(Scope::Host | Scope::System) => vec![Subject::default()],
             Some(Scope::Device) => devices.flat_map(|d| each(Some(d), [&d.readings])).collect(),
-            Some(Scope::Link) => devices.flat_map(|d| each(Some(d), &d.links)).collect(),
+            Some(Scope::Link) => devices.flat_map(|d| each(Some(d), &*d.links)).collect(),
             Some(Scope::Partition) => devices.flat_map(|d| each(Some(d), &d.partitions)).collect(),
             Some(Scope::Process) => {
                 devices.flat_map(|d| each(Some(d), snapshot.processes_on(d.id()))).collect()

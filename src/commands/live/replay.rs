@@ -24,6 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let mut recording = Recording::open(path, true)?;
     let first = if recording.next_line()? { recording.snapshot()? } else { None };
+    let start = first.as_ref().map_or(Timestamp::MIN, |it| it.time);
     first.map_or_else(
         || recording.refuse_empty(),
         |it| crate::commands::check_selection(&it, &settings.filter.devices),
@@ -33,7 +34,7 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
     let playback =
         Mutex::new(Playback { speed: 1.0, is_paused: false, has_ended: false, seek: None });
-    let mut deck = Deck(Arc::new((playback, Condvar::new())));
+    let mut deck = Deck { shared: Arc::new((playback, Condvar::new())), start };
     let mut player = Player {
         recording,
         marks: Vec::new(),
@@ -51,16 +52,19 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
 }
 
 #[derive(Clone)]
-struct Deck(Arc<(Mutex<Playback>, Condvar)>);
+struct Deck {
+    shared: Arc<(Mutex<Playback>, Condvar)>,
+    start: Timestamp,
+}
 
 impl Deck {
     fn state(&self) -> MutexGuard<'_, Playback> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits for this much of the recording's time, or for ever. Returns a seek that cuts it short.
     fn wait(&self, time: Option<Duration>) -> Option<Timestamp> {
-        let (state, bell) = (self.state(), &self.0.1);
+        let (state, bell) = (self.state(), &self.shared.1);
         let (speed, time) = (state.speed, time.map(|it| it.div_f64(state.speed).min(LONGEST_WAIT)));
         let unchanged = |it: &mut Playback| it.seek.is_none() && it.speed == speed;
         let state = bell
@@ -83,8 +87,10 @@ impl Controls for Deck {
 
     fn set_playback(&mut self, playback: Playback) {
         let mut state = self.state();
-        *state = Playback { has_ended: state.has_ended, ..playback };
-        self.0.1.notify_all();
+        // The next key may count from a seek that has not been made yet.
+        let seek = playback.seek.map(|time| time.max(self.start));
+        *state = Playback { has_ended: state.has_ended, seek, ..playback };
+        self.shared.1.notify_all();
     }
 }
 
