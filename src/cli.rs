@@ -5,13 +5,12 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use xpulse_analyze::Weights;
 use xpulse_tui::{Choice, Theme};
 
 use crate::commands::check::Gate;
-use crate::commands::keep_awake::rules::{self, Rules, Threshold};
-use crate::commands::{agent, fleet, report};
+use crate::commands::{agent, fleet, keep_awake, report};
 use crate::duration;
 use crate::failure::choose;
 use crate::when::Stretch;
@@ -122,54 +121,7 @@ pub(crate) enum Command {
     #[command(hide = true)]
     ManPages { folder: PathBuf },
     /// Hold off sleep while a device is busy
-    KeepAwake(KeepAwakeFlags),
-}
-
-#[derive(Args)]
-pub(crate) struct KeepAwakeFlags {
-    /// The effective load above which a device is busy: 20, or 20,amd=40,0=5 to set it for a
-    /// vendor or a device [default: 20]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = rules::threshold)]
-    threshold: Vec<Threshold>,
-    /// Also stay awake while the use of all cores together is above this
-    #[arg(long, value_name = "PERCENT", value_parser = rules::percent)]
-    cpu_threshold: Option<f64>,
-    /// Also stay awake while an interface moves more than this in a second, such as 2MiB
-    #[arg(long, value_name = "SIZE", value_parser = rules::byte_rate)]
-    network_threshold: Option<f64>,
-    /// Also stay awake while a disk moves more than this in a second
-    #[arg(long, value_name = "SIZE", value_parser = rules::byte_rate)]
-    disk_threshold: Option<f64>,
-    /// The weight of the newest sample in each average; 1 for no smoothing [default: 0.3]
-    #[arg(long, value_name = "NUMBER", value_parser = rules::alpha)]
-    ema_alpha: Option<f64>,
-    /// How long the machine must be busy before the lock is taken [default: 5s]
-    #[arg(long, value_name = "DUR", value_parser = duration::window)]
-    after: Option<Duration>,
-    /// How long it must be idle before the lock is released [default: 60s]
-    #[arg(long, value_name = "DUR", value_parser = duration::window)]
-    cooldown: Option<Duration>,
-    /// What to hold off, as systemd-inhibit names it [default: sleep:idle]
-    #[arg(long, value_name = "LOCKS", value_parser = rules::what)]
-    what: Option<String>,
-    /// Say what would be done, and take no lock
-    #[arg(long)]
-    pub(crate) dry_run: bool,
-}
-
-impl KeepAwakeFlags {
-    pub(crate) fn apply(&self, rules: &mut Rules) {
-        rules.thresholds.extend(self.threshold.iter().cloned());
-        rules.cpu = self.cpu_threshold.or(rules.cpu);
-        rules.network = self.network_threshold.or(rules.network);
-        rules.disk = self.disk_threshold.or(rules.disk);
-        rules.pace.alpha = self.ema_alpha.unwrap_or(rules.pace.alpha);
-        rules.pace.after = self.after.unwrap_or(rules.pace.after);
-        rules.pace.cooldown = self.cooldown.unwrap_or(rules.pace.cooldown);
-        if let Some(what) = &self.what {
-            rules.what.clone_from(what);
-        }
-    }
+    KeepAwake(keep_awake::Flags),
 }
 
 #[derive(Args)]
@@ -281,8 +233,20 @@ pub(crate) struct ScreenFlags {
 pub(crate) fn is_gate() -> bool {
     let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
     let has = |name: &str| words.iter().any(|word| word == name);
-    let command = words.iter().find(|word| Command::has_subcommand(&word.to_string_lossy()));
-    command.is_some_and(|name| name == "check" || name == "ring" && has("status"))
+    let flags = Cli::command();
+    let takes_next = |word: &OsString| {
+        let mut with_value = flags
+            .get_arguments()
+            .filter(|it| it.get_action().takes_values() && !it.is_require_equals_set());
+        with_value.any(|it| it.get_long().is_some_and(|long| *word == *format!("--{long}")))
+    };
+    let is_command = |&at: &usize| {
+        Command::has_subcommand(&words[at].to_string_lossy())
+            && !words[..at].last().is_some_and(takes_next)
+    };
+    let command = (0..words.len()).find(is_command).map(|at| &words[at]);
+    // A flag whose value was forgotten takes the command for it.
+    command.map_or(has("check"), |name| name == "check" || name == "ring" && has("status"))
 }
 
 pub(crate) fn driver(word: &str) -> Result<String, String> {

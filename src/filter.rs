@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xpulse_collect::Selection;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::catalog::Maker;
-use xpulse_model::past::{Past, Track};
+use xpulse_model::past::{AFTERMATH, Holding, Past, Track};
 use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
 
 #[derive(Clone, Default)]
@@ -75,6 +75,19 @@ impl Filter {
         past.devices.retain(|it| stays(it.id()));
         past.holdings.retain(|it| stays(&it.device_id));
         past.events.retain(|it| it.device_id.as_deref().is_none_or(stays));
+    }
+
+    /// Leaves what befell the node, and a device while the chosen owners held it or just after.
+    pub(crate) fn keep_owners_events(&self, past: &mut Past) {
+        let own: Vec<_> = past.holdings.iter().filter(|it| self.takes(&it.process)).collect();
+        past.events.retain(|event| {
+            let befell = |held: &&Holding| {
+                event.device_id.as_deref().is_none_or(|id| *id == *held.device_id)
+                    && event.time >= held.since
+                    && event.time.duration_since(held.until) <= AFTERMATH
+            };
+            !self.names_owners() || own.iter().any(befell)
+        });
     }
 
     pub(crate) fn takes(&self, process: &Process) -> bool {

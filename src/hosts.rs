@@ -1,12 +1,10 @@
 //! Lists of hosts: Slurm's syntax, and files as people write them.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 const MOST_HOSTS: usize = 4096;
-const MOST_BYTES: u64 = 1 << 20;
+const MOST_MIB: u64 = 1;
 const LONGEST_NAME: usize = 300;
 
 /// `gpu[01-03,07]:9000,login`
@@ -75,23 +73,16 @@ fn check_count(hosts: &[String]) -> Result<(), String> {
 }
 
 pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, String> {
-    let mut text = String::new();
-    match File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text)) {
-        Ok(length) if length as u64 > MOST_BYTES => {
-            Err(format!("{}: it is larger than the limit of 1 MiB", path.display()))
-        }
-        Ok(_) => from_text(&text).map_err(|why| format!("{}, {why}", path.display())),
-        Err(error) => Err(format!("{}: {error}", path.display())),
-    }
+    from_text(&crate::text_file::read(path, MOST_MIB)?)
+        .map_err(|why| format!("{}, {why}", path.display()))
 }
 
 /// MPI's settings, such as `slots=8`, are passed over, and so is a host that comes again.
 pub(crate) fn from_text(text: &str) -> Result<Vec<String>, String> {
     let (mut hosts, mut seen) = (Vec::new(), HashSet::new());
-    for (number, line) in
-        (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')))
-    {
-        let line = line.split('#').next().unwrap_or(line);
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+        // Files that were joined have a byte-order mark each.
+        let line = line.split('#').next().unwrap_or(line).trim_start_matches('\u{feff}');
         // What stands right before the first = is a setting's name.
         let names = line
             .split_once('=')

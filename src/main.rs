@@ -8,11 +8,13 @@ mod commands;
 mod config;
 mod duration;
 mod failure;
+mod family;
 mod filter;
 mod hosts;
 mod origin;
 mod output;
 mod settings;
+mod text_file;
 mod when;
 mod wrapped;
 
@@ -28,12 +30,12 @@ fn main() -> ExitCode {
         xpulse_collect::run_worker();
     }
     xpulse_collect::share_heap();
-    let wrong_usage = ExitCode::from(if cli::is_gate() { 3 } else { 2 });
+    let wrong_usage = || ExitCode::from(if cli::is_gate() { 3 } else { 2 });
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
         Err(message) => {
             _ = message.print();
-            return if message.use_stderr() { wrong_usage } else { ExitCode::SUCCESS };
+            return if message.use_stderr() { wrong_usage() } else { ExitCode::SUCCESS };
         }
     };
     let failure = match commands::run(cli) {
@@ -46,7 +48,7 @@ fn main() -> ExitCode {
     };
     _ = writeln!(io::stderr(), "xpulse: {}", xpulse_model::human::printable(&failure.to_string()));
     if matches!(failure, Failure::Usage(_)) || cli::is_gate() {
-        wrong_usage
+        wrong_usage()
     } else {
         ExitCode::FAILURE
     }

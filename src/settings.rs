@@ -125,6 +125,9 @@ impl Settings {
         let own = own.or_else(|| Some((config_folder()?.join("config.toml"), Presence::Optional)));
         for (path, presence) in [Some(system), own].into_iter().flatten() {
             let found = config::load(&path, presence, &mut settings).map_err(Failure::Usage)?;
+            if settings.files.is_empty() && settings.collect.root.folder().is_some() {
+                settings.forget_what_reaches_outside();
+            }
             settings.files.push((path, found));
         }
 
@@ -180,19 +183,26 @@ impl Settings {
         Ok(settings)
     }
 
+    /// A root may be a stranger's, and its file must not load a library, open a port or name a secret.
+    fn forget_what_reaches_outside(&mut self) {
+        let usual = Self::default();
+        self.collect.drivers = usual.collect.drivers;
+        (self.agent, self.token_file, self.ca_file) =
+            (usual.agent, usual.token_file, usual.ca_file);
+    }
+
     pub(crate) fn credentials(&self) -> Result<Credentials, Failure> {
         let read = |path: &PathBuf| {
-            std::fs::read_to_string(path)
-                .map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))
+            let text = crate::text_file::read(path, 1)?;
+            let mut lines = text.lines().map(|line| line.split('#').next().unwrap_or(line).trim());
+            match (lines.find(|it| !it.is_empty()), lines.find(|it| !it.is_empty())) {
+                (Some(token), None) => Ok(token.to_owned()),
+                _ => Err(format!("{}: it must hold one token", path.display())),
+            }
         };
-        let token = variable("XPULSE_TOKEN")
-            .map(Ok)
-            .or_else(|| self.token_file.as_ref().map(read))
-            .transpose()?;
-        Ok(Credentials::new(
-            token.map(|it| it.trim_start_matches('\u{feff}').trim().into()),
-            self.ca_file.clone(),
-        ))
+        let named = variable("XPULSE_TOKEN").map(|token| Ok(token.trim().into()));
+        let token = named.or_else(|| self.token_file.as_ref().map(read)).transpose();
+        Ok(Credentials::new(token.map_err(Failure::Usage)?, self.ca_file.clone()))
     }
 
     pub(crate) fn remote(&self, url: &str) -> Result<Remote, Failure> {

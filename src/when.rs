@@ -40,9 +40,9 @@ fn parse(text: &str) -> Result<When, String> {
     };
     let is_local = !word.get(10..).is_some_and(|time| time.contains(['+', '-', 'z']));
     (word == "now").then_some(When::Ago(Duration::ZERO))
-        .or_else(|| duration::age(relative).ok().map(When::Ago))
         .or_else(|| word.parse().ok().map(When::Exact))
         .or_else(|| word.parse().ok().filter(|_| is_local).map(When::Local))
+        .or_else(|| duration::age(relative).ok().map(When::Ago))
         .or_else(|| clock().map(When::Clock))
         .ok_or(format!("'{text}' is not a time. Write 2h, 3d, 03:10, '2026-12-25 03:10' or 2026-12-25T03:10:00Z"))
 }
@@ -131,6 +131,7 @@ mod tests {
         }
         assert_eq!(resolved("23:30").unwrap(), "2026-12-24T22:30:00Z");
         assert_eq!(resolved("2026-12-20").unwrap(), "2026-12-19T23:00:00Z");
+        assert_eq!(resolved("20261220"), resolved("2026-12-20"));
         assert_eq!(
             ["", "soon", "25:00", "12/25", "03:10+02:00"].map(resolved),
             [const { None }; 5]

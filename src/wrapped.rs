@@ -12,6 +12,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use crate::family::{Process, add_descendants};
+
 const PASSED_ON: [Signal; 7] = [
     Signal::HUP,
     Signal::INT,
@@ -191,45 +193,4 @@ fn ignored_signals() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
-}
-
-/// A running process. Its start time tells it from a later one with the same pid.
-struct Process {
-    pid: u32,
-    parent: u32,
-    started: u64,
-}
-
-impl Process {
-    fn read(pid: u32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let (parent, started) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
-        // A main thread that has ended shows as a zombie while the other threads run.
-        let has_ended = fields[0] == "Z" && fields[17] == "1";
-        (!has_ended).then_some(Self { pid, parent, started })
-    }
-
-    fn is_running(&self) -> bool {
-        Self::read(self.pid).is_some_and(|now| now.started == self.started)
-    }
-
-    fn signal(&self, signal: Signal) {
-        if let Some(pid) = Pid::from_raw(self.pid.cast_signed()).filter(|_| self.is_running()) {
-            _ = process::kill_process(pid, signal);
-        }
-    }
-}
-
-fn add_descendants(family: &mut Vec<Process>) {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let strangers = pids.filter(|pid| family.iter().all(|member| member.pid != *pid));
-    let mut others: Vec<_> = strangers.filter_map(Process::read).collect();
-    let mut next = 0;
-    while let Some(parent) = family.get(next).map(|member| member.pid) {
-        family.extend(others.extract_if(.., |other| other.parent == parent));
-        next += 1;
-    }
 }

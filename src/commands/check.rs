@@ -91,7 +91,7 @@ pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8
     // A reader that has gone away must not turn a failure into a success.
     _ = match format {
         Format::Json => output::print_json(&report),
-        Format::Csv => output::findings::print_csv(&report.reasons),
+        Format::Csv => output::findings::print_csv(&report.reasons, report.simulated),
         Format::Text => {
             let reasons = report.reasons.iter().map(|it| output::findings::line(it, &snapshot));
             let lines = [report.summary.clone()]
@@ -165,6 +165,9 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
     };
     let gist = match (status, reasons.first()) {
         (HealthStatus::Unknown, _) if !obstacles.is_empty() => "a driver does not work; ".into(),
+        _ if snapshot.accelerators.is_empty() && reasons.is_empty() => {
+            "no accelerator was found, and xpulse doctor says why; ".into()
+        }
         (HealthStatus::Unknown, _) | (_, None) => String::new(),
         (_, Some(worst)) if reasons.len() == 1 => {
             format!("{}: {}; ", worst.subject(snapshot), worst.summary)

@@ -73,6 +73,7 @@ pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
             output::print_csv(
                 ["source", "status", "message", "cure"],
                 report.checks.into_iter().map(row),
+                report.simulated,
             )
         }
         Format::Text => output::print(&text(&report.checks)),

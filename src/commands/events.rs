@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use xpulse_collect::Supervisor;
 use xpulse_model::past::Query;
 use xpulse_model::{Event, Snapshot, Source, human};
@@ -31,6 +30,7 @@ pub(super) fn run(
     match book.read(&Query::without_samples(since, until)) {
         Ok(mut past) => {
             settings.filter.narrow(&mut past);
+            settings.filter.keep_owners_events(&mut past);
             (events, is_simulated) = (past.events, past.node.simulated);
             past.truncated
                 .then(|| warn("there are too many to list them all; choose a shorter stretch"));
@@ -46,7 +46,7 @@ pub(super) fn run(
         return match origin {
             Origin::Remote(_) if follow => origin.each(|snapshot| {
                 let mut snapshot = Snapshot::clone(&*super::chosen(snapshot, &settings.filter)?);
-                snapshot.events.retain(|event| !events.iter().any(|stored| is_same(stored, event)));
+                snapshot.events.retain(|event| !events.iter().any(|stored| stored.is_same(event)));
                 events.clear();
                 alerts.raise(&snapshot);
                 printer.is_simulated = snapshot.node.simulated;
@@ -68,7 +68,7 @@ pub(super) fn run(
         .events
         .iter()
         .filter(fits)
-        .filter(|event| !events.iter().any(|stored| is_same(stored, event)));
+        .filter(|event| !events.iter().any(|stored| stored.is_same(event)));
     events.extend(new.cloned().collect::<Vec<_>>());
     events.sort_by_key(|event| event.time);
     printer.start(&events)?;
@@ -89,12 +89,6 @@ pub(super) fn run(
     }
 }
 
-fn is_same(a: &Event, b: &Event) -> bool {
-    let gap = |a: Timestamp, b| a.duration_since(b).as_secs().abs();
-    (a.kind, &a.device_id, a.attrs.get("code")) == (b.kind, &b.device_id, b.attrs.get("code"))
-        && gap(a.time, b.time) < 10
-}
-
 struct Printer {
     format: Format,
     follow: bool,
@@ -108,6 +102,7 @@ impl Printer {
             Format::Csv => output::print_csv(
                 ["time", "severity", "kind", "device_id", "count", "source", "message"],
                 std::iter::empty(),
+                self.is_simulated,
             )?,
             _ => {}
         }
@@ -121,20 +116,18 @@ impl Printer {
             match self.format {
                 Format::Json => output::print_json_line(event),
                 Format::Csv => {
-                    let (device, count) =
-                        (device_id.as_deref().unwrap_or_default(), event.count().to_string());
-                    output::print_csv(
-                        [
-                            &human::rfc3339(*time),
-                            severity.name(),
-                            kind.name(),
-                            device,
-                            &count,
-                            source.name(),
-                            message,
-                        ],
-                        std::iter::empty(),
-                    )
+                    let (time, count) = (human::rfc3339(*time), event.count().to_string());
+                    let device = device_id.as_deref().unwrap_or_default();
+                    let row = [
+                        &time,
+                        severity.name(),
+                        kind.name(),
+                        device,
+                        &count,
+                        source.name(),
+                        message,
+                    ];
+                    output::print_csv_rows([row.map(String::from)].into_iter(), self.is_simulated)
                 }
                 Format::Text => output::print(&format!(
                     "{label}{}  {severity:<8}  {kind:<17}  {}\n",

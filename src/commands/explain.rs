@@ -49,7 +49,7 @@ pub(super) fn run(name: Option<&str>, format: Format) -> Result<(), Failure> {
         Format::Csv => {
             let row =
                 |it: Explanation| [it.name, it.unit.into(), it.kind.into(), it.description.into()];
-            output::print_csv(["name", "unit", "kind", "description"], metrics.map(row))
+            output::print_csv(["name", "unit", "kind", "description"], metrics.map(row), false)
         }
         Format::Text if name.is_none() => output::print(&index(&entries)),
         Format::Text => output::print(&entries.iter().map(article).collect::<Vec<_>>().join("\n")),

@@ -23,7 +23,7 @@ pub(crate) struct Hosts {
     /// Nodes with an agent, such as gpu[01-64] or https://gpu[01-08]:9470,login
     #[arg(long, value_name = "LIST")]
     hosts: Vec<String>,
-    /// A file of them, one a line, as for MPI
+    /// A file of them, one a line, as for Open MPI. HOST:NUMBER names a port
     #[arg(long, visible_alias = "host-file", value_name = "FILE")]
     hostfile: Option<PathBuf>,
 }
@@ -90,84 +90,50 @@ pub(super) fn run(settings: Settings, flags: &Flags, format: Format) -> Result<(
             }))
         }
         Format::Csv => {
-            let row = |it: &Member| {
-                let [util, temp, power] = figures(it)
-                    .map(|it| it.0.map(|it| human::round(it).to_string()).unwrap_or_default());
-                let count =
-                    if it.devices.is_empty() { String::new() } else { it.device_count.to_string() };
-                [
-                    it.name.clone(),
-                    it.status.to_string(),
-                    count,
-                    util,
-                    temp,
-                    power,
-                    it.jobs(),
-                    it.detail.clone().unwrap_or_default(),
-                ]
+            let cell = |value: Option<f64>, _| {
+                value.map(|it| human::round(it).to_string()).unwrap_or_default()
             };
+            let header = [
+                "node",
+                "status",
+                "device_count",
+                "util_percent",
+                "temp_c",
+                "power_w",
+                "jobs",
+                "detail",
+            ];
             output::print_csv(
-                [
-                    "node",
-                    "status",
-                    "device_count",
-                    "util_percent",
-                    "temp_c",
-                    "power_w",
-                    "jobs",
-                    "detail",
-                ],
-                fleet.nodes.iter().map(row),
+                header,
+                fleet.nodes.iter().map(|node| row(node, cell)),
+                fleet.simulated,
             )
         }
     }?)
 }
 
-fn figures(node: &Member) -> [(Option<f64>, Unit); 3] {
+fn row(node: &Member, cell: fn(Option<f64>, Unit) -> String) -> [String; 8] {
     [
-        (node.mean(|it| it.util_percent), Unit::Percent),
-        (node.hottest(), Unit::Celsius),
-        (node.total(|it| it.power_w), Unit::Watts),
+        node.name.clone(),
+        node.status.to_string(),
+        cell((!node.devices.is_empty()).then_some(node.device_count as f64), Unit::Count),
+        cell(node.mean(|it| it.util_percent), Unit::Percent),
+        cell(node.hottest(), Unit::Celsius),
+        cell(node.total(|it| it.power_w), Unit::Watts),
+        node.jobs(),
+        node.detail.clone().unwrap_or_default(),
     ]
 }
 
 fn text(fleet: &Fleet) -> String {
-    let aligns = [
-        Align::Left,
-        Align::Left,
-        Align::Right,
-        Align::Right,
-        Align::Right,
-        Align::Right,
-        Align::Left,
-        Align::Left,
-    ];
-    let mut table = Table::new(
-        ["NODE", "STATUS", "DEVICES", "UTIL", "TEMP", "POWER", "JOB", "WHY"]
-            .map(String::from)
-            .into_iter()
-            .zip(aligns),
-    );
-    for node in &fleet.nodes {
-        let [util, temp, power] = figures(node).map(|(value, unit)| {
-            value.map_or(human::ABSENT.into(), |it| human::quantity(it, unit))
-        });
-        let count = if node.devices.is_empty() {
-            human::ABSENT.into()
-        } else {
-            node.device_count.to_string()
-        };
-        table.push([
-            node.name.clone(),
-            node.status.to_string(),
-            count,
-            util,
-            temp,
-            power,
-            node.jobs(),
-            node.detail.clone().unwrap_or_default(),
-        ]);
-    }
+    use Align::{Left, Right};
+    let titles = ["NODE", "STATUS", "DEVICES", "UTIL", "TEMP", "POWER", "JOB", "WHY"];
+    let aligns = [Left, Left, Right, Right, Right, Right, Left, Left];
+    let mut table = Table::new(titles.map(String::from).into_iter().zip(aligns));
+    let cell = |value: Option<f64>, unit| {
+        value.map_or(human::ABSENT.into(), |it| human::quantity(it, unit))
+    };
+    fleet.nodes.iter().for_each(|node| table.push(row(node, cell)));
     let counts: Vec<_> =
         fleet.counts().map(|(status, count)| format!("{count} {status}")).collect();
     let label = if fleet.simulated { "SIMULATED  " } else { "" };

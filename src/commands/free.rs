@@ -6,7 +6,9 @@ use std::num::NonZeroUsize;
 use serde_json::json;
 use xpulse_collect::Supervisor;
 use xpulse_model::DeviceMetric::{MemoryFree, MigEnabled, VendorIndex};
-use xpulse_model::{Accelerator, PartitionMetric, ProcessMetric, Snapshot, human, summary};
+use xpulse_model::{
+    Accelerator, HealthStatus, PartitionMetric, ProcessMetric, Snapshot, human, summary,
+};
 
 use super::snapshot::{self, DEFAULT_WINDOW};
 use crate::failure::Failure;
@@ -59,12 +61,17 @@ pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<()
         Format::Json => output::print_json(
             &json!({ "schema": "xpulse.free/v1", "simulated": snapshot.node.simulated, "ids": ids }),
         ),
-        Format::Csv => output::print_csv(["id"], ids.into_iter().map(|id| [id])),
+        Format::Csv => {
+            output::print_csv(["id"], ids.into_iter().map(|id| [id]), snapshot.node.simulated)
+        }
     }?)
 }
 
 fn idle_ids(device: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<String> {
     let readings = &device.readings;
+    if device.health.status == HealthStatus::Critical {
+        return Vec::new();
+    }
     if readings.is_set(MigEnabled) {
         let idle_id = |partition: &xpulse_model::Partition| {
             let id = partition.text(PartitionMetric::Id).ok()?;

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use jiff::Timestamp;
 use xpulse_analyze::report::{self, Report};
 use xpulse_model::Metric;
-use xpulse_model::past::{Holding, Past, Query};
+use xpulse_model::past::{AFTERMATH, Holding, Past, Query};
 
 use super::fleet::Hosts;
 use crate::archive::{Archive, Book};
@@ -19,7 +19,6 @@ use crate::settings::Settings;
 use crate::when::{self, Stretch};
 
 const MOST_AT_ONCE: usize = 32;
-const AFTERMATH: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -100,6 +99,8 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         report,
         users,
     };
+    // Rows have no place for them.
+    document.notes.iter().filter(|_| format == Format::Csv).for_each(warn);
     flags.html.as_deref().map_or(Ok(()), |file| write_page(&document, file))?;
     Ok(output::print(&document.render(format)?)?)
 }

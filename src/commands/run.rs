@@ -56,7 +56,7 @@ pub(super) fn run(
         })?;
 
     let family = Family {
-        eldest: wrapped.pid().into(),
+        eldest: wrapped.pid(),
         mark: format!("{MARK}={mark}"),
         known: HashMap::new(),
         is_blind: false,
@@ -112,10 +112,15 @@ fn watch(
 ) -> Result<(Past, Family), Failure> {
     let (mut analyzer, mut store, since) =
         (settings.analyzer(), Store::temporary()?, Timestamp::now());
-    let (mut node, mut is_stopped) = (Default::default(), false);
+    let (mut node, mut is_stopped, mut has_warned) = (Default::default(), false, false);
     while !is_stopped {
         let reading = supervisor.next_change();
         is_stopped = supervisor.is_stopped();
+        if let Err(failure) = super::check_selection(&reading, &settings.collect.devices)
+            && !std::mem::replace(&mut has_warned, true)
+        {
+            warn(failure.to_string());
+        }
         let snapshot = analyzer.complete(reading);
         for process in &snapshot.processes {
             let is_foreign = process.is_set(ProcessMetric::ForeignPid);
@@ -140,7 +145,7 @@ fn watch(
 
 /// The command and its descendants.
 struct Family {
-    eldest: u64,
+    eldest: u32,
     mark: String,
     known: HashMap<u64, bool>,
     /// Whether some processes on the devices cannot be told.
@@ -149,17 +154,8 @@ struct Family {
 
 impl Family {
     fn has(&self, pid: u64) -> bool {
-        let file = |pid: u64, name| fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
-        let parent = |&pid: &u64| {
-            String::from_utf8_lossy(&file(pid, "stat"))
-                .rsplit_once(") ")?
-                .1
-                .split(' ')
-                .nth(1)?
-                .parse()
-                .ok()
-        };
-        std::iter::successors(Some(pid), parent).take(256).any(|pid| pid == self.eldest)
-            || file(pid, "environ").split(|&byte| byte == 0).any(|it| it == self.mark.as_bytes())
+        let environment = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        u32::try_from(pid).is_ok_and(|pid| crate::family::descends_from(pid, self.eldest))
+            || environment().split(|&byte| byte == 0).any(|it| it == self.mark.as_bytes())
     }
 }

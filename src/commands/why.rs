@@ -110,7 +110,7 @@ pub(super) fn run(
         .filter(|need| watched.is_some_and(|watched| need.1 >= watched));
     let totals = Totals::of(&snapshot);
     Ok(match format {
-        Format::Csv => output::findings::print_csv(&snapshot.findings),
+        Format::Csv => output::findings::print_csv(&snapshot.findings, snapshot.node.simulated),
         Format::Json => output::print_json(&Report {
             schema: "xpulse.why/v1",
             simulated: snapshot.node.simulated,

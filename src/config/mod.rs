@@ -3,8 +3,6 @@
 mod keys;
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
@@ -13,7 +11,7 @@ use self::keys::KEYS;
 use crate::failure::choose;
 use crate::settings::Settings;
 
-const MOST_BYTES: u64 = 1 << 20;
+const MOST_MIB: u64 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Presence {
@@ -27,20 +25,11 @@ pub(crate) fn load(
     presence: Presence,
     settings: &mut Settings,
 ) -> Result<bool, String> {
-    let mut text = String::new();
     // A home folder that belongs to somebody else is common under sudo and in containers.
-    let optional_and_absent = presence == Presence::Optional && !path.exists();
-    match File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text)) {
-        Err(_) if optional_and_absent => return Ok(false),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            return Err(format!("{}: it is not UTF-8 text; save it as that", path.display()));
-        }
-        Err(error) => return Err(format!("{}: {error}", path.display())),
-        Ok(length) if length as u64 > MOST_BYTES => {
-            return Err(format!("{}: it is larger than the limit of 1 MiB", path.display()));
-        }
-        Ok(_) => {}
+    if presence == Presence::Optional && !path.exists() {
+        return Ok(false);
     }
+    let text = crate::text_file::read(path, MOST_MIB)?;
     apply(&text, settings).map(|()| true).map_err(|Complaint { offset, message }| {
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         format!("{}, line {line}: {message}", path.display())

@@ -26,7 +26,7 @@ pub(crate) fn paragraph(
         + &wrap(action, "   Next: ", "   ")
 }
 
-pub(crate) fn print_csv(findings: &[Finding]) -> io::Result<()> {
+pub(crate) fn print_csv(findings: &[Finding], is_simulated: bool) -> io::Result<()> {
     let row = |it: &Finding| {
         [
             it.severity.name().into(),
@@ -39,5 +39,6 @@ pub(crate) fn print_csv(findings: &[Finding]) -> io::Result<()> {
     super::print_csv(
         ["severity", "code", "device_ids", "evidence", "action"],
         findings.iter().map(row),
+        is_simulated,
     )
 }

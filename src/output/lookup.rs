@@ -4,12 +4,19 @@ use xpulse_model::catalog::{self, Entry, Kind, Scope};
 
 use crate::failure::{Failure, suggest};
 
-/// The metrics that a full name, the end of a name or a group's name stands for.
+/// The metrics that a full name, the end of a name or a group's name stands for, or else those with
+/// the word in their names.
 pub(crate) fn every_match(word: &str) -> Result<Vec<Entry>, Failure> {
-    Ok(matches(word)?.0)
+    matches(word).map(|found| found.0).or_else(|unknown| {
+        let has_it =
+            |entry: &Entry| entry.name().split(['.', '_']).any(|it| it.eq_ignore_ascii_case(word));
+        Some(catalog::entries().filter(has_it).collect::<Vec<_>>())
+            .filter(|it| !it.is_empty())
+            .ok_or(unknown)
+    })
 }
 
-/// Like [`every_match`], but the end of a name stands for one metric: a device's, else a process's,
+/// The end of a name stands for one metric: a device's, else a process's,
 /// and a sample before a fixed figure.
 pub(crate) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
     let (mut entries, is_group) = matches(word)?;

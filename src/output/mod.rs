@@ -122,9 +122,20 @@ pub(crate) fn print_json_line(value: &impl Serialize) -> io::Result<()> {
 pub(crate) fn print_csv<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
+    is_simulated: bool,
 ) -> io::Result<()> {
-    let rows = std::iter::once(header.map(Into::into)).chain(rows);
-    print(&csv::document(rows.map(|row| row.map(|cell| csv::text_cell(&cell))))?)
+    let label = is_simulated.then_some("node.simulated");
+    print(&csv::document([header.into_iter().chain(label).map(String::from)].into_iter())?)?;
+    print_csv_rows(rows, is_simulated)
+}
+
+pub(crate) fn print_csv_rows<const N: usize>(
+    rows: impl Iterator<Item = [String; N]>,
+    is_simulated: bool,
+) -> io::Result<()> {
+    let label = || is_simulated.then(|| "true".into());
+    let cells = |row: [String; N]| row.map(|cell| csv::text_cell(&cell)).into_iter().chain(label());
+    print(&csv::document(rows.map(cells))?)
 }
 
 /// A paragraph of outside text, made safe and ended by a newline.

@@ -127,6 +127,27 @@ fn what_changes_between_snapshots_is_an_event() {
 }
 
 #[test]
+fn a_list_or_a_counter_that_fails_once_is_no_event() {
+    let mut node = node();
+    node.link("/proc/self/ns/pid", "pid:[4026532501]");
+    let mut stream = node.stream();
+    let has = |snapshot: &Value, path| !at(snapshot, path).is_null();
+    let counter = "accelerators.0.links.0.err_replay";
+    stream.until("both", |it| {
+        it["processes"] != json!([])
+            && it["accelerators"][0]["links"] != json!([])
+            && has(it, counter)
+    });
+    node.script("faults = [{ call = 'RunningProcesses', error = 999 }, { call = 'NvLinkErrorCounter', error = 999 }]");
+    stream.until("neither", |it| it["processes"] == json!([]) && !has(it, counter));
+    node.script("faults = []");
+    stream.until("both again", |it| it["processes"] != json!([]) && has(it, counter));
+    for kind in ["process_stop", "process_start", "nvlink_errors"] {
+        assert!(stream.events(kind).is_empty(), "{kind}");
+    }
+}
+
+#[test]
 fn missing_data_lowers_no_score() {
     let (machine, quiet) = (machine(), machine());
     machine.add_radeon("0000:03:00.0", 0);
@@ -168,6 +189,9 @@ fn check_exits_as_nagios_expects() {
     );
     for typo in ["--ignore pcie_narow", "--nonsense", "--devices 9", "--config /nowhere"] {
         assert_eq!(check(&node, typo).0, 3, "{typo}");
+    }
+    for typo in ["--user agent check --devices 9", "--user check"] {
+        assert_eq!(node.run(&format!("{typo} --nonsense")).status.code(), Some(3), "{typo}");
     }
     assert_eq!(check(&machine(), "").0, 3);
 }

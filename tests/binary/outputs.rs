@@ -38,6 +38,7 @@ fn no_accelerator_is_success_and_says_what_was_looked_for() {
 #[test]
 fn under_root_the_library_loads_only_when_named() {
     let node = node();
+    node.write("/etc/xpulse/config.toml", "drivers = ['nvml']");
     let output = node
         .program(env!("CARGO_BIN_EXE_xpulse"))
         .arg("--root")
@@ -149,6 +150,10 @@ fn the_demo_is_labelled_in_every_output() {
         "--demo=single --csv",
         "--demo --fields temp_c",
         "doctor --demo",
+        "doctor --demo --csv",
+        "why --demo --csv --window 1s",
+        "events --demo --csv",
+        "check --demo=healthy --csv",
         "stream -n 1 --demo",
     ] {
         assert_contains(&machine.text(arguments).to_lowercase(), &["simulated"]);
@@ -167,6 +172,7 @@ fn explain_gives_meaning_unit_and_source() {
         &machine.text("explain"),
         &["health_counters.remap_failure", "host.infiniband.link_downed"],
     );
+    assert_contains(&machine.text("explain power"), &["sample.power_w", "sample.power_limit_w"]);
     assert_eq!(at(&machine.json("explain sample.power_w"), "metrics.0.unit"), "W");
 }
 

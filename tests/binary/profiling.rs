@@ -217,3 +217,13 @@ fn without_nvml_it_keeps_the_plain_fields_and_in_a_job_it_does_not_guess() {
     assert!(dmon_calls(&node).iter().all(|call| !call.contains("GPU-")));
     assert_eq!(node.json("snapshot --dcgm")["accelerators"].as_array().unwrap().len(), 6);
 }
+
+#[test]
+fn an_idle_instance_is_free_until_its_gpu_is_critical() {
+    let mut node = node();
+    let memory = "MemoryInfo = { total = '40000 MiB', reserved = 0, used = 0, free = '40000 MiB' }";
+    node.script(&mig(2, "idle", 0).replace("gpm = { 1 = 90", &format!("{memory}, gpm = {{ 1 = 0")));
+    assert_eq!(node.text("free"), "MIG-idle\n");
+    node.script("only.0.RemappedRows = [0, 0, 0, 1]");
+    assert_eq!(node.run("free").status.code(), Some(1));
+}

@@ -94,6 +94,18 @@ fn any_other_bad_line_is_named() {
 }
 
 #[test]
+fn events_follow_the_owner_and_a_nameless_devices_id_stays_text() {
+    assert_contains(&play("events --user ml", RECORDING).1, &["Xid 119"]);
+    assert_eq!(play("events --user nobody", RECORDING).1, "");
+
+    let mut snapshot: Value = serde_json::from_str(RECORDING.lines().next().unwrap()).unwrap();
+    let device = &mut snapshot["accelerators"][0]["device"];
+    (device["name"], device["pci"]["device_id"]) = (Value::Null, json!("\x1b]0;x\x07"));
+    let table = play("snapshot", snapshot.to_string()).1;
+    assert!(table.contains("\\e]0;x") && !table.contains('\x1b'), "{table}");
+}
+
+#[test]
 fn it_feeds_why_check_report_and_events() {
     assert_contains(&play("why", RECORDING).1, &["1. GPU 1: needs reset", "Xid 119"]);
     assert_eq!(play("check", RECORDING).0, Some(2));

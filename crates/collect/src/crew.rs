@@ -32,6 +32,8 @@ pub(crate) struct Crew {
 #[derive(Default)]
 struct State {
     jobs: VecDeque<Job>,
+    /// Waits for all others, and may then take as long as it likes.
+    last: Option<Job>,
     /// The last to rest is the first to be woken, so that the others can end.
     resting: Vec<Arc<Condvar>>,
     threads: usize,
@@ -47,40 +49,43 @@ impl Crew {
         Arc::new(Self { name, state: Mutex::default(), alarm, deliver: Box::new(deliver) })
     }
 
-    /// Has one thread take the jobs that `add_jobs` adds, and those that follow from them, for at
-    /// most `patience`. Fails only if there is no thread at all.
-    pub(crate) fn take_turns(
+    /// For a job to call before it ends. Its thread then takes, for at most `patience`, the jobs that
+    /// `add_jobs` adds, those that follow from them, and last the one that it returns.
+    pub(crate) fn take_turns<J: FnOnce() + Send + 'static>(
         self: &Arc<Self>,
         patience: Duration,
-        add_jobs: impl FnOnce(),
-    ) -> io::Result<()> {
-        let is_behind = std::mem::replace(&mut self.state.lock().takes_turns, true);
-        add_jobs();
+        add_jobs: impl FnOnce() -> J,
+    ) {
+        self.state.lock().takes_turns = true;
+        let last = add_jobs();
         let mut state = self.state.lock();
-        if is_behind || patience.is_zero() || state.jobs.is_empty() {
-            drop(state);
-            return self.hurry();
+        state.last = Some(Box::new(last));
+        if state.takes_turns && !patience.is_zero() {
+            return self.set_alarm(patience);
         }
-        self.set_alarm(patience);
-        self.rouse(&mut state)
+        // Another thread may have ended the turns meanwhile, before `last` was there to see.
+        state.takes_turns = true;
+        drop(state);
+        _ = self.hurry();
     }
 
     /// Ends the turns: from now on, no job waits for another.
     pub(crate) fn hurry(self: &Arc<Self>) -> io::Result<()> {
-        (self.deliver)();
         let mut state = self.state.lock();
-        let waiting = if state.takes_turns { state.jobs.len() } else { 0 };
+        let waiting =
+            if state.takes_turns { state.jobs.len() + state.last.iter().len() } else { 0 };
         self.end_turns(&mut state);
-        (0..waiting).try_for_each(|_| self.rouse(&mut state))
+        let roused = (0..waiting).try_for_each(|_| self.rouse(&mut state));
+        drop(state);
+        (self.deliver)();
+        roused
     }
 
-    pub(crate) fn add(self: &Arc<Self>, job: impl FnOnce() + Send + 'static) {
+    /// Fails only if there is no thread at all, and so never within a job.
+    pub(crate) fn add(self: &Arc<Self>, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let mut state = self.state.lock();
         state.jobs.push_back(Box::new(job));
-        if !state.takes_turns {
-            // The next round finds the job still waiting, and fails then.
-            _ = self.rouse(&mut state);
-        }
+        if state.takes_turns { Ok(()) } else { self.rouse(&mut state) }
     }
 
     /// Adds a job to the turns that are under way, or begins them. Whoever waits for it must call
@@ -111,7 +116,7 @@ impl Crew {
     fn work(&self) {
         let (bell, mut state) = (Arc::new(Condvar::new()), self.state.lock());
         loop {
-            while let Some(job) = state.jobs.pop_front() {
+            while let Some(job) = state.jobs.pop_front().or_else(|| state.last.take()) {
                 MutexGuard::unlocked(&mut state, job);
                 if state.takes_turns && state.jobs.is_empty() {
                     self.end_turns(&mut state);
@@ -175,6 +180,24 @@ mod tests {
 
     const LONG: Duration = Duration::from_secs(60);
 
+    fn take_turns(
+        crew: &Arc<Crew>,
+        patience: Duration,
+        jobs: Vec<impl FnOnce() + Send + 'static>,
+        last: impl FnOnce() + Send + 'static,
+    ) {
+        let own = crew.clone();
+        let add_jobs =
+            move |crew: &Arc<Crew>| jobs.into_iter().for_each(|job| crew.add(job).unwrap());
+        crew.add(move || {
+            own.take_turns(patience, || {
+                add_jobs(&own);
+                last
+            })
+        })
+        .unwrap();
+    }
+
     #[test]
     fn quick_jobs_share_one_thread_and_one_delivery() {
         let (log, entries) = channel();
@@ -182,9 +205,9 @@ mod tests {
         let crew = Crew::new("test", None, move || _ = deliveries.send(None));
         let add = |_| {
             let log = log.clone();
-            crew.add(move || _ = log.send(Some(thread::current().id())));
+            move || _ = log.send(Some(thread::current().id()))
         };
-        crew.take_turns(LONG, || (0..8).for_each(add)).unwrap();
+        take_turns(&crew, LONG, (0..8).map(add).collect(), || {});
         let threads: Vec<_> = entries.iter().map_while(|entry| entry).collect();
         assert_eq!((threads.len(), HashSet::<_>::from_iter(threads).len()), (8, 1));
     }
@@ -193,16 +216,9 @@ mod tests {
     fn stuck_jobs_sound_the_alarm_and_then_hold_up_no_other() {
         let (alarm, (done, is_done)) = (Alarm::new().unwrap(), channel());
         let crew = Crew::new("test", Some(alarm.clone()), || {});
-        let mut releases = Vec::new();
-        let add_jobs = || {
-            for _ in 0..3 {
-                let (release, released) = channel::<()>();
-                releases.push(release);
-                crew.add(move || _ = released.recv());
-            }
-            crew.add(move || _ = done.send(()));
-        };
-        crew.take_turns(Duration::from_millis(1), add_jobs).unwrap();
+        let (_releases, waits): (Vec<_>, Vec<_>) = (0..3).map(|_| channel::<()>()).unzip();
+        let stuck = waits.into_iter().map(|released| move || _ = released.recv()).collect();
+        take_turns(&crew, Duration::from_millis(1), stuck, move || _ = done.send(()));
         let alarm = &mut [PollFd::new(&alarm, PollFlags::IN)];
         assert_eq!(poll(alarm, Some(&LONG.try_into().unwrap())), Ok(1));
         assert!(is_done.try_recv().is_err());

@@ -34,6 +34,31 @@ impl<T: Send + 'static> Errand<T> {
     }
 }
 
+/// A text that is asked for now and then, and its latest answer.
+pub(crate) struct Slow {
+    errand: Option<Errand<Result<Arc<str>, Missing>>>,
+    answer: Result<Arc<str>, Missing>,
+}
+
+impl Slow {
+    pub(crate) const UNKNOWN: Self = Self { errand: None, answer: Err(Missing::TimedOut) };
+
+    pub(crate) fn ask(
+        &mut self,
+        call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static,
+    ) {
+        self.errand.get_or_insert_with(|| Errand::start(call));
+    }
+
+    pub(crate) fn get(&mut self, deadline: Instant) -> Result<Arc<str>, Missing> {
+        match self.errand.as_ref().map(|errand| errand.wait(deadline)) {
+            None | Some(Err(Missing::TimedOut)) => {}
+            Some(answer) => *self = Self { errand: None, answer: answer.flatten() },
+        }
+        self.answer.clone()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc::channel;

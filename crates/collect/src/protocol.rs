@@ -209,6 +209,8 @@ pub(crate) enum Update {
         rows: Vec<Process>,
         complete: bool,
     },
+    /// The driver would not tell, which is not to say that all have ended.
+    NoProcessList,
     /// PCIe paths to other devices, by their ids.
     Peers(Vec<(Arc<str>, Result<PciePath, Missing>)>),
     Pods(Pods),

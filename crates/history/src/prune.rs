@@ -42,7 +42,7 @@ pub(crate) fn by_age(
     Ok(())
 }
 
-/// Takes a tenth off whatever is largest, so that a storm of events does not cost the samples.
+/// Takes a tenth off the table with the most rows, so that a storm of events does not cost the samples.
 pub(crate) fn to_size(
     connection: &Connection,
     tables: &[Table; 4],

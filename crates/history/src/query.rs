@@ -72,16 +72,16 @@ fn buckets(
     tracks: &mut Tracks,
 ) -> rusqlite::Result<i64> {
     let (tables, until) = (Table::all(), query.until.as_second());
-    let (fine, coarse) =
-        (tables[0].extent(connection, until)?, tables[1].extent(connection, until)?);
-    let oldest = [fine, coarse, tables[2].extent(connection, until)?]
-        .into_iter()
-        .flatten()
-        .map(|it| it.0)
-        .min();
+    let first = |devices: usize, host: usize| -> rusqlite::Result<_> {
+        let extents =
+            [tables[devices].extent(connection, until)?, tables[host].extent(connection, until)?];
+        Ok(extents.into_iter().flatten().map(|it| it.0).min())
+    };
+    let (fine, coarse) = (first(0, 2)?, first(1, 3)?);
+    let oldest = fine.into_iter().chain(coarse).min();
     let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
-    let fine_is_whole = coarse.is_none() || fine.is_some_and(|(first, _)| first < since + COARSE);
-    let wanted = wanted.max((until - since) / query.most_buckets.max(1) + 1).min(1 << 30);
+    let fine_is_whole = coarse.is_none() || fine.is_some_and(|first| first < since + COARSE);
+    let wanted = wanted.max((until - since) / query.most_buckets.max(1) + 1).clamp(1, 1 << 30);
     let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
     let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
     for [fine, coarse] in tables.as_chunks().0 {

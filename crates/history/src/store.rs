@@ -16,8 +16,8 @@ use crate::buckets::{HOST, Table, Tracks};
 use crate::spans::Spans;
 use crate::{Error, Place, columns, prune, query, schema};
 
-/// A sample stands for the time since the one before it, up to this.
-const LONGEST_SAMPLE_MS: i64 = 60_000;
+/// A sample stands for the time since the one before it, up to the longest interval.
+const LONGEST_SAMPLE_MS: i64 = 3_600_000;
 /// Two writers tell of one occurrence within this time of each other.
 const SAME_EVENT_MS: i64 = 10_000;
 
@@ -69,8 +69,10 @@ impl Store {
 
     /// Events are written at once, and the rest when a bucket is full.
     pub fn record(&mut self, snapshot: &Snapshot, interval: Duration) -> Result<(), Error> {
-        let (now, interval) =
-            (snapshot.time.as_millisecond(), interval.as_millis().min(1 << 40) as i64);
+        let (now, interval) = (
+            snapshot.time.as_millisecond(),
+            interval.as_millis().min(LONGEST_SAMPLE_MS as u128) as i64,
+        );
         let on_time =
             self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
         if on_time.is_none() {
@@ -78,7 +80,7 @@ impl Store {
             self.flush()?;
             (self.open, self.spans) = Default::default();
         }
-        let from = on_time.unwrap_or(now - interval.min(1000)).max(now - LONGEST_SAMPLE_MS);
+        let from = on_time.unwrap_or(now - interval.min(1000));
         self.latest = Some(now);
 
         for event in snapshot.events.iter().filter(|it| it.kind == EventKind::IdChanged) {

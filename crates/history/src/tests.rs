@@ -208,3 +208,23 @@ fn history_follows_a_device_to_its_uuid() {
     let past = store.read(&query(0, 30, 5)).unwrap();
     assert_eq!((past.devices.len(), past.devices[0].id(), loads(&past).len()), (1, "GPU-a", 4));
 }
+
+#[test]
+fn a_sample_stands_for_its_whole_interval_however_long() {
+    let mut store = Store::temporary().unwrap();
+    for second in (0..=3600).step_by(300) {
+        store.record(&reading(second, 50.0), 300 * SECOND).unwrap();
+    }
+    let past = store.read(&query(0, 3600, 3600)).unwrap();
+    assert_eq!(loads(&past).iter().map(|it| it.1).sum::<f64>(), 3600.0);
+}
+
+#[test]
+fn a_stretch_that_runs_backwards_still_has_a_step() {
+    let mut store = Store::temporary().unwrap();
+    feed(&mut store, 1..=130, 50.0);
+    for most_buckets in [1, 30, 59, 60] {
+        let backwards = Query { most_buckets, ..query(59, 0, 0) };
+        assert!(store.read(&backwards).unwrap().step_s > 0);
+    }
+}

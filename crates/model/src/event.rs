@@ -22,6 +22,14 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether both tell of one occurrence, as the store and the kernel's log may.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.kind, &self.device_id) == (other.kind, &other.device_id)
+            && self.attrs.get("code") == other.attrs.get("code")
+            && (self.kind == EventKind::Xid || self.attrs.get("pid") == other.attrs.get("pid"))
+            && self.time.duration_since(other.time).as_secs().abs() < 10
+    }
+
     /// How many occurrences it stands for.
     pub fn count(&self) -> u64 {
         self.attrs.get("count").and_then(|count| count.parse().ok()).unwrap_or(1)

@@ -17,6 +17,9 @@ use crate::{
 pub const FINE: i64 = 5;
 pub const COARSE: i64 = 60;
 
+/// A fault that ends a job is often logged just after its last process was seen.
+pub const AFTERMATH: jiff::SignedDuration = jiff::SignedDuration::from_secs(15);
+
 pub const DEVICE_METRICS: &[DeviceMetric] = {
     use DeviceMetric::*;
     &[

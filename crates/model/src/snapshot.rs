@@ -109,6 +109,8 @@ pub struct Accelerator {
     /// When the samples were read.
     pub sample_time: Option<Timestamp>,
     pub processes_complete: bool,
+    /// Whether its driver gave a list, which may lack those that are hidden.
+    pub processes_listed: bool,
     pub readings: Record<DeviceMetric>,
     /// Snapshots share the list until the links are read again.
     pub links: Arc<[Link]>,
@@ -125,6 +127,7 @@ impl Accelerator {
             health: Health::default(),
             sample_time: None,
             processes_complete: false,
+            processes_listed: false,
             readings,
             links: Arc::default(),
             partitions: Vec::new(),

@@ -91,7 +91,7 @@ pub fn short_name(device: &Accelerator) -> Option<String> {
     let Ok(name) = device.readings.text(Name) else {
         // Without pci.ids, this is still something to search for.
         let [vendor, id] = [Vendor, PciDeviceId].map(|metric| device.readings.text(metric).ok());
-        return Some(format!("{} {}", human::printable(vendor?), id?));
+        return Some(format!("{} {}", human::printable(vendor?), human::printable(id?)));
     };
     let name =
         ["NVIDIA ", "GeForce "].iter().fold(name, |name, noise| name.trim_start_matches(noise));

@@ -22,6 +22,14 @@ impl Key {
         Ok(Self::of(secret))
     }
 
+    /// Reads a key file as `xpulse ring` does. Text means the same however an editor has saved it:
+    /// line ends, white space around lines and `#` lines do not count. Other bytes count as they are.
+    pub fn from_file_content(content: &[u8]) -> Result<Self, Error> {
+        let Ok(text) = str::from_utf8(content) else { return Self::new(content) };
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        Self::new(lines.filter(|line| !line.starts_with('#')).collect::<String>().as_bytes())
+    }
+
     /// Used on loopback when there is no secret, so that frames have one form.
     pub(crate) fn public() -> Self {
         Self::of(b"")

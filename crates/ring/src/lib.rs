@@ -9,7 +9,7 @@
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let roster: Roster = "node0/0 10.0.0.1:7000\nnode1/0 10.0.0.2:7000".parse()?;
 //! let mut config = Config::default();
-//! config.key = Some(Key::new(&std::fs::read("secret")?)?);
+//! config.key = Some(Key::from_file_content(&std::fs::read("ring.key")?)?);
 //! let ring = Ring::start(roster, &"node0/0".parse()?, config)?;
 //!
 //! ring.progress(1);

@@ -96,6 +96,13 @@ impl History {
         // A clock that was set back says nothing about how long it has been.
         let elapsed = usize::try_from(elapsed).unwrap_or(2).min(LONGEST);
         let on_time = elapsed as f64 <= (interval.as_secs_f64() * 1.5).ceil().max(2.0);
+        // A filter leaves a device out between its jobs.
+        for (&index, points) in &mut self.devices {
+            if snapshot.accelerators.iter().all(|device| device.index() != index) {
+                points.extend(std::iter::repeat_n([GAP; 4], elapsed));
+                points.drain(..points.len().saturating_sub(LONGEST + 1));
+            }
+        }
         for device in &snapshot.accelerators {
             let point =
                 Trace::ALL.map(|trace| finite(trace.of(device).map_or(GAP, |value| value as f32)));
@@ -202,6 +209,17 @@ mod tests {
             "..##...#.#"
         );
         assert_eq!(drawn(&history(5, [(0, ok), (5, ok)]), 9, 10), "....######");
+    }
+
+    #[test]
+    fn the_time_that_a_device_was_left_out_is_a_gap() {
+        let mut history = History::default();
+        for (second, devices) in (0..).zip([1, 1, 0, 0, 1]) {
+            let mut snapshot = machine::node(1, second);
+            snapshot.accelerators.truncate(devices);
+            history.record(&snapshot, Duration::from_secs(1));
+        }
+        assert_eq!(drawn(&history, 4, 5), "##..#");
     }
 
     #[test]

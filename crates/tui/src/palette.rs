@@ -19,7 +19,7 @@ pub(crate) struct Palette {
     pub(crate) heading: Style,
     /// Laid over the row that the cursor is on.
     pub(crate) selected: Style,
-    /// The current tab, and the product's name.
+    /// The current tab.
     pub(crate) badge: Style,
     devices: [u8; 8],
     /// From low to high, for each trace.

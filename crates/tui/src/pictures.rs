@@ -128,11 +128,8 @@ impl Pictures {
             self.live.history.extend_back(&past, &snapshot);
             // The first snapshot has what the kernel log holds, and the store may have that too.
             let is_new = |stored: &&xpulse_model::Event| {
-                let is_same = |own: &xpulse_model::Event| {
-                    own.message == stored.message
-                        && own.time.duration_since(stored.time).as_secs().abs() < 10
-                };
-                Some(stored.time) < self.started && !self.live.timeline.iter().any(is_same)
+                Some(stored.time) < self.started
+                    && !self.live.timeline.iter().any(|own| own.is_same(stored))
             };
             let mut events: Vec<_> = past
                 .events

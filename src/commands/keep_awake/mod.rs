@@ -1,5 +1,6 @@
 //! `xpulse keep-awake`: holds off sleep while the machine is busy.
 
+mod flags;
 mod logind;
 pub(crate) mod rules;
 
@@ -12,6 +13,7 @@ use xpulse_analyze::Vigil;
 use xpulse_collect::Supervisor;
 use xpulse_model::{Missing, Snapshot, human};
 
+pub(crate) use self::flags::Flags;
 use self::logind::Lock;
 use self::rules::Rules;
 use crate::failure::Failure;

@@ -1,7 +1,5 @@
 //! From flags, files and the environment to a running member.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use xpulse_ring::{Config, Error, Rendezvous, Ring, Roster, Uid};
@@ -95,15 +93,7 @@ fn rendezvous(flags: &RunFlags, config: &mut Config) -> Result<Rendezvous, Failu
 
 fn read_roster(path: &Path, own: &Uid) -> Result<Roster, Failure> {
     let refusal = |problem: String| Failure::Usage(format!("{}: {problem}", path.display()));
-    let (mut bytes, limit) = (Vec::new(), MAX_FILE_MIB << 20);
-    let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| refusal(error.to_string()))? as u64 > limit {
-        return Err(refusal(format!("a members file has at most {MAX_FILE_MIB} MiB")));
-    }
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-        refusal(format!("line {line}: this is not UTF-8. Save the file as that"))
-    })?;
+    let text = crate::text_file::read(path, MAX_FILE_MIB).map_err(Failure::Usage)?;
     let roster: Roster = text.parse().map_err(|error: Error| refusal(error.to_string()))?;
     if roster.members().binary_search(own).is_err() {
         let names: Vec<_> = roster.members().iter().map(Uid::as_str).take(1000).collect();

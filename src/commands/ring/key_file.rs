@@ -62,16 +62,9 @@ pub(super) fn load(named: Option<&Path>) -> Result<Option<Key>, Failure> {
     if content.len() > MAX_BYTES {
         return Err(refusal(&format!("a key file has at most {MAX_BYTES} bytes")));
     }
-    let key = Key::new(&secret(content)).map_err(|error| refusal(&error))?;
+    let key = Key::from_file_content(&content).map_err(|error| refusal(&error))?;
     if file.metadata()?.permissions().mode() & 0o044 != 0 {
         say(format_args!("other users can read {0}. Run: chmod 600 {0}", path.display()));
     }
     Ok(Some(key))
-}
-
-/// Text means the same however an editor has saved it. Anything else is taken as it is.
-fn secret(content: Vec<u8>) -> Vec<u8> {
-    let Ok(text) = str::from_utf8(&content) else { return content };
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.filter(|line| !line.starts_with('#')).flat_map(str::bytes).collect()
 }

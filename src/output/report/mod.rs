@@ -65,7 +65,7 @@ impl Document<'_> {
             "{label}{}, from {} for {}",
             self.subject,
             when::local(since),
-            human::age(since, until)
+            to_the_second(until.duration_since(since).unsigned_abs())
         )
     }
 
@@ -143,10 +143,8 @@ impl Document<'_> {
             let names: Vec<_> = lasted.keys().map(String::as_str).collect();
             let subject =
                 if names.len() > 4 { format!("{} devices", names.len()) } else { names.join(", ") };
-            let longest =
-                Duration::from_secs(lasted.values().max().map_or(0, Duration::as_secs).max(1));
-            let heading =
-                format!("{subject}: {}, for {}", first.finding.summary, human::span(longest));
+            let longest = to_the_second(lasted.values().max().copied().unwrap_or_default());
+            let heading = format!("{subject}: {}, for {}", first.finding.summary, longest);
             advice.push(Advice {
                 severity: first.finding.severity,
                 heading,
@@ -232,4 +230,8 @@ impl Document<'_> {
             ),
         )
     }
+}
+
+fn to_the_second(time: Duration) -> String {
+    human::span(Duration::from_secs((time.as_secs_f64().round() as u64).max(1)))
 }

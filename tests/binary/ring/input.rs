@@ -22,7 +22,7 @@ fn a_bad_members_file_is_refused_with_its_line() {
         (&b"a/0 127.0.0.1:1\r\n\r\na/0 127.0.0.1:2"[..], "members: line 3: duplicate UID a/0"),
         (long.as_bytes(), "line 2: the UID 'xxx"),
         (b"# ranks\na/0 127.0.0.1:70000", "line 2: the address '127.0.0.1:70000' has a bad port"),
-        (b"\xff\xfea\0/\0", "line 1: this is not UTF-8"),
+        (b"\xff\xfea\0/\0", "line 1: it is not UTF-8"),
         (b"a/00 127.0.0.1:1", "no line has the UID a/0 of --self. Did you mean 'a/00'?"),
         (b"a/0 127.0.0.1:1\nb/0 192.0.2.1:1", "needs a key. Make one with xpulse ring keygen"),
         (b"", "there are no members"),

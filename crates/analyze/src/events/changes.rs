@@ -10,7 +10,7 @@ use xpulse_model::{
 };
 
 use super::Change;
-use crate::health::link_errors;
+use crate::health::LinkErrors;
 
 pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change> {
     let mut changes = Vec::new();
@@ -147,10 +147,9 @@ fn of_links(
             _ => {}
         }
     }
-    if let Some((now, before)) =
-        link_errors(now).zip(link_errors(before)).filter(|(now, before)| now.1 > before.1)
-    {
-        tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.1 - before.1);
+    let [now, before] = [now, before].map(LinkErrors::of);
+    if now.counters == before.counters && now.sum > before.sum {
+        tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.sum - before.sum);
     }
 }
 

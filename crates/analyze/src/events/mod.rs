@@ -14,9 +14,6 @@ use xpulse_model::{
 /// How long throttling must last, or be over, to be an event.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
 
-/// A list of processes that is never complete is taken to have been read by then.
-const LISTING: SignedDuration = SignedDuration::from_secs(10);
-
 /// Remembers open faults, so that each is reported once however its symptoms vary.
 #[derive(Default)]
 pub(crate) struct Watcher {
@@ -84,9 +81,8 @@ impl Watcher {
             changes.extend(self.unannounced_reset(device));
             if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
                 changes.extend(changes::of_readings(device, earlier));
-                let is_listed = earlier.processes_complete
-                    || before.time.duration_since(earlier.state_since) > LISTING;
-                if is_listed
+                if earlier.processes_listed
+                    && device.processes_listed
                     && earlier.processes_complete == device.processes_complete
                     && earlier.id() == device.id()
                 {

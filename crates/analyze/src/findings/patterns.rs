@@ -73,7 +73,8 @@ pub const PATTERNS: &[Pattern] = &[
         is_heuristic: false,
         applies_when: "Every process can be seen, there is none, and 5% of its memory is used beyond what the driver keeps",
         action: "Look for a leftover holder (fuser -v on its node in /dev), or reset the device.",
-        needs: |it| it.sustained,
+        // Where holders are found through /proc, one that opened its device late takes 50 s to see.
+        needs: |it| 2 * it.sustained,
         check: orphaned_memory,
     },
     Pattern {

@@ -15,15 +15,11 @@ use xpulse_model::{
 
 use self::checks::Facts;
 pub(crate) use self::checks::clock_cost;
-pub(crate) use self::past::link_errors;
+pub(crate) use self::past::LinkErrors;
 use self::past::{Outages, Past};
 pub use self::rules::{RULES, Rule};
 
 const LINGER: SignedDuration = SignedDuration::from_secs(10);
-
-/// These say that a device can be reached, or that nothing was logged, and not that it is well.
-const NO_CHECK: [&str; 6] =
-    ["lost", "unresponsive", "xid_reset", "xid", "driver_error", "port_down"];
 
 #[derive(Default)]
 pub(crate) struct Examiner {
@@ -126,23 +122,14 @@ impl Examiner {
     }
 }
 
-/// Another vendor's rule is not one that lacked data.
-fn concerns(rule: &Rule, maker: Maker) -> bool {
-    match rule.code {
-        "vendor_critical" | "vendor_warning" => maker == Maker::Ascend,
-        "xid_reset" | "xid" | "ecc_contained" | "fabric_failed" | "recovery_action" => {
-            maker == Maker::Nvidia
-        }
-        _ => true,
-    }
-}
-
 fn judge(
     facts: &Facts,
     lingering: &mut BTreeMap<(u64, &'static str), (String, Timestamp)>,
 ) -> Health {
     let (mut health, mut points_left, mut was_checked) = (Health::default(), 100, false);
-    for rule in RULES.iter().filter(|rule| concerns(rule, Maker::of(facts.device))) {
+    let maker = Maker::of(facts.device);
+    // Another vendor's rule is not one that lacked data.
+    for rule in RULES.iter().filter(|rule| [Maker::Any, maker].contains(&rule.maker)) {
         let mut verdict = (rule.check)(facts);
         if rule.lingers {
             let key = (facts.device.index(), rule.code);
@@ -155,15 +142,14 @@ fn judge(
                 }
             }
         }
-        was_checked |= verdict.is_ok() && !NO_CHECK.contains(&rule.code);
+        was_checked |= verdict.is_ok() && rule.shows_health;
         match verdict {
             Err(_) => health.not_checked.push(rule.code.into()),
             // Of a device that is gone, the one reason tells the cause.
             Ok(Some(evidence)) if !facts.device.state.is_fault() || health.reasons.is_empty() => {
-                let is_by_xid = ["lost", "unresponsive", "xid_reset", "xid"].contains(&rule.code);
                 let action = facts
                     .cause(rule.severity)
-                    .filter(|_| is_by_xid)
+                    .filter(|_| rule.follows_xid)
                     .map_or(rule.action, |xid| xid.action);
                 let [code, title, action] = [rule.code, rule.title, action].map(Into::into);
                 let points = rule.points.min(points_left);

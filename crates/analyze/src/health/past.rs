@@ -77,27 +77,42 @@ pub(super) struct Past {
     pub(super) driver_error: Option<String>,
     pub(super) links: Outages<u64>,
     /// The latest list of links, and its errors.
-    seen_links: (Arc<[Link]>, Option<(Moment, f64)>),
+    seen_links: (Arc<[Link]>, LinkErrors),
     pub(super) previous_util: f64,
     counts: [VecDeque<(Moment, f64)>; 3],
 }
 
-/// The errors of all of a device's links, and when they were read.
-pub(crate) fn link_errors(device: &Accelerator) -> Option<(Moment, f64)> {
-    use LinkMetric::*;
-    let counts = device.links.iter().flat_map(|link| {
-        [ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData].map(|it| link.measured(it).ok())
-    });
-    counts
-        .flatten()
-        .map(|it| (it.at, it.value.as_number().unwrap_or(0.0)))
-        .reduce(|a, b| (a.0.max(b.0), a.1 + b.1))
+/// The errors of all of a device's links.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LinkErrors {
+    at: Moment,
+    pub(crate) sum: f64,
+    /// How many could be read. Sums of different counters say nothing of growth.
+    pub(crate) counters: usize,
+}
+
+impl LinkErrors {
+    pub(crate) fn of(device: &Accelerator) -> Self {
+        use LinkMetric::*;
+        let counts = device.links.iter().flat_map(|link| {
+            [ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData].map(|it| link.measured(it).ok())
+        });
+        counts.flatten().fold(Self::default(), |all, count| Self {
+            at: all.at.max(count.at),
+            sum: all.sum + count.value.as_number().unwrap_or(0.0),
+            counters: all.counters + 1,
+        })
+    }
 }
 
 impl Past {
     pub(super) fn note_readings(&mut self, device: &Accelerator, now: Timestamp) {
         if !Arc::ptr_eq(&self.seen_links.0, &device.links) {
-            self.seen_links = (device.links.clone(), link_errors(device));
+            let errors = LinkErrors::of(device);
+            if errors.counters != self.seen_links.1.counters {
+                self.counts[Errors::Fabric as usize].clear();
+            }
+            self.seen_links = (device.links.clone(), errors);
             for link in device.links.iter() {
                 if let (Ok(index), Ok(state)) =
                     (link.integer(LinkMetric::Index), link.text(LinkMetric::State))
@@ -116,7 +131,7 @@ impl Past {
         let latest = [
             count(DeviceMetric::EccCorrectedVolatile),
             count(DeviceMetric::PcieReplays),
-            self.seen_links.1,
+            Some(self.seen_links.1).filter(|it| it.counters > 0).map(|it| (it.at, it.sum)),
         ];
         for (counts, latest) in self.counts.iter_mut().zip(latest) {
             if counts.back().is_some_and(|last| latest.is_none_or(|latest| latest.1 < last.1)) {

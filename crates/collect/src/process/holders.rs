@@ -6,12 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 use std::mem::MaybeUninit;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags, RawDir};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, StatxFlags, makedev, statx};
 use rustix::io::Errno;
 use xpulse_model::Moment;
 
@@ -82,15 +81,22 @@ impl Holder {
             .rsplit('/')
             .next()
             .and_then(|name| Node::named(name.trim_end_matches(" (deleted)")));
-        let is_ordinary =
-            !target.starts_with("/dev/") || COMMON_DEVICES.iter().any(|it| path.starts_with(it));
+        let is_elsewhere = !target.starts_with("/dev/");
+        let is_ordinary = is_elsewhere || COMMON_DEVICES.iter().any(|it| path.starts_with(it));
         if named.is_none() && is_ordinary {
             return None;
         }
         let descriptor = descriptor();
         // Anybody can make such a file, on a file system that never answers.
-        let file = (!path.starts_with("shm/")).then(|| fs::metadata(&descriptor).ok()).flatten();
-        let number = file.filter(|file| file.file_type().is_char_device()).map(|file| file.rdev());
+        let cached = || statx(CWD, &descriptor, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE).ok();
+        let file = (!path.starts_with("shm/")).then(cached).flatten();
+        let number = match file.map(|it| (FileType::from_raw_mode(it.stx_mode.into()), it)) {
+            Some((FileType::CharacterDevice, it)) => {
+                Some(makedev(it.stx_rdev_major, it.stx_rdev_minor))
+            }
+            Some((FileType::RegularFile | FileType::Directory, _)) if is_elsewhere => return None,
+            _ => None,
+        };
         let node = named.or(number
             .filter(|&number| rustix::fs::major(number) >= DRM_MAJOR)
             .map(|_| Node::Other))?;
@@ -292,6 +298,9 @@ mod tests {
         open(120, "/dev/dri/renderD128");
         open(500, "/dev/accel/accel0");
         open(501, "/dev/null");
+        let ordinary = folder.path().join("dev/card0");
+        fs::create_dir(folder.path().join("dev")).and(fs::write(&ordinary, "")).unwrap();
+        open(502, ordinary.to_str().unwrap());
         assert_eq!(after(1), [500]);
         open(501, "/dev/dri/card1");
         assert_eq!(after(1), [500, 501]);

@@ -4,6 +4,7 @@ pub(crate) mod holders;
 mod pids;
 mod signal;
 mod stat;
+mod users;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -18,7 +19,8 @@ use xpulse_model::{Missing, Moment, Process, Source, human};
 
 pub use self::signal::{SignalError, send_signal};
 use self::stat::Stat;
-use crate::errand::Errand;
+pub use self::users::own_user;
+use crate::errand::Slow;
 use crate::owners::cgroup::Owner;
 use crate::root::{Watched, link_name, parse, read_bytes, read_text, words_after};
 use crate::{Root, clock};
@@ -42,38 +44,16 @@ pub(crate) struct ProcessReader {
     stats: HashMap<u64, Watched>,
 }
 
-/// What can block. Reading a command line takes a lock that a process stuck in its GPU's driver
-/// may hold, and a user's name may come from a directory server.
+/// What is seldom read. A command line takes a lock that a process stuck in its GPU's driver may hold.
 struct Known {
     name: Arc<str>,
     found: Moment,
     asked: Moment,
     command: Slow,
-    user: Slow,
+    uid: Result<u32, Missing>,
     owner: Owner,
     /// From the environment, for a cgroup that does not name it.
     job: Slow,
-}
-
-struct Slow {
-    errand: Option<Errand<Result<Arc<str>, Missing>>>,
-    answer: Result<Arc<str>, Missing>,
-}
-
-impl Slow {
-    const UNKNOWN: Self = Self { errand: None, answer: Err(Missing::TimedOut) };
-
-    fn ask(&mut self, call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static) {
-        self.errand.get_or_insert_with(|| Errand::start(call));
-    }
-
-    fn get(&mut self, deadline: Instant) -> Result<Arc<str>, Missing> {
-        match self.errand.as_ref().map(|errand| errand.wait(deadline)) {
-            None | Some(Err(Missing::TimedOut)) => {}
-            Some(answer) => *self = Self { errand: None, answer: answer.flatten() },
-        }
-        self.answer.clone()
-    }
 }
 
 impl ProcessReader {
@@ -132,10 +112,11 @@ impl ProcessReader {
         for row in rows {
             let key = row.integer(StartTicks).map(|start| (row.pid(), start));
             if let Some(known) = key.ok().and_then(|key| self.known.get_mut(&key)) {
+                let user = known.uid.and_then(|uid| users::name(&self.root, uid, deadline));
+                row.set(User, user, Source::Procfs, started);
                 // What was already stuck last time is not waited for again.
                 let deadline = if known.asked >= started { deadline } else { Instant::now() };
                 row.set(Command, known.command.get(deadline), Source::Procfs, started);
-                row.set(User, known.user.get(deadline), Source::Procfs, started);
                 if known.owner.sluid.is_some() {
                     known.owner.job = known.job.get(deadline).ok();
                 }
@@ -159,13 +140,12 @@ impl ProcessReader {
 
         let key = (row.pid(), stat.start_ticks);
         let known = self.known.entry(key).or_insert_with(|| {
-            let (command, user) = (Slow::UNKNOWN, Slow::UNKNOWN);
             let new = || Known {
                 name: "\0".into(),
                 found: now,
                 asked: now,
-                command,
-                user,
+                command: Slow::UNKNOWN,
+                uid: Err(Missing::WarmingUp),
                 owner: Owner::default(),
                 job: Slow::UNKNOWN,
             };
@@ -176,14 +156,14 @@ impl ProcessReader {
         if *known.name != *stat.name || now.since(known.asked) >= pause {
             (known.name, known.asked) = (stat.name.into(), now);
             let folder = self.root.join(format!("/proc/{}", row.pid()));
-            let (root, cmdline) = (self.root.clone(), folder.join("cmdline"));
+            let cmdline = folder.join("cmdline");
             known.owner = Owner::parse(&read_text(folder.join("cgroup")).unwrap_or_default());
             if known.owner.sluid.is_some() {
                 let environment = folder.join("environ");
                 known.job.ask(move || slurm_job(&environment));
             }
             known.command.ask(move || command(&cmdline));
-            known.user.ask(move || user(&root, &folder.join("status")));
+            known.uid = uid(&folder.join("status"));
         }
         row.set(Name, Ok(known.name.clone()), Source::Procfs, now);
     }
@@ -231,24 +211,6 @@ fn slurm_job(environment: &Path) -> Result<Arc<str>, Missing> {
     parse::<u32>(job.and_then(|job| str::from_utf8(job).ok())).map(|job| job.to_string().into())
 }
 
-/// The name that this user's processes are listed under.
-pub fn own_user(root: &Root) -> String {
-    user_name(root, rustix::process::geteuid().as_raw())
-}
-
-fn user(root: &Root, status: &Path) -> Result<Arc<str>, Missing> {
-    let status = read_text(status)?;
-    let uid: u32 = parse(words_after(&status, "Uid:").and_then(|mut ids| ids.nth(1)))?;
-    Ok(user_name(root, uid).into())
-}
-
-fn user_name(root: &Root, uid: u32) -> String {
-    let name = match root.folder() {
-        None => uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned()),
-        Some(_) => read_text(root.join("/etc/passwd")).ok().and_then(|passwd| {
-            let entry = passwd.lines().find(|line| parse(line.split(':').nth(2)) == Ok(uid))?;
-            entry.split(':').next().map(Into::into)
-        }),
-    };
-    name.unwrap_or_else(|| uid.to_string())
+fn uid(status: &Path) -> Result<u32, Missing> {
+    parse(words_after(&read_text(status)?, "Uid:").and_then(|mut ids| ids.nth(1)))
 }

@@ -16,6 +16,8 @@ pub(super) struct WorkerProcess {
     child: Child,
     pub(super) socket: UnixStream,
     decoder: Decoder,
+    /// Whether the last read emptied the socket, which saves asking it again.
+    was_emptied: bool,
 }
 
 impl WorkerProcess {
@@ -34,7 +36,7 @@ impl WorkerProcess {
             // Ctrl-C is for the supervisor, which then lets its workers shut down in order.
             .process_group(0)
             .spawn()?;
-        let worker = Self { child, socket, decoder: Decoder::default() };
+        let worker = Self { child, socket, decoder: Decoder::default(), was_emptied: false };
         worker.send(setup);
         Ok(worker)
     }
@@ -53,9 +55,15 @@ impl WorkerProcess {
             if let Some(report) = self.decoder.next()? {
                 return Ok(Some(report));
             }
+            if std::mem::take(&mut self.was_emptied) {
+                return Ok(None);
+            }
             match self.socket.read(buffer) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(length) => self.decoder.feed(&buffer[..length]),
+                Ok(length) => {
+                    self.decoder.feed(&buffer[..length]);
+                    self.was_emptied = length < buffer.len();
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => return Err(error),
             }

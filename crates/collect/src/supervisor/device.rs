@@ -116,6 +116,7 @@ impl DeviceRow {
             Update::Processes { rows, complete } => {
                 (self.processes, self.processes_complete) = (Rows::new(rows, expires), complete);
             }
+            Update::NoProcessList => self.processes = Rows::default(),
             Update::Peers(peers) => {
                 let known = peers.into_iter().filter_map(|(id, path)| Some((id, path.ok()?)));
                 self.peers = known.collect();
@@ -196,6 +197,7 @@ impl DeviceRow {
             state_detail: trouble.map(|trouble| trouble.detail),
             sample_time: None,
             processes_complete: false,
+            processes_listed: false,
             readings: self.readings.current(now, unreported),
             links: Arc::default(),
             partitions: Vec::new(),
@@ -209,7 +211,8 @@ impl DeviceRow {
             device.links = self.links.current(now);
             device.partitions = self.partitions.current(now).to_vec();
             if now <= self.processes.expires {
-                device.processes_complete = self.processes_complete;
+                (device.processes_listed, device.processes_complete) =
+                    (true, self.processes_complete);
                 let source = self.own_source();
                 for process in
                     self.processes.edit().iter_mut().filter(|it| it.device_id() != &*self.id)

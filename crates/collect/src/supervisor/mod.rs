@@ -5,26 +5,27 @@
 mod child;
 mod device;
 mod registry;
+mod remote;
 mod restart;
+mod setup;
 mod store;
 mod worker;
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use xpulse_model::{Moment, Node, Snapshot};
 
 use self::registry::Registry;
+pub use self::remote::Remote;
+use self::remote::Wishes;
+pub use self::setup::node;
+use self::setup::setup;
 use self::worker::Worker;
-use crate::drivers::{DEMO, HARDWARE, HOST, KUBERNETES, Program};
-use crate::protocol::{DcgmSetup, Pass, Round, Setup};
-use crate::root::read_text;
+use crate::drivers::{DEMO, HARDWARE, HOST, KUBERNETES};
+use crate::protocol::{Pass, Round};
 use crate::worker::answer_limit;
 use crate::{Options, Sighting, clock};
 
@@ -43,9 +44,6 @@ const LAST_CHANCE: Duration = Duration::from_millis(500);
 /// How long workers wait for an earlier one to count its devices, before they number theirs.
 const COUNTING: Duration = Duration::from_millis(300);
 
-/// Its counters are refreshed this often, and read sooner they give false zeros.
-const SHORTEST_DCGM_INTERVAL: Duration = Duration::from_millis(100);
-
 /// The time, and the limits that depend on it.
 #[derive(Clone, Copy)]
 struct Timing {
@@ -61,38 +59,6 @@ struct Timing {
 impl Timing {
     fn first_answer_is_late(&self, waited: Duration) -> bool {
         self.out_of_time || waited >= self.first_answer
-    }
-}
-
-/// Controls a [`Supervisor`] from another thread.
-#[derive(Clone)]
-pub struct Remote(Arc<Controls>);
-
-struct Controls {
-    bell: OwnedFd,
-    wishes: Mutex<Wishes>,
-}
-
-#[derive(Clone, Copy)]
-struct Wishes {
-    interval: Duration,
-    stop: bool,
-}
-
-impl Remote {
-    pub fn set_interval(&self, interval: Duration) {
-        self.0.wishes.lock().interval = interval;
-        self.ring();
-    }
-
-    /// Makes the supervisor give up whatever it is waiting for.
-    pub fn stop(&self) {
-        self.0.wishes.lock().stop = true;
-        self.ring();
-    }
-
-    fn ring(&self) {
-        _ = rustix::io::write(&self.0.bell, &1u64.to_ne_bytes());
     }
 }
 
@@ -131,7 +97,6 @@ impl Supervisor {
         };
         let worker = |program| Some(Worker::new(program, setup(program, &options)?));
         let interval = options.interval;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Self {
             node: node(&options),
             workers: programs.into_iter().filter_map(worker).collect(),
@@ -145,10 +110,7 @@ impl Supervisor {
             },
             beat: clock::now(),
             started: clock::now(),
-            remote: Remote(Arc::new(Controls {
-                bell,
-                wishes: Mutex::new(Wishes { interval, stop: false }),
-            })),
+            remote: Remote::new(interval)?,
             gave_up: false,
             out_of_time: false,
             end: Moment(u64::MAX),
@@ -166,7 +128,7 @@ impl Supervisor {
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.remote.0.wishes.lock().stop
+        self.remote.wishes().stop
     }
 
     /// Cuts every later wait short, so that none lasts past `time` from the start.
@@ -248,7 +210,7 @@ impl Supervisor {
     /// Waits until the next round is due. Returns true if something came first.
     fn await_beat(&mut self, wake: Wake) -> bool {
         loop {
-            let Wishes { interval, stop } = *self.remote.0.wishes.lock();
+            let Wishes { interval, stop } = self.remote.wishes();
             if stop || clock::now() >= self.beat + interval {
                 return false;
             }
@@ -301,10 +263,11 @@ impl Supervisor {
     }
 
     fn begin_round(&mut self, pass: Pass) {
-        let (at, interval) = (clock::now(), self.remote.0.wishes.lock().interval);
+        let (at, interval) = (clock::now(), self.remote.wishes().interval);
         let due = self.beat + interval;
         self.beat = if at >= due && at < due + interval / 2 { due } else { at };
         self.round = Round { number: self.round.number + 1, at, interval, pass, skip: vec![] };
+        crate::heap::tidy(self.round.number);
         let unwanted = self.unwanted_rows();
         for worker in &mut self.workers {
             worker.do_chores(&mut self.registry, at);
@@ -337,9 +300,9 @@ impl Supervisor {
         let interest = if wake == Wake::OnReport { PollFlags::IN } else { PollFlags::empty() };
         let sockets = self.workers[..heard].iter().filter_map(Worker::socket);
         let mut watched: Vec<_> = sockets.map(|socket| PollFd::new(socket, interest)).collect();
-        watched.push(PollFd::new(&self.remote.0.bell, PollFlags::IN));
+        watched.push(PollFd::from_borrowed_fd(self.remote.bell(), PollFlags::IN));
         if poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0) {
-            _ = rustix::io::read(&self.remote.0.bell, &mut [0; 8]);
+            _ = rustix::io::read(self.remote.bell(), &mut [0; 8]);
         }
 
         let now = clock::now();
@@ -398,44 +361,4 @@ impl Drop for Supervisor {
             all.iter_mut().for_each(|departed| _ = departed.reap(clock::now()));
         }
     }
-}
-
-/// `None` if none of the program's drivers is wanted.
-fn setup(program: &Program, options: &Options) -> Option<Setup> {
-    let is_named = |name: &&str| options.drivers.iter().flatten().any(|named| named == name);
-    let is_hardware = HARDWARE.iter().any(|hardware| hardware.name == program.name);
-    let is_wanted = |name: &&&str| !is_hardware || options.drivers.is_none() || is_named(name);
-    let drivers: Vec<_> =
-        program.drivers.iter().filter(is_wanted).map(|&name| name.into()).collect();
-    (!drivers.is_empty()).then(|| Setup {
-        program: program.name.into(),
-        drivers,
-        root: options.root.folder().map(|folder| folder.as_os_str().as_bytes().into()),
-        may_load_library: options.root.folder().is_none() || program.drivers.iter().any(is_named),
-        scenario: options.demo.clone(),
-        tiers: options.tiers,
-        capture: options.capture,
-        dcgm: (options.dcgm && program.name == "nvml").then(|| DcgmSetup {
-            interval: if options.is_one_shot {
-                SHORTEST_DCGM_INTERVAL
-            } else {
-                options.interval.max(SHORTEST_DCGM_INTERVAL)
-            },
-            is_one_shot: options.is_one_shot,
-        }),
-    })
-}
-
-pub fn node(options: &Options) -> Node {
-    let file = |path| read_text(options.root.join(path)).ok();
-    let hostname = match (&options.demo, options.root.folder()) {
-        (Some(_), _) => Some("demo".into()),
-        (_, Some(_)) => file("/proc/sys/kernel/hostname").or_else(|| file("/etc/hostname")),
-        // A pod's own name changes with each release.
-        _ => std::env::var("KUBERNETES_SERVICE_HOST")
-            .and(std::env::var("NODE_NAME"))
-            .ok()
-            .or_else(|| Some(rustix::system::uname().nodename().to_string_lossy().into_owned())),
-    };
-    Node { hostname: hostname.map(Into::into), simulated: options.demo.is_some() }
 }

@@ -44,12 +44,12 @@ impl<T: Send + 'static> Duty<T> {
 
     /// Drops it, and all that it holds of the driver, on one of the crew's threads.
     pub(super) fn retire(self: Arc<Self>) {
-        self.crew.clone().add(move || drop(self));
+        _ = self.crew.clone().add(move || drop(self));
     }
 
     fn enlist(self: &Arc<Self>) {
         let duty = self.clone();
-        self.crew.add(move || {
+        _ = self.crew.add(move || {
             crash::attribute_to(duty.slot);
             let request = duty.requests.lock().latest.take();
             request.into_iter().for_each(&mut *duty.work.lock());

@@ -30,11 +30,13 @@ struct Opened<D: Device> {
     schedule: Mutex<Schedule>,
 }
 
+type Survey<D> = (Arc<Round>, Arc<Opened<D>>);
+
 /// The lane is dropped last, as that says that the device has been closed.
 struct Foreground<D: Device> {
     device: D,
     opened: Option<Arc<Opened<D>>>,
-    background: Arc<Duty<(Arc<Round>, Arc<Opened<D>>)>>,
+    background: Arc<Duty<Survey<D>>>,
     lane: Arc<Lane>,
 }
 

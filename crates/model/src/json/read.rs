@@ -23,10 +23,13 @@ impl Snapshot {
         if json["schema"] != SCHEMA_ID {
             return Err(format!("its schema is not {SCHEMA_ID}"));
         }
-        let lists = json.as_object().into_iter().flatten();
-        let mut sizes = lists.map(|(name, it)| {
-            (list(it).len(), if name == "accelerators" { MOST_DEVICES } else { MOST_ROWS })
-        });
+        let (devices, host) = (list(&json["accelerators"]), &json["host"]);
+        let lists = [&json, host].into_iter().filter_map(Json::as_object).flatten();
+        let of_devices = |name| devices.iter().map(|it| list(&it[name]).len()).sum();
+        let rows =
+            lists.map(|(_, it)| list(it).len()).chain(["links", "partitions"].map(of_devices));
+        let mut sizes =
+            [(devices.len(), MOST_DEVICES)].into_iter().chain(rows.map(|it| (it, MOST_ROWS)));
         if let Some((_, most)) = sizes.find(|(size, most)| size > most) {
             return Err(format!("it has a list of over {most} rows"));
         }
@@ -36,7 +39,6 @@ impl Snapshot {
         let reader = Reader {
             fallback: if snapshot.node.simulated { Source::Simulated } else { Source::Derived },
         };
-        let (devices, host) = (list(&json["accelerators"]), &json["host"]);
         for (position, device) in (0u64..).zip(devices) {
             snapshot.accelerators.push(reader.accelerator(device, position, &snapshot)?);
         }
@@ -138,7 +140,7 @@ impl Reader {
     }
 
     fn rows<M: Metric>(self, parent: &Json, name: &str) -> Vec<Record<M>> {
-        let (rows, prefix) = (list(&parent[name]).iter().take(MOST_DEVICES), format!("{name}."));
+        let (rows, prefix) = (list(&parent[name]).iter(), format!("{name}."));
         rows.map(|row| self.record(row, &parent["sources"], &prefix)).collect()
     }
 

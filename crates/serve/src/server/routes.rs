@@ -1,5 +1,6 @@
 //! The routes. All of them only read.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -173,6 +174,11 @@ fn query(text: &str, only_events: bool) -> Result<Query, String> {
             _ => return Err("the parameters are since, until, step and fields".into()),
         }
     }
+    if query.since > query.until {
+        return Err("since must not be after until".into());
+    }
+    let mut seen = BTreeSet::new();
+    query.keys.iter_mut().for_each(|keys| keys.retain(|&key| seen.insert(key)));
     let most_buckets =
         MOST_VALUES / query.keys.as_ref().map_or(past::DEVICE_METRICS.len(), Vec::len) as i64;
     Ok(Query {

@@ -38,6 +38,7 @@ fn device(index: u64, second: i64) -> Accelerator {
         health: Health::default(),
         sample_time: None,
         processes_complete: true,
+        processes_listed: true,
         readings: record!(Nvml, DeviceMetric: Id = id(index), Index = index, Vendor = "nvidia", Class = "gpu",
             Name = "NVIDIA H100 80GB HBM3", Util = 99 - wave * 9, MemoryTotal = 80 * GIB,
             MemoryUsed = (60 - index % 8 * 6) * GIB, Temp = if is_hot { 89 } else { 60 + wave },

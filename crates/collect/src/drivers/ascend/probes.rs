@@ -163,7 +163,8 @@ impl Handle {
         let mut rows: Vec<_> = clients.iter().flatten().filter_map(row).collect();
         let mut reader = self.processes.lock();
         reader.describe_host_pids(&mut rows);
-        batch.list(Update::Processes { rows, complete: clients.is_ok() && !reader.is_nested() });
+        let listed = Update::Processes { rows, complete: !reader.is_nested() };
+        batch.list(if clients.is_ok() { listed } else { Update::NoProcessList });
     }
 
     fn faults(&self, batch: &mut Batch) {

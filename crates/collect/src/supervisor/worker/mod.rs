@@ -1,6 +1,9 @@
-//! Keeps one driver's worker running, and files what it reports.
+//! Keeps one driver's worker running.
 
+mod reports;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
@@ -15,8 +18,8 @@ use super::child::WorkerProcess;
 use super::registry::{Registry, Target};
 use super::restart::{Backoff, Departed};
 use crate::Tiers;
-use crate::drivers::{KUBERNETES, Program};
-use crate::protocol::{Expected, Identity, Problem, Report, Round, Setup, Slot, Trouble, Verdict};
+use crate::drivers::Program;
+use crate::protocol::{Expected, Problem, Round, Setup, Slot, Trouble, Verdict};
 use crate::worker::blamed_slot;
 
 /// How a worker's run stands, or how the last one ended.
@@ -146,8 +149,13 @@ impl Worker {
         self.skipped = held.map(|(&slot, _)| slot).collect();
         self.spurn(unwanted);
 
-        let own = registry.devices.iter_mut().filter(|row| row.worker == self.name);
-        own.for_each(|row| row.ask(round.at));
+        // Until a driver that gave its reason is tried again, nobody is asked, and so nobody is late.
+        if self.process.is_some()
+            || !matches!(self.standing, Standing::Absent(_) | Standing::Failed(_))
+        {
+            let own = registry.devices.iter_mut().filter(|row| row.worker == self.name);
+            own.for_each(|row| row.ask(round.at));
+        }
         for state in self.slots.values_mut().filter(|state| state.finished + 1 >= round.number) {
             state.progress = round.at;
         }
@@ -190,75 +198,6 @@ impl Worker {
         any
     }
 
-    fn file(&mut self, report: Report, registry: &mut Registry, now: Moment) {
-        match report {
-            Report::Expected(cards) => {
-                registry.reserve(self.name, cards.len());
-                (self.expected, self.counted) = (cards, true);
-            }
-            Report::DriverVerdict(name, verdict) => {
-                for (_, standing) in self.drivers.iter_mut().filter(|driver| driver.0 == name) {
-                    *standing = match verdict.clone() {
-                        Verdict::Working(message) => Some(Standing::Working(message.into())),
-                        Verdict::Absent(problem) => Some(Standing::Absent(problem)),
-                        Verdict::Failed(problem) => Some(Standing::Failed(problem)),
-                        Verdict::Outdated => None,
-                    };
-                }
-            }
-            Report::Seen(sightings) => registry.sightings.extend(sightings),
-            Report::Verdict(verdict) => self.conclude(verdict, registry, now),
-            Report::CpuTime(used, at) => self.cpu_time = Some((used, at)),
-            Report::Occupant(slot, identity) => {
-                let admit = |mut identity: Identity| {
-                    let same = |card: &&Expected| {
-                        identity.pci.is_some() && card.identity.pci == identity.pci
-                    };
-                    if let Some(card) = self.expected.iter().find(same) {
-                        identity.model = card.identity.model.clone();
-                    }
-                    Target::Device(registry.admit(self.name, identity, now))
-                };
-                let target = identity.map_or(Target::Host, admit);
-                let (took, slow_calls) = Default::default();
-                let new =
-                    SlotState { target, sampled: 0, finished: 0, progress: now, took, slow_calls };
-                self.slots.entry(slot).or_insert(new).target = target;
-            }
-            Report::Readings { slot, expires, updates } => {
-                let Some(state) = self.slots.get(&slot) else { return };
-                updates
-                    .into_iter()
-                    .for_each(|update| registry.apply(state.target, update, expires));
-            }
-            Report::Sampled { slot, round, at, took, trouble } => {
-                let Some(state) = self.slots.get_mut(&slot) else { return };
-                if state.sampled <= state.finished {
-                    state.progress = now;
-                }
-                (state.sampled, state.took) = (round, took);
-                if trouble.is_some() {
-                    state.finished = round;
-                }
-                if let Target::Device(row) = state.target {
-                    registry.devices[row].answer(trouble, at);
-                }
-            }
-            Report::Identified { slot, round } => {
-                self.slots.entry(slot).and_modify(|state| state.finished = round);
-            }
-            Report::Finished { slot, round, slow_calls } => {
-                let Some(state) = self.slots.get_mut(&slot) else { return };
-                (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);
-                state.progress = now;
-                match state.target {
-                    Target::Host => registry.host.surveyed |= self.name != KUBERNETES.name,
-                    Target::Device(row) => registry.devices[row].surveyed = true,
-                }
-            }
-        }
-    }
-
     fn conclude(&mut self, verdict: Verdict, registry: &mut Registry, now: Moment) {
         let (standing, delay) = match verdict {
             Verdict::Working(message) => {
@@ -280,24 +219,6 @@ impl Worker {
         };
         (self.standing, self.restart_at) = (standing, now + delay);
         self.retire(now, false);
-    }
-
-    /// Gives every device of this driver, seen or expected, the driver's problem as its own.
-    fn blame_all(&self, registry: &mut Registry, problem: &Problem, is_absent: bool, now: Moment) {
-        for card in &self.expected {
-            registry.admit(self.name, card.identity.clone(), now);
-        }
-        for row in registry.devices.iter_mut().filter(|row| row.worker == self.name) {
-            let state = if row.was_read { State::Lost } else { State::Inaccessible };
-            let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
-            let obstacle = card.and_then(|card| card.obstacle.clone());
-            let mut trouble = obstacle.unwrap_or_else(|| problem.as_trouble(state));
-            trouble.is_gone = is_absent && row.was_read;
-            if let Some(remark) = card.and_then(|card| card.remark.as_ref()) {
-                trouble.detail = format!("{} {remark}", trouble.detail).into();
-            }
-            row.answer(Some(trouble), now);
-        }
     }
 
     fn retire(&mut self, now: Moment, crashed: bool) {
@@ -323,64 +244,21 @@ impl Worker {
     ) {
         let what = status.signal().map_or("crashed".into(), |n| format!("was ended by signal {n}"));
         self.standing = Standing::Crashed(self.crash_problem(&what));
-        let Some(slot) = status.code().and_then(blamed_slot) else { return };
+        // The loader and a library that calls `exit` have codes of their own, such as 127.
+        let culprit = status.code().and_then(blamed_slot);
+        let Some((&slot, &target)) =
+            culprit.and_then(|it| self.departed.targets.get_key_value(&it))
+        else {
+            return;
+        };
         let held = self.quarantine.entry(slot).or_default();
         held.until = now + held.backoff.next(now, Backoff::QUARANTINE);
         // With the culprit left out, the other devices need not wait.
         self.restart_at = now;
-        if let Some(&Target::Device(row)) = self.departed.targets.get(&slot) {
+        if let Target::Device(row) = target {
             let detail = "Its driver's library crashed while reading it; xpulse will try again.";
             registry.devices[row].answer(Some(Trouble::new(State::Unresponsive, detail)), now);
         }
-    }
-
-    /// Draws the conclusions that need all of a worker's answers, or their absence.
-    pub(super) fn review(&mut self, registry: &mut Registry, timing: &Timing) {
-        let now = timing.now;
-        if !self.listed {
-            let late = timing.first_answer_is_late(now.since(self.started));
-            if late || matches!(self.standing, Standing::Crashed(_)) {
-                for card in &self.expected {
-                    registry.admit(self.name, card.identity.clone(), self.started);
-                }
-            }
-            return;
-        }
-        let mut asked = self.slots.iter().filter(|(slot, _)| !self.skipped.contains(slot));
-        if self.process.is_none() || asked.any(|(_, state)| state.sampled == 0) {
-            return;
-        }
-
-        let read: Vec<usize> = self.rows().collect();
-        // A device without an address could be any of the cards, which would then count twice.
-        if read.iter().all(|&row| registry.devices[row].identity.pci.is_some()) {
-            for card in &self.expected {
-                if registry.find(&card.identity).is_none() {
-                    registry.admit(self.name, card.identity.clone(), now);
-                }
-            }
-        }
-        let rows = registry.devices.iter_mut().enumerate();
-        for (_, row) in rows.filter(|(at, row)| row.worker == self.name && !read.contains(at)) {
-            let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
-            let obstacle = card.and_then(|card| card.obstacle.clone());
-            row.answer(Some(obstacle.unwrap_or_else(|| unlisted(row.was_read))), now);
-        }
-
-        // Starting over is the only way to see a reloaded driver, but may hang on a sick GPU. So
-        // it is only risked when there is nothing left to lose.
-        let all_lost = !read.is_empty() && read.iter().all(|&row| registry.devices[row].is_lost());
-        self.all_lost_since = all_lost.then(|| self.all_lost_since.unwrap_or(now));
-        if self.all_lost_since.is_some_and(|since| now.since(since) > self.setup.tiers.slow) {
-            self.retire(now, false);
-        }
-    }
-
-    fn rows(&self) -> impl Iterator<Item = usize> {
-        self.slots.values().filter_map(|state| match state.target {
-            Target::Device(row) => Some(row),
-            Target::Host => None,
-        })
     }
 
     /// The slots that were asked and could still answer.
@@ -420,15 +298,5 @@ impl Worker {
     pub(super) fn dismiss(&mut self, now: Moment) -> Departed {
         self.retire(now, false);
         std::mem::take(&mut self.departed)
-    }
-}
-
-fn unlisted(was_read: bool) -> Trouble {
-    if was_read {
-        Trouble::gone("Its driver no longer lists it. Look in dmesg.")
-    } else {
-        let detail =
-            "Its driver does not list it: it is another job's or container's, or has failed.";
-        Trouble::new(State::Inaccessible, detail)
     }
 }

@@ -74,7 +74,12 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     let mut reader = handle.processes.lock();
     reader.describe_host_pids(&mut rows);
     let complete = clients.failure.is_none() && !reader.is_nested();
-    batch.list(Update::Processes { rows, complete });
+    let has_failed = rows.is_empty() && clients.failure.is_some();
+    batch.list(if has_failed {
+        Update::NoProcessList
+    } else {
+        Update::Processes { rows, complete }
+    });
 }
 
 impl Clients {

@@ -1,19 +1,19 @@
 //! `xpulse agent`: the collectors, history and the HTTP server, as a service.
 
+mod orders;
+
+use std::fs;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::sync::Arc;
+use std::sync::mpsc::RecvTimeoutError;
 
 use jiff::Timestamp;
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::iterator::Signals;
-use xpulse_collect::{Remote, Supervisor};
+use xpulse_collect::Supervisor;
 use xpulse_model::{Snapshot, Source, State};
-use xpulse_serve::{Agent, Board, DEFAULT_PORT, SOCKET, Server, Tokens};
+use xpulse_serve::{Board, DEFAULT_PORT, SOCKET, Server, Tokens};
 
+use self::orders::{Orders, RELEASE, RESUME, order};
 use crate::alerts::Alerts;
 use crate::analyst::Analyst;
 use crate::archive::Archive;
@@ -21,8 +21,6 @@ use crate::failure::{Failure, choose, warn};
 use crate::output;
 use crate::settings::{self, Settings};
 
-const RELEASE: Signal = Signal::USR1;
-const RESUME: Signal = Signal::USR2;
 const RELEASED: &str =
     "The agent has let go of the drivers. xpulse agent resume takes them up again.";
 
@@ -111,24 +109,6 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
     }
 }
 
-/// Returns once the agent has done it.
-fn order(settings: &Settings, signal: Signal) -> Result<(), String> {
-    let socket = settings.collect.root.join(SOCKET);
-    let agent = Agent::local(socket.clone(), settings.timeout)
-        .ok_or(format!("no agent listens on {}", socket.display()))?;
-    let pid = Pid::from_raw(agent.pid()?).ok_or("the agent has no PID")?;
-    kill_process(pid, signal)
-        .map_err(|error| format!("the agent cannot be signalled: {error}. This takes root"))?;
-    let deadline = Instant::now() + settings.timeout;
-    while agent.snapshot()?.collectors.is_empty() != (signal == RELEASE) {
-        if Instant::now() > deadline {
-            return Err("the agent has not done it yet".into());
-        }
-        thread::sleep(Duration::from_millis(50));
-    }
-    Ok(())
-}
-
 fn serve(settings: &Settings, mut server: Server) -> Result<(), Failure> {
     let (orders, urls) = (Orders::listen()?, server.listen().map_err(Failure::Refused)?);
     let socket = settings.collect.root.join(SOCKET);
@@ -207,34 +187,5 @@ fn collect(
             return Ok(());
         }
         warn("taking the drivers up again");
-    }
-}
-
-/// The signals that have come. Each but the one to resume also ends the supervisor's wait.
-struct Orders {
-    signals: Receiver<i32>,
-    supervisor: Arc<Mutex<Option<Remote>>>,
-}
-
-impl Orders {
-    fn listen() -> io::Result<Self> {
-        let mut caught =
-            Signals::new([Signal::TERM, Signal::INT, RELEASE, RESUME].map(Signal::as_raw))?;
-        let ((sender, signals), supervisor) = (channel(), Arc::new(Mutex::new(None::<Remote>)));
-        let current = supervisor.clone();
-        thread::Builder::new().name("signals".into()).spawn(move || {
-            for signal in &mut caught {
-                let current = current.lock().unwrap_or_else(PoisonError::into_inner);
-                _ = sender.send(signal);
-                current.as_ref().filter(|_| signal != RESUME.as_raw()).inspect(|it| it.stop());
-            }
-        })?;
-        Ok(Self { signals, supervisor })
-    }
-
-    /// Returns an order that has come already.
-    fn attend(&self, supervisor: Remote) -> Option<i32> {
-        *self.supervisor.lock().unwrap_or_else(PoisonError::into_inner) = Some(supervisor);
-        self.signals.try_iter().find(|&it| it != RESUME.as_raw())
     }
 }

@@ -1,0 +1,46 @@
+//! Users' names, which may come from a directory server that does not answer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use xpulse_model::Missing;
+
+use crate::Root;
+use crate::errand::Slow;
+use crate::root::{parse, read_text};
+
+const KEPT: Duration = Duration::from_secs(300);
+
+/// One question for each user, however many processes come and go while it is stuck.
+static NAMES: Mutex<BTreeMap<u32, (Instant, Slow)>> = Mutex::new(BTreeMap::new());
+
+/// Waits only for a question that it has just asked.
+pub(super) fn name(root: &Root, uid: u32, deadline: Instant) -> Result<Arc<str>, Missing> {
+    let (mut names, now) = (NAMES.lock(), Instant::now());
+    let (due, name) = names.entry(uid).or_insert((now, Slow::UNKNOWN));
+    if now < *due {
+        return name.get(now);
+    }
+    let root = root.clone();
+    *due = now + KEPT;
+    name.ask(move || Ok(user_name(&root, uid).into()));
+    name.get(deadline)
+}
+
+/// The name that this user's processes are listed under.
+pub fn own_user(root: &Root) -> String {
+    user_name(root, rustix::process::geteuid().as_raw())
+}
+
+fn user_name(root: &Root, uid: u32) -> String {
+    let name = match root.folder() {
+        None => uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned()),
+        Some(_) => read_text(root.join("/etc/passwd")).ok().and_then(|passwd| {
+            let entry = passwd.lines().find(|line| parse(line.split(':').nth(2)) == Ok(uid))?;
+            entry.split(':').next().map(Into::into)
+        }),
+    };
+    name.unwrap_or_else(|| uid.to_string())
+}

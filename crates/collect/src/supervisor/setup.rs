@@ -1,0 +1,54 @@
+//! What follows from the options: each worker's setup, and the node's name.
+
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use xpulse_model::Node;
+
+use crate::Options;
+use crate::drivers::{HARDWARE, Program};
+use crate::protocol::{DcgmSetup, Setup};
+use crate::root::read_text;
+
+/// DCGM's counters are refreshed this often, and read sooner they give false zeros.
+const SHORTEST_DCGM_INTERVAL: Duration = Duration::from_millis(100);
+
+/// `None` if none of the program's drivers is wanted.
+pub(super) fn setup(program: &Program, options: &Options) -> Option<Setup> {
+    let is_named = |name: &&str| options.drivers.iter().flatten().any(|named| named == name);
+    let is_hardware = HARDWARE.iter().any(|hardware| hardware.name == program.name);
+    let is_wanted = |name: &&&str| !is_hardware || options.drivers.is_none() || is_named(name);
+    let drivers: Vec<_> =
+        program.drivers.iter().filter(is_wanted).map(|&name| name.into()).collect();
+    (!drivers.is_empty()).then(|| Setup {
+        program: program.name.into(),
+        drivers,
+        root: options.root.folder().map(|folder| folder.as_os_str().as_bytes().into()),
+        may_load_library: options.root.folder().is_none() || program.drivers.iter().any(is_named),
+        scenario: options.demo.clone(),
+        tiers: options.tiers,
+        capture: options.capture,
+        dcgm: (options.dcgm && program.name == "nvml").then(|| DcgmSetup {
+            interval: if options.is_one_shot {
+                SHORTEST_DCGM_INTERVAL
+            } else {
+                options.interval.max(SHORTEST_DCGM_INTERVAL)
+            },
+            is_one_shot: options.is_one_shot,
+        }),
+    })
+}
+
+pub fn node(options: &Options) -> Node {
+    let file = |path| read_text(options.root.join(path)).ok();
+    let hostname = match (&options.demo, options.root.folder()) {
+        (Some(_), _) => Some("demo".into()),
+        (_, Some(_)) => file("/proc/sys/kernel/hostname").or_else(|| file("/etc/hostname")),
+        // A pod's own name changes with each release.
+        _ => std::env::var("KUBERNETES_SERVICE_HOST")
+            .and(std::env::var("NODE_NAME"))
+            .ok()
+            .or_else(|| Some(rustix::system::uname().nodename().to_string_lossy().into_owned())),
+    };
+    Node { hostname: hostname.map(Into::into), simulated: options.demo.is_some() }
+}
