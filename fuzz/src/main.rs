@@ -4,6 +4,9 @@
 #[allow(dead_code)]
 #[path = "../../src/hosts.rs"]
 mod hosts;
+#[allow(dead_code)]
+#[path = "../../src/text_file.rs"]
+mod text_file;
 
 use std::sync::LazyLock;
 

@@ -129,12 +129,12 @@ impl Verdict {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Problem {
-    pub(crate) message: String,
-    pub(crate) cure: String,
+    pub(crate) message: Arc<str>,
+    pub(crate) cure: Arc<str>,
 }
 
 impl Problem {
-    pub(crate) fn new(message: impl Into<String>, cure: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<Arc<str>>, cure: impl Into<Arc<str>>) -> Self {
         Self { message: message.into(), cure: cure.into() }
     }
 

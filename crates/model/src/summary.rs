@@ -93,8 +93,9 @@ pub fn short_name(device: &Accelerator) -> Option<String> {
         let [vendor, id] = [Vendor, PciDeviceId].map(|metric| device.readings.text(metric).ok());
         return Some(format!("{} {}", human::printable(vendor?), human::printable(id?)));
     };
-    let name =
-        ["NVIDIA ", "GeForce "].iter().fold(name, |name, noise| name.trim_start_matches(noise));
+    let name = ["NVIDIA ", "GeForce "]
+        .iter()
+        .fold(name, |name, noise| name.strip_prefix(noise).unwrap_or(name));
     Some(human::printable(name).into())
 }
 

@@ -74,6 +74,7 @@ impl History {
             points.drain(
                 ..points.iter().take_while(|it| it.iter().all(|value| value.is_nan())).count(),
             );
+            points.shrink_to_fit();
             history.devices.insert(device.index(), points);
         }
         history
@@ -99,8 +100,7 @@ impl History {
         // A filter leaves a device out between its jobs.
         for (&index, points) in &mut self.devices {
             if snapshot.accelerators.iter().all(|device| device.index() != index) {
-                points.extend(std::iter::repeat_n([GAP; 4], elapsed));
-                points.drain(..points.len().saturating_sub(LONGEST + 1));
+                append(points, [GAP; 4], elapsed);
             }
         }
         for device in &snapshot.accelerators {
@@ -111,13 +111,12 @@ impl History {
                 points.pop_back();
             } else if !points.is_empty() {
                 let between = if on_time { point } else { [GAP; 4] };
-                points.extend(std::iter::repeat_n(between, elapsed - 1));
+                append(points, between, elapsed - 1);
             }
             // The seconds before a device's first answer are not a gap in its data.
             if !points.is_empty() || point.iter().any(|value| !value.is_nan()) {
-                points.push_back(point);
+                append(points, point, 1);
             }
-            points.drain(..points.len().saturating_sub(LONGEST + 1));
         }
     }
 
@@ -159,6 +158,12 @@ impl History {
         }
         values
     }
+}
+
+/// Makes room first, or a full hour would double its memory.
+fn append(points: &mut VecDeque<Point>, point: Point, count: usize) {
+    points.drain(..(points.len() + count).saturating_sub(LONGEST + 1));
+    points.extend(std::iter::repeat_n(point, count));
 }
 
 fn stored_point(bucket: &Bucket, device: &Accelerator) -> Point {

@@ -31,7 +31,7 @@ fn a_bad_members_file_is_refused_with_its_line() {
         assert_contains(&refusal(&job.machine, &job.arguments(0, "")), &[expected]);
     }
     let endless = refusal(&job.machine, "ring run --members /dev/zero --self a");
-    assert_contains(&endless, &["at most 16 MiB"]);
+    assert_contains(&endless, &["limit of 16 MiB"]);
     assert_contains(&refusal(&job.machine, "ring run"), &["--members", "srun or torchrun"]);
 }
 

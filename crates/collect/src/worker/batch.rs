@@ -1,7 +1,8 @@
 //! What one probe has read.
 
+use xpulse_model::catalog::Kind;
 use xpulse_model::{
-    DeviceMetric, HostMetric, Metric, Missing, Reading, Source, SystemMetric, Value,
+    DeviceMetric, HostMetric, Metric, Missing, Moment, Reading, Source, SystemMetric, Value,
 };
 
 use crate::clock;
@@ -44,6 +45,8 @@ pub(super) enum Outcome {
 
 pub(crate) struct Batch {
     source: Source,
+    /// The time of all readings but counters, whose rates need a more exact one.
+    started: Moment,
     /// Whether a probe may wait while the driver measures a rate.
     pub(crate) may_wait: bool,
     pub(super) updates: Vec<Update>,
@@ -52,9 +55,10 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub(super) fn new(source: Source, may_wait: bool) -> Self {
+    pub(super) fn new(source: Source, started: Moment, may_wait: bool) -> Self {
         Self {
             source,
+            started,
             may_wait,
             updates: Vec::new(),
             outcome: Outcome::default(),
@@ -83,7 +87,10 @@ impl Batch {
         metric: impl Single,
         value: Result<impl Into<Value>, Missing>,
     ) {
-        let reading = metric.spec().check(value.map(Into::into), source, clock::now());
+        let spec = metric.spec();
+        let at =
+            if matches!(spec.kind, Kind::Info | Kind::Gauge) { self.started } else { clock::now() };
+        let reading = spec.check(value.map(Into::into), source, at);
         self.outcome = self.outcome.max(match reading {
             Err(Missing::Unsupported) => Outcome::Unsupported,
             Err(Missing::Denied) => Outcome::Denied,

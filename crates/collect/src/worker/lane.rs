@@ -144,8 +144,8 @@ impl Lane {
         if self.shared.is_dismissed.load(Relaxed) {
             return false;
         }
-        let (started, mut batch) =
-            (clock::now(), Batch::new(D::SOURCE, round.pass != Pass::WithoutRates));
+        let started = clock::now();
+        let mut batch = Batch::new(D::SOURCE, started, round.pass != Pass::WithoutRates);
         (D::PROBES[probe].read)(&opened.handle, &mut batch);
 
         let mut schedule = opened.schedule.lock();

@@ -131,9 +131,14 @@ pub(crate) fn draw_summary(canvas: &mut Canvas, mut area: Rect, fleet: &Fleet, s
     }
     parts.push(Span::styled(human::count(devices, "device", "devices"), palette.dim));
     let clock = Line::styled(format!("{} ", scene.clock(fleet.time)), palette.dim);
-    let line: Line = parts.into_iter().flat_map(|part| [part, "  ".into()]).collect();
+    while parts.iter().map(|part| part.width() + 2).sum::<usize>() > usize::from(area.width) + 2
+        && parts.len() > 1
+    {
+        parts.pop();
+    }
+    let line: Line = parts.into_iter().flat_map(|part| ["  ".into(), part]).skip(1).collect();
     canvas.text(take_left(&mut area, line.width()), &line);
-    if clock.width() <= area.width.into() {
+    if clock.width() + 2 <= area.width.into() {
         canvas.text(area, &clock.right_aligned());
     }
 }

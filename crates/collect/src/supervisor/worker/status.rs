@@ -43,7 +43,7 @@ impl Worker {
             && !self.listed
             && timing.first_answer_is_late(timing.now.since(self.started));
         let with_cure = |status, Problem { message, cure }: &Problem| {
-            (status, message.as_str().into(), Some(cure.as_str().into()))
+            (status, message.clone(), Some(cure.clone()))
         };
         let (status, message, cure) = match standing.unwrap_or(usual) {
             _ if hung && !has_nothing => {
