@@ -87,6 +87,11 @@ impl<'a> Canvas<'a> {
         self.grid.paint(area, style);
     }
 
+    /// Says that what `area` shows moves left by a cell each time that `position` grows by one.
+    pub(crate) fn scrolls(&mut self, area: Rect, position: i64) {
+        self.grid.scrolling.push((area.intersection(self.grid.area), position));
+    }
+
     pub(crate) fn clear(&mut self, area: Rect) {
         self.grid.clear(area);
     }

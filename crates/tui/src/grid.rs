@@ -4,6 +4,7 @@
 //! so with ratatui's buffer, clearing and comparing cells was a seventh of all that xpulse cost.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ratatui_core::layout::{Position, Rect};
@@ -18,6 +19,9 @@ const CLUSTER: u32 = 1 << 31;
 
 /// The terminal's own colour. No palette uses this index.
 const DEFAULT: u8 = 0;
+
+/// Moving a line takes about as many bytes as writing this many cells.
+const SCROLL_COST: usize = 4;
 
 const ATTRIBUTES: [(Modifier, &str); 3] =
     [(Modifier::BOLD, ";1"), (Modifier::UNDERLINED, ";4"), (Modifier::REVERSED, ";7")];
@@ -94,6 +98,8 @@ pub(crate) struct Grid {
     pub(crate) area: Rect,
     cells: Vec<Cell>,
     clusters: BTreeMap<u32, Box<str>>,
+    /// The charts, and how far each has moved.
+    pub(crate) scrolling: Vec<(Rect, i64)>,
 }
 
 impl Grid {
@@ -102,6 +108,7 @@ impl Grid {
         self.cells.clear();
         self.cells.resize(self.area.area() as usize, BLANK);
         self.clusters.clear();
+        self.scrolling.clear();
     }
 
     fn line(&mut self, y: u16) -> &mut [Cell] {
@@ -181,21 +188,64 @@ impl Grid {
         }
     }
 
-    /// Appends what turns `shown`, which has the same size, into this.
-    pub(crate) fn write_changes(&self, shown: &Self, out: &mut String) {
+    /// Has the terminal move the charts, which takes a tenth of the bytes that writing them does.
+    fn write_scrolls(&self, shown: &mut Self, out: &mut String) {
+        let width = usize::from(self.area.width);
+        for (&(area, now), (same, before)) in
+            self.scrolling.iter().zip(std::mem::take(&mut shown.scrolling))
+        {
+            let by = usize::try_from(now.saturating_sub(before)).unwrap_or(0);
+            if area != same || !(1..area.width.into()).contains(&by) {
+                continue;
+            }
+            let (left, right) = (usize::from(area.left()), usize::from(area.right()));
+            for y in usize::from(area.top())..area.bottom().into() {
+                let cells = y * width..(y + 1) * width;
+                let (new, old) = (&self.cells[cells.clone()][left..right], &mut shown.cells[cells]);
+                let differing = |old: &[Cell]| new.iter().zip(old).filter(|(a, b)| a != b).count();
+                // Terminals disagree about moving anything else.
+                let is_simple = |cell: &Cell| char::from_u32(cell.glyph).is_some_and(is_plain);
+                if *new == old[left..right]
+                    || differing(&old[left..right])
+                        < differing(&old[left + by..right]) + by + SCROLL_COST
+                    || !old[left..].iter().all(is_simple)
+                {
+                    continue;
+                }
+                old.copy_within(left + by..right, left);
+                old[right - by..right].fill(BLANK);
+                // Deleting pulls the rest of the line in, and inserting pushes it back.
+                _ = write!(
+                    out,
+                    "\x1b[{};{}H\x1b[{by}P\x1b[{}G\x1b[{by}@",
+                    y + 1,
+                    left + 1,
+                    right - by + 1
+                );
+            }
+        }
+    }
+
+    /// Appends what turns `shown`, which has the same size and is of no use afterwards, into this.
+    pub(crate) fn write_changes(&self, shown: &mut Self, out: &mut String) {
+        self.write_scrolls(shown, out);
         let width = usize::from(self.area.width).max(1);
         let mut pen = Look::default();
         for (y, (line, old)) in self.cells.chunks(width).zip(shown.cells.chunks(width)).enumerate()
         {
-            let mut cursor = None;
+            let mut cursor = None::<usize>;
             for (x, cell) in line
                 .iter()
                 .enumerate()
                 .filter(|&(x, cell)| *cell != old[x] && cell.glyph != COVERED)
             {
-                if cursor != Some(x) {
-                    let [row, column] = &mut [itoa::Buffer::new(); 2];
-                    out.extend(["\x1b[", row.format(y + 1), ";", column.format(x + 1), "H"]);
+                let [row, column] = &mut [itoa::Buffer::new(); 2];
+                match cursor.map(|at| x - at) {
+                    Some(0) => {}
+                    Some(gap) => out.extend(["\x1b[", column.format(gap), "C"]),
+                    None => {
+                        out.extend(["\x1b[", row.format(y + 1), ";", column.format(x + 1), "H"])
+                    }
                 }
                 if cell.look != pen {
                     cell.look.write_change(std::mem::replace(&mut pen, cell.look), out);
@@ -257,6 +307,30 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
+        fn a_chart_that_moves_is_shown_right_and_not_written_again(
+            dots in prop::collection::vec(0x2801u32..0x2900, 60),
+            steps in prop::collection::vec(1i64..4, 1..6),
+            beside in "(│ ok|│山)",
+        ) {
+            let mut terminal = vt100::Parser::new(NonZero::new(2).unwrap(), NonZero::new(50).unwrap(), 0);
+            let (mut shown, mut position) = (Grid::default(), 0);
+            shown.reset(50, 2);
+            for step in [0].into_iter().chain(steps) {
+                position += step;
+                let chart: String = dots[position as usize..][..40].iter().filter_map(|&it| char::from_u32(it)).collect();
+                let (mut next, mut bytes) = (Grid::default(), String::new());
+                next.reset(50, 2);
+                next.write((0, 1).into(), 50, &format!("99%{chart}{beside}"), Style::new());
+                next.scrolling.push((Rect::new(3, 1, 40, 1), position));
+                next.write_changes(&mut shown, &mut bytes);
+                terminal.process(bytes.as_bytes());
+                prop_assert_eq!(terminal.screen().contents() + "\n", next.text());
+                prop_assert_eq!(bytes.len() < 50, step > 0 && !beside.contains('山'));
+                shown = next;
+            }
+        }
+
+        #[test]
         fn a_terminal_ends_up_showing_each_frame(
             frames in prop::collection::vec(
                 prop::collection::vec((0u16..12, 0u16..3, "(a| |■|山|🦀|e\u{301}|\x1b){0,6}", 0u8..3, any::<bool>()), 0..8),
@@ -273,7 +347,7 @@ mod tests {
                     let style = Style::new().fg(Color::Indexed(ink * 50));
                     next.write((x, y).into(), 10, &text, if bold { style.bold() } else { style });
                 }
-                next.write_changes(&shown, &mut bytes);
+                next.write_changes(&mut shown, &mut bytes);
                 terminal.process(bytes.as_bytes());
 
                 let lines = terminal.screen().rows(0, 10).map(|line| line.trim_end().to_owned() + "\n");

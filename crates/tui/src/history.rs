@@ -120,44 +120,58 @@ impl History {
         }
     }
 
-    /// The last `seconds` of a trace as `columns` values, oldest first, with NaN for a gap.
-    pub(crate) fn resample(
-        &self,
-        device: u64,
-        trace: Trace,
-        seconds: usize,
-        columns: usize,
-    ) -> Vec<f32> {
+    /// Ties columns to the clock, so that old data moves by whole cells and does not shimmer.
+    pub(crate) fn axis(&self, seconds: usize, cells: usize, columns_per_cell: usize) -> Axis {
+        let (columns, per_cell) = (cells * columns_per_cell, columns_per_cell as i64);
+        let step = seconds as f64 / self.unit as f64 / columns.saturating_sub(1).max(1) as f64;
+        let now = self.latest as f64 / step;
+        let current = if step <= 1.0 { now.ceil() } else { now.floor() } as i64;
+        let last_cell = current.div_euclid(per_cell);
+        let newest = last_cell.saturating_mul(per_cell).saturating_add(per_cell - 1);
+        Axis { step, columns, current, newest, last_cell }
+    }
+
+    /// A value for each column, oldest first, with NaN for a gap.
+    pub(crate) fn resample(&self, device: u64, trace: Trace, axis: &Axis) -> Vec<f32> {
+        let &Axis { step, columns, current, newest, .. } = axis;
         let mut values = vec![GAP; columns];
         let Some(points) = self.devices.get(&device) else { return values };
-        let step = seconds as f64 / self.unit as f64 / columns.saturating_sub(1).max(1) as f64;
         let oldest = (step * (columns + 1) as f64) as usize + 2;
         let by_age: Vec<_> =
             points.iter().rev().take(oldest).map(|it| it[trace as usize]).collect();
-        let by_column = (0u32..).zip(values.iter_mut().rev());
-        if step <= 1.0 {
-            for (back, value) in by_column {
-                let age = f64::from(back) * step;
-                let share = (age - f64::from(age as u32)) as f32;
-                *value = match by_age.get(age as u32 as usize..) {
-                    Some(&[newer, ..]) if share == 0.0 => newer,
-                    Some(&[newer, older, ..]) => newer + (older - newer) * share,
-                    _ => break,
+        let latest = self.latest as f64;
+        for (back, value) in (0..).zip(values.iter_mut().rev()) {
+            // What is left of the last cell repeats the present.
+            let column = (newest - back).min(current) as f64;
+            if step > 1.0 {
+                let age_at = |column: f64| {
+                    ((latest + 1.0 - (column * step).ceil()) as usize).min(by_age.len())
                 };
+                let inside = &by_age[age_at(column + 1.0)..age_at(column)];
+                *value = inside.iter().sum::<f32>() / inside.len() as f32;
+                continue;
             }
-            return values;
-        }
-        // Buckets are tied to the clock, so that old data does not shimmer as time passes.
-        let newest = (self.latest as f64 / step).floor();
-        let mut start = 0;
-        for (back, value) in by_column {
-            let end = self.latest + 1 - ((newest - f64::from(back)) * step).ceil() as i64;
-            let end = (end.max(0) as usize).clamp(start, by_age.len());
-            *value = by_age[start..end].iter().sum::<f32>() / (end - start) as f32;
-            start = end;
+            let age = (latest - column * step).max(0.0);
+            let share = (age - f64::from(age as u32)) as f32;
+            *value = match by_age.get(age as u32 as usize..) {
+                Some(&[newer, ..]) if share < 1e-4 => newer,
+                Some(&[newer, older, ..]) => newer + (older - newer) * share,
+                _ => break,
+            };
         }
         values
     }
+}
+
+/// Columns and cells are counted from 1970.
+pub(crate) struct Axis {
+    /// The points that a column stands for.
+    step: f64,
+    columns: usize,
+    /// The column of the present, and the last one.
+    current: i64,
+    newest: i64,
+    pub(crate) last_cell: i64,
 }
 
 /// Makes room first, or a full hour would double its memory.
@@ -202,7 +216,7 @@ mod tests {
     }
 
     fn drawn(history: &History, seconds: usize, columns: usize) -> String {
-        let values = history.resample(0, Trace::Temp, seconds, columns);
+        let values = history.resample(0, Trace::Temp, &history.axis(seconds, columns, 1));
         values.iter().map(|value| if value.is_nan() { '.' } else { '#' }).collect()
     }
 

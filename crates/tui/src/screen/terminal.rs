@@ -73,7 +73,7 @@ impl Terminal {
             self.shown.reset(width, height);
             self.frame.push_str(CLEAR);
         }
-        self.next.write_changes(&self.shown, &mut self.frame);
+        self.next.write_changes(&mut self.shown, &mut self.frame);
         std::mem::swap(&mut self.shown, &mut self.next);
         if self.frame == FRAME[0] {
             return Ok(());

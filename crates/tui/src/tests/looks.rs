@@ -104,7 +104,7 @@ fn without_colour_or_unicode() {
         );
         let (mut blank, mut written) = (crate::grid::Grid::default(), String::new());
         blank.reset(100, 34);
-        screen.grid().write_changes(&blank, &mut written);
+        screen.grid().write_changes(&mut blank, &mut written);
         assert!(written.is_ascii() && !written.contains("8;5;"));
     }
 }

@@ -59,11 +59,11 @@ impl Chart<'_> {
         // The selected device is drawn last, and so on top.
         let mut devices: Vec<_> = self.devices.iter().collect();
         devices.sort_by_key(|device| self.is_selected(device));
-        let (seconds, columns) =
-            (preferences.window.as_secs() as usize, usize::from(plot.width) * 2);
+        let time = history.axis(preferences.window.as_secs() as usize, plot.width.into(), 2);
+        canvas.scrolls(plot, time.last_cell);
         let series: Vec<_> = devices
             .iter()
-            .map(|device| history.resample(device.index(), self.trace, seconds, columns))
+            .map(|device| history.resample(device.index(), self.trace, &time))
             .collect();
         self.draw_time_axis(canvas, Rect { y: plot.bottom(), height: 1, ..plot });
         let mut extremes = (f32::INFINITY, f32::NEG_INFINITY);

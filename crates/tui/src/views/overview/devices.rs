@@ -154,7 +154,11 @@ impl<'a> DeviceTable<'a> {
             }
             DeviceColumn::Trend => {
                 let seconds = (column.width - 1) * preferences.window.as_secs() as usize / 60;
-                let loads = history.resample(device.index(), Trace::Util, seconds, column.width);
+                let loads = history.resample(
+                    device.index(),
+                    Trace::Util,
+                    &history.axis(seconds, column.width, 1),
+                );
                 sparkline(
                     loads.into_iter().map(|load| (!load.is_nan()).then_some(load.into())),
                     Trace::Util,

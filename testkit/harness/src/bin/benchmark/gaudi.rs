@@ -33,7 +33,7 @@ pub(crate) fn run(xpulse: &Path, time: Duration) {
     println!("| Measure | xpulse |\n|---|---|");
     println!(
         "| CPU, ms/s | {:.2} |",
-        steady_cost(machine.command(""), ("HL-225", CARDS), time).cpu
+        steady_cost(machine.command(""), ("HL-225", CARDS), [crate::WARM_UP, time]).cpu
     );
 
     let mut screen = Terminal::start(machine.command(""), SIZE);

@@ -90,9 +90,13 @@ struct Cost {
 }
 
 /// The screen must first show `name` at least `count` times.
-fn steady_cost(command: Command, (name, count): (&str, usize), time: Duration) -> Cost {
+fn steady_cost(
+    command: Command,
+    (name, count): (&str, usize),
+    [warm_up, time]: [Duration; 2],
+) -> Cost {
     let mut screen = Terminal::start(command, SIZE);
-    screen.watch(WARM_UP);
+    screen.watch(warm_up);
     screen
         .wait_until("the GPUs", |text| text.matches(name).count() >= count && text.contains("GiB"));
     let (before, bytes) = (Usage::of(screen.pid()), screen.output.len());

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use xpulse_testkit::{Machine, Terminal};
 
-use crate::{SIZE, Sleepers, key_times, milliseconds, spread, steady_cost, time_of};
+use crate::{SIZE, Sleepers, WARM_UP, key_times, milliseconds, spread, steady_cost, time_of};
 
 const GPUS: usize = 8;
 const PROCESSES: usize = 32;
+/// Until then a screen has less to draw than it will have.
+const CHARTS_FULL: Duration = Duration::from_secs(65);
 const REPEATS: usize = 11;
 
 /// Values that move as a training job's do, so that both programs have something to redraw.
@@ -66,20 +68,29 @@ pub(crate) fn scaling(xpulse: &Path, time: Duration) {
     for (gpus, others) in [(8, 0), (8, 2000), (64, 0)] {
         let ((machine, _clients), _others) =
             (node(xpulse, gpus, 5 * gpus), Sleepers::start(others));
-        let cost = steady_cost(machine.command(""), ("H100", 1), time);
+        let cost = steady_cost(machine.command(""), ("H100", 1), [WARM_UP, time]);
         println!("| {gpus} | {} | {others} | {:.2} | {:.1} |", 5 * gpus, cost.cpu, cost.pss);
     }
 }
 
 pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
     let (mut machine, _clients) = node(xpulse, GPUS, PROCESSES);
+    let warm_up = CHARTS_FULL.min(3 * time);
     println!(
-        "{GPUS} stand-in GPUs, {PROCESSES} processes, 1 s, {}x{}, {time:?} after warm-up\n",
+        "{GPUS} stand-in GPUs, {PROCESSES} processes, 1 s, {}x{}, {time:?} after {warm_up:?}\n",
         SIZE.0, SIZE.1
     );
     println!("| Measure | xpulse | nvtop |\n|---|---|---|");
     let peers = |machine: &Machine| [machine.command(""), nvtop_command(machine, nvtop)];
-    let [ours, theirs] = peers(&machine).map(|command| steady_cost(command, ("H100", GPUS), time));
+    // Both run at once, so that they meet the same machine.
+    let [ours, theirs] = std::thread::scope(|scope| {
+        let mut delay = [Duration::ZERO, Duration::from_millis(500)].into_iter();
+        let start = |command| {
+            std::thread::sleep(delay.next().unwrap_or_default());
+            scope.spawn(move || steady_cost(command, ("H100", GPUS), [warm_up, time]))
+        };
+        peers(&machine).map(start).map(|it| it.join().expect("it was measured"))
+    });
     println!("| CPU, ms/s | {:.2} | {:.2} |", ours.cpu, theirs.cpu);
     println!("| PSS, MiB | {:.1} | {:.1} |", ours.pss, theirs.pss);
     println!("| Written to the terminal, KiB/s | {:.1} | {:.1} |", ours.written, theirs.written);

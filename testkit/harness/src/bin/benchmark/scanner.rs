@@ -16,7 +16,7 @@ pub(crate) fn run(xpulse: &Path, time: Duration) {
     machine.add_radeon("0000:03:00.0", 0);
     machine.remove("/proc");
     machine.link("/proc", "/proc");
-    let cpu = || steady_cost(machine.command(""), ("40%", 1), time).cpu;
+    let cpu = || steady_cost(machine.command(""), ("40%", 1), [crate::WARM_UP, time]).cpu;
     let (few, sleepers) = (cpu(), Sleepers::start(IDLE as usize));
     let many = cpu();
     drop(sleepers);
