@@ -126,7 +126,13 @@ fn the_leak_is_bounded_by_starting_over_and_a_second_enumeration_changes_nothing
     let before = stream.until("every card", |it| {
         each(&it["accelerators"], "sample.temp_c") == json!(vec![39; 64])
     });
-    stream.until("a second start", |_| machine.count_calls("Init -") > 1);
+    // It takes thousands of calls, so the deadline is for each step towards them.
+    while machine.count_calls("Init -") == 1 {
+        assert!(machine.calls().len() < 500_000, "it has not started over");
+        let calls = machine.calls().len();
+        stream.skip(10);
+        stream.until("more calls", |_| machine.calls().len() > calls);
+    }
     stream.skip(3);
     stream.until("the same cards", |it| it["accelerators"] == before["accelerators"]);
     assert!(machine.count_calls("Shutdown -") > 0);
