@@ -19,7 +19,7 @@ use rustix::time::{
 /// A thread that has not been needed for this long ends.
 const LINGER: Duration = Duration::from_millis(3500);
 
-type Job = Box<dyn FnOnce() + Send>;
+pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Crew {
     name: &'static str,

@@ -107,7 +107,7 @@ pub(crate) trait Device: Send + 'static {
     /// `None` for the host.
     fn identity(&self) -> Option<Identity>;
 
-    /// The thread that its probes must run on, unless they are marked as apart from the library.
+    /// The thread that attends to it and runs its probes, but for those marked as apart.
     fn desk(&self) -> Option<Desk> {
         None
     }

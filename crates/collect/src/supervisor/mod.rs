@@ -224,10 +224,11 @@ impl Supervisor {
         if !self.is_stopped() {
             self.begin_round(Pass::Ordinary);
             let Round { number, at, interval, .. } = self.round;
-            self.pump(at + GATHERING.min(interval / 4), Wake::OnTime);
+            let step = GATHERING.min(interval / 4);
+            self.pump(at + step, Wake::OnTime);
             let deadline = at + LONGEST_DELAY.min(interval / 2);
             while clock::now() < deadline && !self.is_stopped() && self.owes_samples(number) {
-                self.pump(deadline, Wake::OnReport);
+                self.pump(deadline.min(clock::now() + step), Wake::OnTime);
             }
         }
         self.snapshot()

@@ -23,6 +23,7 @@ pub(super) fn attribute_to(slot: Option<Slot>) {
 }
 
 /// Whom a crash counts against, for a thread that works on another's behalf.
+#[derive(Clone, Copy)]
 pub(super) struct Blame(i32);
 
 impl Blame {

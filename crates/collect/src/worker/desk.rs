@@ -1,15 +1,22 @@
 //! The one thread that calls a library which is not known to be thread-safe.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::crash;
+use super::crash::Blame;
+use crate::crew::Job;
 
-type Job = Box<dyn FnOnce() + Send>;
+const ANSWERED: &str = "a panic ends the worker, so every job is answered";
+
+thread_local! {
+    static IS_DESK: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Turn {
@@ -18,7 +25,7 @@ pub(crate) enum Turn {
     Last,
 }
 
-/// Each caller waits for its answer, so no more jobs queue than there are threads.
+/// A worker has at most one. Each duty has at most one job in its queue.
 #[derive(Clone, Default)]
 pub(crate) struct Desk(Arc<Queue>);
 
@@ -33,6 +40,7 @@ impl Desk {
         let desk = Self::default();
         let queue = desk.0.clone();
         thread::Builder::new().name("library".into()).spawn(move || {
+            IS_DESK.set(true);
             loop {
                 let mut jobs = queue.jobs.lock();
                 queue.changed.wait_while(&mut jobs, |jobs| jobs.is_empty());
@@ -44,22 +52,55 @@ impl Desk {
         Ok(desk)
     }
 
-    pub(crate) fn run<T: Send + 'static>(
-        &self,
-        turn: Turn,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        let ((sender, answer), blame) = (mpsc::sync_channel(1), crash::Blame::current());
-        let job = move || {
-            blame.assume();
-            _ = sender.send(job());
-        };
+    pub(super) fn add(&self, turn: Turn, job: impl FnOnce() + Send + 'static) {
         let mut jobs = self.0.jobs.lock();
         let place = jobs.partition_point(|queued| turn == Turn::Last || queued.0 == Turn::Next);
         jobs.insert(place, (turn, Box::new(job)));
         drop(jobs);
         self.0.changed.notify_one();
-        answer.recv().expect("a panic ends the worker, so every job is answered")
+    }
+
+    /// Waits for the job's answer. Within another job, it runs at once.
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        turn: Turn,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if IS_DESK.get() {
+            return job();
+        }
+        let ((sender, answer), blame) = (mpsc::sync_channel(1), Blame::current());
+        self.add(turn, move || {
+            blame.assume();
+            _ = sender.send(job());
+        });
+        answer.recv().expect(ANSWERED)
+    }
+
+    /// Takes a `Last` turn for each step, until one gives the answer. The caller wakes only then.
+    pub(super) fn run_steps<T: Send + 'static>(
+        &self,
+        step: impl FnMut() -> Option<T> + Send + 'static,
+    ) -> T {
+        let (sender, answer) = mpsc::sync_channel(1);
+        self.add_step(Blame::current(), step, sender);
+        answer.recv().expect(ANSWERED)
+    }
+
+    fn add_step<T: Send + 'static>(
+        &self,
+        blame: Blame,
+        mut step: impl FnMut() -> Option<T> + Send + 'static,
+        sender: SyncSender<T>,
+    ) {
+        let desk = self.clone();
+        self.add(Turn::Last, move || {
+            blame.assume();
+            let Some(answer) = step() else { return desk.add_step(blame, step, sender) };
+            // The caller decides in which order what they share is closed.
+            drop(step);
+            _ = sender.send(answer);
+        });
     }
 }
 
@@ -90,5 +131,19 @@ mod tests {
             drop(release);
         });
         assert_eq!(*order.lock(), "abcd");
+    }
+
+    #[test]
+    fn a_sample_comes_between_two_steps_and_may_itself_use_the_desk() {
+        let (desk, (log, entries)) = (Desk::open().unwrap(), mpsc::channel());
+        let (same, mut steps) = (desk.clone(), "ab".chars());
+        desk.run_steps(move || {
+            let Some(step) = steps.next() else { return Some(()) };
+            log.send(step).unwrap();
+            let (inner, log) = (same.clone(), log.clone());
+            same.add(Turn::Next, move || log.send(inner.run(Turn::Last, || '-')).unwrap());
+            None
+        });
+        assert_eq!(entries.iter().collect::<String>(), "a-b-");
     }
 }

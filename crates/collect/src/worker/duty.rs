@@ -6,11 +6,19 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::crash;
-use crate::crew::Crew;
+use crate::crew::{Crew, Job};
 use crate::protocol::Slot;
 
+/// Hands a job to the thread that is to run it.
+pub(super) type Staff = Arc<dyn Fn(Job) + Send + Sync>;
+
+pub(super) fn any_of(crew: &Arc<Crew>) -> Staff {
+    let crew = crew.clone();
+    Arc::new(move |job| _ = crew.add(job))
+}
+
 pub(super) struct Duty<T> {
-    crew: Arc<Crew>,
+    staff: Staff,
     /// Whom a crash counts against.
     slot: Option<Slot>,
     requests: Mutex<Requests<T>>,
@@ -19,46 +27,46 @@ pub(super) struct Duty<T> {
 
 struct Requests<T> {
     latest: Option<T>,
-    is_with_crew: bool,
+    is_enlisted: bool,
 }
 
 impl<T: Send + 'static> Duty<T> {
     pub(super) fn new(
-        crew: &Arc<Crew>,
+        staff: Staff,
         slot: Option<Slot>,
         work: impl FnMut(T) + Send + 'static,
     ) -> Arc<Self> {
-        let requests = Mutex::new(Requests { latest: None, is_with_crew: false });
-        Arc::new(Self { crew: crew.clone(), slot, requests, work: Mutex::new(Box::new(work)) })
+        let requests = Mutex::new(Requests { latest: None, is_enlisted: false });
+        Arc::new(Self { staff, slot, requests, work: Mutex::new(Box::new(work)) })
     }
 
     pub(super) fn request(self: &Arc<Self>, request: T) {
         let mut requests = self.requests.lock();
         // Dropping a request may close a device, which must not happen under the lock.
         let outdated = requests.latest.replace(request);
-        if !std::mem::replace(&mut requests.is_with_crew, true) {
+        if !std::mem::replace(&mut requests.is_enlisted, true) {
             self.enlist();
         }
         drop((requests, outdated));
     }
 
-    /// Drops it, and all that it holds of the driver, on one of the crew's threads.
+    /// Drops it, and all that it holds of the driver, on a thread of its staff.
     pub(super) fn retire(self: Arc<Self>) {
-        _ = self.crew.clone().add(move || drop(self));
+        self.staff.clone()(Box::new(move || drop(self)));
     }
 
     fn enlist(self: &Arc<Self>) {
         let duty = self.clone();
-        _ = self.crew.add(move || {
+        (self.staff)(Box::new(move || {
             crash::attribute_to(duty.slot);
             let request = duty.requests.lock().latest.take();
             request.into_iter().for_each(&mut *duty.work.lock());
             let mut requests = duty.requests.lock();
-            requests.is_with_crew = requests.latest.is_some();
-            if requests.is_with_crew {
+            requests.is_enlisted = requests.latest.is_some();
+            if requests.is_enlisted {
                 duty.enlist();
             }
-        });
+        }));
     }
 }
 
@@ -71,7 +79,7 @@ mod tests {
     #[test]
     fn of_the_requests_that_come_while_it_is_stuck_only_the_last_is_served() {
         let ((log, served), (release, released)) = (channel(), channel::<()>());
-        let duty = Duty::new(&Crew::new("read", None, || {}), None, move |number| {
+        let duty = Duty::new(any_of(&Crew::new("read", None, || {})), None, move |number| {
             _ = log.send(number).map(|()| released.recv());
         });
         duty.request(0);

@@ -10,7 +10,7 @@ use std::thread;
 use parking_lot::Mutex;
 
 use super::batch::{Batch, Outcome};
-use super::duty::Duty;
+use super::duty::{self, Duty, Staff};
 use super::schedule::{Schedule, Side};
 use super::{Desk, Shared, Turn};
 use crate::clock;
@@ -50,12 +50,25 @@ pub(super) fn start<D: Device>(
     let lane =
         Arc::new(Lane { slot, shared: shared.clone(), desk: device.desk(), _alive: alive.clone() });
     let same = lane.clone();
-    let background = Duty::new(&shared.crew, Some(slot), move |(round, opened)| {
+    let background = Duty::new(duty::any_of(&shared.crew), Some(slot), move |(round, opened)| {
         same.run(&opened, Side::Background, &round);
         same.finish(&opened, &round);
     });
+    let staff = device.desk().map_or_else(|| duty::any_of(&shared.crew), |it| at_desk(it, shared));
     let mut foreground = Foreground { device, opened: None, background, lane };
-    Duty::new(&shared.crew, Some(slot), move |round| foreground.serve(round))
+    Duty::new(staff, Some(slot), move |round| foreground.serve(round))
+}
+
+/// Samples are nearly all library calls, so no other thread is woken to wait for them.
+fn at_desk(desk: Desk, shared: &Shared) -> Staff {
+    let outbox = shared.outbox.clone();
+    Arc::new(move |job| {
+        let outbox = outbox.clone();
+        desk.add(Turn::Next, move || {
+            job();
+            outbox.flush();
+        });
+    })
 }
 
 impl<D: Device> Foreground<D> {
@@ -116,22 +129,26 @@ impl Lane {
 
     fn run<D: Device>(self: &Arc<Self>, opened: &Arc<Opened<D>>, side: Side, round: &Arc<Round>) {
         let due = opened.schedule.lock().due(side, round);
-        let is_apart = |probe: usize| D::PROBES[probe].is_apart;
-        // Samples go to the library's thread together, and slow calls one by one.
-        for group in due.chunk_by(|a, b| side == Side::Foreground && is_apart(a.0) == is_apart(b.0))
-        {
+        let desk_for = |probe: usize| {
+            self.desk.as_ref().filter(|_| side == Side::Background && !D::PROBES[probe].is_apart)
+        };
+        let go_together = |a: &(usize, _), b: &(usize, _)| {
+            side == Side::Foreground || desk_for(a.0).and(desk_for(b.0)).is_some()
+        };
+        for group in due.chunk_by(go_together) {
             let not_before = group.iter().map(|due| due.1).max().unwrap_or_default();
             thread::sleep(not_before.since(clock::now()));
-            let probes: Vec<_> = group.iter().map(|due| due.0).collect();
-            let (lane, opened, round) = (self.clone(), opened.clone(), round.clone());
-            let desk = self.desk.as_ref().filter(|_| !is_apart(probes[0]));
-            // What the job holds comes back, since dropping a handle may need the desk.
-            let job =
-                move || (probes.iter().all(|&probe| lane.probe(&opened, probe, &round)), opened);
-            let turn = if side == Side::Foreground { Turn::Next } else { Turn::Last };
-            let (may_go_on, _) = match desk {
-                Some(desk) => desk.run(turn, job),
-                None => job(),
+            let mut probes = group.iter().map(|due| due.0);
+            let may_go_on = match desk_for(group[0].0) {
+                None => probes.all(|probe| self.probe(opened, probe, round)),
+                Some(desk) => {
+                    let (lane, opened, round) = (self.clone(), opened.clone(), round.clone());
+                    let mut probes = Vec::from_iter(probes).into_iter();
+                    desk.run_steps(move || match probes.next() {
+                        Some(probe) => (!lane.probe(&opened, probe, &round)).then_some(false),
+                        None => Some(true),
+                    })
+                }
             };
             if !may_go_on {
                 return;

@@ -83,7 +83,7 @@ fn serve() -> io::Result<()> {
         is_dismissed: false.into(),
     });
     let mut discovery = Discovery::new(driver, shared.clone(), alive);
-    let scans = Duty::new(&crew, None, move |()| discovery.scan());
+    let scans = Duty::new(duty::any_of(&crew), None, move |()| discovery.scan());
 
     let listener = Listener { inbox, shared: shared.clone(), scans, next_scan: None };
     if let Err(error) = crew.add(move || listener.listen()) {

@@ -52,7 +52,7 @@ impl<T> Probe<T> {
         Self { plan: Plan { name, tier, is_counter: false }, read, is_apart: false }
     }
 
-    /// Marks a probe that does not call the library, and so keeps off the library's thread.
+    /// Marks a slower probe that does not call the library, and so keeps off the library's thread.
     pub(crate) const fn apart(mut self) -> Self {
         self.is_apart = true;
         self
