@@ -24,9 +24,13 @@ pub struct Event {
 impl Event {
     /// Whether both tell of one occurrence, as the store and the kernel's log may.
     pub fn is_same(&self, other: &Self) -> bool {
-        (self.kind, &self.device_id) == (other.kind, &other.device_id)
-            && self.attrs.get("code") == other.attrs.get("code")
-            && (self.kind == EventKind::Xid || self.attrs.get("pid") == other.attrs.get("pid"))
+        let code = self.attrs.get("code");
+        // Only the words tell one link, partition or process from another.
+        let words_agree =
+            code.is_some() || self.source != other.source || self.message == other.message;
+        (self.kind, &self.device_id, code)
+            == (other.kind, &other.device_id, other.attrs.get("code"))
+            && words_agree
             && self.time.duration_since(other.time).as_secs().abs() < 10
     }
 
@@ -128,5 +132,28 @@ named_enum! {
         Warning = "warning",
         /// Work on the device has stopped or cannot be trusted.
         Critical = "critical",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_sources_tell_of_one_occurrence_and_one_source_of_two() {
+        let event = |second, source, message: &str| Event {
+            time: Timestamp::from_second(second).unwrap(),
+            kind: EventKind::NvlinkDown,
+            severity: Severity::Warning,
+            device_id: Some("GPU-0".into()),
+            message: message.into(),
+            source,
+            attrs: BTreeMap::new(),
+        };
+        let first = event(0, Source::Derived, "GPU 0 has lost link 3.");
+        assert!(first.is_same(&event(2, Source::Derived, &first.message)));
+        assert!(first.is_same(&event(2, Source::Kmsg, "GPU 0 has lost a link.")));
+        assert!(!first.is_same(&event(2, Source::Derived, "GPU 0 has lost link 4.")));
+        assert!(!first.is_same(&event(60, Source::Derived, &first.message)));
     }
 }
