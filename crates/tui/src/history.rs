@@ -1,6 +1,7 @@
 //! Each device's main readings: the last hour at a point a second, or a stretch from the store.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use xpulse_model::past::{Bucket, Past};
@@ -128,50 +129,54 @@ impl History {
         let current = if step <= 1.0 { now.ceil() } else { now.floor() } as i64;
         let last_cell = current.div_euclid(per_cell);
         let newest = last_cell.saturating_mul(per_cell).saturating_add(per_cell - 1);
-        Axis { step, columns, current, newest, last_cell }
+        // What is left of the last cell repeats the present.
+        let each = (0..columns as i64).rev().map(|back| (newest - back).min(current) as f64);
+        let latest = self.latest as f64;
+        let ages = if step > 1.0 {
+            let age_at = |column: f64| (latest + 1.0 - (column * step).ceil()) as usize;
+            Ages::Spans(each.map(|column| age_at(column + 1.0)..age_at(column)).collect())
+        } else {
+            let split = |age: f64| (age as u32, (age - f64::from(age as u32)) as f32);
+            Ages::Moments(each.map(|column| split((latest - column * step).max(0.0))).collect())
+        };
+        Axis { ages, points: (step * (columns + 1) as f64) as usize + 2, last_cell }
     }
 
     /// A value for each column, oldest first, with NaN for a gap.
     pub(crate) fn resample(&self, device: u64, trace: Trace, axis: &Axis) -> Vec<f32> {
-        let &Axis { step, columns, current, newest, .. } = axis;
-        let mut values = vec![GAP; columns];
-        let Some(points) = self.devices.get(&device) else { return values };
-        let oldest = (step * (columns + 1) as f64) as usize + 2;
-        let by_age: Vec<_> =
-            points.iter().rev().take(oldest).map(|it| it[trace as usize]).collect();
-        let latest = self.latest as f64;
-        for (back, value) in (0..).zip(values.iter_mut().rev()) {
-            // What is left of the last cell repeats the present.
-            let column = (newest - back).min(current) as f64;
-            if step > 1.0 {
-                let age_at = |column: f64| {
-                    ((latest + 1.0 - (column * step).ceil()) as usize).min(by_age.len())
-                };
-                let inside = &by_age[age_at(column + 1.0)..age_at(column)];
-                *value = inside.iter().sum::<f32>() / inside.len() as f32;
-                continue;
-            }
-            let age = (latest - column * step).max(0.0);
-            let share = (age - f64::from(age as u32)) as f32;
-            *value = match by_age.get(age as u32 as usize..) {
-                Some(&[newer, ..]) if share < 1e-4 => newer,
-                Some(&[newer, older, ..]) => newer + (older - newer) * share,
-                _ => break,
-            };
+        let of = |points: &VecDeque<Point>| {
+            Vec::from_iter(points.iter().rev().take(axis.points).map(|it| it[trace as usize]))
+        };
+        let by_age = self.devices.get(&device).map(of).unwrap_or_default();
+        let mean = |span: &Range<usize>| {
+            let inside = &by_age[span.start.min(by_age.len())..span.end.min(by_age.len())];
+            inside.iter().sum::<f32>() / inside.len() as f32
+        };
+        let between = |&(age, share): &(u32, f32)| match by_age.get(age as usize..) {
+            Some(&[newer, ..]) if share < 1e-4 => newer,
+            Some(&[newer, older, ..]) => newer + (older - newer) * share,
+            _ => GAP,
+        };
+        match &axis.ages {
+            Ages::Spans(spans) => spans.iter().map(mean).collect(),
+            Ages::Moments(moments) => moments.iter().map(between).collect(),
         }
-        values
     }
 }
 
-/// Columns and cells are counted from 1970.
 pub(crate) struct Axis {
-    /// The points that a column stands for.
-    step: f64,
-    columns: usize,
-    /// The column of the present, and the last one.
-    current: i64,
-    newest: i64,
+    ages: Ages,
+    /// How many of the latest points it reaches.
+    points: usize,
+    /// Counted from 1970.
     pub(crate) last_cell: i64,
+}
+
+/// What each column stands for, in points before the latest.
+enum Ages {
+    Spans(Vec<Range<usize>>),
+    /// A point, and a share of the way to the one before it.
+    Moments(Vec<(u32, f32)>),
 }
 
 /// Makes room first, or a full hour would double its memory.
