@@ -20,9 +20,21 @@ pub(super) fn snapshot(
     document(header.into_iter().chain(rows))
 }
 
-pub(super) fn document(
-    rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
+/// Made-up figures get a last column that says so.
+pub(super) fn table(
+    header: Option<Vec<String>>,
+    rows: impl Iterator<Item = Vec<String>>,
+    is_simulated: bool,
 ) -> io::Result<String> {
+    let labelled = |mut row: Vec<String>, label: String| {
+        row.extend(is_simulated.then_some(label));
+        row
+    };
+    let header = header.map(|row| labelled(row, Field::Simulated.name()));
+    document(header.into_iter().chain(rows.map(|row| labelled(row, true.to_string()))))
+}
+
+fn document(rows: impl Iterator<Item = Vec<String>>) -> io::Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
         writer.write_record(row)?;

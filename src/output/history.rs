@@ -58,14 +58,9 @@ pub(crate) fn print(past: &Past, fields: &[Entry], format: Format) -> io::Result
             let stats = fields
                 .iter()
                 .flat_map(|it| ["mean", "min", "max"].map(|part| format!("{}.{part}", it.name())));
-            let header = start
-                .into_iter()
-                .chain(stats)
-                .chain(past.node.simulated.then(|| "node.simulated".into()))
-                .collect();
-            super::print(&csv::document(
-                [header].into_iter().chain(rows.iter().map(|row| cells(past, row, fields))),
-            )?)
+            let header = start.into_iter().chain(stats).collect();
+            let rows = rows.iter().map(|row| cells(row, fields));
+            super::print(&csv::table(Some(header), rows, past.node.simulated)?)
         }
     }
 }
@@ -90,7 +85,7 @@ fn object(past: &Past, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Val
     object
 }
 
-fn cells(past: &Past, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
+fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
     let reasons = bucket
         .throttle_reasons
         .map(|it| if it.0 == 0 { "none".into() } else { it.names().collect::<Vec<_>>().join("|") });
@@ -106,12 +101,7 @@ fn cells(past: &Past, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<
         |field| stat(row, field).map_or([None; 3], |it| [it.mean, it.min, it.max].map(Some));
     let figures =
         fields.iter().flat_map(figures).map(|it| it.map(|it| human::round(it).to_string()));
-    start
-        .into_iter()
-        .chain(figures)
-        .map(Option::unwrap_or_default)
-        .chain(past.node.simulated.then(|| "true".into()))
-        .collect()
+    start.into_iter().chain(figures).map(Option::unwrap_or_default).collect()
 }
 
 fn table(past: &Past, fields: &[Entry]) -> String {

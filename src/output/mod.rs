@@ -124,8 +124,7 @@ pub(crate) fn print_csv<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
     is_simulated: bool,
 ) -> io::Result<()> {
-    let label = is_simulated.then_some("node.simulated");
-    print(&csv::document([header.into_iter().chain(label).map(String::from)].into_iter())?)?;
+    print(&csv::table(Some(header.map(String::from).into()), std::iter::empty(), is_simulated)?)?;
     print_csv_rows(rows, is_simulated)
 }
 
@@ -133,9 +132,8 @@ pub(crate) fn print_csv_rows<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
     is_simulated: bool,
 ) -> io::Result<()> {
-    let label = || is_simulated.then(|| "true".into());
-    let cells = |row: [String; N]| row.map(|cell| csv::text_cell(&cell)).into_iter().chain(label());
-    print(&csv::document(rows.map(cells))?)
+    let cells = |row: [String; N]| row.map(|cell| csv::text_cell(&cell)).into();
+    print(&csv::table(None, rows.map(cells), is_simulated)?)
 }
 
 /// A paragraph of outside text, made safe and ended by a newline.

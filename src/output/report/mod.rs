@@ -220,15 +220,9 @@ impl Document<'_> {
             .map_or_else(|| serde_json::to_value(&self.report.devices), serde_json::to_value)?;
         let rows: Vec<_> =
             rows.as_array().into_iter().flatten().filter_map(|row| row.as_object()).collect();
-        let label = |word: &str| self.report.simulated.then(|| word.to_owned());
-        let header = rows
-            .first()
-            .map(|row| row.keys().cloned().chain(label("node.simulated")).collect::<Vec<_>>());
-        csv::document(
-            header.into_iter().chain(
-                rows.iter().map(|row| row.values().map(cell).chain(label("true")).collect()),
-            ),
-        )
+        let header = rows.first().map(|row| row.keys().cloned().collect());
+        let rows = rows.iter().map(|row| row.values().map(cell).collect());
+        csv::table(header, rows, self.report.simulated)
     }
 }
 
