@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) origin: Option<Origin>,
     pub(crate) history: History,
     pub(crate) agent: xpulse_serve::Config,
+    /// The file of the digests that this node's agent accepts.
+    pub(crate) accepted_tokens: Option<PathBuf>,
     /// For other nodes' agents.
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) ca_file: Option<PathBuf>,
@@ -78,6 +80,7 @@ impl Default for Settings {
                 listen: vec![([127, 0, 0, 1], xpulse_serve::DEFAULT_PORT).into()],
                 ..Default::default()
             },
+            accepted_tokens: None,
             token_file: None,
             ca_file: None,
             filter: Filter::default(),
@@ -187,8 +190,8 @@ impl Settings {
     fn forget_what_reaches_outside(&mut self) {
         let usual = Self::default();
         self.collect.drivers = usual.collect.drivers;
-        (self.agent, self.token_file, self.ca_file) =
-            (usual.agent, usual.token_file, usual.ca_file);
+        (self.agent, self.accepted_tokens) = (usual.agent, usual.accepted_tokens);
+        (self.token_file, self.ca_file) = (usual.token_file, usual.ca_file);
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, Failure> {

@@ -41,7 +41,7 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     ("agent.listen", |to, value| set(&mut to.agent.listen, value.list(agent::address))),
     ("agent.tls_cert", |to, value| set(&mut to.agent.tls_cert, value.one(path))),
     ("agent.tls_key", |to, value| set(&mut to.agent.tls_key, value.one(path))),
-    ("agent.token_file", |to, value| set(&mut to.agent.token_file, value.one(path))),
+    ("agent.token_file", |to, value| set(&mut to.accepted_tokens, value.one(path))),
     ("agent.public_metrics", |to, value| set(&mut to.agent.public_metrics, value.flag())),
     ("agent.compat", |to, value| set(&mut to.agent.dcgm_series, value.one(agent::compat))),
     ("remote.token_file", |to, value| set(&mut to.token_file, value.one(path))),

@@ -228,6 +228,7 @@ fn a_web_page_and_a_wrong_token_are_refused() {
         &refusal(&node, &format!("agent --token-file {}", node.scratch("tokens").display())),
         &["line 2", "digest"],
     );
+    assert_contains(&refusal(&node, "agent --token-file /dev/zero"), &["limit of 1 MiB"]);
 }
 
 #[test]

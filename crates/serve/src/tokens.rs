@@ -15,13 +15,9 @@ const PREFIX: &str = "sha256:";
 pub struct Tokens(Vec<[u8; 32]>);
 
 impl Tokens {
-    pub fn load(path: &Path) -> Result<Self, String> {
-        let text =
-            fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
-        let lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(|line| line.split('#').next().unwrap_or(line).trim());
+    /// `text` is that of the file at `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, String> {
+        let lines = text.lines().map(|line| line.split('#').next().unwrap_or(line).trim());
         let parse = |(number, line): (usize, &str)| {
             let digest = line
                 .to_lowercase()

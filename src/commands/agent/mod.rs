@@ -18,8 +18,8 @@ use crate::alerts::Alerts;
 use crate::analyst::Analyst;
 use crate::archive::Archive;
 use crate::failure::{Failure, choose, warn};
-use crate::output;
 use crate::settings::{self, Settings};
+use crate::{output, text_file};
 
 const RELEASED: &str =
     "The agent has let go of the drivers. xpulse agent resume takes them up again.";
@@ -83,15 +83,13 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
     config.listen = if flags.listen.is_empty() { config.listen } else { flags.listen };
     config.tls_cert = flags.tls_cert.or(config.tls_cert);
     config.tls_key = flags.tls_key.or(config.tls_key);
-    config.token_file = flags.token_file.or(config.token_file);
+    let token_file = flags.token_file.or(settings.accepted_tokens.clone());
     config.public_metrics |= flags.public_metrics;
     config.dcgm_series = flags.compat.unwrap_or(config.dcgm_series);
     match flags.action {
         Some(Action::Token) => {
-            let file = config
-                .token_file
-                .or(usual_file)
-                .ok_or(Failure::Usage("give --token-file".into()))?;
+            let file =
+                token_file.or(usual_file).ok_or(Failure::Usage("give --token-file".into()))?;
             let token = Tokens::issue(&file)
                 .map_err(|error| Failure::Refused(format!("{}: {error}", file.display())))?;
             warn(format!(
@@ -103,8 +101,11 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
         Some(Action::Release) => order(&settings, RELEASE).map_err(Failure::Refused),
         Some(Action::Resume) => order(&settings, RESUME).map_err(Failure::Refused),
         None => {
-            config.token_file = config.token_file.or(usual_file.filter(|it| it.exists()));
-            serve(&settings, Server::new(config).map_err(Failure::Usage)?)
+            let tokens = match token_file.or(usual_file.filter(|it| it.exists())) {
+                Some(file) => text_file::read(&file, 1).and_then(|it| Tokens::parse(&it, &file)),
+                None => Ok(Tokens::default()),
+            };
+            serve(&settings, tokens.and_then(|it| Server::new(config, it)).map_err(Failure::Usage)?)
         }
     }
 }

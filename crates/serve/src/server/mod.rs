@@ -40,7 +40,6 @@ pub struct Config {
     pub listen: Vec<SocketAddr>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
-    pub token_file: Option<PathBuf>,
     pub public_metrics: bool,
     pub dcgm_series: bool,
 }
@@ -63,13 +62,12 @@ struct Shared {
 
 impl Server {
     /// Refuses what would be unsafe, and listens nowhere yet.
-    pub fn new(config: Config) -> Result<Self, String> {
+    pub fn new(config: Config, tokens: Tokens) -> Result<Self, String> {
         let tls = match (&config.tls_cert, &config.tls_key) {
             (Some(chain), Some(key)) => Some(tls::acceptor(chain, key)?),
             (None, None) => None,
             _ => return Err("--tls-cert and --tls-key go together".into()),
         };
-        let tokens = config.token_file.as_deref().map_or(Ok(Tokens::default()), Tokens::load)?;
         let is_guarded = config.public_metrics || tls.is_some() && !tokens.is_empty();
         if let Some(address) =
             config.listen.iter().find(|it| !is_guarded && !it.ip().to_canonical().is_loopback())
