@@ -60,7 +60,7 @@ impl Recording {
         }
     }
 
-    /// Goes to the next line that is not blank. False at the end.
+    /// Goes to the next line that is neither blank nor a comment. False at the end.
     pub(crate) fn next_line(&mut self) -> Result<bool, Failure> {
         loop {
             self.start = self.next;
@@ -74,7 +74,7 @@ impl Recording {
             if length > LONGEST_LINE {
                 return Err(self.complaint("it is longer than the limit of 16 MiB"));
             }
-            if length == 0 || !self.text().is_empty() {
+            if length == 0 || !matches!(self.text(), [] | [b'#', ..] | [b'/', b'/', ..]) {
                 return Ok(length > 0);
             }
         }

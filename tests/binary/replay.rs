@@ -68,7 +68,7 @@ fn it_plays_however_it_was_saved() {
     assert_eq!(clean.lines().count(), 5);
     let torn = &RECORDING[..999];
     for saved in [
-        format!("\u{feff}{}", RECORDING.replace('\n', "\r\n\r\n  \n")),
+        format!("\u{feff}# last night\r\n// gpu-17\r\n{}", RECORDING.replace('\n', "\r\n\r\n  \n")),
         RECORDING.trim_end().into(),
         RECORDING.to_owned() + torn,
         format!("{RECORDING}{torn}\r\n"),
