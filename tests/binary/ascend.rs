@@ -97,3 +97,12 @@ fn doctor_says_that_a_950_is_not_supported_yet() {
     machine.script("faults = [{ call = 'Init', error = -8255 }]");
     assert_contains(&machine.text("doctor"), &["Ascend 950", "does not support yet"]);
 }
+
+#[test]
+fn samples_that_outlast_the_interval_leave_room_for_the_other_calls() {
+    let mut machine = machine().with_ascend();
+    machine.script("faults = [{ delay_ms = 25 }]");
+    machine.stream().until("the slower readings of both chips", |snapshot| {
+        each(&snapshot["accelerators"], "health_counters.ecc_corrected_volatile") == json!([3, 3])
+    });
+}

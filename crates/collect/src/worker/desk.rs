@@ -6,11 +6,15 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::crash::Blame;
 use crate::crew::Job;
+
+/// Samples that take longer than the interval never end, and must then share the thread.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 const ANSWERED: &str = "a panic ends the worker, so every job is answered";
 
@@ -20,7 +24,7 @@ thread_local! {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Turn {
-    /// Before everything that is `Last`, so that slow calls hold up a sample by one call at most.
+    /// Before what is `Last` and not overdue, so that a sample waits for one slow call at most.
     Next,
     Last,
 }
@@ -31,8 +35,19 @@ pub(crate) struct Desk(Arc<Queue>);
 
 #[derive(Default)]
 struct Queue {
-    jobs: Mutex<VecDeque<(Turn, Job)>>,
+    jobs: Mutex<VecDeque<(Turn, Instant, Job)>>,
     changed: Condvar,
+}
+
+impl Queue {
+    fn take(&self, previous: Turn) -> Option<(Turn, Instant, Job)> {
+        let mut jobs = self.jobs.lock();
+        self.changed.wait_while(&mut jobs, |jobs| jobs.is_empty());
+        let overdue = jobs.iter().position(|(turn, queued, _)| {
+            (previous, *turn) == (Turn::Next, Turn::Last) && queued.elapsed() > LONGEST_WAIT
+        });
+        jobs.remove(overdue.unwrap_or(0))
+    }
 }
 
 impl Desk {
@@ -41,12 +56,10 @@ impl Desk {
         let queue = desk.0.clone();
         thread::Builder::new().name("library".into()).spawn(move || {
             IS_DESK.set(true);
-            loop {
-                let mut jobs = queue.jobs.lock();
-                queue.changed.wait_while(&mut jobs, |jobs| jobs.is_empty());
-                let next = jobs.pop_front();
-                drop(jobs);
-                next.into_iter().for_each(|(_, job)| job());
+            let mut previous = Turn::Last;
+            while let Some((turn, _, job)) = queue.take(previous) {
+                previous = turn;
+                job();
             }
         })?;
         Ok(desk)
@@ -55,7 +68,7 @@ impl Desk {
     pub(super) fn add(&self, turn: Turn, job: impl FnOnce() + Send + 'static) {
         let mut jobs = self.0.jobs.lock();
         let place = jobs.partition_point(|queued| turn == Turn::Last || queued.0 == Turn::Next);
-        jobs.insert(place, (turn, Box::new(job)));
+        jobs.insert(place, (turn, Instant::now(), Box::new(job)));
         drop(jobs);
         self.0.changed.notify_one();
     }
@@ -130,7 +143,8 @@ mod tests {
             }
             drop(release);
         });
-        assert_eq!(*order.lock(), "abcd");
+        // On a machine that stalls, a slow call may become overdue.
+        assert!(["abcd", "acbd"].contains(&&**order.lock()));
     }
 
     #[test]
