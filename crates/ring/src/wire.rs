@@ -223,6 +223,24 @@ mod tests {
     }
 
     #[test]
+    fn the_frames_of_version_1_stay_as_they_are() {
+        let credentials = credentials("secret", "job", 3);
+        let hex = |bytes: &[u8]| bytes.iter().map(|it| format!("{it:02x}")).collect::<String>();
+        assert_eq!(
+            hex(&Channel::new(&credentials, Role::Dialer, [1; 16]).outgoing),
+            "58505247015e8c9902207afaeb000000030000001001010101010101010101010101010101\
+             fef8b0a12257a06d9541af2637d84ff79a27bd5d70fd8817d59d7fc28b5eecd4"
+        );
+        let [_, mut acceptor] = connected_pair(&credentials, [2; 16]);
+        acceptor.send_body(b"news");
+        assert_eq!(
+            hex(&acceptor.outgoing),
+            "58505247015e8c9902207afaeb00000003000000046e657773\
+             a93811bf141dcd1e5ca4e45ae07d32192897336cc62301990a103a9bd7609806"
+        );
+    }
+
+    #[test]
     fn a_stranger_gets_no_answer() {
         for (theirs, violation) in [
             (credentials("guess", "job", 0), Violation::Forged),

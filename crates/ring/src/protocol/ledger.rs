@@ -55,7 +55,7 @@ impl Record {
         (self.version, !is_accusation, Reverse(self.onset), &self.fact)
     }
 
-    fn digest(&self) -> u64 {
+    pub(super) fn digest(&self) -> u64 {
         wire::hash([&*wire::encode(self)])
     }
 }

@@ -140,3 +140,62 @@ impl Record {
         fact_fits && exists(&self.subject) && self.version <= MAX_COUNT && self.onset <= MAX_STAMP
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::encode;
+
+    fn text(text: &str) -> Option<Text> {
+        Some(Text::new(text))
+    }
+
+    #[test]
+    fn the_messages_of_version_1_stay_as_they_are() {
+        let beat = Beat {
+            clock: 300,
+            records_digest: 2,
+            sets_digest: 3,
+            needs_link: true,
+            wants_reply: false,
+        };
+        let record = Record { subject: 2, version: 3, onset: 4, fact: Fact::Halted(None) };
+        let second = Arc::new(Bits::only(1, 8));
+        assert_eq!(
+            (record.digest(), second.digest(7)),
+            (0xf875_777c_a1ed_3159, 0xef8e_8d8d_22e2_ac13)
+        );
+        for (message, bytes) in [
+            (Message::Beat(beat), &[0, 0xac, 2, 2, 3, 1, 0][..]),
+            (Message::News { clock: 9, records: vec![record] }, &[1, 9, 1, 2, 3, 4, 1, 0]),
+            (Message::Joined(second.clone()), &[2, 1, 2]),
+            (Message::Roll { round: 7, age_ms: 8, present: second }, &[3, 7, 8, 1, 2]),
+            (Message::Check { member: 5, crashed: Some(6) }, &[4, 5, 1, 6]),
+        ] {
+            assert_eq!(encode(&message), bytes, "{message:?}");
+        }
+    }
+
+    #[test]
+    fn the_facts_of_version_1_stay_as_they_are() {
+        let lost = |evidence| Fact::Presence(Presence::Lost { informer: 5, evidence });
+        let exited = Presence::Exited { how: Text::new("a"), is_consequence: true };
+        let transport =
+            Fact::Transport { slot: 4, peer: 5, code: -4, endpoints: [text("a"), None] };
+        for (fact, bytes) in [
+            (Fact::Presence(Presence::Alive), &b"\0\0"[..]),
+            (lost(Evidence::Refused { witness: Some(6) }), b"\0\x01\x05\0\x01\x06"),
+            (lost(Evidence::Silent { present: 6 }), b"\0\x01\x05\x01\x06"),
+            (Fact::Presence(Presence::Left), b"\0\x02"),
+            (Fact::Presence(exited), b"\0\x03\x01a\x01"),
+            (Fact::Halted(text("a")), b"\x01\x01\x01a"),
+            (Fact::Link { peer: 5, is_down: true }, b"\x02\x05\x01"),
+            (transport, b"\x03\x04\x05\x07\x01\x01a\0"),
+            (Fact::Devices { informer: 5, findings: vec![Text::new("a")] }, b"\x04\x05\x01\x01a"),
+            (Fact::Progress(Some(Progress { step: 9, is_stalled: false })), b"\x05\x01\x09\0"),
+            (Fact::Address(text("a")), b"\x06\x01\x01a"),
+        ] {
+            assert_eq!(encode(&fact), bytes, "{fact:?}");
+        }
+    }
+}

@@ -214,3 +214,22 @@ fn understand(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
     }
     Ok(Some(Welcome { roster: Roster::sort(members)?, uid, address }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rendezvous_of_version_1_stays_as_it_is() {
+        let registration = Registration { rank: 2, size: 3, uid: "u".into(), port: 4 };
+        assert_eq!(wire::encode(&registration), b"\x02\x03\x01u\x04");
+        for (reply, bytes) in [
+            (Reply::Wait, &b"\0"[..]),
+            (Reply::Refused(Text::new("w")), b"\x01\x01w"),
+            (Reply::Welcome { uid: "u".into(), address: "h".into() }, b"\x02\x01u\x01h"),
+            (Reply::Members(vec![("u".into(), Some("h".into()))]), b"\x03\x01\x01u\x01\x01h"),
+        ] {
+            assert_eq!(wire::encode(&reply), bytes);
+        }
+    }
+}
