@@ -29,11 +29,21 @@ struct Check {
     status: &'static str,
     message: String,
     cure: Option<String>,
+    /// Where the source is `device`.
+    device_id: Option<String>,
+    #[serde(skip)]
+    title: String,
 }
 
 impl Check {
     fn new(source: impl Into<String>, status: &'static str, message: impl Into<String>) -> Self {
-        Self { source: source.into(), status, message: message.into(), cure: None }
+        let (source, message) = (source.into(), message.into());
+        Self { title: source.clone(), source, status, message, cure: None, device_id: None }
+    }
+
+    fn of_device(device: &Accelerator, status: &'static str, message: String) -> Self {
+        let device_id = Some(device.id().into());
+        Self { title: device.title(), device_id, ..Self::new("device", status, message) }
     }
 
     fn cured_by(self, cure: &str) -> Self {
@@ -68,10 +78,12 @@ pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
         Format::Json => output::print_json(&report),
         Format::Csv => {
             let row = |check: Check| {
-                [check.source, check.status.into(), check.message, check.cure.unwrap_or_default()]
+                let [cure, device_id] =
+                    [check.cure, check.device_id].map(Option::unwrap_or_default);
+                [check.source, check.status.into(), check.message, cure, device_id]
             };
             output::print_csv(
-                ["source", "status", "message", "cure"],
+                ["source", "status", "message", "cure", "device_id"],
                 report.checks.into_iter().map(row),
                 report.simulated,
             )
@@ -126,7 +138,7 @@ fn device(device: &Accelerator) -> Check {
     if device.state != State::Ok {
         let status = if device.state.is_fault() { "failed" } else { "limited" };
         let detail = device.state_detail.as_deref().unwrap_or_default();
-        return Check::new(device.title(), status, format!("{name} is {}. {detail}", device.state));
+        return Check::of_device(device, status, format!("{name} is {}. {detail}", device.state));
     }
     let mut absent = BTreeMap::<Missing, Vec<&str>>::new();
     let mut read = 0;
@@ -144,8 +156,7 @@ fn device(device: &Accelerator) -> Check {
     for (reason, keys) in &absent {
         message += &format!(" {reason}: {}.", keys.join(", "));
     }
-    let check =
-        Check::new(device.title(), if absent.is_empty() { "ok" } else { "limited" }, message);
+    let check = Check::of_device(device, if absent.is_empty() { "ok" } else { "limited" }, message);
     if absent.contains_key(&Missing::Denied) {
         return check.cured_by("What is denied needs root, or a capability in a container.");
     }
@@ -216,8 +227,8 @@ fn mounts(snapshot: &Snapshot) -> impl Iterator<Item = Check> {
 fn text(checks: &[Check]) -> String {
     let mut text = String::new();
     let indent = " ".repeat(20);
-    for Check { source, status, message, cure } in checks {
-        text += &output::wrap(message, &format!("{source:<10} {status:<8} "), &indent);
+    for Check { title, status, message, cure, .. } in checks {
+        text += &output::wrap(message, &format!("{title:<10} {status:<8} "), &indent);
         if let Some(cure) = cure {
             text += &output::wrap(&format!("Cure: {cure}"), &indent, &indent);
         }

@@ -31,7 +31,7 @@ pub(super) fn run(name: Option<&str>, format: Format) -> Result<(), Failure> {
     let metrics = entries.iter().map(|entry| Explanation {
         name: entry.name(),
         label: entry.spec.label,
-        unit: entry.spec.unit.name(),
+        unit: entry.spec.unit.code(),
         kind: entry.spec.kind.name(),
         description: entry.spec.description,
         sources: entry

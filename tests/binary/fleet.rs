@@ -20,7 +20,7 @@ fn member(name: &str, script: &str) -> (Machine, Agent) {
 }
 
 /// Answers every request with this body.
-fn impostor(body: String) -> String {
+pub(crate) fn impostor(body: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {

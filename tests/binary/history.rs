@@ -11,6 +11,8 @@ use xpulse_testkit::eventually;
 
 use crate::*;
 
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/history-1.db");
+
 fn file(machine: &Machine) -> PathBuf {
     machine.scratch("state/history-gpu-17.db")
 }
@@ -200,13 +202,28 @@ fn the_screen_steps_back_to_a_job_that_has_ended_and_returns() {
     screen.wait_for("No process can be seen");
 }
 
+#[test]
+fn a_new_store_has_every_column_of_format_1() {
+    let node = slurm_job();
+    let _agent = node.agent(&node.state());
+    wait_for_buckets(&node, 1.0);
+    fs::copy(FORMAT_1, node.scratch("old.db")).unwrap();
+    let [old, new] = [node.scratch("old.db"), file(&node)].map(|it| Connection::open(it).unwrap());
+    for name in "samples_5s samples_1m host_5s host_1m holdings findings events devices".split(' ')
+    {
+        let all = old.prepare(&format!("SELECT * FROM {name}")).unwrap();
+        let columns = all.column_names().join("`, `");
+        new.prepare(&format!("SELECT `{columns}` FROM {name}")).unwrap();
+    }
+    assert!(number(&node, "SELECT max(memory_total_bytes) FROM host_5s").is_some());
+}
+
 /// Later versions must pass this test with the file as it is.
 #[test]
 fn the_store_of_format_1_opens_whole() {
     let node = machine();
     fs::create_dir(node.scratch("state")).unwrap();
-    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/history-1.db"), file(&node))
-        .unwrap();
+    fs::copy(FORMAT_1, file(&node)).unwrap();
     for _written_to in [false, true] {
         let report =
             node.json(&format!("report --job 4412 --since 2026-12-01T00:00:00Z {}", node.state()));

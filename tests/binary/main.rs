@@ -19,6 +19,7 @@ mod kernel_devices;
 mod nvml_fields;
 mod nvml_processes;
 mod one_thread_faults;
+mod other_releases;
 mod outputs;
 mod owners;
 mod profiling;

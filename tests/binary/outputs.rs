@@ -31,7 +31,7 @@ fn no_accelerator_is_success_and_says_what_was_looked_for() {
     );
     assert_includes(
         at(&machine.json("doctor"), "checks.0"),
-        &json!({ "source": "nvml", "status": "absent" }),
+        &json!({ "source": "nvml", "status": "absent", "device_id": null }),
     );
 }
 
@@ -173,7 +173,7 @@ fn explain_gives_meaning_unit_and_source() {
         &["health_counters.remap_failure", "host.infiniband.link_downed"],
     );
     assert_contains(&machine.text("explain power"), &["sample.power_w", "sample.power_limit_w"]);
-    assert_eq!(at(&machine.json("explain sample.power_w"), "metrics.0.unit"), "W");
+    assert_eq!(at(&machine.json("explain sample.power_w"), "metrics.0.unit"), "watts");
 }
 
 #[test]

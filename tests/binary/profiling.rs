@@ -144,7 +144,8 @@ fn each_layout_gives_a_job_its_own_gpus_figures() {
 #[test]
 fn doctor_suggests_dcgm_and_then_shows_its_version_the_ids_and_unknown_lines() {
     let node = a100("extra_line='a new kind of line'");
-    assert_contains(&node.text("doctor"), &["Add --dcgm"]);
+    assert_contains(&node.text("doctor"), &["Add --dcgm", "\nGPU 0 "]);
+    assert_contains(&node.text("doctor --csv"), &["\ndevice,", &format!(",{}\n", uuid(0))]);
     assert_eq!(dmon_calls(&node), [""; 0]);
     let report = node.json("doctor --dcgm").to_string();
     assert_contains(

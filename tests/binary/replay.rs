@@ -119,6 +119,9 @@ fn it_feeds_why_check_report_and_events() {
         &report["total"],
         &json!({ "device_seconds": 601.0, "util_percent": 87.0, "energy_j": energy, "idle_s": 0.0 }),
     );
+    let csv = play("report --csv --job 4412 -d 0", long_recording(121)).1;
+    let fields = report["devices"][0].as_object().unwrap().keys();
+    assert!(csv.lines().next().unwrap().split(',').eq(fields), "{csv}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::json::or_unknown;
 use crate::reading::named_enum;
 use crate::{HealthStatus, Node, Severity, State, Words};
 
@@ -27,7 +28,9 @@ pub struct Summary {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tile {
     pub index: u64,
+    #[serde(deserialize_with = "or_unknown")]
     pub state: State,
+    #[serde(deserialize_with = "or_unknown")]
     pub health: HealthStatus,
     pub util_percent: Option<f64>,
     /// Clock-weighted, and averaged over half a minute or more.
@@ -42,6 +45,7 @@ pub struct Tile {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gist {
     pub code: Words,
+    #[serde(deserialize_with = "or_unknown")]
     pub severity: Severity,
     pub text: String,
 }

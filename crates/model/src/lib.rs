@@ -26,7 +26,7 @@ pub use catalog::{
 pub use event::{Event, EventKind, Severity};
 pub use health::{Finding, Health, HealthStatus, Reason, Totals, Words};
 pub use job::{Job, Owner};
-pub use json::{SCHEMA_ID, json_schema};
+pub use json::{SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
 pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
 pub use record::Record;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::json::{bare_record, known_events};
+use crate::json::{bare_record, known_rows, or_unknown, serialize_time};
 use crate::{
     DeviceMetric, Event, Finding, HealthStatus, HostMetric, Metric, Node, Process, ProcessMetric,
     Record, State, ThrottleReasons, human,
@@ -101,7 +101,9 @@ impl Query {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Past {
     pub node: Node,
+    #[serde(serialize_with = "serialize_time")]
     pub since: Timestamp,
+    #[serde(serialize_with = "serialize_time")]
     pub until: Timestamp,
     pub step_s: i64,
     /// Whether the oldest holdings, findings or events were left out for their number.
@@ -109,8 +111,9 @@ pub struct Past {
     pub devices: Vec<Track>,
     pub host: Vec<Bucket>,
     pub holdings: Vec<Holding>,
+    #[serde(deserialize_with = "known_rows")]
     pub findings: Vec<Spell>,
-    #[serde(deserialize_with = "known_events")]
+    #[serde(deserialize_with = "known_rows")]
     pub events: Vec<Event>,
 }
 
@@ -136,7 +139,9 @@ impl Track {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holding {
     pub device_id: Arc<str>,
+    #[serde(serialize_with = "serialize_time")]
     pub since: Timestamp,
+    #[serde(serialize_with = "serialize_time")]
     pub until: Timestamp,
     pub peak_memory_bytes: Option<u64>,
     #[serde(with = "bare_record")]
@@ -146,7 +151,9 @@ pub struct Holding {
 /// A finding on one device while it lasted, with its last evidence.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spell {
+    #[serde(serialize_with = "serialize_time")]
     pub since: Timestamp,
+    #[serde(serialize_with = "serialize_time")]
     pub until: Timestamp,
     #[serde(flatten)]
     pub finding: Finding,
@@ -155,13 +162,16 @@ pub struct Spell {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bucket {
     /// Its start.
+    #[serde(serialize_with = "serialize_time")]
     pub time: Timestamp,
     /// How long there were samples, and how much of that was without load, or held back.
     pub seconds: f64,
     pub idle_s: f64,
     pub throttled_s: f64,
     /// The worst of each.
+    #[serde(deserialize_with = "or_unknown")]
     pub state: State,
+    #[serde(deserialize_with = "or_unknown")]
     pub health: HealthStatus,
     pub processes_complete: bool,
     /// Every reason that was seen.

@@ -104,7 +104,7 @@ fn plot(
         devices
             .iter()
             .zip(COLOURS.iter().cycle())
-            .map(|(it, colour)| (it, colour, document.name(&it.hostname, &it.device)))
+            .map(|(it, colour)| (it, colour, document.name(&it.hostname, &it.label)))
     };
     let alarms =
         document.report.events.iter().map(|it| &it.what).filter(|it| it.severity > Severity::Info);

@@ -6,6 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::Value;
 use xpulse_analyze::report::{DeviceUse, Report, Told, Usage, UserUse};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Severity, human};
@@ -17,6 +18,27 @@ use crate::when;
 const TITLES: [&str; 8] =
     ["DEVICE", "TIME", "UTIL", "REAL", "PEAK MEMORY", "ENERGY", "IDLE", "THROTTLED"];
 const MOST_LISTED: usize = 12;
+
+/// The JSON's fields, as CSV has them. A new one goes last.
+const DEVICE_COLUMNS: [&str; 15] = [
+    "hostname",
+    "id",
+    "index",
+    "label",
+    "name",
+    "shared",
+    "programs",
+    "device_seconds",
+    "util_percent",
+    "real_util_percent",
+    "peak_memory_bytes",
+    "energy_j",
+    "idle_s",
+    "throttled_s",
+    "throttle_reasons",
+];
+const USER_COLUMNS: [&str; 4] =
+    ["user", "held_device_hours", "used_device_hours", "wasted_device_hours"];
 
 #[derive(Serialize)]
 pub(crate) struct Document<'a> {
@@ -107,7 +129,7 @@ impl Document<'_> {
                 .collect()
         };
         let device = |it: &DeviceUse| {
-            row(self.name(&it.hostname, &it.device) + if it.shared { " *" } else { "" }, &it.usage)
+            row(self.name(&it.hostname, &it.label) + if it.shared { " *" } else { "" }, &it.usage)
         };
         let total = (self.report.devices.len() > 1).then(|| row("all".into(), &self.report.total));
         [TITLES.map(String::from).into()]
@@ -137,7 +159,7 @@ impl Document<'_> {
             }
             let mut lasted = std::collections::BTreeMap::<_, Duration>::new();
             for it in all.iter().filter(is_alike) {
-                *lasted.entry(self.name(&it.hostname, &it.device)).or_default() +=
+                *lasted.entry(self.name(&it.hostname, &it.label)).or_default() +=
                     it.what.until.duration_since(it.what.since).unsigned_abs();
             }
             let names: Vec<_> = lasted.keys().map(String::as_str).collect();
@@ -206,23 +228,28 @@ impl Document<'_> {
     }
 
     fn csv(&self) -> io::Result<String> {
-        let cell = |value: &serde_json::Value| match value {
-            serde_json::Value::Null => String::new(),
-            serde_json::Value::String(text) => csv::text_cell(text),
-            serde_json::Value::Array(names) => csv::text_cell(
+        let (columns, rows): (&[_], _) = match &self.users {
+            Some(users) => (&USER_COLUMNS, serde_json::to_value(users)?),
+            None => (&DEVICE_COLUMNS, serde_json::to_value(&self.report.devices)?),
+        };
+        let cell = |row: &Value, column: &str| match &row[column] {
+            Value::Null => String::new(),
+            Value::String(text) => csv::text_cell(text),
+            Value::Array(names) if names.is_empty() && column == "throttle_reasons" => {
+                "none".into()
+            }
+            Value::Array(names) => csv::text_cell(
                 &names.iter().filter_map(|it| it.as_str()).collect::<Vec<_>>().join("|"),
             ),
             other => other.to_string(),
         };
-        let rows = self
-            .users
-            .as_ref()
-            .map_or_else(|| serde_json::to_value(&self.report.devices), serde_json::to_value)?;
-        let rows: Vec<_> =
-            rows.as_array().into_iter().flatten().filter_map(|row| row.as_object()).collect();
-        let header = rows.first().map(|row| row.keys().cloned().collect());
-        let rows = rows.iter().map(|row| row.values().map(cell).collect());
-        csv::table(header, rows, self.report.simulated)
+        let cells = |row| columns.iter().map(|column| cell(row, column)).collect();
+        let header = columns.iter().map(|&column| column.into()).collect();
+        csv::table(
+            Some(header),
+            rows.as_array().into_iter().flatten().map(cells),
+            self.report.simulated,
+        )
     }
 }
 

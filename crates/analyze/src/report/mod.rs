@@ -23,7 +23,9 @@ pub const METRICS: &[DeviceMetric] = &[Util, RealUtil, MemoryUsed, Power, Temp];
 pub struct Report {
     pub simulated: bool,
     /// Null if nothing was found.
+    #[serde(serialize_with = "xpulse_model::serialize_time")]
     pub since: Option<Timestamp>,
+    #[serde(serialize_with = "xpulse_model::serialize_time")]
     pub until: Option<Timestamp>,
     pub total: Usage,
     pub devices: Vec<DeviceUse>,
@@ -36,7 +38,7 @@ pub struct Report {
 pub struct Told<T> {
     pub hostname: Option<String>,
     /// Such as `GPU 3`.
-    pub device: String,
+    pub label: String,
     #[serde(flatten)]
     pub what: T,
 }
@@ -46,7 +48,7 @@ pub struct DeviceUse {
     pub hostname: Option<String>,
     pub id: String,
     pub index: u64,
-    pub device: String,
+    pub label: String,
     pub name: Option<String>,
     /// Whether others were on it too, whose work is then in these figures.
     pub shared: bool,
@@ -71,7 +73,7 @@ pub struct Usage {
     pub energy_j: Option<f64>,
     pub idle_s: Option<f64>,
     pub throttled_s: Option<f64>,
-    pub throttle_reasons: Vec<Words>,
+    pub throttle_reasons: Option<Vec<Words>>,
 }
 
 impl Usage {
@@ -90,11 +92,7 @@ impl Usage {
             energy_j: whole_power.map(|it| human::round(it.mean * sum.seconds)),
             idle_s: sum.stat(Util).map(|_| human::round(sum.idle_s)),
             throttled_s: sum.throttle_reasons.map(|_| human::round(sum.throttled_s)),
-            throttle_reasons: sum
-                .throttle_reasons
-                .into_iter()
-                .flat_map(|it| held_back(it).names())
-                .collect(),
+            throttle_reasons: sum.throttle_reasons.map(|it| held_back(it).names().collect()),
         }
     }
 }
@@ -142,7 +140,7 @@ impl Report {
             total.absorb(&sum, 1.0);
 
             let hostname = past.node.hostname.as_deref().map(String::from);
-            let device = format!(
+            let label = format!(
                 "{} {}",
                 track.identity.text(Class).unwrap_or("gpu").to_uppercase(),
                 track.index()
@@ -155,7 +153,7 @@ impl Report {
             }) {
                 report.findings.push(Told {
                     hostname: hostname.clone(),
-                    device: device.clone(),
+                    label: label.clone(),
                     what: spell.clone(),
                 });
             }
@@ -166,7 +164,7 @@ impl Report {
             for event in events.filter(|it| touches(it.time, it.time, AFTERMATH_MS)) {
                 report.events.push(Told {
                     hostname: hostname.clone(),
-                    device: device.clone(),
+                    label: label.clone(),
                     what: event.clone(),
                 });
             }
@@ -174,7 +172,7 @@ impl Report {
                 hostname,
                 id: track.id().into(),
                 index: track.index(),
-                device,
+                label,
                 name: track.identity.text(Name).ok().map(Into::into),
                 shared: others.iter().any(|it| touches(it.since, it.until, 0)),
                 programs: Vec::from_iter(

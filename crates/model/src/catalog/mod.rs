@@ -117,27 +117,37 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// For programs.
+    pub fn code(self) -> &'static str {
+        self.words().0
+    }
+
+    /// For people.
     pub fn name(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
         match self {
-            Self::Text => "text",
-            Self::Time => "time",
-            Self::Flag => "true or false",
-            Self::Reasons => "list of reasons",
-            Self::Count => "count",
-            Self::Ratio => "number",
-            Self::Percent => "%",
-            Self::PercentPerCore => "% per core",
-            Self::Bytes => "bytes",
-            Self::BytesPerSecond => "bytes/s",
-            Self::PerSecond => "per second",
-            Self::Celsius => "°C",
-            Self::Watts => "W",
-            Self::Joules => "J",
-            Self::Megahertz => "MHz",
-            Self::Rpm => "RPM",
-            Self::Nanoseconds => "ns",
-            Self::Milliseconds => "ms",
-            Self::Seconds => "s",
+            Self::Text => ("text", "text"),
+            Self::Time => ("time", "time"),
+            Self::Flag => ("flag", "true or false"),
+            Self::Reasons => ("reasons", "list of reasons"),
+            Self::Count => ("count", "count"),
+            Self::Ratio => ("number", "number"),
+            Self::Percent => ("percent", "%"),
+            Self::PercentPerCore => ("percent_per_core", "% per core"),
+            Self::Bytes => ("bytes", "bytes"),
+            Self::BytesPerSecond => ("bytes_per_second", "bytes/s"),
+            Self::PerSecond => ("per_second", "per second"),
+            Self::Celsius => ("celsius", "°C"),
+            Self::Watts => ("watts", "W"),
+            Self::Joules => ("joules", "J"),
+            Self::Megahertz => ("megahertz", "MHz"),
+            Self::Rpm => ("rpm", "RPM"),
+            Self::Nanoseconds => ("nanoseconds", "ns"),
+            Self::Milliseconds => ("milliseconds", "ms"),
+            Self::Seconds => ("seconds", "s"),
         }
     }
 

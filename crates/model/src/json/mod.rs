@@ -6,6 +6,7 @@ mod read;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use schemars::{JsonSchema, Schema};
 use serde::{Serialize, Serializer};
 
@@ -17,13 +18,21 @@ use crate::{
     State, SystemMetric, TopologyEdge, Totals,
 };
 
-pub(crate) use self::read::{bare_record, known_events};
+pub(crate) use self::read::{bare_record, known_rows, or_unknown};
 
 pub const SCHEMA_ID: &str = "xpulse.snapshot/v1";
 
 pub fn json_schema() -> Schema {
     let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
     settings.into_generator().into_root_schema_for::<SnapshotJson>()
+}
+
+/// For `#[serde(serialize_with)]`: always with milliseconds, so that times sort as text.
+pub fn serialize_time<S: Serializer>(
+    time: &(impl Into<Option<Timestamp>> + Copy),
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    (*time).into().map(Time).serialize(serializer)
 }
 
 impl Serialize for Snapshot {

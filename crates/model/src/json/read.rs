@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 use super::SCHEMA_ID;
 use crate::catalog::Unit;
 use crate::{
-    Accelerator, Collector, CollectorStatus, DeviceMetric, Event, Host, Job, Metric, Missing,
-    Moment, Record, Snapshot, Source, State, ThrottleReasons, Value,
+    Accelerator, Collector, CollectorStatus, DeviceMetric, HealthStatus, Host, Job, Metric,
+    Missing, Moment, Record, Severity, Snapshot, Source, State, ThrottleReasons, Value,
 };
 
 /// Of any kind of row. What draws a snapshot may compare each row with each other one.
@@ -83,8 +83,34 @@ fn known<T: DeserializeOwned>(json: &Json) -> Vec<T> {
     list(json).iter().filter_map(part).collect()
 }
 
-pub(crate) fn known_events<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Event>, D::Error> {
+/// For `#[serde(deserialize_with)]`: a list without the rows that only a later version can read.
+pub(crate) fn known_rows<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
     Json::deserialize(from).map(|json| known(&json))
+}
+
+/// An enumeration to which a later version may add.
+pub(crate) trait Growing: DeserializeOwned {
+    /// Stands for any value that this version does not know.
+    const UNKNOWN: Self;
+}
+
+impl Growing for State {
+    const UNKNOWN: Self = Self::Inaccessible;
+}
+
+impl Growing for HealthStatus {
+    const UNKNOWN: Self = Self::Unknown;
+}
+
+impl Growing for Severity {
+    const UNKNOWN: Self = Self::Warning;
+}
+
+/// For `#[serde(deserialize_with)]`.
+pub(crate) fn or_unknown<'de, D: Deserializer<'de>, T: Growing>(from: D) -> Result<T, D::Error> {
+    Ok(part(&String::deserialize(from)?.into()).unwrap_or(T::UNKNOWN))
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +129,7 @@ impl Reader {
         let state = match &json["state"] {
             Json::Null => State::Ok,
             state => {
-                part(state).ok_or_else(|| format!("device {position} has an unknown state"))?
+                or_unknown(state).or(Err(format!("the state of device {position} is no text")))?
             }
         };
         let mut readings = self.record(json, &json["sources"], "");

@@ -156,9 +156,9 @@ fn query(text: &str, only_events: bool) -> Result<Query, String> {
     let mut query = Query::finest(now - SignedDuration::from_hours(1), now);
     for (name, value) in form_urlencoded::parse(text.as_bytes()) {
         let time = || value.parse().map_err(|_| format!("{name} must be an RFC 3339 time"));
-        let key = |word| {
+        let key = |word: &str| {
             past::keys()
-                .find(|&key| key == word)
+                .find(|&key| key == word.strip_prefix("host.").unwrap_or(word))
                 .ok_or("fields must be among those that history keeps")
         };
         match &*name {
