@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 use xpulse_collect::{Options, Supervisor};
 use xpulse_model::{
-    Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Severity, Snapshot,
-    State, human,
+    Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Metric, Missing,
+    Reading, Severity, Snapshot, State, human,
 };
 
 use super::snapshot::DEFAULT_WINDOW;
@@ -106,6 +106,13 @@ pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8
     Ok(report.exit_code)
 }
 
+fn has_late_counters(device: &Accelerator) -> bool {
+    let is_late = |(metric, reading): (DeviceMetric, &Reading)| {
+        metric.spec().key.starts_with("health_counters.") && *reading == Err(Missing::TimedOut)
+    };
+    device.state == State::Ok && device.readings.published().any(is_late)
+}
+
 fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
     let drivers = || {
         snapshot
@@ -131,9 +138,16 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
     let mut obstacles: Vec<_> = broken
         .map(|it| format!("{}: {} {}", it.name, it.message, it.cure.as_deref().unwrap_or_default()))
         .collect();
+    let has_broken_driver = !obstacles.is_empty();
+    obstacles.extend(devices.iter().filter(|it| has_late_counters(it)).map(|it| {
+        format!(
+            "{} was checked only in part: a driver call has not returned in time. Look in dmesg.",
+            it.title()
+        )
+    }));
     let present = devices.iter().filter(|device| device.state != State::Inaccessible).count();
     if let Some(expected) =
-        gate.expect_devices.filter(|&expected| present < expected && obstacles.is_empty())
+        gate.expect_devices.filter(|&expected| present < expected && !has_broken_driver)
     {
         let (evidence, action) = (
             format!("{present} of {expected} devices can be reached."),
@@ -153,9 +167,11 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
             },
         );
     }
-    let unchecked: Vec<_> =
-        devices.iter().filter(|device| device.health.status == HealthStatus::Unknown).collect();
-    let checked = devices.len() - unchecked.len();
+    let unchecked: Vec<_> = devices
+        .iter()
+        .filter(|it| it.health.status == HealthStatus::Unknown && !has_late_counters(it))
+        .collect();
+    let checked = devices.iter().filter(|it| !has_late_counters(it)).count() - unchecked.len();
 
     let (status, exit_code) = match reasons.first().map(|worst| worst.severity) {
         Some(Severity::Critical) => (HealthStatus::Critical, 2),
@@ -164,7 +180,7 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
         None => (HealthStatus::Ok, 0),
     };
     let gist = match (status, reasons.first()) {
-        (HealthStatus::Unknown, _) if !obstacles.is_empty() => "a driver does not work; ".into(),
+        (HealthStatus::Unknown, _) if has_broken_driver => "a driver does not work; ".into(),
         _ if snapshot.accelerators.is_empty() && reasons.is_empty() => {
             "no accelerator was found, and xpulse doctor says why; ".into()
         }

@@ -279,3 +279,12 @@ fn every_rule_and_pattern_has_a_demo_that_shows_it() {
         }
     }
 }
+
+#[test]
+fn a_gpu_whose_error_counters_hang_is_not_passed() {
+    let mut node = node();
+    node.script("faults = [{ gpu = 1, call = 'RemappedRows', hang = true }]");
+    let output = node.run("check --timeout 60s");
+    assert_eq!(output.status.code(), Some(3));
+    assert_contains(&String::from_utf8_lossy(&output.stdout), &["GPU 1 was checked only in part"]);
+}

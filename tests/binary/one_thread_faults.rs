@@ -10,6 +10,8 @@ struct Library {
     driver: &'static str,
     /// The scenario's key and the symbol for power, and the code for a lost device.
     power: &'static str,
+    /// A call of the slower tiers.
+    errors: &'static str,
     symbol: &'static str,
     lost: i32,
 }
@@ -25,7 +27,8 @@ fn both() -> [Library; 2] {
         for address in ["0000:c1:00.0", "0000:c2:00.0"].iter().filter(|_| driver == "ascend") {
             machine.fill(&machine.add_card(address, (0x19e5, 0xd802), "devdrv"), "class 0x120000");
         }
-        Library { machine: machine.with_every_driver(), driver, power, symbol, lost }
+        let errors = if driver == "gaudi" { "replaced_rows" } else { "ecc_info" };
+        Library { machine: machine.with_every_driver(), driver, power, errors, symbol, lost }
     })
 }
 
@@ -159,4 +162,45 @@ fn a_new_pid_in_every_sample_leaves_nothing_behind() {
             (now.threads <= before.threads && now.descriptors <= before.descriptors).then_some(())
         });
     }
+}
+
+#[test]
+fn check_fails_whichever_call_hangs_or_crashes() {
+    for Library { mut machine, errors, .. } in both() {
+        machine.script(&format!("faults = [{{ gpu = 0, call = '{errors}', hang = true }}]"));
+        let status =
+            |machine: &Machine, time| machine.run(&format!("check --timeout {time}")).status.code();
+        assert_eq!(status(&machine, "60s"), Some(2));
+        assert!(matches!(status(&machine, "2s"), Some(2 | 3)));
+        machine.script("faults = [{ call = 'Init', crash = true }]");
+        assert_eq!(status(&machine, "3s"), Some(3));
+    }
+}
+
+#[test]
+fn a_slower_call_that_goes_on_crashing_is_one_outage() {
+    for Library { mut machine, errors, driver, .. } in both() {
+        machine.script(&format!(
+            "faults = [{{ gpu = 1, call = '{errors}', crash = true }}, {{ delay_ms = 10 }}]"
+        ));
+        let mut stream = machine.stream();
+        await_states(&mut stream, ["ok", "unresponsive", "ok"]);
+        let recoveries = stream.events("gpu_recovered").len();
+        stream.until("another try", |it| collector(it, driver)["crashes"].as_u64() > Some(1));
+        assert_eq!(stream.events("gpu_recovered").len(), recoveries);
+        machine.script("faults = []");
+        await_states(&mut stream, ["ok"; 3]);
+    }
+}
+
+#[test]
+fn a_device_that_waits_its_turn_is_not_unresponsive() {
+    let mut machine = machine().with_ascend();
+    machine
+        .script("count = 8\nfaults = [{ call = 'power_info', delay_ms = 90 }, { delay_ms = 40 }]");
+    let mut stream = machine.stream();
+    stream.until("every chip", |snapshot| states(snapshot) == json!(vec!["ok"; 8]));
+    let calls = machine.count_calls("power_info 7");
+    stream.until("two more rounds", |_| machine.count_calls("power_info 7") > calls + 1);
+    assert_eq!(stream.events("gpu_unavailable"), Vec::<&Value>::new());
 }

@@ -77,6 +77,7 @@ pub(crate) enum Report {
     Occupant(Slot, Option<Identity>),
     Readings {
         slot: Slot,
+        are_samples: bool,
         expires: Moment,
         updates: Vec<Update>,
     },
@@ -92,6 +93,8 @@ pub(crate) enum Report {
         at: Moment,
         took: Duration,
         trouble: Option<Trouble>,
+        /// Whether the worker's other devices had to wait for this one.
+        held_up_others: bool,
     },
     /// The end of all of a round's work.
     Finished {

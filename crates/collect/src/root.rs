@@ -123,6 +123,14 @@ pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
+pub(crate) fn exists(path: &Path) -> bool {
+    let exists = path.exists();
+    if exists {
+        capture::note(path, || Seen::Name);
+    }
+    exists
+}
+
 /// The last part of a symbolic link's target.
 pub(crate) fn link_name(link: impl AsRef<Path>) -> Option<String> {
     let target = fs::read_link(&link).ok()?;

@@ -33,6 +33,9 @@ pub(super) struct DeviceRow {
     pub(super) was_read: bool,
     /// Whether everything has been read once.
     pub(super) surveyed: bool,
+    pub(super) is_survey_late: bool,
+    /// When its library's one thread last got through any device's samples.
+    pub(super) held_up_until: Option<Moment>,
     shown: Option<(State, Timestamp)>,
     readings: Store<DeviceMetric>,
     links: Rows<LinkMetric>,
@@ -56,6 +59,8 @@ impl DeviceRow {
             trouble: None,
             was_read: false,
             surveyed: false,
+            is_survey_late: false,
+            held_up_until: None,
             shown: None,
             readings: Store::default(),
             links: Rows::default(),
@@ -89,6 +94,10 @@ impl DeviceRow {
 
     pub(super) fn ask(&mut self, now: Moment) {
         self.asked.get_or_insert(now);
+    }
+
+    pub(super) fn is_asked(&self) -> bool {
+        self.asked.is_some()
     }
 
     /// Notes the end of a round's samples, or why there are none.
@@ -153,8 +162,9 @@ impl DeviceRow {
 
     fn trouble(&self, timing: &Timing) -> Option<Trouble> {
         let waited = self.asked.map_or(Duration::ZERO, |asked| timing.now.since(asked));
+        let awaits_turn = self.held_up_until.is_some_and(|at| timing.now.since(at) <= timing.limit);
         let silence = match self.answered {
-            None if timing.first_answer_is_late(waited) => timing.first_answer,
+            None if timing.first_answer_is_late(waited) && !awaits_turn => timing.first_answer,
             None => return Some(Trouble::new(State::Starting, "Its first answer is awaited.")),
             Some(_) if self.trouble.as_ref().is_some_and(|known| known.state.is_fault()) => {
                 return self.trouble.clone();
@@ -163,13 +173,14 @@ impl DeviceRow {
             Some(_) if self.trouble.is_some() && !timing.first_answer_is_late(waited) => {
                 return self.trouble.clone();
             }
+            Some(_) if awaits_turn => return self.trouble.clone(),
             Some(at) if timing.now.since(at) > timing.limit && waited > SHORTEST_WAIT => {
                 timing.limit
             }
             Some(_) => return self.trouble.clone(),
         };
         let detail = format!(
-            "A driver call has not returned in {}. Look in dmesg; it may need a reset or a reboot.",
+            "A driver call has not returned for over {}. Look in dmesg; it may need a reset or a reboot.",
             human::span(silence)
         );
         Some(Trouble::new(State::Unresponsive, detail))
@@ -187,6 +198,7 @@ impl DeviceRow {
         let unreported = match state.absence() {
             _ if self.surveyed => Missing::Unsupported,
             Some(absence) => absence,
+            None if self.is_survey_late => Missing::TimedOut,
             None => Missing::WarmingUp,
         };
         let mut device = Accelerator {

@@ -86,8 +86,15 @@ impl<D: Device> Foreground<D> {
         let started = clock::now();
         let sampled = lane.sample(device, opened.take(), &round);
         let (at, trouble) = (clock::now(), sampled.as_ref().err().cloned());
-        let took = at.since(started);
-        outbox.push(&Report::Sampled { slot, round: round.number, at, took, trouble });
+        let (took, held_up_others) = (at.since(started), lane.desk.is_some());
+        outbox.push(&Report::Sampled {
+            slot,
+            round: round.number,
+            at,
+            took,
+            trouble,
+            held_up_others,
+        });
         *opened = sampled.ok();
         match opened {
             Some(open) if open.schedule.lock().due(Side::Background, &round).is_empty() => {
@@ -140,12 +147,12 @@ impl Lane {
             thread::sleep(not_before.since(clock::now()));
             let mut probes = group.iter().map(|due| due.0);
             let may_go_on = match desk_for(group[0].0) {
-                None => probes.all(|probe| self.probe(opened, probe, round)),
+                None => probes.all(|probe| self.probe(opened, side, probe, round)),
                 Some(desk) => {
                     let (lane, opened, round) = (self.clone(), opened.clone(), round.clone());
                     let mut probes = Vec::from_iter(probes).into_iter();
                     desk.run_steps(move || match probes.next() {
-                        Some(probe) => (!lane.probe(&opened, probe, &round)).then_some(false),
+                        Some(probe) => (!lane.probe(&opened, side, probe, &round)).then_some(false),
                         None => Some(true),
                     })
                 }
@@ -157,7 +164,13 @@ impl Lane {
     }
 
     /// Returns whether it is worth going on.
-    fn probe<D: Device>(&self, opened: &Opened<D>, probe: usize, round: &Round) -> bool {
+    fn probe<D: Device>(
+        &self,
+        opened: &Opened<D>,
+        side: Side,
+        probe: usize,
+        round: &Round,
+    ) -> bool {
         if self.shared.is_dismissed.load(Relaxed) {
             return false;
         }
@@ -173,6 +186,7 @@ impl Lane {
         drop(schedule);
         self.shared.outbox.push(&Report::Readings {
             slot: self.slot,
+            are_samples: side == Side::Foreground,
             expires,
             updates: batch.updates,
         });

@@ -20,6 +20,7 @@ use super::pci_names::PciNames;
 use super::{Context, Driver, MOST_DEVICES, foreign};
 use crate::process::holders::Scanner;
 use crate::protocol::{Expected, Identity, Model, Problem, Verdict};
+use crate::root;
 use crate::worker::{Desk, Lanes, Turn};
 
 const PCI_VENDOR: u32 = 0x1da3;
@@ -71,7 +72,7 @@ impl Driver for GaudiDriver {
 impl GaudiDriver {
     fn start(&mut self, lanes: &mut Lanes) -> Result<(), Verdict> {
         let failed = |message: &str, cure| Verdict::Failed(Problem::new(message, cure));
-        if !self.context.root.join("/sys/module/habanalabs").exists() {
+        if !root::exists(&self.context.root.join("/sys/module/habanalabs")) {
             let problem = Problem::new(
                 "The habanalabs kernel module is not loaded.",
                 "If there is a Gaudi card, run modprobe habanalabs.",

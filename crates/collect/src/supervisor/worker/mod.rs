@@ -289,8 +289,9 @@ impl Worker {
             return coming_back && !timing.first_answer_is_late(timing.now.since(self.started));
         }
         self.hopeful(registry, timing).any(|state| {
-            let first = matches!(state.target, Target::Device(_)) && state.sampled == 0;
-            state.finished < round && (first || timing.now.since(state.progress) <= timing.limit)
+            // Work that is stuck may hold up the samples too, and then decides the device's state.
+            let owes_samples = matches!(state.target, Target::Device(row) if state.sampled == 0 || registry.devices[row].is_asked());
+            state.finished < round && (owes_samples || timing.now.since(state.progress) <= timing.limit)
         })
     }
 

@@ -44,13 +44,16 @@ impl Worker {
                     SlotState { target, sampled: 0, finished: 0, progress: now, took, slow_calls };
                 self.slots.entry(slot).or_insert(new).target = target;
             }
-            Report::Readings { slot, expires, updates } => {
-                let Some(state) = self.slots.get(&slot) else { return };
+            Report::Readings { slot, are_samples, expires, updates } => {
+                let Some(state) = self.slots.get_mut(&slot) else { return };
+                if !are_samples {
+                    state.progress = now;
+                }
                 updates
                     .into_iter()
                     .for_each(|update| registry.apply(state.target, update, expires));
             }
-            Report::Sampled { slot, round, at, took, trouble } => {
+            Report::Sampled { slot, round, at, took, trouble, held_up_others } => {
                 let Some(state) = self.slots.get_mut(&slot) else { return };
                 if state.sampled <= state.finished {
                     state.progress = now;
@@ -59,8 +62,13 @@ impl Worker {
                 if trouble.is_some() {
                     state.finished = round;
                 }
-                if let Target::Device(row) = state.target {
+                // The call that crashed the last worker may be among those still to come.
+                let is_on_trial = state.finished == 0 && self.quarantine.contains_key(&slot);
+                if let (Target::Device(row), false) = (state.target, is_on_trial) {
                     registry.devices[row].answer(trouble, at);
+                }
+                for row in self.rows().filter(|_| held_up_others) {
+                    registry.devices[row].held_up_until = Some(at);
                 }
             }
             Report::Identified { slot, round } => {
@@ -68,6 +76,11 @@ impl Worker {
             }
             Report::Finished { slot, round, slow_calls } => {
                 let Some(state) = self.slots.get_mut(&slot) else { return };
+                if let (Target::Device(row), 0) = (state.target, state.finished)
+                    && self.quarantine.contains_key(&slot)
+                {
+                    registry.devices[row].answer(None, now);
+                }
                 (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);
                 state.progress = now;
                 match state.target {
@@ -105,12 +118,25 @@ impl Worker {
     /// Draws the conclusions that need all of a worker's answers, or their absence.
     pub(in crate::supervisor) fn review(&mut self, registry: &mut Registry, timing: &Timing) {
         let now = timing.now;
+        for state in self.slots.values() {
+            if let Target::Device(row) = state.target {
+                registry.devices[row].is_survey_late =
+                    timing.out_of_time || now.since(state.progress) > timing.limit;
+            }
+        }
         if !self.listed {
             let late = timing.first_answer_is_late(now.since(self.started));
             if late || matches!(self.standing, Standing::Crashed(_)) {
                 for card in &self.expected {
                     registry.admit(self.name, card.identity.clone(), self.started);
                 }
+            }
+            // A library that crashes as it starts has asked no device anything.
+            if let (Standing::Crashed(problem), true) =
+                (&self.standing, self.departed.targets.is_empty())
+                && registry.devices.iter().all(|row| row.worker != self.name || !row.was_read)
+            {
+                self.blame_all(registry, problem, false, now);
             }
             return;
         }
