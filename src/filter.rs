@@ -1,13 +1,15 @@
 //! Which devices, processes and jobs a command shows.
 
 use std::env;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use xpulse_collect::Selection;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::catalog::Maker;
 use xpulse_model::past::{AFTERMATH, Holding, Past, Track};
 use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
+
+use crate::failure::warn;
 
 #[derive(Clone, Default)]
 pub(crate) struct Filter {
@@ -62,6 +64,14 @@ impl Filter {
 
     pub(crate) fn names_owners(&self) -> bool {
         self.user.is_some() || self.job.is_some() || self.namespace.is_some()
+    }
+
+    /// Says once why `--user` can find nobody among these processes.
+    pub(crate) fn warn_of_hidden_users<'a>(&self, processes: impl Iterator<Item = &'a Process>) {
+        static WARNING: Once = Once::new();
+        if self.user.is_some() && processes.map(|it| it[User].is_ok()).max() == Some(false) {
+            WARNING.call_once(|| warn("the processes' users are hidden, so --user matches none. An agent names them only with --remote-token-file"));
+        }
     }
 
     /// Leaves the chosen devices, and what belongs to them.

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use xpulse_collect::Supervisor;
-use xpulse_model::past::Query;
+use xpulse_model::past::{Past, Query};
 use xpulse_model::{Event, Snapshot, Source, human};
 
 use super::snapshot::{self, DEFAULT_WINDOW};
@@ -25,21 +25,23 @@ pub(super) fn run(
     let mut book = Book::open(settings)?;
     let (now, usual) = book.horizon(Duration::from_hours(24));
     let (since, until) = stretch.resolve(now, usual)?;
-    let (mut events, mut is_simulated) = (Vec::new(), settings.collect.demo.is_some());
+    let (mut stored, mut is_simulated) = (Past::default(), settings.collect.demo.is_some());
     let is_kept = !matches!(book, Book::Archive(Archive::None(_)));
     match book.read(&Query::without_samples(since, until)) {
         Ok(mut past) => {
+            settings.filter.warn_of_hidden_users(past.holdings.iter().map(|it| &it.process));
             settings.filter.narrow(&mut past);
             settings.filter.keep_owners_events(&mut past);
-            (events, is_simulated) = (past.events, past.node.simulated);
             past.truncated
                 .then(|| warn("there are too many to list them all; choose a shorter stretch"));
+            (is_simulated, stored) = (past.node.simulated, past);
         }
         Err(failure) if settings.origin.is_some() && (is_kept || !follow) => return Err(failure),
         Err(failure) if is_kept || stretch.is_given() => warn(failure.to_string()),
         Err(_) => {}
     }
-    let mut printer = Printer { format, follow, is_simulated };
+    let (mut printer, mut events) =
+        (Printer { format, follow, is_simulated }, stored.events.clone());
     let alerts = Alerts::start(settings, follow)?;
     if let Some(origin) = &settings.origin {
         printer.start(&events)?;
@@ -64,12 +66,10 @@ pub(super) fn run(
     let fits = |it: &&Event| {
         !stretch.is_given() || it.source == Source::Kmsg && (since..=until).contains(&it.time)
     };
-    let new = snapshot
-        .events
-        .iter()
-        .filter(fits)
-        .filter(|event| !events.iter().any(|stored| stored.is_same(event)));
-    events.extend(new.cloned().collect::<Vec<_>>());
+    let new = snapshot.events.iter().filter(fits).filter(|event| {
+        !stored.has_told(event, &snapshot) && !stored.events.iter().any(|it| it.is_same(event))
+    });
+    events.extend(new.cloned());
     events.sort_by_key(|event| event.time);
     printer.start(&events)?;
     if events.is_empty() && format == Format::Text && !follow {
@@ -130,7 +130,7 @@ impl Printer {
                     output::print_csv_rows([row.map(String::from)].into_iter(), self.is_simulated)
                 }
                 Format::Text => output::print(&format!(
-                    "{label}{}  {severity:<8}  {kind:<17}  {}\n",
+                    "{label}{}  {severity:<8}  {kind:<19}  {}\n",
                     when::local(*time),
                     event.sentence()
                 )),

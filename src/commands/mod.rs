@@ -116,6 +116,7 @@ fn has_screen() -> bool {
 
 /// A snapshot from elsewhere, cut down to what is to be shown.
 fn chosen(snapshot: Snapshot, filter: &Filter) -> Result<Arc<Snapshot>, Failure> {
+    filter.warn_of_hidden_users(snapshot.processes.iter());
     check_selection(&snapshot, &filter.devices).map(|()| filter.apply(snapshot.into()))
 }
 

@@ -125,6 +125,7 @@ fn read(
     mut until: Timestamp,
 ) -> Result<Past, Failure> {
     let outline = book.read(&Query::without_samples(since, until))?;
+    filter.warn_of_hidden_users(outline.holdings.iter().map(|it| &it.process));
     let own = || outline.holdings.iter().filter(|it| filter.takes(&it.process));
     if let Some((first, last)) = own()
         .map(|it| it.since)

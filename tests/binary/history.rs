@@ -241,3 +241,23 @@ fn the_store_of_format_1_opens_whole() {
         agent.daemon.stop();
     }
 }
+
+#[test]
+fn a_fault_that_goes_on_is_not_told_again_and_a_hidden_user_is_explained() {
+    let mut node = slurm_job();
+    let agent = node.agent(&node.state());
+    wait_for_buckets(&node, 1.0);
+    node.script("faults = [{ gpu = 2, error = 15 }]");
+    eventually("a long outage", || {
+        number(&node, "SELECT max(until_ms - since_ms) FROM findings WHERE code = 'lost'")
+            .filter(|&it| it > 11e3)
+    });
+    let events = node.text("events --csv");
+    assert_eq!(events.matches("gpu_unavailable").count(), 1, "{events}");
+    for command in ["snapshot", "report", "events"] {
+        let output = machine()
+            .without_root()
+            .run(&format!("{command} --user ml --remote {}", agent.address));
+        assert_contains(&String::from_utf8_lossy(&output.stderr), &["users are hidden"]);
+    }
+}

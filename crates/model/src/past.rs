@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::json::{bare_record, known_rows, or_unknown, serialize_time};
 use crate::{
-    DeviceMetric, Event, Finding, HealthStatus, HostMetric, Metric, Node, Process, ProcessMetric,
-    Record, State, ThrottleReasons, human,
+    DeviceMetric, Event, EventKind, Finding, HealthStatus, HostMetric, Metric, Node, Process,
+    ProcessMetric, Record, Snapshot, State, ThrottleReasons, human,
 };
 
 /// The widths of the buckets that are kept, in seconds.
@@ -18,7 +18,7 @@ pub const FINE: i64 = 5;
 pub const COARSE: i64 = 60;
 
 /// A fault that ends a job is often logged just after its last process was seen.
-pub const AFTERMATH: jiff::SignedDuration = jiff::SignedDuration::from_secs(15);
+pub const AFTERMATH: SignedDuration = SignedDuration::from_secs(15);
 
 pub const DEVICE_METRICS: &[DeviceMetric] = {
     use DeviceMetric::*;
@@ -115,6 +115,33 @@ pub struct Past {
     pub findings: Vec<Spell>,
     #[serde(deserialize_with = "known_rows")]
     pub events: Vec<Event>,
+}
+
+impl Past {
+    /// Whether a run's first reading only finds again a fault that began earlier and is told here.
+    pub fn has_told(&self, event: &Event, now: &Snapshot) -> bool {
+        let code = event.attrs.get("code").map(String::as_str);
+        let Some(device) = event.device_id.as_deref().and_then(|id| now.accelerator(id)) else {
+            return false;
+        };
+        // A device that is lost from the start has no UUID to go by.
+        let at_its_place = self.devices.iter().filter(|it| it.index() == device.index());
+        let ids: Vec<_> = at_its_place.map(Track::id).chain([device.id()]).collect();
+        let went_on = |Spell { since, until, finding }: &Spell| {
+            let is_start = |it: &Event| {
+                (it.kind, it.attrs.get("code")) == (event.kind, event.attrs.get("code"))
+                    && it.device_id.as_ref().is_some_and(|id| finding.device_ids.contains(id))
+                    && since.duration_since(it.time) <= AFTERMATH
+                    && event.time.duration_since(it.time) > SignedDuration::from_secs(1)
+            };
+            code.map_or(finding.is_of_state(), |code| code == finding.code)
+                && finding.device_ids.iter().any(|id| ids.contains(&&**id))
+                && event.time.duration_since(*until) <= AFTERMATH
+                && self.events.iter().any(is_start)
+        };
+        [EventKind::GpuUnavailable, EventKind::HealthDegraded].contains(&event.kind)
+            && self.findings.iter().any(went_on)
+    }
 }
 
 /// One device's buckets, the oldest first. Where nothing was recorded there is none.

@@ -126,18 +126,13 @@ impl Pictures {
         let mut timeline = Timeline::default();
         if wish.window <= HOUR && !wish.with_moment {
             self.live.history.extend_back(&past, &snapshot);
+            let own = || self.live.timeline.iter().filter(|it| !past.has_told(it, &snapshot));
             // The first snapshot has what the kernel log holds, and the store may have that too.
             let is_new = |stored: &&xpulse_model::Event| {
-                Some(stored.time) < self.started
-                    && !self.live.timeline.iter().any(|own| own.is_same(stored))
+                Some(stored.time) < self.started && !own().any(|own| own.is_same(stored))
             };
-            let mut events: Vec<_> = past
-                .events
-                .iter()
-                .filter(is_new)
-                .chain(self.live.timeline.iter())
-                .cloned()
-                .collect();
+            let mut events: Vec<_> =
+                past.events.iter().filter(is_new).chain(own()).cloned().collect();
             events.sort_by_key(|event| event.time);
             timeline.record(&events);
             self.live.timeline = timeline;
