@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::fleet::{Fleet, Gist, Heard, Member, NodeStatus, Straggler, Summary};
-use xpulse_model::{HealthStatus, Severity, human};
+use xpulse_model::{HealthStatus, Severity, State, human};
 
 use crate::findings::stragglers::bounds;
 
@@ -62,7 +62,13 @@ fn member(Heard { name, url, answer }: &Heard) -> Member {
             let detail = findings
                 .first()
                 .map(|it| it.text.clone())
-                .or((device_count == 0).then(|| "It has no device".into()));
+                .or((device_count == 0).then(|| "It has no device".into()))
+                .or_else(|| {
+                    let unread = devices.iter().find(|it| it.state != State::Ok);
+                    unread
+                        .filter(|_| status == NodeStatus::Unknown)
+                        .map(|it| format!("Device {} is {}", it.index, it.state))
+                });
             Member { model, device_count, devices, findings, ..silent(status, detail) }
         }
     }

@@ -77,7 +77,7 @@ fn tile(device: &Accelerator, snapshot: &Snapshot, tally: &Tally) -> Tile {
             .zip(total.ok())
             .map(|(used, total)| (100.0 * used / total).round()),
         temp_c: number(Temp),
-        power_w: number(Power),
+        power_w: device.readings.number(Power).ok().map(|watts| (watts * 10.0).round() / 10.0),
         job: owners
             .find(|it| matches!(it, Owner::Slurm(_) | Owner::Workload(..) | Owner::Pod(..)))
             .map(|it| format!("{:.60}", it.name())),

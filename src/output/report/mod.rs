@@ -57,7 +57,7 @@ pub(crate) struct Document<'a> {
 struct Advice<'a> {
     severity: Severity,
     heading: String,
-    evidence: &'a str,
+    evidence: String,
     action: &'a str,
 }
 
@@ -149,7 +149,7 @@ impl Document<'_> {
 
     fn advice(&self) -> Vec<Advice<'_>> {
         let (all, mut advice) = (&self.report.findings, Vec::new());
-        for (at, Told { what: first, .. }) in
+        for (at, Told { what: first, hostname, label }) in
             all.iter().enumerate().filter(|_| self.users.is_none())
         {
             let is_alike =
@@ -166,11 +166,20 @@ impl Document<'_> {
             let subject =
                 if names.len() > 4 { format!("{} devices", names.len()) } else { names.join(", ") };
             let longest = to_the_second(lasted.values().max().copied().unwrap_or_default());
-            let heading = format!("{subject}: {}, for {}", first.finding.summary, longest);
+            let differ = all
+                .iter()
+                .filter(is_alike)
+                .any(|it| it.what.finding.evidence != first.finding.evidence);
+            let whose = match names.len() > 1 && differ {
+                true => format!("{}: ", self.name(hostname, label)),
+                false => String::new(),
+            };
+            let up_to = if names.len() > 1 { "up to " } else { "" };
+            let heading = format!("{subject}: {}, for {up_to}{longest}", first.finding.summary);
             advice.push(Advice {
                 severity: first.finding.severity,
                 heading,
-                evidence: &first.finding.evidence,
+                evidence: whose + &first.finding.evidence,
                 action: &first.finding.action,
             });
         }
@@ -210,7 +219,7 @@ impl Document<'_> {
         for (rank, Advice { severity, heading, evidence, action }) in (1..).zip(self.advice()) {
             text += &format!(
                 "\n{}",
-                super::findings::paragraph(rank, severity, &heading, evidence, action)
+                super::findings::paragraph(rank, severity, &heading, &evidence, action)
             );
         }
         let mut events: Vec<_> = self.events().enumerate().collect();

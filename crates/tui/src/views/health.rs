@@ -76,8 +76,8 @@ fn scores(scene: &Scene, width: usize) -> Section {
     let row = |device: &Accelerator| {
         let unchecked =
             format!("{}: {}", device.health.not_checked.len(), device.health.not_checked.join(" "));
-        let unchecked =
-            textwrap::wrap(&unchecked, width.saturating_sub(24).max(1)).remove(0).into_owned();
+        let lines = textwrap::wrap(&unchecked, width.saturating_sub(26).max(1));
+        let unchecked = format!("{}{}", lines[0], if lines.len() > 1 { " …" } else { "" });
         let figures = [DeviceMetric::HealthScore, DeviceMetric::HealthStatus]
             .map(|metric| value(&device.readings, metric, palette));
         Row::new(

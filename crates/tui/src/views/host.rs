@@ -215,7 +215,7 @@ fn collectors(scene: &Scene, page_width: u16) -> Section {
             .map_or(human::ABSENT.into(), |cpu| format!("{cpu:.2}%"));
         let sample = human::metric(&collector.cost, CollectorMetric::SampleTime);
         let mut first = vec![
-            Span::styled(format!("{:<8}", collector.name), palette.strong),
+            Span::styled(format!("{:<10}", collector.name), palette.strong),
             Span::styled(format!("{mark} {:<14}", collector.status), alarm),
         ];
         first.extend(facts(
@@ -228,10 +228,10 @@ fn collectors(scene: &Scene, page_width: u16) -> Section {
             about += &format!("Slow, and read less often: {}.", collector.slow_calls.join(", "));
         }
         let about = human::printable(&about);
-        let lines = textwrap::wrap(&about, usize::from(page_width).saturating_sub(14).max(1));
+        let lines = textwrap::wrap(&about, usize::from(page_width).saturating_sub(16).max(1));
         let lines = lines
             .iter()
-            .map(|line| Row::new([Line::styled(format!("{:10}{line}", ""), palette.dim)]));
+            .map(|line| Row::new([Line::styled(format!("{:12}{line}", ""), palette.dim)]));
         std::iter::once(Row::new([first])).chain(lines).collect::<Vec<_>>()
     };
     Section::lines("Collectors", scene.snapshot.collectors.iter().flat_map(rows).collect())

@@ -135,8 +135,10 @@ impl<'a> DeviceTable<'a> {
             });
         }
         let style = if device.state.is_fault() { palette.critical } else { palette.dim };
-        let state =
-            format!("{} for {}: ", device.state, human::age(device.state_since, snapshot.time));
+        // A fault may be older than this run.
+        let over = if device.state.is_fault() { "over " } else { "" };
+        let age = human::age(device.state_since, snapshot.time);
+        let state = format!("{} for {over}{age}: ", device.state);
         let detail = human::printable(&summary::trouble(device)).into_owned();
         canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
     }
