@@ -102,3 +102,24 @@ fn users_who_share_a_device_share_its_hours() {
             && String::from_utf8_lossy(&output.stderr).contains("nothing of job 9")
     );
 }
+
+#[test]
+fn a_finding_that_outlasts_a_job_is_timed_within_the_job() {
+    let mut node = one_job();
+    node.script("count = 1\ngpu.CurrPcieLinkWidth = 4");
+    let snapshot = node.snapshot();
+    let start: jiff::Timestamp = "2026-12-25T03:00:00Z".parse().unwrap();
+    let line = |minute| {
+        let mut snapshot = snapshot.clone();
+        snapshot["time"] = json!(start + jiff::SignedDuration::from_mins(minute));
+        if !(20..30).contains(&minute) {
+            (snapshot["processes"], snapshot["jobs"]) = (json!([]), json!([]));
+        }
+        format!("{snapshot}\n")
+    };
+    let (bare, recording) = (machine().without_root(), node.scratch("hour"));
+    fs::write(&recording, (0..=60).map(line).collect::<String>()).unwrap();
+    let report = |of| bare.text(&format!("report {of} --replay {}", recording.display()));
+    assert_contains(&report("--user ml"), &["narrow PCIe, for 10 min"]);
+    assert_contains(&report(""), &["narrow PCIe, for 1 h"]);
+}

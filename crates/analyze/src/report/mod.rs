@@ -154,7 +154,7 @@ impl Report {
                 report.findings.push(Told {
                     hostname: hostname.clone(),
                     label: label.clone(),
-                    what: spell.clone(),
+                    what: cut_to(spell, spans[0].start..spans[spans.len() - 1].end),
                 });
             }
             let events = past
@@ -191,6 +191,18 @@ impl Report {
             (precedence(&it.what.finding), it.what.since.duration_since(it.what.until))
         });
         Self { total: Usage::of(&total), ..report }
+    }
+}
+
+/// The part of a spell that the report is of. A loss stays whole, since it may be what ended the job.
+fn cut_to(spell: &Spell, span: Range<i64>) -> Spell {
+    let cut = |time: Timestamp| {
+        let inside = time.as_millisecond().max(span.start).min(span.end);
+        Timestamp::from_millisecond(inside).unwrap_or(time)
+    };
+    match spell.finding.is_of_state() {
+        true => spell.clone(),
+        false => Spell { since: cut(spell.since), until: cut(spell.until), ..spell.clone() },
     }
 }
 
