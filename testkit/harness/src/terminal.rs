@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::num::NonZero;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{SIGHUP, SIGINT, SIGQUIT, SigHandler, signal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
@@ -46,6 +48,7 @@ impl Terminal {
         let mut session = Command::new("setsid");
         session.args(flags).arg(command.get_program()).args(command.get_args()).env_clear();
         session.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        heed_terminal_signals(&mut session);
         let end = || theirs.try_clone().expect("another descriptor");
         let child =
             session.stdin(end()).stdout(end()).stderr(end()).spawn().expect("the program starts");
@@ -167,6 +170,15 @@ impl Terminal {
 
 fn at_least_one(cells: u16) -> NonZero<u16> {
     NonZero::new(cells).unwrap_or(NonZero::<u16>::MIN)
+}
+
+/// Tests that run under `nohup` or in a script's background would hand on that these are ignored.
+#[allow(unsafe_code)]
+fn heed_terminal_signals(command: &mut Command) {
+    for ignored in [SIGHUP, SIGINT, SIGQUIT] {
+        // SAFETY: this is one system call, which is safe between fork and exec, and it sets no handler.
+        unsafe { command.pre_exec(move || Ok(signal(ignored, SigHandler::SigDfl).map(drop)?)) };
+    }
 }
 
 fn set_size(terminal: &OwnedFd, (ws_col, ws_row): (u16, u16)) {
