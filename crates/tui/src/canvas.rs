@@ -1,16 +1,28 @@
 //! Drawing that is clipped to the screen, and the places that answer a click.
 
+use std::borrow::Cow;
+
 use ratatui_core::layout::{Alignment, Margin, Position, Rect};
 use ratatui_core::style::Style;
-use ratatui_core::text::Line;
+use ratatui_core::text::{Line, Span};
 
 use crate::app::Action;
+use crate::cell::Brush;
 use crate::grid::{self, Grid};
 
 pub(crate) struct Canvas<'a> {
     grid: &'a mut Grid,
     /// Later ones lie on top.
     pub(crate) targets: Vec<(Rect, Action)>,
+}
+
+/// Unlike `Line::styled`, this does not search the text for line ends and copy it.
+pub(crate) fn styled<'a>(text: impl Into<Cow<'a, str>>, style: Style) -> Line<'a> {
+    Line::from(Span::raw(text)).style(style)
+}
+
+pub(crate) fn plain<'a>(text: impl Into<Cow<'a, str>>) -> Line<'a> {
+    styled(text, Style::new())
 }
 
 /// The line of `area` with this number; empty if there is none.
@@ -70,21 +82,25 @@ impl<'a> Canvas<'a> {
                 (x, area.y).into(),
                 area.right(),
                 &span.content,
-                line.style.patch(span.style),
+                line.style.patch(span.style).into(),
             );
             x = next;
             if !fitted {
-                return self.grid.put((x.min(area.right() - 1), area.y).into(), '…', Style::new());
+                return self.grid.put(
+                    (x.min(area.right() - 1), area.y).into(),
+                    '…',
+                    Style::new().into(),
+                );
             }
         }
     }
 
-    pub(crate) fn glyph(&mut self, at: Position, glyph: char, style: Style) {
-        self.grid.put(at, glyph, style);
+    pub(crate) fn glyph(&mut self, at: Position, glyph: char, brush: Brush) {
+        self.grid.put(at, glyph, brush);
     }
 
     pub(crate) fn paint(&mut self, area: Rect, style: Style) {
-        self.grid.paint(area, style);
+        self.grid.paint(area, style.into());
     }
 
     /// Says that what `area` shows moves left by a cell each time that `position` grows by one.
@@ -101,20 +117,20 @@ impl<'a> Canvas<'a> {
         if area.width < 2 || area.height < 2 {
             return Rect::ZERO;
         }
-        let inside = area.inner(Margin::new(1, 1));
+        let (inside, brush) = (area.inner(Margin::new(1, 1)), style.into());
         let (left, right, top, bottom) = (area.x, area.right() - 1, area.y, area.bottom() - 1);
         for (x, y, corner) in
             [(left, top, '╭'), (right, top, '╮'), (left, bottom, '╰'), (right, bottom, '╯')]
         {
-            self.glyph((x, y).into(), corner, style);
+            self.glyph((x, y).into(), corner, brush);
         }
         let after_title = left + 1 + title.width().min(inside.width.into()) as u16;
-        let edges =
-            (after_title..right).map(|x| (x, top)).chain((left + 1..right).map(|x| (x, bottom)));
-        edges.for_each(|at| self.glyph(at.into(), '─', style));
+        for start in [(after_title, top), (left + 1, bottom)] {
+            self.grid.run(start.into(), right, std::iter::repeat('─'.into()), brush);
+        }
         (top + 1..bottom)
             .flat_map(|y| [(left, y), (right, y)])
-            .for_each(|at| self.glyph(at.into(), '│', style));
+            .for_each(|at| self.glyph(at.into(), '│', brush));
         self.text(Rect { y: top, height: 1, ..inside }, &title);
         inside
     }

@@ -10,7 +10,7 @@ use xpulse_model::{DeviceMetric, Severity, human, summary};
 
 use crate::Playback;
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_left};
+use crate::canvas::{Canvas, row, styled, take_left};
 use crate::palette::Palette;
 use crate::pictures::Tense;
 use crate::views::{Hint, Scene, Tab, View};
@@ -34,7 +34,7 @@ impl Chrome {
             let label = if tab == scene.tab {
                 // Brackets mark it where there is no colour to.
                 let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };
-                Line::styled(format!("{open}{number} {tab:?}{close}"), palette.badge)
+                styled(format!("{open}{number} {tab:?}{close}"), palette.badge)
             } else {
                 Line::from(vec![
                     Span::styled(format!(" {number} "), palette.dim),
@@ -49,7 +49,7 @@ impl Chrome {
             .interval
             .filter(|_| !scene.is_past)
             .map(|it| format!("every {} ", human::span(it)));
-        let pace = Line::styled(pace.unwrap_or_default(), palette.dim);
+        let pace = styled(pace.unwrap_or_default(), palette.dim);
         if pace.width() < rest.width.into() {
             canvas.text(rest, &pace.right_aligned());
         }
@@ -95,7 +95,7 @@ impl Chrome {
             scene.clock(snapshot.time)
         };
         let dated = |word: &str| {
-            Line::styled(
+            styled(
                 format!("{word} {} {time} ", scene.time_zone.to_datetime(snapshot.time).date()),
                 palette.warning,
             )
@@ -105,8 +105,8 @@ impl Chrome {
             (Some(Playback { is_paused: true, .. }), _) => dated("REPLAY PAUSED"),
             (Some(Playback { speed, .. }), _) => dated(&format!("REPLAY ×{speed}")),
             (_, Tense::Past) => dated("PAST"),
-            (_, Tense::Paused) => Line::styled(format!("PAUSED {time} "), palette.warning),
-            (_, Tense::Now) => Line::styled(format!("{time} "), palette.dim),
+            (_, Tense::Paused) => styled(format!("PAUSED {time} "), palette.warning),
+            (_, Tense::Now) => styled(format!("{time} "), palette.dim),
         };
         let mut area = area;
         let room = usize::from(area.width).saturating_sub(clock.width());
@@ -129,10 +129,8 @@ impl Chrome {
     ) {
         let palette = scene.palette;
         if let Some(notice) = &self.notice {
-            return canvas.text(
-                area,
-                &Line::styled(format!(" {}", human::printable(notice)), palette.strong),
-            );
+            return canvas
+                .text(area, &styled(format!(" {}", human::printable(notice)), palette.strong));
         }
         let mut hints = view.hints(scene);
         if let Some(prompt) = view.prompt() {

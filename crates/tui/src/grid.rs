@@ -1,88 +1,43 @@
 //! The screen's cells, and the bytes that turn one screenful into the next.
-//!
-//! A cell is 8 bytes where ratatui's is 48. A monitor finds the CPU's caches cold at every frame,
-//! so with ratatui's buffer, clearing and comparing cells was a seventh of all that xpulse cost.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ratatui_core::layout::{Position, Rect};
-use ratatui_core::style::{Color, Modifier, Style};
+use ratatui_core::style::Style;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
+
+use crate::cell::{Brush, Cell, Look};
 
 /// The glyph of the cell that a wide character's right half covers.
 const COVERED: u32 = 0;
 /// Set in a glyph that is the hash of several characters, such as an emoji sequence.
 const CLUSTER: u32 = 1 << 31;
 
-/// The terminal's own colour. No palette uses this index.
-const DEFAULT: u8 = 0;
-
 /// Moving a line takes about as many bytes as writing this many cells.
 const SCROLL_COST: usize = 4;
-
-const ATTRIBUTES: [(Modifier, &str); 3] =
-    [(Modifier::BOLD, ";1"), (Modifier::UNDERLINED, ";4"), (Modifier::REVERSED, ";7")];
-
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Look {
-    ink: u8,
-    ground: u8,
-    attributes: Modifier,
-}
-
-impl Look {
-    fn with(self, style: Style) -> Self {
-        let index =
-            |colour, kept| if let Some(Color::Indexed(index)) = colour { index } else { kept };
-        let attributes = self.attributes | style.add_modifier;
-        Self { ink: index(style.fg, self.ink), ground: index(style.bg, self.ground), attributes }
-    }
-
-    fn write_change(self, from: Self, out: &mut String) {
-        if (self.ground, self.attributes) == (from.ground, from.attributes) && self.ink != DEFAULT {
-            return out.extend(["\x1b[38;5;", itoa::Buffer::new().format(self.ink), "m"]);
-        }
-        out.push_str("\x1b[0");
-        out.extend(
-            ATTRIBUTES
-                .iter()
-                .filter(|known| self.attributes.contains(known.0))
-                .map(|known| known.1),
-        );
-        for (layer, index) in [(";38;5;", self.ink), (";48;5;", self.ground)] {
-            if index != DEFAULT {
-                out.extend([layer, itoa::Buffer::new().format(index)]);
-            }
-        }
-        out.push('m');
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-#[repr(align(8))]
-struct Cell {
-    glyph: u32,
-    look: Look,
-}
-
-const BLANK: Cell = Cell {
-    glyph: ' ' as u32,
-    look: Look { ink: DEFAULT, ground: DEFAULT, attributes: Modifier::empty() },
-};
 
 /// Whether every terminal gives it one cell: Latin letters, lines, blocks and braille.
 fn is_plain(c: char) -> bool {
     matches!(c, ' '..='~' | '\u{ae}'..='\u{2ff}' | '\u{2500}'..='\u{25fc}' | '\u{2800}'..='\u{28ff}')
 }
 
+/// Whether it is a cluster by itself and is given one cell, which spares looking it up.
+fn is_single(c: char) -> bool {
+    is_plain(c) || matches!(c, '←'..='↓')
+}
+
+fn is_printable_ascii(text: &str) -> bool {
+    text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+}
+
 /// The cells that [`Grid::write`] gives a text.
 pub(crate) fn width(text: &str) -> usize {
-    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+    if is_printable_ascii(text) {
         text.len()
-    } else if text.chars().all(is_plain) {
+    } else if text.chars().all(is_single) {
         text.chars().count()
     } else {
         text.graphemes(true).map(cluster_width).sum()
@@ -106,7 +61,7 @@ impl Grid {
     pub(crate) fn reset(&mut self, width: u16, height: u16) {
         self.area = Rect::new(0, 0, width, height);
         self.cells.clear();
-        self.cells.resize(self.area.area() as usize, BLANK);
+        self.cells.resize(self.area.area() as usize, Cell::BLANK);
         self.clusters.clear();
         self.scrolling.clear();
     }
@@ -116,8 +71,34 @@ impl Grid {
         self.cells.get_mut(y * width..(y + 1) * width).unwrap_or_default()
     }
 
-    pub(crate) fn put(&mut self, at: Position, glyph: char, style: Style) {
-        set(self.line(at.y), at.x.into(), glyph.into(), style);
+    /// Draws glyphs that take a cell each, left of column `end`. Returns the next column.
+    pub(crate) fn run(
+        &mut self,
+        at: Position,
+        end: u16,
+        glyphs: impl Iterator<Item = u32>,
+        brush: Brush,
+    ) -> u16 {
+        let (line, start) = (self.line(at.y), usize::from(at.x));
+        let is_covered =
+            |line: &[Cell], x: usize| line.get(x).is_some_and(|it| it.glyph() == COVERED);
+        let (was_covered, mut next) = (is_covered(line, start), start);
+        for (cell, glyph) in line.iter_mut().take(end.into()).skip(start).zip(glyphs) {
+            cell.draw(glyph, brush);
+            next += 1;
+        }
+        // A wide character that loses either half is gone.
+        if next > start && was_covered {
+            line[start - 1].set_glyph(Cell::BLANK.glyph());
+        }
+        if next > start && is_covered(line, next) {
+            line[next].set_glyph(Cell::BLANK.glyph());
+        }
+        next as u16
+    }
+
+    pub(crate) fn put(&mut self, at: Position, glyph: char, brush: Brush) {
+        self.run(at, at.x.saturating_add(1), std::iter::once(glyph.into()), brush);
     }
 
     /// Writes as much as fits left of column `end`. Returns the next column, and whether all did.
@@ -126,27 +107,24 @@ impl Grid {
         at: Position,
         end: u16,
         text: &str,
-        style: Style,
+        brush: Brush,
     ) -> (u16, bool) {
-        let mut x = at.x;
-        if text.chars().all(is_plain) {
-            let (line, mut glyphs) = (self.line(at.y), text.chars());
-            for (column, glyph) in (at.x..end).zip(&mut glyphs) {
-                set(line, column.into(), glyph.into(), style);
-                x += 1;
-            }
-            return (x, glyphs.next().is_none());
+        if is_printable_ascii(text) {
+            let next = self.run(at, end, text.bytes().map(u32::from), brush);
+            return (next, usize::from(next - at.x) == text.len());
         }
+        if text.chars().all(is_single) {
+            let mut glyphs = text.chars().map(u32::from);
+            return (self.run(at, end, &mut glyphs, brush), glyphs.next().is_none());
+        }
+        let mut x = at.x;
         for cluster in text.graphemes(true) {
             let cells = cluster_width(cluster) as u16;
             if x + cells > end {
                 return (x, false);
             }
             let glyphs = [self.glyph_of(cluster), COVERED];
-            for (column, glyph) in (x..x + cells).zip(glyphs) {
-                set(self.line(at.y), column.into(), glyph, style);
-            }
-            x += cells;
+            x = self.run((x, at.y).into(), x + cells, glyphs.into_iter(), brush);
         }
         (x, true)
     }
@@ -162,29 +140,29 @@ impl Grid {
         glyph
     }
 
-    pub(crate) fn paint(&mut self, area: Rect, style: Style) {
+    pub(crate) fn paint(&mut self, area: Rect, brush: Brush) {
         for y in area.top()..area.bottom() {
             let cells = self.line(y).iter_mut().skip(area.x.into()).take(area.width.into());
-            cells.for_each(|cell| cell.look = cell.look.with(style));
+            cells.for_each(|cell| cell.draw(cell.glyph(), brush));
         }
     }
 
     pub(crate) fn clear(&mut self, area: Rect) {
         for at in area.intersection(self.area).positions() {
-            self.put(at, ' ', Style::new());
-            self.line(at.y)[usize::from(at.x)] = BLANK;
+            self.put(at, ' ', Style::new().into());
+            self.line(at.y)[usize::from(at.x)] = Cell::BLANK;
         }
     }
 
     /// Replaces every character outside ASCII by one that takes a single cell.
     pub(crate) fn transliterate(&mut self, nearest: impl Fn(char) -> char) {
-        for Cell { glyph, .. } in &mut self.cells {
-            *glyph = match char::from_u32(*glyph) {
+        for cell in &mut self.cells {
+            let ascii = match char::from_u32(cell.glyph()) {
                 Some('\0') => ' ',
                 Some(ascii @ ..='~') => ascii,
                 other => nearest(other.unwrap_or(char::REPLACEMENT_CHARACTER)),
-            }
-            .into();
+            };
+            cell.set_glyph(ascii.into());
         }
     }
 
@@ -204,8 +182,8 @@ impl Grid {
                 let (new, old) = (&self.cells[cells.clone()][left..right], &mut shown.cells[cells]);
                 let differing = |old: &[Cell]| new.iter().zip(old).filter(|(a, b)| a != b).count();
                 // Terminals disagree about moving anything else.
-                let is_simple = |cell: &Cell| char::from_u32(cell.glyph).is_some_and(is_plain);
-                if *new == old[left..right]
+                let is_simple = |cell: &Cell| char::from_u32(cell.glyph()).is_some_and(is_plain);
+                if Cell::are_same(new, &old[left..right])
                     || differing(&old[left..right])
                         < differing(&old[left + by..right]) + by + SCROLL_COST
                     || !old[left..].iter().all(is_simple)
@@ -213,7 +191,7 @@ impl Grid {
                     continue;
                 }
                 old.copy_within(left + by..right, left);
-                old[right - by..right].fill(BLANK);
+                old[right - by..right].fill(Cell::BLANK);
                 // Deleting pulls the rest of the line in, and inserting pushes it back.
                 _ = write!(
                     out,
@@ -233,11 +211,13 @@ impl Grid {
         let mut pen = Look::default();
         for (y, (line, old)) in self.cells.chunks(width).zip(shown.cells.chunks(width)).enumerate()
         {
+            if Cell::are_same(line, old) {
+                continue;
+            }
             let mut cursor = None::<usize>;
-            for (x, cell) in line
-                .iter()
-                .enumerate()
-                .filter(|&(x, cell)| *cell != old[x] && cell.glyph != COVERED)
+            let cells = line.iter().zip(old).enumerate();
+            for (x, (cell, _)) in
+                cells.filter(|(_, (new, old))| new != old && new.glyph() != COVERED)
             {
                 let [row, column] = &mut [itoa::Buffer::new(); 2];
                 match cursor.map(|at| x - at) {
@@ -247,12 +227,12 @@ impl Grid {
                         out.extend(["\x1b[", row.format(y + 1), ";", column.format(x + 1), "H"])
                     }
                 }
-                if cell.look != pen {
-                    cell.look.write_change(std::mem::replace(&mut pen, cell.look), out);
+                if cell.look() != pen {
+                    cell.look().write_change(std::mem::replace(&mut pen, cell.look()), out);
                 }
-                self.write_glyph(cell.glyph, out);
+                self.write_glyph(cell.glyph(), out);
                 // Terminals disagree about the width of the rest, so no column may depend on it.
-                cursor = char::from_u32(cell.glyph).is_some_and(is_plain).then_some(x + 1);
+                cursor = char::from_u32(cell.glyph()).is_some_and(is_plain).then_some(x + 1);
             }
         }
         if pen != Look::default() {
@@ -273,24 +253,11 @@ impl Grid {
             let mut line = String::new();
             cells
                 .iter()
-                .filter(|cell| cell.glyph != COVERED)
-                .for_each(|cell| self.write_glyph(cell.glyph, &mut line));
+                .filter(|cell| cell.glyph() != COVERED)
+                .for_each(|cell| self.write_glyph(cell.glyph(), &mut line));
             line.trim_end().to_owned() + "\n"
         };
         self.cells.chunks(self.area.width.max(1).into()).map(line).collect()
-    }
-}
-
-/// A wide character that loses either half is gone.
-fn set(line: &mut [Cell], x: usize, glyph: u32, style: Style) {
-    let Some(cell) = line.get_mut(x) else { return };
-    let was_covered = cell.glyph == COVERED;
-    *cell = Cell { glyph, look: cell.look.with(style) };
-    if was_covered {
-        line[x - 1].glyph = BLANK.glyph;
-    }
-    if let Some(next) = line.get_mut(x + 1).filter(|next| next.glyph == COVERED) {
-        next.glyph = BLANK.glyph;
     }
 }
 
@@ -300,8 +267,10 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use ratatui_core::style::Color;
 
     use super::*;
+    use crate::cell::DEFAULT;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
@@ -320,7 +289,7 @@ mod tests {
                 let chart: String = dots[position as usize..][..40].iter().filter_map(|&it| char::from_u32(it)).collect();
                 let (mut next, mut bytes) = (Grid::default(), String::new());
                 next.reset(50, 2);
-                next.write((0, 1).into(), 50, &format!("99%{chart}{beside}"), Style::new());
+                next.write((0, 1).into(), 50, &format!("99%{chart}{beside}"), Style::new().into());
                 next.scrolling.push((Rect::new(3, 1, 40, 1), position));
                 next.write_changes(&mut shown, &mut bytes);
                 terminal.process(bytes.as_bytes());
@@ -333,7 +302,7 @@ mod tests {
         #[test]
         fn a_terminal_ends_up_showing_each_frame(
             frames in prop::collection::vec(
-                prop::collection::vec((0u16..12, 0u16..3, "(a| |■|山|🦀|e\u{301}|\x1b){0,6}", 0u8..3, any::<bool>()), 0..8),
+                prop::collection::vec((0u16..12, 0u16..3, "(a| |■|↓|山|🦀|e\u{301}|\x1b){0,6}", 0u8..3, any::<bool>()), 0..8),
                 1..5,
             ),
         ) {
@@ -345,17 +314,17 @@ mod tests {
                 next.reset(10, 2);
                 for (x, y, text, ink, bold) in strokes {
                     let style = Style::new().fg(Color::Indexed(ink * 50));
-                    next.write((x, y).into(), 10, &text, if bold { style.bold() } else { style });
+                    next.write((x, y).into(), 10, &text, if bold { style.bold() } else { style }.into());
                 }
                 next.write_changes(&mut shown, &mut bytes);
                 terminal.process(bytes.as_bytes());
 
                 let lines = terminal.screen().rows(0, 10).map(|line| line.trim_end().to_owned() + "\n");
                 prop_assert_eq!(lines.collect::<String>(), next.text());
-                for (at, cell) in next.area.positions().zip(&next.cells).filter(|(_, cell)| cell.glyph > BLANK.glyph) {
+                for (at, cell) in next.area.positions().zip(&next.cells).filter(|(_, cell)| cell.glyph() > Cell::BLANK.glyph()) {
                     let seen = terminal.screen().cell(at.y, at.x).unwrap();
                     let ink = if let vt100::Color::Idx(index) = seen.fgcolor() { index } else { DEFAULT };
-                    prop_assert_eq!((ink, seen.bold()), (cell.look.ink, !cell.look.attributes.is_empty()));
+                    prop_assert_eq!((ink, seen.bold()), (cell.look().ink(), !cell.look().attributes().is_empty()));
                 }
                 shown = next;
             }

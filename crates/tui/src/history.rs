@@ -1,7 +1,7 @@
 //! Each device's main readings: the last hour at a point a second, or a stretch from the store.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use xpulse_model::past::{Bucket, Past};
@@ -49,11 +49,12 @@ pub(crate) struct History {
     devices: BTreeMap<u64, VecDeque<Point>>,
     /// In units since 1970.
     latest: i64,
+    pub(crate) edition: Edition,
 }
 
 impl Default for History {
     fn default() -> Self {
-        Self { unit: 1, devices: BTreeMap::new(), latest: 0 }
+        Self { unit: 1, devices: BTreeMap::new(), latest: 0, edition: Edition::new() }
     }
 }
 
@@ -83,6 +84,7 @@ impl History {
 
     /// Puts what the store has before what has been seen live.
     pub(crate) fn extend_back(&mut self, past: &Past, snapshot: &Snapshot) {
+        self.edition = Edition::new();
         for (index, mut points) in Self::of(past, snapshot, 1, self.latest).devices {
             let live = self.devices.entry(index).or_default();
             points.truncate(points.len().saturating_sub(live.len()));
@@ -95,6 +97,9 @@ impl History {
     pub(crate) fn record(&mut self, snapshot: &Snapshot, interval: Duration) {
         let second = snapshot.time.as_second();
         let elapsed = second.saturating_sub(std::mem::replace(&mut self.latest, second));
+        if elapsed < 0 {
+            self.edition = Edition::new();
+        }
         // A clock that was set back says nothing about how long it has been.
         let elapsed = usize::try_from(elapsed).unwrap_or(2).min(LONGEST);
         let on_time = elapsed as f64 <= (interval.as_secs_f64() * 1.5).ceil().max(2.0);
@@ -129,54 +134,68 @@ impl History {
         let current = if step <= 1.0 { now.ceil() } else { now.floor() } as i64;
         let last_cell = current.div_euclid(per_cell);
         let newest = last_cell.saturating_mul(per_cell).saturating_add(per_cell - 1);
-        // What is left of the last cell repeats the present.
-        let each = (0..columns as i64).rev().map(|back| (newest - back).min(current) as f64);
-        let latest = self.latest as f64;
-        let ages = if step > 1.0 {
-            let age_at = |column: f64| (latest + 1.0 - (column * step).ceil()) as usize;
-            Ages::Spans(each.map(|column| age_at(column + 1.0)..age_at(column)).collect())
-        } else {
-            let split = |age: f64| (age as u32, (age - f64::from(age as u32)) as f32);
-            Ages::Moments(each.map(|column| split((latest - column * step).max(0.0))).collect())
-        };
-        Axis { ages, points: (step * (columns + 1) as f64) as usize + 2, last_cell }
+        // The latest point may yet be replaced, and a column reaches up to a step ahead.
+        let first_open = ((self.latest as f64 - 1.0) / step - 1.0).floor() as i64;
+        let first_open_cell = first_open.div_euclid(per_cell);
+        Axis { step, columns, newest, current, last_cell, first_open_cell }
     }
 
-    /// A value for each column, oldest first, with NaN for a gap.
-    pub(crate) fn resample(&self, device: u64, trace: Trace, axis: &Axis) -> Vec<f32> {
-        let of = |points: &VecDeque<Point>| {
-            Vec::from_iter(points.iter().rev().take(axis.points).map(|it| it[trace as usize]))
-        };
-        let by_age = self.devices.get(&device).map(of).unwrap_or_default();
-        let mean = |span: &Range<usize>| {
-            let inside = &by_age[span.start.min(by_age.len())..span.end.min(by_age.len())];
-            inside.iter().sum::<f32>() / inside.len() as f32
-        };
-        let between = |&(age, share): &(u32, f32)| match by_age.get(age as usize..) {
-            Some(&[newer, ..]) if share < 1e-4 => newer,
-            Some(&[newer, older, ..]) => newer + (older - newer) * share,
-            _ => GAP,
-        };
-        match &axis.ages {
-            Ages::Spans(spans) => spans.iter().map(mean).collect(),
-            Ages::Moments(moments) => moments.iter().map(between).collect(),
-        }
+    /// A value for each column from the one at `first` on, with NaN for a gap.
+    pub(crate) fn resample(
+        &self,
+        device: u64,
+        trace: Trace,
+        axis: &Axis,
+        first: usize,
+    ) -> impl Iterator<Item = f32> {
+        static NONE: VecDeque<Point> = VecDeque::new();
+        let (points, latest) = (self.devices.get(&device).unwrap_or(&NONE), self.latest as f64);
+        let aged = move |age: usize| Some(points.iter().nth_back(age)?[trace as usize]);
+        let Axis { step, columns, newest, current, .. } = *axis;
+        (0..columns.saturating_sub(first) as i64).rev().map(move |back| {
+            // What is left of the last cell repeats the present.
+            let column = (newest - back).min(current) as f64;
+            if step > 1.0 {
+                let age_at = |column: f64| (latest + 1.0 - (column * step).ceil()) as usize;
+                let inside = (age_at(column + 1.0)..age_at(column)).map_while(aged);
+                let (sum, count) =
+                    inside.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
+                return sum / count;
+            }
+            let age = (latest - column * step).max(0.0);
+            let (whole, share) = (age as u32 as usize, (age - f64::from(age as u32)) as f32);
+            let newer = aged(whole).unwrap_or(GAP);
+            if share < 1e-4 {
+                newer
+            } else {
+                newer + (aged(whole + 1).unwrap_or(GAP) - newer) * share
+            }
+        })
     }
 }
 
+/// Its columns and cells are counted from 1970.
 pub(crate) struct Axis {
-    ages: Ages,
-    /// How many of the latest points it reaches.
-    points: usize,
-    /// Counted from 1970.
+    /// The points that a column stands for.
+    step: f64,
+    columns: usize,
+    newest: i64,
+    /// The column that the present is in.
+    current: i64,
     pub(crate) last_cell: i64,
+    /// No later reading changes the cells before this one.
+    pub(crate) first_open_cell: i64,
 }
 
-/// What each column stands for, in points before the latest.
-enum Ages {
-    Spans(Vec<Range<usize>>),
-    /// A point, and a share of the way to the one before it.
-    Moments(Vec<(u32, f32)>),
+/// Two histories of one edition agree on every point before the latest of the older.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Edition(u64);
+
+impl Edition {
+    fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// Makes room first, or a full hour would double its memory.
@@ -221,8 +240,11 @@ mod tests {
     }
 
     fn drawn(history: &History, seconds: usize, columns: usize) -> String {
-        let values = history.resample(0, Trace::Temp, &history.axis(seconds, columns, 1));
-        values.iter().map(|value| if value.is_nan() { '.' } else { '#' }).collect()
+        let axis = history.axis(seconds, columns, 1);
+        history
+            .resample(0, Trace::Temp, &axis, 0)
+            .map(|value| if value.is_nan() { '.' } else { '#' })
+            .collect()
     }
 
     #[test]

@@ -5,6 +5,7 @@
 mod app;
 mod ascii;
 mod canvas;
+mod cell;
 mod chrome;
 mod dialogs;
 mod feed;

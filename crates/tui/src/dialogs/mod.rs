@@ -12,7 +12,7 @@ use xpulse_model::{Accelerator, Process, ThrottleReasons};
 
 use self::signal::SignalQuestion;
 use crate::app::Action;
-use crate::canvas::{Canvas, row};
+use crate::canvas::{Canvas, row, styled};
 use crate::palette::Palette;
 use crate::views::{Hint, Scene, describe_process};
 use crate::widgets::moved;
@@ -177,6 +177,6 @@ fn open_box(
     );
     canvas.clear(place);
     canvas
-        .frame(place, Line::styled(format!(" {title} "), palette.strong), palette.accent)
+        .frame(place, styled(format!(" {title} "), palette.strong), palette.accent)
         .inner(Margin::new(1, 0))
 }

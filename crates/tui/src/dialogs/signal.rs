@@ -8,7 +8,7 @@ use xpulse_model::{Process, ProcessMetric, human, summary};
 
 use super::{Reply, open_box};
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_top};
+use crate::canvas::{Canvas, row, styled, take_top};
 use crate::palette::Palette;
 use crate::views::Hint;
 use crate::widgets::{moved, scrolled};
@@ -87,6 +87,6 @@ impl SignalQuestion {
             );
             canvas.on_click(line, Action::Press(KeyCode::Char(digit)));
         }
-        canvas.text(inside, &Line::styled("y sends it; Esc cancels.", palette.warning));
+        canvas.text(inside, &styled("y sends it; Esc cancels.", palette.warning));
     }
 }

@@ -83,12 +83,13 @@ fn limits(metric: DeviceMetric) -> (&'static [DeviceMetric], Trace) {
 }
 
 pub(super) struct DeviceView {
+    charts: chart::Charts,
     page: Page,
 }
 
 impl Default for DeviceView {
     fn default() -> Self {
-        Self { page: Page::with_cursor() }
+        Self { charts: chart::Charts::default(), page: Page::with_cursor() }
     }
 }
 
@@ -98,7 +99,7 @@ impl View for DeviceView {
         draw_picker(canvas, take_top(&mut area, 1), scene);
         if area.height >= 34 {
             let charts = take_top(&mut area, chart::LOWEST + 2);
-            chart::draw_all(canvas, charts, std::slice::from_ref(device), scene);
+            self.charts.draw(canvas, charts, std::slice::from_ref(device), scene);
         }
         self.page.draw(canvas, area, &sections(device, scene, area.width), scene.palette);
     }

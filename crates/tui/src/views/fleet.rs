@@ -11,7 +11,7 @@ use xpulse_model::{HealthStatus, Severity, human};
 
 use super::{Hint, Pressed, Scene, Unclaimed, View};
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_bottom, take_left, take_top};
+use crate::canvas::{Canvas, row, styled, take_bottom, take_left, take_top};
 use crate::history::Trace;
 use crate::palette::Palette;
 use crate::widgets::table::{self, Column};
@@ -82,9 +82,7 @@ impl View for FleetView {
             table::fit(&Vec::from_iter(columns.into_iter().enumerate()), area.width.into());
         let heading = take_top(&mut area, 1);
         canvas.paint(heading, palette.heading);
-        table::draw_row(canvas, heading, &columns, |it| {
-            Line::styled(TITLES[it.id], palette.heading)
-        });
+        table::draw_row(canvas, heading, &columns, |it| styled(TITLES[it.id], palette.heading));
         self.height = area.height.into();
         self.first = scrolled(self.first, cursor, fleet.nodes.len(), self.height);
         for (at, node) in fleet.nodes.iter().enumerate().skip(self.first).take(self.height) {
@@ -130,7 +128,7 @@ pub(crate) fn draw_summary(canvas: &mut Canvas, mut area: Rect, fleet: &Fleet, s
         parts.push(Span::styled(format!("{mark} {count} {status}").trim_start().to_owned(), style));
     }
     parts.push(Span::styled(human::count(devices, "device", "devices"), palette.dim));
-    let clock = Line::styled(format!("{} ", scene.clock(fleet.time)), palette.dim);
+    let clock = styled(format!("{} ", scene.clock(fleet.time)), palette.dim);
     while parts.iter().map(|part| part.width() + 2).sum::<usize>() > usize::from(area.width) + 2
         && parts.len() > 1
     {
@@ -206,11 +204,8 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
     }
     let title = if is_detailed { " Load of each device " } else { " Load of each node " };
     let frame = take_top(area, order.len().div_ceil(across).min(lines) + 2);
-    let inside = canvas.frame(
-        frame,
-        Line::styled(title, palette.accent.patch(palette.strong)),
-        palette.faint,
-    );
+    let inside =
+        canvas.frame(frame, styled(title, palette.accent.patch(palette.strong)), palette.faint);
     for (number, nodes) in order.chunks(across).take(lines).enumerate() {
         let mut line = row(inside, number);
         take_left(&mut line, 1);
@@ -234,8 +229,7 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
 
 fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> Line<'static> {
     let figure = |value: Option<f64>, unit| {
-        value
-            .map_or(Line::styled(human::ABSENT, palette.dim), |it| human::quantity(it, unit).into())
+        value.map_or(styled(human::ABSENT, palette.dim), |it| human::quantity(it, unit).into())
     };
     let ((mark, alarm), text) =
         (alarm(node.status, palette), |text: &str| human::printable(text).into_owned());
@@ -258,7 +252,7 @@ fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> L
                 .clone()
                 .filter(|_| [NodeStatus::Critical, NodeStatus::Warning].contains(&node.status))
             {
-                Some(detail) => Line::styled(detail, alarm),
+                Some(detail) => styled(detail, alarm),
                 None => vec![
                     Span::styled(
                         format!("{}{}", node.status, if detail.is_some() { ": " } else { "" }),

@@ -4,11 +4,11 @@ use crossterm::event::KeyCode;
 use ratatui_core::layout::HorizontalAlignment::{Left, Right};
 use ratatui_core::layout::Rect;
 use ratatui_core::style::Style;
-use ratatui_core::text::{Line, Span};
+use ratatui_core::text::Span;
 use xpulse_model::{Accelerator, DeviceMetric, Event, Finding, Totals, human};
 
 use super::{Hint, Pressed, Scene, Unclaimed, View};
-use crate::canvas::Canvas;
+use crate::canvas::{Canvas, styled};
 use crate::widgets::page::{Page, Row, Section, value};
 
 #[derive(Default)]
@@ -84,7 +84,7 @@ fn scores(scene: &Scene, width: usize) -> Section {
             [scene.device_label(device)]
                 .into_iter()
                 .chain(figures)
-                .chain([Line::styled(unchecked, palette.dim)]),
+                .chain([styled(unchecked, palette.dim)]),
         )
     };
     let titles = [("#", Right), ("Score", Right), ("Status", Left), ("Not checked", Left)];
@@ -114,7 +114,7 @@ fn timeline(scene: &Scene, width: usize) -> Section {
     };
     let mut rows: Vec<_> = scene.timeline.iter().rev().flat_map(rows).collect();
     if rows.is_empty() {
-        rows.push(Row::new([Line::styled("Nothing has happened yet.", scene.palette.dim)]));
+        rows.push(Row::new([styled("Nothing has happened yet.", scene.palette.dim)]));
     }
     Section::lines("Events, the latest first", rows)
 }

@@ -3,7 +3,7 @@
 use crossterm::event::KeyCode;
 use ratatui_core::layout::HorizontalAlignment::{Left, Right};
 use ratatui_core::layout::Rect;
-use ratatui_core::text::{Line, Span};
+use ratatui_core::text::Span;
 use xpulse_model::HostMetric::*;
 use xpulse_model::catalog::Unit;
 use xpulse_model::{
@@ -12,7 +12,7 @@ use xpulse_model::{
 };
 
 use super::{Hint, Pressed, Scene, Unclaimed, View};
-use crate::canvas::Canvas;
+use crate::canvas::{Canvas, styled};
 use crate::history::Trace;
 use crate::palette::Palette;
 use crate::widgets::meter::{meter, sparkline};
@@ -185,7 +185,7 @@ fn filesystems(scene: &Scene) -> Option<Section> {
         let (used, total) = (mount.number(Used), mount.number(Total));
         let (figure, gauge) = match total {
             Err(Missing::TimedOut) => {
-                (human::ABSENT.into(), Line::styled("▲ no answer", palette.warning))
+                (human::ABSENT.into(), styled("▲ no answer", palette.warning))
             }
             _ => (
                 human::against(used, total, Unit::Bytes),
@@ -229,9 +229,8 @@ fn collectors(scene: &Scene, page_width: u16) -> Section {
         }
         let about = human::printable(&about);
         let lines = textwrap::wrap(&about, usize::from(page_width).saturating_sub(16).max(1));
-        let lines = lines
-            .iter()
-            .map(|line| Row::new([Line::styled(format!("{:12}{line}", ""), palette.dim)]));
+        let lines =
+            lines.iter().map(|line| Row::new([styled(format!("{:12}{line}", ""), palette.dim)]));
         std::iter::once(Row::new([first])).chain(lines).collect::<Vec<_>>()
     };
     Section::lines("Collectors", scene.snapshot.collectors.iter().flat_map(rows).collect())

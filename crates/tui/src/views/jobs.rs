@@ -9,7 +9,7 @@ use xpulse_model::{Job, human, summary};
 
 use super::{Hint, Pressed, Scene, Unclaimed, View};
 use crate::app::Action;
-use crate::canvas::Canvas;
+use crate::canvas::{Canvas, styled};
 use crate::history::Trace;
 use crate::widgets::meter::meter;
 use crate::widgets::page::{Page, Row, Section, value};
@@ -42,10 +42,7 @@ impl View for Jobs {
         let section = match jobs.is_empty() {
             true => Section::lines(
                 "Jobs",
-                vec![Row::new([Line::styled(
-                    "No process can be seen on a device.",
-                    scene.palette.dim,
-                )])],
+                vec![Row::new([styled("No process can be seen on a device.", scene.palette.dim)])],
             ),
             false => Section::table(
                 "Jobs",

@@ -11,7 +11,7 @@ use xpulse_model::{
 
 use super::{Hint, Pressed, Scene, Unclaimed, View, device};
 use crate::app::Action;
-use crate::canvas::{Canvas, take_top};
+use crate::canvas::{Canvas, styled, take_top};
 use crate::palette::Palette;
 use crate::widgets::page::{Page, Row, Section, value};
 use crate::widgets::scrolled;
@@ -72,7 +72,7 @@ fn pcie(scene: &Scene) -> Section {
             device.readings.integer(lanes),
         ) {
             (Ok(generation), Ok(lanes)) => format!("Gen{generation} x{lanes}").into(),
-            _ => Line::styled(human::ABSENT, palette.dim),
+            _ => styled(human::ABSENT, palette.dim),
         };
         let figures =
             [PcieTx, PcieRx, PcieReplays].map(|metric| value(&device.readings, metric, palette));
@@ -100,7 +100,7 @@ fn sum(links: &[Link], metrics: &[LinkMetric], unit: Unit, palette: &Palette) ->
         .flat_map(|link| metrics.iter().map(|&metric| link.number(metric)));
     match parts.reduce(|a, b| Ok(a? + b?)).unwrap_or(Err(Missing::Unsupported)) {
         Ok(sum) => human::quantity(sum, unit).into(),
-        Err(_) => Line::styled(human::ABSENT, palette.dim),
+        Err(_) => styled(human::ABSENT, palette.dim),
     }
 }
 
@@ -215,12 +215,12 @@ fn topology(scene: &Scene, page_width: u16) -> Vec<Section> {
             .iter()
             .find(|edge| [&*edge.a, &*edge.b].contains(&other.id()))
         {
-            _ if other.index() == device.index() => Line::styled("·", palette.dim),
+            _ if other.index() == device.index() => styled("·", palette.dim),
             Some(TopologyEdge { fabric_links: Some(links @ 1..), .. }) => {
-                Line::styled(format!("NV{links}"), palette.accent)
+                styled(format!("NV{links}"), palette.accent)
             }
             Some(TopologyEdge { pcie: Some(path), .. }) => abbreviation(*path).into(),
-            _ => Line::styled(human::ABSENT, palette.dim),
+            _ => styled(human::ABSENT, palette.dim),
         };
         let row =
             Row::new([scene.device_label(device)].into_iter().chain(columns.iter().map(cell)));

@@ -8,7 +8,8 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Accelerator, DeviceMetric, Severity, human, summary};
 
-use crate::canvas::{Canvas, row, take_left};
+use super::plot::{Plot, Range, Subject};
+use crate::canvas::{Canvas, row, styled, take_left};
 use crate::history::Trace;
 use crate::views::Scene;
 
@@ -17,21 +18,30 @@ pub(crate) const LOWEST: usize = 5;
 const NARROWEST: u16 = 36;
 const AXIS_WIDTH: usize = 6;
 
-/// For each column of a braille character, the bits of its top 0 to 4 dots.
-const DOTS_ABOVE: [[u8; 5]; 2] = [[0, 0x01, 0x03, 0x07, 0x47], [0, 0x08, 0x18, 0x38, 0xb8]];
+/// One for each trace.
+#[derive(Default)]
+pub(crate) struct Charts([Plot; Trace::ALL.len()]);
 
-/// As many of the four charts as fit: of one device as an area, or of several as lines.
-pub(crate) fn draw_all(canvas: &mut Canvas, area: Rect, devices: &[Accelerator], scene: &Scene) {
-    let down = if usize::from(area.height) >= 2 * LOWEST + 2 { 2 } else { 1 };
-    let across = (area.width / NARROWEST).clamp(1, 4 / down);
-    let across = if across == 3 { 2 } else { across };
-    let part =
-        |whole: u16, part: u16, parts: u16| (whole * part / parts, whole * (part + 1) / parts);
-    for (number, trace) in (0..across * down).zip(Trace::ALL) {
-        let (left, right) = part(area.width, number % across, across);
-        let (top, bottom) = part(area.height, number / across, down);
-        let place = Rect::new(area.x + left, area.y + top, right - left, bottom - top);
-        Chart { trace, devices, scene }.draw(canvas, place);
+impl Charts {
+    /// As many as fit: of one device as an area, or of several as lines.
+    pub(crate) fn draw(
+        &mut self,
+        canvas: &mut Canvas,
+        area: Rect,
+        devices: &[Accelerator],
+        scene: &Scene,
+    ) {
+        let down = if usize::from(area.height) >= 2 * LOWEST + 2 { 2 } else { 1 };
+        let across = (area.width / NARROWEST).clamp(1, 4 / down);
+        let across = if across == 3 { 2 } else { across };
+        let part =
+            |whole: u16, part: u16, parts: u16| (whole * part / parts, whole * (part + 1) / parts);
+        for ((number, trace), plot) in (0..across * down).zip(Trace::ALL).zip(&mut self.0) {
+            let (left, right) = part(area.width, number % across, across);
+            let (top, bottom) = part(area.height, number / across, down);
+            let place = Rect::new(area.x + left, area.y + top, right - left, bottom - top);
+            Chart { trace, devices, scene }.draw(canvas, place, plot);
+        }
     }
 }
 
@@ -42,72 +52,47 @@ struct Chart<'a> {
 }
 
 impl Chart<'_> {
-    fn draw(&self, canvas: &mut Canvas, area: Rect) {
+    fn draw(&self, canvas: &mut Canvas, area: Rect, plot: &mut Plot) {
         let Scene { palette, history, preferences, .. } = self.scene;
-        let mut plot = canvas.frame(area, self.title(), palette.faint);
-        let axis = take_left(&mut plot, AXIS_WIDTH);
+        let mut labels = canvas.frame(area, self.title(), palette.faint);
+        let side = take_left(&mut labels, AXIS_WIDTH);
         let is_shared = self.devices.len() > 1;
-        let mut labels = plot;
-        let plot = take_left(
-            &mut labels,
-            usize::from(plot.width).saturating_sub(if is_shared { 3 } else { 1 }),
-        );
-        if plot.is_empty() {
+        let width = usize::from(labels.width).saturating_sub(if is_shared { 3 } else { 1 });
+        let area = take_left(&mut labels, width);
+        if area.is_empty() {
             return;
         }
 
         // The selected device is drawn last, and so on top.
-        let mut devices: Vec<_> = self.devices.iter().collect();
-        devices.sort_by_key(|device| self.is_selected(device));
-        let time = history.axis(preferences.window.as_secs() as usize, plot.width.into(), 2);
-        canvas.scrolls(plot, time.last_cell);
-        let series: Vec<_> = devices
-            .iter()
-            .map(|device| history.resample(device.index(), self.trace, &time))
-            .collect();
-        self.draw_time_axis(canvas, Rect { y: plot.bottom(), height: 1, ..plot });
-        let mut extremes = (f32::INFINITY, f32::NEG_INFINITY);
-        for &value in series.iter().flatten() {
-            // NaN is neither.
-            if value < extremes.0 {
-                extremes.0 = value;
-            }
-            if value > extremes.1 {
-                extremes.1 = value;
-            }
-        }
-        if extremes.0 > extremes.1 {
-            let line = Line::styled("no data", palette.dim).centered();
-            return canvas.text(row(plot, usize::from(plot.height) / 2), &line);
-        }
-
-        let (low, high) = self.range(extremes.0.into(), extremes.1.into());
-        self.draw_scale(canvas, axis, (low, high));
-        let mut dots = Dots::new(plot);
-        let dots_per_unit = (f64::from(plot.height) * 4.0 - 1.0) / (high - low);
-        let depth = |value: f32| {
-            (!value.is_nan())
-                .then(|| ((high - f64::from(value)) * dots_per_unit + 0.5) as u32 as usize)
+        let selected = self.scene.selected().map(Accelerator::index);
+        let mut devices: Vec<_> = self.devices.iter().map(Accelerator::index).collect();
+        devices.sort_by_key(|&device| Some(device) == selected);
+        let (trace, window, size) = (self.trace, preferences.window, area.as_size());
+        let subject = Subject { trace, window, size, devices: devices.clone() };
+        let scale = plot.update(subject, history, |values| self.scale(values));
+        canvas.scrolls(area, plot.position());
+        self.draw_time_axis(canvas, Rect { y: area.bottom(), height: 1, ..area });
+        let Some(scale) = scale else {
+            let line = styled("no data", palette.dim).centered();
+            return canvas.text(row(area, usize::from(area.height) / 2), &line);
         };
-        for (device, values) in devices.iter().zip(&series) {
-            let depths = values.iter().copied().map(depth);
-            if !is_shared {
-                dots.fill(depths, |share| palette.ramp(self.trace, share));
-                continue;
-            }
-            let mut style = palette.device(device.index());
-            if self.is_selected(device) {
-                style = style.patch(palette.strong);
-            }
-            dots.line(depths, style);
-            if let Some(latest) = values.last().copied().and_then(depth) {
-                canvas.text(
-                    row(labels, latest / 4),
-                    &Line::styled(format!(" {:<2}", device.index()), style),
-                );
-            }
-        }
-        dots.draw(canvas);
+        self.draw_scale(canvas, side, scale);
+
+        let brushes: Vec<_> = if is_shared {
+            let label = |device| {
+                let weight = if Some(device) == selected { palette.strong } else { Style::new() };
+                let style = palette.device(device).patch(weight);
+                if let Some(line) = plot.last_line(device, history) {
+                    canvas.text(row(labels, line), &styled(format!(" {device:<2}"), style));
+                }
+                style.into()
+            };
+            devices.into_iter().map(label).collect()
+        } else {
+            let share = |line| 1.0 - (f64::from(line) + 0.5) / f64::from(area.height);
+            (0..area.height).map(|line| palette.ramp(trace, share(line)).into()).collect()
+        };
+        plot.draw(canvas, area.as_position(), &brushes);
     }
 
     fn is_selected(&self, device: &Accelerator) -> bool {
@@ -148,7 +133,7 @@ impl Chart<'_> {
     }
 
     /// A scale that holds every value, and that does not jump about as values come and go.
-    fn range(&self, lowest: f64, highest: f64) -> (f64, f64) {
+    fn scale(&self, (lowest, highest): Range) -> Range {
         let limits = self
             .devices
             .iter()
@@ -165,7 +150,7 @@ impl Chart<'_> {
         ((low / step).floor() * step, (high / step).ceil() * step)
     }
 
-    fn draw_scale(&self, canvas: &mut Canvas, side: Rect, (low, high): (f64, f64)) {
+    fn draw_scale(&self, canvas: &mut Canvas, side: Rect, (low, high): Range) {
         let (dim, last) = (self.scene.palette.dim, usize::from(side.height) - 1);
         let parts = if last >= 8 && last % 4 == 0 {
             4
@@ -177,7 +162,7 @@ impl Chart<'_> {
         for part in 0..=parts {
             let value = high - (high - low) * part as f64 / parts as f64;
             let label = format!("{}{} ", value.round_ties_even() as i64, self.unit().name());
-            canvas.text(row(side, last * part / parts), &Line::styled(label, dim).right_aligned());
+            canvas.text(row(side, last * part / parts), &styled(label, dim).right_aligned());
         }
     }
 
@@ -187,13 +172,13 @@ impl Chart<'_> {
             seconds if seconds % 60 != 0 => format!(" -{seconds} s "),
             _ => format!(" -{} ", human::span(span)),
         };
-        canvas.text(foot, &Line::styled(ago(window), dim));
+        canvas.text(foot, &styled(ago(window), dim));
         if foot.width >= 28 {
-            canvas.text(foot, &Line::styled(ago(window / 2), dim).centered());
+            canvas.text(foot, &styled(ago(window / 2), dim).centered());
         }
         let Scene { snapshot, timeline, palette, .. } = self.scene;
         let end = if self.scene.is_now { " now " } else { " then " };
-        canvas.text(foot, &Line::styled(end, dim).right_aligned());
+        canvas.text(foot, &styled(end, dim).right_aligned());
 
         let concerns = |id: &str| self.devices.iter().any(|device| device.id() == id);
         for severity in [Severity::Warning, Severity::Critical] {
@@ -207,67 +192,8 @@ impl Chart<'_> {
                         palette.alarm(severity),
                         foot.x + (share * f64::from(foot.width - 1)) as u16,
                     );
-                    canvas.text(Rect { x, width: 1, ..foot }, &Line::styled(mark, style));
+                    canvas.text(Rect { x, width: 1, ..foot }, &styled(mark, style));
                 }
-            }
-        }
-    }
-}
-
-/// Two dots across and four down in each cell. A cell belongs to the last line that crossed it.
-struct Dots {
-    area: Rect,
-    /// Each cell's dots, and their place in `styles`.
-    cells: Vec<(u8, u16)>,
-    styles: Vec<Style>,
-}
-
-impl Dots {
-    fn new(area: Rect) -> Self {
-        Self { area, cells: vec![(0, 0); area.area() as usize], styles: Vec::new() }
-    }
-
-    /// Sets the dots of one column from `top` to `bottom`, a cell at a time.
-    fn stroke(&mut self, x: usize, (top, bottom): (usize, usize), style: impl Fn(usize) -> usize) {
-        for line in top / 4..bottom / 4 + 1 {
-            let Some(cell) = self.cells.get_mut(line * usize::from(self.area.width) + x / 2) else {
-                return;
-            };
-            let above = &DOTS_ABOVE[x % 2];
-            let dots = above[(bottom + 1 - line * 4).min(4)] ^ above[top.saturating_sub(line * 4)];
-            // Dots of another colour would pass for this line's own.
-            let style = style(line) as u16;
-            *cell = (dots | if cell.1 == style { cell.0 } else { 0 }, style);
-        }
-    }
-
-    fn line(&mut self, depths: impl Iterator<Item = Option<usize>>, style: Style) {
-        let (own, mut before) = (self.styles.len(), None);
-        self.styles.push(style);
-        for (x, depth) in depths.enumerate() {
-            if let Some(depth) = depth {
-                let from = before.unwrap_or(depth);
-                self.stroke(x, (depth.min(from + 1), depth.max(from.saturating_sub(1))), |_| own);
-            }
-            before = depth;
-        }
-    }
-
-    /// `shade` takes a share of the height.
-    fn fill(&mut self, depths: impl Iterator<Item = Option<usize>>, shade: impl Fn(f64) -> Style) {
-        let lines = usize::from(self.area.height);
-        self.styles =
-            (0..lines).map(|line| shade(1.0 - (line as f64 + 0.5) / lines as f64)).collect();
-        for (x, top) in depths.enumerate().filter_map(|(x, depth)| Some((x, depth?))) {
-            self.stroke(x, (top, lines * 4 - 1), |line| line);
-        }
-    }
-
-    fn draw(self, canvas: &mut Canvas) {
-        for (y, line) in (self.area.y..).zip(self.cells.chunks(self.area.width.into())) {
-            for (x, &(dots, style)) in (self.area.x..).zip(line).filter(|cell| cell.1.0 != 0) {
-                let glyph = char::from_u32(0x2800 + u32::from(dots)).unwrap_or(' ');
-                canvas.glyph((x, y).into(), glyph, self.styles[usize::from(style)]);
             }
         }
     }

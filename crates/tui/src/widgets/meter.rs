@@ -1,5 +1,7 @@
 //! Meters and sparklines, one line high.
 
+use std::borrow::Cow;
+
 use ratatui_core::text::Span;
 
 use crate::history::Trace;
@@ -21,13 +23,16 @@ pub(crate) fn meter(
         .min(width);
     let shade = |quarter: usize| {
         let cells = (width * (quarter + 1) / 4).min(filled).saturating_sub(width * quarter / 4);
-        Span::styled("■".repeat(cells), palette.ramp(trace, quarter as f64 / 4.0))
+        Span::styled(blocks(cells), palette.ramp(trace, quarter as f64 / 4.0))
     };
-    let track = Span::styled(
-        if palette.has_colour { "■" } else { "·" }.repeat(width - filled),
-        palette.faint,
-    );
-    (0..4).map(shade).chain([track]).collect()
+    let rest = width - filled;
+    let track = if palette.has_colour { blocks(rest) } else { "·".repeat(rest).into() };
+    (0..4).map(shade).chain([Span::styled(track, palette.faint)]).collect()
+}
+
+fn blocks(count: usize) -> Cow<'static, str> {
+    const SOME: &str = "■■■■■■■■■■■■■■■■■■■■■■■■";
+    SOME.get(..count * '■'.len_utf8()).map_or_else(|| "■".repeat(count).into(), Cow::from)
 }
 
 /// One cell for each percentage, blank where it is absent.

@@ -8,7 +8,7 @@ use xpulse_model::{Metric, Record, human};
 use super::table::{self, Column, Fitted};
 use super::{moved, scrolled};
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_left};
+use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::palette::Palette;
 
 const NARROWEST_COLUMN: usize = 62;
@@ -58,7 +58,7 @@ impl Section {
     ) -> Self {
         rows.insert(
             0,
-            Row::new(titles.iter().map(|title| Line::styled(title.0.to_uppercase(), palette.dim))),
+            Row::new(titles.iter().map(|title| styled(title.0.to_uppercase(), palette.dim))),
         );
         let column = |(position, &(_, align)): (usize, &(&str, Alignment))| {
             let widest = rows
@@ -100,7 +100,7 @@ impl Section {
 /// A metric with its unit, dimmed if it is absent.
 pub(crate) fn value<M: Metric>(record: &Record<M>, metric: M, palette: &Palette) -> Line<'static> {
     let text = human::metric(record, metric);
-    if record[metric].is_ok() { text.into() } else { Line::styled(text, palette.dim) }
+    if record[metric].is_ok() { plain(text) } else { styled(text, palette.dim) }
 }
 
 fn column_count(page_width: u16) -> usize {
@@ -210,7 +210,7 @@ impl Page {
         }
         let below = lines.saturating_sub(self.first_line + self.height);
         if below > 0 && self.height > 2 {
-            let more = Line::styled(format!(" ↓ {below} more "), palette.accent);
+            let more = styled(format!(" ↓ {below} more "), palette.accent);
             let width = area.width.min(more.width() as u16);
             let corner = Rect { x: area.right() - width, width, ..row(area, self.height - 1) };
             canvas.clear(corner);
@@ -238,10 +238,7 @@ impl Page {
         let rule = |length: usize| "─".repeat(place.width.saturating_sub(length + 2));
         let rest = Span::styled(format!("{}╮", rule(title.width())), palette.faint);
         canvas.text(line(0), &Line::from(vec![Span::styled("╭", palette.faint), title, rest]));
-        canvas.text(
-            line(section.rows.len() + 1),
-            &Line::styled(format!("╰{}╯", rule(0)), palette.faint),
-        );
+        canvas.text(line(section.rows.len() + 1), &styled(format!("╰{}╯", rule(0)), palette.faint));
 
         let room = place.width.saturating_sub(MARGINS);
         let columns = match section.columns.is_empty() {
@@ -261,13 +258,13 @@ impl Page {
                 Some(action) => canvas.on_click(line, action.clone()),
                 None => {}
             }
-            let border = Line::styled("│", palette.faint);
+            let border = styled("│", palette.faint);
             canvas.text(line, &border.clone().right_aligned());
             canvas.text(take_left(&mut line, 1), &border);
             line.width = line.width.saturating_sub(1);
             if is_at_cursor || content.is_selected {
                 canvas.paint(line, palette.selected);
-                canvas.text(line, &Line::styled("▸", palette.accent));
+                canvas.text(line, &styled("▸", palette.accent));
             }
             take_left(&mut line, 1);
             table::draw_row(canvas, line, &columns, |column| {

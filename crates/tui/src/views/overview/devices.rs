@@ -11,7 +11,7 @@ use xpulse_model::{
 };
 
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_left};
+use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::history::Trace;
 use crate::views::Scene;
 use crate::widgets::meter::{meter, sparkline};
@@ -31,16 +31,16 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, scene: &Scene) {
     let devices = &scene.snapshot.accelerators;
     let mut titles = row(area, 0);
     canvas.paint(titles, scene.palette.heading);
-    canvas.text(take_left(&mut titles, LABEL_WIDTH), &"   #".into());
+    canvas.text(take_left(&mut titles, LABEL_WIDTH), &plain("   #"));
     table::draw_row(canvas, titles, &table.columns, |column| match column.id {
-        DeviceColumn::Video if is_offered(devices, EncoderUtil) => "ENC  DEC".into(),
-        id => id.name().to_uppercase().into(),
+        DeviceColumn::Video if is_offered(devices, EncoderUtil) => plain("ENC  DEC"),
+        id => plain(id.name().to_uppercase()),
     });
     for position in 0..devices.len() {
         table.draw_device(canvas, row(area, 1 + position), position);
     }
     let mut totals = row(area, 1 + devices.len());
-    canvas.text(take_left(&mut totals, LABEL_WIDTH), &Line::styled(" all", scene.palette.strong));
+    canvas.text(take_left(&mut totals, LABEL_WIDTH), &styled(" all", scene.palette.strong));
     table::draw_row(canvas, totals, &table.columns, |column| table.total(column));
 }
 
@@ -149,24 +149,17 @@ impl<'a> DeviceTable<'a> {
         let text = |metric| human::metric(readings, metric);
         match column.id {
             DeviceColumn::Name => {
-                summary::short_name(device).unwrap_or_else(|| human::ABSENT.into()).into()
+                summary::short_name(device).map_or_else(|| plain(human::ABSENT), plain)
             }
             DeviceColumn::Util => {
                 self.gauge(Trace::Util, (Trace::Util.of(device), text(Util)), 4, column)
             }
             DeviceColumn::Trend => {
                 let seconds = (column.width - 1) * preferences.window.as_secs() as usize / 60;
-                let loads = history.resample(
-                    device.index(),
-                    Trace::Util,
-                    &history.axis(seconds, column.width, 1),
-                );
-                sparkline(
-                    loads.into_iter().map(|load| (!load.is_nan()).then_some(load.into())),
-                    Trace::Util,
-                    palette,
-                )
-                .into()
+                let axis = history.axis(seconds, column.width, 1);
+                let loads = history.resample(device.index(), Trace::Util, &axis, 0);
+                let loads = loads.map(|load| (!load.is_nan()).then_some(load.into()));
+                sparkline(loads, Trace::Util, palette).into()
             }
             DeviceColumn::Memory => self.gauge(
                 Trace::Memory,
@@ -187,15 +180,15 @@ impl<'a> DeviceTable<'a> {
             }
             DeviceColumn::Clock => value(readings, ClockCore, palette),
             DeviceColumn::Video if readings[VideoUtil] != Err(Missing::Unsupported) => {
-                format!("both {:>4}", text(VideoUtil)).into()
+                plain(format!("both {:>4}", text(VideoUtil)))
             }
             DeviceColumn::Video => {
-                format!("{:>4} {:>4}", text(EncoderUtil), text(DecoderUtil)).into()
+                plain(format!("{:>4} {:>4}", text(EncoderUtil), text(DecoderUtil)))
             }
-            DeviceColumn::Pcie => format!("{:>10}↓ {:>10}↑", text(PcieRx), text(PcieTx)).into(),
+            DeviceColumn::Pcie => plain(format!("{:>10}↓ {:>10}↑", text(PcieRx), text(PcieTx))),
             DeviceColumn::Doing => match summary::status(device) {
-                (Severity::Info, words) => Line::styled(words, palette.dim),
-                (severity, words) => Line::styled(words, palette.alarm(severity).1),
+                (Severity::Info, words) => styled(words, palette.dim),
+                (severity, words) => styled(words, palette.alarm(severity).1),
             },
             DeviceColumn::Owner => self.owner(device),
         }
@@ -271,10 +264,7 @@ impl<'a> DeviceTable<'a> {
         let Some(largest) =
             processes().max_by_key(|process| process.integer(ProcessMetric::MemoryUsed).ok())
         else {
-            return Line::styled(
-                if device.processes_complete { "nobody" } else { human::ABSENT },
-                dim,
-            );
+            return styled(if device.processes_complete { "nobody" } else { human::ABSENT }, dim);
         };
         let who = human::printable(&Owner::of(largest).name()).into_owned();
         let jobs = self

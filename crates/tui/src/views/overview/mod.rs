@@ -25,6 +25,7 @@ pub(super) struct Overview {
     grid: grid::Grid,
     /// Whether the devices were last drawn as a grid.
     is_compact: bool,
+    charts: chart::Charts,
     host: Page,
 }
 
@@ -61,7 +62,7 @@ impl View for Overview {
         let left = usize::from(area.height);
         let process_lines = (processes + 1).clamp(2, (left / 3).max(FEWEST_PROCESS_LINES + 3));
         if left > process_lines + chart::LOWEST {
-            chart::draw_all(canvas, take_top(&mut area, left - process_lines), devices, scene);
+            self.charts.draw(canvas, take_top(&mut area, left - process_lines), devices, scene);
         }
         if area.height >= 2 {
             ProcessTable::top(scene).draw_top(canvas, area);

@@ -13,7 +13,7 @@ use xpulse_model::{Metric, Process, ProcessMetric, Snapshot, human, summary};
 pub(super) use self::table::ProcessTable;
 use super::{Hint, Pressed, Scene, Unclaimed, View};
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_bottom, take_top};
+use crate::canvas::{Canvas, row, styled, take_bottom, take_top};
 use crate::widgets::{moved, scrolled};
 
 const LONGEST_QUERY: usize = 200;
@@ -125,14 +125,11 @@ impl Processes {
         let palette = scene.palette;
         let title =
             process.map_or(" Details ".into(), |process| format!(" Process {} ", process.pid()));
-        let inside = canvas.frame(
-            area,
-            Line::styled(title, palette.accent.patch(palette.strong)),
-            palette.faint,
-        );
+        let inside =
+            canvas.frame(area, styled(title, palette.accent.patch(palette.strong)), palette.faint);
         let mut inside = inside.inner(Margin::new(1, 0));
         let Some(process) = process else {
-            return canvas.text(inside, &Line::styled("No process is selected.", palette.dim));
+            return canvas.text(inside, &styled("No process is selected.", palette.dim));
         };
         let facts = describe(process, scene);
         let mut line = Line::default();
@@ -151,7 +148,7 @@ impl Processes {
         for (number, text) in lines.iter().enumerate() {
             let is_cut = number + 1 == usize::from(inside.height) && lines.len() > number + 1;
             let line = if is_cut {
-                Line::styled("… Enter shows the whole command", palette.accent)
+                styled("… Enter shows the whole command", palette.accent)
             } else {
                 text.as_ref().into()
             };

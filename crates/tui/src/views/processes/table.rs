@@ -9,7 +9,7 @@ use xpulse_model::{Accelerator, Missing, Process, ProcessMetric, State, human, s
 
 use super::{ProcessKey, query};
 use crate::app::Action;
-use crate::canvas::{Canvas, row, take_left};
+use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::views::Scene;
 use crate::widgets::page::value;
 use crate::widgets::table::{self, Column, Fitted};
@@ -159,14 +159,14 @@ impl<'a> ProcessTable<'a> {
         self.draw_titles(canvas, row(area, 0), &columns);
         if self.rows.is_empty() {
             return canvas
-                .text(row(area, 1), &Line::styled(format!("  {}", self.why_empty()), palette.dim));
+                .text(row(area, 1), &styled(format!("  {}", self.why_empty()), palette.dim));
         }
         let room = usize::from(area.height).saturating_sub(1);
         for (position, &(process, device)) in self.rows.iter().enumerate().skip(first).take(room) {
             let (mut line, key) = (row(area, 1 + position - first), ProcessKey::of(process));
             if selected == Some(position) {
                 canvas.paint(line, palette.selected);
-                canvas.text(line, &Line::styled("▸", palette.accent));
+                canvas.text(line, &styled("▸", palette.accent));
                 canvas.on_click(line, Action::DescribeProcess(key));
             } else {
                 canvas.on_click(line, Action::SelectProcess(key));
@@ -193,11 +193,11 @@ impl<'a> ProcessTable<'a> {
         take_left(&mut line, 1);
         for (place, column) in table::places(line, columns) {
             let title = match column.id {
-                id if id != preferences.sort => id.title().into(),
+                id if id != preferences.sort => plain(id.title()),
                 id if id.is_amount() != preferences.sort_reversed => {
-                    Line::styled(id.title() + "▾", palette.accent)
+                    styled(id.title() + "▾", palette.accent)
                 }
-                id => Line::styled(id.title() + "▴", palette.accent),
+                id => styled(id.title() + "▴", palette.accent),
             };
             canvas.text(place, &title.alignment(column.align));
             canvas.on_click(place, Action::SortBy(column.id));
@@ -213,19 +213,17 @@ impl<'a> ProcessTable<'a> {
         let palette = self.scene.palette;
         match column.id {
             ProcessColumn::Device => {
-                Line::styled(device.index().to_string(), palette.device(device.index()))
+                styled(device.index().to_string(), palette.device(device.index()))
             }
             ProcessColumn::Command => {
                 let mut command = summary::command(process);
                 // Measuring 32 KiB to show a line of it would be most of a frame's work.
                 command.truncate(command.floor_char_boundary(column.width * 8));
-                command.into()
+                plain(command)
             }
             ProcessColumn::Time => match process.text(ProcessMetric::StartTime).map(str::parse) {
-                Ok(Ok(start)) => {
-                    Line::styled(human::age(start, self.scene.snapshot.time), palette.dim)
-                }
-                _ => Line::styled(human::ABSENT, palette.dim),
+                Ok(Ok(start)) => styled(human::age(start, self.scene.snapshot.time), palette.dim),
+                _ => styled(human::ABSENT, palette.dim),
             },
             id => value(process, id.metric(), palette),
         }

@@ -1,0 +1,100 @@
+//! One place on the screen, packed into a word.
+//!
+//! A cell is 8 bytes where ratatui's is 48. A monitor finds the CPU's caches cold at every frame,
+//! so with ratatui's buffer, clearing and comparing cells was a seventh of all that xpulse cost.
+
+use ratatui_core::style::{Color, Modifier, Style};
+
+/// The terminal's own colour. No palette uses this index.
+pub(crate) const DEFAULT: u8 = 0;
+
+const ATTRIBUTES: [(Modifier, &str); 3] =
+    [(Modifier::BOLD, ";1"), (Modifier::UNDERLINED, ";4"), (Modifier::REVERSED, ";7")];
+
+/// From the lowest byte up: the ink, the ground, and two of attributes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Look(u32);
+
+impl Look {
+    pub(crate) fn ink(self) -> u8 {
+        self.0 as u8
+    }
+
+    fn ground(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
+    pub(crate) fn attributes(self) -> Modifier {
+        Modifier::from_bits_retain((self.0 >> 16) as u16)
+    }
+
+    pub(crate) fn write_change(self, from: Self, out: &mut String) {
+        if (self.ground(), self.attributes()) == (from.ground(), from.attributes())
+            && self.ink() != DEFAULT
+        {
+            return out.extend(["\x1b[38;5;", itoa::Buffer::new().format(self.ink()), "m"]);
+        }
+        out.push_str("\x1b[0");
+        let attributes = ATTRIBUTES.iter().filter(|known| self.attributes().contains(known.0));
+        out.extend(attributes.map(|known| known.1));
+        for (layer, index) in [(";38;5;", self.ink()), (";48;5;", self.ground())] {
+            if index != DEFAULT {
+                out.extend([layer, itoa::Buffer::new().format(index)]);
+            }
+        }
+        out.push('m');
+    }
+}
+
+/// A style, ready to be laid over many cells. It leaves alone what the style does not name.
+#[derive(Clone, Copy)]
+pub(crate) struct Brush {
+    erased: u32,
+    added: u32,
+}
+
+impl From<Style> for Brush {
+    fn from(style: Style) -> Self {
+        let mut brush = Self { erased: 0, added: u32::from(style.add_modifier.bits()) << 16 };
+        for (colour, shift) in [(style.fg, 0), (style.bg, 8)] {
+            if let Some(Color::Indexed(index)) = colour {
+                brush.erased |= 0xff << shift;
+                brush.added |= u32::from(index) << shift;
+            }
+        }
+        brush
+    }
+}
+
+/// A glyph in the lower half, and its look in the upper.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Cell(u64);
+
+impl Cell {
+    pub(crate) const BLANK: Self = Self(' ' as u64);
+
+    fn new(glyph: u32, look: Look) -> Self {
+        Self(u64::from(look.0) << 32 | u64::from(glyph))
+    }
+
+    pub(crate) fn glyph(self) -> u32 {
+        self.0 as u32
+    }
+
+    pub(crate) fn look(self) -> Look {
+        Look((self.0 >> 32) as u32)
+    }
+
+    pub(crate) fn set_glyph(&mut self, glyph: u32) {
+        *self = Self::new(glyph, self.look());
+    }
+
+    pub(crate) fn draw(&mut self, glyph: u32, brush: Brush) {
+        *self = Self::new(glyph, Look(self.look().0 & !brush.erased | brush.added));
+    }
+
+    /// Unlike `==`, this has no early exit, and so compares several cells in one instruction.
+    pub(crate) fn are_same(new: &[Self], old: &[Self]) -> bool {
+        new.iter().zip(old).fold(0, |bits, (new, old)| bits | (new.0 ^ old.0)) == 0
+    }
+}
