@@ -1,6 +1,6 @@
 //! Rates, from two readings of a counter and the times at which they were made.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use xpulse_model::{
     CollectorMetric, DeviceMetric, DiskMetric, Host, InterfaceMetric, Link, LinkMetric, Metric,
@@ -39,14 +39,16 @@ const TICK_SECONDS: f64 = 0.011;
 /// A snapshot's rows as they came, which tell those that the next one has not read again.
 #[derive(Default)]
 pub(crate) struct Raw {
-    links: Vec<Arc<[Link]>>,
+    /// Weak, so that their owner can write the next traffic into them without a copy.
+    links: Vec<Weak<[Link]>>,
     processes: Vec<Process>,
     host: Host,
 }
 
 impl Raw {
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
-        let links = snapshot.accelerators.iter().map(|device| device.links.clone()).collect();
+        let links =
+            snapshot.accelerators.iter().map(|device| Arc::downgrade(&device.links)).collect();
         Self { links, processes: snapshot.processes.to_vec(), host: snapshot.host.clone() }
     }
 }
@@ -65,13 +67,13 @@ pub(crate) fn derive(now: &mut Snapshot, raw: &Raw, before: &Snapshot, source: S
                 if stalled { Err(Missing::WarmingUp) } else { power };
         }
         match earlier {
-            Some((made, raw)) if Arc::ptr_eq(raw, &device.links) => {
+            Some((made, raw)) if std::ptr::addr_eq(raw.as_ptr(), Arc::as_ptr(&device.links)) => {
                 device.links = made.links.clone()
             }
             _ => {
-                let links = earlier.map(|(made, raw)| [&**raw, &*made.links]).unwrap_or_default();
+                let links = earlier.map(|(made, _)| &*made.links).unwrap_or_default();
                 let rows = Arc::make_mut(&mut device.links);
-                derive_rows(rows, links, &[LinkMetric::Index], LINK, source);
+                derive_rows(rows, [&[], links], &[LinkMetric::Index], LINK, source);
             }
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::ThrottleReasons;
 
@@ -23,7 +24,8 @@ pub enum Value {
     Integer(u64),
     Number(f64),
     Flag(bool),
-    Text(Arc<str>),
+    /// A short one is held in place, so copying a row need not visit the heap for each.
+    Text(SmolStr),
     Throttle(ThrottleReasons),
     /// One number per CPU core.
     Series(Arc<[Option<f64>]>),

@@ -47,6 +47,7 @@ pub(crate) struct ProcessReader {
 /// What is seldom read. A command line takes a lock that a process stuck in its GPU's driver may hold.
 struct Known {
     name: Arc<str>,
+    start_time: Result<Arc<str>, Missing>,
     found: Moment,
     asked: Moment,
     command: Slow,
@@ -136,12 +137,12 @@ impl ProcessReader {
         row.set(CpuTime, Ok(stat.cpu_ticks as f64 / hertz as f64), Source::Procfs, now);
         let resident = stat.resident_pages.checked_mul(page_size() as u64).ok_or(Missing::Invalid);
         row.set(HostMemory, resident, Source::Procfs, now);
-        row.set(StartTime, self.start_time(stat.start_ticks / hertz), Source::Procfs, now);
 
         let key = (row.pid(), stat.start_ticks);
         let known = self.known.entry(key).or_insert_with(|| {
             let new = || Known {
                 name: "\0".into(),
+                start_time: start_time(&self.root, &mut self.boot_time, stat.start_ticks / hertz),
                 found: now,
                 asked: now,
                 command: Slow::UNKNOWN,
@@ -165,17 +166,22 @@ impl ProcessReader {
             known.command.ask(move || command(&cmdline));
             known.uid = uid(&folder.join("status"));
         }
-        row.set(Name, Ok(known.name.clone()), Source::Procfs, now);
+        row.set(Name, Ok(stat.name), Source::Procfs, now);
+        row.set(StartTime, known.start_time.clone(), Source::Procfs, now);
     }
+}
 
-    fn start_time(&mut self, seconds_after_boot: u64) -> Result<String, Missing> {
-        let boot = (*self.boot_time.get_or_insert_with(|| {
-            let stat = read_text(self.root.join("/proc/stat"))?;
-            parse(words_after(&stat, "btime ").and_then(|mut words| words.next()))
-        }))?;
-        let start = boot.checked_add_unsigned(seconds_after_boot).map(Timestamp::from_second);
-        start.and_then(Result::ok).map(human::rfc3339).ok_or(Missing::Invalid)
-    }
+fn start_time(
+    root: &Root,
+    boot_time: &mut Option<Result<i64, Missing>>,
+    seconds_after_boot: u64,
+) -> Result<Arc<str>, Missing> {
+    let boot = (*boot_time.get_or_insert_with(|| {
+        let stat = read_text(root.join("/proc/stat"))?;
+        parse(words_after(&stat, "btime ").and_then(|mut words| words.next()))
+    }))?;
+    let start = boot.checked_add_unsigned(seconds_after_boot).map(Timestamp::from_second);
+    start.and_then(Result::ok).map(|start| human::rfc3339(start).into()).ok_or(Missing::Invalid)
 }
 
 fn withhold(row: &mut Process, reason: Missing) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use xpulse_model::{
     Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, Moment, PartitionMetric,
-    PciePath, Process, ProcessMetric, Record, Source, State, human,
+    PciePath, Process, ProcessMetric, Record, Source, State, Value, human,
 };
 
 use super::Timing;
@@ -86,6 +86,8 @@ impl DeviceRow {
         self.id = known.uuid.clone().or(known.pci.clone()).unwrap_or_else(|| {
             format!("{}-{}", known.driver, known.vendor_index.map_or(self.index, u64::from)).into()
         });
+        self.store_identity(self.answered.or(self.asked).unwrap_or_default());
+        self.claim_processes();
     }
 
     pub(super) fn names(&self) -> Names<'_> {
@@ -124,6 +126,7 @@ impl DeviceRow {
             Update::Partitions(rows) => self.partitions = Rows::new(rows, expires),
             Update::Processes { rows, complete } => {
                 (self.processes, self.processes_complete) = (Rows::new(rows, expires), complete);
+                self.claim_processes();
             }
             Update::NoProcessList => self.processes = Rows::default(),
             Update::Peers(peers) => {
@@ -225,16 +228,10 @@ impl DeviceRow {
             if now <= self.processes.expires {
                 (device.processes_listed, device.processes_complete) =
                     (true, self.processes_complete);
-                let source = self.own_source();
-                for process in
-                    self.processes.edit().iter_mut().filter(|it| it.device_id() != &*self.id)
-                {
-                    process.set(ProcessMetric::DeviceId, Ok(self.id.clone()), source, now);
-                }
                 processes.extend_from_slice(&self.processes.rows);
             }
         }
-        self.write_identity(&mut device.readings, unreported, now);
+        self.write_model(&mut device.readings, now);
         device
     }
 
@@ -243,24 +240,49 @@ impl DeviceRow {
         if self.identity.source == Source::Simulated { Source::Simulated } else { Source::Derived }
     }
 
-    fn write_identity(&self, record: &mut Record<DeviceMetric>, unknown: Missing, now: Moment) {
-        let Identity { vendor, class, uuid, pci, vendor_index, model, source, .. } =
-            self.identity.clone();
-        for (metric, text) in [
-            (DeviceMetric::Name, model.name),
-            (DeviceMetric::PciDeviceId, model.device_id),
-            (DeviceMetric::KernelDriver, model.kernel_driver),
+    fn store_identity(&mut self, at: Moment) {
+        let (own, identity) = (self.own_source(), &self.identity);
+        let (source, text) = (identity.source, |text: &Arc<str>| Value::from(text.clone()));
+        for (metric, value, source) in [
+            (
+                DeviceMetric::Id,
+                Some(text(&self.id)),
+                identity.uuid.as_ref().map_or(own, |_| source),
+            ),
+            (DeviceMetric::Index, Some(self.index.into()), own),
+            (DeviceMetric::VendorIndex, identity.vendor_index.map(Value::from), source),
+            (DeviceMetric::Vendor, Some(text(&identity.vendor)), source),
+            (DeviceMetric::Class, Some(text(&identity.class)), source),
+            (DeviceMetric::PciBusId, identity.pci.as_ref().map(text), source),
         ] {
-            if let Some(text) = text.filter(|_| record[metric].is_err()) {
-                record.set(metric, Ok(text), Source::Sysfs, now);
+            if let Some(value) = value {
+                self.readings.put(
+                    metric,
+                    metric.spec().check(Ok(value), source, at),
+                    Moment(u64::MAX),
+                );
             }
         }
-        let id_source = if uuid.is_some() { source } else { self.own_source() };
-        record.set(DeviceMetric::Id, Ok(self.id.clone()), id_source, now);
-        record.set(DeviceMetric::Index, Ok(self.index), self.own_source(), now);
-        record.set(DeviceMetric::VendorIndex, vendor_index.ok_or(unknown), source, now);
-        record.set(DeviceMetric::Vendor, Ok(vendor), source, now);
-        record.set(DeviceMetric::Class, Ok(class), source, now);
-        record.set(DeviceMetric::PciBusId, pci.ok_or(unknown), source, now);
+    }
+
+    fn claim_processes(&mut self) {
+        let (source, at) = (self.own_source(), self.answered.unwrap_or_default());
+        for process in self.processes.edit() {
+            process.set(ProcessMetric::DeviceId, Ok(self.id.clone()), source, at);
+        }
+    }
+
+    /// Fills in from sysfs what its driver has not told.
+    fn write_model(&self, record: &mut Record<DeviceMetric>, now: Moment) {
+        let model = &self.identity.model;
+        for (metric, text) in [
+            (DeviceMetric::Name, &model.name),
+            (DeviceMetric::PciDeviceId, &model.device_id),
+            (DeviceMetric::KernelDriver, &model.kernel_driver),
+        ] {
+            if let Some(text) = text.as_ref().filter(|_| record[metric].is_err()) {
+                record.set(metric, Ok(text.clone()), Source::Sysfs, now);
+            }
+        }
     }
 }

@@ -32,6 +32,8 @@ pub(super) struct Registry {
     /// The indices that each worker's devices will get, however slowly its library starts.
     reserved: BTreeMap<&'static str, Range<u64>>,
     next_index: u64,
+    /// Kept until a device or its peers change, as it takes a search for each pair.
+    topology: Option<Vec<TopologyEdge>>,
 }
 
 impl Registry {
@@ -62,6 +64,7 @@ impl Registry {
 
     /// The device's row, which is new if the device is. `asked` is when the wait for it began.
     pub(super) fn admit(&mut self, worker: &'static str, new: Identity, asked: Moment) -> usize {
+        self.topology = None;
         if let Some(row) = self.find(&new) {
             self.devices[row].learn(new);
             return row;
@@ -84,6 +87,10 @@ impl Registry {
             (Target::Device(row), update @ Update::Processes { .. }) => {
                 self.devices[row].apply(update, expires);
                 self.devices[row].name_pods(&self.pods);
+            }
+            (Target::Device(row), update @ Update::Peers(_)) => {
+                self.devices[row].apply(update, expires);
+                self.topology = None;
             }
             (Target::Host, update) => self.host.apply(update, expires),
             (Target::Device(row), update) => self.devices[row].apply(update, expires),
@@ -117,7 +124,7 @@ impl Registry {
         rows.sort_by_key(|row| row.index);
         let accelerators: Vec<_> =
             rows.iter_mut().map(|row| row.current(timing, &mut processes)).collect();
-        let topology = topology(&rows);
+        let topology = self.topology.get_or_insert_with(|| topology(&rows)).clone();
         events.extend(rows.iter_mut().flat_map(|row| row.events.drain(..)));
         let no_versions = match accelerators.first() {
             Some(_) if self.devices.iter().any(|row| row.surveyed) => Missing::Unsupported,

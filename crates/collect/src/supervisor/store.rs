@@ -1,5 +1,6 @@
 //! The latest readings, each until it expires.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use xpulse_model::catalog::Kind;
@@ -11,46 +12,46 @@ use xpulse_model::{
 use crate::protocol::Update;
 
 pub(super) struct Store<M: Metric> {
-    record: Record<M>,
-    /// `None` where nothing has been reported.
-    expiries: Vec<Option<Moment>>,
+    /// Each reading with its expiry, in catalog order; `None` where nothing has been reported.
+    entries: Vec<Option<(Reading, Moment)>>,
+    scope: PhantomData<M>,
 }
 
 impl<M: Metric> Default for Store<M> {
     fn default() -> Self {
-        Self { record: Record::default(), expiries: vec![None; M::ALL.len()] }
+        Self { entries: vec![None; M::ALL.len()], scope: PhantomData }
     }
 }
 
 impl<M: Metric> Store<M> {
     pub(super) fn put(&mut self, metric: M, reading: Reading, expires: Moment) {
+        let entry = &mut self.entries[metric.position()];
         // A device that fails is still the same device, and its name is needed most now.
         let failed = matches!(reading, Err(Missing::Lost | Missing::Error | Missing::TimedOut));
-        if !(failed && metric.spec().kind == Kind::Info && self.record[metric].is_ok()) {
-            self.record[metric] = reading;
+        if !(failed && metric.spec().kind == Kind::Info && matches!(entry, Some((Ok(_), _)))) {
+            *entry = Some((reading, expires));
         }
-        self.expiries[metric.position()] = Some(expires);
     }
 
     /// The readings as of `now`, with `unreported` in place of those that never came.
     pub(super) fn current(&self, now: Moment, unreported: Missing) -> Record<M> {
-        Record::from_fn(|metric: M| match self.expiries[metric.position()] {
+        Record::from_fn(|metric: M| match &self.entries[metric.position()] {
             None => Err(unreported),
-            Some(expiry) if now > expiry && goes_stale(&self.record, metric) => {
+            Some((reading, expiry)) if now > *expiry && goes_stale(metric, reading) => {
                 Err(Missing::TimedOut)
             }
-            Some(_) => self.record[metric].clone(),
+            Some((reading, _)) => reading.clone(),
         })
     }
 }
 
-fn goes_stale<M: Metric>(record: &Record<M>, metric: M) -> bool {
-    metric.spec().kind != Kind::Info && record[metric] != Err(Missing::Unsupported)
+fn goes_stale(metric: impl Metric, reading: &Reading) -> bool {
+    metric.spec().kind != Kind::Info && *reading != Err(Missing::Unsupported)
 }
 
 /// Takes a value away, unless it is of the kind that stays true.
 pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Missing) {
-    if goes_stale(record, metric) {
+    if goes_stale(metric, &record[metric]) {
         record[metric] = Err(reason);
     }
 }

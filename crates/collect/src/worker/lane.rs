@@ -15,7 +15,7 @@ use super::schedule::{Schedule, Side};
 use super::{Desk, Shared, Turn};
 use crate::clock;
 use crate::drivers::Device;
-use crate::protocol::{Pass, Report, Round, Slot, Trouble};
+use crate::protocol::{Identity, Pass, Report, Round, Slot, Trouble};
 
 struct Lane {
     slot: Slot,
@@ -32,9 +32,15 @@ struct Opened<D: Device> {
 
 type Survey<D> = (Arc<Round>, Arc<Opened<D>>);
 
+struct Occupant<D> {
+    device: D,
+    /// What the supervisor last heard of it.
+    announced: Option<Identity>,
+}
+
 /// The lane is dropped last, as that says that the device has been closed.
 struct Foreground<D: Device> {
-    device: D,
+    occupant: Occupant<D>,
     opened: Option<Arc<Opened<D>>>,
     background: Arc<Duty<Survey<D>>>,
     lane: Arc<Lane>,
@@ -46,7 +52,6 @@ pub(super) fn start<D: Device>(
     shared: &Arc<Shared>,
     alive: &mpsc::Sender<()>,
 ) -> Arc<Duty<Arc<Round>>> {
-    shared.outbox.push(&Report::Occupant(slot, device.identity()));
     let lane =
         Arc::new(Lane { slot, shared: shared.clone(), desk: device.desk(), _alive: alive.clone() });
     let same = lane.clone();
@@ -55,7 +60,9 @@ pub(super) fn start<D: Device>(
         same.finish(&opened, &round);
     });
     let staff = device.desk().map_or_else(|| duty::any_of(&shared.crew), |it| at_desk(it, shared));
-    let mut foreground = Foreground { device, opened: None, background, lane };
+    let mut occupant = Occupant { device, announced: None };
+    lane.announce(&mut occupant);
+    let mut foreground = Foreground { occupant, opened: None, background, lane };
     Duty::new(staff, Some(slot), move |round| foreground.serve(round))
 }
 
@@ -73,18 +80,18 @@ fn at_desk(desk: Desk, shared: &Shared) -> Staff {
 
 impl<D: Device> Foreground<D> {
     fn serve(&mut self, round: Arc<Round>) {
-        let Self { device, opened, background, lane } = self;
+        let Self { occupant, opened, background, lane } = self;
         let (slot, outbox) = (lane.slot, &lane.shared.outbox);
         if round.skip.contains(&slot) || lane.shared.is_dismissed.load(Relaxed) {
             return;
         }
         if round.pass == Pass::Identify {
-            drop(device.attend());
-            outbox.push(&Report::Occupant(slot, device.identity()));
+            drop(occupant.device.attend());
+            lane.announce(occupant);
             return outbox.push(&Report::Identified { slot, round: round.number });
         }
         let started = clock::now();
-        let sampled = lane.sample(device, opened.take(), &round);
+        let sampled = lane.sample(occupant, opened.take(), &round);
         let (at, trouble) = (clock::now(), sampled.as_ref().err().cloned());
         let (took, held_up_others) = (at.since(started), lane.desk.is_some());
         outbox.push(&Report::Sampled {
@@ -107,23 +114,27 @@ impl<D: Device> Foreground<D> {
 }
 
 impl Lane {
+    fn announce<D: Device>(&self, occupant: &mut Occupant<D>) {
+        occupant.announced = occupant.device.identity();
+        self.shared.outbox.push(&Report::Occupant(self.slot, occupant.announced.clone()));
+    }
+
     fn sample<D: Device>(
         self: &Arc<Self>,
-        device: &mut D,
+        occupant: &mut Occupant<D>,
         previous: Option<Arc<Opened<D>>>,
         round: &Arc<Round>,
     ) -> Result<Arc<Opened<D>>, Trouble> {
-        let known = device.identity();
         // A device may name itself and then fail.
-        let handle = device.attend().inspect_err(|_| {
-            if device.identity() != known {
-                self.shared.outbox.push(&Report::Occupant(self.slot, device.identity()));
+        let handle = occupant.device.attend().inspect_err(|_| {
+            if occupant.device.identity() != occupant.announced {
+                self.announce(occupant);
             }
         })?;
         let opened = match previous {
             Some(opened) if Arc::ptr_eq(&opened.handle, &handle) => opened,
             _ => {
-                self.shared.outbox.push(&Report::Occupant(self.slot, device.identity()));
+                self.announce(occupant);
                 let plans = D::PROBES.iter().map(|probe| probe.plan);
                 let schedule = Mutex::new(Schedule::new(plans, self.shared.tiers));
                 Arc::new(Opened { handle, schedule })
@@ -131,7 +142,7 @@ impl Lane {
         };
         self.run(&opened, Side::Foreground, round);
         let failure = opened.schedule.lock().failure();
-        failure.and_then(|reason| device.give_up(reason)).map_or(Ok(opened), Err)
+        failure.and_then(|reason| occupant.device.give_up(reason)).map_or(Ok(opened), Err)
     }
 
     fn run<D: Device>(self: &Arc<Self>, opened: &Arc<Opened<D>>, side: Side, round: &Arc<Round>) {

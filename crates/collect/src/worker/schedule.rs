@@ -148,12 +148,13 @@ impl Schedule {
         ended: Moment,
         outcome: Outcome,
     ) -> Moment {
-        let room = self.entries.iter().filter(|entry| entry.demoted).count() < MAX_DEMOTED;
-        let entry = &mut self.entries[probe];
+        let room = || self.entries.iter().filter(|entry| entry.demoted).count() < MAX_DEMOTED;
+        let entry = &self.entries[probe];
         let took = ended.since(started);
         let slow_again = took > SLOW_CALL && entry.last.is_some_and(|last| last.took > SLOW_CALL);
-        entry.demoted = entry.plan.tier == Tier::Fast && slow_again && (entry.demoted || room);
-        entry.last = Some(Run { round_at: round.at, ended, took, outcome });
+        let demoted = entry.plan.tier == Tier::Fast && slow_again && (entry.demoted || room());
+        let last = Some(Run { round_at: round.at, ended, took, outcome });
+        self.entries[probe] = Entry { last, demoted, ..*entry };
 
         let entry = &self.entries[probe];
         match entry.plan.tier {
