@@ -29,7 +29,7 @@ use crate::protocol::{Pass, Round};
 use crate::worker::answer_limit;
 use crate::{Options, Sighting, clock};
 
-/// The supervisor sleeps this long after starting a round, and so wakes once for all its answers.
+/// How long a snapshot waits for a round's slower work, and the pause between looks at late samples.
 const GATHERING: Duration = Duration::from_millis(40);
 
 /// The longest that a snapshot is held back for a device that is late.
@@ -225,13 +225,25 @@ impl Supervisor {
             self.begin_round(Pass::Ordinary);
             let Round { number, at, interval, .. } = self.round;
             let step = GATHERING.min(interval / 4);
-            self.pump(at + step, Wake::OnTime);
+            self.gather(at + step);
             let deadline = at + LONGEST_DELAY.min(interval / 2);
             while clock::now() < deadline && !self.is_stopped() && self.owes_samples(number) {
                 self.pump(deadline.min(clock::now() + step), Wake::OnTime);
             }
         }
         self.snapshot()
+    }
+
+    /// Waits for all of the round's work, at most until `until`. A quick worker answers in one piece,
+    /// which is cheapest to take while the caches are warm. A slow one's many are taken together.
+    fn gather(&mut self, until: Moment) {
+        for _ in 0..self.workers.iter().filter_map(Worker::socket).count() {
+            self.pump(until, Wake::OnReport);
+            if !self.owes_work(self.round.number) || clock::now() >= until || self.is_stopped() {
+                return;
+            }
+        }
+        self.pump(until, Wake::OnTime);
     }
 
     /// Returns whether all of the current round's work was done in time.
@@ -302,7 +314,8 @@ impl Supervisor {
         let sockets = self.workers[..heard].iter().filter_map(Worker::socket);
         let mut watched: Vec<_> = sockets.map(|socket| PollFd::new(socket, interest)).collect();
         watched.push(PollFd::from_borrowed_fd(self.remote.bell(), PollFlags::IN));
-        if poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0) {
+        _ = poll(&mut watched, timeout.as_ref());
+        if watched.last().is_some_and(|bell| !bell.revents().is_empty()) {
             _ = rustix::io::read(self.remote.bell(), &mut [0; 8]);
         }
 
