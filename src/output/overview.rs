@@ -56,14 +56,14 @@ fn devices(devices: &[Accelerator]) -> String {
         let metric = |metric| human::metric(&device.readings, metric);
         table.push([
             device.index().to_string(),
-            summary::short_name(device).unwrap_or_else(|| device.id().into()),
+            summary::short_name(device).map_or_else(|| device.id().into(), Into::into),
             metric(DeviceMetric::Util),
             metric(DeviceMetric::RealUtil),
             summary::memory(device),
             metric(DeviceMetric::Temp),
             summary::power(device),
             metric(DeviceMetric::ClockCore),
-            summary::status(device).1,
+            summary::status(device).1.into(),
         ]);
     }
     table.to_string()

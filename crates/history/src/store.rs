@@ -5,12 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, params, params_from_iter};
 use xpulse_model::past::{
     Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat, Stats,
 };
-use xpulse_model::{Accelerator, Event, EventKind, Metric, Record, Snapshot, State, summary};
+use xpulse_model::{
+    Accelerator, Event, EventKind, Metric, Record, Snapshot, State, Value, summary,
+};
 
 use crate::buckets::{HOST, Table, Tracks};
 use crate::spans::Spans;
@@ -27,7 +28,7 @@ pub struct Store {
     most_bytes: u64,
     writer: i64,
     /// Each device's number, and what has been stored of its identity.
-    devices: BTreeMap<String, (i64, Vec<Sql>)>,
+    devices: BTreeMap<String, (i64, Vec<Option<Value>>)>,
     /// By their start, and their device's number.
     open: BTreeMap<(i64, i64), Bucket>,
     /// The minutes that have fine buckets which their coarse ones lack.
@@ -178,9 +179,10 @@ impl Store {
     }
 
     fn number(&mut self, device: &Accelerator) -> rusqlite::Result<i64> {
-        let (number, identity) =
-            (self.number_of(device.id())?, columns::values(&device.readings, IDENTITY));
-        if self.devices.get(device.id()).is_none_or(|known| known.1 != identity) {
+        let number = self.number_of(device.id())?;
+        let identity = || IDENTITY.iter().map(|&it| device.readings.value(it).ok());
+        let stored = self.devices.get(device.id()).map(|known| known.1.iter().map(Option::as_ref));
+        if stored.is_none_or(|stored| stored.ne(identity())) {
             // A device that is lost still has the name and the size that it had.
             let keep = |metric: &xpulse_model::DeviceMetric| {
                 format!("\"{0}\" = coalesce(?, \"{0}\")", columns::name(metric.spec().key))
@@ -188,9 +190,10 @@ impl Store {
             let changes: Vec<_> = IDENTITY.iter().map(keep).collect();
             self.connection.execute(
                 &format!("UPDATE devices SET {} WHERE device = {number}", changes.join(", ")),
-                params_from_iter(&identity),
+                params_from_iter(columns::values(&device.readings, IDENTITY)),
             )?;
-            self.devices.insert(device.id().into(), (number, identity));
+            self.devices
+                .insert(device.id().into(), (number, identity().map(|it| it.cloned()).collect()));
         }
         Ok(number)
     }

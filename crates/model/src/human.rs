@@ -130,12 +130,14 @@ fn tenths(number: f64) -> impl Display {
 }
 
 /// A number with one decimal only while it is small.
-fn brief(number: f64) -> String {
-    if number != 0.0 && number < 9.95 {
-        tenths(number).to_string()
-    } else {
-        whole(number).to_string()
-    }
+fn brief(number: f64) -> impl Display {
+    fmt::from_fn(move |out| {
+        if number != 0.0 && number < 9.95 {
+            tenths(number).fmt(out)
+        } else {
+            whole(number).fmt(out)
+        }
+    })
 }
 
 fn seconds(seconds: f64) -> String {

@@ -1,5 +1,7 @@
 //! Whole devices and machines in a few words, so that the screen and the tables agree.
 
+use std::borrow::Cow;
+
 use crate::DeviceMetric::*;
 use crate::catalog::{Maker, Unit};
 use crate::{
@@ -8,13 +10,13 @@ use crate::{
 };
 
 /// What a device is doing, and how much that matters.
-pub fn status(device: &Accelerator) -> (Severity, String) {
+pub fn status(device: &Accelerator) -> (Severity, Cow<'_, str>) {
     if device.state != State::Ok {
         let severity = if device.state.is_fault() { Severity::Critical } else { Severity::Info };
         return (severity, device.state.name().into());
     }
     if let Some(worst) = device.health.reasons.first() {
-        return (worst.severity, worst.title.to_string());
+        return (worst.severity, Cow::from(&*worst.title));
     }
     let workload = device.readings.text(Workload).ok().and_then(crate::Workload::named);
     match (device.throttle_reasons().ok().and_then(|reasons| reasons.headline()), workload) {
@@ -29,7 +31,9 @@ pub fn status(device: &Accelerator) -> (Severity, String) {
         .iter()
         .any(|&engine| number(engine).is_ok_and(|n| n > 0.0));
     let words = match number(Util) {
-        _ if device.readings.is_set(MigEnabled) => format!("MIG × {}", device.partitions.len()),
+        _ if device.readings.is_set(MigEnabled) => {
+            format!("MIG × {}", device.partitions.len()).into()
+        }
         Ok(50.0..) => "busy".into(),
         Ok(1.0..) => "light load".into(),
         _ if video => "video".into(),
@@ -87,23 +91,23 @@ pub fn ranges(indices: impl Iterator<Item = u64>) -> String {
 }
 
 /// The product name without the words that every card of its maker has.
-pub fn short_name(device: &Accelerator) -> Option<String> {
+pub fn short_name(device: &Accelerator) -> Option<Cow<'_, str>> {
     let Ok(name) = device.readings.text(Name) else {
         // Without pci.ids, this is still something to search for.
         let [vendor, id] = [Vendor, PciDeviceId].map(|metric| device.readings.text(metric).ok());
-        return Some(format!("{} {}", human::printable(vendor?), human::printable(id?)));
+        return Some(format!("{} {}", human::printable(vendor?), human::printable(id?)).into());
     };
     let name = ["NVIDIA ", "GeForce "]
         .iter()
         .fold(name, |name, noise| name.strip_prefix(noise).unwrap_or(name));
-    Some(human::printable(name).into())
+    Some(human::printable(name))
 }
 
 /// `8 × H100 80GB HBM3`, or a plain count where the devices differ.
 pub fn inventory(devices: &[Accelerator]) -> String {
     let names: Vec<_> = devices.iter().filter_map(short_name).collect();
     match names.first() {
-        Some(name) if devices.len() == 1 => name.clone(),
+        Some(name) if devices.len() == 1 => name.to_string(),
         // A device that was lost from the start has no name, and may be any kind.
         Some(name) if names.len() == devices.len() && names.iter().all(|other| other == name) => {
             format!("{} × {name}", devices.len())

@@ -137,7 +137,7 @@ pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, scene: &Scene) {
             palette.device(device.index()).patch(palette.strong),
         ),
         Span::styled(
-            summary::short_name(device).unwrap_or_else(|| human::printable(device.id()).into()),
+            summary::short_name(device).unwrap_or_else(|| human::printable(device.id())),
             palette.strong,
         ),
         Span::styled(format!("  {}  ", format!("{mark} {status}").trim_start()), alarm),

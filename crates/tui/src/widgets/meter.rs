@@ -17,7 +17,7 @@ pub(crate) fn meter(
     trace: Trace,
     palette: &Palette,
 ) -> Vec<Span<'static>> {
-    let Some(percent) = percent else { return vec![" ".repeat(width).into()] };
+    let Some(percent) = percent else { return vec![blanks(width).into()] };
     let filled = ((percent / 100.0 * width as f64).round() as usize)
         .max(usize::from(percent >= 1.0))
         .min(width);
@@ -27,12 +27,24 @@ pub(crate) fn meter(
     };
     let rest = width - filled;
     let track = if palette.has_colour { blocks(rest) } else { "·".repeat(rest).into() };
-    (0..4).map(shade).chain([Span::styled(track, palette.faint)]).collect()
+    // A figure usually follows, after a gap.
+    let mut spans = Vec::with_capacity(7);
+    spans.extend((0..4).map(shade).chain([Span::styled(track, palette.faint)]));
+    spans
 }
 
 fn blocks(count: usize) -> Cow<'static, str> {
-    const SOME: &str = "■■■■■■■■■■■■■■■■■■■■■■■■";
-    SOME.get(..count * '■'.len_utf8()).map_or_else(|| "■".repeat(count).into(), Cow::from)
+    repeated("■■■■■■■■■■■■■■■■■■■■■■■■", '■', count)
+}
+
+pub(crate) fn blanks(count: usize) -> Cow<'static, str> {
+    repeated("                        ", ' ', count)
+}
+
+/// Borrowed from `stock` where that has enough.
+fn repeated(stock: &'static str, glyph: char, count: usize) -> Cow<'static, str> {
+    let made = || std::iter::repeat_n(glyph, count).collect();
+    stock.get(..count * glyph.len_utf8()).map_or_else(made, Cow::from)
 }
 
 /// One cell for each percentage, blank where it is absent.

@@ -1,9 +1,10 @@
 //! The table with a line for each device, and one for their totals.
 
+use std::borrow::Cow;
+
 use ratatui_core::layout::Rect;
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
-use unicode_width::UnicodeWidthStr;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::catalog::Unit;
 use xpulse_model::{
@@ -14,10 +15,10 @@ use crate::app::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::history::Trace;
 use crate::views::Scene;
-use crate::widgets::meter::{meter, sparkline};
+use crate::widgets::meter::{blanks, meter, sparkline};
 use crate::widgets::page::value;
 use crate::widgets::table::{self, Column, Fitted};
-use crate::{Choice, DeviceColumn};
+use crate::{Choice, DeviceColumn, grid};
 
 /// The cursor, the mark, the index and a gap.
 const LABEL_WIDTH: usize = 6;
@@ -51,23 +52,51 @@ fn is_offered(devices: &[Accelerator], metric: DeviceMetric) -> bool {
 pub(super) struct DeviceTable<'a> {
     scene: &'a Scene<'a>,
     columns: Vec<Fitted<DeviceColumn>>,
-    /// The room that the figures take beside their meters.
-    memory_width: usize,
-    power_width: usize,
+    memory: Figures,
+    power: Figures,
+}
+
+/// What stands beside a column's meters.
+struct Figures {
+    each: Vec<String>,
+    /// Of all devices, as a percentage and in words.
+    sum: (Option<f64>, String),
+    width: usize,
+}
+
+impl Figures {
+    fn new(
+        devices: &[Accelerator],
+        words: fn(&Accelerator) -> String,
+        [part, whole]: [DeviceMetric; 2],
+    ) -> Self {
+        let unit = xpulse_model::Metric::spec(part).unit;
+        // The host's memory would count once for each device that shares it.
+        let is_shared =
+            part == MemoryUsed && devices.iter().any(|it| it.readings.is_set(MemoryShared));
+        let total = |metric| {
+            if is_shared { Err(Missing::Unsupported) } else { summary::total(devices, metric) }
+        };
+        let [part, whole] = [part, whole].map(total);
+        let share = part.ok().zip(whole.ok()).map(|(part, whole)| 100.0 * part / whole);
+        let (each, sum) =
+            (Vec::from_iter(devices.iter().map(words)), human::against(part, whole, unit));
+        let width = each.iter().chain([&sum]).map(|it| grid::width(it)).max().unwrap_or(0);
+        Self { each, sum: (share, sum), width }
+    }
 }
 
 impl<'a> DeviceTable<'a> {
     pub(super) fn new(scene: &'a Scene<'a>, width: u16) -> Self {
         let devices = &scene.snapshot.accelerators;
-        let widest = |text: &dyn Fn(&Accelerator) -> String| {
-            devices.iter().map(|it| text(it).width()).max().unwrap_or(0)
+        let mut table = Self {
+            scene,
+            columns: Vec::new(),
+            memory: Figures::new(devices, summary::memory, [MemoryUsed, MemoryTotal]),
+            power: Figures::new(devices, summary::power, [Power, PowerLimit]),
         };
-        let mut table = Self { scene, columns: Vec::new(), memory_width: 0, power_width: 0 };
-        table.memory_width =
-            widest(&summary::memory).max(table.sum(MemoryUsed, MemoryTotal).1.width());
-        table.power_width = widest(&summary::power).max(table.sum(Power, PowerLimit).1.width());
         let names: Vec<_> = devices.iter().filter_map(summary::short_name).collect();
-        let name_width = names.iter().map(|name| name.width()).max().unwrap_or(0).max(4);
+        let name_width = names.iter().map(|name| grid::width(name)).max().unwrap_or(0).max(4);
         // The top line already names devices that are all alike.
         let name_rank = if names.windows(2).all(|pair| pair[0] == pair[1]) { 9 } else { 5 };
 
@@ -76,13 +105,13 @@ impl<'a> DeviceTable<'a> {
             DeviceColumn::Memory => {
                 // At 80 columns, the owner matters more than this meter.
                 let meter = if is_offered(devices, RealUtil) { 0 } else { 5 };
-                Column::left(1, table.memory_width + meter, table.memory_width + 21)
+                Column::left(1, table.memory.width + meter, table.memory.width + 21)
             }
             DeviceColumn::Doing => Column::left(2, 12, 13),
             DeviceColumn::Real => Column::right(4, 4),
             DeviceColumn::Temp => Column::right(3, 5),
             DeviceColumn::Power => {
-                Column::left(4, table.power_width.max(5), table.power_width + 13)
+                Column::left(4, table.power.width.max(5), table.power.width + 13)
             }
             DeviceColumn::Name => Column::left(name_rank, name_width.min(10), name_width.min(32)),
             DeviceColumn::Trend => Column::left(6, 6, 60),
@@ -131,7 +160,7 @@ impl<'a> DeviceTable<'a> {
         canvas.text(take_left(&mut line, LABEL_WIDTH), &label);
         if device.state == State::Ok {
             return table::draw_row(canvas, line, &self.columns, |column| {
-                self.cell(device, column)
+                self.cell(position, column)
             });
         }
         let style = if device.state.is_fault() { palette.critical } else { palette.dim };
@@ -143,8 +172,9 @@ impl<'a> DeviceTable<'a> {
         canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
     }
 
-    fn cell(&self, device: &Accelerator, column: &Fitted<DeviceColumn>) -> Line<'static> {
-        let Scene { palette, history, preferences, .. } = self.scene;
+    fn cell(&self, position: usize, column: &Fitted<DeviceColumn>) -> Line<'_> {
+        let Scene { snapshot, palette, history, preferences, .. } = self.scene;
+        let device = &snapshot.accelerators[position];
         let readings = &device.readings;
         let text = |metric| human::metric(readings, metric);
         match column.id {
@@ -163,8 +193,8 @@ impl<'a> DeviceTable<'a> {
             }
             DeviceColumn::Memory => self.gauge(
                 Trace::Memory,
-                (Trace::Memory.of(device), summary::memory(device)),
-                self.memory_width,
+                (Trace::Memory.of(device), &self.memory.each[position]),
+                self.memory.width,
                 column,
             ),
             DeviceColumn::Temp => value(readings, Temp, palette).patch_style(self.heat(device)),
@@ -176,7 +206,12 @@ impl<'a> DeviceTable<'a> {
                     .ok()
                     .zip(readings.number(PowerLimit).ok())
                     .map(|(a, b)| 100.0 * a / b);
-                self.gauge(Trace::Power, (share, summary::power(device)), self.power_width, column)
+                self.gauge(
+                    Trace::Power,
+                    (share, &self.power.each[position]),
+                    self.power.width,
+                    column,
+                )
             }
             DeviceColumn::Clock => value(readings, ClockCore, palette),
             DeviceColumn::Video if readings[VideoUtil] != Err(Missing::Unsupported) => {
@@ -194,7 +229,7 @@ impl<'a> DeviceTable<'a> {
         }
     }
 
-    fn total(&self, column: &Fitted<DeviceColumn>) -> Line<'static> {
+    fn total(&self, column: &Fitted<DeviceColumn>) -> Line<'_> {
         let devices = &self.scene.snapshot.accelerators;
         let line = match column.id {
             DeviceColumn::Util => {
@@ -205,47 +240,36 @@ impl<'a> DeviceTable<'a> {
             }
             DeviceColumn::Memory => self.gauge(
                 Trace::Memory,
-                self.sum(MemoryUsed, MemoryTotal),
-                self.memory_width,
+                (self.memory.sum.0, &self.memory.sum.1),
+                self.memory.width,
                 column,
             ),
-            DeviceColumn::Power => {
-                self.gauge(Trace::Power, self.sum(Power, PowerLimit), self.power_width, column)
-            }
+            DeviceColumn::Power => self.gauge(
+                Trace::Power,
+                (self.power.sum.0, &self.power.sum.1),
+                self.power.width,
+                column,
+            ),
             _ => Line::default(),
         };
         line.patch_style(self.scene.palette.strong)
     }
 
-    /// All devices' `part` of their `whole`, as a percentage and in words.
-    fn sum(&self, part: DeviceMetric, whole: DeviceMetric) -> (Option<f64>, String) {
-        let unit = xpulse_model::Metric::spec(part).unit;
-        let devices = &self.scene.snapshot.accelerators;
-        // The host's memory would count once for each device that shares it.
-        if part == MemoryUsed && devices.iter().any(|it| it.readings.is_set(MemoryShared)) {
-            return (None, human::ABSENT.into());
-        }
-        let [part, whole] = [part, whole].map(|metric| summary::total(devices, metric));
-        (
-            part.ok().zip(whole.ok()).map(|(part, whole)| 100.0 * part / whole),
-            human::against(part, whole, unit),
-        )
-    }
-
     /// A meter in whatever room the figure leaves.
-    fn gauge(
+    fn gauge<'b>(
         &self,
         trace: Trace,
-        (percent, figure): (Option<f64>, String),
+        (percent, figure): (Option<f64>, impl Into<Cow<'b, str>>),
         figure_width: usize,
         column: &Fitted<DeviceColumn>,
-    ) -> Line<'static> {
-        let palette = self.scene.palette;
+    ) -> Line<'b> {
+        let (palette, figure) = (self.scene.palette, figure.into());
         let cells =
             column.width.checked_sub(figure_width + 1).filter(|&cells| cells >= 4).unwrap_or(0);
         let mut spans = meter(percent, cells, trace, palette);
         let style = if figure == human::ABSENT { palette.dim } else { Style::new() };
-        spans.push(Span::styled(format!("{figure:>0$}", column.width - cells), style));
+        let gap = (column.width - cells).saturating_sub(grid::width(&figure));
+        spans.extend([blanks(gap).into(), Span::styled(figure, style)]);
         spans.into()
     }
 
