@@ -150,7 +150,10 @@ impl History {
     ) -> impl Iterator<Item = f32> {
         static NONE: VecDeque<Point> = VecDeque::new();
         let (points, latest) = (self.devices.get(&device).unwrap_or(&NONE), self.latest as f64);
-        let aged = move |age: usize| Some(points.iter().nth_back(age)?[trace as usize]);
+        let aged = move |age: usize| {
+            let place = points.len().checked_sub(age)?.checked_sub(1)?;
+            Some(points[place][trace as usize])
+        };
         let Axis { step, columns, newest, current, .. } = *axis;
         (0..columns.saturating_sub(first) as i64).rev().map(move |back| {
             // What is left of the last cell repeats the present.
