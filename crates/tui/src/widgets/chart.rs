@@ -64,7 +64,7 @@ impl Chart<'_> {
         }
 
         // The selected device is drawn last, and so on top.
-        let selected = self.scene.selected().map(Accelerator::index);
+        let selected = self.selected();
         let mut devices: Vec<_> = self.devices.iter().map(Accelerator::index).collect();
         devices.sort_by_key(|&device| Some(device) == selected);
         let (trace, window, size) = (self.trace, preferences.window, area.as_size());
@@ -95,8 +95,8 @@ impl Chart<'_> {
         plot.draw(canvas, area.as_position(), &brushes);
     }
 
-    fn is_selected(&self, device: &Accelerator) -> bool {
-        self.scene.selected().is_some_and(|selected| selected.index() == device.index())
+    fn selected(&self) -> Option<u64> {
+        self.scene.selected().map(Accelerator::index)
     }
 
     fn unit(&self) -> Unit {
@@ -114,7 +114,7 @@ impl Chart<'_> {
             format!(" {name} "),
             palette.ramp(self.trace, 1.0).patch(palette.strong),
         ));
-        if let Some(device) = self.devices.iter().find(|device| self.is_selected(device)) {
+        if let Some(device) = self.devices.iter().find(|it| Some(it.index()) == self.selected()) {
             if self.devices.len() > 1 {
                 title.push_span(Span::styled(
                     format!(" {} ", device.title()),
