@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 use xpulse_collect::{Options, Supervisor};
 use xpulse_model::{
-    Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Metric, Missing,
-    Reading, Severity, Snapshot, State, human,
+    Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Severity, Snapshot,
+    State, human,
 };
 
 use super::snapshot::DEFAULT_WINDOW;
@@ -106,13 +106,6 @@ pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8
     Ok(report.exit_code)
 }
 
-fn has_late_counters(device: &Accelerator) -> bool {
-    let is_late = |(metric, reading): (DeviceMetric, &Reading)| {
-        metric.spec().key.starts_with("health_counters.") && *reading == Err(Missing::TimedOut)
-    };
-    device.state == State::Ok && device.readings.published().any(is_late)
-}
-
 fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
     let drivers = || {
         snapshot
@@ -139,7 +132,7 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
         .map(|it| format!("{}: {} {}", it.name, it.message, it.cure.as_deref().unwrap_or_default()))
         .collect();
     let has_broken_driver = !obstacles.is_empty();
-    obstacles.extend(devices.iter().filter(|it| has_late_counters(it)).map(|it| {
+    obstacles.extend(devices.iter().filter(|it| it.has_late_counters()).map(|it| {
         format!(
             "{} was checked only in part: a driver call has not returned in time. Look in dmesg.",
             it.title()
@@ -169,9 +162,9 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
     }
     let unchecked: Vec<_> = devices
         .iter()
-        .filter(|it| it.health.status == HealthStatus::Unknown && !has_late_counters(it))
+        .filter(|it| it.health.status == HealthStatus::Unknown && !it.has_late_counters())
         .collect();
-    let checked = devices.iter().filter(|it| !has_late_counters(it)).count() - unchecked.len();
+    let checked = devices.iter().filter(|it| !it.has_late_counters()).count() - unchecked.len();
 
     let (status, exit_code) = match reasons.first().map(|worst| worst.severity) {
         Some(Severity::Critical) => (HealthStatus::Critical, 2),

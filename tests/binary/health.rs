@@ -288,3 +288,31 @@ fn a_gpu_whose_error_counters_hang_is_not_passed() {
     assert_eq!(output.status.code(), Some(3));
     assert_contains(&String::from_utf8_lossy(&output.stdout), &["GPU 1 was checked only in part"]);
 }
+
+#[test]
+fn a_reason_does_not_clear_when_its_counter_can_no_longer_be_read() {
+    for (fault, why) in [("hang = true", "timed_out"), ("error = 999", "error")] {
+        let mut node = one_job();
+        node.script("only.1 = { TotalEccErrors = [[0, 2], [0, 2]], RemappedRows = [0, 1, 1, 0] }");
+        let codes = |snapshot: &Value| {
+            let reasons = at(snapshot, "accelerators.1.health.reasons").as_array().unwrap();
+            reasons.iter().map(|it| it["code"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        };
+        let mut stream = node.stream();
+        stream.until("both reasons", |it| codes(it) == "ecc_uncorrected remap_pending");
+
+        let fault = |call| format!("{{ gpu = 1, call = '{call}', {fault} }}");
+        node.script(&format!("faults = [{}, {}]", fault("TotalEccErrors"), fault("RemappedRows")));
+        let blind = stream.until(why, |it| {
+            let absent = at(it, "accelerators.1.unavailable");
+            ["ecc_uncorrected_volatile", "remap_pending"]
+                .iter()
+                .all(|key| absent[format!("health_counters.{key}")] == why)
+        });
+        assert_contains(&codes(&blind), &["ecc_uncorrected", "remap_pending"]);
+        assert!(stream.events("health_recovered").is_empty());
+
+        node.script("faults = []\nonly.1 = { TotalEccErrors = [[0, 0], [0, 2]], RemappedRows = [0, 1, 0, 0] }");
+        stream.until("the reset", |it| codes(it).is_empty());
+    }
+}

@@ -153,6 +153,15 @@ impl Accelerator {
         Arc::ptr_eq(&self.links, &earlier.links)
     }
 
+    /// Whether it gives samples, while a call for its error counters has not returned in time.
+    pub fn has_late_counters(&self) -> bool {
+        let is_late = |&metric: &DeviceMetric| {
+            matches!(self.readings[metric], Err(Missing::TimedOut))
+                && metric.spec().key.starts_with("health_counters.")
+        };
+        self.state == State::Ok && DeviceMetric::ALL.iter().any(is_late)
+    }
+
     pub fn throttle_reasons(&self) -> Result<ThrottleReasons, Missing> {
         match *self.readings.value(DeviceMetric::Throttle)? {
             Value::Throttle(reasons) => Ok(reasons),

@@ -13,6 +13,9 @@ const XID_MEMORY: SignedDuration = SignedDuration::from_hours(1);
 /// A reset leaves no line in the log. But a driver that needs one says so, given this long.
 const ADVICE_DELAY: SignedDuration = SignedDuration::from_mins(10);
 
+/// Counters are also late for a moment when a driver starts, or when xpulse was stopped.
+const LONGEST_DELAY: SignedDuration = SignedDuration::from_secs(10);
+
 /// The evidence if the rule applies; an error if it lacked data.
 pub(super) type Verdict = Result<Option<String>, Missing>;
 
@@ -34,6 +37,14 @@ pub(crate) fn clock_cost(device: &Accelerator) -> Option<(f64, String)> {
         percent,
         format!("{clock:.0} of {highest:.0} MHz, which costs {percent:.0}% of its clock"),
     ))
+}
+
+/// The first that has a value; or else why one that the device supports has none.
+fn either<T>(first: Result<T, Missing>, second: Result<T, Missing>) -> Result<T, Missing> {
+    match second {
+        Err(Missing::Unsupported) => first,
+        _ => first.or(second),
+    }
 }
 
 impl Facts<'_> {
@@ -93,11 +104,19 @@ impl Facts<'_> {
 
     pub(super) fn flag(&self, metrics: &[DeviceMetric], evidence: &str) -> Verdict {
         let readings = &self.device.readings;
-        metrics
-            .iter()
-            .map(|&metric| readings.value(metric))
-            .fold(Err(Missing::Unsupported), Result::or)?;
+        metrics.iter().map(|&it| readings.value(it)).fold(Err(Missing::Unsupported), either)?;
         Ok(metrics.iter().any(|&metric| readings.is_set(metric)).then(|| evidence.into()))
+    }
+
+    pub(super) fn stuck_counters(&self) -> Verdict {
+        self.device.state.absence().map_or(Ok(()), Err)?;
+        let since = self.past.counters_late_since;
+        Ok(since.filter(|&since| self.now.duration_since(since) >= LONGEST_DELAY).map(|since| {
+            format!(
+                "It gives samples, but its error counters have timed out for {}.",
+                human::age(since, self.now)
+            )
+        }))
     }
 
     pub(super) fn word(&self, metric: DeviceMetric, bad: &[&str], start: &str) -> Verdict {
@@ -118,7 +137,7 @@ impl Facts<'_> {
     }
 
     pub(super) fn uncorrected(&self, contained: bool) -> Verdict {
-        let count = self.number(RasUncorrected).or(self.number(EccUncorrectedVolatile))?;
+        let count = either(self.number(RasUncorrected), self.number(EccUncorrectedVolatile))?;
         let saw = |code| self.past.xids.iter().any(|it| it.code == code);
         let applies = count > 0.0 && contained == (saw(94) && !saw(95));
         Ok(applies.then(|| format!("Uncorrectable errors since its driver was loaded: {count}.")))

@@ -10,22 +10,25 @@ use jiff::{SignedDuration, Timestamp};
 use xpulse_model::catalog::Maker;
 use xpulse_model::{
     Accelerator, CollectorStatus, DeviceMetric, Event, EventKind, Health, HealthStatus, Missing,
-    Moment, PortMetric, Reason, Severity, Snapshot, Source,
+    Moment, PortMetric, Reason, Severity, Snapshot, Source, State,
 };
 
-use self::checks::Facts;
 pub(crate) use self::checks::clock_cost;
+use self::checks::{Facts, Verdict};
 pub(crate) use self::past::LinkErrors;
 use self::past::{Outages, Past};
 pub use self::rules::{RULES, Rule};
 
 const LINGER: SignedDuration = SignedDuration::from_secs(10);
 
+/// The latest evidence of a device's reasons by their codes, and when it was seen.
+type Standing = BTreeMap<&'static str, (String, Timestamp)>;
+
 #[derive(Default)]
 pub(crate) struct Examiner {
     /// By the devices' indices.
     pasts: BTreeMap<u64, Past>,
-    lingering: BTreeMap<(u64, &'static str), (String, Timestamp)>,
+    standing: BTreeMap<u64, Standing>,
     ports: Outages<String>,
     started: Option<Timestamp>,
     stored: Vec<Event>,
@@ -83,7 +86,7 @@ impl Examiner {
             past.note_readings(device, now);
             device.health = judge(
                 &Facts { device, past, ports: &self.ports, sees_log, now },
-                &mut self.lingering,
+                self.standing.entry(device.index()).or_default(),
             );
             past.previous_util = device.readings.number(DeviceMetric::Util).unwrap_or(0.0);
 
@@ -122,26 +125,33 @@ impl Examiner {
     }
 }
 
-fn judge(
-    facts: &Facts,
-    lingering: &mut BTreeMap<(u64, &'static str), (String, Timestamp)>,
-) -> Health {
+/// A reason outlasts its evidence where that comes and goes, or can no longer be read.
+fn apply(rule: &Rule, facts: &Facts, standing: &mut Standing) -> Verdict {
+    let verdict = (rule.check)(facts);
+    if let Ok(Some(evidence)) = &verdict {
+        standing.insert(rule.code, (evidence.clone(), facts.now));
+    } else if let Some((evidence, seen)) = standing.get(rule.code) {
+        let stands = if rule.lingers {
+            facts.now.duration_since(*seen) < LINGER
+        } else {
+            facts.device.state == State::Ok
+                && matches!(verdict, Err(Missing::TimedOut | Missing::Error))
+        };
+        if stands {
+            return Ok(Some(evidence.clone()));
+        } else if verdict.is_ok() {
+            standing.remove(rule.code);
+        }
+    }
+    verdict
+}
+
+fn judge(facts: &Facts, standing: &mut Standing) -> Health {
     let (mut health, mut points_left, mut was_checked) = (Health::default(), 100, false);
     let maker = Maker::of(facts.device);
     // Another vendor's rule is not one that lacked data.
     for rule in RULES.iter().filter(|rule| [Maker::Any, maker].contains(&rule.maker)) {
-        let mut verdict = (rule.check)(facts);
-        if rule.lingers {
-            let key = (facts.device.index(), rule.code);
-            match &verdict {
-                Ok(Some(evidence)) => _ = lingering.insert(key, (evidence.clone(), facts.now)),
-                _ => {
-                    let recent =
-                        lingering.get(&key).filter(|it| facts.now.duration_since(it.1) < LINGER);
-                    verdict = recent.map_or(verdict, |it| Ok(Some(it.0.clone())));
-                }
-            }
-        }
+        let verdict = apply(rule, facts, standing);
         was_checked |= verdict.is_ok() && rule.shows_health;
         match verdict {
             Err(_) => health.not_checked.push(rule.code.into()),

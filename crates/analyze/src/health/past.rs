@@ -79,6 +79,7 @@ pub(super) struct Past {
     /// The latest list of links, and its errors.
     seen_links: (Arc<[Link]>, LinkErrors),
     pub(super) previous_util: f64,
+    pub(super) counters_late_since: Option<Timestamp>,
     counts: [VecDeque<(Moment, f64)>; 3],
 }
 
@@ -107,6 +108,8 @@ impl LinkErrors {
 
 impl Past {
     pub(super) fn note_readings(&mut self, device: &Accelerator, now: Timestamp) {
+        self.counters_late_since =
+            device.has_late_counters().then(|| self.counters_late_since.unwrap_or(now));
         if !Arc::ptr_eq(&self.seen_links.0, &device.links) {
             let errors = LinkErrors::of(device);
             if errors.counters != self.seen_links.1.counters {

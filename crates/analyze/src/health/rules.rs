@@ -94,6 +94,8 @@ pub const RULES: &[Rule] = &[
         "Check its fans, its airflow and the inlet temperature."], |it| it.slowed(Held::THERMAL, Held::default())).lingering(),
     rule("hw_slowdown", Warning, 30, ["HW slowdown", "The hardware is slowing it, under load, for another reason",
         "Check its power cables and cooling."], |it| it.slowed(Held::HW_SLOWDOWN, Held(Held::THERMAL.0 | Held::HW_POWER_BRAKE.0))).lingering(),
+    rule("counters_stuck", Warning, 30, ["no counters", "It gives samples, but its error counters have timed out for 10 s",
+        "Read dmesg, and reset it when it is next idle. Until then, errors may go unseen."], |it| it.stuck_counters()).no_proof(),
     rule("ecc_contained", Warning, 20, ["ECC errors", "It has had uncorrectable errors that Xid 94 says were contained",
         "Start the affected program again, and reset the GPU when it is idle."], |it| it.uncorrected(true)).only(Maker::Nvidia),
     rule("xid", Warning, 10, ["Xid", "It logged an Xid that is a warning, or an unknown one, in the last hour",

@@ -10,6 +10,7 @@ pub(super) enum Effect {
     Is(DeviceMetric, u64),
     Says(DeviceMetric, &'static str),
     Sets(DeviceMetric),
+    TimesOut(DeviceMetric),
     /// By this much each second.
     Grows(DeviceMetric, u64),
     HeldBy(Held),
@@ -45,6 +46,7 @@ pub(super) const FAULTS: &[(&str, &str, &[Effect])] = &[
     ("power-brake", "the power supply brakes GPU 3", &[HeldBy(Held::HW_POWER_BRAKE), Is(ClockCore, 495)]),
     ("thermal-slowdown", "GPU 3 is too hot", &[Hot]),
     ("hw-slowdown", "the hardware slows GPU 3", &[HeldBy(Held::HW_SLOWDOWN), Is(ClockCore, 495)]),
+    ("counters-stuck", "GPU 3's error counters time out", &[TimesOut(EccCorrectedVolatile), TimesOut(EccUncorrectedVolatile)]),
     ("remap-pending", "a memory row of GPU 3 waits for a reset", &[Sets(RemapPending)]),
     ("ecc-corrected-rate", "GPU 3 corrects 17,000 errors a second", &[Grows(EccCorrectedVolatile, 17_000)]),
     ("link-down", "an NVLink of GPU 3 goes down", &[Later, LosesLink]),

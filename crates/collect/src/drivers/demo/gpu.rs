@@ -96,6 +96,7 @@ impl SimulatedGpu {
                 Effect::Is(metric, value) => batch.set(metric, Ok(value)),
                 Effect::Says(metric, text) => batch.set(metric, Ok(text)),
                 Effect::Sets(metric) => batch.set(metric, Ok(true)),
+                Effect::TimesOut(metric) => batch.set(metric, Err::<u64, _>(Missing::TimedOut)),
                 Effect::Grows(metric, rate) => {
                     batch.set(metric, Ok((self.job.now().0 * rate as f64) as u64))
                 }
