@@ -316,3 +316,24 @@ fn a_reason_does_not_clear_when_its_counter_can_no_longer_be_read() {
         stream.until("the reset", |it| codes(it).is_empty());
     }
 }
+
+#[test]
+fn a_gpu_is_called_clear_only_of_what_was_checked() {
+    for (change, words) in [
+        ("CurrPcieLinkGeneration = 5", "GPU 1 is clear of pcie_slow."),
+        (
+            "UtilizationRates = [0, 0]",
+            "GPU 1 no longer shows pcie_slow, which cannot be checked now.",
+        ),
+    ] {
+        let mut node = one_job();
+        node.script("only.1.CurrPcieLinkGeneration = 3");
+        let mut events = Stream::start(node.command("events --follow --json -i 200ms"));
+        let mut next = |kind| {
+            events.until(kind, |it| it["kind"] == kind && it["attrs"]["code"] == "pcie_slow")
+        };
+        next("health_degraded");
+        node.script(&format!("only.1.{change}"));
+        assert_eq!(next("health_recovered")["message"], words);
+    }
+}

@@ -193,8 +193,13 @@ pub(super) fn of_health(now: &Accelerator, before: Option<&Accelerator>) -> Vec<
     let has_cleared =
         |code: &str| !now.state.is_fault() && current.iter().all(|other| other.code != code);
     for reason in earlier.iter().filter(|it| it.points < 100 && has_cleared(&it.code)) {
-        let message = format!("{} is clear of {}.", now.title(), reason.code);
-        changes.push(Change::new(Kind::HealthRecovered, Info, message).with("code", &reason.code));
+        let (title, code) = (now.title(), &reason.code);
+        let message = if now.health.not_checked.contains(code) {
+            format!("{title} no longer shows {code}, which cannot be checked now.")
+        } else {
+            format!("{title} is clear of {code}.")
+        };
+        changes.push(Change::new(Kind::HealthRecovered, Info, message).with("code", code));
     }
     changes
 }
