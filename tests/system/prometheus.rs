@@ -53,15 +53,16 @@ fn the_fleet_and_the_dashboard_read_what_prometheus_scraped() {
         serde_json::from_slice(&network.enter(command).output().unwrap().stdout)
             .unwrap_or(Value::Null)
     };
-    let fleet = eventually("every node", || {
-        let fleet = json(&laptop.command("fleet --json --prometheus http://127.0.0.1:9090"));
-        (fleet["counts"] == json!({ "critical": 2, "unreachable": 1, "warning": 1, "ok": 1 }))
-            .then_some(fleet)
+    let fleet = || json(&laptop.command("fleet --json --prometheus http://127.0.0.1:9090"));
+    // A node's first scrape may land between two queries, so only the reading after this one is whole.
+    eventually("every node", || {
+        (fleet()["counts"] == json!({ "critical": 2, "unreachable": 1, "warning": 1, "ok": 1 }))
+            .then_some(())
     });
     let device =
         json!({ "util_percent": 87.0, "temp_c": 68.0, "power_w": 642.0, "job": "job 4412" });
     assert_includes(
-        &fleet,
+        &fleet(),
         &json!({
             "nodes": [
                 { "name": "gpu3 (127.0.0.1:9003)", "detail": "Device 2: lost", "devices": [device, device, { "state": "lost", "power_w": null }, device] },
