@@ -9,16 +9,17 @@ mod memory;
 mod network;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use xpulse_model::Source;
+use xpulse_model::{HostMetric, Missing, Source};
 
 use self::kernel_log::KernelLog;
 pub(crate) use self::memory::HostMemory;
 use crate::Root;
 use crate::drivers::{Context, Device, Driver};
 use crate::protocol::{Identity, Trouble, Verdict};
-use crate::root::Watched;
+use crate::root::{Watched, parse, read_text};
 use crate::worker::Tier::{Fast, Normal, Slow};
 use crate::worker::{Lanes, Probe};
 
@@ -73,6 +74,9 @@ impl Device for HostDevice {
         Probe::new(Normal, "network", network::read).counter(),
         Probe::new(Normal, "InfiniBand", infiniband::read).counter(),
         Probe::new(Normal, "CPU clock", cpu::clock),
+        Probe::new(Normal, "uptime", |host, batch| {
+            batch.set(HostMetric::Uptime, read_uptime(&host.root).map(|it| it.as_secs_f64()))
+        }),
         Probe::new(Slow, "file systems", filesystems::read),
     ];
 
@@ -83,4 +87,9 @@ impl Device for HostDevice {
     fn attend(&mut self) -> Result<Arc<Host>, Trouble> {
         Ok(self.0.clone())
     }
+}
+
+fn read_uptime(root: &Root) -> Result<Duration, Missing> {
+    let text = read_text(root.join("/proc/uptime"))?;
+    Duration::try_from_secs_f64(parse(text.split(' ').next())?).or(Err(Missing::Invalid))
 }

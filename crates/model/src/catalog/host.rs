@@ -45,6 +45,8 @@ catalog! {
         SwapTotal = Gauge("memory.swap_total_bytes", "Swap total", Bytes), Any: "/proc/meminfo";
         /// The swap space in use.
         SwapUsed = Gauge("memory.swap_used_bytes", "Swap used", Bytes), Any: "/proc/meminfo";
+        /// The time since the host booted.
+        Uptime = Gauge("uptime_s", "Uptime", Seconds), Any: "/proc/uptime";
     }
 }
 

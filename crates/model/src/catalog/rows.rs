@@ -43,13 +43,22 @@ catalog! {
             Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
         /// Times that the link had to be trained again.
         ErrRecovery = Counter("err_recovery", "Recoveries", Count),
-            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+            Nvidia: "nvmlDeviceGetNvLinkErrorCounter, else field NVLINK_COUNT_LINK_RECOVERY_EVENTS";
         /// Control units that arrived damaged.
         ErrCrcFlit = Counter("err_crc_flit", "CRC, control", Count),
             Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
         /// Data packets that arrived damaged.
         ErrCrcData = Counter("err_crc_data", "CRC, data", Count),
             Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        /// Packets that were malformed, damaged or discarded, on NVLink 5 and later.
+        ErrPackets = Counter("err_packets", "Bad packets", Count),
+            Nvidia: "the sum of the NVLINK_COUNT fields for receive errors, overruns and discards";
+        /// Times that the link's errors passed its own threshold, on NVLink 5 and later.
+        ErrIntegrity = Counter("err_integrity", "Integrity errors", Count),
+            Nvidia: "field NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS";
+        /// Symbols that arrived damaged, on NVLink 5 and later.
+        ErrSymbols = Counter("err_symbols", "Symbol errors", Count),
+            Nvidia: "field NVLINK_COUNT_SYMBOL_ERRORS";
     }
 }
 

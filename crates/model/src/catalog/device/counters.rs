@@ -75,6 +75,23 @@ macro_rules! counters {
         RetiredPending = Gauge("health_counters.retired_pages_pending", "Retirement pending", Flag),
             Nvidia: "nvmlDeviceGetRetiredPagesPendingStatus, on devices that do not remap rows",
             Amd: "a page marked P in ras/gpu_vram_bad_pages";
+        /// The memory banks that have no spare row left.
+        RemapBanksExhausted =
+            Gauge("health_counters.remap_banks_exhausted", "Banks without spares", Count),
+            Nvidia: "nvmlDeviceGetRowRemapperHistogram";
+        /// Whether the device has bad memory that no spare part can replace.
+        MemoryUnrepairable = Gauge("health_counters.memory_unrepairable", "Memory unrepairable", Flag),
+            Nvidia: "nvmlDeviceGetUnrepairableMemoryFlag_v1";
+        /// Whether the chip's own memory (SRAM) has had more errors than its vendor allows.
+        SramThresholdExceeded =
+            Gauge("health_counters.sram_threshold_exceeded", "SRAM error limit passed", Flag),
+            Nvidia: "nvmlDeviceGetSramEccErrorStatus, which needs root";
+        /// Whether a memory channel or a processing cluster waits for a reset to be replaced.
+        RepairPending = Gauge("health_counters.repair_pending", "Repair pending", Flag),
+            Nvidia: "nvmlDeviceGetRepairStatus";
+        /// Whether the InfoROM, which holds the device's records of errors and repairs, is corrupt.
+        InforomCorrupt = Gauge("health_counters.inforom_corrupt", "InfoROM corrupt", Flag),
+            Nvidia: "nvmlDeviceValidateInforom, or any call that returns CORRUPTED_INFOROM";
         /// PCIe packets that had to be sent again. A few are normal; steady growth is a bad link.
         PcieReplays = Counter("health_counters.pcie_replay_counter", "PCIe replays", Count),
             Nvidia: "nvmlDeviceGetPcieReplayCounter",
@@ -103,12 +120,21 @@ macro_rules! counters {
             Other: "aer_dev_fatal",
             Ascend: "aer_dev_fatal";
         /// What the driver asks for after a fault: none, reset_gpu, reboot_node, drain_p2p,
-        /// drain_and_reset or recover_imex_domain.
+        /// drain_and_reset, recover_imex_domain, reset_bus or reboot_system.
         RecoveryAction = Gauge("health_counters.recovery_action", "Recovery asked for", Text),
             Nvidia: "field GET_GPU_RECOVERY_ACTION";
         /// Its registration with the NVSwitch fabric: not_started, in_progress, completed or failed.
         FabricState = Gauge("health_counters.fabric_state", "Fabric registration", Text),
             Nvidia: "nvmlDeviceGetGpuFabricInfoV";
+        /// What the fabric manager says is wrong with the device's connection: healthy, or a list of
+        /// degraded_bandwidth, route_recovery, route_unhealthy, access_timeout_recovery,
+        /// incorrect_configuration, manager_disconnected and limited_capacity.
+        FabricHealth = Gauge("health_counters.fabric_health", "Fabric health", Text),
+            Nvidia: "the health mask of nvmlDeviceGetGpuFabricInfoV";
+        /// The result of the chip's own test of its network port: ok, starting or failed. A port
+        /// without a cable or an address fails it too.
+        NetworkHealth = Gauge("health_counters.network_health", "Network test", Text),
+            Ascend: "dcmi_get_device_network_health";
         /// The state that the kernel driver reports. In any but operational, the device is not ok,
         /// and state_detail names it.
         OperationalStatus = Gauge("health_counters.operational_status", "Driver status", Text),

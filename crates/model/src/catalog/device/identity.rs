@@ -122,14 +122,14 @@ macro_rules! identity {
             Amd: "hwmon power1_cap_max";
         /// The temperature at which the hardware cuts its clock.
         TempSlowdown = Info("device.temp_slowdown_c", "Slowdown at", Celsius) within 30.0..=200.0,
-            Nvidia: "nvmlDeviceGetTemperatureThreshold; Ada and later may not offer it",
+            Nvidia: "nvmlDeviceGetTemperatureThreshold, else the temperature plus its headroom",
             Amd: "hwmon crit",
             Intel: "hwmon crit",
             Other: "hwmon crit",
             Gaudi: "hlml_device_get_temperature_threshold";
         /// The temperature at which the device switches itself off.
         TempShutdown = Info("device.temp_shutdown_c", "Shutdown at", Celsius) within 30.0..=200.0,
-            Nvidia: "nvmlDeviceGetTemperatureThreshold; Ada and later may not offer it",
+            Nvidia: "nvmlDeviceGetTemperatureThreshold, else the temperature plus its headroom",
             Amd: "hwmon emergency",
             Intel: "hwmon emergency",
             Other: "hwmon emergency",
@@ -137,7 +137,7 @@ macro_rules! identity {
         /// The temperature above which the driver starts to lower the clock.
         TempMaxOperating = Info("device.temp_max_operating_c", "Highest normal temp", Celsius)
             within 30.0..=200.0,
-            Nvidia: "nvmlDeviceGetTemperatureThreshold; Ada and later may not offer it",
+            Nvidia: "nvmlDeviceGetTemperatureThreshold, else the temperature plus its headroom",
             Gaudi: "hlml_device_get_temperature_threshold";
         /// The hotspot temperature above which the device is slowed.
         HotspotTempMax = Info("device.hotspot_temp_max_c", "Highest hotspot temp", Celsius)
@@ -180,6 +180,10 @@ macro_rules! identity {
             Other: "max_link_width, its own and its port's",
             Gaudi: "max_link_width, its own and its port's",
             Ascend: "max_link_width, its own and its port's";
+        /// The PCIe lanes that the device's slot is wired for. It is absent in most virtual machines,
+        /// whose slots are made up.
+        PcieSlotWidth = Info("device.pcie_slot_width", "Slot's PCIe lanes", Count) within 1.0..=32.0,
+            Any: "max_link_width of the port above the card";
         /// The highest PCIe generation of the device itself, whatever its slot.
         PcieDeviceMaxGen = Info("device.pcie_device_max_gen", "Card's PCIe generation", Count)
             within 1.0..=8.0,
@@ -208,6 +212,10 @@ macro_rules! identity {
             Nvidia: "field NVLINK_LINK_COUNT, else the links that nvmlDeviceGetNvLinkState knows",
             Amd: "the XGMI links in gpu_metrics",
             Gaudi: "the NIC ports in hlml_get_mac_addr_info";
+        /// The number of coherent links to the CPU, as on Grace Hopper. Such a GPU does not move its
+        /// data over PCIe, and the host may keep its own data in the GPU's memory.
+        CpuLinkCount = Info("device.cpu_link_count", "Links to the CPU", Count) within 0.0..=128.0,
+            Nvidia: "field C2C_LINK_COUNT";
         /// A name that all devices on one fabric share.
         FabricGroup = Info("device.fabric_group", "Fabric group", Text),
             Amd: "the XGMI hive in KFD's topology";

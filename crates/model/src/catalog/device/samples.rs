@@ -121,6 +121,10 @@ macro_rules! samples {
         HotspotTemp = Gauge("sample.hotspot_temp_c", "Hotspot temp", Celsius),
             Nvidia: "none: NVML does not offer it, and xpulse does not estimate it",
             Amd: "hwmon junction";
+        /// How much hotter the device can get before its driver lowers the clock. It is negative
+        /// above that point, and is read only where the driver does not give the limits themselves.
+        TempHeadroom = Gauge("sample.temp_headroom_c", "Temperature headroom", Celsius),
+            Nvidia: "nvmlDeviceGetMarginTemperature";
         /// The temperature of the memory.
         MemoryTemp = Gauge("sample.memory_temp_c", "Memory temp", Celsius) within 1.0..=200.0,
             Nvidia: "field MEMORY_TEMP",
