@@ -44,9 +44,49 @@ fn the_host_is_read_from_its_files() {
             "infiniband": [{ "device": "mlx5_0", "state": "down", "physical_state": "polling", "speed_bps": 50_000_000_000u64, "rx_bytes": 100, "link_downed": 255 }]
         }),
     );
-    assert_absent(at(host, "infiniband.0"), "symbol_errors", "invalid");
+    assert_absent(at(host, "infiniband.0"), "symbol_errors", "unsupported");
     assert_absent(host, "memory.swap_used_bytes", "unsupported");
     assert_absent(host, "cpu.util_percent", "warming_up");
+}
+
+#[test]
+fn an_adapters_own_counters_fill_in_for_the_standard_ones() {
+    let machine = machine();
+    machine.fill(
+        "/sys/class/infiniband",
+        "
+        efa_0/ports/1/counters/port_rcv_data N/A (no PMA)
+        efa_0/ports/1/hw_counters/rx_bytes 1001
+        efa_0/ports/1/hw_counters/tx_bytes 2001
+        efa_0/ports/1/hw_counters/rx_pkts 11
+        efa_0/ports/1/hw_counters/tx_pkts 21
+        efa_0/ports/1/hw_counters/rx_drops 3
+        mlx5_0/ports/1/counters/port_rcv_data 25
+        mlx5_0/ports/1/counters/symbol_error many
+        mlx5_0/ports/1/hw_counters/rx_bytes 1
+        mlx5_0/ports/1/hw_counters/out_of_buffer 4
+        mlx5_0/ports/1/hw_counters/out_of_sequence 5
+        mlx5_0/ports/1/hw_counters/packet_seq_err 6
+        mlx5_0/ports/1/hw_counters/local_ack_timeout_err 7
+        mlx5_0/ports/1/hw_counters/rx_icrc_encapsulated 8
+        bnxt_re0/ports/1/hw_counters/rx_out_of_buffer 14
+        bnxt_re0/ports/1/hw_counters/oos_drop_count 15
+        bnxt_re0/ports/1/hw_counters/seq_err_naks_rcvd 16
+        bnxt_re0/ports/1/hw_counters/to_retransmits 17
+        bnxt_re0/ports/1/hw_counters/tx_roce_discards 18
+    ",
+    );
+    let ports = machine.snapshot()["host"]["infiniband"].take();
+    assert_includes(
+        &ports,
+        &json!([
+            { "rx_bytes": 1001, "tx_bytes": 2001, "rx_packets": 11, "tx_packets": 21, "rx_drops": 3 },
+            { "rx_bytes": 100, "rx_drops": 4, "out_of_sequence": 5, "sequence_errors": 6, "ack_timeouts": 7, "checksum_errors": 8 },
+            { "rx_drops": 14, "out_of_sequence": 15, "sequence_errors": 16, "ack_timeouts": 17, "tx_discards": 18 }
+        ]),
+    );
+    assert_absent(&ports[0], "ack_timeouts", "unsupported");
+    assert_absent(&ports[1], "symbol_errors", "invalid");
 }
 
 #[test]

@@ -142,25 +142,29 @@ catalog! {
         Speed = Gauge("speed_bps", "Speed", BytesPerSecond) within 1.0..=1e12,
             Any: "the port's rate file";
         /// Data received.
-        RxBytes = Counter("rx_bytes", "Received", Bytes), Any: "counters/port_rcv_data, times 4";
+        RxBytes = Counter("rx_bytes", "Received", Bytes),
+            Any: "counters/port_rcv_data, times 4, else hw_counters/rx_bytes";
         /// Data sent.
-        TxBytes = Counter("tx_bytes", "Sent", Bytes), Any: "counters/port_xmit_data, times 4";
+        TxBytes = Counter("tx_bytes", "Sent", Bytes),
+            Any: "counters/port_xmit_data, times 4, else hw_counters/tx_bytes";
         /// The rate of receiving.
         RxRate = Gauge("rx_bps", "Receiving", BytesPerSecond), Any: "the growth of rx_bytes";
         /// The rate of sending.
         TxRate = Gauge("tx_bps", "Sending", BytesPerSecond), Any: "the growth of tx_bytes";
         /// Packets received.
         RxPackets = Counter("rx_packets", "Packets received", Count),
-            Any: "counters/port_rcv_packets";
+            Any: "counters/port_rcv_packets, else hw_counters/rx_pkts";
         /// Packets sent.
-        TxPackets = Counter("tx_packets", "Packets sent", Count), Any: "counters/port_xmit_packets";
+        TxPackets = Counter("tx_packets", "Packets sent", Count),
+            Any: "counters/port_xmit_packets, else hw_counters/tx_pkts";
         /// Damaged symbols on the wire. The counter stops at 65,535.
         SymbolErrors = Counter("symbol_errors", "Symbol errors", Count),
             Any: "counters/symbol_error";
         /// Packets that arrived damaged. The counter stops at 65,535.
         RxErrors = Counter("rx_errors", "Receive errors", Count), Any: "counters/port_rcv_errors";
         /// Packets dropped because the port was down or congested. The counter stops at 65,535.
-        TxDiscards = Counter("tx_discards", "Discards", Count), Any: "counters/port_xmit_discards";
+        TxDiscards = Counter("tx_discards", "Discards", Count),
+            Any: "counters/port_xmit_discards, else hw_counters/tx_roce_discards";
         /// Times that the link went down. The counter stops at 255.
         LinkDowned = Counter("link_downed", "Went down", Count), Any: "counters/link_downed";
         /// Times that the link recovered from errors. The counter stops at 255.
@@ -172,6 +176,21 @@ catalog! {
         /// Times that the receive buffer overran repeatedly. The counter stops at 15.
         BufferOverruns = Counter("buffer_overruns", "Overruns", Count),
             Any: "counters/excessive_buffer_overrun_errors";
+        /// Packets that arrived and were dropped, usually because no receive buffer was ready.
+        RxDrops = Counter("rx_drops", "Receive drops", Count),
+            Any: "out_of_buffer, rx_out_of_buffer or rx_drops in hw_counters";
+        /// Packets that arrived out of order, which on RoCE means that the network lost others.
+        OutOfSequence = Counter("out_of_sequence", "Out of sequence", Count),
+            Any: "out_of_sequence or oos_drop_count in hw_counters";
+        /// Times that a peer reported a gap in the packets that this port sent.
+        SequenceErrors = Counter("sequence_errors", "Sequence errors", Count),
+            Any: "packet_seq_err or seq_err_naks_rcvd in hw_counters";
+        /// Times that no acknowledgement came in time, so that packets were sent again.
+        AckTimeouts = Counter("ack_timeouts", "Timeouts", Count),
+            Any: "local_ack_timeout_err or to_retransmits in hw_counters";
+        /// RoCE packets that arrived with a wrong checksum (ICRC).
+        ChecksumErrors = Counter("checksum_errors", "Checksum errors", Count),
+            Any: "hw_counters/rx_icrc_encapsulated";
     }
 }
 
