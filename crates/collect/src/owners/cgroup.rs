@@ -9,12 +9,13 @@ use xpulse_model::{Missing, Moment, Process, Source};
 
 type Word = Option<Arc<str>>;
 
-const RUNTIMES: [(&str, &str); 5] = [
+const RUNTIMES: [(&str, &str); 6] = [
     ("cri-containerd-", "containerd"),
     ("crio-", "cri-o"),
     ("docker-", "docker"),
     ("libpod-payload-", "podman"),
     ("libpod-", "podman"),
+    ("nerdctl-", "containerd"),
 ];
 
 /// The starts of paths that belong to no job, container or pod.
@@ -61,10 +62,10 @@ impl Owner {
             let container = RUNTIMES
                 .iter()
                 .find_map(|(prefix, runtime)| Some((name.strip_prefix(prefix)?, Some(*runtime))));
-            let by_parent = [("docker", "docker"), ("cri-containerd", "containerd")]
-                .iter()
-                .find(|it| it.0 == previous);
-            let (id, runtime) = container.unwrap_or((name, by_parent.map(|it| it.1)));
+            let by_parent = RUNTIMES.iter().find(|it| it.0.strip_suffix('-') == Some(previous));
+            let (id, runtime) = container
+                .or_else(|| Some((id_of_scope(part)?, None)))
+                .unwrap_or((name, by_parent.map(|it| it.1)));
             if is_hex(id, 64) {
                 (self.container, self.runtime) = (Some(id.into()), runtime.map(Into::into));
             } else if let Some(uid) = pod_uid(name) {
@@ -139,6 +140,13 @@ impl Owner {
     }
 }
 
+/// Any runtime that leaves its cgroups to systemd names them `<runtime>-<id>.scope`. The scope of
+/// conmon has a container's id too, but holds only the process that supervises it.
+fn id_of_scope(part: &str) -> Option<&str> {
+    let (runtime, id) = part.strip_suffix(".scope")?.rsplit_once('-')?;
+    (is_hex(id, 64) && !runtime.ends_with("conmon")).then_some(id)
+}
+
 fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
@@ -185,6 +193,12 @@ mod tests {
         ("/system.slice/docker-ID.scope", "ID docker"),
         ("/user.slice/user-1.slice/user@1.service/user.slice/libpod-ID.scope/container", "ID podman"),
         ("/machine.slice/libpod-payload-ID", "ID podman"),
+        ("/system.slice/nerdctl-ID.scope", "ID containerd"),
+        ("/user.slice/user-1.slice/user@1.service/user.slice/nerdctl-ID.scope", "ID containerd"),
+        ("/system.slice/containerd.service/system.slice:nerdctl:ID", "ID containerd"),
+        ("/system.slice/runc-ID.scope", "ID"),
+        ("/system.slice/other-conmon-ID.scope", ""),
+        ("/system.slice/nerdctl-compose.scope", ""),
         ("/kubepods/burstable/podUID/ID", "ID UID burstable"),
         ("/kubepods/podUID/crio-ID", "ID cri-o UID guaranteed"),
         ("/kubepods/podUID/crio-conmon-ID", "UID guaranteed"),
