@@ -106,3 +106,36 @@ fn samples_that_outlast_the_interval_leave_room_for_the_other_calls() {
         each(&snapshot["accelerators"], "health_counters.ecc_corrected_volatile") == json!([3, 3])
     });
 }
+
+#[test]
+fn the_load_is_the_whole_chips_and_else_that_of_the_busier_cores() {
+    let mut machine = machine().with_ascend();
+    machine.script(
+        "count = 3
+        only.1.utilization_rate = { 2 = 0, 12 = 55 }
+        only.2.utilization_rate = { 2 = 30, 12 = 55, 13 = 80 }",
+    );
+    let loads = |util, ai_core, vector: Option<u32>| json!({ "sample": { "util_percent": util, "ai_core_util_percent": ai_core, "vector_util_percent": vector } });
+    assert_includes(
+        &machine.snapshot()["accelerators"],
+        &json!([loads(73, 73, None), loads(55, 0, Some(55)), loads(80, 30, Some(55))]),
+    );
+}
+
+#[test]
+fn the_network_test_is_ok_starting_or_failed() {
+    const NAME: &str = "health_counters.network_health";
+    let mut machine = machine().with_ascend();
+    machine.script("count = 8");
+    for (chip, answer) in (1..).zip(["1", "5", "6", "8", "7", "255", "false"]) {
+        machine.script(&format!("only.{chip}.network_health = {answer}"));
+    }
+    let chips = machine.snapshot()["accelerators"].take();
+    assert_eq!(
+        each(&chips, NAME),
+        json!(["ok", "failed", "failed", "starting", "starting", null, null, null])
+    );
+    for (chip, reason) in [(5, "error"), (6, "invalid"), (7, "unsupported")] {
+        assert_absent(&chips[chip], NAME, reason);
+    }
+}

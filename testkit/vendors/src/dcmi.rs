@@ -43,6 +43,7 @@ chip_calls! {
     dcmi_get_device_temperature("temperature", out: Out) |it| put32(out, it.number(Some(it.value()?)));
     dcmi_get_device_power_info("power_info", out: Out) |it| put32(out, it.number(Some(it.value()?)));
     dcmi_get_device_health("health", out: Out) |it| put32(out, it.number(Some(it.value()?)));
+    dcmi_get_device_network_health("network_health", out: Out) |it| put32(out, it.number(Some(it.value()?)));
     dcmi_get_device_utilization_rate("utilization_rate", kind: u32, out: Out) |it| put32(out, it.part(kind.to_string()));
     dcmi_get_device_frequency("frequency", kind: u32, out: Out) |it| put32(out, it.part(kind.to_string()));
     dcmi_get_device_elabel_info("serial", out: Out) |it| out.at(1024).write_text(&it.text(Some(it.value()?))?, 256);

@@ -126,6 +126,7 @@ functions! {
         dcmi_mcu_get_power_info(i32, &mut Padded<i32>);
         dcmi_get_device_frequency(i32, i32, u32, &mut Padded<u32>);
         dcmi_get_device_health(i32, i32, &mut Padded<u32>);
+        dcmi_get_device_network_health(i32, i32, &mut Padded<u32>);
         dcmi_get_device_errorcode_v2(i32, i32, &mut i32, &mut Padded<Faults>, i32);
         dcmi_get_device_errorcode_string(i32, i32, u32, &mut Padded<Text<256>>, u32);
         dcmi_get_device_ecc_info(i32, i32, u32, &mut Padded<Ecc>);

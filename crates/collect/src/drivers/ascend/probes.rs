@@ -21,6 +21,8 @@ use crate::{Root, clock};
 
 const LOAD_AI_CORE: u32 = 2;
 const LOAD_DDR_BANDWIDTH: u32 = 5;
+const LOAD_VECTOR_CORE: u32 = 12;
+const LOAD_WHOLE_CHIP: u32 = 13;
 const CLOCK_AI_CORE: u32 = 7;
 const CLOCK_AI_CORE_MAX: u32 = 9;
 const ECC_DDR: u32 = 0;
@@ -28,7 +30,7 @@ const ECC_HBM: u32 = 2;
 
 pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "health", Handle::health),
-    Probe::new(Fast, "utilization", |it, batch| batch.set(Util, it.load(LOAD_AI_CORE))),
+    Probe::new(Fast, "utilization", Handle::utilization),
     Probe::new(Fast, "memory", Handle::memory),
     Probe::new(Fast, "temperature", |Handle { chip, .. }, batch| {
         batch.set(Temp, chip.get(chip.dcmi.dcmi_get_device_temperature).map(f64::from))
@@ -39,6 +41,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Normal, "process list", Handle::list_processes).counter(),
     Probe::new(Normal, "processes", Handle::describe_processes).counter().apart(),
     Probe::new(Normal, "error codes", Handle::faults),
+    Probe::new(Normal, "network health", Handle::network_health),
     Probe::new(Normal, "ECC", Handle::ecc).counter(),
     Probe::new(Normal, "PCIe link", Handle::link).apart(),
 ];
@@ -93,6 +96,31 @@ impl Handle {
                 health.and_then(|health| vet::name(health, &names))
             },
         );
+    }
+
+    /// A job that runs only vector operators leaves the AI Cores' figure at 0.
+    fn utilization(&self, batch: &mut Batch) {
+        let [ai_core, vector, whole] =
+            [LOAD_AI_CORE, LOAD_VECTOR_CORE, LOAD_WHOLE_CHIP].map(|kind| self.load(kind));
+        let percent = |load: Result<u32, Missing>| load.ok().filter(|&load| load <= 100);
+        let busier = ai_core.map(|load| load.max(percent(vector).unwrap_or(0)));
+        batch.set(Util, percent(whole).map_or(busier, Ok));
+        batch.set(AiCoreUtil, ai_core);
+        batch.set(VectorUtil, vector);
+    }
+
+    fn network_health(&self, batch: &mut Batch) {
+        let result = self.chip.get(self.chip.dcmi.dcmi_get_device_network_health);
+        let health = result.and_then(|result| match result {
+            0 => Ok("ok"),
+            1..=5 => Ok("failed"),
+            // The test is being set up, or is being given the address to probe.
+            6 | 8 => Ok("starting"),
+            // The test's thread could not be started, which says nothing of the port.
+            7 => Err(Missing::Error),
+            _ => Err(Missing::Invalid),
+        });
+        batch.set(NetworkHealth, health);
     }
 
     fn memory(&self, batch: &mut Batch) {

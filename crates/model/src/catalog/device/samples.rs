@@ -18,8 +18,8 @@ macro_rules! samples {
             Gaudi: "hlml_device_get_utilization_rates. It is probably derived from power, as the \
                 share of the way from idle to the limit. If so it is not busy time, and it \
                 shifts with the limit",
-            Ascend: "dcmi_get_device_utilization_rate for the AI Cores. The library turns a \
-                value above 100 into 0";
+            Ascend: "dcmi_get_device_utilization_rate for the whole chip, else the busier of the \
+                AI Cores and the vector cores. The library turns a value above 100 into 0";
         /// The share of time in which memory was being read or written. It is neither how full the
         /// memory is nor the share of its peak bandwidth.
         MemoryBandwidthUtil = Gauge("sample.memory_bandwidth_util_percent", "Memory busy", Percent),
@@ -61,6 +61,12 @@ macro_rules! samples {
         VideoUtil = Gauge("sample.video_util_percent", "Video", Percent),
             Amd: "vcn_busy_percent, else gpu_metrics",
             Intel: "the busiest video engine, from the PMU or fdinfo";
+        /// The load on the AI Cores, which npu-smi shows as AICore.
+        AiCoreUtil = Gauge("sample.ai_core_util_percent", "AI Cores", Percent),
+            Ascend: "dcmi_get_device_utilization_rate for the AI Cores";
+        /// The load on the vector cores.
+        VectorUtil = Gauge("sample.vector_util_percent", "Vector cores", Percent),
+            Ascend: "dcmi_get_device_utilization_rate for the vector cores";
         /// The load on the JPEG decoders.
         JpegUtil = Gauge("sample.jpeg_util_percent", "JPEG", Percent),
             Nvidia: "nvmlDeviceGetJpgUtilization";
