@@ -61,8 +61,18 @@ fn an_idle_gpu_is_let_go_until_it_is_in_use() {
 }
 
 #[test]
-fn a_gpu_that_has_never_slept_is_never_let_go() {
+fn a_laptops_gpu_is_let_go_before_its_first_sleep() {
+    let (laptop, _) = laptop("active\n", 0);
+    laptop.write("/sys/class/dmi/id/chassis_type", "10\n");
+    laptop.stream().until("the release", |snapshot| {
+        states(snapshot) == json!(["released"]) && laptop.calls().last().unwrap() == "Shutdown -"
+    });
+}
+
+#[test]
+fn a_servers_gpu_that_has_never_slept_is_never_let_go() {
     let (server, _) = laptop("active\n", 0);
+    server.write("/sys/class/dmi/id/chassis_type", "23\n");
     let mut stream = server.stream();
     stream.until("it to be read", |snapshot| states(snapshot) == json!(["ok"]));
     assert_eq!(states(&stream.skip(25)), json!(["ok"]));

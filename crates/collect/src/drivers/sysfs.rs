@@ -1,5 +1,6 @@
 //! A device's folder of attribute files, and its hwmon sensors.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use xpulse_model::{DeviceMetric, Missing};
@@ -16,6 +17,17 @@ pub(crate) struct Folder(pub(crate) PathBuf);
 impl Folder {
     pub(crate) fn child(&self, name: impl AsRef<Path>) -> Self {
         Self(self.0.join(name))
+    }
+
+    /// The folders that a device's folder is in, the nearest first, whichever link led to it.
+    pub(crate) fn ancestors(&self) -> Vec<Self> {
+        let path = fs::canonicalize(&self.0).unwrap_or_default();
+        path.ancestors().skip(1).map(|folder| Self(folder.into())).collect()
+    }
+
+    /// The `/sys` that a device's folder is in, which is another folder under `--root`.
+    pub(crate) fn sysfs_root(&self) -> Option<Self> {
+        self.ancestors().into_iter().find(|folder| folder.0.ends_with("sys"))
     }
 
     /// The subfolders whose names are `prefix` and a number, in the order of those numbers.
