@@ -126,3 +126,15 @@ fn an_integrated_gpu_has_what_its_clients_hold_of_the_hosts_memory() {
     machine.add_client(500, 7, "dri/card0", "drm-client-id: 1|drm-resident-system0: 512 MiB");
     assert_contains(&machine.text("snapshot"), &["512 MiB shared, 96.0 GiB free"]);
 }
+
+#[test]
+fn the_fastest_fan_is_shown() {
+    for (fans, rpm) in [([0, 418, 0], 418), ([1116, 1235, 0], 1235), ([0, 0, 0], 0)] {
+        let (machine, ..) = arc("xe");
+        for (channel, speed) in (1..).zip(fans) {
+            let hwmon = "/sys/devices/pci0000:00/0000:03:00.0/hwmon/hwmon2";
+            machine.fill(hwmon, &format!("fan{channel}_input {speed}\nfan{channel}_max 3000"));
+        }
+        assert_eq!(at(&machine.json("snapshot --window 0"), "accelerators.0.sample.fan_rpm"), rpm);
+    }
+}

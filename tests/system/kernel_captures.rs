@@ -39,7 +39,7 @@ const ROOTS: &[(&str, &str, &str, &str)] = &[
     ("intel-a380-i915", "8086:56a5", "- - - 55 - - - 55 600 - - -",
         "sample.idle_time_ms=6534 sample.energy_j=25637.162 device.clock_core_max_mhz=2450"),
     ("intel-b580", "8086:e20b", "- - - 54 - 56 - 190 0 - - -",
-        "sample.idle_time_ms=308607 sample.energy_j=11031.746 sample.clock_core_requested_mhz=400 device.clock_core_max_mhz=2850"),
+        "sample.fan_rpm=1235 sample.idle_time_ms=308607 sample.energy_j=11031.746 sample.clock_core_requested_mhz=400 device.clock_core_max_mhz=2850"),
 ];
 
 fn words(value: &Value) -> String {

@@ -82,6 +82,8 @@ pub(crate) struct Hwmon {
     pub(crate) exists: bool,
     /// Each temperature's label, which may be empty, and its channel.
     temperatures: Vec<(String, u32)>,
+    /// The file of each fan's speed.
+    fans: Vec<String>,
 }
 
 impl Hwmon {
@@ -94,8 +96,10 @@ impl Hwmon {
             |file: &String| file.strip_prefix("temp")?.strip_suffix("_input")?.parse().ok();
         let labelled =
             |channel| (folder.text(&format!("temp{channel}_label")).unwrap_or_default(), channel);
-        let temperatures = list(&folder.0).iter().filter_map(channel).map(labelled).collect();
-        Self { folder, exists, temperatures }
+        let files = list(&folder.0);
+        let temperatures = files.iter().filter_map(channel).map(labelled).collect();
+        let is_fan = |file: &String| file.starts_with("fan") && file.ends_with("_input");
+        Self { folder, exists, temperatures, fans: files.into_iter().filter(is_fan).collect() }
     }
 
     /// The `input`, `crit` or `emergency` of the first of these labels that the device has.
@@ -123,6 +127,13 @@ impl Hwmon {
             .number("pwm1")
             .and_then(|duty| u8::try_from(duty).or(Err(Missing::Invalid)));
         batch.set(DeviceMetric::Fan, duty.map(|duty| f64::from(duty) / 2.55));
-        batch.set(DeviceMetric::FanRpm, self.folder.scaled("fan1_input", 1.0));
+        batch.set(DeviceMetric::FanRpm, self.fastest_fan());
+    }
+
+    /// A channel with no fan connected reads 0, and that can be any of them.
+    fn fastest_fan(&self) -> Result<f64, Missing> {
+        let speeds: Vec<_> = self.fans.iter().map(|file| self.folder.scaled(file, 1.0)).collect();
+        let fastest = speeds.iter().flatten().copied().reduce(f64::max);
+        fastest.map_or_else(|| speeds.first().copied().unwrap_or(Err(Missing::Unsupported)), Ok)
     }
 }

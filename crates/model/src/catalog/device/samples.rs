@@ -143,11 +143,11 @@ macro_rules! samples {
             Nvidia: "nvmlDeviceGetFanSpeed",
             Amd: "hwmon pwm1",
             Other: "hwmon pwm1";
-        /// The speed at which the fan turns. Many stop while the device is cool.
+        /// The speed at which the fastest fan turns. Many stop while the device is cool.
         FanRpm = Gauge("sample.fan_rpm", "Fan speed", Rpm),
-            Amd: "hwmon fan1_input",
-            Intel: "hwmon fan1_input",
-            Other: "hwmon fan1_input";
+            Amd: "the highest hwmon fan*_input",
+            Intel: "the highest hwmon fan*_input",
+            Other: "the highest hwmon fan*_input";
         /// The power that the device draws. Where only an energy counter exists, that counter's
         /// rate.
         Power = Gauge("sample.power_w", "Power", Watts),
