@@ -142,6 +142,8 @@ fn throttle_reasons_come_in_three_forms_and_a_cool_hotspot_is_none() {
     let common = |hotspot, word| reasons(table((1, 3), 120, &[(6, 2, hotspot), (112, 8, word)]));
     assert_eq!(common(41, 1 << 36), json!([]));
     assert_eq!(common(104, 1 << 36), json!(["sw_thermal"]));
+    let constant_zero = read_table(&table((1, 5), 360, &[(104, 4, 0)]));
+    assert_absent(&constant_zero, "sample.throttle_reasons", "unsupported");
     assert_eq!(
         common(41, 1 | 1 << 16 | 1 << 46),
         json!(["sw_power_cap", "hw_slowdown", "current_limit"])
@@ -159,6 +161,60 @@ fn throttle_reasons_come_in_three_forms_and_a_cool_hotspot_is_none() {
         .until("old throttling to count for nothing", |snapshot| *at(snapshot, path) == json!([]));
     machine.write(&format!("{folder}/gpu_metrics"), residencies(6));
     stream.until("the power limit", |snapshot| *at(snapshot, path) == json!(["sw_power_cap"]));
+}
+
+#[test]
+fn the_hotspot_bit_counts_only_within_three_degrees_of_the_cards_limit() {
+    for (hotspot, reasons) in [(91, json!([])), (96, json!([])), (97, json!(["sw_thermal"]))] {
+        let (machine, folder) = radeon();
+        machine.fill(&folder, "hwmon/hwmon3/temp2_crit 100000");
+        let metrics = table((1, 3), 120, &[(6, 2, hotspot), (112, 8, 1 << 36)]);
+        machine.write(&format!("{folder}/gpu_metrics"), metrics);
+        assert_eq!(device(&machine)["sample"]["throttle_reasons"], reasons, "{hotspot}");
+    }
+}
+
+#[test]
+fn an_mi250s_first_die_has_the_modules_power_and_energy_and_its_second_has_none() {
+    let die = |id, watts: u64, steps| {
+        let machine = machine();
+        let folder = machine.add_drm(ADDRESS, (0x1002, id), "amdgpu", 0);
+        let metrics = table((1, 3), 120, &[(16, 2, 100), (22, 2, watts), (24, 8, steps)]);
+        machine.write(&format!("{folder}/gpu_metrics"), metrics);
+        machine.fill(&folder, &format!("hwmon/hwmon1/power1_cap {}", watts * 1_000_000));
+        device(&machine)
+    };
+    assert_includes(
+        &die(0x740c, 500, 10_000_000)["sample"],
+        &json!({ "power_w": 500, "power_limit_w": 500, "energy_j": 153 }),
+    );
+    let second = die(0x740c, 0, 0);
+    for name in ["sample.power_w", "sample.power_limit_w", "sample.energy_j"] {
+        assert_absent(&second, name, "unsupported");
+    }
+    // A Radeon has the same table, and counts energy in another unit.
+    assert_absent(&die(0x73bf, 200, 10_000_000), "sample.energy_j", "unsupported");
+}
+
+#[test]
+fn an_mi250s_power_counts_once_in_the_total() {
+    let machine = machine();
+    for (card, watts) in [(0, 500), (1, 0)] {
+        let folder =
+            machine.add_drm(&format!("0000:c{card}:00.0"), (0x1002, 0x740c), "amdgpu", card);
+        machine.write(&format!("{folder}/gpu_metrics"), table((1, 3), 120, &[(22, 2, watts)]));
+    }
+    let total =
+        |flags: &str| machine.json(&format!("snapshot {flags}"))["totals"]["power_w"].as_f64();
+    assert_eq!([total(""), total("--devices 1")], [Some(500.0), None]);
+}
+
+#[test]
+fn an_xgmi_link_is_up_down_or_of_unknown_state() {
+    let statuses = [(264, 2, 1), (266, 2, 0), (268, 2, 2)];
+    let links = read_table(&table((1, 7), 2208, &statuses))["links"].take();
+    assert_eq!(each(&links, "state"), json!(["up", "down", null]));
+    assert_absent(&links[2], "state", "unsupported");
 }
 
 #[test]
@@ -235,6 +291,78 @@ fn ras_counts_are_summed_unless_a_block_will_not_answer() {
         &device(&machine)["health_counters"],
         &json!({ "ras_uncorrected": null, "ecc_uncorrected_volatile": 1 }),
     );
+}
+
+#[test]
+fn aca_files_stand_in_for_the_usual_counts_and_no_block_counts_twice() {
+    let (machine, folder) = radeon();
+    let counts = || device(&machine)["health_counters"].take();
+    machine.fill(&folder, "ras/aca_umc ue: 0|ce: 0|de: 0\nras/aca_gfx ue: 0|ce: 0|de: 0");
+    assert_includes(&counts(), &json!({ "ecc_uncorrected_volatile": 0, "ras_uncorrected": 0 }));
+    machine.fill(&folder, "ras/aca_umc ue: 3|ce: 10|de: 5\nras/aca_gfx ue: 1|ce: 2|de: 0");
+    let expected = json!({
+        "ecc_uncorrected_volatile": 3, "ecc_corrected_volatile": 10, "ecc_deferred_volatile": 5,
+        "ras_uncorrected": 4, "ras_corrected": 12
+    });
+    assert_includes(&counts(), &expected);
+    machine.fill(&folder, "ras/gfx_err_count ue: 1|ce: 2");
+    assert_includes(&counts(), &expected);
+}
+
+#[test]
+fn a_ras_file_that_fails_is_an_error_and_one_that_is_missing_is_not() {
+    const COUNTS: [&str; 3] =
+        ["ecc_uncorrected_volatile", "ecc_deferred_volatile", "ras_corrected"];
+    let assert_all = |machine: &Machine, names: &[&str], reason| {
+        let device = device(machine);
+        assert_eq!(device["state"], "ok");
+        for name in names {
+            assert_absent(&device, &format!("health_counters.{name}"), reason);
+        }
+    };
+    assert_all(&radeon().0, &[&COUNTS[..], &["retired_pages"]].concat(), "unsupported");
+    for answer in [
+        "umc_err_count Query currently inaccessible",
+        "aca_umc Query currently inaccessible",
+        "aca_umc",
+    ] {
+        let (machine, folder) = radeon();
+        machine.fill(&format!("{folder}/ras"), answer);
+        assert_all(&machine, &COUNTS, "error");
+    }
+
+    // Like the driver when its query fails, this file answers each read with EINVAL.
+    let (machine, folder) = radeon();
+    for file in ["umc_err_count", "gpu_vram_bad_pages"] {
+        machine.link(&format!("{folder}/ras/{file}"), "/proc/self/ns/pid");
+    }
+    assert_all(&machine, &[&COUNTS[..], &["retired_pages"]].concat(), "error");
+}
+
+#[test]
+fn each_partitions_own_table_gives_its_load_where_gpu_metrics_does_not() {
+    let (machine, folder) = radeon();
+    machine.write(&format!("{folder}/gpu_metrics"), table((1, 9), 8, &[(4, 4, 0)]));
+    let second = "/sys/devices/platform/amdgpu_xcp_0";
+    machine.add_nodes(second, "amdgpu_xcp", &["renderD129"]);
+    machine.fill(
+        "/sys/class/kfd/kfd/topology/nodes",
+        "
+        1/gpu_id 11
+        1/properties location_id 768|drm_render_minor 128
+        2/gpu_id 12
+        2/properties location_id 769|drm_render_minor 129
+    ",
+    );
+    assert_absent(at(&device(&machine), "partitions.0"), "util_percent", "unsupported");
+
+    let fixed = table((1, 0), 488, &[(48, 4, 20), (52, 4, 40)]);
+    // One record, of eight 32-bit values with the id 40.
+    let tag = 8 | 40 << 10 | 4 << 20;
+    let described = table((1, 1), 48, &[(4, 4, 1), (8, 8, tag), (16, 4, 80), (20, 4, 100)]);
+    machine.write(&format!("{folder}/xcp/xcp_metrics"), fixed);
+    machine.write(&format!("{second}/xcp/xcp_metrics"), described);
+    assert_eq!(each(&device(&machine)["partitions"], "util_percent"), json!([30, 90]));
 }
 
 #[test]

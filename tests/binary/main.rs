@@ -22,6 +22,7 @@ mod one_thread_faults;
 mod other_releases;
 mod outputs;
 mod owners;
+mod pcie;
 mod profiling;
 mod rates;
 mod replay;
@@ -34,5 +35,6 @@ mod sleep;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+mod unbound;
 
 use support::*;

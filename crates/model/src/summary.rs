@@ -118,10 +118,19 @@ pub fn inventory(devices: &[Accelerator]) -> String {
 
 /// A metric added up over the devices; absent if that of any device is.
 pub fn total(devices: &[Accelerator], metric: DeviceMetric) -> Result<f64, Missing> {
-    if devices.is_empty() {
+    let is_counted_elsewhere = |device: &&Accelerator| {
+        matches!(metric, Power | PowerLimit) && device.readings.is_set(DeviceMetric::PowerShared)
+    };
+    // Each second die needs a first die among the devices, to have its power counted there.
+    if devices.is_empty() || devices.iter().filter(is_counted_elsewhere).count() * 2 > devices.len()
+    {
         return Err(Missing::Unsupported);
     }
-    devices.iter().map(|device| device.readings.number(metric)).sum()
+    devices
+        .iter()
+        .filter(|device| !is_counted_elsewhere(device))
+        .map(|device| device.readings.number(metric))
+        .sum()
 }
 
 /// `60/80 GiB`. Shared memory says so, and what is free, since the host's own use is in neither.

@@ -79,6 +79,12 @@ catalog! {
         /// The compute instance within that GPU instance.
         ComputeInstance = Info("compute_instance_id", "Compute instance", Count),
             Nvidia: "nvmlDeviceGetComputeInstanceId";
+        /// The partition's number, which ROCR_VISIBLE_DEVICES accepts.
+        VendorIndex = Info("vendor_index", "Vendor index", Count),
+            Amd: "the order of the KFD nodes that xpulse may use";
+        /// The number of processes that compute on the partition, whoever owns them.
+        ProcessCount = Gauge("process_count", "Processes", Count),
+            Amd: "KFD's processes that have memory or a queue on its node";
         /// The partition's memory. Compute instances of one GPU instance share it and repeat the
         /// figure, so do not add those up.
         MemoryTotal = Gauge("memory_total_bytes", "Memory total", Bytes) within 1.0..=1e14,
@@ -86,10 +92,11 @@ catalog! {
             Amd: "the KFD node's memory bank, which several partitions may share";
         /// The part of that memory which is allocated.
         MemoryUsed = Gauge("memory_used_bytes", "Memory used", Bytes) within 0.0..=1e14,
-            Nvidia: "the memory calls, on the MIG device";
+            Nvidia: "the memory calls, on the MIG device",
+            Amd: "the sum of what KFD's processes hold on its node";
         /// The share of time in which the partition had work.
         Util = Gauge("util_percent", "Utilization", Percent),
-            Amd: "the mean over its dies, in gpu_metrics 1.6 to 1.8";
+            Amd: "the mean over its dies, in gpu_metrics 1.6 to 1.8, else in its xcp_metrics";
         /// As sample.gr_engine_active_percent, for its GPU instance.
         EngineActive = Gauge("gr_engine_active_percent", "Engine active", Percent),
             Nvidia: "GPM or DCGM";

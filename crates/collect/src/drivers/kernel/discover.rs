@@ -56,6 +56,14 @@ impl Family {
             Self::Other => "drm",
         }
     }
+
+    fn of_driver(driver: &str) -> Self {
+        match driver {
+            "amdgpu" | "radeon" => Self::Amd,
+            "i915" | "xe" => Self::Intel,
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -65,10 +73,12 @@ pub(super) struct Found {
     pub(super) driver: String,
     pub(super) device: Folder,
     pub(super) pci: Option<Arc<str>>,
-    pci_id: Option<(u16, u16)>,
+    pub(super) pci_id: Option<(u16, u16)>,
     pub(super) nodes: Vec<Node>,
     /// The folder of its first `cardN`.
     pub(super) card: Option<Folder>,
+    /// ROCm's number for the GPU, or for its first partition.
+    rocm_index: Option<u32>,
 }
 
 /// In the order of PCI addresses, with platform devices last.
@@ -110,11 +120,15 @@ pub(super) fn all(root: &Root) -> Vec<Found> {
                 pci_id,
                 nodes: Vec::new(),
                 card: None,
+                rocm_index: None,
             });
         }
         let owners =
             found.iter_mut().filter(|known| known.pci.as_deref() == Some(&partition.address));
-        owners.for_each(|owner| owner.nodes.extend(partition.render_minor.map(Node::Drm)));
+        for owner in owners {
+            owner.nodes.extend(partition.render_minor.map(Node::Drm));
+            owner.rocm_index = owner.rocm_index.or(partition.rocm_index);
+        }
     }
     found.sort_by_key(|found| (found.pci.is_none(), found.pci.clone()));
     found
@@ -130,19 +144,15 @@ impl Found {
             value("DRIVER=").map(Into::into).or_else(|| link_name(by_class.0.join("driver")))?;
         let address = value("PCI_SLOT_NAME=").or_else(|| device.0.file_name()?.to_str());
         let pci = address.and_then(pci::normalize).map(Arc::from);
-        let family = match &*driver {
-            "amdgpu" | "radeon" => Family::Amd,
-            "i915" | "xe" => Family::Intel,
-            _ => Family::Other,
-        };
         Some(Self {
-            family,
+            family: Family::of_driver(&driver),
             driver,
             pci,
             pci_id: pci::id_of(&device.0),
             device,
             nodes: Vec::new(),
             card: None,
+            rocm_index: None,
         })
     }
 
@@ -168,12 +178,8 @@ impl Found {
         KNOWN.iter().find(|known| known.0 == self.driver).map_or(&self.driver, |known| known.1)
     }
 
-    pub(super) fn identity(
-        &self,
-        vendor_index: u32,
-        root: &Root,
-        names: &mut PciNames,
-    ) -> Identity {
+    /// `position` counts the devices of its family that were found before it.
+    pub(super) fn identity(&self, position: u32, root: &Root, names: &mut PciNames) -> Identity {
         let mut model = self.pci_id.map(|id| names.model(root, id)).unwrap_or_default();
         let by_tree = || {
             let uevent = self.device.text("uevent").ok()?;
@@ -192,6 +198,8 @@ impl Found {
             .text("unique_id")
             .ok()
             .filter(|id| u64::from_str_radix(id, 16).is_ok_and(|id| id != 0));
+        // Beside ROCm's numbers, a position would name another GPU.
+        let is_numbered_by_rocm = self.family == Family::Amd && kfd::is_present(root);
         Identity {
             driver: self.family.name().into(),
             vendor: self.vendor().into(),
@@ -199,7 +207,7 @@ impl Found {
             // As ROCm writes it.
             uuid: serial.map(|id| format!("GPU-{id}").into()),
             pci: self.pci.clone(),
-            vendor_index: Some(vendor_index),
+            vendor_index: if is_numbered_by_rocm { self.rocm_index } else { Some(position) },
             model: Model { name, kernel_driver: Some(self.driver.as_str().into()), ..model },
             source: Source::Sysfs,
         }

@@ -8,6 +8,7 @@ mod discover;
 mod generic;
 mod intel;
 mod slot;
+mod unbound;
 
 use std::sync::Arc;
 
@@ -51,16 +52,16 @@ impl Driver for KernelDriver {
                 self.added.push((found, identity));
             }
         }
-        lanes.expect(
-            self.added
-                .iter()
-                .map(|(_, identity)| Expected {
-                    identity: identity.clone(),
-                    obstacle: None,
-                    remark: None,
-                })
-                .collect(),
-        );
+        let is_listed =
+            |address: &str| self.added.iter().any(|(it, _)| it.pci.as_deref() == Some(address));
+        let mut unbound = unbound::all(&context.root, &mut self.names, is_listed);
+        unbound.retain(|card| context.drivers.iter().any(|name| **name == *card.identity.driver));
+        let listed = self.added.iter().map(|(_, identity)| Expected {
+            identity: identity.clone(),
+            obstacle: None,
+            remark: None,
+        });
+        lanes.expect(listed.chain(unbound.iter().cloned()).collect());
         for (found, identity) in self.added[known..].iter().cloned() {
             let scanner =
                 self.scanner.get_or_insert_with(|| Arc::new(Scanner::start(&context.root)));
@@ -86,6 +87,9 @@ impl Driver for KernelDriver {
                 Verdict::Working(format!(
                     "Each {devices} is read from sysfs, and its clients from /proc."
                 ))
+            } else if unbound.iter().any(|card| &*card.identity.driver == family.name()) {
+                // This is no fault of the collector: many servers leave their integrated GPU so.
+                Verdict::Absent(no_driver())
             } else {
                 let cure = format!(
                     "If there is one, see whether {modules} kernel module is loaded (lspci -k)."
@@ -97,6 +101,9 @@ impl Driver for KernelDriver {
             };
             lanes.report_on(family.name(), verdict);
         }
+        if self.added.is_empty() && !unbound.is_empty() {
+            return Err(Verdict::Absent(no_driver()));
+        }
         if self.added.is_empty() {
             return Err(Verdict::Absent(Problem::new(
                 "The kernel no longer lists it.",
@@ -105,4 +112,11 @@ impl Driver for KernelDriver {
         }
         Ok("Devices are read from sysfs.".into())
     }
+}
+
+fn no_driver() -> Problem {
+    Problem::new(
+        "The device is on the PCI bus, but no GPU driver has started it.",
+        "See which driver has it (lspci -k), and look in dmesg.",
+    )
 }

@@ -10,6 +10,7 @@ use xpulse_model::{Missing, Source};
 
 use super::clients::Clients;
 use super::discover::{self, Found};
+use super::unbound;
 use crate::clock;
 use crate::drivers::sleep::SleepGuard;
 use crate::drivers::sysfs::Hwmon;
@@ -120,9 +121,11 @@ impl<H: Hardware> Device for Slot<H> {
         let is_idle = self.handle.as_ref().is_some_and(is_idle);
         let permit = match self.is_present() {
             true => self.guard.permit(is_idle, clock::now()),
-            false => Err(Trouble::gone(
-                "The kernel no longer lists it: it was unplugged, or has failed.",
-            )),
+            false => {
+                Err(unbound::obstacle(&self.context.root, &self.identity).unwrap_or_else(|| {
+                    Trouble::gone("The kernel no longer lists it: it was unplugged, or has failed.")
+                }))
+            }
         };
         permit.inspect_err(|_| self.handle = None)?;
         let open = || {

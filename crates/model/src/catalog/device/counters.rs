@@ -7,7 +7,7 @@ macro_rules! counters {
         EccCorrectedVolatile =
             Counter("health_counters.ecc_corrected_volatile", "ECC corrected", Count),
             Nvidia: "nvmlDeviceGetTotalEccErrors",
-            Amd: "ras/umc_err_count",
+            Amd: "ras/umc_err_count, else ras/aca_umc",
             Gaudi: "hlml_device_get_total_ecc_errors, else hlml_device_get_memory_error_counter \
                 for DRAM",
             Ascend: "dcmi_get_device_ecc_info";
@@ -15,7 +15,7 @@ macro_rules! counters {
         EccUncorrectedVolatile =
             Counter("health_counters.ecc_uncorrected_volatile", "ECC uncorrected", Count),
             Nvidia: "nvmlDeviceGetTotalEccErrors",
-            Amd: "ras/umc_err_count",
+            Amd: "ras/umc_err_count, else ras/aca_umc",
             Gaudi: "hlml_device_get_total_ecc_errors, else hlml_device_get_memory_error_counter \
                 for DRAM",
             Ascend: "dcmi_get_device_ecc_info";
@@ -35,13 +35,13 @@ macro_rules! counters {
             Ascend: "dcmi_get_device_ecc_info";
         /// Uncorrectable memory errors in data that nothing has read yet.
         EccDeferred = Counter("health_counters.ecc_deferred_volatile", "ECC deferred", Count),
-            Amd: "ras/umc_err_count";
+            Amd: "ras/umc_err_count, else ras/aca_umc";
         /// Errors that were corrected, in all blocks of the chip, memory included.
         RasCorrected = Counter("health_counters.ras_corrected", "RAS corrected", Count),
-            Amd: "the sum of ras/*_err_count";
+            Amd: "the sum of ras/*_err_count, else of ras/aca_*";
         /// Errors that could not be corrected, in all blocks of the chip, memory included.
         RasUncorrected = Counter("health_counters.ras_uncorrected", "RAS uncorrected", Count),
-            Amd: "the sum of ras/*_err_count";
+            Amd: "the sum of ras/*_err_count, else of ras/aca_*";
         /// Memory rows replaced by spares after repeated corrected errors.
         RemappedCorrectable =
             Counter("health_counters.remapped_rows_correctable", "Rows remapped, corr.", Count),

@@ -13,7 +13,8 @@ macro_rules! identity {
         /// The device's number in its vendor's own tool.
         VendorIndex = Info("device.vendor_index", "Vendor index", Count),
             Nvidia: "NVML's index, as nvidia-smi shows it",
-            Amd: "the order of PCI addresses",
+            Amd: "ROCm's number for it or its first partition, which is the order of the KFD \
+                nodes that xpulse may use. Without KFD, the order of PCI addresses",
             Intel: "the order of PCI addresses",
             Other: "the order of discovery",
             Gaudi: "HLML's index, as hl-smi shows it",
@@ -120,6 +121,9 @@ macro_rules! identity {
             within 1.0..=20_000.0,
             Nvidia: "nvmlDeviceGetPowerManagementLimitConstraints",
             Amd: "hwmon power1_cap_max";
+        /// Whether its power is part of another device's figure, as on the second die of an MI250.
+        PowerShared = Info("device.power_shared", "Power counted elsewhere", Flag),
+            Amd: "an MI200 whose gpu_metrics gives a power of 0";
         /// The temperature at which the hardware cuts its clock.
         TempSlowdown = Info("device.temp_slowdown_c", "Slowdown at", Celsius) within 30.0..=200.0,
             Nvidia: "nvmlDeviceGetTemperatureThreshold, else the temperature plus its headroom",
@@ -167,7 +171,7 @@ macro_rules! identity {
         /// The highest PCIe generation that the device and its slot both support.
         PcieMaxGen = Info("device.pcie_max_gen", "Best PCIe generation", Count) within 1.0..=8.0,
             Nvidia: "nvmlDeviceGetMaxPcieLinkGeneration",
-            Amd: "the highest level in pp_dpm_pcie",
+            Amd: "max_link_speed, its own and its port's, and the highest level in pp_dpm_pcie",
             Intel: "max_link_speed, its own and its port's",
             Other: "max_link_speed, its own and its port's",
             Gaudi: "max_link_speed, its own and its port's",
@@ -175,7 +179,7 @@ macro_rules! identity {
         /// The most PCIe lanes that the device and its slot both support.
         PcieMaxWidth = Info("device.pcie_max_width", "Most PCIe lanes", Count) within 1.0..=32.0,
             Nvidia: "nvmlDeviceGetMaxPcieLinkWidth, and its port's max_link_width",
-            Amd: "the highest level in pp_dpm_pcie",
+            Amd: "max_link_width, its own and its port's, and the highest level in pp_dpm_pcie",
             Intel: "max_link_width, its own and its port's",
             Other: "max_link_width, its own and its port's",
             Gaudi: "max_link_width, its own and its port's",
@@ -189,7 +193,7 @@ macro_rules! identity {
             within 1.0..=8.0,
             Nvidia: "nvmlDeviceGetGpuMaxPcieLinkGeneration",
             Amd: "max_link_speed of the card's outermost port",
-            Intel: "max_link_speed",
+            Intel: "max_link_speed of the card's outermost port",
             Other: "max_link_speed",
             Gaudi: "max_link_speed",
             Ascend: "max_link_speed";

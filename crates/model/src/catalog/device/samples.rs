@@ -153,7 +153,8 @@ macro_rules! samples {
         Power = Gauge("sample.power_w", "Power", Watts),
             Nvidia: "nvmlDeviceGetPowerUsage: the whole board, averaged over 1 s on Ampere (except \
                 the A100) and later, instantaneous before",
-            Amd: "hwmon power1_average, else power1_input. On an APU it includes the CPU",
+            Amd: "hwmon power1_average, else power1_input. On an APU it includes the CPU. An \
+                MI250's first die has that of both dies",
             Intel: "the growth of energy_j, on discrete cards",
             Other: "hwmon",
             Gaudi: "hlml_device_get_power_usage",
@@ -174,7 +175,7 @@ macro_rules! samples {
         /// The energy used since the driver was loaded or the device was reset.
         Energy = Counter("sample.energy_j", "Energy", Joules),
             Nvidia: "nvmlDeviceGetTotalEnergyConsumption",
-            Amd: "gpu_metrics, on MI300 and later",
+            Amd: "gpu_metrics, on MI200 and later",
             Intel: "hwmon energy: the card's, else the package's",
             Gaudi: "hlml_device_get_total_energy_consumption";
         /// The core clock.
@@ -206,14 +207,14 @@ macro_rules! samples {
             Nvidia: "nvmlDeviceGetCurrentClocksEventReasons, else \
                 nvmlDeviceGetCurrentClocksThrottleReasons",
             Amd: "gpu_metrics: its throttle word, or the residencies that have grown. The \
-                hotspot bit counts only within 10 °C of the limit",
+                hotspot bit counts only within 3 °C of the limit",
             Intel: "the throttle reason files of the render GT",
             Gaudi: "hlml_device_get_current_clocks_throttle_reasons";
         /// The PCIe generation in use. An idle device lowers it to save power.
         PcieGen = Gauge("sample.pcie_gen", "PCIe generation", Count) within 1.0..=8.0,
             Nvidia: "nvmlDeviceGetCurrPcieLinkGeneration",
             Amd: "the card's outermost port, else pp_dpm_pcie, else gpu_metrics",
-            Intel: "current_link_speed, unless it is the Gen1 x1 of a hop inside the card",
+            Intel: "current_link_speed of the card's outermost port",
             Other: "current_link_speed",
             Gaudi: "current_link_speed",
             Ascend: "current_link_speed";

@@ -1,5 +1,7 @@
 //! Error counters. Reading the RAS files queries the hardware, so they are on the slow tier.
 
+use std::collections::BTreeMap;
+
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
@@ -19,9 +21,8 @@ pub(super) fn pcie_errors(amd: &Amd, batch: &mut Batch) {
 
 pub(super) fn ras(amd: &Amd, batch: &mut Batch) {
     let folder = amd.device().child("ras");
-    let read =
-        |file: String| Some((file.strip_suffix("_err_count")?.to_owned(), folder.text(&file)));
-    let blocks: Vec<_> = list(&folder.0).into_iter().filter_map(read).collect();
+    let read = |(block, file): (String, String)| (block, read_counts(&folder, &file));
+    let blocks: Vec<_> = count_files(&folder).into_iter().map(read).collect();
     // One block that will not answer leaves the sum unknown.
     let sum = |only: Option<&str>, key| {
         let chosen = blocks.iter().filter(|(block, _)| only.is_none_or(|only| only == block));
@@ -41,9 +42,38 @@ pub(super) fn ras(amd: &Amd, batch: &mut Batch) {
     batch.set(RasUncorrected, sum(None, "ue:"));
 }
 
+/// The file of each block's counts. It is `aca_<block>` where the driver collects errors through
+/// ACA, as it does by default on the MI300, and `<block>_err_count` otherwise.
+fn count_files(folder: &Folder) -> BTreeMap<String, String> {
+    let mut files = BTreeMap::new();
+    for file in list(&folder.0) {
+        if let Some(block) = file.strip_suffix("_err_count") {
+            files.insert(block.to_owned(), file);
+        } else if let Some(block) = file.strip_prefix("aca_") {
+            files.entry(block.to_owned()).or_insert(file);
+        }
+    }
+    files
+}
+
+/// A file that has no counts says why, as in "Query currently inaccessible".
+fn read_counts(folder: &Folder, file: &str) -> Result<String, Missing> {
+    let text = folder.text(file).map_err(failure)?;
+    if text.lines().any(|line| line.starts_with("ue:")) { Ok(text) } else { Err(Missing::Error) }
+}
+
+/// Why a RAS file that exists could not be read. The driver answers a failed query with EINVAL,
+/// which in other files means that the chip has no such sensor.
+fn failure(reason: Missing) -> Missing {
+    if reason == Missing::Denied { reason } else { Missing::Error }
+}
+
 pub(super) fn retired_pages(amd: &Amd, batch: &mut Batch) {
+    const FILE: &str = "ras/gpu_vram_bad_pages";
     // Here, an empty file is good news.
-    let pages = amd.device().bytes("ras/gpu_vram_bad_pages");
+    let pages = amd.device().bytes(FILE).map_err(|reason| {
+        if amd.device().child(FILE).0.exists() { failure(reason) } else { Missing::Unsupported }
+    });
     let count = |flag: &str| {
         let text = String::from_utf8_lossy(pages.as_ref().map_err(|&why| why)?);
         Ok::<_, Missing>(text.lines().filter(|line| line.trim_end().ends_with(flag)).count() as u64)

@@ -1,11 +1,14 @@
 //! KFD, the kernel's side of ROCm: its nodes, which are GPUs or their partitions, and its processes.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use xpulse_model::Missing;
 
 use crate::Root;
+use crate::drivers::pci::Card;
 use crate::drivers::sysfs::Folder;
+use crate::root::{exists, list};
 
 const KFD: &str = "/sys/class/kfd/kfd";
 
@@ -14,37 +17,91 @@ pub(in crate::drivers::kernel) struct KfdNode {
     pub(in crate::drivers::kernel) address: String,
     pub(in crate::drivers::kernel) pci_id: Option<(u16, u16)>,
     pub(in crate::drivers::kernel) render_minor: Option<u32>,
+    /// The number that `ROCR_VISIBLE_DEVICES` takes, unless ROCm could not open the node from here.
+    pub(in crate::drivers::kernel) rocm_index: Option<u32>,
     pub(super) partition: usize,
     pub(super) memory: Result<u64, Missing>,
     pub(super) hive: Result<u64, Missing>,
 }
 
-/// The GPU nodes that this job may see.
+/// Whether there is a KFD, even one that shows this job no GPU.
+pub(in crate::drivers::kernel) fn is_present(root: &Root) -> bool {
+    !list(root.join(KFD).join("topology/nodes")).is_empty()
+}
+
+/// The GPU nodes that this job may see, in KFD's order. The kernel refuses to describe those that
+/// the job's cgroup denies, and ROCm leaves them out of its numbering in the same way.
 pub(in crate::drivers::kernel) fn nodes(root: &Root) -> Vec<KfdNode> {
-    let node = |(_, folder): (u32, Folder)| {
-        let gpu_id = folder.number("gpu_id").ok().filter(|&id| id != 0)?;
-        let properties = folder.text("properties").ok()?;
-        let property = |key| Folder::entry(&properties, key);
-        let short = |key| u16::try_from(property(key).ok()?).ok();
-        // The function's three bits hold the partition.
-        let (location, domain) = (short("location_id ")?, property("domain ").unwrap_or(0));
-        let bank = folder.text("mem_banks/0/properties");
-        Some(KfdNode {
-            gpu_id,
-            address: format!("{domain:04x}:{:02x}:{:02x}.0", location >> 8, location >> 3 & 0x1f),
-            pci_id: short("vendor_id ").zip(short("device_id ")),
-            render_minor: short("drm_render_minor ").map(Into::into),
-            partition: usize::from(location & 7),
-            memory: bank.and_then(|bank| Folder::entry(&bank, "size_in_bytes ")),
-            hive: property("hive_id "),
-        })
+    let mut nodes = Vec::new();
+    for (_, folder) in Folder(root.join(KFD)).child("topology/nodes").numbered("") {
+        nodes.extend(read_node(root, &folder, &nodes));
+    }
+
+    // ROCm also skips a node whose device file is missing. Where all are missing, no ROCm program
+    // can run beside xpulse, and the numbers are those of the host.
+    let has_file = |node: &KfdNode| {
+        node.render_minor
+            .is_some_and(|minor| exists(&root.join(format!("/dev/dri/renderD{minor}"))))
     };
-    Folder(root.join(KFD))
-        .child("topology/nodes")
-        .numbered("")
-        .into_iter()
-        .filter_map(node)
-        .collect()
+    let has_no_files = !nodes.iter().any(has_file);
+    let usable = nodes.iter_mut().filter(|node| has_no_files || has_file(node));
+    usable.zip(0..).for_each(|(node, index)| node.rocm_index = Some(index));
+    nodes
+}
+
+fn read_node(root: &Root, folder: &Folder, earlier: &[KfdNode]) -> Option<KfdNode> {
+    let gpu_id = folder.number("gpu_id").ok().filter(|&id| id != 0)?;
+    let properties = folder.text("properties").ok()?;
+    let property = |key| Folder::entry(&properties, key);
+    let short = |key| u16::try_from(property(key).ok()?).ok();
+    let (location, domain) = (short("location_id ")?, property("domain ").unwrap_or(0));
+    let slot = format!("{domain:04x}:{:02x}:{:02x}", location >> 8, location >> 3 & 0x1f);
+    let render_minor = short("drm_render_minor ").map(Into::into);
+    let function = pci_function(root, &slot, location & 7, render_minor, earlier.last());
+    let address = format!("{slot}.{function}");
+    let partition = match function {
+        0 => usize::from(location & 7),
+        _ => earlier.iter().filter(|node| node.address == address).count(),
+    };
+    let bank = folder.text("mem_banks/0/properties");
+    Some(KfdNode {
+        gpu_id,
+        address,
+        pci_id: short("vendor_id ").zip(short("device_id ")),
+        render_minor,
+        rocm_index: None,
+        partition,
+        memory: bank.and_then(|bank| Folder::entry(&bank, "size_in_bytes ")),
+        hive: property("hive_id "),
+    })
+}
+
+/// The low three `bits` of a node's location are its GPU's PCI function. On a GPU with several
+/// partitions, the partition's number is OR-ed into them.
+fn pci_function(
+    root: &Root,
+    slot: &str,
+    bits: u16,
+    render_minor: Option<u32>,
+    previous: Option<&KfdNode>,
+) -> u16 {
+    if bits == 0 {
+        return 0;
+    }
+    let address = |function: u16| format!("{slot}.{function}");
+    // Only the render node of a whole GPU, or of its first partition, sits on the PCI device.
+    let owner = render_minor.and_then(|minor| {
+        fs::canonicalize(root.join(format!("/sys/class/drm/renderD{minor}/device"))).ok()
+    });
+    if owner.is_some_and(|owner| owner.ends_with(address(bits))) {
+        return bits;
+    }
+    let possible = || (0..=bits).filter(|function| function & bits == *function);
+    let is_previous = |&function: &u16| previous.is_some_and(|it| it.address == address(function));
+    let is_a_gpu = |&function: &u16| {
+        Card::at(root, address(function).into()).driver().as_deref() == Some("amdgpu")
+    };
+    possible().find(is_previous).or_else(|| possible().find(is_a_gpu)).unwrap_or(0)
 }
 
 pub(super) struct Client {

@@ -1,4 +1,5 @@
-//! The binary table in `gpu_metrics`, whose layout differs from chip to chip.
+//! The binary tables in `gpu_metrics` and in a partition's `xcp_metrics`, whose layouts differ from
+//! chip to chip.
 
 use xpulse_model::Missing;
 
@@ -12,6 +13,10 @@ pub(super) enum Field {
     VideoActivity,
     Power,
     Energy,
+    /// An energy counter whose unit depends on the chip.
+    EnergySteps,
+    /// In a partition's table, the load of each of its dies.
+    DieActivity,
     CoreClock,
     MemoryClock,
     PcieLanes,
@@ -50,13 +55,13 @@ const fn scaled(field: Field, offset: usize, width: usize, parts: f64) -> Place 
 
 const ENERGY_STEPS_PER_JOULE: f64 = 65_536.0;
 
-/// Versions 1.1 and 1.2 are this, cut short. Its energy is left out: the unit is not known.
+/// Versions 1.1 and 1.2 are this, cut short.
 #[rustfmt::skip]
 const V1_3: &[Place] = &[
     word(EdgeTemp, 4), word(HotspotTemp, 6), word(MemoryTemp, 8), word(Activity, 16),
     word(MemoryActivity, 18), word(VideoActivity, 20), word(Power, 22), word(CoreClock, 40),
     word(MemoryClock, 58), word(PcieLanes, 74), word(PcieSpeed, 76),
-    list(CommonThrottle, 112, 8, 1),
+    list(EnergySteps, 24, 8, 1), list(CommonThrottle, 112, 8, 1),
 ];
 
 #[rustfmt::skip]
@@ -95,13 +100,14 @@ const V3_0: &[Place] = &[
     list(Residencies, 228, 4, 7),
 ];
 
-/// The ids of version 1.9, whose records describe themselves.
+/// The ids of version 1.9, whose records describe themselves. Version 1.1 of a partition's table
+/// shares them.
 #[rustfmt::skip]
 const V1_9: &[(u64, Field)] = &[
     (0, HotspotTemp), (1, MemoryTemp), (3, Power), (4, Activity), (5, MemoryActivity), (7, Energy),
     (10, Residencies), (11, Residencies), (12, Residencies), (13, Residencies), (14, Residencies),
     (16, PcieLanes), (17, PcieSpeed), (25, PcieReplays), (29, XgmiRead), (30, XgmiWritten),
-    (31, XgmiStatus), (33, CoreClock), (37, MemoryClock),
+    (31, XgmiStatus), (33, CoreClock), (37, MemoryClock), (40, DieActivity),
 ];
 
 #[derive(Clone, Debug)]
@@ -159,6 +165,21 @@ impl Table {
         Ok(Self { bytes, places, partitions })
     }
 
+    /// The table in a partition's `xcp_metrics`.
+    pub(super) fn parse_partition(mut bytes: Vec<u8>) -> Result<Self, Missing> {
+        let [low, high, format, content] = *bytes.first_chunk().ok_or(Missing::Invalid)?;
+        let size = usize::from(u16::from_le_bytes([low, high]));
+        let whole = bytes.get(..size).ok_or(Missing::Invalid)?;
+        let places = match (format, content) {
+            (1, 0) if size == 488 => vec![list(DieActivity, 48, 4, 8)],
+            (1, 0) => return Err(Missing::Invalid),
+            (1, 1) => described(whole).ok_or(Missing::Invalid)?,
+            _ => return Err(Missing::Unsupported),
+        };
+        bytes.truncate(size);
+        Ok(Self { bytes, places, partitions: None })
+    }
+
     pub(super) fn is_of_an_apu(&self) -> bool {
         self.bytes[2] >= 2
     }
@@ -193,14 +214,22 @@ impl Table {
         integer(&self.bytes, count, 2)
             .filter(|&count| count > partition as u64)
             .ok_or(Missing::Unsupported)?;
-        let dies: Vec<_> = (0..8)
-            .filter_map(|die| integer(&self.bytes, first + partition * size + die * 4, 4))
-            .collect();
-        if dies.is_empty() {
-            Err(Missing::Unsupported)
-        } else {
-            Ok(dies.iter().sum::<u64>() as f64 / dies.len() as f64)
-        }
+        mean((0..8).map(|die| integer(&self.bytes, first + partition * size + die * 4, 4)))
+    }
+
+    /// The same, in a partition's own table.
+    pub(super) fn die_activity(&self) -> Result<f64, Missing> {
+        mean(self.raw(DieActivity))
+    }
+}
+
+/// The mean of the values that the firmware has filled in.
+fn mean(values: impl IntoIterator<Item = Option<u64>>) -> Result<f64, Missing> {
+    let known: Vec<_> = values.into_iter().flatten().map(|value| value as f64).collect();
+    if known.is_empty() {
+        Err(Missing::Unsupported)
+    } else {
+        Ok(known.iter().sum::<f64>() / known.len() as f64)
     }
 }
 
@@ -229,6 +258,7 @@ fn described(bytes: &[u8]) -> Option<Vec<Place>> {
 
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(bytes: &[u8]) {
+    _ = Table::parse_partition(bytes.into()).and_then(|table| table.die_activity());
     let Ok(table) = Table::parse(bytes.into()) else { return };
     for place in &table.places {
         _ = (table.raw(place.0), table.integer(place.0), table.number(place.0));
@@ -259,9 +289,21 @@ mod tests {
         }
 
         #[test]
+        fn a_partitions_load_is_the_mean_of_its_dies_if_its_table_is_whole(loads in prop::collection::vec(0u32..=100, 1..=8), missing in 0usize..3) {
+            let mut bytes = vec![0xff; 488 - missing];
+            bytes[..4].copy_from_slice(&[0xe8, 1, 1, 0]);
+            for (die, load) in loads.iter().enumerate() {
+                bytes[48 + die * 4..][..4].copy_from_slice(&load.to_le_bytes());
+            }
+            let mean = f64::from(loads.iter().sum::<u32>()) / loads.len() as f64;
+            let read = Table::parse_partition(bytes).and_then(|table| table.die_activity());
+            prop_assert_eq!(read, if missing == 0 { Ok(mean) } else { Err(Missing::Invalid) });
+        }
+
+        #[test]
         fn records_that_describe_themselves_stay_inside_the_table(records in 0u8..4, body in prop::collection::vec(0u8..40, 0..60)) {
-            let bytes = [&[8 + body.len() as u8, 0, 1, 9, records, 0, 0, 0], &body[..]].concat();
-            if let Ok(table) = Table::parse(bytes) {
+            let bytes = |content| [&[8 + body.len() as u8, 0, 1, content, records, 0, 0, 0], &body[..]].concat();
+            for table in [Table::parse(bytes(9)), Table::parse_partition(bytes(1))].into_iter().flatten() {
                 prop_assert!(table.places.iter().all(|place| place.1 + place.2 * place.3 <= table.bytes.len()));
             }
         }

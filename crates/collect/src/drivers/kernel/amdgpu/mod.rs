@@ -8,7 +8,7 @@ mod processes;
 mod samples;
 mod throttle;
 
-use std::fs;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::*;
@@ -17,22 +17,28 @@ use xpulse_model::Missing;
 use self::kfd::KfdNode;
 use self::metrics::{Field, Table};
 use super::slot::{Common, Hardware};
-use crate::drivers::Fallback;
-use crate::drivers::pcie::{self, PcieLink};
+use crate::drivers::pcie::{self, Limits, PcieLink};
 use crate::drivers::sysfs::Folder;
+use crate::drivers::{Fallback, pci};
 use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
 use crate::worker::{Batch, Probe};
 
 /// Older chips have one sensor without a label, and MI300 has only the hotspot's.
 const CHIP_SENSORS: &[&str] = &["edge", "", "junction"];
 
+/// The PCI device ids of the MI250X, MI250 and MI210, and of their virtual function.
+const MI200: [u16; 4] = [0x7408, 0x740c, 0x740f, 0x7410];
+
 pub(super) struct Amd {
     common: Common,
-    /// The outermost port of the PCIe switch that Navi and later cards have on board.
+    /// The outermost port of the PCIe switch that Vega and later cards have on board.
     slot_port: Option<Folder>,
+    is_mi200: bool,
     table: Mutex<Result<Table, Missing>>,
     residencies: Mutex<Vec<Option<u64>>>,
     kfd_nodes: Mutex<Vec<KfdNode>>,
+    /// Whether its compute partition mode is one with several partitions.
+    has_divided_mode: AtomicBool,
 }
 
 impl Hardware for Amd {
@@ -56,14 +62,14 @@ impl Hardware for Amd {
     ];
 
     fn open(common: Common) -> Self {
-        let device = fs::canonicalize(&common.found.device.0).unwrap_or_default();
-        let above = device.ancestors().skip(1).map(|folder| Folder(folder.into()));
-        let slot_port =
-            above.take_while(|port| port.text("vendor").as_deref() == Ok("0x1002")).last();
+        let slot_port = outer_switch_port(&common.found.device);
+        let is_mi200 = common.found.pci_id.is_some_and(|(_, device)| MI200.contains(&device));
         let kfd_nodes = Mutex::new(processes::own_nodes(&common));
         Self {
+            has_divided_mode: processes::has_divided_mode(&common.found.device).into(),
             common,
             slot_port,
+            is_mi200,
             table: Mutex::new(Err(Missing::WarmingUp)),
             residencies: Mutex::default(),
             kfd_nodes,
@@ -73,6 +79,17 @@ impl Hardware for Amd {
     fn common(&self) -> &Common {
         &self.common
     }
+}
+
+/// The ports of a card's switch carry ATI's vendor id or AMD's. The inner one has ATI's, except
+/// on Vega 10, which is what tells it from the ports of an AMD mainboard.
+fn outer_switch_port(device: &Folder) -> Option<Folder> {
+    const VEGA_10_INNER_PORT: (u16, u16) = (0x1022, 0x1471);
+    let [inner, outer] = pcie::two_ports_above(device)?;
+    let is_on_the_card = inner.text("vendor").as_deref() == Ok("0x1002")
+        || pci::id_of(&inner.0) == Some(VEGA_10_INNER_PORT);
+    let is_amds = matches!(outer.text("vendor").as_deref(), Ok("0x1002" | "0x1022"));
+    (is_on_the_card && is_amds).then_some(outer)
 }
 
 impl Amd {
@@ -87,6 +104,12 @@ impl Amd {
     /// sysfs has normalized what it offers, so the table only fills in for it.
     fn or_table(&self, from_sysfs: Result<f64, Missing>, field: Field) -> Result<f64, Missing> {
         from_sysfs.or_if_unsupported(|| self.with_table(|table| table.number(field)))
+    }
+
+    /// An MI250's first die reports the power, limit and energy of the whole module. For the
+    /// second die, the kernel writes 0 in their place.
+    fn of_module(&self, reading: Result<f64, Missing>) -> Result<f64, Missing> {
+        if self.is_mi200 && reading == Ok(0.0) { Err(Missing::Unsupported) } else { reading }
     }
 
     fn is_apu(&self) -> bool {
@@ -124,7 +147,7 @@ impl Amd {
         batch.set(Firmware, text("vbios_version"));
         batch.set(MemoryShared, Ok(self.is_apu()));
         batch.set(MemorySize, device.number("mem_info_vram_total"));
-        batch.set(PowerLimitDefault, hwmon.watts(&["power1_cap_default"]));
+        batch.set(PowerLimitDefault, self.of_module(hwmon.watts(&["power1_cap_default"])));
         batch.set(PowerLimitMin, hwmon.watts(&["power1_cap_min"]));
         batch.set(PowerLimitMax, hwmon.watts(&["power1_cap_max"]));
         batch.set(TempSlowdown, hwmon.celsius(CHIP_SENSORS, "crit"));
@@ -134,12 +157,18 @@ impl Amd {
         for (metric, file) in [(ClockCoreMax, "pp_dpm_sclk"), (ClockMemMax, "pp_dpm_mclk")] {
             batch.set(metric, dpm::clock(device, file).and_then(|levels| levels.highest()));
         }
-        pcie::report(
-            dpm::link(device).and_then(|levels| levels.highest()),
-            [PcieMaxGen, PcieMaxWidth],
-            batch,
-        );
-        let own = PcieLink::of(self.slot_port.as_ref().unwrap_or(device), "max");
-        batch.set(PcieDeviceMaxGen, own.map(|link| link.generation));
+        let link_end = self.slot_port.as_ref().unwrap_or(device);
+        Limits {
+            card: PcieLink::of(link_end, "max"),
+            // An APU's port is inside the chip.
+            slot: if self.is_apu() {
+                Err(Missing::Unsupported)
+            } else {
+                PcieLink::of_port(link_end)
+            },
+            // The kernel hides this file on the MI200 and later Instinct cards.
+            driver: dpm::link(device).and_then(|levels| levels.highest()).ok(),
+        }
+        .report(batch);
     }
 }

@@ -1,14 +1,18 @@
 //! A GPU's partitions and its processes, which are DRM's clients and ROCm's.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::{DeviceMetric, Missing, Partition, PartitionMetric, ProcessMetric, Source};
 
 use super::Amd;
 use super::kfd::{self, KfdNode};
+use super::metrics::Table;
 use crate::clock;
+use crate::drivers::Fallback;
 use crate::drivers::kernel::clients::{Usage, Work};
 use crate::drivers::kernel::slot::Common;
+use crate::drivers::sysfs::Folder;
 use crate::process::holders::Node;
 use crate::protocol::Update;
 use crate::worker::Batch;
@@ -26,14 +30,35 @@ pub(super) fn own_nodes(common: &Common) -> Vec<KfdNode> {
     nodes
 }
 
-/// A GPU that is not divided has no partitions, though it has one KFD node.
-fn partition_id(node: &KfdNode, all: &[KfdNode]) -> Option<Arc<str>> {
-    (all.len() > 1 || node.partition > 0)
-        .then(|| format!("{}/{}", node.address, node.partition).into())
+/// A GPU that is not divided has no partitions, though it has one KFD node. A job that was given
+/// only the first partition sees one node too, so the mode counts as well.
+fn is_divided(amd: &Amd, nodes: &[KfdNode]) -> bool {
+    nodes.len() > 1
+        || nodes.iter().any(|node| node.partition > 0)
+        || amd.has_divided_mode.load(Relaxed)
+}
+
+fn partition_id(amd: &Amd, node: &KfdNode, all: &[KfdNode]) -> Option<Arc<str>> {
+    is_divided(amd, all).then(|| format!("{}/{}", node.address, node.partition).into())
+}
+
+pub(super) fn has_divided_mode(device: &Folder) -> bool {
+    let mode = device.text("current_compute_partition");
+    matches!(mode.as_deref(), Ok("DPX" | "TPX" | "QPX" | "CPX"))
+}
+
+/// From version 1.9, `gpu_metrics` leaves this to a table of each partition's own.
+fn partition_load(amd: &Amd, node: &KfdNode) -> Result<f64, Missing> {
+    amd.with_table(|table| table.partition_activity(node.partition)).or_if_unsupported(|| {
+        let minor = node.render_minor.ok_or(Missing::Unsupported)?;
+        let render_node = amd.common.context.root.join(format!("/sys/class/drm/renderD{minor}"));
+        Table::parse_partition(Folder(render_node).bytes("device/xcp/xcp_metrics")?)?.die_activity()
+    })
 }
 
 pub(super) fn partition_mode(amd: &Amd, batch: &mut Batch) {
     let nodes = own_nodes(&amd.common);
+    amd.has_divided_mode.store(has_divided_mode(amd.device()), Relaxed);
     batch.set(DeviceMetric::ComputePartition, amd.device().text("current_compute_partition"));
     batch.set(DeviceMetric::MemoryPartition, amd.device().text("current_memory_partition"));
     let hive = nodes.first().and_then(|node| node.hive.ok()).filter(|&hive| hive != 0);
@@ -41,6 +66,11 @@ pub(super) fn partition_mode(amd: &Amd, batch: &mut Batch) {
         DeviceMetric::FabricGroup,
         hive.map(|hive| hive.to_string()).ok_or(Missing::Unsupported),
     );
+    // Dividing one GPU renumbers those that follow it.
+    if kfd::is_present(&amd.common.context.root) {
+        let index = nodes.iter().find_map(|node| node.rocm_index);
+        batch.set(DeviceMetric::VendorIndex, index.ok_or(Missing::Unsupported));
+    }
     amd.common
         .clients
         .lock()
@@ -52,9 +82,14 @@ pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
     use PartitionMetric::*;
     let (mode, now) = (amd.device().text("current_compute_partition"), clock::now());
     let nodes = amd.kfd_nodes.lock();
-    let describe = |node: &KfdNode| {
+    let clients = match is_divided(amd, &nodes) {
+        true => kfd::clients(&amd.common.context.root, &nodes),
+        false => Vec::new(),
+    };
+    let describe = |(position, node): (usize, &KfdNode)| {
         let mut row = Partition::default();
-        row.set(Id, Ok(partition_id(node, &nodes)?), Source::Sysfs, now);
+        row.set(Id, Ok(partition_id(amd, node, &nodes)?), Source::Sysfs, now);
+        row.set(VendorIndex, node.rocm_index.ok_or(Missing::Unsupported), Source::Sysfs, now);
         row.set(
             Name,
             node.render_minor.map(|minor| format!("renderD{minor}")).ok_or(Missing::Unsupported),
@@ -63,15 +98,13 @@ pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
         );
         row.set(Profile, mode.clone(), Source::Sysfs, now);
         row.set(MemoryTotal, node.memory, Source::Sysfs, now);
-        row.set(
-            Util,
-            amd.with_table(|table| table.partition_activity(node.partition)),
-            Source::Sysfs,
-            now,
-        );
+        let held = || clients.iter().filter_map(|client| client.memory.get(&position).copied());
+        row.set(MemoryUsed, Ok(held().fold(0, u64::saturating_add)), Source::Sysfs, now);
+        row.set(ProcessCount, Ok(held().count() as u64), Source::Sysfs, now);
+        row.set(Util, partition_load(amd, node), Source::Sysfs, now);
         Some(row)
     };
-    batch.list(Update::Partitions(nodes.iter().filter_map(describe).collect()));
+    batch.list(Update::Partitions(nodes.iter().enumerate().filter_map(describe).collect()));
 }
 
 pub(super) fn read(amd: &Amd, batch: &mut Batch) {
@@ -80,7 +113,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let nodes = amd.kfd_nodes.lock();
     for usage in survey.processes.values_mut() {
         let node = nodes.iter().find(|node| node.render_minor.map(Node::Drm) == Some(usage.node));
-        usage.partition = node.and_then(|node| partition_id(node, &nodes));
+        usage.partition = node.and_then(|node| partition_id(amd, node, &nodes));
     }
 
     // KFD names host PIDs. In a container they cannot be matched with the clients found here,
@@ -111,7 +144,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         let usage = survey.processes.entry(client.pid).or_insert_with(unknown);
         usage.computes = true;
         usage.partition =
-            client.memory.keys().next().and_then(|&first| partition_id(&nodes[first], &nodes));
+            client.memory.keys().next().and_then(|&first| partition_id(amd, &nodes[first], &nodes));
         // The two accounts overlap, so they are not added.
         let held = client.memory.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
         if !usage.memory.is_ok_and(|known| known > held) {

@@ -11,15 +11,21 @@ use crate::host::HostMemory;
 use crate::protocol::Update;
 use crate::worker::Batch;
 
+/// How close to its limit the hotspot must be for its throttle bit to be believed, in °C.
+const HOTSPOT_MARGIN: f64 = 3.0;
+
+/// The step of the MI200's energy counter, as AMD's own library has it.
+const MI200_ENERGY_STEP_JOULES: f64 = 15.3e-6;
+
 /// Reads `gpu_metrics` for the probes that follow, and reports what only it knows.
 pub(super) fn table(amd: &Amd, batch: &mut Batch) {
     let table = amd.device().bytes("gpu_metrics").and_then(Table::parse);
     amd.table.lock().clone_from(&table);
     let table = table.as_ref().map_err(|&reason| reason);
-    batch.set(Energy, table.and_then(|table| table.number(Field::Energy)));
+    batch.set(Energy, table.and_then(|table| energy(amd, table)));
     let is_hot = |table: &Table| {
         let limit = amd.common.hwmon.celsius(&["junction"], "crit").unwrap_or(105.0);
-        table.number(Field::HotspotTemp).is_ok_and(|hotspot| hotspot >= limit - 10.0)
+        table.number(Field::HotspotTemp).is_ok_and(|hotspot| hotspot >= limit - HOTSPOT_MARGIN)
     };
     batch.set(
         Throttle,
@@ -32,6 +38,14 @@ pub(super) fn table(amd: &Amd, batch: &mut Batch) {
     }
 }
 
+fn energy(amd: &Amd, table: &Table) -> Result<f64, Missing> {
+    if amd.is_mi200 {
+        amd.of_module(table.number(Field::EnergySteps).map(|it| it * MI200_ENERGY_STEP_JOULES))
+    } else {
+        table.number(Field::Energy)
+    }
+}
+
 fn xgmi_links(table: &Table) -> Vec<Link> {
     let (statuses, now) = (table.raw(Field::XgmiStatus), clock::now());
     let traffic = table.raw(Field::XgmiRead).into_iter().zip(table.raw(Field::XgmiWritten));
@@ -39,9 +53,13 @@ fn xgmi_links(table: &Table) -> Vec<Link> {
         let status = statuses.get(index).copied().flatten();
         // Older tables have no status, and zeros for a port with nothing behind it.
         status.or(read.max(written).filter(|&kib| kib > 0))?;
-        let state = status.ok_or(Missing::Unsupported).and_then(|status| {
-            ["down", "up"].get(status as usize).copied().ok_or(Missing::Invalid)
-        });
+        let state = match status {
+            Some(0) => Ok("down"),
+            Some(1) => Ok("up"),
+            // A virtual function is told 2, for "not available".
+            Some(2) | None => Err(Missing::Unsupported),
+            Some(_) => Err(Missing::Invalid),
+        };
         let mut link = Link::default();
         link.set(LinkMetric::Index, Ok(index as u64), Source::Sysfs, now);
         link.set(LinkMetric::State, state, Source::Sysfs, now);
@@ -101,8 +119,12 @@ pub(super) fn temperature(amd: &Amd, batch: &mut Batch) {
 
 pub(super) fn power(amd: &Amd, batch: &mut Batch) {
     let hwmon = &amd.common.hwmon;
-    batch.set(Power, amd.or_table(hwmon.watts(&["power1_average", "power1_input"]), Field::Power));
-    batch.set(PowerLimit, hwmon.watts(&["power1_cap"]));
+    let power = amd.or_table(hwmon.watts(&["power1_average", "power1_input"]), Field::Power);
+    if amd.is_mi200 {
+        batch.set(PowerShared, power.map(|watts| watts == 0.0));
+    }
+    batch.set(Power, amd.of_module(power));
+    batch.set(PowerLimit, amd.of_module(hwmon.watts(&["power1_cap"])));
 }
 
 pub(super) fn clocks(amd: &Amd, batch: &mut Batch) {

@@ -43,7 +43,8 @@ pub(super) fn reasons(
             .map(|known| known.1)
             .collect());
     }
-    if let Ok(word) = table.integer(Field::ChipThrottle) {
+    // The kernel fills this word with a constant 0, so 0 does not mean that nothing holds the clock.
+    if let Ok(word @ 1..) = table.integer(Field::ChipThrottle) {
         return Ok((0..5)
             .filter(|bit| word >> bit & 1 != 0)
             .map(|bit| cause(bit, false))

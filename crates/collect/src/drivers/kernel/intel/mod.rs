@@ -17,6 +17,7 @@ use super::slot::{Common, Hardware};
 use crate::clock;
 use crate::drivers::Fallback;
 use crate::drivers::pcie::{self, PcieLink};
+use crate::drivers::sysfs::Folder;
 use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
 use crate::worker::{Batch, Probe};
 
@@ -29,6 +30,8 @@ const LONGEST_ENERGY_GAP: Duration = Duration::from_secs(200);
 
 pub(super) struct Intel {
     common: Common,
+    /// The card's end of the link to its slot.
+    link_end: Folder,
     gts: Gts,
     pmu: Option<Mutex<Pmu>>,
     energy_read: Mutex<Option<Moment>>,
@@ -57,6 +60,7 @@ impl Hardware for Intel {
         // A captured tree's PMU number would mean something else to this kernel.
         let pmu = common.context.may_load_library.then(|| Pmu::open(&common)).flatten();
         Self {
+            link_end: link_end(&common.found.device),
             gts: Gts::of(&common.found),
             pmu: pmu.map(Mutex::new),
             energy_read: Mutex::default(),
@@ -66,6 +70,15 @@ impl Hardware for Intel {
 
     fn common(&self) -> &Common {
         &self.common
+    }
+}
+
+/// Arc and data center cards have a PCIe switch on board, behind which the GPU reads Gen1 x1.
+fn link_end(device: &Folder) -> Folder {
+    let is_intels = |port: &Folder| port.text("vendor").as_deref() == Ok("0x8086");
+    match pcie::two_ports_above(device) {
+        Some([inner, outer]) if is_intels(&inner) && is_intels(&outer) => outer,
+        _ => device.clone(),
     }
 }
 
@@ -165,11 +178,12 @@ impl Intel {
         batch.set_from(Source::Ioctl, MemoryFree, vram.and_then(|it| Ok(it.total - it.used?)));
     }
 
-    /// Arc cards report the Gen1 x1 of a hop inside the card.
     fn link(&self, which: &str) -> Result<PcieLink, Missing> {
-        let inner = PcieLink { generation: 1, lanes: 1 };
-        PcieLink::of(&self.common.found.device, which)
-            .and_then(|link| if link == inner { Err(Missing::Unsupported) } else { Ok(link) })
+        let link = PcieLink::of(&self.link_end, which)?;
+        // A virtual machine is given the GPU without its switch, and so sees only the inner hop.
+        let is_inner_hop = self.link_end == self.common.found.device
+            && link == PcieLink { generation: 1, lanes: 1 };
+        if is_inner_hop { Err(Missing::Unsupported) } else { Ok(link) }
     }
 
     fn inventory(&self, batch: &mut Batch) {
@@ -184,6 +198,6 @@ impl Intel {
         batch.set(TempSlowdown, hwmon.celsius(CHIP_SENSORS, "crit"));
         batch.set(TempShutdown, hwmon.celsius(CHIP_SENSORS, "emergency"));
         batch.set(MemoryTempMax, hwmon.celsius(&["vram"], "crit"));
-        pcie::report_limits(self.link("max"), &self.common.found.device, batch);
+        pcie::report_limits(self.link("max"), &self.link_end, batch);
     }
 }
