@@ -10,6 +10,7 @@ use xpulse_model::past::{AFTERMATH, Holding, Past, Track};
 use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
 
 use crate::failure::warn;
+use crate::rocm;
 
 #[derive(Clone, Default)]
 pub(crate) struct Filter {
@@ -41,16 +42,7 @@ impl Filter {
                 device.state.is_fault() || used.iter().any(|id| id == device.id())
             });
         } else if let Some(allocation) = &self.allocation {
-            let runs_there = |process: &&Process| process.text(SlurmJob) == Ok(&allocation.job);
-            let used: Vec<_> = shown
-                .processes
-                .iter()
-                .filter(runs_there)
-                .map(|process| process.device_id().to_owned())
-                .collect();
-            shown.retain_devices(|device| {
-                allocation.holds(device) || used.iter().any(|id| id == device.id())
-            });
+            allocation.narrow(shown);
             words.push(format!("Slurm job {}; --all shows the node", allocation.job));
         }
         shown.filter = (!words.is_empty()).then(|| words.join(", ").into());
@@ -124,6 +116,8 @@ pub(crate) struct Allocation {
     visible: Option<String>,
     /// As the node counts them.
     node_wide: Option<String>,
+    rocr_visible: Option<String>,
+    hip_visible: Option<String>,
 }
 
 impl Allocation {
@@ -134,7 +128,39 @@ impl Allocation {
             job: variable("SLURM_JOB_ID")?,
             visible: variable("CUDA_VISIBLE_DEVICES"),
             node_wide,
+            rocr_visible: variable("ROCR_VISIBLE_DEVICES"),
+            hip_visible: variable("HIP_VISIBLE_DEVICES"),
         })
+    }
+
+    /// Leaves the devices and AMD partitions that the job was given, and those that it uses.
+    fn narrow(&self, snapshot: &mut Snapshot) {
+        let runs_there = |process: &&Process| process.text(SlurmJob) == Ok(&self.job);
+        let own: Vec<_> = snapshot.processes.iter().filter(runs_there).cloned().collect();
+        let variables = rocm::Variables {
+            rocr: self.rocr_visible.as_deref(),
+            hip: self.hip_visible.as_deref(),
+            node_wide: self.node_wide.as_deref(),
+        };
+        let rocm_numbers = variables.select(&snapshot.accelerators);
+        snapshot.retain_devices(|device| {
+            // A failed GPU lists no partitions, so any of them may have been the job's.
+            let is_unnamed = device.state.is_fault()
+                && (device.readings[DeviceMetric::VendorIndex].is_err()
+                    || rocm::is_divided(device));
+            let is_given = match Maker::of(device) {
+                Maker::Amd => rocm::numbers(device).iter().any(|it| rocm_numbers.contains(it)),
+                _ => self.holds(device),
+            };
+            is_unnamed || is_given || own.iter().any(|process| process.device_id() == device.id())
+        });
+        for gpu in snapshot.accelerators.iter_mut().filter(|it| Maker::of(it) == Maker::Amd) {
+            gpu.partitions.retain(|partition| {
+                let id = partition.text(PartitionMetric::Id);
+                rocm::partition_number(partition).is_some_and(|it| rocm_numbers.contains(&it))
+                    || own.iter().any(|process| process.text(PartitionId) == id)
+            });
+        }
     }
 
     fn holds(&self, device: &Accelerator) -> bool {
@@ -142,21 +168,18 @@ impl Allocation {
         let names = |word: &str| {
             let partitions =
                 device.partitions.iter().filter_map(|it| it.text(PartitionMetric::Id).ok());
-            // CUDA accepts the start of a UUID.
-            let is_start = |id: &str| {
-                word.len() > 4
-                    && id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word))
-            };
-            partitions.chain([device.id()]).any(is_start)
+            partitions.chain([device.id()]).any(|id| starts_id(word, id))
                 || word.parse().is_ok_and(|index| {
                     device.readings.integer(DeviceMetric::VendorIndex) == Ok(index)
                 })
         };
-        let is_unnamed =
-            device.state.is_fault() && device.readings[DeviceMetric::VendorIndex].is_err();
-        is_unnamed
-            || list.as_ref().map_or(device.state != State::Inaccessible, |list| {
-                list.split(',').map(str::trim).any(names)
-            })
+        list.as_ref().map_or(device.state != State::Inaccessible, |list| {
+            list.split(',').map(str::trim).any(names)
+        })
     }
+}
+
+/// CUDA and ROCm accept the start of a UUID.
+pub(crate) fn starts_id(word: &str, id: &str) -> bool {
+    word.len() > 4 && id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word))
 }

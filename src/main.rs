@@ -13,6 +13,7 @@ mod filter;
 mod hosts;
 mod origin;
 mod output;
+mod rocm;
 mod settings;
 mod text_file;
 mod when;

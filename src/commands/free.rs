@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use serde_json::json;
 use xpulse_collect::Supervisor;
 use xpulse_model::DeviceMetric::{MemoryFree, MigEnabled, VendorIndex};
+use xpulse_model::catalog::Maker;
 use xpulse_model::{
     Accelerator, HealthStatus, PartitionMetric, ProcessMetric, Snapshot, human, summary,
 };
@@ -13,6 +14,7 @@ use xpulse_model::{
 use super::snapshot::{self, DEFAULT_WINDOW};
 use crate::failure::Failure;
 use crate::output::{self, Format};
+use crate::rocm;
 use crate::settings::Settings;
 
 /// What an empty MIG instance shows as used stays well below this.
@@ -72,6 +74,9 @@ fn idle_ids(device: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<S
     if device.health.status == HealthStatus::Critical {
         return Vec::new();
     }
+    if Maker::of(device) == Maker::Amd {
+        return rocm::idle_ids(device, snapshot, min_memory);
+    }
     if readings.is_set(MigEnabled) {
         let idle_id = |partition: &xpulse_model::Partition| {
             let id = partition.text(PartitionMetric::Id).ok()?;
@@ -91,7 +96,7 @@ fn idle_ids(device: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<S
     }
     let has_room =
         min_memory == 0 || readings.integer(MemoryFree).is_ok_and(|free| free >= min_memory);
-    // Only CUDA and ROCm take a UUID. The others' variables take their own index.
+    // CUDA takes a UUID. The others' variables take their own index.
     let id = if device.id().starts_with("GPU-") {
         Ok(device.id().into())
     } else {

@@ -28,6 +28,7 @@ mod rates;
 mod replay;
 mod report;
 mod ring;
+mod rocm;
 mod scenarios;
 mod screen;
 mod signals;

@@ -1,0 +1,107 @@
+//! AMD GPUs as ROCm counts them: each undivided GPU and each partition has a number of its own.
+
+use xpulse_model::catalog::Maker;
+use xpulse_model::{
+    Accelerator, DeviceMetric, Missing, Partition, PartitionMetric, ProcessMetric, Snapshot, State,
+    summary,
+};
+
+/// The variables that say which of ROCm's devices a Slurm job has.
+pub(crate) struct Variables<'a> {
+    /// `ROCR_VISIBLE_DEVICES`, which has ROCm's numbers or UUIDs.
+    pub(crate) rocr: Option<&'a str>,
+    /// `HIP_VISIBLE_DEVICES`, whose numbers are positions among the devices that `rocr` leaves.
+    pub(crate) hip: Option<&'a str>,
+    /// Slurm's own numbers, which count the whole node even where ROCm sees only the job's part.
+    pub(crate) node_wide: Option<&'a str>,
+}
+
+impl Variables<'_> {
+    /// ROCm's numbers for the GPUs and partitions that the job has among `devices`.
+    pub(crate) fn select(&self, devices: &[Accelerator]) -> Vec<u64> {
+        let gpus: Vec<_> = devices.iter().filter(|it| Maker::of(it) == Maker::Amd).collect();
+        let mut all: Vec<_> = gpus.iter().flat_map(|gpu| numbers(gpu)).collect();
+        all.sort_unstable();
+        let by_uuid = |word: &str| {
+            let named = gpus.iter().filter(|gpu| crate::filter::starts_id(word, gpu.id()));
+            named.flat_map(|gpu| numbers(gpu)).collect::<Vec<_>>()
+        };
+        let resolve = |list: &str| -> Vec<u64> {
+            let one = |word: &str| word.parse().map_or_else(|_| by_uuid(word), |it| vec![it]);
+            words(list).flat_map(one).collect()
+        };
+        match (self.rocr, self.hip, self.node_wide) {
+            (Some(rocr), hip, _) => {
+                let visible = resolve(rocr);
+                let at = |word: &str| visible.get(word.parse::<usize>().ok()?).copied();
+                // Some sites set both variables to one list. HIP's then points past the end.
+                let chosen = hip.and_then(|hip| words(hip).map(at).collect());
+                chosen.unwrap_or(visible)
+            }
+            (None, Some(hip), _) => resolve(hip),
+            (None, None, Some(list)) if words(list).count() < all.len() => resolve(list),
+            // ROCm sees no more than the job was given, so the job's cgroup has chosen already.
+            (None, None, _) => all,
+        }
+    }
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim)
+}
+
+pub(crate) fn is_divided(gpu: &Accelerator) -> bool {
+    let mode = gpu.readings.text(DeviceMetric::ComputePartition);
+    !gpu.partitions.is_empty() || matches!(mode, Ok("DPX" | "TPX" | "QPX" | "CPX"))
+}
+
+/// The numbers of a GPU's partitions, or else its own.
+pub(crate) fn numbers(gpu: &Accelerator) -> Vec<u64> {
+    if gpu.partitions.is_empty() {
+        gpu.readings.integer(DeviceMetric::VendorIndex).into_iter().collect()
+    } else {
+        gpu.partitions.iter().filter_map(partition_number).collect()
+    }
+}
+
+pub(crate) fn partition_number(partition: &Partition) -> Option<u64> {
+    partition.integer(PartitionMetric::VendorIndex).ok()
+}
+
+/// The idle parts of a GPU that have `min_memory` bytes free, as `ROCR_VISIBLE_DEVICES` takes them.
+pub(crate) fn idle_ids(gpu: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<String> {
+    let readings = &gpu.readings;
+    let free_memory = readings.integer(DeviceMetric::MemoryFree).unwrap_or(0);
+    // A GPU without a number is one that ROCm cannot use from here, such as another job's.
+    let Ok(number) = readings.integer(DeviceMetric::VendorIndex) else { return Vec::new() };
+    if gpu.state != State::Ok || free_memory < min_memory {
+        return Vec::new();
+    }
+    if is_divided(gpu) {
+        let idle = gpu.partitions.iter().filter(|it| is_idle(it, gpu, snapshot, min_memory));
+        return idle.filter_map(partition_number).map(|number| number.to_string()).collect();
+    }
+    // On a GPU that can be divided, recent drivers give ROCm another UUID than the one in sysfs.
+    let has_uuid =
+        gpu.id().starts_with("GPU-") && readings[DeviceMetric::ComputePartition].is_err();
+    let id = if has_uuid { gpu.id().into() } else { number.to_string() };
+    summary::is_idle(gpu, snapshot).then_some(id).into_iter().collect()
+}
+
+fn is_idle(partition: &Partition, gpu: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> bool {
+    let id = partition.text(PartitionMetric::Id);
+    // A process whose partition is not known could be on this one.
+    let is_held = snapshot.processes_on(gpu.id()).any(|process| {
+        let own = process.text(ProcessMetric::PartitionId);
+        own.is_err() || own == id
+    });
+    // Older drivers give no load for a partition, and its processes are then all there is to go by.
+    let has_no_load = match partition.number(PartitionMetric::Util) {
+        Ok(load) => load < 1.0,
+        Err(reason) => reason == Missing::Unsupported,
+    };
+    !is_held
+        && has_no_load
+        && partition.integer(PartitionMetric::ProcessCount) == Ok(0)
+        && partition.integer(PartitionMetric::MemoryTotal).unwrap_or(0) >= min_memory
+}
