@@ -1,9 +1,7 @@
 //! Data captured on real machines.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use serde_json::json;
 
@@ -26,58 +24,6 @@ pub(crate) fn captured(root: &str) -> Machine {
             .args(["--strip-components=1", root]),
     );
     machine
-}
-
-/// Runs the hardware check against what the real nvidia-smi printed.
-fn check_against(machine: &Machine, output: &str) -> Output {
-    let (folder, replay) =
-        (machine.scratch("bin"), in_repository("tests/system/replay_nvidia_smi.py"));
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("nvidia-smi"), format!("#!/bin/sh\nexec python3 -S {replay:?} \"$@\"\n"))
-        .unwrap();
-    fs::set_permissions(folder.join("nvidia-smi"), fs::Permissions::from_mode(0o755)).unwrap();
-    let mut check = machine.program(in_repository("scripts/hardware-check"));
-    check.args(["--xpulse", env!("CARGO_BIN_EXE_xpulse"), "--no-load", "--seconds", "0.2"]);
-    check.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
-    check.env("CAPTURE", capture(&format!("nvidia-smi/{output}.txt"))).output().unwrap()
-}
-
-#[test]
-fn xpulse_says_what_nvidia_smi_said_of_four_real_gpus() {
-    for (scenario, output) in [
-        ("h100", "h100-80gb-hbm3-590.48.01"),
-        ("h200-mig", "h200-mig-590.48.01"),
-        ("l40s", "l40s-595.80"),
-        ("rtx-2080-super", "geforce-rtx-2080-super-610.57.04"),
-    ] {
-        let Output { status, stdout, stderr } =
-            check_against(&machine().with_nvml(scenario), output);
-        let report = String::from_utf8([stdout, stderr].concat()).unwrap();
-        assert!(status.success() && report.matches("idle  ok").count() > 55, "{report}");
-    }
-}
-
-#[test]
-fn the_hardware_check_fails_on_a_difference_and_without_a_gpu() {
-    let mut machine = machine().with_nvml("h100");
-    machine.script("gpu = { PowerUsage = 500_000, FanSpeed = 0 }");
-    let output = check_against(&machine, "h100-80gb-hbm3-590.48.01");
-    assert_eq!(output.status.code(), Some(1));
-    assert_contains(
-        &String::from_utf8_lossy(&output.stdout),
-        &["DIFFERS  GPU 0 sample.power_w", "2 differ"],
-    );
-
-    let python =
-        output_of(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]));
-    let output = machine
-        .program(python.trim())
-        .arg(in_repository("scripts/hardware-check"))
-        .env("PATH", "/nowhere")
-        .output()
-        .unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert_contains(&String::from_utf8_lossy(&output.stderr), &["no NVIDIA GPU"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 
 mod agent;
 mod captures;
+mod hardware_check;
 mod history;
 mod kernel_captures;
 mod kubernetes;

@@ -1,0 +1,23 @@
+"""Makes a recording that can be shared, for `xpulse --replay`."""
+
+import json
+import re
+from pathlib import Path
+
+from .context import Context
+
+
+def record(context: Context, file: Path) -> None:
+    """Saves snapshots without serial numbers, UUIDs, names of people and hosts, or paths."""
+    text = json.dumps(context.xpulse.stream(context.seconds))
+    uuids = dict.fromkeys(re.findall(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", text))
+    for position, uuid in enumerate(uuids):
+        text = text.replace(uuid, f"00000000-0000-0000-0000-{position:012}")
+    snapshots = json.loads(text)
+    for snapshot in snapshots:
+        snapshot["node"]["hostname"] = "scrubbed"
+        snapshot["host"]["filesystems"] = snapshot["host"]["network"] = []
+        devices = [device["device"] for device in snapshot["accelerators"]]
+        for row in devices + snapshot["processes"] + snapshot["jobs"]:
+            row.update({key: "scrubbed" for key in ("serial", "user", "command") if row.get(key)})
+    file.write_text("".join(json.dumps(snapshot) + "\n" for snapshot in snapshots))
