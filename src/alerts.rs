@@ -1,36 +1,40 @@
 //! Runs the user's command when an alert starts or clears. The event is its standard input, and
 //! nothing of it reaches a command line.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use xpulse_model::{EventKind, Snapshot};
+use xpulse_model::{Event, EventKind, Snapshot};
 
 use crate::settings::Settings;
 
 const MOST_WAITING: usize = 256;
 const LONGEST_RUN: Duration = Duration::from_secs(30);
 
-const KINDS: [EventKind; 5] = [
-    EventKind::HealthDegraded,
-    EventKind::HealthRecovered,
-    EventKind::GpuUnavailable,
-    EventKind::GpuDisappeared,
-    EventKind::GpuRecovered,
-];
+/// The device that an alert is about, and the code of its rule. A device's loss has no code.
+type Subject = (Option<Arc<str>>, String);
 
 /// One command runs at a time, and never holds up a sample.
-pub(crate) struct Alerts(Option<SyncSender<String>>);
+#[derive(Default)]
+pub(crate) struct Alerts {
+    sender: Option<SyncSender<String>>,
+    /// The alerts that were held back because another explains them. Their end is held back too.
+    effects: RefCell<BTreeSet<Subject>>,
+    announced: RefCell<BTreeSet<Subject>>,
+}
 
 impl Alerts {
     /// Only a command that keeps running can see an alert start.
     pub(crate) fn start(settings: &Settings, keeps_running: bool) -> io::Result<Self> {
         let Some((program, arguments)) = settings.on_alert.split_first().filter(|_| keeps_running)
         else {
-            return Ok(Self(None));
+            return Ok(Self::default());
         };
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -46,13 +50,33 @@ impl Alerts {
                 }
             }
         })?;
-        Ok(Self(Some(sender)))
+        Ok(Self { sender: Some(sender), ..Self::default() })
     }
 
     pub(crate) fn raise(&self, snapshot: &Snapshot) {
-        let Some(sender) = &self.0 else { return };
-        for event in snapshot.events.iter().filter(|event| KINDS.contains(&event.kind)) {
+        let Some(sender) = &self.sender else { return };
+        for event in snapshot.events.iter().filter(|event| self.is_alert(event)) {
             _ = serde_json::to_string(event).map(|json| sender.try_send(json + "\n"));
+        }
+    }
+
+    fn is_alert(&self, event: &Event) -> bool {
+        let subject = (event.device_id.clone(), event.attr("code").to_owned());
+        let (mut effects, mut announced) = (self.effects.borrow_mut(), self.announced.borrow_mut());
+        match event.kind {
+            EventKind::HealthDegraded | EventKind::GpuUnavailable | EventKind::GpuDisappeared => {
+                if event.attrs.contains_key("caused_by") {
+                    effects.insert(subject);
+                    return false;
+                }
+                effects.remove(&subject);
+                announced.insert(subject)
+            }
+            EventKind::HealthRecovered | EventKind::GpuRecovered => {
+                announced.remove(&subject);
+                !effects.remove(&subject)
+            }
+            _ => false,
         }
     }
 }

@@ -69,6 +69,11 @@ pub(crate) enum Command {
     },
     /// Judge the devices' health. Exit 0 fine, 1 warning, 2 critical, 3 could not check
     Check(Gate),
+    /// Clear the faults that have been logged so far, after a reset or a repair
+    Acknowledge {
+        /// An index, an id or a PCI address [default: all devices, and the node's own faults]
+        device: Option<String>,
+    },
     /// Say what limits the devices, with the evidence and a next step
     Why {
         /// An index, an id or a PCI address [default: all]

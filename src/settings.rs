@@ -35,6 +35,8 @@ pub(crate) struct Settings {
     pub(crate) filter: Filter,
     pub(crate) weights: Weights,
     pub(crate) patience: Patience,
+    /// The codes of the rules of health that are switched off.
+    pub(crate) ignored_rules: Vec<&'static str>,
     /// A program and its arguments.
     pub(crate) on_alert: Vec<String>,
     pub(crate) timeout: Duration,
@@ -86,6 +88,7 @@ impl Default for Settings {
             filter: Filter::default(),
             weights: Weights::default(),
             patience: Patience::default(),
+            ignored_rules: Vec::new(),
             on_alert: Vec::new(),
             timeout: Duration::from_secs(10),
             read_only: false,
@@ -148,6 +151,7 @@ impl Settings {
         settings.on_alert = source.on_alert.map_or(settings.on_alert, |program| vec![program]);
         if source.demo.is_some() {
             let brief = Duration::from_secs(1);
+            settings.ignored_rules.clear();
             settings.patience = Patience { brief, sustained: 2 * brief, stuck: brief, idle: brief };
         }
 
@@ -215,11 +219,13 @@ impl Settings {
 
     /// The agent of this machine, if one runs and its past is wanted.
     pub(crate) fn local_agent(&self, timeout: Duration) -> Option<Agent> {
-        let is_wanted = self.origin.is_none()
-            && self.collect.demo.is_none()
-            && self.history.is_on
-            && !self.history.is_named;
-        is_wanted.then(|| Agent::local(self.collect.root.join(xpulse_serve::SOCKET), timeout))?
+        (self.history.is_on && !self.history.is_named).then(|| self.running_agent(timeout))?
+    }
+
+    /// The agent of this machine, if one runs.
+    pub(crate) fn running_agent(&self, timeout: Duration) -> Option<Agent> {
+        let is_local = self.origin.is_none() && self.collect.demo.is_none();
+        is_local.then(|| Agent::local(self.collect.root.join(xpulse_serve::SOCKET), timeout))?
     }
 
     /// Options for a command that reads once, and so waits no longer than its timeout.

@@ -2,20 +2,20 @@ groups:
   - name: xpulse
     rules:
       - alert: AcceleratorCritical
-        expr: xpulse_finding{severity="critical"}
+        expr: xpulse_finding{severity="critical", caused_by=""}
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "Device {{ $labels.index }} of {{ $labels.instance }}: {{ $labels.code }}"
+          summary: "{{ with $labels.index }}Device {{ . }} of {{ end }}{{ $labels.instance }}: {{ $labels.code }}"
           description: Drain the node. xpulse why, run there, gives the evidence and the next step.
       - alert: AcceleratorWarning
-        expr: xpulse_finding{severity="warning"} unless on (instance, id) xpulse_finding{severity="critical"}
+        expr: xpulse_finding{severity="warning", caused_by=""} unless on (instance, id) xpulse_finding{severity="critical"}
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "Device {{ $labels.index }} of {{ $labels.instance }}: {{ $labels.code }}"
+          summary: "{{ with $labels.index }}Device {{ . }} of {{ end }}{{ $labels.instance }}: {{ $labels.code }}"
       - alert: AcceleratorHeldButIdle
         expr: xpulse_finding{code="held_but_idle"}
         for: 2h

@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::Serialize;
 use xpulse_collect::{Options, Supervisor};
 use xpulse_model::{
-    Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Severity, Snapshot,
-    State, human,
+    Accelerator, Cause, Collector, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus,
+    Severity, Snapshot, State, human, summary,
 };
 
 use super::snapshot::DEFAULT_WINDOW;
-use crate::analyst::add_agents_findings;
+use crate::analyst::Analyst;
 use crate::failure::{Failure, choose};
 use crate::filter::Filter;
 use crate::output::{self, Format};
@@ -20,6 +20,7 @@ use crate::settings::Settings;
 /// What is kept back of the timeout, for the second reading and for ending the workers.
 const RESERVE: Duration = Duration::from_millis(400);
 const TOO_FEW: &str = "missing_devices";
+const EXPLAIN_TOO_FEW: [&str; 3] = ["driver_failed", "start_failed", "device_missing"];
 
 #[derive(clap::Args)]
 pub(crate) struct Gate {
@@ -34,7 +35,7 @@ pub(crate) struct Gate {
     fail_on: Severity,
 }
 
-fn code(word: &str) -> Result<&'static str, String> {
+pub(crate) fn code(word: &str) -> Result<&'static str, String> {
     choose("code", word, xpulse_analyze::RULES.iter().map(|rule| (rule.code, rule.code)))
 }
 
@@ -56,6 +57,8 @@ struct Report<'a> {
     reasons: Vec<Finding>,
     /// Why something could not be checked at all.
     obstacles: Vec<String>,
+    /// What the verdict leaves out for the devices that were checked.
+    not_checked: Vec<String>,
     devices: Vec<Device<'a>>,
 }
 
@@ -68,10 +71,14 @@ struct Device<'a> {
 }
 
 fn read(settings: &Settings) -> Result<Arc<Snapshot>, Failure> {
-    if let Some(origin) = &settings.origin {
-        return super::chosen(origin.latest()?, &settings.filter);
+    match &settings.origin {
+        Some(origin) => super::chosen(origin.latest()?, &settings.filter),
+        None => Ok(read_devices(settings)?.0),
     }
-    // A tenth is for an agent's answer.
+}
+
+/// Reads this machine within the timeout, whatever its drivers do.
+pub(super) fn read_devices(settings: &Settings) -> Result<(Arc<Snapshot>, Analyst), Failure> {
     let patience = (settings.timeout * 9 / 10).saturating_sub(RESERVE).max(settings.timeout / 2);
     let mut supervisor =
         Supervisor::new(Options { first_answer: patience, ..settings.one_shot() })?;
@@ -79,9 +86,8 @@ fn read(settings: &Settings) -> Result<Arc<Snapshot>, Failure> {
     let (mut analyzer, first) = (settings.analyzer(), supervisor.read_all(false, patience));
     super::check_selection(&first, &settings.collect.devices)?;
     analyzer.take_baseline(first);
-    let mut snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
-    add_agents_findings(&mut snapshot, settings);
-    Ok(Filter { allocation: None, ..settings.filter.clone() }.apply(snapshot))
+    let snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
+    Ok((Filter { allocation: None, ..settings.filter.clone() }.apply(snapshot), analyzer))
 }
 
 /// Returns the exit code.
@@ -93,11 +99,12 @@ pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8
         Format::Json => output::print_json(&report),
         Format::Csv => output::findings::print_csv(&report.reasons, report.simulated),
         Format::Text => {
-            let reasons = report.reasons.iter().map(|it| output::findings::line(it, &snapshot));
+            let causes = Cause::group(&report.reasons);
+            let reasons = causes.iter().flat_map(|it| output::findings::lines(it, &snapshot));
             let lines = [report.summary.clone()]
                 .into_iter()
                 .chain(reasons)
-                .chain(report.obstacles.iter().cloned());
+                .chain(report.obstacles.iter().chain(&report.not_checked).cloned());
             output::print(
                 &lines.map(|line| format!("{}\n", human::printable(&line))).collect::<String>(),
             )
@@ -106,117 +113,138 @@ pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8
     Ok(report.exit_code)
 }
 
-fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
-    let drivers = || {
-        snapshot
-            .collectors
-            .iter()
-            .filter(|it| xpulse_collect::driver_names().any(|name| name == it.name))
-    };
-    let is_starting = drivers()
-        .any(|it| matches!(it.status, CollectorStatus::Starting | CollectorStatus::Unresponsive));
-    // While a driver has not started, its cards have not been asked anything.
-    let was_asked =
-        |device: &&Accelerator| !is_starting || device.readings[DeviceMetric::VendorIndex].is_ok();
-    let devices: Vec<_> = snapshot.accelerators.iter().filter(was_asked).collect();
+fn drivers(snapshot: &Snapshot) -> impl Iterator<Item = &Collector> {
+    snapshot
+        .collectors
+        .iter()
+        .filter(|it| xpulse_collect::driver_names().any(|name| name == it.name))
+}
 
+fn is_starting(driver: &Collector) -> bool {
+    matches!(driver.status, CollectorStatus::Starting | CollectorStatus::Unresponsive)
+}
+
+/// While a driver has not started, its cards have not been asked anything.
+fn asked_devices(snapshot: &Snapshot) -> Vec<&Accelerator> {
+    let is_waiting = drivers(snapshot).any(is_starting);
+    let was_asked =
+        |it: &&Accelerator| !is_waiting || it.readings[DeviceMetric::VendorIndex].is_ok();
+    snapshot.accelerators.iter().filter(was_asked).collect()
+}
+
+/// The findings of health, the worst first, without those that the gate leaves out.
+fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], gate: &Gate) -> Vec<Finding> {
+    let was_asked = |it: &Finding| {
+        devices.iter().any(|device| it.device_ids.iter().any(|id| **id == *device.id()))
+    };
     let is_reason = |it: &&Finding| {
         code(&it.code).is_ok()
             && !gate.ignore.contains(&&*it.code)
-            && devices.iter().any(|device| it.device_ids.iter().any(|id| **id == *device.id()))
+            && (!it.is_of_state() || was_asked(it))
     };
     let mut reasons: Vec<_> = snapshot.findings.iter().filter(is_reason).cloned().collect();
-    let broken =
-        drivers().filter(|it| it.status.is_fault() || it.status == CollectorStatus::Starting);
-    let mut obstacles: Vec<_> = broken
+    xpulse_analyze::link_causes(&mut reasons);
+    xpulse_analyze::rank(&mut reasons);
+
+    let present = devices.iter().filter(|device| device.state != State::Inaccessible).count();
+    if let Some(expected) =
+        gate.expect_devices.filter(|&it| present < it && !drivers(snapshot).any(is_starting))
+    {
+        let cause = reasons
+            .iter()
+            .find(|it| EXPLAIN_TOO_FEW.contains(&&*it.code) && it.caused_by.is_none());
+        let too_few = Finding {
+            code: TOO_FEW.into(),
+            severity: Severity::Critical,
+            device_ids: Vec::new(),
+            summary: "too few devices".into(),
+            evidence: format!("{present} of {expected} devices can be reached."),
+            action: "Compare with lspci, read dmesg and reboot.".into(),
+            heuristic: false,
+            caused_by: cause.map(|it| it.code.clone()),
+        };
+        let critical = reasons.iter().take_while(|it| it.severity == Severity::Critical).count();
+        reasons.insert(if too_few.caused_by.is_some() { critical } else { 0 }, too_few);
+    }
+    reasons
+}
+
+fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
+    let devices = asked_devices(snapshot);
+    let reasons = reasons(snapshot, &devices, gate);
+    let is_reason = |driver: &Collector| {
+        driver.is_broken && reasons.iter().any(|it| it.is_of_collector(snapshot))
+    };
+    let failing =
+        drivers(snapshot).filter(|it| (it.status.is_fault() || is_starting(it)) && !is_reason(it));
+    let mut obstacles: Vec<_> = failing
         .map(|it| format!("{}: {} {}", it.name, it.message, it.cure.as_deref().unwrap_or_default()))
         .collect();
-    let has_broken_driver = !obstacles.is_empty();
-    obstacles.extend(devices.iter().filter(|it| it.has_late_counters()).map(|it| {
+    let has_failing_driver = !obstacles.is_empty();
+    let (late, in_time): (Vec<&Accelerator>, _) =
+        devices.iter().partition(|it| it.has_late_counters());
+    obstacles.extend(late.iter().map(|it| {
         format!(
             "{} was checked only in part: a driver call has not returned in time. Look in dmesg.",
             it.title()
         )
     }));
-    let present = devices.iter().filter(|device| device.state != State::Inaccessible).count();
-    if let Some(expected) =
-        gate.expect_devices.filter(|&expected| present < expected && !has_broken_driver)
-    {
-        let (evidence, action) = (
-            format!("{present} of {expected} devices can be reached."),
-            "Compare with lspci, read dmesg and reboot.",
-        );
-        let [code, summary, action] = [TOO_FEW, "too few devices", action].map(Into::into);
-        reasons.insert(
-            0,
-            Finding {
-                code,
-                severity: Severity::Critical,
-                device_ids: Vec::new(),
-                summary,
-                evidence,
-                action,
-                heuristic: false,
-            },
-        );
-    }
-    let unchecked: Vec<_> = devices
-        .iter()
-        .filter(|it| it.health.status == HealthStatus::Unknown && !it.has_late_counters())
-        .collect();
-    let checked = devices.iter().filter(|it| !it.has_late_counters()).count() - unchecked.len();
+    let (unchecked, checked): (Vec<_>, Vec<_>) =
+        in_time.into_iter().partition(|it| it.health.status == HealthStatus::Unknown);
+    // The history may hold a fault that nothing else could show.
+    let misses_faults = snapshot.history_error.is_some() && summary::misses_logged_faults(snapshot);
 
     let (status, exit_code) = match reasons.first().map(|worst| worst.severity) {
         Some(Severity::Critical) => (HealthStatus::Critical, 2),
-        _ if checked == 0 || !obstacles.is_empty() => (HealthStatus::Unknown, 3),
+        _ if checked.is_empty() || !obstacles.is_empty() || misses_faults => {
+            (HealthStatus::Unknown, 3)
+        }
         Some(_) => (HealthStatus::Warning, u8::from(gate.fail_on == Severity::Warning)),
         None => (HealthStatus::Ok, 0),
     };
-    let gist = match (status, reasons.first()) {
-        (HealthStatus::Unknown, _) if has_broken_driver => "a driver does not work; ".into(),
-        _ if snapshot.accelerators.is_empty() && reasons.is_empty() => {
+    let gist = match (status, &Cause::group(&reasons)[..]) {
+        (HealthStatus::Unknown, _) if has_failing_driver => "a driver does not work; ".into(),
+        (_, []) if snapshot.accelerators.is_empty() => {
             "no accelerator was found, and xpulse doctor says why; ".into()
         }
-        (HealthStatus::Unknown, _) | (_, None) => String::new(),
-        (_, Some(worst)) if reasons.len() == 1 => {
-            format!("{}: {}; ", worst.subject(snapshot), worst.summary)
+        (HealthStatus::Unknown, _) if misses_faults => {
+            "neither the kernel log nor the history can be read; ".into()
         }
-        (_, Some(worst)) => format!(
-            "{}: {}, and {} more; ",
-            worst.subject(snapshot),
-            worst.summary,
-            reasons.len() - 1
-        ),
+        (HealthStatus::Unknown, _) | (_, []) => String::new(),
+        (_, [Cause { finding: worst, .. }, others @ ..]) => {
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!(", and {} more", others.len())
+            };
+            format!("{}: {}{more}; ", worst.subject(snapshot), worst.summary)
+        }
     };
+    obstacles.extend(unchecked.iter().map(|it| {
+        let why = it.state_detail.as_deref().unwrap_or("Its driver tells nothing of its health.");
+        format!("{} was not checked. {why}", it.title())
+    }));
     let label = if snapshot.node.simulated { " (simulated)" } else { "" };
     let all = human::count(snapshot.accelerators.len(), "device", "devices");
-    obstacles.extend(unchecked.iter().map(|it| {
-        format!(
-            "{} was not checked. {}",
-            it.title(),
-            it.state_detail.as_deref().unwrap_or("Its driver tells nothing of its health.")
-        )
-    }));
+    let device = |it: &'a Accelerator| Device {
+        id: it.id(),
+        index: it.index(),
+        state: it.state,
+        health: &it.health,
+    };
     Report {
         schema: "xpulse.check/v1",
         simulated: snapshot.node.simulated,
         status,
         exit_code,
         summary: format!(
-            "{}: {gist}{checked} of {all} checked{label}",
-            status.name().to_uppercase()
+            "{}: {gist}{} of {all} checked{label}",
+            status.name().to_uppercase(),
+            checked.len()
         ),
         reasons,
         obstacles,
-        devices: snapshot
-            .accelerators
-            .iter()
-            .map(|it| Device {
-                id: it.id(),
-                index: it.index(),
-                state: it.state,
-                health: &it.health,
-            })
-            .collect(),
+        not_checked: xpulse_analyze::gaps(snapshot),
+        devices: snapshot.accelerators.iter().map(device).collect(),
     }
 }

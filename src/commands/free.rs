@@ -12,7 +12,7 @@ use xpulse_model::{
 };
 
 use super::snapshot::{self, DEFAULT_WINDOW};
-use crate::failure::Failure;
+use crate::failure::{Failure, warn};
 use crate::output::{self, Format};
 use crate::rocm;
 use crate::settings::Settings;
@@ -31,6 +31,7 @@ pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<()
     let (mut supervisor, mut analyzer) =
         (Supervisor::new(settings.one_shot())?, settings.analyzer());
     let mut snapshot = snapshot::take(&mut supervisor, &mut analyzer, settings, DEFAULT_WINDOW)?;
+    summary::unread_sources(&snapshot).into_iter().for_each(warn);
     let mut has_told = false;
     let mut ids = loop {
         let ids: Vec<_> = snapshot

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod acknowledge;
 pub(crate) mod agent;
 mod capture;
 pub(crate) mod check;
@@ -94,6 +95,7 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
         Some(_) if !plain => Err(Failure::Usage(
             "this command prints no data, so it takes no --json or --csv".into(),
         )),
+        Some(Command::Acknowledge { device }) => acknowledge::run(settings()?, device),
         Some(Command::Agent(flags)) => agent::run(settings()?, flags),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use xpulse_analyze::PATTERNS;
 use xpulse_collect::{Options, Selection, Supervisor};
-use xpulse_model::{Finding, HealthStatus, Snapshot, Totals, human};
+use xpulse_model::{Cause, Finding, HealthStatus, Snapshot, Totals, human};
 
 use super::snapshot::DEFAULT_WINDOW;
-use crate::analyst::add_agents_findings;
 use crate::failure::Failure;
 use crate::filter::Filter;
 use crate::origin::{Origin, Remote};
@@ -55,9 +54,8 @@ fn watch(settings: &Settings, filter: &Filter, window: Duration) -> Result<Watch
     while started.elapsed() < window {
         analyzer.take_baseline(supervisor.next_interval());
     }
-    let mut snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
-    let has_agent = add_agents_findings(&mut snapshot, settings);
-    Ok((filter.apply(snapshot), (!has_agent).then_some(window)))
+    let snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
+    Ok((filter.apply(snapshot), (!analyzer.has_agent()).then_some(window)))
 }
 
 /// Of a recording, all that was found at any time in it, each with its last evidence.
@@ -65,13 +63,14 @@ fn gather(origin: &Origin, filter: &Filter, window: Duration) -> Result<Watched,
     let (mut last, mut start, mut found) = (Snapshot::default(), None, BTreeMap::new());
     let mut watched = Duration::ZERO;
     origin.each(|snapshot| {
-        for (finding, id) in
-            snapshot.findings.iter().flat_map(|it| it.device_ids.iter().map(move |id| (it, id)))
-        {
-            found.insert(
-                (id.clone(), finding.code.clone()),
-                Finding { device_ids: vec![id.clone()], ..finding.clone() },
-            );
+        for finding in &snapshot.findings {
+            let each: Vec<_> = finding.device_ids.iter().map(|id| vec![id.clone()]).collect();
+            for device_ids in if each.is_empty() { vec![Vec::new()] } else { each } {
+                found.insert(
+                    (device_ids.clone(), finding.code.clone()),
+                    Finding { device_ids, ..finding.clone() },
+                );
+            }
         }
         watched = snapshot.time.duration_since(*start.get_or_insert(snapshot.time)).unsigned_abs();
         last = snapshot;
@@ -82,9 +81,12 @@ fn gather(origin: &Origin, filter: &Filter, window: Duration) -> Result<Watched,
     })?;
     last.findings = found.into_values().collect();
     let index = |it: &Finding| {
-        last.accelerators.iter().position(|device| *device.id() == *it.device_ids[0])
+        last.accelerators
+            .iter()
+            .position(|device| it.device_ids.iter().any(|id| **id == *device.id()))
     };
     last.findings.sort_by_cached_key(index);
+    xpulse_analyze::link_causes(&mut last.findings);
     xpulse_analyze::rank(&mut last.findings);
     let is_agent = matches!(origin, Origin::Remote(Remote::Agent(_)));
     Ok((super::chosen(last, filter)?, (!is_agent).then_some(watched)))
@@ -123,11 +125,21 @@ pub(super) fn run(
         }),
         Format::Text => {
             let mut text = String::from(if snapshot.node.simulated { "SIMULATED\n\n" } else { "" });
-            text.extend((1..).zip(&snapshot.findings).map(|(rank, it)| {
-                let heading = format!("{}: {}", it.subject(&snapshot), it.summary);
-                output::findings::paragraph(rank, it.severity, &heading, &it.evidence, &it.action)
-                    + "\n"
-            }));
+            for (rank, Cause { finding, effects }) in (1..).zip(Cause::group(&snapshot.findings)) {
+                let heading = |it: &Finding| format!("{}: {}", it.subject(&snapshot), it.summary);
+                let Finding { severity, evidence, action, .. } = finding;
+                text += &output::findings::paragraph(
+                    rank,
+                    *severity,
+                    &heading(finding),
+                    evidence,
+                    action,
+                );
+                text.extend(
+                    effects.iter().map(|it| output::findings::effect(&heading(it), &it.evidence)),
+                );
+                text += "\n";
+            }
             let mut say = |line: String| text += &output::wrap(&line, "", "  ");
             match (snapshot.accelerators.is_empty(), snapshot.findings.is_empty()) {
                 (true, _) => say("There is no device to look at; xpulse doctor says why.".into()),
@@ -146,6 +158,7 @@ pub(super) fn run(
                     device.state_detail.as_deref().unwrap_or_default()
                 ));
             }
+            xpulse_analyze::gaps(&snapshot).into_iter().for_each(&mut say);
             if !snapshot.accelerators.is_empty() {
                 say(format!("Devices: {totals}."));
                 let needs: Vec<_> = needs

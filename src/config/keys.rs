@@ -6,8 +6,8 @@ use xpulse_collect::Selection;
 use xpulse_tui::{Choice, DeviceColumn, ProcessColumn};
 
 use super::Value;
-use crate::commands::agent;
 use crate::commands::keep_awake::rules;
+use crate::commands::{agent, check};
 use crate::failure::choose;
 use crate::settings::Settings;
 use crate::{cli, duration};
@@ -30,6 +30,7 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     }),
     ("read_only", |to, value| set(&mut to.read_only, value.flag())),
     ("on_alert", |to, value| set(&mut to.on_alert, value.list(|word| Ok(word.into())))),
+    ("health.ignore", |to, value| set(&mut to.ignored_rules, value.list(check::code))),
     ("findings.sustained", |to, value| {
         set(&mut to.patience.sustained, value.one(duration::interval))
     }),

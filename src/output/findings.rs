@@ -2,14 +2,24 @@
 
 use std::io;
 
-use xpulse_model::{Finding, Severity, Snapshot};
+use xpulse_model::{Cause, Finding, Severity, Snapshot};
 
 use super::wrap;
 
-/// For a log or a monitoring system, which wants one line.
-pub(crate) fn line(finding: &Finding, snapshot: &Snapshot) -> String {
-    let Finding { severity, code, evidence, action, .. } = finding;
-    format!("{severity} {}: [{code}] {evidence} {action}", finding.subject(snapshot))
+/// For a log or a monitoring system, which wants one line for a cause and one for each effect.
+pub(crate) fn lines(cause: &Cause, snapshot: &Snapshot) -> Vec<String> {
+    let Finding { severity, code, evidence, action, .. } = cause.finding;
+    let first =
+        format!("{severity} {}: [{code}] {evidence} {action}", cause.finding.subject(snapshot));
+    let effect = |it: &&Finding| {
+        format!("  effect on {}: [{}] {}", it.subject(snapshot), it.code, it.evidence)
+    };
+    [first].into_iter().chain(cause.effects.iter().map(effect)).collect()
+}
+
+/// What follows the paragraph of a cause.
+pub(crate) fn effect(heading: &str, evidence: &str) -> String {
+    wrap(&format!("{heading}. {evidence}"), "   Effect: ", "     ")
 }
 
 pub(crate) fn paragraph(
@@ -34,10 +44,11 @@ pub(crate) fn print_csv(findings: &[Finding], is_simulated: bool) -> io::Result<
             it.device_ids.join("|"),
             it.evidence.clone(),
             it.action.to_string(),
+            it.caused_by.as_deref().unwrap_or_default().into(),
         ]
     };
     super::print_csv(
-        ["severity", "code", "device_ids", "evidence", "action"],
+        ["severity", "code", "device_ids", "evidence", "action", "caused_by"],
         findings.iter().map(row),
         is_simulated,
     )

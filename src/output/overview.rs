@@ -1,8 +1,10 @@
 //! The snapshot as people read it: devices, what is wrong, processes and the host.
 
+use std::sync::Arc;
+
 use xpulse_model::{
-    Accelerator, CollectorStatus, DeviceMetric, Owner, ProcessMetric, Snapshot, State, human,
-    summary,
+    Accelerator, Cause, CollectorStatus, DeviceMetric, Owner, ProcessMetric, Snapshot, State,
+    human, summary,
 };
 
 use super::Align::{Left, Right};
@@ -81,15 +83,32 @@ fn notes(snapshot: &Snapshot) -> String {
             ));
         }
     }
-    for it in snapshot.findings.iter().filter(|it| !it.is_of_state()) {
-        notes.push(format!(
-            "{}: {}. {} {}",
+    for cause in Cause::group(&snapshot.findings) {
+        let it = cause.finding;
+        // The note on a device that cannot be read already gives its first reason.
+        let is_told = |id: &Arc<str>| {
+            let device = snapshot.accelerator(id).filter(|device| device.state != State::Ok);
+            device
+                .and_then(|device| device.health.reasons.first())
+                .is_some_and(|first| first.code == it.code)
+        };
+        if it.is_of_collector(snapshot)
+            || !it.device_ids.is_empty() && it.device_ids.iter().all(is_told)
+        {
+            notes.extend(cause.effects_sentence(snapshot).filter(|_| it.is_of_state()));
+            continue;
+        }
+        let effects = cause.effects_sentence(snapshot).unwrap_or_default();
+        let note = format!(
+            "{}: {}. {} {} {effects}",
             it.subject(snapshot),
             it.summary,
             it.evidence,
             it.action
-        ));
+        );
+        notes.push(note.trim_end().into());
     }
+    notes.extend(summary::unread_sources(snapshot));
     for collector in &snapshot.collectors {
         let explains_absence = snapshot.accelerators.is_empty()
             && snapshot.filter.is_none()

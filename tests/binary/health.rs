@@ -262,8 +262,7 @@ fn every_rule_and_pattern_has_a_demo_that_shows_it() {
     let rules = xpulse_analyze::RULES.iter().map(|it| it.code);
     let codes = rules.chain(xpulse_analyze::PATTERNS.iter().map(|it| it.code));
     // The demo is of NVIDIA GPUs, and these are other vendors' own.
-    let codes: Vec<_> =
-        codes.filter(|it| !it.starts_with("vendor_") && *it != "driver_error").collect();
+    let codes: Vec<_> = codes.filter(|it| !it.starts_with("vendor_")).collect();
     for some in codes.chunks(11) {
         let start = |code: &str| {
             Stream::start(

@@ -37,5 +37,6 @@ mod sleep;
 mod support;
 mod terminal;
 mod unbound;
+mod verdicts;
 
 use support::*;

@@ -85,6 +85,23 @@ fn a_host_pid_is_not_looked_up_in_a_container() {
 }
 
 #[test]
+fn a_pid_that_the_driver_translated_keeps_its_name_in_a_container() {
+    let node = node();
+    node.link("/proc/self/ns/pid", "pid:[4026532501]");
+    node.link("/proc/4100/fd/9", "/dev/nvidia0");
+    // This one only happens to have the number that a process of the host has.
+    node.link("/proc/4101/fd/9", "/dev/null");
+    let processes = node.snapshot()["processes"].take();
+    let process = |pid| processes.as_array().unwrap().iter().find(|it| it["pid"] == pid).unwrap();
+    assert_includes(
+        process(4100),
+        &json!({ "name": "python", "user": "ml", "command": "python train.py" }),
+    );
+    assert_absent(process(4101), "name", "denied");
+    assert_eq!(each(&node.json("snapshot --user ml")["processes"], "pid"), json!([4100]));
+}
+
+#[test]
 fn a_list_that_is_refused_is_not_an_empty_one() {
     let mut node = node();
     node.script("only.1.processes = { error = 4 }");

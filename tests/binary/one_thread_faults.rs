@@ -173,7 +173,7 @@ fn check_fails_whichever_call_hangs_or_crashes() {
         assert_eq!(status(&machine, "60s"), Some(2));
         assert!(matches!(status(&machine, "2s"), Some(2 | 3)));
         machine.script("faults = [{ call = 'Init', crash = true }]");
-        assert_eq!(status(&machine, "3s"), Some(3));
+        assert_eq!(status(&machine, "60s"), Some(2));
     }
 }
 

@@ -24,6 +24,13 @@ fn mig(instance: u32, name: &str, sm: u32) -> String {
 }
 
 #[test]
+fn a_ratio_that_overshoots_a_little_is_100_and_one_far_above_is_invalid() {
+    let mut node = node();
+    node.script("gpu.gpm = { 1 = 98, 2 = 100.02 }\nonly.1.gpm = { 1 = 98, 2 = 250 }");
+    assert_eq!(sm(&node.snapshot()), json!([100, null, 100, 100]));
+}
+
+#[test]
 fn one_snapshot_has_gpms_figures_and_what_follows_from_them() {
     let mut node = node();
     node.script(GPM);

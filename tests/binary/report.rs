@@ -106,7 +106,7 @@ fn users_who_share_a_device_share_its_hours() {
 #[test]
 fn a_finding_that_outlasts_a_job_is_timed_within_the_job() {
     let mut node = one_job();
-    node.script("count = 1\ngpu.CurrPcieLinkWidth = 4");
+    node.script("count = 2\nonly.0.CurrPcieLinkWidth = 4");
     let snapshot = node.snapshot();
     let start: jiff::Timestamp = "2026-12-25T03:00:00Z".parse().unwrap();
     let line = |minute| {

@@ -14,11 +14,15 @@ pub(crate) fn capture(name: &str) -> PathBuf {
 
 /// A machine whose root is one of the captured ones.
 pub(crate) fn captured(root: &str) -> Machine {
+    unpacked("roots.tar.gz", root)
+}
+
+fn unpacked(archive: &str, root: &str) -> Machine {
     let machine = machine();
     output_of(
         Command::new("tar")
             .arg("-xf")
-            .arg(capture("roots.tar.gz"))
+            .arg(capture(archive))
             .arg("-C")
             .arg(machine.path("/"))
             .args(["--strip-components=1", root]),
@@ -55,4 +59,48 @@ fn an_nvidia_card_without_its_library_is_listed_with_the_reason() {
         at(&snapshot, "accelerators.0.state_detail").as_str().unwrap(),
         &["library", "Gen2 x16"],
     );
+}
+
+/// The exit code of `check`, and the codes of its reasons.
+fn verdict(machine: &Machine) -> (i32, serde_json::Value) {
+    let output = machine.run("check --json");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    (output.status.code().unwrap(), each(&report["reasons"], "code"))
+}
+
+#[test]
+fn every_captured_machine_is_healthy_or_has_nothing_to_check() {
+    let listing = output_of(Command::new("tar").arg("-tf").arg(capture("roots.tar.gz")));
+    let roots: std::collections::BTreeSet<_> =
+        listing.lines().filter_map(|it| it.split('/').next()).collect();
+    assert!(roots.len() >= 14, "{roots:?}");
+    for root in roots {
+        // These hold only KFD's topology, only network adapters, and a card without its library.
+        let has_no_readings = ["amd-mi308x-kfd", "ib-mlx5-ndr", "nvidia-rtx4080"].contains(&root);
+        assert_eq!(
+            verdict(&captured(root)),
+            (if has_no_readings { 3 } else { 0 }, json!([])),
+            "{root}"
+        );
+    }
+    for scenario in ["h100", "h200-mig", "l40s", "rtx-2080-super"] {
+        assert_eq!(verdict(&machine().with_nvml(scenario)), (0, json!([])), "{scenario}");
+    }
+}
+
+#[test]
+fn every_tree_that_was_built_from_the_kernels_source_gets_its_verdict() {
+    for (root, code, reasons) in [
+        ("built-mi210-order", 0, json!([])),
+        ("built-mi250-second-die", 0, json!([])),
+        ("built-mi300-aca", 2, json!(["ecc_uncorrected", "ecc_deferred"])),
+        ("built-mi300-cpx", 0, json!([])),
+        ("built-mi300-unbound", 2, json!(["memory_unrepairable", "start_failed"])),
+        ("built-mi300-v15", 0, json!([])),
+        ("built-mi300-x4", 1, json!(["pcie_narrow"])),
+        ("built-mi300-xgmi-down", 1, json!(["link_down"])),
+        ("built-rx7600s-91c", 0, json!([])),
+    ] {
+        assert_eq!(verdict(&unpacked("../findings/roots.tar.gz", root)), (code, reasons), "{root}");
+    }
 }

@@ -53,7 +53,7 @@ impl GpuMachine {
     fn new((scenario, capture_name): (&str, &str)) -> Self {
         let mut machine = machine().without_root().with_nvml(scenario);
         machine.script(match scenario {
-            "h100" | "h200-mig" => "gpu.GpuFabricInfo = [3, 0]",
+            "h200-mig" => "gpu.GpuFabricInfo = [3, 0]",
             "rtx-2080-super" => DESKTOP_PROCESSES,
             _ => "",
         });

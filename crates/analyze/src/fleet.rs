@@ -18,6 +18,11 @@ pub fn survey(heard: &[Heard], time: Timestamp) -> Fleet {
             "Device {index}: probably a straggler, at {load:.0}% where {job} is at {median:.0}%"
         );
         let node = &mut nodes[at];
+        // The node already names what is wrong with the device, and that explains the lag.
+        if node.devices.iter().any(|it| it.index == *index && it.health >= HealthStatus::Warning) {
+            stragglers.push(straggler);
+            continue;
+        }
         if node.status > NodeStatus::Warning {
             (node.status, node.detail) = (NodeStatus::Warning, Some(text.clone()));
         }

@@ -21,9 +21,13 @@ use std::sync::Arc;
 
 use xpulse_model::{Event, Snapshot, Source};
 
+/// An agent whose last reading is older than this has stopped, and its verdicts no longer count.
+const MAX_AGENT_AGE: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
+
+pub use self::findings::causes::link_causes;
 pub use self::findings::{PATTERNS, Patience, Pattern, rank};
 pub use self::fleet::survey;
-pub use self::health::{RULES, Rule};
+pub use self::health::{Acknowledgements, HealthMemory, RULES, Rule, gaps};
 pub use self::moment::moment;
 pub use self::vigil::{Demand, Pace, Vigil};
 pub use self::work::Weights;
@@ -36,7 +40,8 @@ pub struct Analyzer {
     weights: Weights,
     peaks: load::Peaks,
     watcher: events::Watcher,
-    examiner: health::Examiner,
+    checker: health::HealthChecker,
+    agent: Option<Arc<Snapshot>>,
     finder: findings::Finder,
     unreported: Vec<Event>,
 }
@@ -57,18 +62,50 @@ impl Analyzer {
         snapshot.jobs = jobs::of(&snapshot, source);
         self.watcher.add_changes(&mut snapshot, &self.previous, source);
         // Health also needs the echoes, since the kernel's line says more than the library's event.
-        self.examiner.examine(&mut snapshot, source);
+        let agent = self
+            .agent
+            .as_deref()
+            .filter(|it| snapshot.time.duration_since(it.time) < MAX_AGENT_AGE);
+        let of_node = self.checker.check(&mut snapshot, agent, source);
         snapshot.events.retain(|event| event.count() > 0);
-        events::add_verdicts(&mut snapshot, &self.previous, source);
-        snapshot.findings = self.finder.find(&snapshot, &self.examiner);
+        self.finder.find(&mut snapshot, of_node, &self.checker, agent);
+        events::verdicts::add(&mut snapshot, &self.previous, source);
         snapshot.events.splice(..0, self.unreported.drain(..));
         self.previous = Arc::new(snapshot);
         self.previous.clone()
     }
 
-    /// Lets health know of stored events, from this boot and before this run. They are not told again.
-    pub fn remember(&mut self, events: Vec<Event>) {
-        self.examiner.remember(events);
+    /// Switches the rules of health with these codes off.
+    pub fn ignore(&mut self, codes: Vec<&'static str>) {
+        self.checker.ignored = codes;
+    }
+
+    /// Gives the rules the stored events of this boot. They are not reported again.
+    pub fn restore_events(&mut self, events: Vec<Event>) {
+        self.checker.restore_events(events);
+    }
+
+    pub fn restore_memory(&mut self, memory: HealthMemory) {
+        self.checker.memory = memory;
+    }
+
+    /// What a later run needs in order to reach the same verdicts.
+    pub fn memory(&self) -> &HealthMemory {
+        &self.checker.memory
+    }
+
+    pub fn set_acknowledgements(&mut self, acknowledgements: Acknowledgements) {
+        self.checker.acknowledgements = acknowledgements;
+    }
+
+    /// Makes an acknowledgement of all that the snapshot's devices have reported so far.
+    pub fn acknowledge(&self, snapshot: &Snapshot, includes_node: bool) -> Acknowledgements {
+        self.checker.acknowledge(&snapshot.accelerators, includes_node, snapshot.time)
+    }
+
+    /// Combines later verdicts with those in the latest snapshot of this machine's agent.
+    pub fn follow_agent(&mut self, snapshot: Option<Arc<Snapshot>>) {
+        self.agent = snapshot;
     }
 
     /// Takes in a snapshot that nobody will see. Its events go out with the next one.

@@ -20,6 +20,7 @@ pub fn moment(past: &Past, time: Timestamp) -> Snapshot {
     snapshot.processes = holdings.map(|it| it.process.clone()).collect();
     let spells = past.findings.iter().filter(|it| (it.since..=it.until).contains(&time));
     snapshot.findings = spells.map(|it| it.finding.clone()).collect();
+    crate::link_causes(&mut snapshot.findings);
     crate::rank(&mut snapshot.findings);
     for track in &past.devices {
         let Some(bucket) = track.buckets.iter().find(holds_it) else { continue };
@@ -67,7 +68,7 @@ fn health(id: &str, status: HealthStatus, snapshot: &Snapshot) -> Health {
         .iter()
         .filter(|it| it.severity > Severity::Info && it.device_ids.iter().any(|it| **it == *id));
     let reasons = own.cloned().filter_map(|it| {
-        let points = crate::RULES.iter().find(|rule| rule.code == it.code)?.points;
+        let points = crate::Rule::named(&it.code)?.points;
         Some(Reason {
             code: it.code,
             severity: it.severity,
@@ -75,6 +76,7 @@ fn health(id: &str, status: HealthStatus, snapshot: &Snapshot) -> Health {
             points,
             evidence: it.evidence,
             action: it.action,
+            caused_by: it.caused_by,
         })
     });
     Health { status, reasons: reasons.collect(), ..Health::default() }

@@ -1,4 +1,4 @@
-//! Events as a worker reports them, gathered so that a storm takes no more room than a shower.
+//! Events as a worker reports them, gathered so that a flood of them takes bounded memory.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -67,6 +67,10 @@ impl Happening {
     pub(crate) fn into_event(self, subject: &str, device_id: Option<std::sync::Arc<str>>) -> Event {
         let Self { kind, severity, what, source, count, age, mut attrs, .. } = self;
         attrs.insert("count".into(), count.to_string());
+        // A finding names its device itself, and needs the sentence without that name.
+        if kind == EventKind::DeviceError {
+            attrs.insert("what".into(), what.clone());
+        }
         let time = Timestamp::now().saturating_sub(age).unwrap_or_default();
         Event {
             time,
@@ -84,27 +88,25 @@ impl Happening {
 pub(crate) struct Happenings(pub(crate) Vec<Happening>);
 
 impl Happenings {
-    pub(crate) fn add(&mut self, new: Happening) {
+    pub(crate) fn add(&mut self, mut new: Happening) {
         let is_alike = |it: &Happening| {
-            (it.kind, it.severity, &it.address, it.attrs.get("code"))
-                == (new.kind, new.severity, &new.address, new.attrs.get("code"))
+            (it.kind, it.severity, &it.address) == (new.kind, new.severity, &new.address)
+                && ["code", "fault", "stage"]
+                    .iter()
+                    .all(|&key| it.attrs.get(key) == new.attrs.get(key))
         };
-        // What came before a reset must not be mixed up with what came after.
-        let since_reset = self
-            .0
-            .iter()
-            .rposition(|it| it.kind == EventKind::GpuReset && new.kind != it.kind)
-            .map_or(0, |at| at + 1);
-        let is_crowded = self.0.len() >= MOST
-            || self.0[since_reset..].iter().filter(|it| is_alike(it)).count() >= MOST_ALIKE;
-        if is_crowded && let Some(last) = self.0[since_reset..].iter_mut().rfind(|it| is_alike(it))
-        {
-            (last.count, last.age) = (last.count.saturating_add(new.count), new.age);
-            return;
+        let is_crowded =
+            self.0.len() >= MOST || self.0.iter().filter(|it| is_alike(it)).count() >= MOST_ALIKE;
+        // The new one takes the place of the last like it, so that the latest of every kind keeps
+        // its order among the others. That order decides whether a reset came after a fault.
+        if is_crowded && let Some(last) = self.0.iter().rposition(is_alike) {
+            new.count = new.count.saturating_add(self.0.remove(last).count);
         }
         self.0.push(new);
         if self.0.len() > MOST {
-            let least = (0..self.0.len()).min_by_key(|&at| self.0[at].severity);
+            // Without its reset, a fault would seem to be still there.
+            let importance = |it: &Happening| (it.kind == EventKind::GpuReset, it.severity);
+            let least = (0..self.0.len()).min_by_key(|&at| importance(&self.0[at]));
             least.map(|at| self.0.remove(at));
         }
     }

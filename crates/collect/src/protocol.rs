@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use xpulse_model::{
     DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, Link, Missing, Moment,
     Partition, PciePath, PortMetric, Process, Reading, Record, Source, State, SystemMetric,
+    Unavailability,
 };
 
 use crate::happening::Happenings;
@@ -134,15 +135,23 @@ impl Verdict {
 pub(crate) struct Problem {
     pub(crate) message: Arc<str>,
     pub(crate) cure: Arc<str>,
+    /// Whether no program can use the driver's devices, so that the node needs repair.
+    pub(crate) is_broken: bool,
 }
 
 impl Problem {
     pub(crate) fn new(message: impl Into<Arc<str>>, cure: impl Into<Arc<str>>) -> Self {
-        Self { message: message.into(), cure: cure.into() }
+        Self { message: message.into(), cure: cure.into(), is_broken: false }
+    }
+
+    /// A problem of the driver itself, and not of xpulse's permissions or libraries.
+    pub(crate) fn broken(message: impl Into<Arc<str>>, cure: impl Into<Arc<str>>) -> Self {
+        Self { is_broken: true, ..Self::new(message, cure) }
     }
 
     pub(crate) fn as_trouble(&self, state: State) -> Trouble {
-        Trouble::new(state, format!("{} {}", self.message, self.cure))
+        let unavailability = self.is_broken.then_some(Unavailability::DriverBroken);
+        Trouble { unavailability, ..Trouble::new(state, format!("{} {}", self.message, self.cure)) }
     }
 }
 
@@ -151,17 +160,21 @@ impl Problem {
 pub(crate) struct Trouble {
     pub(crate) state: State,
     pub(crate) detail: Arc<str>,
-    pub(crate) is_gone: bool,
+    pub(crate) unavailability: Option<Unavailability>,
 }
 
 impl Trouble {
     pub(crate) fn new(state: State, detail: impl Into<Arc<str>>) -> Self {
-        Self { state, detail: detail.into(), is_gone: false }
+        Self { state, detail: detail.into(), unavailability: None }
+    }
+
+    pub(crate) fn because(self, unavailability: Unavailability) -> Self {
+        Self { unavailability: Some(unavailability), ..self }
     }
 
     /// Of a device that is no longer listed.
     pub(crate) fn gone(detail: &str) -> Self {
-        Self { is_gone: true, ..Self::new(State::Lost, detail) }
+        Self::new(State::Lost, detail).because(Unavailability::Gone)
     }
 }
 
@@ -191,6 +204,8 @@ pub(crate) struct Expected {
     pub(crate) identity: Identity,
     /// A reason, known beforehand, why the driver will not list this card.
     pub(crate) obstacle: Option<Trouble>,
+    /// Why it is unavailable, should its driver work and not list it.
+    pub(crate) if_unlisted: Option<Unavailability>,
     /// What sysfs can say of it, should its driver fail.
     pub(crate) remark: Option<String>,
 }

@@ -132,6 +132,12 @@ pub(crate) fn exists(path: &Path) -> bool {
 }
 
 /// The last part of a symbolic link's target.
+/// Whether this process may read and write the file. Nothing is opened to find out.
+pub(crate) fn may_open(path: &Path) -> bool {
+    use rustix::fs::Access;
+    rustix::fs::access(path, Access::READ_OK | Access::WRITE_OK).is_ok()
+}
+
 pub(crate) fn link_name(link: impl AsRef<Path>) -> Option<String> {
     let target = fs::read_link(&link).ok()?;
     let name = target.file_name()?;

@@ -159,6 +159,7 @@ impl Rows<'_> {
                 evidence: text(row, 6)?,
                 action: text(row, 7)?.into(),
                 heuristic: row.get(8).ok()?,
+                caused_by: None,
             };
             Some(Spell { since: time(row, 1)?, until: time(row, 2)?, finding })
         })

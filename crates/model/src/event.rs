@@ -39,6 +39,46 @@ impl Event {
         self.attrs.get("count").and_then(|count| count.parse().ok()).unwrap_or(1)
     }
 
+    /// The number of an Xid or SXid.
+    pub fn code(&self) -> Option<u32> {
+        self.attrs.get("code")?.parse().ok()
+    }
+
+    /// The value of an attribute, or nothing if the event lacks it.
+    pub fn attr(&self, name: &str) -> &str {
+        self.attrs.get(name).map_or("", String::as_str)
+    }
+
+    /// The kind of a device error that a kernel driver logged.
+    pub fn logged_fault(&self) -> Option<LoggedFault> {
+        LoggedFault::named(self.attr("fault"))
+    }
+
+    /// How far a reset has got.
+    pub fn reset_stage(&self) -> Option<ResetStage> {
+        // Stored events may lack the stage. Those from the log told only of a driver's load or a reset's start.
+        let stored = match self.source {
+            Source::Kmsg if self.attrs.contains_key("vendor") => ResetStage::DriverLoaded,
+            Source::Kmsg => ResetStage::Begun,
+            _ => ResetStage::Done,
+        };
+        (self.kind == EventKind::GpuReset)
+            .then(|| ResetStage::named(self.attr("stage")).unwrap_or(stored))
+    }
+
+    /// The vendor of the driver that logged it.
+    pub fn vendor(&self) -> Option<&str> {
+        // Stored events may give the vendor in place of the driver.
+        vendor_of_kernel_driver(self.attr("driver"))
+            .or(self.attrs.get("vendor").map(String::as_str))
+    }
+
+    /// The event's place in the kernel log: its microseconds since boot, raised where necessary so
+    /// that no two lines share a value. Unlike `time`, it is the same in every process.
+    pub fn log_position(&self) -> Option<u64> {
+        self.attrs.get("log_position")?.parse().ok()
+    }
+
     /// The message and its count, safe for a terminal.
     pub fn sentence(&self) -> String {
         let message = human::printable(&self.message);
@@ -46,6 +86,16 @@ impl Event {
             ..=1 => message.into(),
             count => format!("{message} (×{count})"),
         }
+    }
+}
+
+/// The vendor of the devices that a kernel driver runs, as `device.vendor` spells it.
+pub fn vendor_of_kernel_driver(driver: &str) -> Option<&'static str> {
+    match driver {
+        "nvidia" => Some("nvidia"),
+        "amdgpu" | "radeon" => Some("amd"),
+        "i915" | "xe" | "intel_vpu" | "habanalabs" => Some("intel"),
+        _ => None,
     }
 }
 
@@ -58,13 +108,13 @@ named_enum! {
         GpuUnavailable = "gpu_unavailable",
         /// A device answers again.
         GpuRecovered = "gpu_recovered",
-        /// A device's energy counter started over, as it does after a reset or a driver reload.
+        /// A device was reset or its driver was loaded; attrs.stage says how far that has got.
         GpuReset = "gpu_reset",
         /// A device corrected a memory error; attrs.count says how many.
         EccSingleBit = "ecc_single_bit",
         /// A device had a memory error that could not be corrected.
         EccDoubleBit = "ecc_double_bit",
-        /// A device's driver reported an error of another kind.
+        /// A device's driver reported an error of another kind; attrs.fault says which.
         DeviceError = "device_error",
         /// A device's UUID became known; attrs.previous_id is the id that it had until then.
         IdChanged = "id_changed",
@@ -108,7 +158,7 @@ named_enum! {
         ThrottleStart = "throttle_start",
         /// That has been over for 3 s.
         ThrottleEnd = "throttle_end",
-        /// A rule of health began to apply; attrs.code names it.
+        /// A rule of health began to apply; attrs.code names it, and attrs.caused_by the rule that explains it.
         HealthDegraded = "health_degraded",
         /// A rule of health no longer applies.
         HealthRecovered = "health_recovered",
@@ -120,6 +170,34 @@ named_enum! {
         CollectorFailed = "collector_failed",
         /// A collector works again.
         CollectorRecovered = "collector_recovered",
+    }
+}
+
+named_enum! {
+    /// What a kernel driver's line in the log says of a device.
+    pub enum LoggedFault {
+        /// The driver could not start the device.
+        StartFailed = "start_failed",
+        /// The driver has given up on the device, until it is reset.
+        Failed = "failed",
+        /// Work on the device hung, and the driver tries to recover.
+        Hang = "hang",
+        /// The device has a defect that no reset repairs.
+        Permanent = "permanent",
+    }
+}
+
+named_enum! {
+    /// How far a reset has got.
+    pub enum ResetStage {
+        /// It has begun, and may yet fail.
+        Begun = "begun",
+        /// One engine was reset, which ends a hang but repairs nothing else.
+        EngineDone = "engine_done",
+        /// The driver was loaded, which resets the devices that it then starts.
+        DriverLoaded = "driver_loaded",
+        /// The whole device was reset.
+        Done = "done",
     }
 }
 

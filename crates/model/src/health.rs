@@ -58,6 +58,9 @@ pub struct Reason {
     pub points: u8,
     pub evidence: String,
     pub action: Words,
+    /// The code of the reason or finding that explains this one; null if it is a cause itself.
+    #[serde(default)]
+    pub caused_by: Option<Words>,
 }
 
 /// Something that makes devices sick, slow or wasted.
@@ -72,12 +75,65 @@ pub struct Finding {
     pub action: Words,
     /// Whether it is a guess from a pattern, and not something that the device says.
     pub heuristic: bool,
+    /// The code of the finding that explains this one; null if it is a cause itself.
+    #[serde(default)]
+    pub caused_by: Option<Words>,
+}
+
+/// A finding that no other explains, with the findings that it explains.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause<'a> {
+    pub finding: &'a Finding,
+    pub effects: Vec<&'a Finding>,
+}
+
+impl<'a> Cause<'a> {
+    /// Groups findings under their causes, and keeps their order. A finding whose cause is not
+    /// among them, as when it is on a device that was filtered out, stands as a cause itself.
+    pub fn group(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Self> {
+        let findings: Vec<_> = findings.into_iter().collect();
+        let cause_of = |effect: &Finding| {
+            let code = effect.caused_by.as_ref()?;
+            let candidates = || {
+                let all = findings.iter().copied().enumerate();
+                all.filter(|(_, it)| it.code == *code && it.caused_by.is_none())
+            };
+            let shares_device =
+                |cause: &Finding| cause.device_ids.iter().any(|id| effect.device_ids.contains(id));
+            let found = candidates().find(|(_, it)| shares_device(it));
+            found.or_else(|| candidates().next()).map(|(position, _)| position)
+        };
+        let causes: Vec<_> = findings.iter().map(|it| cause_of(it)).collect();
+        let with_causes = || findings.iter().copied().zip(causes.iter().copied());
+        let group = |(position, (finding, _))| Self {
+            finding,
+            effects: with_causes().filter(|it| it.1 == Some(position)).map(|it| it.0).collect(),
+        };
+        with_causes().enumerate().filter(|(_, (_, cause))| cause.is_none()).map(group).collect()
+    }
+}
+
+impl Cause<'_> {
+    /// The effects in one sentence, such as `It also explains: near limit.`
+    pub fn effects_sentence(&self, snapshot: &Snapshot) -> Option<String> {
+        let describe = |effect: &&Finding| match effect.device_ids == self.finding.device_ids {
+            true => effect.summary.to_string(),
+            false => format!("{} ({})", effect.summary, effect.subject(snapshot)),
+        };
+        let effects: Vec<_> = self.effects.iter().map(describe).collect();
+        (!effects.is_empty()).then(|| format!("It also explains: {}.", effects.join(", ")))
+    }
 }
 
 impl Finding {
     /// Whether it is that a device cannot be read, which its state says too.
     pub fn is_of_state(&self) -> bool {
         [State::Lost, State::Unresponsive].iter().any(|state| state.name() == self.code)
+    }
+
+    /// Whether it is that a driver is broken, which the driver's collector says too.
+    pub fn is_of_collector(&self, snapshot: &Snapshot) -> bool {
+        self.code == "driver_failed" && snapshot.collectors.iter().any(|it| it.status.is_fault())
     }
 
     /// `GPU 3`, or `Devices 0-7`.

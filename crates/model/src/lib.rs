@@ -23,8 +23,8 @@ pub use catalog::{
     CollectorMetric, DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric,
     JobMetric, LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
 };
-pub use event::{Event, EventKind, Severity};
-pub use health::{Finding, Health, HealthStatus, Reason, Totals, Words};
+pub use event::{Event, EventKind, LoggedFault, ResetStage, Severity, vendor_of_kernel_driver};
+pub use health::{Cause, Finding, Health, HealthStatus, Reason, Totals, Words};
 pub use job::{Job, Owner};
 pub use json::{SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
@@ -32,8 +32,8 @@ pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
 pub use record::Record;
 pub use snapshot::{
     Accelerator, Collector, CollectorStatus, Host, Link, Node, Partition, PciePath, Process,
-    Snapshot, State, TopologyEdge,
+    Snapshot, State, TopologyEdge, Unavailability,
 };
 pub use throttle::ThrottleReasons;
 pub use workload::Workload;
-pub use xid::Xid;
+pub use xid::{Xid, XidTopic};

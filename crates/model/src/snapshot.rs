@@ -34,6 +34,8 @@ pub struct Snapshot {
     /// What happened since the previous snapshot.
     pub events: Vec<Event>,
     pub collectors: Vec<Collector>,
+    /// Why the stored events could not be read, if health was judged without them.
+    pub history_error: Option<Arc<str>>,
 }
 
 impl Snapshot {
@@ -43,6 +45,11 @@ impl Snapshot {
 
     pub fn processes_on(&self, device_id: &str) -> impl Iterator<Item = &Process> + use<'_> {
         self.processes.on(device_id)
+    }
+
+    /// Whether the faults that drivers write to the kernel log are known.
+    pub fn reads_kernel_log(&self) -> bool {
+        self.collectors.iter().any(|it| it.name == "kmsg" && it.status == CollectorStatus::Ok)
     }
 
     /// The same devices once nobody reads them: their names stay, and nothing that could go stale.
@@ -79,8 +86,9 @@ impl Snapshot {
         self.jobs.retain(|job| job.device_ids.iter().any(|id| kept(id)));
         self.topology.retain(|edge| kept(&edge.a) && kept(&edge.b));
         self.findings.retain_mut(|finding| {
+            let is_of_node = finding.device_ids.is_empty();
             finding.device_ids.retain(|id| kept(id));
-            !finding.device_ids.is_empty()
+            is_of_node || !finding.device_ids.is_empty()
         });
         self.events.retain(|event| event.device_id.as_deref().is_none_or(kept));
     }
@@ -103,8 +111,8 @@ pub struct Accelerator {
     pub state_since: Timestamp,
     /// Why a device is not `ok`, and what to do about it.
     pub state_detail: Option<Arc<str>>,
-    /// Whether it is lost because its driver no longer lists it.
-    pub is_gone: bool,
+    /// Why it cannot be read, where the state alone does not tell.
+    pub unavailability: Option<Unavailability>,
     pub health: Health,
     /// When the samples were read.
     pub sample_time: Option<Timestamp>,
@@ -123,7 +131,7 @@ impl Accelerator {
             state,
             state_since,
             state_detail: None,
-            is_gone: false,
+            unavailability: None,
             health: Health::default(),
             sample_time: None,
             processes_complete: false,
@@ -168,6 +176,18 @@ impl Accelerator {
             _ => Err(Missing::Invalid),
         }
     }
+
+    /// The same without the driver's thermal bit where every sensor is cool. A laptop's firmware
+    /// sets that bit to save the battery.
+    pub fn slowdown_reasons(&self) -> Result<ThrottleReasons, Missing> {
+        const COOL_C: f64 = 55.0;
+        let sensors = [DeviceMetric::Temp, DeviceMetric::HotspotTemp, DeviceMetric::MemoryTemp];
+        let hottest =
+            sensors.iter().filter_map(|&it| self.readings.number(it).ok()).reduce(f64::max);
+        let untrue =
+            if hottest.is_some_and(|it| it < COOL_C) { ThrottleReasons::SW_THERMAL.0 } else { 0 };
+        Ok(ThrottleReasons(self.throttle_reasons()?.0 & !untrue))
+    }
 }
 
 impl Process {
@@ -204,6 +224,21 @@ named_enum! {
         /// It exists, but this user, container or job cannot reach it, or its library is missing.
         Inaccessible = "inaccessible",
     }
+}
+
+/// Why a device is lost or inaccessible, as far as the health rules need to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unavailability {
+    /// Its driver listed it once, and no longer does.
+    Gone,
+    /// Its driver does not work for any program.
+    DriverBroken,
+    /// No kernel driver is bound to it.
+    NoDriver,
+    /// It is reserved for a virtual machine, or is bound to a driver that xpulse does not read.
+    OtherDriver,
+    /// It has started, but belongs to another job or container.
+    Hidden,
 }
 
 impl State {
@@ -274,6 +309,9 @@ pub struct Collector {
     pub message: Arc<str>,
     /// What to do about that.
     pub cure: Option<Arc<str>>,
+    /// Whether the driver itself is broken, so that no program can use its devices. It is not if
+    /// xpulse only lacks a permission or a library.
+    pub is_broken: bool,
     /// How often its worker has crashed.
     pub crashes: u32,
     /// Slow calls that were moved off the sampling path.

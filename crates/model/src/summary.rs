@@ -5,21 +5,24 @@ use std::borrow::Cow;
 use crate::DeviceMetric::*;
 use crate::catalog::{Maker, Unit};
 use crate::{
-    Accelerator, DeviceMetric, HostMetric, Missing, Process, ProcessMetric, Severity, Snapshot,
-    State, human,
+    Accelerator, CollectorStatus, DeviceMetric, HostMetric, Missing, Process, ProcessMetric,
+    Severity, Snapshot, State, human,
 };
 
 /// What a device is doing, and how much that matters.
 pub fn status(device: &Accelerator) -> (Severity, Cow<'_, str>) {
     if device.state != State::Ok {
-        let severity = if device.state.is_fault() { Severity::Critical } else { Severity::Info };
-        return (severity, device.state.name().into());
+        return match device.health.reasons.first() {
+            _ if device.state.is_fault() => (Severity::Critical, device.state.name().into()),
+            Some(worst) => (worst.severity, Cow::from(&*worst.title)),
+            None => (Severity::Info, device.state.name().into()),
+        };
     }
     if let Some(worst) = device.health.reasons.first() {
         return (worst.severity, Cow::from(&*worst.title));
     }
     let workload = device.readings.text(Workload).ok().and_then(crate::Workload::named);
-    match (device.throttle_reasons().ok().and_then(|reasons| reasons.headline()), workload) {
+    match (device.slowdown_reasons().ok().and_then(|reasons| reasons.headline()), workload) {
         (None | Some((Severity::Info, _)), Some(class)) if class != crate::Workload::Idle => {
             return (Severity::Info, class.words().into());
         }
@@ -43,11 +46,33 @@ pub fn status(device: &Accelerator) -> (Severity, Cow<'_, str>) {
     (Severity::Info, words)
 }
 
+/// Sentences about the sources of faults that could not be read, so that health may look better than it is.
+pub fn unread_sources(snapshot: &Snapshot) -> Vec<String> {
+    let log = snapshot
+        .collectors
+        .iter()
+        .find(|it| it.name == "kmsg" && it.status != CollectorStatus::Starting);
+    let log = log.filter(|_| misses_logged_faults(snapshot)).map(|log| {
+        format!("Not checked: {} {}", log.message, log.cure.as_deref().unwrap_or_default())
+    });
+    let history = snapshot.history_error.as_ref().map(|error| {
+        format!("Not checked: The history cannot be read, so faults from earlier runs are not known ({error}).")
+    });
+    log.into_iter().chain(history).collect()
+}
+
+/// Whether neither this run nor the agent beside it can read the kernel log.
+pub fn misses_logged_faults(snapshot: &Snapshot) -> bool {
+    let is_unchecked =
+        |device: &Accelerator| device.health.not_checked.iter().any(|code| code == "driver_error");
+    !snapshot.reads_kernel_log() && snapshot.accelerators.iter().any(is_unchecked)
+}
+
 /// Why a device is not `ok` and what to do, by its Xid where it has logged one.
 pub fn trouble(device: &Accelerator) -> String {
     let detail = device.state_detail.as_deref().unwrap_or_default();
     match device.health.reasons.first() {
-        Some(cause) if device.state.is_fault() && cause.evidence != detail => {
+        Some(cause) if device.state != State::Ok && cause.evidence != detail => {
             format!("{} {}", cause.evidence, cause.action)
         }
         _ => detail.into(),
@@ -82,8 +107,8 @@ pub fn idle_memory(device: &Accelerator) -> f64 {
 }
 
 /// `0-3,6`, of indices that ascend.
-pub fn ranges(indices: impl Iterator<Item = u64>) -> String {
-    let indices: Vec<_> = indices.collect();
+pub fn ranges(indices: impl IntoIterator<Item = u64>) -> String {
+    let indices = Vec::from_iter(indices);
     let run = |run: &[u64]| {
         if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
     };

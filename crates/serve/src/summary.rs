@@ -3,7 +3,7 @@
 use serde::Serialize;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::fleet::{Gist, Summary, Tile};
-use xpulse_model::{Accelerator, Finding, Owner, Severity, Snapshot, summary};
+use xpulse_model::{Accelerator, Cause, Finding, Owner, Severity, Snapshot, summary};
 
 use crate::board::{Posting, Tally};
 
@@ -19,14 +19,16 @@ pub(crate) struct Labelled<T> {
 
 pub(crate) fn json(posting: &Posting, tally: &Tally) -> Vec<u8> {
     let snapshot = &posting.snapshot;
-    let broken = snapshot.collectors.iter().filter(|it| it.status.is_fault());
-    let broken = broken.map(|it| Gist {
+    // A driver that is broken has a finding of its own.
+    let failing = snapshot.collectors.iter().filter(|it| it.status.is_fault() && !it.is_broken);
+    let failing = failing.map(|it| Gist {
         code: "collector_failed".into(),
-        severity: if it.name == "kubernetes" { Severity::Warning } else { Severity::Critical },
+        severity: Severity::Warning,
         text: format!("{}: {:.120}", it.name, it.message),
     });
+    let causes = Cause::group(&snapshot.findings);
     let mut findings: Vec<_> =
-        snapshot.findings.iter().map(|it| gist(it, snapshot)).chain(broken).collect();
+        causes.iter().map(|it| gist(it.finding, snapshot)).chain(failing).collect();
     findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
     findings.truncate(3);
     let mut summary = Summary {
@@ -53,11 +55,12 @@ fn gist(finding: &Finding, snapshot: &Snapshot) -> Gist {
     let is_of_health =
         |it: &Accelerator| it.health.reasons.iter().any(|reason| reason.code == finding.code);
     // The evidence of other findings can name a user.
-    let evidence = if snapshot.accelerators.iter().any(is_of_health) {
-        format!(". {:.140}", finding.evidence)
-    } else {
-        String::new()
-    };
+    let evidence =
+        if finding.device_ids.is_empty() || snapshot.accelerators.iter().any(is_of_health) {
+            format!(". {:.140}", finding.evidence)
+        } else {
+            String::new()
+        };
     let text = format!("{:.40}: {}{evidence}", finding.subject(snapshot), finding.summary);
     Gist { code: finding.code.clone(), severity: finding.severity, text }
 }

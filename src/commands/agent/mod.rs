@@ -140,11 +140,12 @@ fn serve(settings: &Settings, mut server: Server) -> Result<(), Failure> {
     urls.iter().for_each(|url| warn(format!("listening on {url}")));
 
     let alerts = Alerts::start(settings, true)?;
-    let outcome = collect(settings, Analyst::new(settings, archive.clone()), &orders, |snapshot| {
-        alerts.raise(snapshot);
-        archive.record(snapshot, settings.collect.interval);
-        board.post(snapshot.clone());
-    });
+    let outcome =
+        collect(settings, Analyst::for_agent(settings, archive.clone()), &orders, |snapshot| {
+            alerts.raise(snapshot);
+            archive.record(snapshot, settings.collect.interval);
+            board.post(snapshot.clone());
+        });
     archive.finish();
     _ = has_socket.then(|| fs::remove_file(socket));
     outcome

@@ -65,8 +65,16 @@ fn critical_findings(report: &Value) -> Option<Vec<String>> {
         let indices: Vec<_> = affected.map(|device| device["index"].to_string()).collect();
         // The evidence is left out, as its figures would make every reading a new fault.
         let (summary, code) = (reason["summary"].as_str()?, reason["code"].as_str()?);
-        Some(format!("device {}: {summary} [{code}]{label}", indices.join(",")))
+        let subject = if indices.is_empty() {
+            "node".into()
+        } else {
+            format!("device {}", indices.join(","))
+        };
+        Some(format!("{subject}: {summary} [{code}]{label}"))
     };
-    let critical = report["reasons"].as_array()?.iter().filter(|it| it["severity"] == "critical");
+    let critical = report["reasons"]
+        .as_array()?
+        .iter()
+        .filter(|it| it["severity"] == "critical" && it["caused_by"].is_null());
     Some(critical.filter_map(describe).collect())
 }

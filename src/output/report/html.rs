@@ -46,7 +46,7 @@ pub(crate) fn page(document: &Document) -> String {
                 @for note in document.footnotes() { p.note { (note) } }
                 @if !advice.is_empty() {
                     h2 { "Findings" }
-                    ul { @for it in &advice { li class=(it.severity) { b { (it.heading) } br; (it.evidence) br; "Next: " (it.action) } } }
+                    ul { @for it in &advice { li class=(it.severity) { b { (it.heading) } br; (it.evidence) br; "Next: " (it.action) @for effect in &it.effects { br; "Effect: " (effect) } } } }
                 }
                 @if let Some(stretch) = report.since.zip(report.until) {
                     @for &metric in METRICS { (plot(document, metric, stretch)) }

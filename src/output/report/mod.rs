@@ -59,6 +59,8 @@ struct Advice<'a> {
     heading: String,
     evidence: String,
     action: &'a str,
+    /// The summaries of the findings that it explains.
+    effects: Vec<&'a str>,
 }
 
 impl Document<'_> {
@@ -148,12 +150,14 @@ impl Document<'_> {
     }
 
     fn advice(&self) -> Vec<Advice<'_>> {
-        let (all, mut advice) = (&self.report.findings, Vec::new());
+        let (effects, all): (Vec<_>, Vec<_>) =
+            self.report.findings.iter().partition(|it| it.what.finding.caused_by.is_some());
+        let mut advice = Vec::new();
         for (at, Told { what: first, hostname, label }) in
             all.iter().enumerate().filter(|_| self.users.is_none())
         {
             let is_alike =
-                |it: &&Told<xpulse_model::past::Spell>| it.what.finding.code == first.finding.code;
+                |it: &&&Told<xpulse_model::past::Spell>| it.what.finding.code == first.finding.code;
             if all[..at].iter().any(|it| is_alike(&it)) {
                 continue;
             }
@@ -176,7 +180,13 @@ impl Document<'_> {
             };
             let up_to = if names.len() > 1 { "up to " } else { "" };
             let heading = format!("{subject}: {}, for {up_to}{longest}", first.finding.summary);
+            let effects = effects
+                .iter()
+                .map(|it| &it.what.finding)
+                .filter(|it| it.caused_by.as_ref() == Some(&first.finding.code));
+            let effects: std::collections::BTreeSet<_> = effects.map(|it| &*it.summary).collect();
             advice.push(Advice {
+                effects: effects.into_iter().collect(),
                 severity: first.finding.severity,
                 heading,
                 evidence: whose + &first.finding.evidence,
@@ -216,11 +226,14 @@ impl Document<'_> {
             text += &format!("\n{table}");
         }
         text.extend(self.footnotes().map(|note| wrap(note, "", "  ")));
-        for (rank, Advice { severity, heading, evidence, action }) in (1..).zip(self.advice()) {
+        for (rank, Advice { severity, heading, evidence, action, effects }) in
+            (1..).zip(self.advice())
+        {
             text += &format!(
                 "\n{}",
                 super::findings::paragraph(rank, severity, &heading, &evidence, action)
             );
+            text.extend(effects.iter().map(|it| wrap(it, "   Effect: ", "     ")));
         }
         let mut events: Vec<_> = self.events().enumerate().collect();
         let more = events.len().saturating_sub(MOST_LISTED);

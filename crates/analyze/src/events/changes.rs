@@ -10,7 +10,7 @@ use xpulse_model::{
 };
 
 use super::Change;
-use crate::health::LinkErrors;
+use crate::health::ErrorCount;
 
 pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change> {
     let mut changes = Vec::new();
@@ -97,7 +97,11 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
     {
         tell(
             Kind::RecoveryAction,
-            if action == "none" { Info } else { Critical },
+            match action {
+                "none" => Info,
+                "drain_p2p" => Warning,
+                _ => Critical,
+            },
             &format!("needs this for its recovery: {action}."),
             1.0,
         );
@@ -147,7 +151,7 @@ fn of_links(
             _ => {}
         }
     }
-    let [now, before] = [now, before].map(LinkErrors::of);
+    let [now, before] = [now, before].map(ErrorCount::of_all_links);
     if now.counters == before.counters && now.sum > before.sum {
         tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.sum - before.sum);
     }
@@ -170,36 +174,6 @@ pub(super) fn of_processes(device: &Accelerator, now: &Snapshot, before: &Snapsh
             let message = format!("{name} ({}) has {verb} on {}.", process.pid(), device.title());
             changes.push(Change::new(kind, Info, message).with("pid", process.pid()));
         }
-    }
-    changes
-}
-
-/// A device that fails or answers again has an event of its own.
-pub(super) fn of_health(now: &Accelerator, before: Option<&Accelerator>) -> Vec<Change> {
-    let (current, earlier) =
-        (&now.health.reasons[..], before.map_or(&[][..], |it| &it.health.reasons));
-    let mut changes = Vec::new();
-    for reason in current
-        .iter()
-        .filter(|it| it.points < 100 && earlier.iter().all(|other| other.code != it.code))
-    {
-        let change = Change::new(
-            Kind::HealthDegraded,
-            reason.severity,
-            format!("{}: {}", now.title(), reason.evidence),
-        );
-        changes.push(change.with("code", &reason.code).with("action", &reason.action));
-    }
-    let has_cleared =
-        |code: &str| !now.state.is_fault() && current.iter().all(|other| other.code != code);
-    for reason in earlier.iter().filter(|it| it.points < 100 && has_cleared(&it.code)) {
-        let (title, code) = (now.title(), &reason.code);
-        let message = if now.health.not_checked.contains(code) {
-            format!("{title} no longer shows {code}, which cannot be checked now.")
-        } else {
-            format!("{title} is clear of {code}.")
-        };
-        changes.push(Change::new(Kind::HealthRecovered, Info, message).with("code", code));
     }
     changes
 }

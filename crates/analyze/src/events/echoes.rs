@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use xpulse_model::{Event, EventKind, Source};
+use xpulse_model::{Event, EventKind, Severity, Source};
 
 /// How far apart two sources can tell of one occurrence.
 const ECHO: SignedDuration = SignedDuration::from_secs(10);
@@ -23,9 +23,11 @@ const TOLD_TWICE: [EventKind; 5] = [
     EventKind::GpuReset,
 ];
 
+#[derive(Clone, Copy)]
 struct Told {
     at: Timestamp,
     source: Source,
+    severity: Severity,
     /// The occurrences that no other source has told of yet, or that have been held back.
     count: u64,
 }
@@ -41,16 +43,21 @@ impl Echoes {
             .iter_mut()
             .filter(|it| CHATTY.contains(&it.kind) || TOLD_TWICE.contains(&it.kind))
         {
-            let key = (
-                event.device_id.clone(),
-                event.kind,
-                event.attrs.get("code").cloned().unwrap_or_default(),
-            );
+            // A reset's start and its end are two occurrences.
+            let stage = event.reset_stage().map_or("", |it| it.name());
+            let key =
+                (event.device_id.clone(), event.kind, format!("{}{stage}", event.attr("code")));
             let told = self.0.entry(key).or_insert(Told {
                 at: Timestamp::MIN,
                 source: event.source,
+                severity: event.severity,
                 count: 0,
             });
+            // The log's copy of an Xid can be graver than the library's, and must then be stored too.
+            let is_graver = event.severity > std::mem::replace(&mut told.severity, event.severity);
+            if is_graver && event.kind == EventKind::Xid {
+                told.count = 0;
+            }
             let (count, age) = (event.count(), event.time.duration_since(told.at));
             let new = match (CHATTY.contains(&event.kind), told.source == event.source) {
                 (true, is_same) if age < QUIET => {
@@ -61,7 +68,7 @@ impl Echoes {
                     count
                         + std::mem::replace(
                             told,
-                            Told { at: event.time, source: event.source, count: 0 },
+                            Told { at: event.time, source: event.source, count: 0, ..*told },
                         )
                         .count
                 }
@@ -76,6 +83,7 @@ impl Echoes {
                         at: event.time,
                         source: event.source,
                         count: if is_same { open + count } else { new },
+                        ..*told
                     };
                     new
                 }
@@ -87,8 +95,6 @@ impl Echoes {
 
 #[cfg(test)]
 mod tests {
-    use xpulse_model::Severity;
-
     use super::*;
 
     /// What is left of each event, which is a second, a source and a count.

@@ -2,14 +2,17 @@
 
 mod changes;
 mod echoes;
+pub(crate) mod verdicts;
 
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{
     Accelerator, Collector, CollectorStatus, DeviceMetric, Event, EventKind, Severity, Snapshot,
-    Source, State, Words,
+    Source, State, Unavailability, Words,
 };
+
+use crate::health::energy_since_reset;
 
 /// How long throttling must last, or be over, to be an event.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
@@ -21,8 +24,8 @@ pub(crate) struct Watcher {
     faulty_collectors: HashSet<Words>,
     /// Whether each device was last said to be throttled, and since when that has been untrue.
     throttled: BTreeMap<u64, (bool, Option<Timestamp>)>,
-    /// The last reading of each device's energy and resets, however long ago.
-    counters: BTreeMap<u64, (f64, Option<u64>)>,
+    /// The last reading of each device's energy and resets, however long ago, and its time.
+    counters: BTreeMap<u64, (f64, Option<u64>, Timestamp)>,
     echoes: echoes::Echoes,
     /// Whether the devices that were there from the start have all been listed.
     settled: bool,
@@ -56,15 +59,6 @@ fn counterpart<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Acc
     before.accelerators.iter().find(|earlier| earlier.index() == device.index())
 }
 
-/// Adds the rules of health that have begun or ceased to apply.
-pub(crate) fn add_verdicts(now: &mut Snapshot, before: &Snapshot, source: Source) {
-    for device in &now.accelerators {
-        let changes = changes::of_health(device, counterpart(device, before));
-        now.events
-            .extend(changes.into_iter().map(|it| it.into_event(Some(device), now.time, source)));
-    }
-}
-
 impl Watcher {
     /// An event that is only an echo of another is left with a count of 0.
     pub(crate) fn add_changes(&mut self, now: &mut Snapshot, before: &Snapshot, source: Source) {
@@ -78,7 +72,7 @@ impl Watcher {
             let earlier = counterpart(device, before);
             let mut changes = self.device_changes(device, earlier);
             changes.extend(self.throttle_change(device, now.time));
-            changes.extend(self.unannounced_reset(device));
+            changes.extend(self.unannounced_reset(device, now.time));
             if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
                 changes.extend(changes::of_readings(device, earlier));
                 if earlier.processes_listed
@@ -99,19 +93,20 @@ impl Watcher {
         now.events = events;
     }
 
-    fn unannounced_reset(&mut self, device: &Accelerator) -> Option<Change> {
-        let now = (
-            device.readings.number(DeviceMetric::Energy).ok()?,
-            device.readings.integer(DeviceMetric::ResetCount).ok(),
-        );
-        let before = self.counters.insert(device.index(), now)?;
-        let message = || format!("{} was probably reset: its energy counter fell.", device.title());
-        (now.0 < before.0 && now.1 == before.1)
-            .then(|| Change::new(EventKind::GpuReset, Severity::Warning, message()))
+    fn unannounced_reset(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {
+        let (energy, resets) =
+            (energy_since_reset(device)?, device.readings.integer(DeviceMetric::ResetCount).ok());
+        let (earlier_energy, earlier_resets, then) =
+            self.counters.insert(device.index(), (energy, resets, now))?;
+        (energy < earlier_energy && resets == earlier_resets).then(|| {
+            let message =
+                format!("{} was probably reset: its energy counter fell.", device.title());
+            Change::new(EventKind::GpuReset, Severity::Warning, message).with("not_before", then)
+        })
     }
 
     fn throttle_change(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {
-        let reasons = device.throttle_reasons().ok()?;
+        let reasons = device.slowdown_reasons().ok()?;
         let is_idle = device.readings.number(DeviceMetric::Util).is_ok_and(|load| load < 10.0);
         let headline = reasons.headline().filter(|_| !is_idle);
         let (told, differs_since) = self.throttled.entry(device.index()).or_default();
@@ -157,8 +152,10 @@ impl Watcher {
         }
         if device.state.is_fault() && self.faulty_devices.insert(device.index()) {
             let detail = device.state_detail.as_deref().unwrap_or_default();
-            let kind =
-                if device.is_gone { EventKind::GpuDisappeared } else { EventKind::GpuUnavailable };
+            let kind = match device.unavailability {
+                Some(Unavailability::Gone) => EventKind::GpuDisappeared,
+                _ => EventKind::GpuUnavailable,
+            };
             let change = info(kind, &format!("is {}. {detail}", device.state));
             changes.push(Change {
                 severity: Severity::Critical,

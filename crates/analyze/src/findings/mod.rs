@@ -1,19 +1,22 @@
 //! What makes devices sick, slow or wasted, ranked: health first, and then the patterns.
 
+pub(crate) mod causes;
 mod patterns;
 pub(crate) mod stragglers;
 mod watch;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_model::{Finding, Reason, Severity, Snapshot, State, Words};
+use xpulse_model::{Finding, Severity, Snapshot, State, Words, XidTopic};
 
+use self::causes::Circumstances;
 use self::patterns::View;
 pub use self::patterns::{PATTERNS, Pattern};
 use self::watch::Watch;
-use crate::health::Examiner;
+use crate::health::{HealthChecker, Rule, finding_of, uses_switches};
 
 const PROGRAM_FAULT: &str = "program_fault";
 
@@ -48,18 +51,42 @@ impl Finder {
         Self { patience, ..Self::default() }
     }
 
-    pub(crate) fn find(&mut self, snapshot: &Snapshot, examiner: &Examiner) -> Vec<Finding> {
+    /// Completes `findings`, which are those of the node's own rules, and stores them in the snapshot.
+    pub(crate) fn find(
+        &mut self,
+        snapshot: &mut Snapshot,
+        mut findings: Vec<Finding>,
+        checker: &HealthChecker,
+        agent: Option<&Snapshot>,
+    ) {
+        findings.extend(self.of_devices(snapshot, checker));
+        agent.into_iter().for_each(|agent| adopt_patterns(&mut findings, snapshot, agent));
+        causes::link(&mut findings, &Live { snapshot, checker });
+        for device in &mut snapshot.accelerators {
+            let id = device.id().into();
+            for reason in &mut device.health.reasons {
+                let finding = findings
+                    .iter()
+                    .find(|it| it.code == reason.code && it.device_ids.contains(&id));
+                reason.caused_by = finding.and_then(|it| it.caused_by.clone());
+            }
+            device.health.reasons.sort_by_key(|it| (Reverse(it.severity), it.caused_by.is_some()));
+        }
+        rank(&mut findings);
+        snapshot.findings = findings;
+    }
+
+    fn of_devices(&mut self, snapshot: &Snapshot, checker: &HealthChecker) -> Vec<Finding> {
         let (mut findings, mut spells, now) = (Vec::new(), BTreeMap::new(), snapshot.time);
         let stragglers = stragglers::of(snapshot);
         for device in &snapshot.accelerators {
             let mut add = |finding| {
                 findings.push(Finding { device_ids: vec![device.id().into()], ..finding })
             };
-            for reason in &device.health.reasons {
-                let Reason { code, severity, title, evidence, action, .. } = reason.clone();
-                add(certain(code, severity, title, evidence, action));
-            }
-            if let Some((evidence, action)) = examiner.program_fault(device, now) {
+            let reasons = device.health.reasons.iter();
+            let own = reasons.filter(|it| !Rule::named(&it.code).is_some_and(Rule::is_for_node));
+            own.cloned().map(finding_of).for_each(&mut add);
+            if let Some((evidence, action)) = checker.program_fault(device, now) {
                 add(certain(PROGRAM_FAULT, Severity::Info, "a program's bug", evidence, action));
             }
             let watch = self.watches.entry(device.index()).or_default();
@@ -84,8 +111,39 @@ impl Finder {
             }
         }
         self.spells = spells;
-        rank(&mut findings);
         findings
+    }
+}
+
+/// Adds the patterns that only the agent's longer watch could show.
+fn adopt_patterns(findings: &mut Vec<Finding>, snapshot: &Snapshot, agent: &Snapshot) {
+    for theirs in agent.findings.iter().filter(|it| Rule::named(&it.code).is_none()) {
+        for id in &theirs.device_ids {
+            let is_known =
+                findings.iter().any(|own| own.code == theirs.code && own.device_ids.contains(id));
+            if !is_known && snapshot.accelerator(id).is_some_and(|it| it.state == State::Ok) {
+                findings.push(Finding { device_ids: vec![id.clone()], ..theirs.clone() });
+            }
+        }
+    }
+}
+
+struct Live<'a> {
+    snapshot: &'a Snapshot,
+    checker: &'a HealthChecker,
+}
+
+impl Circumstances for Live<'_> {
+    fn xid_topic(&self, finding: &Finding) -> Option<XidTopic> {
+        let id = finding
+            .device_ids
+            .first()
+            .filter(|_| ["xid", "xid_reset"].contains(&&*finding.code))?;
+        self.checker.xid_topic(self.snapshot, id, finding.severity)
+    }
+
+    fn has_direct_links(&self) -> bool {
+        !self.snapshot.accelerators.iter().any(uses_switches)
     }
 }
 
@@ -93,10 +151,11 @@ impl Finder {
 pub fn rank(findings: &mut Vec<Finding>) {
     findings.sort_by_cached_key(precedence);
     for finding in std::mem::take(findings) {
-        match findings
-            .iter_mut()
-            .find(|known| (&known.code, &known.evidence) == (&finding.code, &finding.evidence))
-        {
+        let says_the_same = |known: &&mut Finding| {
+            (&known.code, &known.evidence, &known.caused_by)
+                == (&finding.code, &finding.evidence, &finding.caused_by)
+        };
+        match findings.iter_mut().find(says_the_same) {
             Some(known) => known.device_ids.extend(finding.device_ids),
             None => findings.push(finding),
         }
@@ -109,7 +168,8 @@ pub(crate) fn precedence(finding: &Finding) -> impl Ord + use<> {
         .map(|it| it.code)
         .chain([PROGRAM_FAULT])
         .chain(PATTERNS.iter().map(|it| it.code));
-    (std::cmp::Reverse(finding.severity), codes.take_while(|&code| code != finding.code).count())
+    let position = codes.take_while(|&code| code != finding.code).count();
+    (Reverse(finding.severity), finding.caused_by.is_some(), position)
 }
 
 fn certain<W: Into<Words>>(
@@ -120,5 +180,14 @@ fn certain<W: Into<Words>>(
     action: W,
 ) -> Finding {
     let [code, summary, action] = [code, summary, action].map(Into::into);
-    Finding { code, severity, device_ids: Vec::new(), summary, evidence, action, heuristic: false }
+    Finding {
+        code,
+        severity,
+        device_ids: Vec::new(),
+        summary,
+        evidence,
+        action,
+        heuristic: false,
+        caused_by: None,
+    }
 }

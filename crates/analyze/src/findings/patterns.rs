@@ -159,6 +159,8 @@ fn orphaned_memory(it: &View) -> Option<String> {
     let (used, device) = (it.number(MemoryUsed)?, it.device);
     let is_unowned = device.processes_complete
         && !device.readings.is_set(MemoryShared)
+        // The host keeps its own pages in the memory of a GPU that has a coherent link to the CPU.
+        && it.number(CpuLinkCount).is_none_or(|links| links == 0.0)
         && it.snapshot.processes_on(device.id()).next().is_none();
     (is_unowned && used > summary::idle_memory(device) + 0.05 * it.number(MemoryTotal)?).then(
         || {
@@ -172,10 +174,11 @@ fn orphaned_memory(it: &View) -> Option<String> {
 }
 
 fn throttled(it: &View) -> Option<String> {
-    let reasons = it.device.throttle_reasons().ok().filter(|_| it.number(Util) >= Some(50.0))?;
+    let reasons = it.device.slowdown_reasons().ok().filter(|_| it.number(Util) >= Some(50.0))?;
     let is_sick = reasons.headline().is_some_and(|headline| headline.0 > Severity::Info);
-    let by_setting =
-        reasons.intersects([Held::APP_CLOCK_SETTING, Held::SYNC_BOOST].into_iter().collect());
+    let is_cool_but_held = it.device.throttle_reasons() != Ok(reasons);
+    let by_setting = is_cool_but_held
+        || reasons.intersects([Held::APP_CLOCK_SETTING, Held::SYNC_BOOST].into_iter().collect());
     if is_sick
         || !by_setting
             && !reasons.intersects([Held::SW_POWER_CAP, Held::CURRENT_LIMIT].into_iter().collect())
@@ -190,9 +193,11 @@ fn throttled(it: &View) -> Option<String> {
         .filter(|cost| cost.0 >= if by_setting || lowered.is_some() { 10.0 } else { 40.0 })?;
     let limit = lowered
         .map(|(limit, usual)| format!(" The limit is {limit:.0} W, and its default {usual:.0} W."));
+    let by_platform = is_cool_but_held
+        .then(|| "slowed by the firmware while cool, as a laptop is on battery".into());
     Some(format!(
         "It runs at {cost}: {}.{}",
-        reasons.words().collect::<Vec<_>>().join(", "),
+        reasons.words().chain(by_platform).collect::<Vec<_>>().join(", "),
         limit.unwrap_or_default()
     ))
 }

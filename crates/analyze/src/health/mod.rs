@@ -1,200 +1,227 @@
-//! Each device's health, by the table of rules.
+//! The health of the node and of each device, by the table of rules.
 
 mod checks;
-mod past;
+mod device_state;
+mod error_rates;
+mod fault_log;
+mod gaps;
+mod judge;
+mod memory;
+mod node_state;
+mod occurrence;
+mod outages;
 mod rules;
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use xpulse_model::catalog::Maker;
 use xpulse_model::{
-    Accelerator, CollectorStatus, DeviceMetric, Event, EventKind, Health, HealthStatus, Missing,
-    Moment, PortMetric, Reason, Severity, Snapshot, Source, State,
+    Accelerator, DeviceMetric, Event, EventKind, Finding, LoggedFault, Missing, Moment, Reason,
+    ResetStage, Severity, Snapshot, Source, Xid, XidTopic,
 };
 
-pub(crate) use self::checks::clock_cost;
-use self::checks::{Facts, Verdict};
-pub(crate) use self::past::LinkErrors;
-use self::past::{Outages, Past};
+use self::checks::{Facts, NodeFacts};
+pub(crate) use self::checks::{clock_cost, uses_switches};
+use self::device_state::DeviceState;
+pub(crate) use self::device_state::energy_since_reset;
+pub(crate) use self::error_rates::ErrorCount;
+use self::fault_log::Origin;
+pub use self::gaps::gaps;
+use self::judge::{Judge, Judgement};
+use self::memory::key_of;
+pub use self::memory::{Acknowledgements, HealthMemory};
+use self::node_state::NodeState;
+use self::occurrence::LastOccurrence;
 pub use self::rules::{RULES, Rule};
 
-const LINGER: SignedDuration = SignedDuration::from_secs(10);
+/// How long a program's own fault is shown.
+const PROGRAM_FAULT_TIME: SignedDuration = SignedDuration::from_mins(10);
 
-/// The latest evidence of a device's reasons by their codes, and when it was seen.
-type Standing = BTreeMap<&'static str, (String, Timestamp)>;
+const FAULTS_AND_RESETS: [EventKind; 4] =
+    [EventKind::Xid, EventKind::Sxid, EventKind::GpuReset, EventKind::DeviceError];
 
 #[derive(Default)]
-pub(crate) struct Examiner {
+pub(crate) struct HealthChecker {
+    /// The codes of the rules that are switched off.
+    pub(crate) ignored: Vec<&'static str>,
+    pub(crate) memory: HealthMemory,
+    pub(crate) acknowledgements: Acknowledgements,
     /// By the devices' indices.
-    pasts: BTreeMap<u64, Past>,
-    standing: BTreeMap<u64, Standing>,
-    ports: Outages<String>,
+    devices: BTreeMap<u64, DeviceState>,
+    node: NodeState,
     started: Option<Timestamp>,
-    stored: Vec<Event>,
+    stored_events: Vec<Event>,
 }
 
-impl Examiner {
-    pub(crate) fn remember(&mut self, mut events: Vec<Event>) {
-        events.retain(|it| {
-            [EventKind::Xid, EventKind::GpuReset, EventKind::DeviceError].contains(&it.kind)
-        });
-        self.stored = events;
-        self.pasts.values_mut().for_each(|past| past.recalled_as.clear());
+impl HealthChecker {
+    pub(crate) fn restore_events(&mut self, mut events: Vec<Event>) {
+        events.retain(|it| FAULTS_AND_RESETS.contains(&it.kind));
+        events.iter().for_each(|event| self.node.note_event(event, Origin::History));
+        self.stored_events = events;
+        self.devices.values_mut().for_each(|state| state.recalled_as.clear());
     }
 
-    /// The snapshot must have its events.
-    pub(crate) fn examine(&mut self, snapshot: &mut Snapshot, source: Source) {
+    /// Gives each device its health, and returns the findings of the node's own rules. The snapshot
+    /// must have its events.
+    pub(crate) fn check(
+        &mut self,
+        snapshot: &mut Snapshot,
+        agent: Option<&Snapshot>,
+        source: Source,
+    ) -> Vec<Finding> {
+        self.update(snapshot);
+        let judge = Judge { node: self.facts(snapshot), ignored: &self.ignored, agent };
+        let verdicts = judge.node();
+        let judgements: Vec<_> =
+            judge.node.devices().map(|it| judge.device(&it, &verdicts)).collect();
+        for (device, judgement) in snapshot.accelerators.iter_mut().zip(judgements) {
+            self.apply(device, judgement, snapshot.time, source);
+        }
+        let finding = |(rule, verdict): (&Rule, checks::node::NodeVerdict)| {
+            let problem = verdict.ok()??;
+            let reason = judge::reason(rule, problem.evidence, problem.action);
+            Some(Finding { device_ids: problem.device_ids, ..finding_of(reason) })
+        };
+        verdicts.into_iter().filter_map(finding).collect()
+    }
+
+    fn update(&mut self, snapshot: &Snapshot) {
         let (now, started) = (snapshot.time, *self.started.get_or_insert(snapshot.time));
-        for port in &snapshot.host.infiniband {
-            if let (Ok(adapter), Ok(number), Ok(state)) = (
-                port.text(PortMetric::Device),
-                port.integer(PortMetric::Port),
-                port.text(PortMetric::State),
-            ) {
-                self.ports.note(format!("{adapter}:{number}"), state == "active", now);
+        let events = || snapshot.events.iter().filter(|it| FAULTS_AND_RESETS.contains(&it.kind));
+        let origin = |it: &Event| {
+            if it.source == Source::Kmsg && it.time < started {
+                Origin::EarlierLog
+            } else {
+                Origin::Live
             }
-        }
-        let sees_log = snapshot
-            .collectors
-            .iter()
-            .any(|it| it.name == "kmsg" && it.status == CollectorStatus::Ok);
-        for device in &mut snapshot.accelerators {
-            let past = self.pasts.entry(device.index()).or_default();
-            let concerns_it = |event: &&Event| match &event.device_id {
-                Some(id) => **id == *device.id(),
-                None => {
-                    event.kind == EventKind::GpuReset
-                        && event
-                            .attrs
-                            .get("vendor")
-                            .is_some_and(|it| device.readings.text(DeviceMetric::Vendor) == Ok(it))
-                }
-            };
-            if past.recalled_as != device.id() {
-                past.recalled_as = device.id().into();
-                self.stored
-                    .iter()
-                    .filter(concerns_it)
-                    .for_each(|event| past.note_event(event, started, true));
-            }
-            snapshot
-                .events
-                .iter()
-                .filter(concerns_it)
-                .for_each(|event| past.note_event(event, started, false));
-            past.note_readings(device, now);
-            device.health = judge(
-                &Facts { device, past, ports: &self.ports, sees_log, now },
-                self.standing.entry(device.index()).or_default(),
-            );
-            past.previous_util = device.readings.number(DeviceMetric::Util).unwrap_or(0.0);
+        };
+        events().for_each(|event| self.node.note_event(event, origin(event)));
+        self.node.update(snapshot, self.acknowledgements.node, &mut self.memory, now);
+        let (present, switch_fault) =
+            (LastOccurrence::new(now, self.node.log_position), self.node.last_switch_fault());
 
-            let unknown = device.state.absence().unwrap_or(Missing::Unsupported);
-            device.readings.set(
-                DeviceMetric::HealthScore,
-                device.health.score.map(u32::from).ok_or(unknown),
-                source,
-                Moment::default(),
-            );
-            device.readings.set(
-                DeviceMetric::HealthStatus,
-                Ok(device.health.status.name()),
-                source,
-                Moment::default(),
-            );
+        for device in &snapshot.accelerators {
+            let (state, key) = (self.devices.entry(device.index()).or_default(), key_of(device));
+            state.faults.acknowledged =
+                self.acknowledgements.devices.get(key).copied().unwrap_or_default();
+            if state.recalled_as != device.id() {
+                state.recalled_as = device.id().into();
+                for event in self.stored_events.iter().filter(|it| concerns(it, device)) {
+                    state.faults.note(event, Origin::History);
+                }
+            }
+            for event in events().filter(|it| concerns(it, device)) {
+                state.faults.note(event, origin(event));
+            }
+            let memory = self.memory.devices.entry(key.into()).or_default();
+            state.infer_reset(device, memory, switch_fault, present);
+            state.update(device, memory, now);
         }
     }
 
-    /// The latest Xid that was a program's own doing, with its count and what to do.
+    fn facts<'a>(&'a self, snapshot: &'a Snapshot) -> NodeFacts<'a> {
+        NodeFacts {
+            snapshot,
+            state: &self.node,
+            device_states: &self.devices,
+            memory: &self.memory,
+            sees_log: snapshot.reads_kernel_log(),
+        }
+    }
+
+    fn facts_of<'a>(&'a self, snapshot: &'a Snapshot, id: &str) -> Option<Facts<'a>> {
+        self.facts(snapshot).devices().find(|it| it.device.id() == id)
+    }
+
+    fn apply(
+        &mut self,
+        device: &mut Accelerator,
+        judgement: Judgement,
+        now: Timestamp,
+        source: Source,
+    ) {
+        let state = self.devices.entry(device.index()).or_default();
+        for (code, evidence) in judgement.evidence {
+            match evidence {
+                Some(evidence) => state.evidence.insert(code, (evidence, now)),
+                None => state.evidence.remove(code),
+            };
+        }
+        state.previous_util = device.readings.number(DeviceMetric::Util).unwrap_or(0.0);
+        device.health = judgement.health;
+        let score = device
+            .health
+            .score
+            .map(u32::from)
+            .ok_or(device.state.absence().unwrap_or(Missing::Unsupported));
+        device.readings.set(DeviceMetric::HealthScore, score, source, Moment::default());
+        device.readings.set(
+            DeviceMetric::HealthStatus,
+            Ok(device.health.status.name()),
+            source,
+            Moment::default(),
+        );
+    }
+
+    pub(crate) fn acknowledge<'a>(
+        &self,
+        devices: impl IntoIterator<Item = &'a Accelerator>,
+        includes_node: bool,
+        time: Timestamp,
+    ) -> Acknowledgements {
+        Acknowledgements::new(devices, includes_node, time, self.node.log_position)
+    }
+
+    /// The part of the GPU that the Xid behind a device's finding of this severity is about.
+    pub(crate) fn xid_topic(
+        &self,
+        snapshot: &Snapshot,
+        id: &str,
+        severity: Severity,
+    ) -> Option<XidTopic> {
+        Some(Xid::topic(self.facts_of(snapshot, id)?.first_xid(severity)?.xid()?))
+    }
+
+    /// A recent Xid that was a program's own doing, with what to do about it.
     pub(crate) fn program_fault(
         &self,
         device: &Accelerator,
         now: Timestamp,
     ) -> Option<(String, &'static str)> {
-        let is_recent_bug = |it: &&past::Sighting| {
-            [13, 31].contains(&it.code)
-                && now.duration_since(it.last) < SignedDuration::from_mins(10)
-        };
-        self.pasts
-            .get(&device.index())?
-            .xids
-            .iter()
-            .find(is_recent_bug)
-            .map(|it| (it.describe(now), it.action))
+        let mut faults = self.devices.get(&device.index())?.faults.open(true);
+        let fault = faults
+            .find(|it| matches!(it.xid(), Some(13 | 31)) && it.age(now) < PROGRAM_FAULT_TIME)?;
+        Some((fault.describe(now), fault.action?))
     }
 }
 
-/// A reason outlasts its evidence where that comes and goes, or can no longer be read.
-fn apply(rule: &Rule, facts: &Facts, standing: &mut Standing) -> Verdict {
-    let verdict = (rule.check)(facts);
-    if let Ok(Some(evidence)) = &verdict {
-        standing.insert(rule.code, (evidence.clone(), facts.now));
-    } else if let Some((evidence, seen)) = standing.get(rule.code) {
-        let stands = if rule.lingers {
-            facts.now.duration_since(*seen) < LINGER
-        } else {
-            facts.device.state == State::Ok
-                && matches!(verdict, Err(Missing::TimedOut | Missing::Error))
-        };
-        if stands {
-            return Ok(Some(evidence.clone()));
-        } else if verdict.is_ok() {
-            standing.remove(rule.code);
+/// The finding names no device yet.
+pub(crate) fn finding_of(reason: Reason) -> Finding {
+    let Reason { code, severity, title, evidence, action, caused_by, .. } = reason;
+    Finding {
+        code,
+        severity,
+        device_ids: Vec::new(),
+        summary: title,
+        evidence,
+        action,
+        heuristic: false,
+        caused_by,
+    }
+}
+
+/// A driver's load, and a failed start that names no card, concern all cards of that vendor.
+fn concerns(event: &Event, device: &Accelerator) -> bool {
+    match (&event.device_id, event.attr("address")) {
+        (Some(id), _) => **id == *device.id() || **id == *key_of(device),
+        (None, "") => {
+            let is_for_all = event.reset_stage() == Some(ResetStage::DriverLoaded)
+                || event.logged_fault() == Some(LoggedFault::StartFailed);
+            is_for_all
+                && event
+                    .vendor()
+                    .is_some_and(|it| device.readings.text(DeviceMetric::Vendor) == Ok(it))
         }
-    }
-    verdict
-}
-
-fn judge(facts: &Facts, standing: &mut Standing) -> Health {
-    let (mut health, mut points_left, mut was_checked) = (Health::default(), 100, false);
-    let maker = Maker::of(facts.device);
-    // Another vendor's rule is not one that lacked data.
-    for rule in RULES.iter().filter(|rule| [Maker::Any, maker].contains(&rule.maker)) {
-        let verdict = apply(rule, facts, standing);
-        was_checked |= verdict.is_ok() && rule.shows_health;
-        match verdict {
-            Err(_) => health.not_checked.push(rule.code.into()),
-            // Of a device that is gone, the one reason tells the cause.
-            Ok(Some(evidence)) if !facts.device.state.is_fault() || health.reasons.is_empty() => {
-                let action = facts
-                    .cause(rule.severity)
-                    .filter(|_| rule.follows_xid)
-                    .map_or(rule.action, |xid| xid.action);
-                let [code, title, action] = [rule.code, rule.title, action].map(Into::into);
-                let points = rule.points.min(points_left);
-                points_left -= points;
-                health.reasons.push(Reason {
-                    code,
-                    severity: rule.severity,
-                    title,
-                    points,
-                    evidence,
-                    action,
-                });
-            }
-            Ok(_) => {}
-        }
-    }
-    health.status = match health.reasons.first().map(|worst| worst.severity) {
-        Some(Severity::Critical) => HealthStatus::Critical,
-        Some(_) => HealthStatus::Warning,
-        None if was_checked => HealthStatus::Ok,
-        None => HealthStatus::Unknown,
-    };
-    Health { score: (health.status != HealthStatus::Unknown).then_some(points_left), ..health }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn critical_rules_come_first_and_each_leaves_a_score_below_fifty() {
-        assert!(RULES.is_sorted_by_key(|rule| std::cmp::Reverse(rule.severity)));
-        assert!(
-            RULES.iter().all(|rule| (rule.severity == Severity::Critical) == (rule.points > 50)
-                && rule.title.len() <= 12)
-        );
+        (None, _) => false,
     }
 }

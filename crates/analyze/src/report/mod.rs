@@ -187,6 +187,13 @@ impl Report {
             });
         }
         report.events.sort_by_key(|it| it.what.time);
+        for of_device in
+            report.findings.chunk_by_mut(|a, b| (&a.hostname, &a.label) == (&b.hostname, &b.label))
+        {
+            crate::findings::causes::link_spells(&mut Vec::from_iter(
+                of_device.iter_mut().map(|it| &mut it.what),
+            ));
+        }
         report.findings.sort_by_cached_key(|it| {
             (precedence(&it.what.finding), it.what.since.duration_since(it.what.until))
         });

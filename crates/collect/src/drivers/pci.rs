@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use xpulse_model::{Missing, Source, State};
+use xpulse_model::{Missing, Source, State, Unavailability};
 
 use crate::Root;
 use crate::protocol::{Expected, Identity, Model, Trouble};
@@ -44,11 +44,12 @@ impl Expected {
                 let detail = format!(
                     "It is bound to {driver} for a virtual machine. Run xpulse in that machine."
                 );
-                Trouble::new(State::Inaccessible, detail)
+                Trouble::new(State::Inaccessible, detail).because(Unavailability::OtherDriver)
             });
+        let if_unlisted = card.driver().is_none().then_some(Unavailability::NoDriver);
         let identity =
             Identity { pci: Some(card.address.clone()), model, source: Source::Sysfs, ..identity };
-        Self { identity, obstacle, remark: None }
+        Self { identity, obstacle, if_unlisted, remark: None }
     }
 }
 

@@ -6,7 +6,7 @@ mod signal;
 mod stat;
 mod users;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use self::stat::Stat;
 pub use self::users::own_user;
 use crate::errand::Slow;
 use crate::owners::cgroup::Owner;
-use crate::root::{Watched, link_name, parse, read_bytes, read_text, words_after};
+use crate::root::{Watched, link_name, list, parse, read_bytes, read_text, words_after};
 use crate::{Root, clock};
 
 /// The kernel gives the first PID namespace this fixed number.
@@ -77,13 +77,39 @@ impl ProcessReader {
 
     /// Fills in rows whose PIDs a driver gave, and which therefore are the host's.
     pub(crate) fn describe_host_pids(&mut self, rows: &mut [Process]) {
-        if self.nested {
-            for row in rows {
-                row.set(ForeignPid, Ok(true), Source::Procfs, clock::now());
-                withhold(row, Missing::Denied);
-            }
-        } else {
-            self.describe(rows);
+        self.describe_confirmed(rows, |_| false);
+    }
+
+    /// Fills in rows from NVIDIA's driver. Since 535.113, its open kernel module gives the PIDs of
+    /// the caller's namespace, and others give the host's. A PID is taken as this namespace's if
+    /// the process that has it here holds one of NVIDIA's device nodes.
+    pub(crate) fn describe_nvidia_pids(&mut self, rows: &mut [Process]) {
+        let root = self.root.clone();
+        self.describe_confirmed(rows, |pid| {
+            let descriptors = root.join(format!("/proc/{pid}/fd"));
+            let is_nvidia_node = |descriptor: &String| {
+                let target = std::fs::read_link(descriptors.join(descriptor)).unwrap_or_default();
+                target.to_string_lossy().starts_with("/dev/nvidia")
+            };
+            // This worker holds them too, but the driver never lists it.
+            let is_own = root.folder().is_none() && pid == u64::from(std::process::id());
+            !is_own && list(&descriptors).iter().any(is_nvidia_node)
+        });
+    }
+
+    /// In a nested namespace, describes only the processes whose PIDs `is_local` confirms.
+    fn describe_confirmed(&mut self, rows: &mut [Process], is_local: impl Fn(u64) -> bool) {
+        if !self.nested {
+            return self.describe(rows);
+        }
+        let pids: HashSet<_> = rows.iter().map(Process::pid).filter(|&pid| is_local(pid)).collect();
+        rows.sort_by_key(|row| !pids.contains(&row.pid()));
+        let (local, foreign) =
+            rows.split_at_mut(rows.partition_point(|row| pids.contains(&row.pid())));
+        self.describe(local);
+        for row in foreign {
+            row.set(ForeignPid, Ok(true), Source::Procfs, clock::now());
+            withhold(row, Missing::Denied);
         }
     }
 

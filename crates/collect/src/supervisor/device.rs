@@ -207,7 +207,7 @@ impl DeviceRow {
         let mut device = Accelerator {
             state,
             state_since,
-            is_gone: trouble.as_ref().is_some_and(|trouble| trouble.is_gone),
+            unavailability: trouble.as_ref().and_then(|trouble| trouble.unavailability),
             health: Default::default(),
             state_detail: trouble.map(|trouble| trouble.detail),
             sample_time: None,

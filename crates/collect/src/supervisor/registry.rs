@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use xpulse_model::{Event, Missing, Moment, Snapshot, SystemMetric, TopologyEdge};
+use xpulse_model::{
+    Event, EventKind, Missing, Moment, ResetStage, Snapshot, SystemMetric, TopologyEdge,
+};
 
 use super::Timing;
 use super::device::DeviceRow;
@@ -97,22 +99,21 @@ impl Registry {
         }
     }
 
-    /// All of them or none, so that a reset keeps its place among them.
+    /// Takes all of the log's events or none, so that a reset keeps its place among them.
     fn take_logged(&mut self, all_are_listed: bool) -> Vec<Event> {
-        let row_of = |it: &Happening| {
-            let is_there =
-                |pci: &str| it.address.as_ref().is_some_and(|start| pci.starts_with(start));
-            self.devices.iter().rfind(|row| row.identity.pci.as_deref().is_some_and(is_there))
-        };
-        if !all_are_listed
-            && self.logged.0.iter().any(|it| it.address.is_some() && row_of(it).is_none())
-        {
+        let row_of = |it: &Happening| device_of(&self.devices, it, all_are_listed);
+        if !all_are_listed && self.logged.0.iter().any(|it| row_of(it).is_none()) {
             return Vec::new();
         }
-        let event = |it: Happening| match (row_of(&it), it.address.clone()) {
+        let event = |it: Happening| match (row_of(&it), it.address.as_deref()) {
             (Some(row), _) => row.event(it),
-            (None, Some(start)) => it.into_event(&format!("The device at {start}0"), None),
-            (None, None) => it.into_event("This node", None),
+            (None, Some(start)) => {
+                let address = if start.ends_with('.') { format!("{start}0") } else { start.into() };
+                let noun = if it.kind == EventKind::Sxid { "NVSwitch" } else { "device" };
+                it.with("address", &address).into_event(&format!("The {noun} at {address}"), None)
+            }
+            (None, None) if it.kind == EventKind::GpuReset => it.into_event("This node", None),
+            (None, None) => it.into_event("A device that the log does not name", None),
         };
         self.logged.0.drain(..).map(event).collect()
     }
@@ -142,6 +143,24 @@ impl Registry {
             ..Snapshot::default()
         }
     }
+}
+
+/// The device that a line of the kernel log is about. A line without an address can only be placed
+/// if its driver has a single device.
+fn device_of<'a>(
+    devices: &'a [DeviceRow],
+    logged: &Happening,
+    all_are_listed: bool,
+) -> Option<&'a DeviceRow> {
+    if let Some(start) = &logged.address {
+        let is_there = |pci: &str| pci.starts_with(start);
+        return devices.iter().rfind(|row| row.identity.pci.as_deref().is_some_and(is_there));
+    }
+    let vendor = xpulse_model::vendor_of_kernel_driver(logged.attrs.get("driver")?)?;
+    let mut candidates = devices.iter().filter(|row| *row.identity.vendor == *vendor);
+    let is_for_all =
+        logged.attrs.get("stage").is_some_and(|it| it == ResetStage::DriverLoaded.name());
+    candidates.next().filter(|_| all_are_listed && !is_for_all && candidates.next().is_none())
 }
 
 fn topology(rows: &[&mut DeviceRow]) -> Vec<TopologyEdge> {

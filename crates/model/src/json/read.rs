@@ -159,6 +159,7 @@ impl Reader {
             status: part(&json["status"]).unwrap_or(CollectorStatus::Failed),
             message: part(&json["message"]).unwrap_or_default(),
             cure: part(&json["cure"]),
+            is_broken: false,
             crashes: part(&json["crashes"]).unwrap_or(0),
             slow_calls: known(&json["slow_calls"]),
             cost: self.record(json, &Json::Null, ""),

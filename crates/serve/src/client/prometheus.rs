@@ -75,7 +75,10 @@ impl Node {
     }
 
     fn find(&mut self, labels: &Labels, code: &str, severity: Severity, what: &str) {
-        let text = format!("Device {}: {what}", self.tile(labels).index);
+        let text = match labels.index {
+            Some(_) => format!("Device {}: {what}", self.tile(labels).index),
+            None => format!("This node: {what}"),
+        };
         self.summary.findings.push(Gist { code: code.to_owned().into(), severity, text });
     }
 
@@ -137,12 +140,12 @@ const QUERIES: &[(&str, &str, Apply)] = &[
         |node, labels, _| node.tile(labels).state = labels.state.as_deref().and_then(State::named).unwrap_or(State::Inaccessible)),
     ("max by (instance, index, status) (xpulse_health_status == 1)", "",
         |node, labels, _| node.tile(labels).health = labels.status.as_deref().and_then(HealthStatus::named).unwrap_or(HealthStatus::Unknown)),
-    ("max by (instance, index, code, severity) (xpulse_finding)", "", |node, labels, _| {
+    (r#"max by (instance, index, code, severity) (xpulse_finding{caused_by=""})"#, "", |node, labels, _| {
         let (code, severity) = (labels.code.as_deref().unwrap_or_default(), labels.severity.as_deref().and_then(Severity::named));
         node.find(labels, code, severity.unwrap_or(Severity::Warning), &code.replace('_', " "));
     }),
     (r#"max by (instance) (xpulse_collector_up{collector!="kubernetes"} == 0)"#, "", |node, _, _| {
-        node.summary.findings.push(Gist { code: "collector_failed".into(), severity: Severity::Critical, text: "A driver does not work".into() });
+        node.summary.findings.push(Gist { code: "collector_failed".into(), severity: Severity::Warning, text: "A collector does not work".into() });
     }),
     ("", "max by (instance, gpu) (DCGM_FI_DEV_ROW_REMAP_FAILURE > 0)",
         |node, labels, _| node.condemn(labels, "remap_failure", Severity::Critical, "bad memory")),

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{
-    Accelerator, CollectorMetric, CollectorStatus, DeviceMetric, HealthStatus, HostMetric,
+    Accelerator, CollectorMetric, CollectorStatus, DeviceMetric, Finding, HealthStatus, HostMetric,
     LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, Record, Snapshot, State,
     SystemMetric, ThrottleReasons,
 };
@@ -223,14 +223,30 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
 }
 
 fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, tally: &Tally) {
-    let findings = devices.iter().flat_map(|(own, device)| {
+    let series = |own: &str, it: &Finding| {
+        let cause = it.caused_by.as_deref().unwrap_or_default();
+        (
+            with(
+                own,
+                [("code", &*it.code), ("severity", it.severity.name()), ("caused_by", cause)],
+            ),
+            1.0,
+        )
+    };
+    let of_devices = devices.iter().flat_map(|(own, device)| {
         let its = snapshot
             .findings
             .iter()
             .filter(|it| it.device_ids.iter().any(|id| **id == *device.id()));
-        its.map(|it| (with(own, [("code", &*it.code), ("severity", it.severity.name())]), 1.0))
+        its.map(|it| series(own, it))
     });
-    page.gauge("xpulse_finding", "Each finding, while it lasts.", findings);
+    let of_node =
+        snapshot.findings.iter().filter(|it| it.device_ids.is_empty()).map(|it| series("", it));
+    page.gauge(
+        "xpulse_finding",
+        "Each finding, while it lasts. caused_by names the finding that explains it.",
+        of_devices.chain(of_node),
+    );
     let device = |index: Option<u64>| {
         index.map_or(Some(""), |index| {
             devices.iter().find(|it| it.1.index() == index).map(|it| &*it.0)

@@ -34,7 +34,7 @@ fn device(index: u64, second: i64) -> Accelerator {
         state: State::Ok,
         state_since: time(0),
         state_detail: None,
-        is_gone: false,
+        unavailability: None,
         health: Health::default(),
         sample_time: None,
         processes_complete: true,
@@ -111,6 +111,7 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
         }).into_iter().collect(),
         host: host(),
         collectors: vec![Collector {
+            is_broken: false,
             name: "nvml".into(),
             status,
             message: message.into(),

@@ -227,7 +227,7 @@ fn device_rows(
             (human::against(Ok(value), Ok(limit), unit), 100.0 * value / limit)
         }
         _ => {
-            let headline = device.throttle_reasons().ok().and_then(|reasons| reasons.headline());
+            let headline = device.slowdown_reasons().ok().and_then(|reasons| reasons.headline());
             let severity = headline
                 .filter(|_| metric == Throttle)
                 .map_or(Severity::Info, |headline| headline.0);

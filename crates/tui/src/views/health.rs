@@ -5,7 +5,7 @@ use ratatui_core::layout::HorizontalAlignment::{Left, Right};
 use ratatui_core::layout::Rect;
 use ratatui_core::style::Style;
 use ratatui_core::text::Span;
-use xpulse_model::{Accelerator, DeviceMetric, Event, Finding, Totals, human};
+use xpulse_model::{Accelerator, Cause, DeviceMetric, Event, Totals, human, summary};
 
 use super::{Hint, Pressed, Scene, Unclaimed, View};
 use crate::canvas::{Canvas, styled};
@@ -47,7 +47,7 @@ fn wrapped(start: Vec<Span<'static>>, text: &str, style: Style, width: usize) ->
 
 fn findings(scene: &Scene, width: usize) -> Section {
     let Scene { snapshot, palette, .. } = scene;
-    let rows = |finding: &Finding| {
+    let rows = |Cause { finding, effects }: Cause| {
         let (mark, alarm) = palette.alarm(finding.severity);
         let heading = format!("{}: {}", finding.subject(snapshot), finding.summary);
         let mut rows = wrapped(
@@ -58,9 +58,19 @@ fn findings(scene: &Scene, width: usize) -> Section {
         );
         rows.extend(wrapped(vec!["  ".into()], &finding.evidence, Style::new(), width));
         rows.extend(wrapped(vec!["  ".into()], &finding.action, palette.accent, width));
+        for effect in effects {
+            let text =
+                format!("{}: {}. {}", effect.subject(snapshot), effect.summary, effect.evidence);
+            rows.extend(wrapped(
+                vec![Span::styled("  Effect: ", palette.dim)],
+                &text,
+                palette.dim,
+                width,
+            ));
+        }
         rows
     };
-    let mut rows: Vec<_> = snapshot.findings.iter().flat_map(rows).collect();
+    let mut rows: Vec<_> = Cause::group(&snapshot.findings).into_iter().flat_map(rows).collect();
     let verdict = if rows.is_empty() { "Nothing was found. " } else { "" };
     rows.extend(wrapped(
         Vec::new(),
@@ -68,6 +78,9 @@ fn findings(scene: &Scene, width: usize) -> Section {
         palette.dim,
         width,
     ));
+    for sentence in summary::unread_sources(snapshot) {
+        rows.extend(wrapped(Vec::new(), &sentence, palette.dim, width));
+    }
     Section::lines("Findings", rows)
 }
 

@@ -32,7 +32,9 @@ export! {
                 happened += it.number(entry.get(2)).unwrap_or(1);
                 if happened > delivered.load(SeqCst) {
                     delivered.fetch_add(1, SeqCst);
-                    out.write(0, [handle.0 as u64, it.number(entry.get(0))?, it.number(entry.get(1))?]);
+                    // A fourth number names the GPU that the event is about, if it is another.
+                    let about = it.number(entry.get(3)).map_or(handle, |gpu| Handle::new(gpu as usize, None));
+                    out.write(0, [about.0 as u64, it.number(entry.get(0))?, it.number(entry.get(1))?]);
                     return Ok(());
                 }
             }

@@ -87,6 +87,7 @@ const FIELDS: &[(u32, &str, bool)] = &[
     (74, "power_cap_ns", true),
     (82, "memory_temp", false),
     (91, "link_count", false),
+    (170, "c2c_link_count", false),
     (173, "pcie_correctable", true),
     (179, "pcie_nonfatal", true),
     (180, "pcie_fatal", true),
@@ -98,14 +99,24 @@ const FIELDS: &[(u32, &str, bool)] = &[
 pub(crate) fn field_values(question: &Question, count: i32, entries: Out) -> Answer {
     for entry in (0..count.max(0) as usize).map(|position| entries.at(position * 40)) {
         let (id, scope) = (entry.read_u32(0), entry.read_u32(4));
-        let value =
-            match id {
-                138 => question.link(scope, "sent_kib").map(|value| (Some(value), true)),
-                139 => question.link(scope, "received_kib").map(|value| (Some(value), true)),
-                _ => FIELDS.iter().find(|field| field.0 == id).ok_or(NOT_SUPPORTED).and_then(
-                    |&(_, name, wide)| Ok((question.value_of("fields")?.get(name), wide)),
-                ),
-            };
+        if let 193..=196 = id {
+            let offsets = question.value_of("temperature_limit_offsets").ok();
+            let offset = offsets.and_then(|all| all.get(id as usize - 193)?.as_integer());
+            entry.write(28, if offset.is_some() { 0 } else { NOT_SUPPORTED });
+            entry.write(24, 5u32);
+            entry.write(32, offset.unwrap_or(0) as i32);
+            continue;
+        }
+        let value = match id {
+            206..=221 => question.link(scope, "fields").map(|all| (all.get(id.to_string()), true)),
+            138 => question.link(scope, "sent_kib").map(|value| (Some(value), true)),
+            139 => question.link(scope, "received_kib").map(|value| (Some(value), true)),
+            _ => FIELDS
+                .iter()
+                .find(|field| field.0 == id)
+                .ok_or(NOT_SUPPORTED)
+                .and_then(|&(_, name, wide)| Ok((question.value_of("fields")?.get(name), wide))),
+        };
         let value = value.and_then(|(value, wide)| Ok((question.number(value)?, wide)));
         entry.write(28, value.err().unwrap_or(0));
         match value {

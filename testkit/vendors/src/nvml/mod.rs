@@ -36,6 +36,7 @@ getters! {
     nvmlDeviceGetPerformanceState: "PerformanceState",
     nvmlDeviceGetPcieReplayCounter: "PcieReplayCounter",
     nvmlDeviceGetRetiredPagesPendingStatus: "RetiredPagesPendingStatus",
+    nvmlDeviceGetUnrepairableMemoryFlag_v1: "UnrepairableMemoryFlag",
     nvmlDeviceGetGpuInstanceId: "GpuInstanceId",
     nvmlDeviceGetComputeInstanceId: "ComputeInstanceId",
 }
@@ -283,11 +284,47 @@ export! {
         ask("NvLinkErrorCounter", handle, |it| put64(out, it.number(it.link(link, "errors")?.get(counter as usize))))
     }
 
-    // Its state, and the status of its registration.
+    fn nvmlDeviceValidateInforom(handle: Handle) {
+        ask("ValidateInforom", handle, |it| it.value().map(|_| ()))
+    }
+
+    fn nvmlDeviceGetMarginTemperature(handle: Handle, out: Out) {
+        ask("MarginTemperature", handle, |it| {
+            (out.read_u32(0) == 0x0100_0008).then_some(()).ok_or(ARGUMENT_VERSION_MISMATCH)?;
+            out.write(4, it.value()?.as_integer().ok_or(NOT_SUPPORTED)? as i32);
+            Ok(())
+        })
+    }
+
+    // The banks with all, many, some, few and none of their spare rows.
+    fn nvmlDeviceGetRowRemapperHistogram(handle: Handle, out: Out) {
+        ask("RowRemapperHistogram", handle, |it| {
+            (0..5).try_for_each(|part| put32(out.at(4 * part), it.part(part)))
+        })
+    }
+
+    // Whether the repair of a channel is pending, and that of a processing cluster.
+    fn nvmlDeviceGetRepairStatus(handle: Handle, out: Out) {
+        ask("RepairStatus", handle, |it| {
+            (out.read_u32(0) == 0x0100_000c).then_some(()).ok_or(ARGUMENT_VERSION_MISMATCH)?;
+            put32(out.at(4), it.part(0)).and(put32(out.at(8), it.part(1)))
+        })
+    }
+
+    // The scenario gives only whether the threshold is exceeded.
+    fn nvmlDeviceGetSramEccErrorStatus(handle: Handle, out: Out) {
+        ask("SramEccErrorStatus", handle, |it| {
+            (out.read_u32(0) == 0x0100_0068).then_some(()).ok_or(ARGUMENT_VERSION_MISMATCH)?;
+            put32(out.at(96), it.number(Some(it.value()?)))
+        })
+    }
+
+    // Its state, the status of its registration, and optionally its health mask.
     fn nvmlDeviceGetGpuFabricInfoV(handle: Handle, out: Out) {
         ask("GpuFabricInfo", handle, |it| {
             (out.read_u32(0) == 0x0200_0024).then_some(()).ok_or(ARGUMENT_VERSION_MISMATCH)?;
             out.write(28, it.part(0)? as u8);
+            out.write(32, it.part(2).unwrap_or(0) as u32);
             put32(out.at(20), it.part(1))
         })
     }

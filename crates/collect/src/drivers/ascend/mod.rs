@@ -12,6 +12,7 @@ use super::pci::{self, Card};
 use super::pci_names::PciNames;
 use super::{Context, Driver, foreign};
 use crate::protocol::{Expected, Identity, Model, Problem, Verdict};
+use crate::root::{self, Root};
 use crate::worker::{Desk, Lanes, Turn};
 
 /// Huawei's other hardware has this number too, but is of another class.
@@ -48,7 +49,8 @@ impl Driver for AscendDriver {
                 self.context.check_library("Huawei's", "ascend")?;
                 let (desk, has_cards) =
                     (Desk::open().map_err(Verdict::no_thread)?, !cards.is_empty());
-                let chips = desk.run(Turn::Next, move || start(has_cards))?;
+                let root = self.context.root.clone();
+                let chips = desk.run(Turn::Next, move || start(&root, has_cards))?;
                 chips
                     .into_iter()
                     .for_each(|chip| lanes.add(Slot::new(chip, lanes.len(), &desk, &self.context)));
@@ -60,7 +62,7 @@ impl Driver for AscendDriver {
 }
 
 /// The library has no call to shut it down.
-fn start(has_cards: bool) -> Result<Vec<Chip>, Verdict> {
+fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, Verdict> {
     let library = foreign::load("libdcmi.so", FOLDERS).map_err(|error| {
         let message = match has_cards {
             true => format!("Huawei's libdcmi.so cannot be loaded ({error})."),
@@ -79,10 +81,10 @@ fn start(has_cards: bool) -> Result<Vec<Chip>, Verdict> {
         code => {
             let why = code.map_or("it lacks dcmi_init".into(), |code| format!("DCMI error {code}"));
             let cure = "Check that this user may open /dev/davinci_manager, and look in dmesg.";
-            return Err(Verdict::unusable(
-                Problem::new(format!("Huawei's libdcmi.so could not start ({why})."), cure),
-                has_cards,
-            ));
+            let problem =
+                Problem::new(format!("Huawei's libdcmi.so could not start ({why})."), cure);
+            let is_broken = code.is_some() && root::may_open(&root.join("/dev/davinci_manager"));
+            return Err(Verdict::unusable(Problem { is_broken, ..problem }, has_cards));
         }
     }
 

@@ -1,7 +1,7 @@
 //! What goes wrong in a demo. Each fault overrides some readings of one GPU.
 
 use xpulse_model::DeviceMetric::{self, *};
-use xpulse_model::ThrottleReasons as Held;
+use xpulse_model::{LoggedFault, ThrottleReasons as Held, Unavailability};
 
 use self::Effect::*;
 
@@ -11,6 +11,7 @@ pub(super) enum Effect {
     Says(DeviceMetric, &'static str),
     Sets(DeviceMetric),
     TimesOut(DeviceMetric),
+    Fails(DeviceMetric),
     /// By this much each second.
     Grows(DeviceMetric, u64),
     HeldBy(Held),
@@ -18,6 +19,12 @@ pub(super) enum Effect {
     Load(u64),
     WaitsForDisks,
     Logs(u32),
+    /// The fault, and a sentence that lacks only the device's name.
+    DriverLogs(LoggedFault, &'static str),
+    SwitchFails,
+    /// A ninth GPU has left the bus.
+    NeighbourGone,
+    Unavailable(Unavailability, &'static str),
     Hot,
     Lost,
     Hangs,
@@ -29,6 +36,8 @@ pub(super) enum Effect {
     Later,
 }
 
+const UNBOUND: &str = "It is on the PCI bus, but no driver is bound to it.";
+
 /// A scenario's name, what it shows, and its effects.
 #[rustfmt::skip]
 pub(super) const FAULTS: &[(&str, &str, &[Effect])] = &[
@@ -36,6 +45,20 @@ pub(super) const FAULTS: &[(&str, &str, &[Effect])] = &[
     ("lost", "GPU 3 has fallen off the bus", &[Logs(79), Lost]),
     ("unresponsive", "GPU 3 stops answering", &[Later, Hangs]),
     ("remap-failure", "GPU 3 could not replace a memory row", &[Sets(RemapFailure)]),
+    ("driver-failed", "one GPU's driver does not match its library", &[Unavailable(Unavailability::DriverBroken, "The kernel module and the library are of different versions.")]),
+    ("start-failed", "GPU 3 could not be started", &[DriverLogs(LoggedFault::StartFailed, "could not be started by its driver."), Unavailable(Unavailability::NoDriver, UNBOUND)]),
+    ("no-driver", "GPU 3 has no driver", &[Unavailable(Unavailability::NoDriver, UNBOUND)]),
+    ("device-missing", "a ninth GPU has left the bus", &[NeighbourGone]),
+    ("nvswitch", "an NVSwitch has a fatal error", &[SwitchFails]),
+    ("memory-unrepairable", "GPU 3's memory cannot be repaired", &[Sets(MemoryUnrepairable)]),
+    ("driver-error", "GPU 3 could not be reset", &[DriverLogs(LoggedFault::Failed, "could not be reset by its driver.")]),
+    ("device-hang", "work on GPU 3 has hung", &[DriverLogs(LoggedFault::Hang, "had work that hung.")]),
+    ("inforom-corrupt", "GPU 3's InfoROM is corrupt", &[Sets(InforomCorrupt)]),
+    ("counters-failed", "the calls for GPU 3's error counters fail", &[Fails(EccCorrectedVolatile), Fails(EccUncorrectedVolatile)]),
+    ("ecc-deferred", "GPU 3 has found bad data that nothing has read", &[Is(EccDeferred, 5)]),
+    ("drain-p2p", "GPU 3's driver asks to stop the traffic between GPUs", &[Says(RecoveryAction, "drain_p2p")]),
+    ("spares-exhausted", "a memory bank of GPU 3 has no spare row", &[Is(RemapBanksExhausted, 1)]),
+    ("fabric-degraded", "GPU 3 has less bandwidth to the fabric", &[Says(FabricHealth, "degraded_bandwidth")]),
     ("xid-reset", "GPU 3's firmware timed out", &[Logs(119)]),
     ("xid", "GPU 3 logs an Xid that is a warning", &[Logs(92)]),
     ("ecc-uncorrected", "GPU 3 had an uncorrectable memory error", &[Is(EccUncorrectedVolatile, 2)]),

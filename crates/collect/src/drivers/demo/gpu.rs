@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{
-    LinkMetric, Missing, PciePath, ProcessMetric, Source, SystemMetric, ThrottleReasons,
+    EventKind, LinkMetric, LoggedFault, Missing, PciePath, ProcessMetric, Severity, Source,
+    SystemMetric, ThrottleReasons,
 };
 
 use super::faults::Effect;
@@ -66,6 +67,11 @@ impl Device for Arc<SimulatedGpu> {
         if self.suffers(Effect::Lost) && self.has_logged.load(Relaxed) {
             return Err(failing(Missing::Lost));
         }
+        for effect in self.faults().filter(|_| self.has_logged.load(Relaxed)) {
+            if let Effect::Unavailable(why, detail) = effect {
+                return Err(Trouble::new(xpulse_model::State::Inaccessible, detail).because(why));
+            }
+        }
         Ok(self.clone())
     }
 }
@@ -97,6 +103,7 @@ impl SimulatedGpu {
                 Effect::Says(metric, text) => batch.set(metric, Ok(text)),
                 Effect::Sets(metric) => batch.set(metric, Ok(true)),
                 Effect::TimesOut(metric) => batch.set(metric, Err::<u64, _>(Missing::TimedOut)),
+                Effect::Fails(metric) => batch.set(metric, Err::<u64, _>(Missing::Error)),
                 Effect::Grows(metric, rate) => {
                     batch.set(metric, Ok((self.job.now().0 * rate as f64) as u64))
                 }
@@ -107,14 +114,33 @@ impl SimulatedGpu {
     }
 
     fn events(&self, batch: &mut Batch) {
-        let xid = |effect| {
-            if let Effect::Logs(code) = effect {
-                Some(Happening::xid(code, "", Source::Simulated))
-            } else {
-                None
+        let critical =
+            |kind, what: &str| Happening::new(kind, Severity::Critical, what, Source::Simulated);
+        let own = |effect| match effect {
+            Effect::Logs(code) => Some(Happening::xid(code, "", Source::Simulated)),
+            Effect::DriverLogs(fault, what) => {
+                let severity =
+                    if fault == LoggedFault::Hang { Severity::Warning } else { Severity::Critical };
+                Some(Happening {
+                    severity,
+                    ..critical(EventKind::DeviceError, what).with("fault", fault.name())
+                })
             }
+            _ => None,
         };
-        batch.list(Update::Events(Happenings(self.faults().filter_map(xid).collect())));
+        batch.list(Update::Events(Happenings(self.faults().filter_map(own).collect())));
+        let at = |address: &str, happening| {
+            Some(Happening { address: Some(address.into()), ..happening })
+        };
+        let of_others = |effect| match effect {
+            Effect::SwitchFails => {
+                let error = critical(EventKind::Sxid, "logged SXid 20034, a fatal NVSwitch error.");
+                at("0000:05:00.0", error.with("code", "20034"))
+            }
+            Effect::NeighbourGone => at("0000:e4:00.0", Happening::xid(79, "", Source::Simulated)),
+            _ => None,
+        };
+        batch.list(Update::Logged(Happenings(self.faults().filter_map(of_others).collect())));
         self.has_logged.store(true, Relaxed);
     }
 
@@ -215,6 +241,7 @@ impl SimulatedGpu {
             (ClockMemMax, 2619),
             (PcieMaxGen, 5),
             (PcieMaxWidth, 16),
+            (PcieSlotWidth, 16),
             (PcieDeviceMaxGen, 5),
             (MigMaxInstances, 7),
             (LinkCount, self.link_count().into()),

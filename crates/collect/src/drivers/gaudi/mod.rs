@@ -73,7 +73,7 @@ impl GaudiDriver {
     fn start(&mut self, lanes: &mut Lanes) -> Result<(), Verdict> {
         let failed = |message: &str, cure| Verdict::Failed(Problem::new(message, cure));
         if !root::exists(&self.context.root.join("/sys/module/habanalabs")) {
-            let problem = Problem::new(
+            let problem = Problem::broken(
                 "The habanalabs kernel module is not loaded.",
                 "If there is a Gaudi card, run modprobe habanalabs.",
             );
@@ -97,10 +97,14 @@ impl GaudiDriver {
         match desk.run(Turn::Next, || hlml.hlml_init.map(|init| init())) {
             Some(0 | ALREADY_INITIALIZED) => {}
             Some(code) => {
-                return Err(failed(
-                    &format!("Intel's libhlml.so could not start (HLML error {code})."),
+                // HLML has no error code for a missing permission.
+                let nodes = self.context.root.join("/dev/accel");
+                let is_broken = root::list(&nodes).iter().any(|it| root::may_open(&nodes.join(it)));
+                let problem = Problem::new(
+                    format!("Intel's libhlml.so could not start (HLML error {code})."),
                     "Look in dmesg, and check the permissions in /dev/accel.",
-                ));
+                );
+                return Err(Verdict::Failed(Problem { is_broken, ..problem }));
             }
             None => {
                 return Err(failed(

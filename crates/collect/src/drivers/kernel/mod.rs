@@ -59,6 +59,7 @@ impl Driver for KernelDriver {
         let listed = self.added.iter().map(|(_, identity)| Expected {
             identity: identity.clone(),
             obstacle: None,
+            if_unlisted: None,
             remark: None,
         });
         lanes.expect(listed.chain(unbound.iter().cloned()).collect());

@@ -7,6 +7,8 @@
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nvml_wrapper_sys::bindings::{
     NvmlLib, nvmlDevice_t, nvmlFieldValue_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlPciInfo_t,
@@ -78,7 +80,7 @@ impl Session {
         let (get, mut raw) =
             (present(&self.library.nvmlDeviceGetHandleByIndex_v2)?, ptr::null_mut());
         // SAFETY: it writes one handle through a valid pointer.
-        Code::check(unsafe { get(index, &mut raw) }).map(|()| Gpu { session: self.clone(), raw })
+        Code::check(unsafe { get(index, &mut raw) }).map(|()| Gpu::new(self.clone(), raw))
     }
 
     pub(super) fn gpu_by_address(self: &Arc<Self>, address: &str) -> Result<Gpu, Code> {
@@ -87,7 +89,7 @@ impl Session {
         let mut raw = ptr::null_mut();
         // SAFETY: it reads a NUL-terminated string and writes one handle, through valid pointers.
         Code::check(unsafe { get(address.as_ptr(), &mut raw) })?;
-        Ok(Gpu { session: self.clone(), raw })
+        Ok(Gpu::new(self.clone(), raw))
     }
 }
 
@@ -105,6 +107,8 @@ fn into_text(write: impl FnOnce(*mut c_char, u32) -> u32) -> Result<String, Miss
 pub(super) struct Gpu {
     pub(super) session: Arc<Session>,
     raw: nvmlDevice_t,
+    /// One bit for each return code. Any call can report a corrupt InfoROM or the need for a reset.
+    returned_codes: AtomicU32,
 }
 
 // SAFETY: a handle is an opaque token of a thread-safe library; xpulse never dereferences it.
@@ -148,6 +152,37 @@ impl PciInfo {
 }
 
 impl Gpu {
+    fn new(session: Arc<Session>, raw: nvmlDevice_t) -> Self {
+        Self { session, raw, returned_codes: AtomicU32::new(0) }
+    }
+
+    fn check(&self, returned: u32) -> Result<(), Code> {
+        self.returned_codes.fetch_or(1u32.checked_shl(returned).unwrap_or(0), Relaxed);
+        Code::check(returned)
+    }
+
+    /// Whether any call for this GPU has returned the code since it was opened.
+    pub(super) fn has_returned(&self, code: Code) -> bool {
+        self.returned_codes.load(Relaxed) & 1u32.checked_shl(code.0).unwrap_or(0) != 0
+    }
+
+    pub(super) fn validate_inforom(&self) -> Result<(), Code> {
+        let validate = self.function(|nvml| &nvml.nvmlDeviceValidateInforom)?;
+        // SAFETY: the handle's session is alive, and the call takes nothing else.
+        self.check(unsafe { validate(self.raw) })
+    }
+
+    pub(super) fn unrepairable_memory_flag(&self) -> Result<u32, Missing> {
+        // The bindings predate this call.
+        let name = b"nvmlDeviceGetUnrepairableMemoryFlag_v1\0";
+        // SAFETY: nvml.h declares it as a getter of a struct that holds one unsigned integer.
+        let get = unsafe { self.session.library.__library.get::<Getter<u32>>(name) };
+        let (get, mut flag) = (get.or(Err(Missing::Unsupported))?, 0);
+        // SAFETY: the handle's session is alive, and the getter writes one integer.
+        self.check(unsafe { get(self.raw, &mut flag) })?;
+        Ok(flag)
+    }
+
     pub(super) fn raw(&self) -> nvmlDevice_t {
         self.raw
     }
@@ -171,7 +206,7 @@ impl Gpu {
     ) -> Result<T, Missing> {
         let get = self.function(pick)?;
         // SAFETY: the handle's session is alive, and the getter writes one `T`.
-        Code::check(unsafe { get(self.raw, &mut value) })?;
+        self.check(unsafe { get(self.raw, &mut value) })?;
         Ok(value)
     }
 
@@ -181,7 +216,7 @@ impl Gpu {
     ) -> Result<(T, T), Missing> {
         let (get, mut pair) = (self.function(pick)?, <(T, T)>::default());
         // SAFETY: the handle's session is alive, and the getter writes one `T` to each pointer.
-        Code::check(unsafe { get(self.raw, &mut pair.0, &mut pair.1) })?;
+        self.check(unsafe { get(self.raw, &mut pair.0, &mut pair.1) })?;
         Ok(pair)
     }
 
@@ -202,7 +237,7 @@ impl Gpu {
     ) -> Result<T, Code> {
         let get = self.function(pick)?;
         // SAFETY: the handle's session is alive, and the getter writes one `T`.
-        Code::check(unsafe { get(self.raw, key, &mut value) }).map(|()| value)
+        self.check(unsafe { get(self.raw, key, &mut value) }).map(|()| value)
     }
 
     pub(super) fn counter<E: 'static>(
@@ -212,7 +247,7 @@ impl Gpu {
     ) -> Result<u64, Missing> {
         let (get, mut count) = (self.function(pick)?, 0);
         // SAFETY: the handle's session is alive, and the getter writes one integer.
-        Code::check(unsafe { get(self.raw, keys[0], keys[1], &mut count) })?;
+        self.check(unsafe { get(self.raw, keys[0], keys[1], &mut count) })?;
         Ok(count)
     }
 
@@ -237,14 +272,14 @@ impl Gpu {
     pub(super) fn mig_device(&self, slot: u32) -> Result<Self, Code> {
         let pick = |nvml: &'static NvmlLib| &nvml.nvmlDeviceGetMigDeviceHandleByIndex;
         let raw = self.fill_keyed(pick, slot, ptr::null_mut())?;
-        Ok(Self { session: self.session.clone(), raw })
+        Ok(Self::new(self.session.clone(), raw))
     }
 
     pub(super) fn common_ancestor(&self, other: &Self) -> Result<u32, Missing> {
         let (get, mut level) =
             (self.function(|nvml| &nvml.nvmlDeviceGetTopologyCommonAncestor)?, 0);
         // SAFETY: both handles' sessions are alive, and it writes one integer.
-        Code::check(unsafe { get(self.raw, other.raw, &mut level) })?;
+        self.check(unsafe { get(self.raw, other.raw, &mut level) })?;
         Ok(level)
     }
 
@@ -253,7 +288,7 @@ impl Gpu {
         let (get, mut values) = (self.function(|nvml| &nvml.nvmlDeviceGetRemappedRows)?, [0; 4]);
         let [a, b, c, d] = &mut values;
         // SAFETY: the handle's session is alive, and it writes one integer to each pointer.
-        Code::check(unsafe { get(self.raw, a, b, c, d) })?;
+        self.check(unsafe { get(self.raw, a, b, c, d) })?;
         Ok(values)
     }
 
@@ -291,6 +326,23 @@ impl Gpu {
 
     /// One answer for each field.
     pub(super) fn fields(&self, fields: &[Field]) -> Vec<Result<u64, Missing>> {
+        self.decoded_fields(fields, field_value)
+    }
+
+    /// For a field that can be negative.
+    pub(super) fn signed_field(&self, id: u32) -> Result<i32, Missing> {
+        let decode = |value_type, bits| match value_type {
+            1..=5 => Ok(bits as i32),
+            _ => Err(Missing::Invalid),
+        };
+        self.decoded_fields(&[Field { id, scope: 0 }], decode)[0]
+    }
+
+    fn decoded_fields<T>(
+        &self,
+        fields: &[Field],
+        decode_value: fn(u32, u64) -> Result<T, Missing>,
+    ) -> Vec<Result<T, Missing>> {
         let request = |field: &Field| nvmlFieldValue_t {
             fieldId: field.id,
             scopeId: field.scope,
@@ -304,18 +356,23 @@ impl Gpu {
         let mut entries: Vec<_> = fields.iter().map(request).collect();
         let outcome = self.function(|nvml| &nvml.nvmlDeviceGetFieldValues).and_then(|get| {
             // SAFETY: the handle's session is alive, and the count is the array's length.
-            Code::check(unsafe { get(self.raw, entries.len() as i32, entries.as_mut_ptr()) })
+            self.check(unsafe { get(self.raw, entries.len() as i32, entries.as_mut_ptr()) })
         });
         let decode = |entry: &nvmlFieldValue_t| {
-            outcome.and(Code::check(entry.nvmlReturn))?;
+            outcome.and(self.check(entry.nvmlReturn))?;
             // SAFETY: all eight bytes were initialized above, and any bits are a valid integer.
-            field_value(entry.valueType, unsafe { entry.value.ullVal })
+            decode_value(entry.valueType, unsafe { entry.value.ullVal })
         };
         entries.iter().map(decode).collect()
     }
 }
 
-/// Every field that xpulse reads is a whole number that cannot be negative.
+/// The version number that NVML expects in a struct of type `T`.
+pub(super) const fn version<T>(number: u32) -> u32 {
+    size_of::<T>() as u32 | number << 24
+}
+
+/// Decodes a whole number that cannot be negative.
 fn field_value(value_type: u32, bits: u64) -> Result<u64, Missing> {
     let value = match value_type {
         0 => Some(f64::from_bits(bits)).filter(|number| *number >= 0.0).map(|number| number as u64),

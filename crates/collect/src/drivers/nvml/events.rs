@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use nvml_wrapper_sys::bindings::{nvmlEventData_t, nvmlEventSet_t};
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t};
 use xpulse_model::{EventKind, Missing, Severity, Source};
 
 use super::calls::Gpu;
@@ -28,10 +28,12 @@ const MOST_AT_ONCE: usize = 50_000;
 
 pub(super) struct EventSet {
     session: Arc<Session>,
+    /// The handle of the GPU that the set was registered for.
+    device: nvmlDevice_t,
     raw: nvmlEventSet_t,
 }
 
-// SAFETY: a set is an opaque token of a thread-safe library.
+// SAFETY: a set and a handle are opaque tokens of a thread-safe library.
 unsafe impl Send for EventSet {}
 
 impl EventSet {
@@ -47,7 +49,7 @@ impl EventSet {
         );
         // SAFETY: it writes one token through a valid pointer.
         Code::check(unsafe { create(&mut raw) })?;
-        let set = Self { session: gpu.session.clone(), raw };
+        let set = Self { session: gpu.session.clone(), device: gpu.raw(), raw };
         // SAFETY: the handle and the set are of one session, which is alive.
         Code::check(unsafe { register(gpu.raw(), wanted, set.raw) })?;
         Ok(set)
@@ -55,7 +57,10 @@ impl EventSet {
 
     pub(super) fn drain(&self) -> Happenings {
         let mut happenings = Happenings::default();
-        for (kind, data) in std::iter::from_fn(|| self.next()).take(MOST_AT_ONCE) {
+        let events = std::iter::from_fn(|| self.next()).take(MOST_AT_ONCE);
+        // Another GPU's event is dropped, since that GPU's own set receives it too.
+        for event in events.filter(|event| event.device == self.device) {
+            let (kind, data) = (event.eventType, event.eventData);
             let other = OTHERS
                 .iter()
                 .find(|other| other.0 == kind && (kind != RECOVERY_ACTION || data != 0));
@@ -72,7 +77,7 @@ impl EventSet {
         happenings
     }
 
-    fn next(&self) -> Option<(u64, u64)> {
+    fn next(&self) -> Option<nvmlEventData_t> {
         let wait = present(&self.session.library.nvmlEventSetWait_v2).ok()?;
         let mut event = nvmlEventData_t {
             device: ptr::null_mut(),
@@ -82,9 +87,7 @@ impl EventSet {
             computeInstanceId: 0,
         };
         // SAFETY: the set is alive, and the call writes one event. With no time to wait, it returns.
-        Code::check(unsafe { wait(self.raw, &mut event, 0) })
-            .ok()
-            .map(|()| (event.eventType, event.eventData))
+        Code::check(unsafe { wait(self.raw, &mut event, 0) }).ok().map(|()| event)
     }
 }
 

@@ -19,8 +19,11 @@ use crate::clock;
 /// The counters are refreshed this often, and a shorter span gives false zeros.
 const SHORTEST_SPAN: Duration = Duration::from_millis(100);
 
-/// The array has grown from 98 to 333 entries under one version number.
-const ROOM: usize = 512;
+/// The array has grown from 98 to 477 entries under one version number.
+const ROOM: usize = 1024;
+
+/// The counters of a ratio are not sampled at one instant, so a full load can read a little high.
+const HIGHEST_PERCENTAGE: f64 = 105.0;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -124,7 +127,7 @@ impl Sampler {
             let Entry { code, value, .. } = request.entries[position];
             Code::check(code)?;
             Ok(if FIGURES[position].of_partition.is_some() {
-                value
+                if (100.0..=HIGHEST_PERCENTAGE).contains(&value) { 100.0 } else { value }
             } else {
                 value * f64::from(1 << 20)
             })

@@ -44,9 +44,11 @@ impl Code {
     pub(super) const NO_PERMISSION: Self = Self(4);
     pub(super) const NOT_FOUND: Self = Self(6);
     pub(super) const INSUFFICIENT_SIZE: Self = Self(7);
+    pub(super) const INSUFFICIENT_POWER: Self = Self(8);
     pub(super) const DRIVER_NOT_LOADED: Self = Self(9);
     pub(super) const TIMEOUT: Self = Self(10);
     pub(super) const FUNCTION_NOT_FOUND: Self = Self(13);
+    pub(super) const CORRUPTED_INFOROM: Self = Self(14);
     pub(super) const GPU_IS_LOST: Self = Self(15);
     pub(super) const RESET_REQUIRED: Self = Self(16);
     pub(super) const OPERATING_SYSTEM: Self = Self(17);

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use nvml_wrapper_sys::bindings::NvmlLib;
 use parking_lot::Mutex;
-use xpulse_model::{Source, State};
+use xpulse_model::{Source, State, Unavailability};
 
 use self::calls::Gpu;
 use self::dcgm::Dcgm;
@@ -25,6 +25,7 @@ use super::pcie::PcieLink;
 use super::sleep::Power;
 use super::sysfs::Folder;
 use super::{Context, Driver, MOST_DEVICES};
+use crate::Root;
 use crate::protocol::{Expected, Identity, Model, Problem, Trouble, Verdict};
 use crate::root::read_text;
 use crate::worker::Lanes;
@@ -89,7 +90,12 @@ impl NvmlDriver {
         if let Some(driver) = card.driver().filter(|driver| driver != "nvidia") {
             let detail =
                 format!("It is bound to {driver}. NVIDIA's library needs NVIDIA's own driver.");
-            expected.obstacle.get_or_insert(Trouble::new(State::Inaccessible, detail));
+            expected.obstacle.get_or_insert(
+                Trouble::new(State::Inaccessible, detail).because(Unavailability::OtherDriver),
+            );
+        }
+        if has_started(&self.context.root, card) {
+            expected.if_unlisted = Some(Unavailability::Hidden);
         }
         Expected { remark: self.nvml.is_none().then(|| link(card)).flatten(), ..expected }
     }
@@ -168,14 +174,14 @@ impl Nvml {
             Code::VERSION_MISMATCH => {
                 let loaded = read_text(self.context.root.join("/sys/module/nvidia/version"));
                 let loaded = loaded.map_or(String::new(), |old| format!(" (the driver is {old})"));
-                Problem::new(
+                Problem::broken(
                     format!(
                         "NVIDIA's driver and library versions differ{loaded}, as after an upgrade."
                     ),
                     "Reboot, or stop every GPU program and reload the nvidia kernel modules.",
                 )
             }
-            Code::DRIVER_NOT_LOADED => Problem::new(
+            Code::DRIVER_NOT_LOADED => Problem::broken(
                 "NVIDIA's library is installed, but its kernel driver is not loaded.",
                 "Run modprobe nvidia; if that fails, dmesg says why.",
             ),
@@ -187,7 +193,7 @@ impl Nvml {
                 "libnvidia-ml.so.1 lacks the calls that list GPUs.",
                 "Check LD_LIBRARY_PATH for a stub or a very old copy of it.",
             ),
-            Code(other) => Problem::new(
+            Code(other) => Problem::broken(
                 format!("NVIDIA's library could not start (NVML error {other})."),
                 "Look in dmesg; the host may need a reboot.",
             ),
@@ -203,6 +209,15 @@ fn no_library(error: &str, has_cards: bool) -> Verdict {
         let message = "There is no NVIDIA card on the PCI bus, and no usable libnvidia-ml.so.1.";
         Verdict::Absent(Problem::new(message, cure))
     }
+}
+
+/// The driver shows question marks for a GPU's BIOS version until it has started that GPU.
+fn has_started(root: &Root, card: &Card) -> bool {
+    let path = format!("/proc/driver/nvidia/gpus/{}/information", card.address);
+    let has_version =
+        |line: &str| line.strip_prefix("Video BIOS:").is_some_and(|it| !it.contains('?'));
+    // Reading the file would wake a GPU that sleeps.
+    !is_sleepy(card) && read_text(root.join(&path)).is_ok_and(|text| text.lines().any(has_version))
 }
 
 fn is_sleepy(card: &Card) -> bool {

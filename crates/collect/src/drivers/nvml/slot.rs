@@ -62,7 +62,9 @@ impl Slot {
         };
         let gpu = gpu.map_err(|code| self.trouble(code))?;
         let uuid = match gpu.text(|nvml| &nvml.nvmlDeviceGetUUID) {
-            Err(reason @ (Missing::Lost | Missing::Error)) => return Err(failing(reason)),
+            Err(reason @ (Missing::Lost | Missing::Error)) => {
+                return Err(self.explain_failure(reason, |code| gpu.has_returned(code)));
+            }
             uuid => uuid.ok().map(Arc::from),
         };
         let address = gpu.pci().and_then(|pci| pci.address()).ok().map(Arc::from);
@@ -82,12 +84,24 @@ impl Slot {
         Ok(Arc::new(Handle::new(gpu, &self.nvml, &self.identity)))
     }
 
+    /// Two return codes call for other advice than the usual.
+    fn explain_failure(&self, reason: Missing, has_returned: impl Fn(Code) -> bool) -> Trouble {
+        let telling = [Code::INSUFFICIENT_POWER, Code::RESET_REQUIRED];
+        let code =
+            telling.into_iter().find(|&it| has_returned(it) && !has_returned(Code::GPU_IS_LOST));
+        code.map_or_else(|| failing(reason), |code| self.trouble(code))
+    }
+
     fn trouble(&self, code: Code) -> Trouble {
         let was_read = self.identity.uuid.is_some();
         match code {
             Code::RESET_REQUIRED => {
                 Trouble::new(State::Lost, "Its driver says that it needs a reset (nvidia-smi -r).")
             }
+            Code::INSUFFICIENT_POWER => Trouble::new(
+                State::Lost,
+                "Its power cables are not all attached. Power the host off, and check them.",
+            ),
             Code::NOT_FOUND | Code::INVALID_ARGUMENT if was_read || self.index.is_some() => {
                 Trouble::gone("Its driver no longer lists it. Look in dmesg.")
             }
@@ -131,8 +145,10 @@ impl Device for Slot {
     }
 
     fn give_up(&mut self, reason: Missing) -> Option<Trouble> {
-        self.handle = None;
-        self.failure = Some((failing(reason), clock::now()));
-        Some(failing(reason))
+        let handle = self.handle.take();
+        let has_returned = |code| handle.as_ref().is_some_and(|it| it.has_returned(code));
+        let trouble = self.explain_failure(reason, has_returned);
+        self.failure = Some((trouble.clone(), clock::now()));
+        Some(trouble)
     }
 }

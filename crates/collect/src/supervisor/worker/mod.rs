@@ -65,6 +65,8 @@ pub(super) struct Worker {
     /// Whether it is known how many devices to expect.
     counted: bool,
     crashes: u32,
+    /// How many workers in a row crashed before they had listed their devices.
+    failed_starts: u32,
     expected: Vec<Expected>,
     slots: BTreeMap<Slot, SlotState>,
     quarantine: BTreeMap<Slot, Quarantine>,
@@ -95,6 +97,7 @@ impl Worker {
             standing: Standing::Starting,
             listed: false,
             crashes: 0,
+            failed_starts: 0,
             expected: Vec::new(),
             slots: BTreeMap::new(),
             quarantine: BTreeMap::new(),
@@ -188,6 +191,7 @@ impl Worker {
                 Ok(None) => break,
                 Err(_) => {
                     self.crashes += 1;
+                    self.failed_starts = if self.listed { 0 } else { self.failed_starts + 1 };
                     self.standing = Standing::Crashed(self.crash_problem("ended unexpectedly"));
                     self.restart_at = now + self.backoff.next(now, Backoff::AFTER_CRASH);
                     self.retire(now, true);
@@ -233,7 +237,8 @@ impl Worker {
 
     fn crash_problem(&self, what: &str) -> Problem {
         let message = format!("The {} worker {what}, and is being started again.", self.name);
-        Problem::new(message, "If that goes on, look in dmesg and reinstall the vendor's driver.")
+        let cure = "If that goes on, look in dmesg and reinstall the vendor's driver.";
+        Problem { is_broken: self.failed_starts >= 2, ..Problem::new(message, cure) }
     }
 
     fn explain_crash(

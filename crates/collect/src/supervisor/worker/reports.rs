@@ -1,6 +1,6 @@
 //! What a worker's reports, and their absence, say of its devices.
 
-use xpulse_model::{Moment, State};
+use xpulse_model::{Moment, State, Unavailability};
 
 use super::{SlotState, Standing, Worker};
 use crate::drivers::KUBERNETES;
@@ -106,8 +106,13 @@ impl Worker {
             let state = if row.was_read { State::Lost } else { State::Inaccessible };
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
-            let mut trouble = obstacle.unwrap_or_else(|| problem.as_trouble(state));
-            trouble.is_gone = is_absent && row.was_read;
+            let unavailability = match (is_absent, problem.is_broken) {
+                (true, _) if row.was_read => Some(Unavailability::Gone),
+                (false, true) => Some(Unavailability::DriverBroken),
+                _ => card.and_then(|card| card.if_unlisted),
+            };
+            let mut trouble =
+                obstacle.unwrap_or_else(|| Trouble { unavailability, ..problem.as_trouble(state) });
             if let Some(remark) = card.and_then(|card| card.remark.as_ref()) {
                 trouble.detail = format!("{} {remark}", trouble.detail).into();
             }
@@ -158,7 +163,7 @@ impl Worker {
         for (_, row) in rows.filter(|(at, row)| row.worker == self.name && !read.contains(at)) {
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
-            row.answer(Some(obstacle.unwrap_or_else(|| unlisted(row.was_read))), now);
+            row.answer(Some(obstacle.unwrap_or_else(|| unlisted(row.was_read, card))), now);
         }
 
         // Starting over is the only way to see a reloaded driver, but may hang on a sick GPU. So
@@ -178,12 +183,15 @@ impl Worker {
     }
 }
 
-fn unlisted(was_read: bool) -> Trouble {
+fn unlisted(was_read: bool, card: Option<&Expected>) -> Trouble {
     if was_read {
-        Trouble::gone("Its driver no longer lists it. Look in dmesg.")
-    } else {
-        let detail =
-            "Its driver does not list it: it is another job's or container's, or has failed.";
-        Trouble::new(State::Inaccessible, detail)
+        return Trouble::gone("Its driver no longer lists it. Look in dmesg.");
     }
+    let unavailability = card.and_then(|card| card.if_unlisted);
+    let detail = match unavailability {
+        Some(Unavailability::NoDriver) => "It is on the PCI bus, but no driver is bound to it.",
+        Some(Unavailability::Hidden) => "It belongs to another job or container.",
+        _ => "Its driver does not list it: it is another job's or container's, or has failed.",
+    };
+    Trouble { unavailability, ..Trouble::new(State::Inaccessible, detail) }
 }

@@ -1,10 +1,15 @@
 //! How a worker's drivers are doing, as outputs show it.
 
+use std::time::Duration;
+
 use xpulse_model::{Collector, CollectorMetric, CollectorStatus, Record, Source, human};
 
 use super::{Standing, Worker};
 use crate::protocol::Problem;
 use crate::supervisor::Timing;
+
+/// Without persistence mode, a healthy driver can take tens of seconds to start many GPUs.
+const LONGEST_START: Duration = Duration::from_secs(60);
 
 impl Worker {
     /// One for each driver. What the worker costs is put down to the first that has work.
@@ -42,7 +47,7 @@ impl Worker {
         let hung = self.process.is_some()
             && !self.listed
             && timing.first_answer_is_late(timing.now.since(self.started));
-        let with_cure = |status, Problem { message, cure }: &Problem| {
+        let with_cure = |status, Problem { message, cure, .. }: &Problem| {
             (status, message.clone(), Some(cure.clone()))
         };
         let (status, message, cure) = match standing.unwrap_or(usual) {
@@ -58,12 +63,22 @@ impl Worker {
             Standing::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
             Standing::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
         };
+        let is_broken = match standing.unwrap_or(usual) {
+            _ if hung && !has_nothing => timing.now.since(self.started) >= LONGEST_START,
+            Standing::Failed(problem) | Standing::Crashed(problem) => problem.is_broken,
+            _ => false,
+        };
+        // A host that passes all of its cards to virtual machines needs no driver of its own.
+        let is_needed =
+            self.expected.is_empty() || self.expected.iter().any(|card| card.obstacle.is_none());
+        let is_broken = is_broken && is_needed;
         let crashes = if has_nothing { 0 } else { self.crashes };
         Collector {
             name: name.into(),
             status,
             message,
             cure,
+            is_broken,
             crashes,
             slow_calls: Vec::new(),
             cost: Record::default(),

@@ -3,7 +3,7 @@
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 use xpulse_model::{
-    Accelerator, CollectorStatus, Event, EventKind, ProcessMetric, Severity, State, human,
+    Accelerator, Cause, CollectorStatus, Event, EventKind, ProcessMetric, Severity, State, human,
 };
 
 use crate::views::Scene;
@@ -64,19 +64,23 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
             say(Severity::Info, &text, palette.dim);
         }
     }
-    // A device that has failed says so in its own row.
-    let findings = || snapshot.findings.iter().filter(|it| !it.is_of_state());
-    for (rank, finding) in findings().take(MOST_FINDINGS).enumerate() {
-        let action = if rank == 0 { &finding.action } else { "" };
-        let text = format!(
-            "{}: {}. {} {action}",
-            finding.subject(snapshot),
-            finding.summary,
-            finding.evidence
-        );
+    // A device that has failed says so in its own row, and a broken driver has said so above.
+    let mut causes = Cause::group(&snapshot.findings);
+    causes.retain(|it| !it.finding.is_of_state() && !it.finding.is_of_collector(snapshot));
+    for (rank, cause) in causes.iter().take(MOST_FINDINGS).enumerate() {
+        let finding = cause.finding;
+        let mut text =
+            format!("{}: {}. {}", finding.subject(snapshot), finding.summary, finding.evidence);
+        if rank == 0 {
+            text = format!(
+                "{text} {} {}",
+                finding.action,
+                cause.effects_sentence(snapshot).unwrap_or_default()
+            );
+        }
         say(finding.severity, text.trim_end(), Style::new());
     }
-    if let more @ 1.. = findings().count().saturating_sub(MOST_FINDINGS) {
+    if let more @ 1.. = causes.len().saturating_sub(MOST_FINDINGS) {
         say(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
     }
     let leaves_no_trace = |it: &&Event| {

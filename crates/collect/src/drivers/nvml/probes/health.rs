@@ -1,15 +1,17 @@
 //! Error counters, events, and the time spent throttled.
 
 use nvml_wrapper_sys::bindings::{
-    NvmlLib, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfoV_t, nvmlViolationTime_t,
+    NvmlLib, nvmlEccSramErrorStatus_t, nvmlRepairStatus_t, nvmlRowRemapperHistogramValues_t,
+    nvmlViolationTime_t,
 };
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
 use super::Handle;
 use crate::drivers::Fallback;
-use crate::drivers::nvml::calls::{Field, Gpu};
+use crate::drivers::nvml::calls::{Field, Gpu, version};
 use crate::drivers::nvml::events::EventSet;
+use crate::drivers::nvml::library::Code;
 use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
@@ -24,6 +26,8 @@ const RECOVERY_ACTIONS: &[(u32, &str)] = &[
     (3, "drain_p2p"),
     (4, "drain_and_reset"),
     (5, "recover_imex_domain"),
+    (6, "reset_bus"),
+    (7, "reboot_system"),
 ];
 
 pub(super) fn ecc(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
@@ -35,6 +39,14 @@ pub(super) fn ecc(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     ] {
         let count = gpu.counter(|nvml| &nvml.nvmlDeviceGetTotalEccErrors, kind_and_period);
         batch.set(metric, count.and_then(vet::wide));
+    }
+    note_request_for_reset(gpu, batch);
+}
+
+/// A call that returns RESET_REQUIRED ends the round, so the recovery action would not be read.
+fn note_request_for_reset(gpu: &Gpu, batch: &mut Batch) {
+    if gpu.has_returned(Code::RESET_REQUIRED) {
+        batch.set(RecoveryAction, vet::name(1, RECOVERY_ACTIONS));
     }
 }
 
@@ -50,6 +62,7 @@ pub(super) fn repairs(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
         let pending = gpu.get(|nvml| &nvml.nvmlDeviceGetRetiredPagesPendingStatus);
         batch.set(RetiredPending, pending.and_then(vet::flag));
     }
+    note_request_for_reset(gpu, batch);
 }
 
 pub(super) fn pcie_errors(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
@@ -63,37 +76,58 @@ pub(super) fn pcie_errors(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 
 pub(super) fn recovery_action(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let name = |raw: u64| vet::name(raw.try_into().or(Err(Missing::Invalid))?, RECOVERY_ACTIONS);
-    batch.set(RecoveryAction, gpu.field(FIELD_RECOVERY_ACTION).and_then(name));
+    let action = gpu.field(FIELD_RECOVERY_ACTION);
+    // Drivers older than 565 have no such field, and ask for a reset by failing other calls.
+    let asks_for_reset = gpu.has_returned(Code::RESET_REQUIRED) && action.unwrap_or(0) == 0;
+    batch.set(RecoveryAction, if asks_for_reset { Ok(1) } else { action }.and_then(name));
+    if gpu.has_returned(Code::CORRUPTED_INFOROM) {
+        batch.set(InforomCorrupt, Ok(true));
+    }
 }
 
-pub(super) fn fabric(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    // Every driver that has the call knows version 2, which is the start of the later ones.
-    let version = 2 << 24 | size_of::<nvmlGpuFabricInfo_v2_t>() as u32;
-    let new = nvmlGpuFabricInfoV_t {
-        version,
-        clusterUuid: [0; 16],
-        status: 0,
-        cliqueId: 0,
-        state: 0,
-        healthMask: 0,
-        healthSummary: 0,
+pub(super) fn inforom(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let validated = gpu.validate_inforom().map(|()| false).map_err(Missing::from);
+    let is_corrupt = gpu.has_returned(Code::CORRUPTED_INFOROM);
+    batch.set(InforomCorrupt, if is_corrupt { Ok(true) } else { validated });
+}
+
+/// The lasting defects of memory, which change seldom.
+pub(super) fn defects(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let empty = nvmlRowRemapperHistogramValues_t { max: 0, high: 0, partial: 0, low: 0, none: 0 };
+    let banks = gpu.fill(|nvml| &nvml.nvmlDeviceGetRowRemapperHistogram, empty);
+    batch.set(RemapBanksExhausted, banks.and_then(|banks| vet::gauge(banks.none)));
+    batch.set(MemoryUnrepairable, gpu.unrepairable_memory_flag().and_then(vet::flag));
+
+    let request = nvmlRepairStatus_t {
+        version: version::<nvmlRepairStatus_t>(1),
+        bChannelRepairPending: 0,
+        bTpcRepairPending: 0,
     };
-    let old = nvmlGpuFabricInfo_t { clusterUuid: [0; 16], status: 0, cliqueId: 0, state: 0 };
-    let info =
-        gpu.fill(|nvml| &nvml.nvmlDeviceGetGpuFabricInfoV, new).map(|it| (it.state, it.status));
-    let info = info.or_if_unsupported(|| {
-        gpu.fill(|nvml| &nvml.nvmlDeviceGetGpuFabricInfo, old).map(|it| (it.state, it.status))
-    });
-    let name = |state_and_status| match state_and_status {
-        // The status of a GPU that has no fabric to join is "not supported".
-        (0, _) | (3, 3) => Err(Missing::Unsupported),
-        (1, _) => Ok("not_started"),
-        (2, _) => Ok("in_progress"),
-        (3, 0) => Ok("completed"),
-        (3, _) => Ok("failed"),
-        _ => Err(Missing::Invalid),
+    let repairs = gpu.fill(|nvml| &nvml.nvmlDeviceGetRepairStatus, request);
+    batch.set(
+        RepairPending,
+        repairs.and_then(|it| {
+            Ok(vet::flag(it.bChannelRepairPending)? | vet::flag(it.bTpcRepairPending)?)
+        }),
+    );
+
+    let request = nvmlEccSramErrorStatus_t {
+        version: version::<nvmlEccSramErrorStatus_t>(1),
+        aggregateUncParity: 0,
+        aggregateUncSecDed: 0,
+        aggregateCor: 0,
+        volatileUncParity: 0,
+        volatileUncSecDed: 0,
+        volatileCor: 0,
+        aggregateUncBucketL2: 0,
+        aggregateUncBucketSm: 0,
+        aggregateUncBucketPcie: 0,
+        aggregateUncBucketMcu: 0,
+        aggregateUncBucketOther: 0,
+        bThresholdExceeded: 0,
     };
-    batch.set(FabricState, info.and_then(name));
+    let sram = gpu.fill(|nvml| &nvml.nvmlDeviceGetSramEccErrorStatus, request);
+    batch.set(SramThresholdExceeded, sram.and_then(|it| vet::flag(it.bThresholdExceeded)));
 }
 
 pub(super) fn events(Handle { gpu, events, .. }: &Handle, batch: &mut Batch) {

@@ -15,6 +15,8 @@ use crate::drivers::vet;
 use crate::protocol::Update;
 use crate::worker::Batch;
 
+const FIELD_C2C_LINK_COUNT: u32 = 170;
+
 const BRANDS: &[(u32, &str)] = &[
     (1, "Quadro"),
     (2, "Tesla"),
@@ -94,11 +96,6 @@ pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
     let range = gpu.pair(|nvml| &nvml.nvmlDeviceGetPowerManagementLimitConstraints);
     batch.set(PowerLimitMin, range.and_then(|(low, _)| vet::watts(low)));
     batch.set(PowerLimitMax, range.and_then(|(_, high)| vet::watts(high)));
-    for (metric, threshold) in
-        [(TempShutdown, 0), (TempSlowdown, 1), (MemoryTempMax, 2), (TempMaxOperating, 3)]
-    {
-        batch.set(metric, gpu.keyed(|nvml| &nvml.nvmlDeviceGetTemperatureThreshold, threshold));
-    }
     for (metric, clock) in [(ClockCoreMax, CLOCK_GRAPHICS), (ClockMemMax, CLOCK_MEMORY)] {
         batch.set(metric, gpu.keyed(|nvml| &nvml.nvmlDeviceGetMaxClockInfo, clock));
     }
@@ -110,6 +107,12 @@ pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
     let lanes =
         handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkWidth)).map(u64::from);
     batch.set(PcieMaxWidth, lanes.map(|own| port.map_or(own, |port| own.min(port.lanes))));
+    batch.set_from(
+        Source::Sysfs,
+        PcieSlotWidth,
+        port.map(|it| it.lanes).ok_or(Missing::Unsupported),
+    );
+    batch.set(CpuLinkCount, gpu.field(FIELD_C2C_LINK_COUNT));
     let own = |gpu: &Gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetGpuMaxPcieLinkGeneration);
     batch.set(PcieDeviceMaxGen, handle.pcie(own));
 }

@@ -14,6 +14,10 @@ use crate::worker::Batch;
 const FIELD_LINK_COUNT: u32 = 91;
 const FIELD_SENT_KIB: u32 = 138;
 const FIELD_RECEIVED_KIB: u32 = 139;
+const FIELDS_OF_BAD_PACKETS: [u32; 6] = [206, 207, 208, 209, 210, 212];
+const FIELD_INTEGRITY_ERRORS: u32 = 211;
+const FIELD_RECOVERIES: u32 = 215;
+const FIELD_SYMBOL_ERRORS: u32 = 221;
 const MOST_LINKS: u32 = 36;
 
 /// nvmlDeviceGetNvLinkVersion gives a position in this list, not a version.
@@ -113,4 +117,21 @@ fn detail(gpu: &Gpu, number: u32, link: &mut Link) {
         let count = gpu.counter(|nvml| &nvml.nvmlDeviceGetNvLinkErrorCounter, [number, counter]);
         link.set(metric, count.and_then(vet::wide), Source::Nvml, now);
     }
+    if link.integer(ErrReplay) == Err(Missing::Unsupported) {
+        read_nvlink5_errors(gpu, number, link);
+    }
+}
+
+/// From Blackwell on, the counters above are replaced by fields.
+fn read_nvlink5_errors(gpu: &Gpu, number: u32, link: &mut Link) {
+    let now = clock::now();
+    let ids = [FIELD_RECOVERIES, FIELD_INTEGRITY_ERRORS, FIELD_SYMBOL_ERRORS];
+    let fields = ids.into_iter().chain(FIELDS_OF_BAD_PACKETS).map(|id| Field { id, scope: number });
+    let counts = gpu.fields(&fields.collect::<Vec<_>>());
+    for (metric, &count) in [ErrRecovery, ErrIntegrity, ErrSymbols].into_iter().zip(&counts) {
+        link.set(metric, count, Source::Nvml, now);
+    }
+    let supported = counts[ids.len()..].iter().filter(|it| **it != Err(Missing::Unsupported));
+    let packets = supported.copied().reduce(|sum, count| Ok(sum?.saturating_add(count?)));
+    link.set(ErrPackets, packets.unwrap_or(Err(Missing::Unsupported)), Source::Nvml, now);
 }

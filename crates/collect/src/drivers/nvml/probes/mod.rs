@@ -1,5 +1,6 @@
 //! What is asked of a GPU, and how often.
 
+mod fabric;
 mod health;
 mod inventory;
 mod links;
@@ -7,6 +8,7 @@ mod mig;
 mod processes;
 mod profiling;
 mod samples;
+mod temperature;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -18,6 +20,7 @@ use xpulse_model::Missing;
 use super::Nvml;
 use super::calls::Gpu;
 use super::events::EventSet;
+use super::library::Code;
 use crate::drivers::pci::Card;
 use crate::process::ProcessReader;
 use crate::protocol::Identity;
@@ -29,7 +32,7 @@ use crate::worker::Tier::{Fast, Inventory, Normal, Once, Slow};
 pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "utilization", samples::utilization),
     Probe::new(Fast, "memory", samples::memory),
-    Probe::new(Fast, "temperature", samples::temperature),
+    Probe::new(Fast, "temperature", temperature::read),
     Probe::new(Fast, "power", samples::power),
     Probe::new(Fast, "energy", samples::energy).counter(),
     Probe::new(Fast, "power limit", samples::power_limit),
@@ -41,7 +44,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "decoder", samples::decoder),
     Probe::new(Fast, "JPEG decoder", samples::jpeg),
     Probe::new(Fast, "optical flow", samples::optical_flow),
-    Probe::new(Fast, "memory temperature", samples::memory_temperature),
+    Probe::new(Fast, "memory temperature", temperature::memory),
     Probe::new(Fast, "fan", samples::fan),
     Probe::new(Fast, "PCIe link", samples::pcie_link),
     Probe::new(Inventory, "name", inventory::name),
@@ -51,12 +54,15 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Inventory, "identity", inventory::identity),
     Probe::new(Inventory, "settings", inventory::settings),
     Probe::new(Inventory, "limits", inventory::limits),
+    Probe::new(Inventory, "temperature limits", temperature::limits),
     Probe::new(Inventory, "versions", inventory::versions),
     Probe::new(Normal, "ECC", health::ecc).counter(),
     Probe::new(Normal, "memory repairs", health::repairs),
     Probe::new(Normal, "PCIe errors", health::pcie_errors).counter(),
     Probe::new(Normal, "recovery action", health::recovery_action),
-    Probe::new(Slow, "fabric", health::fabric),
+    Probe::new(Slow, "memory defects", health::defects),
+    Probe::new(Inventory, "InfoROM", health::inforom),
+    Probe::new(Slow, "fabric", fabric::read),
     Probe::new(Normal, "events", health::events).counter(),
     Probe::new(Normal, "time throttled", health::violations),
     Probe::new(Normal, "PCIe traffic", samples::pcie_traffic),
@@ -75,6 +81,7 @@ pub(super) struct Handle {
     has_no_clients: AtomicBool,
     has_profiled_pcie: AtomicBool,
     samplers: Mutex<profiling::Samplers>,
+    headroom: Mutex<temperature::Headroom>,
     mig_enabled: Mutex<Option<bool>>,
     links: Mutex<links::Known>,
     events: Mutex<Option<EventSet>>,
@@ -95,11 +102,16 @@ impl Handle {
             has_no_clients: false.into(),
             has_profiled_pcie: false.into(),
             samplers: Mutex::default(),
+            headroom: Mutex::default(),
             mig_enabled: Mutex::default(),
             links: Mutex::default(),
             events: Mutex::default(),
             processes: Mutex::new(ProcessReader::new(root)),
         }
+    }
+
+    pub(super) fn has_returned(&self, code: Code) -> bool {
+        self.gpu.has_returned(code)
     }
 
     pub(super) fn is_idle(&self) -> bool {

@@ -72,7 +72,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     };
     let mut rows: Vec<_> = clients.all.iter().map(row).collect();
     let mut reader = handle.processes.lock();
-    reader.describe_host_pids(&mut rows);
+    reader.describe_nvidia_pids(&mut rows);
     let complete = clients.failure.is_none() && !reader.is_nested();
     let has_failed = rows.is_empty() && clients.failure.is_some();
     batch.list(if has_failed {

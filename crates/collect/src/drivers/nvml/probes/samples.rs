@@ -2,28 +2,20 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use nvml_wrapper_sys::bindings::{
-    nvmlMemory_t, nvmlMemory_v2_t, nvmlTemperature_v1_t, nvmlUtilization_t,
-};
+use nvml_wrapper_sys::bindings::{nvmlMemory_t, nvmlMemory_v2_t, nvmlUtilization_t};
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, ThrottleReasons};
 
 use super::Handle;
 use crate::drivers::Fallback;
-use crate::drivers::nvml::calls::Gpu;
+use crate::drivers::nvml::calls::{Gpu, version};
 use crate::drivers::vet;
 use crate::host::HostMemory;
 use crate::worker::Batch;
 
 pub(super) const CLOCK_GRAPHICS: u32 = 0;
 pub(super) const CLOCK_MEMORY: u32 = 2;
-const SENSOR_GPU: u32 = 0;
-const FIELD_MEMORY_TEMP: u32 = 82;
 const PSTATE_UNKNOWN: u32 = 32;
-
-const fn version<T>(number: u32) -> u32 {
-    size_of::<T>() as u32 | number << 24
-}
 
 pub(super) fn utilization(handle: &Handle, batch: &mut Batch) {
     let empty = nvmlUtilization_t { gpu: 0, memory: 0 };
@@ -94,22 +86,6 @@ pub(super) fn memory(handle: &Handle, batch: &mut Batch) {
     batch.set(MemoryFree, memory.and_then(|memory| memory.part(memory.free)));
     let reserved = |memory: Memory| memory.part(memory.reserved.ok_or(Missing::Unsupported)?);
     batch.set(MemoryReserved, memory.and_then(reserved));
-}
-
-pub(super) fn temperature(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    let version = version::<nvmlTemperature_v1_t>(1);
-    let request = nvmlTemperature_v1_t { version, sensorType: SENSOR_GPU, temperature: 0 };
-    let degrees = gpu
-        .fill(|nvml| &nvml.nvmlDeviceGetTemperatureV, request)
-        .map(|answer| f64::from(answer.temperature))
-        .or_if_unsupported(|| {
-            gpu.keyed(|nvml| &nvml.nvmlDeviceGetTemperature, SENSOR_GPU).map(f64::from)
-        });
-    batch.set(Temp, degrees);
-}
-
-pub(super) fn memory_temperature(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    batch.set(MemoryTemp, gpu.field(FIELD_MEMORY_TEMP));
 }
 
 pub(super) fn fan(Handle { gpu, .. }: &Handle, batch: &mut Batch) {

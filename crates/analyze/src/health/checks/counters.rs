@@ -1,0 +1,109 @@
+//! The rules about a device's error counters and its records of bad memory.
+
+use jiff::SignedDuration;
+use xpulse_model::DeviceMetric::{self, *};
+use xpulse_model::{LoggedFault, Metric, Missing, human};
+
+use super::{Facts, Verdict, either};
+use crate::health::device_state::{Condition, failing_counter};
+use crate::health::error_rates::Errors;
+
+/// Counters are also late or fail for a moment when a driver starts, or when xpulse was stopped.
+const LONGEST_INTERRUPTION: SignedDuration = SignedDuration::from_secs(10);
+
+/// A GPU can retire 64 pages, and NVIDIA replaces it from 60.
+const MAX_RETIRED_PAGES: f64 = 60.0;
+
+impl Facts<'_> {
+    /// Gives the evidence of the first flag that is set.
+    pub(in crate::health) fn flags(&self, flags: &[(DeviceMetric, &str)]) -> Verdict {
+        let readings = &self.device.readings;
+        flags.iter().map(|it| readings.value(it.0)).fold(Err(Missing::Unsupported), either)?;
+        Ok(flags.iter().find(|it| readings.is_set(it.0)).map(|it| it.1.into()))
+    }
+
+    pub(in crate::health) fn count(&self, metric: DeviceMetric, what: &str) -> Verdict {
+        let count = self.number(metric)?;
+        Ok((count > 0.0).then(|| format!("{what}: {count}.")))
+    }
+
+    pub(in crate::health) fn unrepairable(&self) -> Verdict {
+        if let Ok(Some(evidence)) = self.logged(LoggedFault::Permanent) {
+            return Ok(Some(evidence));
+        }
+        self.flags(&[
+            (MemoryUnrepairable, "It has bad memory that no spare part can replace."),
+            (SramThresholdExceeded, "Its SRAM has had more errors than its vendor allows."),
+        ])
+    }
+
+    pub(in crate::health) fn spares_exhausted(&self) -> Verdict {
+        let retired = self.number(RetiredSbe).and_then(|it| Ok(it + self.number(RetiredDbe)?));
+        match (self.number(RemapBanksExhausted), retired) {
+            (Ok(banks), _) if banks > 0.0 => {
+                Ok(Some(format!("Memory banks that have no spare row left: {banks}.")))
+            }
+            (_, Ok(pages)) if pages >= MAX_RETIRED_PAGES => {
+                Ok(Some(format!("It has retired {pages} memory pages, and can retire at most 64.")))
+            }
+            (banks, retired) => either(banks, retired).map(|_| None),
+        }
+    }
+
+    pub(in crate::health) fn uncorrected(&self, contained: bool) -> Verdict {
+        let count = either(self.number(RasUncorrected), self.number(EccUncorrectedVolatile))?;
+        let saw = |code| self.faults().any(|it| it.xid() == Some(code));
+        let applies = count > 0.0 && contained == (saw(94) && !saw(95));
+        Ok(applies.then(|| format!("Uncorrectable errors since its driver was loaded: {count}.")))
+    }
+
+    /// Draining the traffic between GPUs is the only action that needs no reset.
+    pub(in crate::health) fn recovery(&self, needs_reset: bool) -> Verdict {
+        let action = self.text(RecoveryAction)?;
+        let applies = action != "none" && needs_reset == (action != "drain_p2p");
+        Ok(applies.then(|| format!("Its driver asks for {action}.")))
+    }
+
+    pub(in crate::health) fn vendor(&self, bad: &[&str]) -> Verdict {
+        let verdict = self.text(VendorHealth)?;
+        Ok(bad.contains(&verdict).then(|| {
+            let codes = human::metric(&self.device.readings, ErrorCodes);
+            format!("Its driver's verdict is {verdict}. Error codes: {codes}.")
+        }))
+    }
+
+    pub(in crate::health) fn stuck_counters(&self) -> Verdict {
+        self.device.state.absence().map_or(Ok(()), Err)?;
+        let since = self.state.counters_late_since;
+        Ok(since.filter(|&since| self.now.duration_since(since) >= LONGEST_INTERRUPTION).map(
+            |since| {
+                let age = human::age(since, self.now);
+                format!("It gives samples, but its error counters have timed out for {age}.")
+            },
+        ))
+    }
+
+    pub(in crate::health) fn failing_counters(&self) -> Verdict {
+        self.device.state.absence().map_or(Ok(()), Err)?;
+        let has_lasted = match self.state.counters_failing {
+            Condition::NotYetSeen | Condition::No => false,
+            Condition::FromTheStart(_) => true,
+            Condition::Since(since) => self.now.duration_since(since) >= LONGEST_INTERRUPTION,
+        };
+        let metric = failing_counter(self.device).filter(|_| has_lasted);
+        Ok(metric
+            .map(|it| format!("Its driver returns an error when asked for {}.", it.spec().key)))
+    }
+
+    pub(in crate::health) fn growth(
+        &self,
+        errors: Errors,
+        limit_per_minute: f64,
+        what: &str,
+    ) -> Verdict {
+        let (growth, span) = self.state.rates.growth(errors).ok_or(Missing::WarmingUp)?;
+        let minutes = (span.as_secs_f64() / 60.0).max(1.0);
+        Ok((growth / minutes > limit_per_minute)
+            .then(|| format!("It has had {growth} {what} in {}.", human::span(span))))
+    }
+}

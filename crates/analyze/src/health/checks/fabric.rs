@@ -1,0 +1,199 @@
+//! The rules about the links between devices, and about their registration with an NVSwitch fabric.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::catalog::Maker;
+use xpulse_model::{Accelerator, HostMetric, Link, LinkMetric, Missing, human, summary};
+
+use super::{Facts, Verdict};
+use crate::health::device_state::Condition;
+use crate::health::error_rates::Errors;
+
+/// A fabric manager registers all GPUs well within this time after a boot or a reset.
+const REGISTRATION_TIME: Duration = Duration::from_mins(5);
+/// Links train within this time after a reset or a registration.
+const TRAINING_TIME: Duration = Duration::from_secs(60);
+const MAX_CORRECTED_ERRORS_PER_MINUTE: f64 = 1000.0;
+
+/// With these in `health_counters.fabric_health`, traffic between GPUs fails.
+const FATAL_FABRIC_PROBLEMS: [&str; 2] = ["route_unhealthy", "incorrect_configuration"];
+
+/// These words name cards whose links need a bridge, which their owner may have left off.
+const BRIDGED_MODELS: [&str; 7] = ["PCIE", "NVL", "RTX", "QUADRO", "TITAN", "A30", "A40"];
+
+pub(crate) fn uses_switches(device: &Accelerator) -> bool {
+    device.readings[FabricState].is_ok()
+        || device.links.iter().any(|it| it.text(LinkMetric::RemoteType) == Ok("switch"))
+}
+
+impl<'a> Facts<'a> {
+    fn time_since_restart(&self) -> Option<Duration> {
+        Some(
+            self.now
+                .duration_since(self.state.faults.restart_time()?)
+                .try_into()
+                .unwrap_or_default(),
+        )
+    }
+
+    /// How long it has been waiting to be registered, at most; `None` if it is not waiting.
+    fn registration_wait(&self) -> Option<Duration> {
+        let uptime = self.node.snapshot.host.readings.number(HostMetric::Uptime).ok();
+        let uptime = uptime.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let age = |since| self.now.duration_since(since).unsigned_abs();
+        let wait = match self.state.awaiting_fabric {
+            Condition::NotYetSeen | Condition::No => return None,
+            Condition::FromTheStart(since) => uptime.unwrap_or(age(since)),
+            Condition::Since(since) => age(since),
+        };
+        Some(self.time_since_restart().map_or(wait, |it| it.min(wait)))
+    }
+
+    pub(in crate::health) fn fabric_failed(&self) -> Verdict {
+        let state = self.text(FabricState)?;
+        match self.registration_wait() {
+            _ if state == "failed" => Ok(Some("Its fabric registration has failed.".into())),
+            Some(wait) if wait < REGISTRATION_TIME => Err(Missing::WarmingUp),
+            Some(_) => Ok(Some(format!(
+                "Its fabric registration is still {state} after more than {}, so CUDA programs cannot start.",
+                human::span(REGISTRATION_TIME)
+            ))),
+            None => Ok(self.fabric_problems(true).unwrap_or_default()),
+        }
+    }
+
+    pub(in crate::health) fn fabric_problems(&self, fatal: bool) -> Verdict {
+        let problems = self.text(FabricHealth)?;
+        let is_fatal = problems.split(',').any(|it| FATAL_FABRIC_PROBLEMS.contains(&it));
+        Ok((problems != "healthy" && is_fatal == fatal)
+            .then(|| format!("The fabric manager reports {}.", problems.replace(',', ", "))))
+    }
+
+    /// The links to other devices of this machine. A port for the network may have no cable.
+    fn internal_links(&self) -> impl Iterator<Item = &'a Link> + use<'a> {
+        let links = self.device.links.iter().filter(|it| it[LinkMetric::State].is_ok());
+        links.filter(|it| it.text(LinkMetric::RemoteType) != Ok("network"))
+    }
+
+    fn links_up(&self) -> usize {
+        self.internal_links().filter(|it| it.is_up()).count()
+    }
+
+    /// The links among `links` that are down, apart from those that went down a moment ago.
+    fn down(&self, links: impl Iterator<Item = &'a Link>) -> Vec<u64> {
+        let down = links.filter(|it| it.text(LinkMetric::State) == Ok("down"));
+        let down = down.filter_map(|it| it.integer(LinkMetric::Index).ok());
+        down.filter(|index| !self.state.link_outages.is_brief(index, self.now)).collect()
+    }
+
+    pub(in crate::health) fn links_down(&self) -> Verdict {
+        if self.device.links.iter().all(|it| it[LinkMetric::State].is_err()) {
+            return Err(self.device.state.absence().unwrap_or(Missing::Unsupported));
+        }
+        if self.device.links.iter().all(Link::is_up) {
+            return Ok(None);
+        }
+        let was_just_registered =
+            |since| self.now.duration_since(since).unsigned_abs() < TRAINING_TIME;
+        let is_training = match self.registration_wait() {
+            Some(wait) => wait < REGISTRATION_TIME,
+            None => self.state.last_awaited_fabric.is_some_and(was_just_registered),
+        };
+        let is_training =
+            is_training || self.time_since_restart().is_some_and(|it| it < TRAINING_TIME);
+        if is_training {
+            return Err(Missing::WarmingUp);
+        }
+        // MIG mode switches a GPU's links off, and with them the other ends of its direct links.
+        let has_switches =
+            uses_switches(self.device) || self.peers().any(|it| uses_switches(it.device));
+        let is_partitioned = |it: &Facts| it.device.readings.is_set(MigEnabled);
+        if is_partitioned(self) || !has_switches && self.peers().any(|it| is_partitioned(&it)) {
+            return Ok(None);
+        }
+
+        let mut were_up = self.down(self.device.links.iter());
+        were_up.retain(|index| self.memory.links_up.contains(index));
+        if !were_up.is_empty() {
+            return Ok(Some(format!(
+                "Links that were up and are down: {}.",
+                summary::ranges(were_up)
+            )));
+        }
+        let down = self.down(self.internal_links());
+        if down.is_empty() {
+            return Ok(None);
+        }
+        // AMD's table tells a link that is down from one that is not wired.
+        if Maker::of(self.device) == Maker::Amd {
+            return Ok(Some(format!("XGMI links that are down: {}.", summary::ranges(down))));
+        }
+        Ok(self.fewer_links_than_peers(down.len(), has_switches))
+    }
+
+    /// NVML reports a link that is not wired as down, so only like GPUs show how many should be up.
+    fn fewer_links_than_peers(&self, down: usize, has_switches: bool) -> Option<String> {
+        let up = self.internal_links().count() - down;
+        let peers: Vec<_> =
+            self.peers().filter(|it| !it.device.readings.is_set(MigEnabled)).collect();
+        let best = peers.iter().max_by_key(|it| it.links_up())?;
+        if best.links_up() == 0 {
+            let is_registered = up == 0 && self.text(FabricState) == Ok("completed");
+            return is_registered.then(|| {
+                "It is registered with the fabric, but all of its links are down.".into()
+            });
+        }
+        let should_match = if has_switches {
+            true
+        } else if self.may_lack_bridge(&peers) {
+            false
+        } else {
+            // On a board without switches, the GPUs may wire different numbers of their links.
+            up == 0 || best.internal_links().all(Link::is_up)
+        };
+        (should_match && up < best.links_up()).then(|| {
+            format!(
+                "It has {up} links up, where like GPUs in this machine have {}.",
+                best.links_up()
+            )
+        })
+    }
+
+    fn may_lack_bridge(&self, peers: &[Facts]) -> bool {
+        let name = self.text(Name).unwrap_or_default().to_uppercase();
+        let is_card = name.split([' ', '-']).any(|word| BRIDGED_MODELS.contains(&word));
+        let is_paired_with_another = |peer: &Facts| {
+            let ends = peer.internal_links().filter(|it| it.is_up());
+            let ends: BTreeSet<_> = ends.map(|it| it.text(LinkMetric::RemoteId).ok()).collect();
+            ends.len() <= 1 && ends.iter().all(|end| end.is_some_and(|id| id != self.device.id()))
+        };
+        is_card || peers.iter().all(is_paired_with_another)
+    }
+
+    pub(in crate::health) fn link_errors(&self) -> Verdict {
+        let serious = self.growth(
+            Errors::SeriousLink,
+            0.0,
+            "replays, recoveries or bad packets on its links",
+        );
+        let corrected = self.growth(
+            Errors::CorrectedLink,
+            MAX_CORRECTED_ERRORS_PER_MINUTE,
+            "corrected errors on its links",
+        );
+        match (serious, corrected) {
+            (Ok(None), corrected) => corrected.or(Ok(None)),
+            (serious, corrected) => serious.or(corrected),
+        }
+    }
+
+    /// A port without a cable fails the test too, so a failure counts only where most others pass.
+    pub(in crate::health) fn network_test(&self) -> Verdict {
+        let has_failed = self.text(NetworkHealth)? == "failed";
+        let passes = self.peers().filter(|it| it.text(NetworkHealth) == Ok("ok")).count();
+        Ok((has_failed && 2 * passes > self.peers().count())
+            .then(|| format!("Its network port fails its test, which {passes} like chips pass.")))
+    }
+}

@@ -1,0 +1,101 @@
+//! The rules about a device's state, and about the faults that its driver has reported.
+
+use jiff::SignedDuration;
+use xpulse_model::DeviceMetric::RecoveryAction;
+use xpulse_model::{LoggedFault, Missing, Severity, State, Unavailability, Xid};
+
+use super::{Facts, Verdict};
+use crate::health::device_state::has_started;
+use crate::health::fault_log::{Fault, FaultKind};
+
+/// How long a fault that needs no reset stays a warning.
+const WARNING_TIME: SignedDuration = SignedDuration::from_hours(1);
+
+impl<'a> Facts<'a> {
+    pub(in crate::health) fn faults(&self) -> impl Iterator<Item = &'a Fault> + use<'a> {
+        // Nothing can be judged yet of a card that is starting. One that went to a virtual machine
+        // was reset on its way there.
+        let is_judged = self.device.state != State::Starting
+            && self.device.unavailability != Some(Unavailability::OtherDriver);
+        self.state.faults.open(has_started(self.device)).filter(move |_| is_judged)
+    }
+
+    /// The Xid of this severity that explains the most, which is the first.
+    pub(in crate::health) fn first_xid(&self, severity: Severity) -> Option<&'a Fault> {
+        let needs_no_recovery = self.text(RecoveryAction) == Ok("none");
+        self.faults().find(|fault| match fault.xid() {
+            None => false,
+            Some(Xid::CONTEXT_SWITCH_TIMEOUT) if needs_no_recovery => false,
+            Some(_) => {
+                fault.severity == severity
+                    && (severity == Severity::Critical || fault.age(self.now) < WARNING_TIME)
+            }
+        })
+    }
+
+    fn first_logged(&self, kind: LoggedFault) -> Option<&'a Fault> {
+        self.faults().find(|it| it.kind == FaultKind::Logged(kind))
+    }
+
+    /// Without the log, finding no fault proves nothing.
+    fn logged_verdict(&self, evidence: Option<String>) -> Verdict {
+        if evidence.is_some() || self.node.sees_log { Ok(evidence) } else { Err(Missing::Denied) }
+    }
+
+    pub(in crate::health) fn is_in_state(&self, state: State) -> Verdict {
+        if !self.device.state.is_fault() {
+            return self.device.state.absence().map_or(Ok(None), Err);
+        }
+        let fault = self.first_xid(Severity::Critical).or(self.first_logged(LoggedFault::Failed));
+        let detail = self.device.state_detail.as_deref().unwrap_or_default();
+        let evidence = || fault.map_or(detail.into(), |it| it.describe(self.now));
+        Ok((self.device.state == state).then(evidence))
+    }
+
+    pub(in crate::health) fn xid(&self, severity: Severity) -> Verdict {
+        self.logged_verdict(self.first_xid(severity).map(|first| {
+            let later = self.faults().skip_while(|it| !std::ptr::eq(*it, first)).skip(1);
+            let later = later.filter_map(|it| Some(format!("{} × Xid {}", it.count(), it.xid()?)));
+            match later.take(4).collect::<Vec<_>>().join(", ") {
+                later if later.is_empty() => first.describe(self.now),
+                later => format!("{} Then came {later}.", first.describe(self.now)),
+            }
+        }))
+    }
+
+    pub(in crate::health) fn start_failed(&self) -> Verdict {
+        if has_started(self.device) {
+            return Ok(None);
+        }
+        self.logged(LoggedFault::StartFailed)
+    }
+
+    pub(in crate::health) fn logged(&self, kind: LoggedFault) -> Verdict {
+        let is_current = |it: &&Fault| kind != LoggedFault::Hang || it.age(self.now) < WARNING_TIME;
+        self.logged_verdict(
+            self.first_logged(kind).filter(is_current).map(|it| it.describe(self.now)),
+        )
+    }
+
+    /// A spare or integrated GPU is often left without a driver on purpose. One of several like
+    /// cards is not.
+    pub(in crate::health) fn no_driver(&self) -> Verdict {
+        if !self.is_unbound() {
+            return Ok(None);
+        }
+        let twin = self.peers().find(|it| it.device.state == State::Ok);
+        Ok(twin.map(|it| {
+            format!(
+                "No driver is bound to it, although {} is of the same model and works.",
+                it.device.title()
+            )
+        }))
+    }
+
+    /// Whether it has no driver, and the log does not say why.
+    pub(super) fn is_unbound(&self) -> bool {
+        self.device.unavailability == Some(Unavailability::NoDriver)
+            && self.first_logged(LoggedFault::StartFailed).is_none()
+            && self.state.faults.acknowledged.time().is_none()
+    }
+}

@@ -1,0 +1,55 @@
+//! Sentences about the parts of a device's health that could not be checked.
+
+use xpulse_model::catalog::Maker;
+use xpulse_model::{Accelerator, DeviceMetric, HealthStatus, Missing, Snapshot, State, summary};
+
+use super::rules::RULES;
+
+/// What the verdict on these devices leaves out, beginning with what concerns the whole node.
+pub fn gaps(snapshot: &Snapshot) -> Vec<String> {
+    let mut sentences = summary::unread_sources(snapshot);
+    let mut add = |applies: &dyn Fn(&Accelerator) -> bool, sentence: &dyn Fn(&str) -> String| {
+        let devices: Vec<_> = snapshot
+            .accelerators
+            .iter()
+            .filter(|it| it.state == State::Ok && applies(it))
+            .collect();
+        match devices[..] {
+            [] => {}
+            [device] => sentences.push(sentence(&device.title())),
+            _ => sentences.push(sentence(&format!(
+                "devices {}",
+                summary::ranges(devices.iter().map(|it| it.index()))
+            ))),
+        }
+    };
+    add(&has_no_sensor, &|subject| {
+        format!(
+            "Not checked: memory errors, temperature limits and links of {subject}, because the driver reports none of them."
+        )
+    });
+    let is_denied = |device: &Accelerator| {
+        let counters = [
+            DeviceMetric::EccUncorrectedVolatile,
+            DeviceMetric::RasUncorrected,
+            DeviceMetric::RemapFailure,
+        ];
+        device.health.status != HealthStatus::Unknown
+            && counters.iter().any(|&it| matches!(device.readings[it], Err(Missing::Denied)))
+            && ["ecc_uncorrected", "remap_failure"].iter().any(|code| lacks(device, code))
+    };
+    add(&is_denied, &|subject| {
+        format!("Not checked: memory errors of {subject}, because this user may not read them.")
+    });
+    sentences
+}
+
+fn lacks(device: &Accelerator, code: &str) -> bool {
+    device.health.not_checked.iter().any(|it| it == code)
+}
+
+fn has_no_sensor(device: &Accelerator) -> bool {
+    let own = RULES.iter().filter(|rule| [Maker::Any, Maker::of(device)].contains(&rule.maker));
+    device.health.status == HealthStatus::Ok
+        && own.filter(|rule| rule.reads_sensor).all(|rule| lacks(device, rule.code))
+}

@@ -1,0 +1,208 @@
+//! Applies the rules to the node and to each device, and combines the results with the local agent's.
+
+use jiff::SignedDuration;
+use xpulse_model::catalog::Maker;
+use xpulse_model::{
+    Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Missing, Reason,
+    Severity, Snapshot, State,
+};
+
+use super::checks::node::{NodeProblem, NodeVerdict};
+use super::checks::{Facts, NodeFacts, Verdict};
+use super::fault_log::Fault;
+use super::rules::{Check, RULES, Rule};
+
+const LINGER: SignedDuration = SignedDuration::from_secs(10);
+
+/// An agent has read a line of the kernel log within this time.
+const AGENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
+
+pub(super) struct Judge<'a> {
+    pub(super) node: NodeFacts<'a>,
+    pub(super) ignored: &'a [&'static str],
+    /// The latest snapshot of this machine's agent, which has watched for longer and may read more.
+    pub(super) agent: Option<&'a Snapshot>,
+}
+
+/// What a device's rules found, to be remembered until the next reading.
+pub(super) struct Judgement {
+    pub(super) health: Health,
+    /// New evidence for a rule, or `None` where the rule has ceased to apply.
+    pub(super) evidence: Vec<(&'static str, Option<String>)>,
+}
+
+impl Judge<'_> {
+    fn rules(&self) -> impl Iterator<Item = &'static Rule> {
+        RULES.iter().filter(|rule| !self.ignored.contains(&rule.code))
+    }
+
+    /// The agent may know of a reset or an acknowledgement that this run cannot see. So where it has
+    /// read the same faults and finds nothing, it is right.
+    fn agent_has_read<'f>(&self, mut faults: impl Iterator<Item = &'f Fault>) -> bool {
+        self.agent.is_some_and(|agent| {
+            agent.reads_kernel_log()
+                && agent.collectors.iter().all(|it| it.status != CollectorStatus::Starting)
+                && faults.all(|fault| fault.age(agent.time) > AGENT_DELAY)
+        })
+    }
+
+    pub(super) fn node(&self) -> Vec<(&'static Rule, NodeVerdict)> {
+        let verdict = |rule: &'static Rule| match rule.check {
+            Check::Node(check) => Some((rule, self.combine_for_node(rule, check(self.node)))),
+            Check::Device(_) => None,
+        };
+        self.rules().filter_map(verdict).collect()
+    }
+
+    fn combine_for_node(&self, rule: &Rule, own: NodeVerdict) -> NodeVerdict {
+        let Some(agent) = self.agent else { return own };
+        let logs = self.node.state.unlisted.values().chain([&self.node.state.switches]);
+        match (own, agent.findings.iter().find(|it| it.code == rule.code)) {
+            (own @ Ok(Some(_)), Some(_)) => own,
+            (_, Some(Finding { evidence, action, device_ids, .. })) => {
+                let known =
+                    device_ids.iter().filter(|id| self.node.snapshot.accelerator(id).is_some());
+                let (evidence, action) = (evidence.clone(), Some(action.clone()));
+                Ok(Some(NodeProblem { evidence, action, device_ids: known.cloned().collect() }))
+            }
+            _ if rule.reads_log && self.agent_has_read(logs.flat_map(|it| it.open(false))) => {
+                Ok(None)
+            }
+            (own, None) => own,
+        }
+    }
+
+    pub(super) fn device(&self, facts: &Facts, node: &[(&'static Rule, NodeVerdict)]) -> Judgement {
+        let (device, mut evidence) = (facts.device, Vec::new());
+        let (mut health, mut was_measured, mut was_denied) = (Health::default(), false, false);
+        let maker = Maker::of(device);
+        // Another vendor's rule is not one that lacked data.
+        for rule in self.rules().filter(|rule| [Maker::Any, maker].contains(&rule.maker)) {
+            let result = match rule.check {
+                Check::Device(check) => {
+                    let verdict = with_earlier_evidence(rule, facts, check(facts), &mut evidence);
+                    self.combine_for_device(rule, facts, verdict)
+                }
+                Check::Node(_) => share_of_node(rule, device, node),
+            };
+            was_measured |= rule.reads_sensor && result.is_ok();
+            was_denied |= rule.reads_sensor && result == Err(Missing::Denied);
+            // The one reason of a device that is gone already tells the cause.
+            let adds_nothing =
+                device.state.is_fault() && !health.reasons.is_empty() && !rule.is_for_node();
+            match result {
+                Err(_) => health.not_checked.push(rule.code.into()),
+                Ok(Some(reason)) if !adds_nothing => health.reasons.push(reason),
+                Ok(_) => {}
+            }
+        }
+        let mut score = 100;
+        for reason in &mut health.reasons {
+            reason.points = reason.points.min(score);
+            score -= reason.points;
+        }
+        health.status = match health.reasons.first().map(|worst| worst.severity) {
+            Some(Severity::Critical) => HealthStatus::Critical,
+            Some(_) => HealthStatus::Warning,
+            None if was_measured || answers(device) && !was_denied => HealthStatus::Ok,
+            None => HealthStatus::Unknown,
+        };
+        health.score = (health.status != HealthStatus::Unknown).then_some(score);
+        Judgement { health, evidence }
+    }
+
+    fn combine_for_device(
+        &self,
+        rule: &Rule,
+        facts: &Facts,
+        own: Verdict,
+    ) -> Result<Option<Reason>, Missing> {
+        let own = own.map(|evidence| {
+            let xid = || facts.first_xid(rule.severity).filter(|_| rule.follows_xid);
+            Some(reason(rule, evidence?, xid().and_then(|it| it.action).map(Into::into)))
+        });
+        let twin = self.agent.and_then(|agent| agent.accelerator(facts.device.id()));
+        let Some(twin) = twin.filter(|it| it.health.status != HealthStatus::Unknown) else {
+            return own;
+        };
+        let was_checked = twin.health.not_checked.iter().all(|code| code != rule.code);
+        match (own, twin.health.reasons.iter().find(|it| it.code == rule.code)) {
+            (own @ Ok(Some(_)), Some(_)) => own,
+            // A device that belongs to another job is not this run's to judge.
+            (own, _)
+                if facts.device.state == State::Inaccessible
+                    && twin.state != State::Inaccessible =>
+            {
+                own
+            }
+            (_, Some(theirs)) => Ok(Some(Reason { points: rule.points, ..theirs.clone() })),
+            (Err(_), None) if was_checked && facts.device.state == twin.state => Ok(None),
+            (Ok(Some(_)), None) if rule.reads_log && self.agent_has_read(facts.faults()) => {
+                Ok(None)
+            }
+            (own, None) => own,
+        }
+    }
+}
+
+/// A reason outlasts its evidence where that comes and goes, or can no longer be read.
+fn with_earlier_evidence(
+    rule: &Rule,
+    facts: &Facts,
+    verdict: Verdict,
+    changes: &mut Vec<(&'static str, Option<String>)>,
+) -> Verdict {
+    if let Ok(Some(evidence)) = &verdict {
+        changes.push((rule.code, Some(evidence.clone())));
+    } else if let Some((evidence, seen)) = facts.state.evidence.get(rule.code) {
+        let still_applies = if rule.lingers {
+            facts.now.duration_since(*seen) < LINGER
+        } else {
+            facts.device.state == State::Ok
+                && matches!(verdict, Err(Missing::TimedOut | Missing::Error))
+        };
+        if still_applies {
+            return Ok(Some(evidence.clone()));
+        } else if verdict.is_ok() {
+            changes.push((rule.code, None));
+        }
+    }
+    verdict
+}
+
+fn share_of_node(
+    rule: &Rule,
+    device: &Accelerator,
+    node: &[(&'static Rule, NodeVerdict)],
+) -> Result<Option<Reason>, Missing> {
+    match node.iter().find(|it| it.0.code == rule.code).map(|it| &it.1) {
+        Some(Err(missing)) => Err(*missing),
+        Some(Ok(Some(problem))) if problem.device_ids.iter().any(|id| **id == *device.id()) => {
+            Ok(Some(reason(rule, problem.evidence.clone(), problem.action.clone())))
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn reason(rule: &Rule, evidence: String, action: Option<xpulse_model::Words>) -> Reason {
+    Reason {
+        code: rule.code.into(),
+        severity: rule.severity,
+        title: rule.title.into(),
+        points: rule.points,
+        evidence,
+        action: action.unwrap_or(rule.action.into()),
+        caused_by: None,
+    }
+}
+
+/// An integrated or virtual GPU may have no sensor for its health. That it answers is all that can
+/// be known of it.
+fn answers(device: &Accelerator) -> bool {
+    use DeviceMetric::{ClockCore, MemoryShared, MemoryUsed, Power, Temp, Util};
+    let has_sample =
+        [Util, MemoryUsed, Temp, Power, ClockCore].iter().any(|&it| device.readings[it].is_ok());
+    device.state == State::Ok
+        && !device.has_late_counters()
+        && (has_sample || device.readings.is_set(MemoryShared))
+}

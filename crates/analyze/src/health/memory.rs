@@ -1,0 +1,87 @@
+//! What the health rules must know in a later run, and that neither the log nor the history holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use xpulse_model::{Accelerator, DeviceMetric};
+
+use super::occurrence::LastOccurrence;
+
+/// What was seen to work, and which resets were inferred.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HealthMemory {
+    pub(super) devices: BTreeMap<String, DeviceMemory>,
+    pub(super) active_ports: BTreeSet<String>,
+    /// The acknowledgement after which `active_ports` was started again.
+    pub(super) acknowledged: LastOccurrence,
+}
+
+impl HealthMemory {
+    /// Drops what a reboot makes meaningless. Only the best PCIe link of each card is left.
+    pub fn after_reboot(self) -> Self {
+        let keep = |(key, it): (String, DeviceMemory)| {
+            (key, DeviceMemory { best_pcie: it.best_pcie, ..DeviceMemory::default() })
+        };
+        Self { devices: self.devices.into_iter().map(keep).collect(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct DeviceMemory {
+    pub(super) inferred_reset: LastOccurrence,
+    /// The energy counter at a time when the device had a fault. A lower value proves a reset since.
+    pub(super) energy_at_fault: Option<(f64, LastOccurrence)>,
+    pub(super) links_up: BTreeSet<u64>,
+    pub(super) best_pcie: BestPcie,
+    /// The acknowledgement after which `links_up` and `best_pcie` were started again.
+    pub(super) acknowledged: LastOccurrence,
+}
+
+/// The best link that one card has had in one slot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct BestPcie {
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) lanes: u64,
+    pub(super) generation: u64,
+}
+
+/// The faults that an operator has declared to be over. They hold for one boot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Acknowledgements {
+    pub(super) node: LastOccurrence,
+    pub(super) devices: BTreeMap<String, LastOccurrence>,
+}
+
+impl Acknowledgements {
+    /// Covers everything up to `time`, or up to `log_position` for the lines of the kernel log.
+    pub(crate) fn new<'a>(
+        devices: impl IntoIterator<Item = &'a Accelerator>,
+        includes_node: bool,
+        time: Timestamp,
+        log_position: Option<u64>,
+    ) -> Self {
+        let occurrence = LastOccurrence::new(time, log_position);
+        Self {
+            node: if includes_node { occurrence } else { LastOccurrence::default() },
+            devices: devices.into_iter().map(|it| (key_of(it).into(), occurrence)).collect(),
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.node.merge(other.node);
+        for (key, occurrence) in other.devices {
+            self.devices.entry(key).or_default().merge(occurrence);
+        }
+    }
+}
+
+/// A device keeps its PCI address when its driver cannot tell its UUID.
+pub(super) fn key_of(device: &Accelerator) -> &str {
+    device.readings.text(DeviceMetric::PciBusId).unwrap_or(device.id())
+}

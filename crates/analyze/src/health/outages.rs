@@ -1,0 +1,28 @@
+//! Links and ports that were seen to go down during this run.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+/// A link that trains again is down for less than this.
+const LONGEST_RETRAINING: SignedDuration = SignedDuration::from_secs(3);
+
+/// Holds the things that were up in this run, and since when each has been down.
+#[derive(Default)]
+pub(super) struct Outages<K>(BTreeMap<K, Option<Timestamp>>);
+
+impl<K: Ord> Outages<K> {
+    pub(super) fn note(&mut self, key: K, is_up: bool, now: Timestamp) {
+        if is_up {
+            self.0.insert(key, None);
+        } else if let Some(since) = self.0.get_mut(&key) {
+            since.get_or_insert(now);
+        }
+    }
+
+    /// Whether it went down so recently that it may yet come back by itself.
+    pub(super) fn is_brief(&self, key: &K, now: Timestamp) -> bool {
+        let since = self.0.get(key).copied().flatten();
+        since.is_some_and(|since| now.duration_since(since) < LONGEST_RETRAINING)
+    }
+}

@@ -1,0 +1,104 @@
+//! What drivers say about their devices in the kernel's log, from its start on.
+
+mod messages;
+mod nvidia;
+mod parser;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+use self::parser::Parser;
+use crate::happening::Happenings;
+use crate::protocol::{Problem, Update, Verdict};
+use crate::root::read_text;
+use crate::worker::Batch;
+use crate::{Root, clock};
+
+/// What a storm may take of each round. The rest waits for the next.
+const BUDGET: Duration = Duration::from_millis(80);
+const FIRST_BUDGET: Duration = Duration::from_secs(2);
+
+pub(super) struct KernelLog {
+    root: Root,
+    /// One read gives one record, and needs room for the longest.
+    reader: BufReader<File>,
+    parser: Parser,
+    budget: Duration,
+}
+
+impl KernelLog {
+    pub(super) fn open(root: &Root) -> (Option<Self>, Verdict) {
+        match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(root.join("/dev/kmsg"))
+        {
+            Ok(file) => {
+                let log = Self {
+                    root: root.clone(),
+                    reader: BufReader::with_capacity(16 << 10, file),
+                    parser: Parser::default(),
+                    budget: FIRST_BUDGET,
+                };
+                (
+                    Some(log),
+                    Verdict::Working("Faults and resets are read from the kernel log.".into()),
+                )
+            }
+            Err(error) => {
+                let message = format!(
+                    "The kernel log cannot be read ({}), so the faults that drivers log are not known.",
+                    error.kind()
+                );
+                (
+                    None,
+                    Verdict::Absent(Problem::new(
+                        message,
+                        "Run xpulse as root or with CAP_SYSLOG; in a container, mount /dev/kmsg.",
+                    )),
+                )
+            }
+        }
+    }
+
+    pub(super) fn read(&mut self, batch: &mut Batch) {
+        let deadline = clock::now() + std::mem::replace(&mut self.budget, BUDGET);
+        let (mut happenings, mut line, mut uptime) = (Happenings::default(), Vec::new(), None);
+        while clock::now() < deadline {
+            line.clear();
+            match io::Read::take(&mut self.reader, 16 << 10).read_until(b'\n', &mut line) {
+                // Records were overwritten before they were read.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
+                Ok(0) | Err(_) => break,
+                Ok(_) => {}
+            }
+            if let Some((since_boot, mut happening)) =
+                self.parser.parse(String::from_utf8_lossy(&line).trim_end())
+            {
+                let uptime = *uptime.get_or_insert_with(|| self.uptime());
+                happening.age = uptime
+                    .zip(since_boot)
+                    .map_or(Duration::ZERO, |(now, then)| now.saturating_sub(then));
+                happenings.add(happening);
+            }
+        }
+        batch.list(Update::Logged(happenings));
+    }
+
+    /// The log's clock stands still during a suspend, as the monotonic one does.
+    fn uptime(&self) -> Option<Duration> {
+        if self.root.folder().is_none() {
+            return Some(clock::now().since(Default::default()));
+        }
+        Duration::try_from_secs_f64(
+            read_text(self.root.join("/proc/uptime")).ok()?.split(' ').next()?.parse().ok()?,
+        )
+        .ok()
+    }
+}
+
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let mut parser = Parser::default();
+    let text = String::from_utf8_lossy(bytes);
+    Happenings::default().extend(text.lines().filter_map(|line| Some(parser.parse(line)?.1)));
+}

@@ -1,0 +1,102 @@
+//! The small files in which the health rules' memory and the operator's acknowledgements outlive a run.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xpulse_analyze::{Acknowledgements, HealthMemory};
+use xpulse_collect::Root;
+
+use crate::settings::Settings;
+use crate::text_file;
+
+/// It lies outside /run/xpulse, which systemd removes whenever the agent stops.
+const NODE_ACKNOWLEDGEMENTS: &str = "/run/xpulse-acknowledged.json";
+
+#[derive(Serialize, Deserialize)]
+struct Saved<T> {
+    boot: String,
+    content: T,
+}
+
+pub(crate) struct HealthFiles {
+    boot: String,
+    memory: Option<PathBuf>,
+    /// Every user and the agent read this one, and only root can write it.
+    pub(crate) node_acknowledgements: PathBuf,
+    pub(crate) own_acknowledgements: Option<PathBuf>,
+}
+
+impl HealthFiles {
+    pub(crate) fn of(settings: &Settings) -> Self {
+        let root = &settings.collect.root;
+        // A home folder can be shared between hosts.
+        let host = xpulse_collect::node(&settings.collect).hostname.unwrap_or("unnamed".into());
+        let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        let own = |name: &str| {
+            Some(settings.history.folder.as_ref()?.join(format!("{name}-{host:.100}.json")))
+        };
+        let boot_id = text_file::read(&root.join("/proc/sys/kernel/random/boot_id"), 1).ok();
+        let boot = boot_id.or_else(|| Some(boot_time(root)?.to_string())).unwrap_or_default();
+        Self {
+            boot: boot.trim().into(),
+            memory: own("health").filter(|_| settings.history.is_on),
+            node_acknowledgements: root.join(NODE_ACKNOWLEDGEMENTS),
+            own_acknowledgements: own("acknowledged"),
+        }
+    }
+
+    pub(super) fn memory(&self) -> Option<HealthMemory> {
+        let Saved::<HealthMemory> { boot, content } = read(self.memory.as_ref()?)?;
+        Some(if boot == self.boot { content } else { content.after_reboot() })
+    }
+
+    pub(super) fn save_memory(&self, memory: &HealthMemory) -> io::Result<()> {
+        self.memory.as_ref().map_or(Ok(()), |path| self.write(path, memory))
+    }
+
+    pub(super) fn acknowledgements(&self) -> Acknowledgements {
+        let mut all = self.acknowledgements_in(&self.node_acknowledgements);
+        self.own_acknowledgements.iter().for_each(|path| all.merge(self.acknowledgements_in(path)));
+        all
+    }
+
+    pub(crate) fn add_acknowledgements(
+        &self,
+        path: &Path,
+        mut new: Acknowledgements,
+    ) -> io::Result<()> {
+        new.merge(self.acknowledgements_in(path));
+        self.write(path, &new)
+    }
+
+    /// A file that cannot be read acknowledges nothing, so that no fault is hidden by mistake.
+    fn acknowledgements_in(&self, path: &Path) -> Acknowledgements {
+        read(path).filter(|it| it.boot == self.boot).map(|it| it.content).unwrap_or_default()
+    }
+
+    /// Replaces the file in one step, since other runs may be reading it.
+    fn write(&self, path: &Path, content: &impl Serialize) -> io::Result<()> {
+        let folder = path.parent().ok_or(io::ErrorKind::NotFound)?;
+        let mode = if path == self.node_acknowledgements { 0o755 } else { 0o700 };
+        DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(&serde_json::to_vec(&Saved { boot: self.boot.clone(), content })?)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode & 0o644))?;
+        Ok(file.persist(path).map(drop)?)
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Option<Saved<T>> {
+    serde_json::from_str(&text_file::read(path, 1).ok()?).ok()
+}
+
+pub(super) fn boot_time(root: &Root) -> Option<Timestamp> {
+    let stat = fs::read_to_string(root.join("/proc/stat")).ok()?;
+    let seconds = stat.lines().find_map(|line| line.strip_prefix("btime "))?;
+    Timestamp::from_second(seconds.trim().parse().ok()?).ok()
+}
