@@ -53,7 +53,6 @@ impl GpuMachine {
     fn new((scenario, capture_name): (&str, &str)) -> Self {
         let mut machine = machine().without_root().with_nvml(scenario);
         machine.script(match scenario {
-            "h200-mig" => "gpu.GpuFabricInfo = [3, 0]",
             "rtx-2080-super" => DESKTOP_PROCESSES,
             _ => "",
         });
@@ -319,7 +318,7 @@ fn a_fault_that_only_nvidia_smi_reports_fails() {
 
 #[test]
 fn the_error_counters_of_nvlink_5_are_compared() {
-    let gpu = GpuMachine::complete_h100();
+    let mut gpu = GpuMachine::complete_h100();
     gpu.answer_for_links(
         "nvlink -e",
         &[
@@ -341,6 +340,22 @@ fn the_error_counters_of_nvlink_5_are_compared() {
         "readings: GPU 0 links.err_integrity",
         "readings: GPU 0 links.err_symbols",
     ]);
+
+    fs::remove_dir_all(gpu.machine.scratch("output")).unwrap();
+    gpu.machine.script(
+        "[gpu.nvlink]
+         errors = false
+         fields = { 206 = 1, 207 = 2, 208 = 4, 209 = 8, 210 = 16, 211 = 5, 212 = 32, 215 = 42, 221 = 7 }",
+    );
+    gpu.check("--only=readings").assert_has(
+        "ok",
+        &[
+            "readings: GPU 0 links.err_recovery",
+            "readings: GPU 0 links.err_packets",
+            "readings: GPU 0 links.err_integrity",
+            "readings: GPU 0 links.err_symbols",
+        ],
+    );
 }
 
 #[test]
