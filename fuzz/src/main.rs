@@ -12,9 +12,10 @@ use std::sync::LazyLock;
 
 type Parser = fn(&[u8]);
 
-const OTHERS: [(&str, Parser); 2] = [
+const OTHERS: [(&str, Parser); 3] = [
     ("hosts", |bytes| _ = hosts::from_text(&String::from_utf8_lossy(bytes))),
     ("ring_frames", xpulse_ring::fuzzing::receive),
+    ("secrets", |bytes| _ = xpulse_model::mask_secrets(&String::from_utf8_lossy(bytes))),
 ];
 
 static PARSER: LazyLock<Parser> = LazyLock::new(|| {

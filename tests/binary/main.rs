@@ -29,6 +29,7 @@ mod report;
 mod ring;
 mod scenarios;
 mod screen;
+mod secrets;
 mod signals;
 mod sleep;
 #[path = "../support/mod.rs"]

@@ -23,7 +23,7 @@ pub use capture::{Seen, Sighting};
 pub use drivers::{demo_scenarios, driver_names};
 pub use heap::share_heap;
 pub use options::{Options, Selection, Tiers};
-pub use process::{SignalError, own_user, send_signal};
+pub use process::{SignalError, own_user, send_signal, user_name};
 pub use root::Root;
 pub use supervisor::{Remote, Supervisor, node};
 pub use worker::{WORKER_ARGUMENT, run_worker};

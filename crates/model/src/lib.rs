@@ -13,6 +13,7 @@ pub mod past;
 mod processes;
 mod reading;
 mod record;
+mod secrets;
 mod snapshot;
 pub mod summary;
 mod throttle;
@@ -30,6 +31,7 @@ pub use json::{SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
 pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
 pub use record::Record;
+pub use secrets::mask_secrets;
 pub use snapshot::{
     Accelerator, Collector, CollectorStatus, Host, Link, Node, Partition, PciePath, Process,
     Snapshot, State, TopologyEdge,

@@ -1,16 +1,20 @@
-//! Keeps serial numbers, host and user names and command lines out of a capture.
+//! Keeps serial numbers, host and user names, command lines and the kernel log out of a capture.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use xpulse_model::{
     DeviceMetric, InterfaceMetric, Metric, Missing, PartitionMetric, ProcessMetric, Snapshot,
+    Source, mask_secrets,
 };
 
 use super::tree::Entry;
 
 /// Files in /sys that hold a number which is this device's or this machine's alone.
 const UNIQUE: [&str; 3] = ["serial_number", "unique_id", "hive_id"];
+
+/// What stays of an event from the kernel log. Its text names processes that may have ended long ago.
+const KERNEL_EVENT_ATTRS: [&str; 5] = ["code", "count", "pid", "action", "vendor"];
 
 pub(super) struct Scrubber {
     /// Text that is replaced wherever it occurs.
@@ -67,6 +71,9 @@ impl Scrubber {
             }
         }
         snapshot.jobs.clear();
+        for event in snapshot.events.iter_mut().filter(|event| event.source == Source::Kmsg) {
+            event.attrs.retain(|name, _| KERNEL_EVENT_ATTRS.contains(&name.as_str()));
+        }
         Ok(self.text(&serde_json::to_string_pretty(&snapshot)?) + "\n")
     }
 
@@ -102,9 +109,14 @@ impl Scrubber {
             ["proc", _, "fdinfo", _] => {
                 lines(|line| line.starts_with("drm-") && !line.starts_with("drm-client-name"))
             }
+            // A program that sets its own title can have the start of its arguments in its name.
+            ["proc", _, "stat" | "comm"] => {
+                let name_end = text.rfind(')').filter(|_| path.ends_with("stat"));
+                let (name, rest) = text.split_at(name_end.unwrap_or(text.len()));
+                mask_secrets(name) + rest
+            }
             ["sys", ..]
             | ["proc", "stat" | "loadavg" | "meminfo" | "diskstats"]
-            | ["proc", _, "stat" | "comm"]
             | ["usr", .., "pci.ids"] => return Some(bytes),
             _ => return None,
         };

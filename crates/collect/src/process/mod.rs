@@ -15,11 +15,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustix::param::{clock_ticks_per_second, page_size};
 use xpulse_model::ProcessMetric::*;
-use xpulse_model::{Missing, Moment, Process, Source, human};
+use xpulse_model::{Missing, Moment, Process, Source, human, mask_secrets};
 
 pub use self::signal::{SignalError, send_signal};
 use self::stat::Stat;
-pub use self::users::own_user;
+pub use self::users::{own_user, user_name};
 use crate::errand::Slow;
 use crate::owners::cgroup::Owner;
 use crate::root::{Watched, link_name, parse, read_bytes, read_text, words_after};
@@ -166,7 +166,8 @@ impl ProcessReader {
             known.command.ask(move || command(&cmdline));
             known.uid = uid(&folder.join("status"));
         }
-        row.set(Name, Ok(stat.name), Source::Procfs, now);
+        // A program that sets its own title can put the start of its arguments into its name.
+        row.set(Name, Ok(mask_secrets(stat.name)), Source::Procfs, now);
         row.set(StartTime, known.start_time.clone(), Source::Procfs, now);
     }
 }
@@ -206,7 +207,7 @@ fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
     match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
         // A zombie or a kernel thread.
         "" => Err(Missing::Unsupported),
-        arguments => Ok(arguments.replace('\0', " ").into()),
+        arguments => Ok(mask_secrets(arguments).into()),
     }
 }
 

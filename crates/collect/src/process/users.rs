@@ -34,7 +34,8 @@ pub fn own_user(root: &Root) -> String {
     user_name(root, rustix::process::geteuid().as_raw())
 }
 
-fn user_name(root: &Root, uid: u32) -> String {
+/// The name that a user's processes are listed under. This can wait for a directory server.
+pub fn user_name(root: &Root, uid: u32) -> String {
     let name = match root.folder() {
         None => uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned()),
         Some(_) => read_text(root.join("/etc/passwd")).ok().and_then(|passwd| {

@@ -143,7 +143,8 @@ catalog! {
         Name = Info("name", "Name", Text), Any: "/proc/PID/stat";
         /// The user who runs it; a number if the user has no name.
         User = Info("user", "User", Text), Any: "/proc/PID/status and the user database";
-        /// The command line, with its arguments joined by spaces, up to 32 KiB.
+        /// The command line, with its arguments joined by spaces, up to 32 KiB. Tokens, keys and
+        /// passwords in it are replaced by three asterisks.
         Command = Info("command", "Command", Text), Any: "/proc/PID/cmdline";
         /// When the process started.
         StartTime = Info("start_time", "Started", Time), Any: "/proc/PID/stat";

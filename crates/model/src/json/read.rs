@@ -8,8 +8,9 @@ use serde_json::Value as Json;
 use super::SCHEMA_ID;
 use crate::catalog::Unit;
 use crate::{
-    Accelerator, Collector, CollectorStatus, DeviceMetric, HealthStatus, Host, Job, Metric,
-    Missing, Moment, Record, Severity, Snapshot, Source, State, ThrottleReasons, Value,
+    Accelerator, Collector, CollectorStatus, DeviceMetric, HealthStatus, Host, Job, Measured,
+    Metric, Missing, Moment, ProcessMetric, Record, Severity, Snapshot, Source, State,
+    ThrottleReasons, Value, mask_secrets,
 };
 
 /// Of any kind of row. What draws a snapshot may compare each row with each other one.
@@ -44,7 +45,15 @@ impl Snapshot {
         }
         let process = |row: &Json| {
             let device = devices.iter().find(|it| it["device"]["id"] == row["device_id"]);
-            reader.record(row, device.map_or(&Json::Null, |it| &it["sources"]), "processes.")
+            let sources = device.map_or(&Json::Null, |it| &it["sources"]);
+            let mut process = reader.record(row, sources, "processes.");
+            // Earlier versions wrote command lines as they were.
+            for metric in [ProcessMetric::Command, ProcessMetric::Name] {
+                if let Ok(Measured { value: Value::Text(text), .. }) = &mut process[metric] {
+                    *text = mask_secrets(text).into();
+                }
+            }
+            process
         };
         let job = |row: &Json| Job {
             readings: reader.record(row, &Json::Null, ""),

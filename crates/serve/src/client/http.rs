@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
+use xpulse_model::mask_secrets;
 
 pub(super) type Fault = Box<dyn Error + Send + Sync>;
 
@@ -49,8 +50,10 @@ impl Endpoint {
         bare_port: u16,
         credentials: &Credentials,
     ) -> Result<Self, String> {
-        let wrong =
-            || format!("'{text}' is not an address such as gpu-17:9470 or https://gpu-17:9470");
+        let wrong = || {
+            let text = mask_secrets(text);
+            format!("'{text}' is not an address such as gpu-17:9470 or https://gpu-17:9470")
+        };
         let uri: Uri =
             if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }
                 .map_err(|_| wrong())?;
