@@ -56,12 +56,10 @@ impl Origin {
         match self {
             Self::Replay(path) => {
                 let mut recording = Recording::open(path, false)?;
-                while recording.next_line()? && recording.snapshot()?.map_or(Ok(true), &mut take)? {
-                }
-                if recording.was_torn() {
-                    warn("the recording's last line is cut short, and was left out");
-                }
-                recording.refuse_empty()
+                while recording.next_snapshot()?.map_or(Ok(false), &mut take)? {}
+                recording.refuse_empty()?;
+                recording.warning().into_iter().for_each(warn);
+                Ok(())
             }
             Self::Remote(remote) => {
                 let mut outcome = Ok(true);

@@ -12,6 +12,24 @@ use xpulse_serve::LONGEST_LINE;
 
 use crate::failure::Failure;
 
+/// Input that starts with this many bad lines is no recording, and may never end.
+const MAX_LEADING_BAD_LINES: u64 = 1000;
+
+const TOO_LONG: &str = "it is longer than the limit of 16 MiB";
+
+/// How every snapshot starts.
+const SNAPSHOT_START: &str = r#"{"schema":"#;
+
+/// The lines that were left out.
+#[derive(Default)]
+struct Skipped {
+    count: u64,
+    /// What was wrong with the first of them.
+    first: Option<String>,
+    /// The offset up to which they have been counted, since a seek reads lines again.
+    counted_until: u64,
+}
+
 /// Where a line starts.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Mark {
@@ -28,7 +46,7 @@ pub(crate) struct Recording {
     start: Mark,
     next: Mark,
     has_played: bool,
-    was_torn: bool,
+    skipped: Skipped,
 }
 
 impl Recording {
@@ -47,7 +65,7 @@ impl Recording {
     }
 
     pub(super) fn of(name: String, file: File) -> Self {
-        let (line, start, next, has_played, was_torn) = Default::default();
+        let (line, start, next, has_played, skipped) = Default::default();
         Self {
             name,
             input: BufReader::with_capacity(64 << 10, file),
@@ -56,7 +74,7 @@ impl Recording {
             start,
             next,
             has_played,
-            was_torn,
+            skipped,
         }
     }
 
@@ -64,20 +82,29 @@ impl Recording {
     pub(crate) fn next_line(&mut self) -> Result<bool, Failure> {
         loop {
             self.start = self.next;
-            let length = self
-                .read_line()
-                .map_err(|error| Failure::Refused(format!("{}: {error}", self.name)))?;
+            let mut length = self.read_part()?;
+            let is_too_long = length > LONGEST_LINE;
+            if is_too_long && !self.has_played {
+                return Err(self.complaint(TOO_LONG));
+            }
+            while is_too_long && self.line.last().is_some_and(|&last| last != b'\n') {
+                length += self.read_part()?;
+            }
             self.next = Mark {
                 offset: self.start.offset + length as u64,
                 lines_before: self.start.lines_before + 1,
             };
-            if length > LONGEST_LINE {
-                return Err(self.complaint("it is longer than the limit of 16 MiB"));
-            }
-            if length == 0 || !matches!(self.text(), [] | [b'#', ..] | [b'/', b'/', ..]) {
+            if is_too_long {
+                self.skip(TOO_LONG)?;
+            } else if length == 0 || !matches!(self.text(), [] | [b'#', ..] | [b'/', b'/', ..]) {
                 return Ok(length > 0);
             }
         }
+    }
+
+    /// Reads a line, or the next part of one that is too long.
+    fn read_part(&mut self) -> Result<usize, Failure> {
+        self.read_line().map_err(|error| Failure::Refused(format!("{}: {error}", self.name)))
     }
 
     fn read_line(&mut self) -> io::Result<usize> {
@@ -97,42 +124,65 @@ impl Recording {
         self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line).trim_ascii()
     }
 
-    /// `None` for a last line whose writer was stopped within it.
-    pub(crate) fn snapshot(&mut self) -> Result<Option<Snapshot>, Failure> {
-        match Snapshot::from_json(self.text()) {
-            Ok(snapshot) => {
+    /// Passes over the lines that hold no snapshot. `None` at the end.
+    pub(crate) fn next_snapshot(&mut self) -> Result<Option<Snapshot>, Failure> {
+        while self.next_line()? {
+            let snapshot = match Snapshot::from_json(self.text()) {
+                Ok(snapshot) => Some(snapshot),
+                Err(why) => {
+                    self.refuse_other_formats()?;
+                    self.skip(if self.is_cut_short() { "it is cut short" } else { &why })?;
+                    self.appended_snapshot()
+                }
+            };
+            if snapshot.is_some() {
                 self.has_played = true;
-                Ok(Some(snapshot))
+                return Ok(snapshot);
             }
-            Err(_) if self.has_played && self.is_torn() => {
-                self.was_torn = true;
-                Ok(None)
-            }
-            Err(_) if self.text() == b"{" => Err(self.complaint(
-                "a recording has one snapshot a line, as xpulse stream --json writes it",
-            )),
-            Err(_) if self.text().starts_with(&[0x1f, 0x8b]) => {
-                Err(self.complaint("it is compressed; use zcat FILE | xpulse --replay -"))
-            }
-            Err(_) if self.text().starts_with(&[0xff, 0xfe]) => {
-                Err(self.complaint("it is UTF-16 text; save it as UTF-8"))
-            }
-            Err(why) => Err(self.complaint(&why)),
         }
+        Ok(None)
     }
 
-    /// An editor may have ended the torn line, or added blank ones after it.
-    fn is_torn(&mut self) -> bool {
-        let is_cut = serde_json::from_slice::<serde::de::IgnoredAny>(self.text())
-            .is_err_and(|error| error.is_eof());
-        let is_replayed = self
-            .spool
-            .as_mut()
-            .is_some_and(|it| it.fill_buf().is_ok_and(|rest| !rest.trim_ascii().is_empty()));
-        !self.line.ends_with(b"\n")
-            || is_cut
-                && !is_replayed
-                && self.input.fill_buf().is_ok_and(|rest| rest.trim_ascii().is_empty())
+    /// A writer that appends to a torn line puts a whole snapshot at its end.
+    fn appended_snapshot(&self) -> Option<Snapshot> {
+        let (text, start) = (self.text(), SNAPSHOT_START.as_bytes());
+        let offset = text.windows(start.len()).rposition(|it| it == start).filter(|&at| at > 0)?;
+        Snapshot::from_json(&text[offset..]).ok()
+    }
+
+    fn is_cut_short(&self) -> bool {
+        let parsed = serde_json::from_slice::<serde::de::IgnoredAny>(self.text());
+        self.text().starts_with(b"{") && parsed.is_err_and(|error| error.is_eof())
+    }
+
+    fn refuse_other_formats(&self) -> Result<(), Failure> {
+        let why = match self.text() {
+            _ if self.has_played => return Ok(()),
+            b"{" => "a recording has one snapshot a line, as xpulse stream --json writes it",
+            [0x1f, 0x8b, ..] => "it is compressed; use zcat FILE | xpulse --replay -",
+            [0xff, 0xfe, ..] => "it is UTF-16 text; save it as UTF-8",
+            _ => return Ok(()),
+        };
+        Err(self.complaint(why))
+    }
+
+    fn skip(&mut self, why: &str) -> Result<(), Failure> {
+        if self.next.offset > self.skipped.counted_until {
+            let complaint = self.complaint(why).to_string();
+            self.skipped.first.get_or_insert(complaint);
+            self.skipped.count += 1;
+            self.skipped.counted_until = self.next.offset;
+        }
+        if self.skipped.count > MAX_LEADING_BAD_LINES { self.refuse_empty() } else { Ok(()) }
+    }
+
+    /// Tells of the lines that have been left out so far.
+    pub(crate) fn warning(&self) -> Option<String> {
+        let first = self.skipped.first.as_ref()?;
+        Some(match self.skipped.count {
+            1 => format!("{first}. That was left out"),
+            count => format!("{first}. That and {} more were left out", count - 1),
+        })
     }
 
     /// Far quicker than the whole snapshot.
@@ -153,15 +203,11 @@ impl Recording {
         self.spool.as_mut().unwrap_or(&mut self.input).seek(SeekFrom::Start(to.offset)).map(drop)
     }
 
-    pub(super) fn was_torn(&self) -> bool {
-        self.was_torn
-    }
-
     pub(crate) fn refuse_empty(&self) -> Result<(), Failure> {
-        if self.has_played {
-            Ok(())
-        } else {
-            Err(Failure::Refused(format!("{} holds no snapshot", self.name)))
+        match &self.skipped.first {
+            _ if self.has_played => Ok(()),
+            Some(first) => Err(Failure::Refused(format!("{first}, and no snapshot was found"))),
+            None => Err(Failure::Refused(format!("{} holds no snapshot", self.name))),
         }
     }
 

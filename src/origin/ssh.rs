@@ -75,16 +75,10 @@ impl Ssh {
             .take()
             .map(|it| Recording::of("its output".into(), OwnedFd::from(it).into()));
         thread::Builder::new().name("ssh".into()).spawn(move || {
-            while let Some(lines) = &mut lines {
-                match lines.next_line() {
-                    Ok(false) => return,
-                    // A login script may print something first.
-                    Ok(true) if lines.refuse_empty().is_err() && lines.time().is_none() => {}
-                    line => {
-                        if sender.send(line.and_then(|_| lines.snapshot())).is_err() {
-                            return;
-                        }
-                    }
+            // A login script may print something first, which is passed over like any stray line.
+            while let Some(next) = lines.as_mut().and_then(|it| it.next_snapshot().transpose()) {
+                if sender.send(next).is_err() {
+                    return;
                 }
             }
         })?;
@@ -92,7 +86,7 @@ impl Ssh {
         let outcome = loop {
             match snapshots.recv_timeout(patience) {
                 Ok(Ok(snapshot)) => {
-                    if !take(snapshot) {
+                    if !take(Some(snapshot)) {
                         break Ok(());
                     }
                     patience = self.interval * 3 + Duration::from_secs(5);

@@ -79,13 +79,36 @@ fn it_plays_however_it_was_saved() {
 }
 
 #[test]
-fn any_other_bad_line_is_named() {
+fn a_stray_line_is_left_out_with_a_warning() {
+    let (clean, torn) = (play("stream --csv", RECORDING).1, &RECORDING[..999]);
+    let (first, second) = RECORDING.split_once('\n').unwrap();
     for (content, cause) in [
-        (format!("{RECORDING}\n{}\n{RECORDING}", &RECORDING[..999]), "line 4: it is not JSON"),
+        (format!("nohup: ignoring input\n{RECORDING}"), "line 1: it is not JSON"),
+        (format!("{first}\n{torn}\n[1]\n{second}"), "line 2: it is cut short. That and 1 more"),
+        (format!("{first}\n{torn}{second}"), "line 2: it is"),
+        (format!("{first}\n\0\0\0{second}"), "line 2: it is not JSON"),
         (format!("{RECORDING}[1]\n"), "line 3: its schema is not"),
+        (format!("{first}\n{}\n{second}", "x".repeat(33 << 20)), "line 2: it is longer than"),
+    ] {
+        let (status, output, message) = play("stream --csv", content);
+        assert_eq!((status, &output), (Some(0), &clean), "{cause}: {message}");
+        assert_contains(&message, &[cause, "left out"]);
+    }
+
+    let machine = machine().without_root();
+    fs::write(machine.scratch("file"), format!("nohup: ignoring input\n{RECORDING}")).unwrap();
+    let mut screen =
+        machine.screen(&format!("--replay {}", machine.scratch("file").display()), (200, 30));
+    screen.wait_until("the warning", |it| it.contains("REPLAY ENDED") && it.contains("left out"));
+}
+
+#[test]
+fn a_file_that_is_no_recording_is_refused_with_the_cause() {
+    for (content, cause) in [
         ("{\n  \"schema\": 1\n}\n".into(), "line 1: a recording has one snapshot a line"),
         ("[".repeat(100_000) + "\n", "line 1: it is not JSON"),
-        (format!("{RECORDING}{}", "x".repeat(17 << 20)), "line 3: it is longer than the limit"),
+        ("y\n".repeat(2000) + RECORDING, "no snapshot was found"),
+        ("x".repeat(17 << 20), "line 1: it is longer than the limit"),
         ("\n".into(), "holds no snapshot"),
     ] {
         let (status, _, message) = play("why", content);

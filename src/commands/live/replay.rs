@@ -23,7 +23,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let mut recording = Recording::open(path, true)?;
-    let first = if recording.next_line()? { recording.snapshot()? } else { None };
+    let first = recording.next_snapshot()?;
     let start = first.as_ref().map_or(Timestamp::MIN, |it| it.time);
     first.map_or_else(
         || recording.refuse_empty(),
@@ -41,6 +41,7 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
         deck: deck.clone(),
         feed,
         filter: settings.filter.clone(),
+        warning: None,
     };
     let (failed, failure) = std::sync::mpsc::channel();
     thread::Builder::new().name("replay".into()).spawn(move || {
@@ -101,6 +102,8 @@ struct Player {
     deck: Deck,
     feed: Feed,
     filter: Filter,
+    /// The last one that was shown of the lines that were left out.
+    warning: Option<String>,
 }
 
 impl Player {
@@ -112,7 +115,7 @@ impl Player {
             let seek = match (&snapshot, shown) {
                 (None, _) => {
                     self.deck.state().has_ended = true;
-                    self.feed.say(String::new());
+                    self.feed.say(self.recording.warning().unwrap_or_default());
                     self.deck.wait(None)
                 }
                 (Some(it), Some(shown)) if it.time > target => self
@@ -132,7 +135,12 @@ impl Player {
     }
 
     fn next(&mut self) -> Result<Option<Snapshot>, Failure> {
-        let snapshot = if self.recording.next_line()? { self.recording.snapshot()? } else { None };
+        let snapshot = self.recording.next_snapshot()?;
+        let warning = self.recording.warning();
+        if warning != self.warning {
+            self.feed.say(warning.clone().unwrap_or_default());
+            self.warning = warning;
+        }
         Ok(snapshot.inspect(|it| self.note(it.time)))
     }
 
@@ -149,10 +157,12 @@ impl Player {
             marks.iter().rfind(|it| is_early(it.0)).map(|it| it.1).unwrap_or_default()
         };
         self.recording.rewind(last_early(&self.marks))?;
-        while self.recording.next_line()?
-            && let Some(time) = self.recording.time().filter(|&it| is_early(it))
-        {
-            self.note(time);
+        while self.recording.next_line()? {
+            match self.recording.time() {
+                Some(time) if is_early(time) => self.note(time),
+                Some(_) => break,
+                None => {}
+            }
         }
         Ok(self.recording.rewind(last_early(&self.marks))?)
     }
