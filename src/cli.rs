@@ -189,6 +189,9 @@ pub(crate) struct SourceFlags {
     /// Where history is kept [default: ~/.local/state/xpulse]
     #[arg(long, global = true, value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
+    /// Read this history file, such as another host's, in history, events or report
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) history_file: Option<PathBuf>,
     /// Neither keep nor read history
     #[arg(long, global = true)]
     pub(crate) no_history: bool,

@@ -70,7 +70,7 @@ impl Filter {
     pub(crate) fn warn_of_hidden_users<'a>(&self, processes: impl Iterator<Item = &'a Process>) {
         static WARNING: Once = Once::new();
         if self.user.is_some() && processes.map(|it| it[User].is_ok()).max() == Some(false) {
-            WARNING.call_once(|| warn("the processes' users are hidden, so --user matches none. An agent names them only with --remote-token-file"));
+            WARNING.call_once(|| warn("the processes' users are hidden, so --user matches none. An agent names them only with --remote-token-file, or where /proc shows them"));
         }
     }
 

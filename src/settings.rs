@@ -50,7 +50,9 @@ pub(crate) struct History {
     pub(crate) is_on: bool,
     pub(crate) folder: Option<PathBuf>,
     /// Whether the folder was named on the command line, and so is meant even beside an agent.
-    is_named: bool,
+    pub(crate) is_named: bool,
+    /// A file that is to be read in place of this host's own history.
+    pub(crate) file: Option<PathBuf>,
     pub(crate) most_bytes: u64,
 }
 
@@ -74,6 +76,7 @@ impl Default for Settings {
                 is_on: true,
                 folder: own_folder("XDG_STATE_HOME", ".local/state"),
                 is_named: false,
+                file: None,
                 most_bytes: 500 << 20,
             },
             agent: xpulse_serve::Config {
@@ -119,6 +122,13 @@ impl Settings {
                 "choose one of --replay, --remote, --demo, and --root or --drivers".into(),
             ));
         }
+        let has_other_source = is_foreign || source.demo.is_some() || source.state_dir.is_some();
+        if source.history_file.is_some() && (has_other_source || source.no_history) {
+            return Err(Failure::Usage(
+                "--history-file takes no --replay, --remote, --demo, --state-dir or --no-history"
+                    .into(),
+            ));
+        }
         let mut settings = Self::default();
         settings.collect.root = Root::new(source.root);
         settings.follow_terminal();
@@ -143,6 +153,7 @@ impl Settings {
         settings.history.is_on =
             !source.no_history && (settings.history.is_on || settings.history.is_named);
         settings.history.folder = source.state_dir.or(settings.history.folder);
+        settings.history.file = source.history_file;
         settings.token_file = source.remote_token_file.or(settings.token_file);
         settings.ca_file = source.ca_file.or(settings.ca_file);
         settings.on_alert = source.on_alert.map_or(settings.on_alert, |program| vec![program]);

@@ -10,7 +10,7 @@ use xpulse_model::{
     ProcessMetric, Snapshot, State, SystemMetric, human, summary,
 };
 
-use crate::archive::Archive;
+use crate::archive::{Archive, ReadError, damage_note};
 use crate::failure::Failure;
 use crate::output::{self, Format};
 use crate::settings::Settings;
@@ -117,9 +117,16 @@ fn history(settings: &Settings) -> Check {
         _ => "The agent that runs here keeps it.".into(),
     };
     let (sender, answer) = std::sync::mpsc::channel();
-    std::thread::spawn(move || _ = sender.send(archive.read(&Query::without_samples(now, now))));
-    match answer.recv_timeout(settings.timeout).unwrap_or(Err("its disk does not answer".into())) {
-        Ok(_) => Check::new("history", "ok", message),
+    // Damage shows only in the pages that are read.
+    let query = Query::without_samples(jiff::Timestamp::UNIX_EPOCH, now);
+    std::thread::spawn(move || _ = sender.send(archive.read_partly(&query)));
+    let no_answer = ReadError::Unreadable("its disk does not answer".into());
+    match answer.recv_timeout(settings.timeout).unwrap_or(Err(no_answer)) {
+        Ok(past) if past.damaged.is_empty() => Check::new("history", "ok", message),
+        Ok(past) => Check::new("history", "limited", damage_note(&past).unwrap_or(message)),
+        Err(ReadError::NotKept(why)) => {
+            Check::new("history", "absent", format!("There is none: {why}."))
+        }
         Err(why) => Check::new("history", "failed", format!("It cannot be read: {why}."))
             .cured_by("Mend that, or name another --state-dir."),
     }

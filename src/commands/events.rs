@@ -4,12 +4,12 @@ use std::io;
 use std::time::Duration;
 
 use xpulse_collect::Supervisor;
-use xpulse_model::past::{Past, Query};
+use xpulse_model::past::{Part, Past, Query};
 use xpulse_model::{Event, Snapshot, Source, human};
 
 use super::snapshot::{self, DEFAULT_WINDOW};
 use crate::alerts::Alerts;
-use crate::archive::{Archive, Book};
+use crate::archive::{Book, ReadError, incomplete_notes};
 use crate::failure::{Failure, warn};
 use crate::origin::Origin;
 use crate::output::{self, Format};
@@ -26,9 +26,10 @@ pub(super) fn run(
     let (now, usual) = book.horizon(Duration::from_hours(24));
     let (since, until) = stretch.resolve(now, usual)?;
     let (mut stored, mut is_simulated) = (Past::default(), settings.collect.demo.is_some());
-    let is_kept = !matches!(book, Book::Archive(Archive::None(_)));
     match book.read(&Query::without_samples(since, until)) {
         Ok(mut past) => {
+            incomplete_notes(&past, &settings.filter).for_each(warn);
+            book.other_places(settings, &past).iter().for_each(warn);
             settings.filter.warn_of_hidden_users(past.holdings.iter().map(|it| &it.process));
             settings.filter.narrow(&mut past);
             settings.filter.keep_owners_events(&mut past);
@@ -36,17 +37,24 @@ pub(super) fn run(
                 .then(|| warn("there are too many to list them all; choose a shorter stretch"));
             (is_simulated, stored) = (past.node.simulated, past);
         }
-        Err(failure) if settings.origin.is_some() && (is_kept || !follow) => return Err(failure),
-        Err(failure) if is_kept || stretch.is_given() => warn(failure.to_string()),
-        Err(_) => {}
+        // What happens from now on is worth following even without the past.
+        Err(ReadError::Unreadable(why)) if follow && settings.origin.is_none() => warn(why),
+        Err(ReadError::NotKept(why)) if follow || settings.origin.is_none() => {
+            stretch.is_given().then(|| warn(why));
+        }
+        Err(error) => return Err(error.into()),
     }
+    let completeness = match stored.damaged.contains(&Part::Events) && !follow {
+        true => Err(Failure::Refused("this list of events may be incomplete".into())),
+        false => Ok(()),
+    };
     let (mut printer, mut events) =
         (Printer { format, follow, is_simulated }, stored.events.clone());
     let alerts = Alerts::start(settings, follow)?;
-    if let Some(origin) = &settings.origin {
+    if settings.origin.is_some() || settings.history.file.is_some() {
         printer.start(&events)?;
-        return match origin {
-            Origin::Remote(_) if follow => origin.each(|snapshot| {
+        return match &settings.origin {
+            Some(origin @ Origin::Remote(_)) if follow => origin.each(|snapshot| {
                 let mut snapshot = Snapshot::clone(&*super::chosen(snapshot, &settings.filter)?);
                 snapshot.events.retain(|event| !events.iter().any(|stored| stored.is_same(event)));
                 events.clear();
@@ -54,7 +62,7 @@ pub(super) fn run(
                 printer.is_simulated = snapshot.node.simulated;
                 Ok(printer.print(&snapshot.events).map(|()| true)?)
             }),
-            _ => Ok(()),
+            _ => completeness,
         };
     }
 
@@ -72,6 +80,7 @@ pub(super) fn run(
     events.extend(new.cloned());
     events.sort_by_key(|event| event.time);
     printer.start(&events)?;
+    completeness?;
     if events.is_empty() && format == Format::Text && !follow {
         warn(format!(
             "nothing is known to have happened from {} to {}",

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use xpulse_model::catalog::{Entry, Scope};
-use xpulse_model::past::{self, Query};
+use xpulse_model::past::{self, Part, Query};
 
-use crate::archive::Book;
+use crate::archive::{Book, incomplete_notes};
 use crate::failure::{Failure, warn};
 use crate::output::{self, Format, lookup};
 use crate::settings::Settings;
@@ -43,6 +43,8 @@ pub(super) fn run(
         keys,
         ..Query::finest(since, until)
     })?;
+    incomplete_notes(&past, &settings.filter).for_each(warn);
+    book.other_places(settings, &past).iter().for_each(warn);
     settings.filter.narrow(&mut past);
     if settings.filter.names_owners() {
         for track in &mut past.devices {
@@ -62,6 +64,11 @@ pub(super) fn run(
     if past.devices.is_empty()
         && (past.host.is_empty() || fields.iter().all(|it| it.scope == Scope::Device))
     {
+        if past.damaged.iter().any(|part| ![Part::Findings, Part::Events].contains(part)) {
+            return Err(Failure::Refused(
+                "nothing of that is in the history that could be read".into(),
+            ));
+        }
         warn(format!(
             "nothing of that was recorded from {} to {}. History is kept while the screen or the agent runs",
             when::local(since),

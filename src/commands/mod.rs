@@ -59,6 +59,15 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
     if !reads_elsewhere && (source.replay.is_some() || source.remote.is_some()) {
         return Err(Failure::Usage("this command takes no --replay or --remote".into()));
     }
+    let reads_only_history = matches!(
+        command,
+        Some(Command::History { .. } | Command::Report(_) | Command::Events { follow: false, .. })
+    );
+    if source.history_file.is_some() && !reads_only_history {
+        return Err(Failure::Usage(
+            "--history-file applies only to history, report, and events without --follow".into(),
+        ));
+    }
     let settings = || Settings::gather(source, whose, screen);
     let printer = || Printer::new(format, &output.fields);
     let plain = format == Format::Text && output.fields.is_empty();

@@ -10,7 +10,7 @@ use xpulse_model::Metric;
 use xpulse_model::past::{AFTERMATH, Holding, Past, Query};
 
 use super::fleet::Hosts;
-use crate::archive::{Archive, Book};
+use crate::archive::{Archive, Book, incomplete_notes};
 use crate::failure::{Failure, choose, warn};
 use crate::filter::Filter;
 use crate::output::report::Document;
@@ -44,8 +44,10 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         let (now, usual) = book.horizon(usual);
         (since, until) = flags.stretch.resolve(now, usual)?;
         pasts.push(read(&mut book, filter, since, until)?);
-    } else if settings.origin.is_some() {
-        return Err(Failure::Usage("--hosts takes no --replay or --remote".into()));
+        let stretch = Past { files: pasts[0].files.clone(), since, until, ..Past::default() };
+        notes.extend(book.other_places(settings, &stretch));
+    } else if settings.origin.is_some() || settings.history.file.is_some() {
+        return Err(Failure::Usage("--hosts takes no --replay, --remote or --history-file".into()));
     } else {
         (since, until) = flags.stretch.resolve(Timestamp::now(), usual)?;
         let credentials = settings.credentials()?;
@@ -68,6 +70,7 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
             });
         }
     }
+    notes.extend(pasts.iter().flat_map(|past| incomplete_notes(past, filter)));
     if pasts.iter().any(|past| past.truncated) {
         notes.push(
             "There were too many processes or events to read them all; choose a shorter stretch."
@@ -85,9 +88,17 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
             subject.map_or(String::new(), |it| format!(" of {}", it.to_lowercase())),
             [since, until].map(when::local),
         );
-        return Err(Failure::Refused(format!(
-            "nothing{what} was recorded from {since} to {until}. History is kept while the screen or the agent runs"
-        )));
+        let is_incomplete = pasts.len() < hosts.len()
+            || pasts.iter().any(|past| past.has_hidden_processes || !past.damaged.is_empty());
+        return Err(Failure::Refused(if pasts.is_empty() {
+            "no node's history could be read".into()
+        } else if is_incomplete {
+            format!("nothing{what} from {since} to {until} is in the history that could be read")
+        } else {
+            format!(
+                "nothing{what} was recorded from {since} to {until}. History is kept while the screen or the agent runs"
+            )
+        }));
     }
     let subject = subject
         .or_else(|| Some(pasts[0].node.hostname.as_deref().filter(|_| pasts.len() == 1)?.into()));
@@ -100,7 +111,7 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         users,
     };
     // Rows have no place for them.
-    document.notes.iter().filter(|_| format == Format::Csv).for_each(warn);
+    document.all_notes().iter().filter(|_| format == Format::Csv).for_each(warn);
     flags.html.as_deref().map_or(Ok(()), |file| write_page(&document, file))?;
     Ok(output::print(&document.render(format)?)?)
 }
@@ -137,6 +148,10 @@ fn read(
             (since.max(first), until.min(last.saturating_add(AFTERMATH).unwrap_or(last)));
     }
     let mut past = book.read(&query(since, until))?;
+    // Another host's file may have the job at any time in the whole stretch.
+    if let (Some(files), Some(of_whole_stretch)) = (&mut past.files, outline.files) {
+        files.other_hosts = of_whole_stretch.other_hosts;
+    }
     filter.narrow(&mut past);
     Ok(past)
 }

@@ -91,7 +91,7 @@ fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
         .map(|it| if it.0 == 0 { "none".into() } else { it.names().collect::<Vec<_>>().join("|") });
     let start = [
         Some(human::rfc3339(bucket.time)),
-        track.map(|it| it.index().to_string()),
+        track.and_then(Track::index).map(|index| index.to_string()),
         track.map(|it| csv::text_cell(it.id())),
         track.map(|_| bucket.state.to_string()),
         Some(human::round(bucket.seconds).to_string()),
@@ -105,8 +105,8 @@ fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
 }
 
 fn table(past: &Past, fields: &[Entry]) -> String {
-    let devices =
-        past.devices.iter().map(|it| (it.index().to_string(), Scope::Device, &it.buckets));
+    let name = |track: &Track| track.index().map_or(track.id().into(), |index| index.to_string());
+    let devices = past.devices.iter().map(|it| (name(it), Scope::Device, &it.buckets));
     let tracks: Vec<_> = devices.chain([("host".into(), Scope::Host, &past.host)]).collect();
     let times = || tracks.iter().flat_map(|it| it.2).map(|it| it.time);
     let Some((first, last)) = times().min().zip(times().max()) else { return String::new() };

@@ -253,3 +253,14 @@ fn idle_slow_and_oversized_requests_keep_no_scrape_out() {
         (Usage::of(agent.daemon.pid()).descriptors < before + 160).then_some(())
     });
 }
+
+#[test]
+fn under_hidepid_the_metrics_name_a_job_only_if_they_are_public() {
+    let node = slurm_job();
+    let agents = [node.agent("--no-history"), node.agent("--no-history --public-metrics")];
+    for agent in &agents {
+        agent.wait_for("/metrics", "slurm_job=\"4412\"");
+    }
+    node.write("/proc/self/mountinfo", "7 1 0:5 / /proc rw - proc proc rw,hidepid=invisible\n");
+    assert_eq!(agents.map(|agent| agent.text("/metrics").contains("slurm_job=")), [false, true]);
+}

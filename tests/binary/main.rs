@@ -2,16 +2,19 @@
 #![cfg(test)]
 
 mod agent;
+mod agent_reload;
 mod amd;
 mod ascend;
 mod capture;
 mod configuration;
+mod energy;
 mod faults;
 mod fleet;
 mod gaudi;
 mod generated_docs;
 mod health;
 mod history;
+mod history_faults;
 mod host;
 mod intel;
 mod keep_awake;

@@ -123,3 +123,27 @@ fn a_finding_that_outlasts_a_job_is_timed_within_the_job() {
     assert_contains(&report("--user ml"), &["narrow PCIe, for 10 min"]);
     assert_contains(&report(""), &["narrow PCIe, for 1 h"]);
 }
+
+#[test]
+fn an_owners_report_is_cut_to_the_window_like_a_devices() {
+    let mut node = one_job();
+    node.script("count = 1\ngpu.CurrPcieLinkWidth = 4");
+    let mut snapshot = node.snapshot();
+    let start: jiff::Timestamp = "2026-12-25T03:00:00Z".parse().unwrap();
+    let line = |minute| {
+        snapshot["time"] = json!(start + jiff::SignedDuration::from_mins(minute));
+        format!("{snapshot}\n")
+    };
+    let (bare, recording) = (machine().without_root(), node.scratch("hour"));
+    fs::write(&recording, (0..=60).map(line).collect::<String>()).unwrap();
+    let window = "--since 2026-12-25T03:20:02Z --until 2026-12-25T03:30:02Z";
+    for subject in ["--user ml", "-d 0"] {
+        assert_includes(
+            &bare.json(&format!("report {subject} {window} --replay {}", recording.display())),
+            &json!({
+                "total": { "device_seconds": 600.0 },
+                "findings": [{ "since": "2026-12-25T03:20:02.000Z", "until": "2026-12-25T03:30:02.000Z" }],
+            }),
+        );
+    }
+}

@@ -123,3 +123,36 @@ pub(crate) fn refusal(machine: &Machine, arguments: &str) -> String {
 pub(crate) fn is_near(value: &Value, expected: f64) -> bool {
     value.as_f64().is_some_and(|value| (value / expected - 1.0).abs() < 0.2)
 }
+
+/// Writes a history in the first release's format, with two GPUs, an Xid 119, and a sample for each
+/// of these minutes before now. The file must not exist yet.
+pub(crate) fn write_old_history(file: &std::path::Path, minutes_ago: impl Iterator<Item = i64>) {
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(file, include_bytes!("../fixtures/history-1.db")).unwrap();
+    let now = jiff::Timestamp::now().as_second() / 60 * 60;
+    let times: Vec<_> = minutes_ago.map(|minutes| now - 60 * minutes).collect();
+    let mut connection = rusqlite::Connection::open(file).unwrap();
+    let transaction = connection.transaction().unwrap();
+    for name in ["device_buckets", "host_buckets"] {
+        let template = format!(
+            "CREATE TEMP TABLE {name} AS SELECT * FROM {name}_1m GROUP BY device;
+             UPDATE {name} SET ms = 60000; DELETE FROM {name}_1m; DELETE FROM {name}_5s"
+        );
+        transaction.execute_batch(&template).unwrap();
+        let [mut shift, mut copy] = [
+            format!("UPDATE {name} SET time = ?"),
+            format!("INSERT INTO {name}_1m SELECT * FROM {name}"),
+        ]
+        .map(|sql| transaction.prepare(&sql).unwrap());
+        for time in &times {
+            shift.execute([time]).and_then(|_| copy.execute([])).unwrap();
+        }
+    }
+    let last_ms = times.iter().max().unwrap() * 1000;
+    transaction.execute("UPDATE events SET time_ms = ?", [last_ms]).unwrap();
+    for table in ["holdings", "findings"] {
+        let sql = format!("UPDATE {table} SET since_ms = ?1, until_ms = ?1 + 60000");
+        transaction.execute(&sql, [last_ms]).unwrap();
+    }
+    transaction.commit().unwrap();
+}

@@ -61,6 +61,31 @@ fn off_loopback_the_api_needs_tls_and_a_token() {
 }
 
 #[test]
+fn the_units_reload_command_makes_the_agent_serve_a_new_certificate() {
+    let node = one_job();
+    let in_scratch = |script: &str, agent_pid: u32| {
+        let mut shell = node.program("sh");
+        shell.args(["-ec", script]).env("MAINPID", agent_pid.to_string());
+        shell.current_dir(node.scratch("")).output().unwrap().status.success()
+    };
+    let renew = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=node \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    assert!(in_scratch(renew, 0));
+    let [cert, key] = ["cert", "key"].map(|name| node.scratch(name).display().to_string());
+    let agent = node.agent(&format!("--tls-cert {cert} --tls-key {key}"));
+    let run = |script: &str| in_scratch(script, agent.daemon.pid());
+    let unit = fs::read_to_string(in_repository("deploy/systemd/xpulse-agent.service")).unwrap();
+    let reload = unit.lines().find_map(|line| line.strip_prefix("ExecReload=")).unwrap();
+    let ask = format!("curl --fail --cacert cert https://{}/healthz", agent.address);
+
+    assert!(run(&ask) && run(renew) && !run(&ask) && run(reload));
+    agent.daemon.wait_for("reloaded the certificate");
+    assert!(run(&ask) && run("echo half-written >key") && run(reload));
+    agent.daemon.wait_for("the earlier certificate stays in use");
+    assert!(run(&ask));
+}
+
+#[test]
 fn a_node_without_an_agent_is_read_through_ssh() {
     let (mut node, laptop) = (one_job(), machine().without_root());
     node.script("only.2.CurrPcieLinkWidth = 4");

@@ -6,6 +6,7 @@
 
 mod agent;
 mod captures;
+mod hidepid;
 mod history;
 mod kernel_captures;
 mod kubernetes;

@@ -52,7 +52,7 @@ pub struct Selection(pub Vec<String>);
 /// The three ways to name a device.
 #[derive(Clone, Copy)]
 pub(crate) struct Names<'a> {
-    pub(crate) index: u64,
+    pub(crate) index: Option<u64>,
     pub(crate) id: &'a str,
     pub(crate) pci: Option<&'a str>,
 }
@@ -60,13 +60,13 @@ pub(crate) struct Names<'a> {
 impl<'a> From<&'a Accelerator> for Names<'a> {
     fn from(device: &'a Accelerator) -> Self {
         let pci = device.readings.text(DeviceMetric::PciBusId).ok();
-        Self { index: device.index(), id: device.id(), pci }
+        Self { index: device.readings.integer(DeviceMetric::Index).ok(), id: device.id(), pci }
     }
 }
 
 impl Names<'_> {
     fn include(self, word: &str) -> bool {
-        word.parse() == Ok(self.index)
+        self.index.is_some_and(|index| word.parse() == Ok(index))
             || word.eq_ignore_ascii_case(self.id)
             || self.pci.is_some_and(|own| pci::normalize(word).is_some_and(|named| named == own))
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, Row, params_from_iter};
-use xpulse_model::past::{Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, Stat};
-use xpulse_model::{HealthStatus, Metric, State, ThrottleReasons};
+use xpulse_model::past::{Bucket, COARSE, DEVICE_METRICS, EnergyReading, FINE, HOST_METRICS, Stat};
+use xpulse_model::{DeviceMetric, HealthStatus, Metric, State, ThrottleReasons};
 
 use crate::{columns, schema};
 
@@ -16,6 +16,10 @@ pub(crate) const HOST: i64 = 0;
 const FIXED: &str =
     "time, device, ms, idle_ms, throttled_ms, state, health, processes_complete, throttle_reasons";
 const FIXED_COUNT: usize = 9;
+
+/// Two readings of the energy counter: the milliseconds from the bucket's start to each, the first
+/// reading in tenths of a joule, and its growth until the second. Small numbers take less room.
+const ENERGY: [&str; 4] = ["counter_from_ms", "counter_to_ms", "counter_dj", "counter_growth_dj"];
 
 /// What one stands for in a metric's columns, as a fraction: a KiB, or else a tenth.
 fn quantum(key: &str) -> (f64, f64) {
@@ -28,6 +32,7 @@ pub(crate) struct Table {
     pub(crate) view: &'static str,
     pub(crate) width: i64,
     keys: Vec<&'static str>,
+    has_energy: bool,
     insertion: String,
 }
 
@@ -43,9 +48,10 @@ impl Table {
             width: i64,
             metrics: &[M],
         ) -> Table {
-            let keys = metrics.iter().map(|it| it.spec().key).collect();
-            let table = Table { name, view, width, keys, insertion: String::new() };
-            let marks = columns::marks(FIXED_COUNT + 3 * metrics.len());
+            let keys: Vec<_> = metrics.iter().map(|it| it.spec().key).collect();
+            let has_energy = keys.contains(&DeviceMetric::Power.spec().key);
+            let table = Table { name, view, width, keys, has_energy, insertion: String::new() };
+            let marks = columns::marks(FIXED_COUNT + table.added_columns().count());
             Table {
                 insertion: format!("REPLACE INTO {name} ({}) VALUES ({marks})", table.columns()),
                 ..table
@@ -59,12 +65,17 @@ impl Table {
         ]
     }
 
-    pub(crate) fn stat_columns(&self) -> impl Iterator<Item = String> {
+    fn stat_columns(&self) -> impl Iterator<Item = String> {
         self.keys.iter().flat_map(|key| ["", "_min", "_max"].map(|end| columns::name(key) + end))
     }
 
+    /// The columns that a file from an earlier version may lack.
+    pub(crate) fn added_columns(&self) -> impl Iterator<Item = String> {
+        self.stat_columns().chain(ENERGY.into_iter().filter(|_| self.has_energy).map(String::from))
+    }
+
     fn columns(&self) -> String {
-        self.stat_columns().fold(FIXED.into(), |all, name| all + ", " + &name)
+        self.added_columns().fold(FIXED.into(), |all, name| all + ", " + &name)
     }
 
     pub(crate) fn creation(&self) -> String {
@@ -103,6 +114,8 @@ impl Table {
         table.keys.retain(|key| {
             wanted.is_none_or(|it| it.contains(key)) && present.contains(&columns::name(key))
         });
+        table.has_energy = table.keys.contains(&DeviceMetric::Power.spec().key)
+            && present.iter().any(|name| name == ENERGY[0]);
         Ok(table)
     }
 
@@ -145,9 +158,10 @@ impl Table {
             };
             bucket.values.get(key).map_or([const { Sql::Null }; 3], whole)
         });
+        let energy = energy_values(bucket).into_iter().filter(|_| self.has_energy);
         connection
             .prepare_cached(&self.insertion)?
-            .execute(params_from_iter(fixed.into_iter().chain(stats)))
+            .execute(params_from_iter(fixed.into_iter().chain(stats).chain(energy)))
             .map(drop)
     }
 
@@ -167,7 +181,9 @@ impl Table {
         let mut statement = connection.prepare_cached(&sql)?;
         let mut rows = statement.query([times.start, times.end])?;
         while let Some(row) = rows.next()? {
-            let (bucket, track) = (self.bucket(row, step)?, tracks.entry(row.get(1)?).or_default());
+            // Damage within a page can leave a row with values of the wrong type.
+            let (Ok(bucket), Ok(device)) = (self.bucket(row, step), row.get(1)) else { continue };
+            let track = tracks.entry(device).or_default();
             match track.last_mut().filter(|last| last.time == bucket.time) {
                 Some(last) => last.absorb(&bucket, 1.0),
                 None => track.push(bucket),
@@ -177,8 +193,8 @@ impl Table {
     }
 
     fn bucket(&self, row: &Row, step: i64) -> rusqlite::Result<Bucket> {
-        let time = Timestamp::from_second(row.get::<_, i64>(0)?.div_euclid(step) * step)
-            .unwrap_or_default();
+        let start: i64 = row.get(0)?;
+        let time = Timestamp::from_second(start.div_euclid(step) * step).unwrap_or_default();
         let seconds = |column| row.get::<_, f64>(column).map(|millis| millis / 1e3);
         let word = |column| row.get_ref(column).map(|it| it.as_str().unwrap_or_default());
         let mut bucket = Bucket {
@@ -203,6 +219,9 @@ impl Table {
             };
             bucket.values.0.extend(stat().map(|stat| (key, stat)));
         }
+        if self.has_energy {
+            bucket.energy_counter = energy_readings(row, FIXED_COUNT + 3 * self.keys.len(), start);
+        }
         Ok(bucket)
     }
 
@@ -220,4 +239,24 @@ impl Table {
             .prepare_cached(&sql)?
             .query_row([until], |row| Ok(Option::zip(row.get(0)?, row.get(1)?)))
     }
+}
+
+fn energy_values(bucket: &Bucket) -> [Sql; ENERGY.len()] {
+    let Some([first, last]) = bucket.energy_counter else { return [const { Sql::Null }; _] };
+    let offset = |it: EnergyReading| it.time.as_millisecond() - bucket.time.as_millisecond();
+    let tenths = |it: EnergyReading| (it.energy_j * 10.0).round() as i64;
+    [offset(first), offset(last), tenths(first), tenths(last).saturating_sub(tenths(first))]
+        .map(Sql::Integer)
+}
+
+/// The reverse of [`energy_values`], for a bucket that starts at the second `start`.
+fn energy_readings(row: &Row, first_column: usize, start: i64) -> Option<[EnergyReading; 2]> {
+    let number = |offset| row.get_ref(first_column + offset).ok()?.as_i64().ok();
+    let reading = |offset_ms: i64, tenths: i64| {
+        let time = start.checked_mul(1000)?.checked_add(offset_ms)?;
+        let time = Timestamp::from_millisecond(time).ok()?;
+        Some(EnergyReading { time, energy_j: tenths as f64 / 10.0 })
+    };
+    let first = number(2)?;
+    Some([reading(number(0)?, first)?, reading(number(1)?, first.checked_add(number(3)?)?)?])
 }

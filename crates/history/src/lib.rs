@@ -5,9 +5,12 @@
 mod buckets;
 mod columns;
 mod file;
+mod pages;
 mod prune;
 mod query;
+mod reader;
 mod recorder;
+mod repair;
 mod schema;
 mod spans;
 mod store;

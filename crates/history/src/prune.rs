@@ -7,36 +7,39 @@ use crate::buckets::Table;
 
 const DAY: i64 = 86_400;
 
-/// A clock must have been believed for this many minutes before anything is deleted by it.
-const TRUSTED_AFTER: i64 = 10;
-
+/// Age is counted in recorded time. By the clock alone, a clock that is a year ahead could not be
+/// told from a machine that was off for a year, and would delete everything.
 pub(crate) fn by_age(
     connection: &Connection,
     tables: &[Table; 4],
     now: i64,
 ) -> rusqlite::Result<()> {
-    let sql = format!(
-        "SELECT time FROM {} WHERE time <= ? ORDER BY time DESC LIMIT 1 OFFSET {TRUSTED_AFTER}",
-        tables[3].name
-    );
-    let trusted: Option<i64> =
-        connection.prepare_cached(&sql)?.query_row([now], |row| row.get(0)).optional()?;
-    let Some(now) = trusted else { return Ok(()) };
-    for Table { name, width, .. } in tables {
-        let kept = if *width == FINE { DAY } else { 30 * DAY };
-        connection
-            .prepare_cached(&format!("DELETE FROM {name} WHERE time < ?"))?
-            .execute([now - kept])?;
+    // The start of the last `seconds` of recording, if there are that many.
+    let cutoff = |seconds: i64| {
+        let name = tables[3].name;
+        let sql =
+            format!("SELECT time FROM {name} WHERE time <= ? ORDER BY time DESC LIMIT 1 OFFSET ?");
+        let mut statement = connection.prepare_cached(&sql)?;
+        statement.query_row([now, seconds / COARSE], |row| row.get::<_, i64>(0)).optional()
+    };
+    let delete_buckets = |width: i64, before: i64| {
+        tables.iter().filter(|table| table.width == width).try_for_each(|Table { name, .. }| {
+            let sql = format!("DELETE FROM {name} WHERE time < ?");
+            connection.prepare_cached(&sql)?.execute([before]).map(drop)
+        })
+    };
+    if let Some(before) = cutoff(DAY)? {
+        delete_buckets(FINE, before)?;
     }
-    // These are searched whole, and so less often.
-    if now / COARSE % 10 == 0 {
+    // This reads whole tables, and so runs only once an hour.
+    if now / COARSE % 60 == 0
+        && let Some(before) = cutoff(30 * DAY)?
+    {
+        delete_buckets(COARSE, before)?;
         for (table, end) in
             [("events", "time_ms"), ("holdings", "until_ms"), ("findings", "until_ms")]
         {
-            connection.execute(
-                &format!("DELETE FROM {table} WHERE {end} < ?"),
-                [(now - 30 * DAY) * 1000],
-            )?;
+            connection.execute(&format!("DELETE FROM {table} WHERE {end} < ? * 1000"), [before])?;
         }
     }
     Ok(())

@@ -9,28 +9,16 @@ use xpulse_model::past::{COARSE, FINE, HOLDER, Holding, IDENTITY, Past, Query, S
 use xpulse_model::{Event, EventKind, Finding, Moment, ProcessMetric, Severity, Source};
 
 use crate::buckets::{HOST, Table, Tracks};
-use crate::{Error, Place, columns, schema};
+use crate::{columns, schema};
 
 /// Of holdings, of findings and of events.
 const MOST: i64 = 20_000;
 
-impl Place {
-    /// Changes nothing. Where there is no file yet, there is no past.
-    pub fn read(&self, query: &Query) -> Result<Past, Error> {
-        match self.path.try_exists()? {
-            true => Ok(read(&self.open_to_read()?, query)?),
-            false => Ok(nothing(query)),
-        }
-    }
-}
-
-fn nothing(query: &Query) -> Past {
-    Past { since: query.since, until: query.until, step_s: FINE, ..Past::default() }
-}
-
 pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<Past> {
-    let (connection, mut past) =
-        (Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?, nothing(query));
+    let (connection, mut past) = (
+        Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?,
+        Past::empty(query),
+    );
     if schema::is_empty(&connection)? {
         return Ok(past);
     }
@@ -62,6 +50,15 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<P
         }
     }
     Ok(past)
+}
+
+/// The second at which the oldest bucket starts.
+pub(crate) fn first_time(connection: &Connection) -> rusqlite::Result<Option<i64>> {
+    if schema::is_empty(connection)? {
+        return Ok(None);
+    }
+    let [.., fine, coarse] = Table::all().map(|table| table.extent(connection, i64::MAX));
+    Ok(fine?.into_iter().chain(coarse?).map(|(first, _)| first).min())
 }
 
 /// Returns the step that it took.

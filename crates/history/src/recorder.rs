@@ -9,9 +9,12 @@ use std::time::{Duration, Instant};
 use xpulse_model::Snapshot;
 use xpulse_model::past::{FINE, Past, Query};
 
+use crate::repair::Repair;
 use crate::{Error, Place, Store};
 
 const RETRY: Duration = Duration::from_secs(10);
+/// A repair reads the whole file, so one that failed is not tried again soon.
+const REPAIR_RETRY: Duration = Duration::from_mins(10);
 /// A failure after this long without one is a new trouble.
 const RECOVERY: Duration = Duration::from_hours(2);
 const LONGEST_QUERY: Duration = Duration::from_secs(30);
@@ -24,13 +27,18 @@ type Samples = Vec<(Arc<Snapshot>, Duration)>;
 
 enum Order {
     Record(Samples),
+    /// For a temporary store, which only its own thread can read.
     Read(Query, SyncSender<Result<Past, Error>>),
+    Flush(SyncSender<()>),
+    /// A reader found damage in the file that has this inode.
+    Repair(Option<u64>, SyncSender<()>),
     Finish(SyncSender<()>),
 }
 
 #[derive(Clone)]
 pub struct Recorder {
     orders: SyncSender<Order>,
+    place: Option<Place>,
     /// The thread is woken only when it has something to write.
     waiting: Arc<Mutex<(Samples, i64)>>,
 }
@@ -42,9 +50,16 @@ impl Recorder {
         complain: impl FnMut(String) + Send + 'static,
     ) -> io::Result<Self> {
         let (sender, orders) = sync_channel(32);
-        let keeper = Keeper { place, store: None, inode: None, failed: None, complain };
+        let keeper = Keeper {
+            place: place.clone(),
+            store: None,
+            inodes: [None; 2],
+            failed: None,
+            retry_at: Instant::now(),
+            complain,
+        };
         thread::Builder::new().name("history".into()).spawn(move || keeper.serve(&orders))?;
-        Ok(Self { orders: sender, waiting: Arc::default() })
+        Ok(Self { orders: sender, place, waiting: Arc::default() })
     }
 
     /// Never waits. While the disk hangs, snapshots are dropped.
@@ -66,10 +81,27 @@ impl Recorder {
         both.into_iter().try_for_each(|order| self.orders.try_send(order).or(Err(Error::Busy)))
     }
 
-    pub fn read(&self, query: &Query) -> Result<Past, Error> {
+    fn ask<T>(&self, order: impl FnOnce(SyncSender<T>) -> Order) -> Result<T, Error> {
         let (sender, answer) = sync_channel(1);
-        self.order(Order::Read(query.clone(), sender))?;
-        answer.recv_timeout(LONGEST_QUERY).or(Err(Error::Busy))?
+        self.order(order(sender))?;
+        answer.recv_timeout(LONGEST_QUERY).or(Err(Error::Busy))
+    }
+
+    /// A file is read on the caller's thread, so that a long query delays neither the recording
+    /// nor other readers.
+    pub fn read(&self, query: &Query) -> Result<Past, Error> {
+        let Some(place) = &self.place else {
+            return self.ask(|answer| Order::Read(query.clone(), answer))?;
+        };
+        self.ask(Order::Flush)?;
+        let [inode, _] = place.inodes();
+        match place.read_intact(query) {
+            Err(error) if error.is_damage() => {
+                self.ask(|done| Order::Repair(inode, done))?;
+                place.read(query)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Writes what is left, and waits a moment for that.
@@ -83,18 +115,37 @@ impl Recorder {
 struct Keeper<C> {
     place: Option<Place>,
     store: Option<Store>,
-    /// Of the file that was opened, which another xpulse may have replaced since.
-    inode: Option<u64>,
+    /// Of the file that was opened and of its log, which may have been deleted or replaced since.
+    inodes: [Option<u64>; 2],
     failed: Option<Instant>,
+    retry_at: Instant,
     complain: C,
 }
 
 impl<C: FnMut(String)> Keeper<C> {
     fn serve(mut self, orders: &Receiver<Order>) {
         for order in orders {
+            self.notice_replacement();
             match order {
-                Order::Record(samples) => samples.iter().for_each(|it| self.record(&it.0, it.1)),
-                Order::Read(query, answer) => _ = answer.send(self.read(&query)),
+                Order::Record(samples) => {
+                    for (snapshot, interval) in &samples {
+                        self.with_store(|store| store.record(snapshot, *interval));
+                    }
+                }
+                Order::Read(query, answer) => {
+                    let past = self.with_store(|store| store.read(&query));
+                    _ = answer.send(past.ok_or(Error::Busy));
+                }
+                Order::Flush(done) => {
+                    self.with_store(Store::flush);
+                    _ = done.send(());
+                }
+                Order::Repair(inode, done) => {
+                    if Instant::now() >= self.retry_at {
+                        self.repair(inode);
+                    }
+                    _ = done.send(());
+                }
                 Order::Finish(done) => {
                     _ = self.store.take().map(|mut store| store.flush());
                     _ = done.send(());
@@ -104,55 +155,69 @@ impl<C: FnMut(String)> Keeper<C> {
         }
     }
 
-    fn record(&mut self, snapshot: &Snapshot, interval: Duration) {
-        if let Err(error) =
-            self.open().and_then(|it| it.map_or(Ok(()), |it| it.record(snapshot, interval)))
-        {
-            self.fail(&error);
+    /// Writing to a file that has lost its name succeeds, but nobody could read it.
+    fn notice_replacement(&mut self) {
+        let Some(place) = self.place.as_ref().filter(|_| self.store.is_some()) else { return };
+        let inodes = place.inodes();
+        if inodes[0].is_none() {
+            let path = place.path.display();
+            (self.complain)(format!("{path} was deleted. A new history starts there now."));
+        }
+        if inodes != self.inodes {
+            self.store = None;
         }
     }
 
-    /// `None` while it waits to try again.
+    /// `None` if it failed, or while the keeper waits to try again.
+    fn with_store<T>(&mut self, work: impl Fn(&mut Store) -> Result<T, Error>) -> Option<T> {
+        let attempt = |keeper: &mut Self| keeper.open()?.map(&work).transpose();
+        let mut outcome = attempt(self);
+        if outcome.as_ref().is_err_and(Error::is_damage) {
+            self.repair(self.inodes[0]);
+            outcome = attempt(self);
+        }
+        outcome.inspect_err(|error| self.fail(&error.to_string(), RETRY)).ok()?
+    }
+
     fn open(&mut self) -> Result<Option<&mut Store>, Error> {
-        if self.store.is_none() && self.failed.is_none_or(|it| it.elapsed() >= RETRY) {
-            self.inode = self.place.as_ref().and_then(Place::inode);
-            self.store = Some(self.place.as_ref().map_or_else(Store::temporary, Store::open)?);
-            self.inode = self.place.as_ref().and_then(Place::inode);
+        if self.store.is_none() && Instant::now() >= self.retry_at {
+            let store = self.place.as_ref().map_or_else(Store::temporary, Store::open);
+            self.inodes = self.place.as_ref().map(Place::inodes).unwrap_or_default();
+            self.store = Some(store?);
         }
         Ok(self.store.as_mut())
     }
 
-    fn read(&mut self, query: &Query) -> Result<Past, Error> {
-        match self.open().and_then(|it| it.map(|store| store.read(query)).transpose()) {
-            Ok(Some(past)) => return Ok(past),
+    fn repair(&mut self, inode: Option<u64>) {
+        // Reading the file's pages would drop the locks of a connection that is still open.
+        self.store = None;
+        match self.place.as_ref().map_or(Ok(None), |place| place.repair(inode)) {
             Ok(None) => {}
-            Err(error) => self.fail(&error),
+            Ok(Some(Repair { set_aside, has_rows })) => {
+                let outcome = match has_rows {
+                    true => "Everything that could be read has been kept",
+                    false => "Nothing in it could be read, so it starts over",
+                };
+                (self.complain)(format!(
+                    "The history was damaged. {outcome}. The damaged file was set aside as {}.",
+                    set_aside.display()
+                ));
+            }
+            Err(error) => {
+                self.fail(&format!("it is damaged, and the repair failed: {error}"), REPAIR_RETRY);
+            }
         }
-        // A disk that is full can still be read.
-        self.place.as_ref().ok_or(Error::Busy)?.read(query)
     }
 
-    fn fail(&mut self, error: &Error) {
-        let name = self
-            .place
-            .as_ref()
-            .map_or("a temporary file".into(), |it| it.path.display().to_string());
-        let damaged =
-            self.place.as_ref().filter(|it| error.is_damage() && it.inode() == self.inode);
-        // Before the connection closes, which would write the log into the damaged file.
-        let aside = damaged.map(Place::set_aside);
-        let is_news = self.failed.is_none_or(|it| it.elapsed() > RECOVERY);
-        (self.store, self.failed) = (None, Some(Instant::now()));
-        if let Some(Ok(aside)) = aside {
-            self.failed = None;
+    fn fail(&mut self, cause: &str, pause: Duration) {
+        let now = Instant::now();
+        if self.failed.is_none_or(|it| it.elapsed() > RECOVERY) {
+            let place = self.place.as_ref();
+            let name = place.map_or("a temporary file".into(), |it| it.path.display().to_string());
             (self.complain)(format!(
-                "The history was damaged, and starts over. It was set aside as {}.",
-                aside.display()
-            ));
-        } else if is_news {
-            (self.complain)(format!(
-                "No history is being kept in {name}: {error}. Monitoring goes on."
+                "No history is being kept in {name}: {cause}. Monitoring goes on."
             ));
         }
+        (self.store, self.failed, self.retry_at) = (None, Some(now), now + pause);
     }
 }

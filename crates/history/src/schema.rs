@@ -30,7 +30,14 @@ pub(crate) fn is_empty(connection: &Connection) -> rusqlite::Result<bool> {
 pub(crate) fn check(connection: &Connection) -> Result<(), Error> {
     let marks = "SELECT user_version, application_id, EXISTS (SELECT * FROM sqlite_schema)
         FROM pragma_user_version, pragma_application_id";
-    match connection.query_row(marks, [], |row| <(i64, i64, bool)>::try_from(row))? {
+    let (version, application, has_tables) =
+        connection.query_row(marks, [], |row| <(i64, i64, bool)>::try_from(row))?;
+    check_marks(version, application, has_tables)
+}
+
+/// Refuses a file whose header says that it is not for this version of xpulse.
+pub(crate) fn check_marks(version: i64, application: i64, has_tables: bool) -> Result<(), Error> {
+    match (version, application, has_tables) {
         (version, ..) if version > VERSION => Err(Error::Newer(version)),
         (_, APPLICATION, _) | (_, 0, false) => Ok(()),
         _ => Err(Error::Foreign),
@@ -54,7 +61,7 @@ pub(crate) fn prepare(connection: &mut Connection) -> Result<(), Error> {
         if add_columns(
             &transaction,
             table.name,
-            table.stat_columns().map(|name| (name, "INTEGER")),
+            table.added_columns().map(|name| (name, "INTEGER")),
         )? || !has_view(&transaction, table.view)?
         {
             transaction.execute_batch(&table.view_creation())?;
@@ -64,6 +71,13 @@ pub(crate) fn prepare(connection: &mut Connection) -> Result<(), Error> {
         "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}"
     ))?;
     Ok(transaction.commit()?)
+}
+
+/// An empty history that no other process sees, and that is gone when the connection closes.
+pub(crate) fn temporary() -> Result<Connection, Error> {
+    let mut connection = Connection::open("")?;
+    prepare(&mut connection)?;
+    Ok(connection)
 }
 
 fn has_view(connection: &Connection, name: &str) -> rusqlite::Result<bool> {

@@ -7,10 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::{Connection, params, params_from_iter};
 use xpulse_model::past::{
-    Bucket, COARSE, DEVICE_METRICS, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat, Stats,
+    Bucket, COARSE, DEVICE_METRICS, EnergyReading, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat,
+    Stats,
 };
 use xpulse_model::{
-    Accelerator, Event, EventKind, Metric, Record, Snapshot, State, Value, summary,
+    Accelerator, DeviceMetric, Event, EventKind, Metric, Record, Snapshot, State, Value, summary,
 };
 
 use crate::buckets::{HOST, Table, Tracks};
@@ -34,6 +35,8 @@ pub struct Store {
     /// The minutes that have fine buckets which their coarse ones lack.
     unrolled: BTreeSet<i64>,
     spans: Spans,
+    /// The last value of each device's energy counter, by the device's number.
+    energy_counters: BTreeMap<i64, f64>,
     /// The time of the last snapshot, in milliseconds.
     latest: Option<i64>,
 }
@@ -49,9 +52,7 @@ impl Store {
 
     /// A store that no other process sees, and that is gone when this one ends.
     pub fn temporary() -> Result<Self, Error> {
-        let mut connection = Connection::open("")?;
-        schema::prepare(&mut connection)?;
-        Ok(Self::on(connection, 1 << 30))
+        Ok(Self::on(schema::temporary()?, 1 << 30))
     }
 
     fn on(connection: Connection, most_bytes: u64) -> Self {
@@ -64,6 +65,7 @@ impl Store {
             open: BTreeMap::new(),
             unrolled: BTreeSet::new(),
             spans: Spans::default(),
+            energy_counters: BTreeMap::new(),
             latest: None,
         }
     }
@@ -93,6 +95,7 @@ impl Store {
         for device in snapshot.accelerators.iter().filter(|it| it.state != State::Starting) {
             let number = self.number(device)?;
             self.add(number, &sample(device), from..now);
+            self.add_energy(number, device, snapshot.time);
             snapshot
                 .processes_on(device.id())
                 .for_each(|it| self.spans.note_process(number, it, (from, now)));
@@ -144,6 +147,19 @@ impl Store {
         }
     }
 
+    /// Adds the reading to the bucket in which the sample ends.
+    fn add_energy(&mut self, number: i64, device: &Accelerator, time: Timestamp) {
+        let Ok(energy_j) = device.readings.number(DeviceMetric::Energy) else { return };
+        // A value that has not changed was not read again, so it belongs to an earlier time.
+        if self.energy_counters.insert(number, energy_j) == Some(energy_j) {
+            return;
+        }
+        let start = (time.as_millisecond() - 1).div_euclid(FINE * 1000) * FINE;
+        if let Some(bucket) = self.open.get_mut(&(start, number)) {
+            bucket.add_energy_reading(EnergyReading { time, energy_j });
+        }
+    }
+
     /// Writes the buckets that start before `end`.
     fn write(&mut self, end: i64) -> Result<(), Error> {
         let (transaction, now) =
@@ -184,7 +200,7 @@ impl Store {
         let stored = self.devices.get(device.id()).map(|known| known.1.iter().map(Option::as_ref));
         if stored.is_none_or(|stored| stored.ne(identity())) {
             // A device that is lost still has the name and the size that it had.
-            let keep = |metric: &xpulse_model::DeviceMetric| {
+            let keep = |metric: &DeviceMetric| {
                 format!("\"{0}\" = coalesce(?, \"{0}\")", columns::name(metric.spec().key))
             };
             let changes: Vec<_> = IDENTITY.iter().map(keep).collect();

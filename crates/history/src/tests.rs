@@ -129,16 +129,27 @@ fn a_clock_that_steps_mixes_no_buckets_and_deletes_nothing() {
 }
 
 #[test]
-fn fine_buckets_last_a_day_and_coarse_ones_thirty() {
-    let mut store = Store::temporary().unwrap();
-    for start in [0, 10 * DAY, 31 * DAY] {
-        feed(&mut store, start + 1..=start + 1260, 10.0);
-    }
-    let found = |store: &mut Store, day| {
-        let past = store.read(&query(day * DAY, day * DAY + 599, 5)).unwrap();
+fn fine_buckets_last_a_day_of_recording_and_coarse_ones_thirty() {
+    let (_folder, place) = place(1 << 30);
+    let mut store = Store::open(&place).unwrap();
+    feed(&mut store, 1..=600, 10.0);
+    let connection = rusqlite::Connection::open(&place.path).unwrap();
+    // Records some days, and returns how many buckets and holdings are left of the first ten minutes.
+    let mut left_after = |start_day: i64, days: i64| {
+        let sql = "WITH RECURSIVE minutes(time) AS (SELECT ?1 UNION ALL SELECT time + 60 FROM minutes WHERE time < ?2)
+            INSERT OR IGNORE INTO host_buckets_1m (time, device) SELECT time, 0 FROM minutes";
+        let (start, end) = (start_day * DAY, (start_day + days) * DAY);
+        connection.execute(sql, [START + start, START + end]).unwrap();
+        // Coarse buckets are deleted on the hour.
+        let hour = end + 3600 - START % 3600;
+        feed(&mut store, hour - 120..=hour + 70, 10.0);
+        let past = store.read(&query(0, 599, 5)).unwrap();
         (loads(&past).len(), past.holdings.len())
     };
-    assert_eq!([0, 10, 31].map(|day| found(&mut store, day)), [(0, 0), (10, 1), (120, 1)]);
+    assert_eq!(left_after(365, 0), (120, 1));
+    assert_eq!(left_after(400, 1), (10, 1));
+    assert_eq!(left_after(500, 28), (10, 1));
+    assert_eq!(left_after(600, 1), (0, 0));
 }
 
 #[test]

@@ -115,9 +115,46 @@ pub struct Past {
     pub findings: Vec<Spell>,
     #[serde(deserialize_with = "known_rows")]
     pub events: Vec<Event>,
+    /// The parts of which some records were lost with a damaged page of the file.
+    #[serde(default, deserialize_with = "known_rows")]
+    pub damaged: Vec<Part>,
+    /// Whether some holdings lack their owners because /proc hides those processes from the reader.
+    #[serde(default)]
+    pub has_hidden_processes: bool,
+    /// Null for a temporary store, and for a reader who may not know the names of folders.
+    #[serde(default)]
+    pub files: Option<Files>,
+}
+
+/// A kind of record in history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Samples,
+    Processes,
+    Findings,
+    Events,
+    /// The names and indices of devices.
+    Devices,
+}
+
+/// The file that was read, and those beside it that may hold what it lacks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Files {
+    pub path: String,
+    /// Written under other host names within the stretch, which this file does not cover from its start.
+    pub other_hosts: Vec<String>,
+    /// Damaged files that were replaced by a repaired copy after the stretch began.
+    pub set_aside: Vec<String>,
 }
 
 impl Past {
+    /// The answer of a store that holds nothing.
+    pub fn empty(query: &Query) -> Self {
+        Self { since: query.since, until: query.until, step_s: FINE, ..Self::default() }
+    }
+
     /// Whether a run's first reading only finds again a fault that began earlier and is told here.
     pub fn has_told(&self, event: &Event, now: &Snapshot) -> bool {
         let code = event.attrs.get("code").map(String::as_str);
@@ -125,7 +162,7 @@ impl Past {
             return false;
         };
         // A device that is lost from the start has no UUID to go by.
-        let at_its_place = self.devices.iter().filter(|it| it.index() == device.index());
+        let at_its_place = self.devices.iter().filter(|it| it.index() == Some(device.index()));
         let ids: Vec<_> = at_its_place.map(Track::id).chain([device.id()]).collect();
         let went_on = |Spell { since, until, finding }: &Spell| {
             let is_start = |it: &Event| {
@@ -157,8 +194,9 @@ impl Track {
         self.identity.text(DeviceMetric::Id).unwrap_or_default()
     }
 
-    pub fn index(&self) -> u64 {
-        self.identity.integer(DeviceMetric::Index).unwrap_or_default()
+    /// `None` if it was lost with a damaged page of the file.
+    pub fn index(&self) -> Option<u64> {
+        self.identity.integer(DeviceMetric::Index).ok()
     }
 }
 
@@ -205,6 +243,16 @@ pub struct Bucket {
     #[serde(with = "reason_names")]
     pub throttle_reasons: Option<ThrottleReasons>,
     pub values: Stats,
+    /// The first and the last reading of the device's energy counter. They come with its power.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub energy_counter: Option<[EnergyReading; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EnergyReading {
+    #[serde(serialize_with = "serialize_time")]
+    pub time: Timestamp,
+    pub energy_j: f64,
 }
 
 impl Bucket {
@@ -219,6 +267,16 @@ impl Bucket {
             processes_complete: true,
             throttle_reasons: None,
             values: Stats::default(),
+            energy_counter: None,
+        }
+    }
+
+    pub fn add_energy_reading(&mut self, reading: EnergyReading) {
+        let [first, last] = self.energy_counter.get_or_insert([reading; 2]);
+        if reading.time < first.time {
+            *first = reading;
+        } else if reading.time > last.time {
+            *last = reading;
         }
     }
 
@@ -236,6 +294,7 @@ impl Bucket {
         if let Some(reasons) = other.throttle_reasons {
             self.throttle_reasons.get_or_insert_default().0 |= reasons.0;
         }
+        other.energy_counter.into_iter().flatten().for_each(|it| self.add_energy_reading(it));
         for (guess, &(key, new)) in other.values.0.iter().enumerate() {
             let new = Stat { seconds: new.seconds * share, ..new };
             let own = &mut self.values.0;

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use xpulse_model::{DeviceMetric, EventKind, Severity, Snapshot, State};
 
+use crate::hide::{self, Visibility};
 use crate::redact::{self, Audience};
 
 const MOST_XID_CODES: usize = 1024;
@@ -110,6 +111,13 @@ impl Board {
 
     pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn current_for(&self, visibility: &Visibility) -> Arc<Posting> {
+        let current = self.current();
+        let Visibility::OnlyUser(user) = visibility else { return current };
+        let visible = Posting::new(hide::snapshot(&current.snapshot, user).into());
+        Arc::new(Posting { at: current.at, is_stale: current.is_stale, ..visible })
     }
 
     /// Has no samples if the agent itself has stalled.

@@ -4,6 +4,7 @@
 
 mod board;
 mod client;
+mod hide;
 mod metrics;
 mod redact;
 mod server;
@@ -14,13 +15,16 @@ mod tokens;
 pub use board::Board;
 pub use client::{Agent, Credentials, Roster, Watch};
 pub use metrics::series_name;
-pub use server::{Archive, Config, Server};
+pub use server::{Archive, Config, LocalUsers, Reloader, Server};
 pub use tokens::Tokens;
 
 pub const DEFAULT_PORT: u16 = 9470;
 
 /// Where the local agent listens, under the root.
 pub const SOCKET: &str = "/run/xpulse/agent.sock";
+
+/// The body of the 404 with which an agent that has no history answers.
+const NO_HISTORY: &str = "this agent keeps no history";
 
 /// Of one snapshot's JSON.
 pub const LONGEST_LINE: usize = 16 << 20;

@@ -12,7 +12,8 @@ use xpulse_model::{
 pub(crate) enum Audience {
     /// Anybody who reaches the port. Gets no name of a process or a user.
     Anonymous,
-    /// Has a token, or is on the Unix socket. Still gets no command line.
+    /// Has a token, or is on the Unix socket. Still gets no command line, and on the socket no
+    /// process that /proc would hide.
     Trusted,
 }
 
@@ -21,7 +22,10 @@ pub(crate) fn snapshot(snapshot: &Snapshot, audience: Audience) -> Snapshot {
     snapshot.processes.iter_mut().for_each(|it| it[ProcessMetric::Command] = Err(Missing::Denied));
     if audience == Audience::Anonymous {
         let names = processes(snapshot.processes.iter_mut());
-        snapshot.findings.iter_mut().for_each(|it| finding(it, &names));
+        snapshot
+            .findings
+            .iter_mut()
+            .for_each(|it| replace_names(&mut it.evidence, &names, "a program"));
         snapshot.events.iter_mut().for_each(event);
         snapshot.jobs.retain(|job| job.readings.text(JobMetric::Class) != Ok("program"));
         snapshot
@@ -39,14 +43,19 @@ pub(crate) fn past(past: &mut Past, audience: Audience) {
         processes(past.holdings.iter_mut().map(|it| &mut it.process));
         // The process that one names may lie outside the stretch that was asked for.
         let naming = past.findings.iter_mut().filter(|it| {
-            ["held_but_idle", "straggler"].contains(&&*it.finding.code)
-                && !names_a_slurm_job(&it.finding.evidence)
+            can_name_an_owner(&it.finding) && !names_a_slurm_job(&it.finding.evidence)
         });
         naming.for_each(|it| {
             it.finding.evidence = "The evidence can name a user, and needs a token.".into()
         });
         past.events.iter_mut().for_each(event);
+        // A folder is often named after its user.
+        past.files = None;
     }
+}
+
+pub(crate) fn can_name_an_owner(finding: &Finding) -> bool {
+    ["held_but_idle", "straggler"].contains(&&*finding.code)
 }
 
 fn names_a_slurm_job(evidence: &str) -> bool {
@@ -71,14 +80,14 @@ fn processes<'a>(all: impl Iterator<Item = &'a mut Process>) -> BTreeSet<String>
     names
 }
 
-fn finding(finding: &mut Finding, names: &BTreeSet<String>) {
+pub(crate) fn replace_names(text: &mut String, names: &BTreeSet<String>, replacement: &str) {
     // In reverse, a name comes before any other that is its start.
     for name in names.iter().rev() {
-        finding.evidence = finding.evidence.replace(name, "a program");
+        *text = text.replace(name, replacement);
     }
 }
 
-fn event(event: &mut Event) {
+pub(crate) fn event(event: &mut Event) {
     // The kernel's line names the process.
     event.attrs.remove("text");
     match event.kind {

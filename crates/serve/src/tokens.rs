@@ -15,7 +15,7 @@ const PREFIX: &str = "sha256:";
 pub struct Tokens(Vec<[u8; 32]>);
 
 impl Tokens {
-    /// `text` is that of the file at `path`.
+    /// `text` is that of the file at `path`. It may hold no token.
     pub fn parse(text: &str, path: &Path) -> Result<Self, String> {
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or(line).trim());
         let parse = |(number, line): (usize, &str)| {
@@ -28,17 +28,8 @@ impl Tokens {
                 path.display()
             ))
         };
-        match (1..)
-            .zip(lines)
-            .filter(|it| !it.1.is_empty())
-            .map(parse)
-            .collect::<Result<Vec<_>, _>>()?
-        {
-            none if none.is_empty() => {
-                Err(format!("{} holds no token. xpulse agent token adds one", path.display()))
-            }
-            digests => Ok(Self(digests)),
-        }
+        let digests = (1..).zip(lines).filter(|it| !it.1.is_empty()).map(parse);
+        digests.collect::<Result<_, _>>().map(Self)
     }
 
     /// Makes a token, and adds its digest to the file.
@@ -55,7 +46,7 @@ impl Tokens {
         Ok(token)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 

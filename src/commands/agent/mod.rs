@@ -1,6 +1,7 @@
 //! `xpulse agent`: the collectors, history and the HTTP server, as a service.
 
 mod orders;
+mod reload;
 
 use std::fs;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -11,15 +12,16 @@ use std::sync::mpsc::RecvTimeoutError;
 use jiff::Timestamp;
 use xpulse_collect::Supervisor;
 use xpulse_model::{Snapshot, Source, State};
-use xpulse_serve::{Board, DEFAULT_PORT, SOCKET, Server, Tokens};
+use xpulse_serve::{Board, DEFAULT_PORT, LocalUsers, SOCKET, Server, Tokens};
 
 use self::orders::{Orders, RELEASE, RESUME, order};
+use self::reload::{ReloadRequests, TokenFile};
 use crate::alerts::Alerts;
 use crate::analyst::Analyst;
 use crate::archive::Archive;
 use crate::failure::{Failure, choose, warn};
+use crate::output;
 use crate::settings::{self, Settings};
-use crate::{output, text_file};
 
 const RELEASED: &str =
     "The agent has let go of the drivers. xpulse agent resume takes them up again.";
@@ -78,22 +80,23 @@ pub(crate) fn compat(word: &str) -> Result<bool, String> {
 }
 
 pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
-    let (mut config, usual_file) =
-        (settings.agent.clone(), settings::config_folder().map(|it| it.join("agent.tokens")));
+    let mut config = settings.agent.clone();
     config.listen = if flags.listen.is_empty() { config.listen } else { flags.listen };
     config.tls_cert = flags.tls_cert.or(config.tls_cert);
     config.tls_key = flags.tls_key.or(config.tls_key);
-    let token_file = flags.token_file.or(settings.accepted_tokens.clone());
+    let token_file = TokenFile {
+        named: flags.token_file.or(settings.accepted_tokens.clone()),
+        usual: settings::config_folder().map(|it| it.join("agent.tokens")),
+    };
     config.public_metrics |= flags.public_metrics;
     config.dcgm_series = flags.compat.unwrap_or(config.dcgm_series);
     match flags.action {
         Some(Action::Token) => {
-            let file =
-                token_file.or(usual_file).ok_or(Failure::Usage("give --token-file".into()))?;
-            let token = Tokens::issue(&file)
+            let file = token_file.path().ok_or(Failure::Usage("give --token-file".into()))?;
+            let token = Tokens::issue(file)
                 .map_err(|error| Failure::Refused(format!("{}: {error}", file.display())))?;
             warn(format!(
-                "its digest is now in {}, which an agent reads when it starts. The token is not shown again",
+                "its digest is now in {}, which an agent reads when it starts and on SIGHUP. The token is not shown again",
                 file.display()
             ));
             Ok(output::print(&(token + "\n"))?)
@@ -101,16 +104,14 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
         Some(Action::Release) => order(&settings, RELEASE).map_err(Failure::Refused),
         Some(Action::Resume) => order(&settings, RESUME).map_err(Failure::Refused),
         None => {
-            let tokens = match token_file.or(usual_file.filter(|it| it.exists())) {
-                Some(file) => text_file::read(&file, 1).and_then(|it| Tokens::parse(&it, &file)),
-                None => Ok(Tokens::default()),
-            };
-            serve(&settings, tokens.and_then(|it| Server::new(config, it)).map_err(Failure::Usage)?)
+            let server = token_file.read_at_start().and_then(|it| Server::new(config, it));
+            serve(&settings, server.map_err(Failure::Usage)?, token_file)
         }
     }
 }
 
-fn serve(settings: &Settings, mut server: Server) -> Result<(), Failure> {
+fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Result<(), Failure> {
+    let reload_requests = ReloadRequests::listen()?;
     let (orders, urls) = (Orders::listen()?, server.listen().map_err(Failure::Refused)?);
     let socket = settings.collect.root.join(SOCKET);
     // Local commands would take a demo's past for the machine's.
@@ -132,11 +133,16 @@ fn serve(settings: &Settings, mut server: Server) -> Result<(), Failure> {
     };
     let board = Arc::new(Board::new(first.into(), settings.collect.interval));
     let served = Some(archive.clone()).filter(|it| !matches!(it, Archive::None(_)));
-    server.start(
-        board.clone(),
-        served
-            .map(|archive| Box::new(move |query: &_| archive.read(query)) as xpulse_serve::Archive),
-    )?;
+    let served = served.map(|archive| {
+        Box::new(move |query: &_| archive.read_partly(query).map_err(|it| it.to_string()))
+            as xpulse_serve::Archive
+    });
+    let root = settings.collect.root.clone();
+    let users = LocalUsers {
+        proc: root.join("/proc"),
+        name_of: Box::new(move |uid| xpulse_collect::user_name(&root, uid)),
+    };
+    reload_requests.serve(token_file, server.start(board.clone(), served, users)?)?;
     urls.iter().for_each(|url| warn(format!("listening on {url}")));
 
     let alerts = Alerts::start(settings, true)?;

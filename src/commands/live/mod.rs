@@ -75,10 +75,10 @@ fn recall(
     let since = |span| wish.until.checked_sub(span).map_err(|error: jiff::Error| error.to_string());
     let keys = Some([Util, MemoryUsed, Power, Temp].map(|it| it.spec().key).into());
     let step = Some(wish.window.as_secs() as i64 / CHART_POINTS);
-    let past =
-        archive.read(&Query { keys, step, ..Query::finest(since(wish.window)?, wish.until) })?;
+    let read = |query: &Query| archive.read_partly(query).map_err(|error| error.to_string());
+    let past = read(&Query { keys, step, ..Query::finest(since(wish.window)?, wish.until) })?;
     let moment = || {
-        let mut last = archive.read(&Query::finest(since(Duration::from_secs(60))?, wish.until))?;
+        let mut last = read(&Query::finest(since(Duration::from_secs(60))?, wish.until))?;
         last.node.simulated |= is_simulated;
         Ok::<_, String>(Arc::unwrap_or_clone(
             filter.apply(xpulse_analyze::moment(&last, wish.until).into()),

@@ -19,8 +19,11 @@ const TITLES: [&str; 8] =
     ["DEVICE", "TIME", "UTIL", "REAL", "PEAK MEMORY", "ENERGY", "IDLE", "THROTTLED"];
 const MOST_LISTED: usize = 12;
 
+/// The first sample after a start stands for up to a second, which blurs a gap by as much.
+const MIN_NOTED_GAP_S: f64 = 1.5;
+
 /// The JSON's fields, as CSV has them. A new one goes last.
-const DEVICE_COLUMNS: [&str; 15] = [
+const DEVICE_COLUMNS: [&str; 17] = [
     "hostname",
     "id",
     "index",
@@ -36,6 +39,8 @@ const DEVICE_COLUMNS: [&str; 15] = [
     "idle_s",
     "throttled_s",
     "throttle_reasons",
+    "unobserved_s",
+    "energy_unobserved_s",
 ];
 const USER_COLUMNS: [&str; 4] =
     ["user", "held_device_hours", "used_device_hours", "wasted_device_hours"];
@@ -45,7 +50,8 @@ pub(crate) struct Document<'a> {
     pub(crate) subject: &'a str,
     /// Of `xpulse run`.
     pub(crate) exit_status: Option<u8>,
-    /// What the figures lack.
+    /// What the figures lack, apart from what the report itself shows.
+    #[serde(skip)]
     pub(crate) notes: Vec<String>,
     #[serde(flatten)]
     pub(crate) report: Report,
@@ -68,14 +74,55 @@ impl Document<'_> {
             schema: &'static str,
             #[serde(flatten)]
             document: &'a Document<'a>,
+            notes: Vec<String>,
         }
         match format {
             Format::Text => Ok(self.text()),
-            Format::Json => {
-                json::document(&Labelled { schema: "xpulse.report/v1", document: self })
-            }
+            Format::Json => json::document(&Labelled {
+                schema: "xpulse.report/v1",
+                document: self,
+                notes: self.all_notes(),
+            }),
             Format::Csv => self.csv(),
         }
+    }
+
+    pub(crate) fn all_notes(&self) -> Vec<String> {
+        self.notes.iter().cloned().chain(self.unobserved_note()).collect()
+    }
+
+    fn unobserved_note(&self) -> Option<String> {
+        let Report { devices, total, outage_s, .. } = &self.report;
+        let longest =
+            |part: fn(&Usage) -> f64| devices.iter().map(|it| part(&it.usage)).fold(0.0, f64::max);
+        let (unobserved_s, time) = (longest(|it| it.unobserved_s), |seconds: f64| {
+            to_the_second(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+        });
+        let mut sentences = Vec::new();
+        if unobserved_s >= MIN_NOTED_GAP_S {
+            let which = if devices.len() > 1 { "A device" } else { "The device" };
+            let up_to = if devices.len() > 1 { "up to " } else { "" };
+            let has_energy = self.users.is_none()
+                && total.energy_j.is_some()
+                && longest(|it| it.energy_unobserved_s) < MIN_NOTED_GAP_S;
+            let effect = match has_energy {
+                true => {
+                    "The energy includes that time, from the device's counter; the other figures do not."
+                }
+                false => "These figures lack that time.",
+            };
+            sentences.push(format!(
+                "{which} was not observed for {up_to}{}. {effect}",
+                time(unobserved_s)
+            ));
+        }
+        if outage_s - unobserved_s >= MIN_NOTED_GAP_S {
+            sentences.push(format!(
+                "The node was not observed for {} in all, so these figures may lack work that was done then.",
+                time(*outage_s)
+            ));
+        }
+        (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
     fn heading(&self) -> String {
@@ -139,12 +186,12 @@ impl Document<'_> {
             .collect()
     }
 
-    fn footnotes(&self) -> impl Iterator<Item = &str> {
+    fn footnotes(&self) -> impl Iterator<Item = String> {
         let is_shared = self.users.is_none() && self.report.devices.iter().any(|it| it.shared);
         is_shared
-            .then_some("* Other processes used it too, and their work is in these figures.")
+            .then(|| "* Other processes used it too, and their work is in these figures.".into())
             .into_iter()
-            .chain(self.notes.iter().map(String::as_str))
+            .chain(self.all_notes())
     }
 
     fn advice(&self) -> Vec<Advice<'_>> {
@@ -215,7 +262,7 @@ impl Document<'_> {
             rows.iter().for_each(|row| table.push(row.iter().cloned()));
             text += &format!("\n{table}");
         }
-        text.extend(self.footnotes().map(|note| wrap(note, "", "  ")));
+        text.extend(self.footnotes().map(|note| wrap(&note, "", "  ")));
         for (rank, Advice { severity, heading, evidence, action }) in (1..).zip(self.advice()) {
             text += &format!(
                 "\n{}",

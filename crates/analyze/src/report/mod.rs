@@ -1,5 +1,7 @@
 //! How well a job, a command or a stretch of time used its devices.
 
+mod energy;
+mod spans;
 mod users;
 
 use std::collections::BTreeSet;
@@ -8,9 +10,10 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::Serialize;
 use xpulse_model::DeviceMetric::{self, *};
-use xpulse_model::past::{AFTERMATH, Bucket, Holding, Past, Spell, Track};
-use xpulse_model::{Event, EventKind, ProcessMetric, ThrottleReasons, Words, human};
+use xpulse_model::past::{AFTERMATH, Bucket, Holding, Past, Spell};
+use xpulse_model::{Event, EventKind, ProcessMetric, State, ThrottleReasons, Words, human};
 
+use self::spans::overlaps;
 pub use self::users::{UserUse, by_user};
 use crate::findings::precedence;
 
@@ -32,6 +35,9 @@ pub struct Report {
     /// The worst first, and then the longest.
     pub findings: Vec<Told<Spell>>,
     pub events: Vec<Told<Event>>,
+    /// The longest that any one node recorded nothing at all, between its first sample and its last.
+    #[serde(skip)]
+    pub outage_s: f64,
 }
 
 #[derive(Serialize)]
@@ -47,7 +53,7 @@ pub struct Told<T> {
 pub struct DeviceUse {
     pub hostname: Option<String>,
     pub id: String,
-    pub index: u64,
+    pub index: Option<u64>,
     pub label: String,
     pub name: Option<String>,
     /// Whether others were on it too, whose work is then in these figures.
@@ -74,14 +80,16 @@ pub struct Usage {
     pub idle_s: Option<f64>,
     pub throttled_s: Option<f64>,
     pub throttle_reasons: Option<Vec<Words>>,
+    /// Without samples, added up over the devices. Only the energy can include this time.
+    pub unobserved_s: f64,
+    /// The part of that time which the energy lacks too.
+    pub energy_unobserved_s: f64,
 }
 
 impl Usage {
     fn of(sum: &Bucket) -> Self {
         let mean =
             |metric| sum.stat(metric).filter(|it| it.seconds > 0.0).map(|it| human::round(it.mean));
-        // A sum with a part missing would be too low.
-        let whole_power = sum.stat(Power).filter(|it| it.seconds >= 0.9 * sum.seconds);
         let held_back =
             |reasons: ThrottleReasons| ThrottleReasons(reasons.0 & !ThrottleReasons::IDLE.0);
         Self {
@@ -89,10 +97,34 @@ impl Usage {
             util_percent: mean(Util),
             real_util_percent: mean(RealUtil),
             peak_memory_bytes: sum.stat(MemoryUsed).map(|it| it.max as u64),
-            energy_j: whole_power.map(|it| human::round(it.mean * sum.seconds)),
             idle_s: sum.stat(Util).map(|_| human::round(sum.idle_s)),
             throttled_s: sum.throttle_reasons.map(|_| human::round(sum.throttled_s)),
             throttle_reasons: sum.throttle_reasons.map(|it| held_back(it).names().collect()),
+            ..Self::default()
+        }
+    }
+
+    /// `seconds` is the time that the report is of, with samples or without.
+    fn of_device(sum: &Bucket, seconds: f64, energy: Option<energy::Energy>) -> Self {
+        let beyond = |known_s: f64| human::round((seconds - known_s).max(0.0));
+        Self {
+            unobserved_s: beyond(sum.seconds),
+            energy_unobserved_s: beyond(energy.as_ref().map_or(sum.seconds, |it| it.seconds)),
+            energy_j: energy.map(|it| human::round(it.joules)),
+            ..Self::of(sum)
+        }
+    }
+
+    fn of_all(sum: &Bucket, devices: &[DeviceUse]) -> Self {
+        let all = || devices.iter().map(|device| &device.usage);
+        let add = |part: fn(&Self) -> f64| human::round(all().map(part).fold(0.0, |a, b| a + b));
+        // A sum with a device missing would be too low.
+        let energies = all().filter(|it| it.device_seconds > 0.0).map(|it| it.energy_j);
+        Self {
+            energy_j: energies.reduce(|a, b| Some(a? + b?)).flatten().map(human::round),
+            unobserved_s: add(|it| it.unobserved_s),
+            energy_unobserved_s: add(|it| it.energy_unobserved_s),
+            ..Self::of(sum)
         }
     }
 }
@@ -108,9 +140,8 @@ impl Report {
             let (own, others): (Vec<_>, Vec<_>) =
                 holdings.partition(|it| chosen.is_none_or(|chosen| chosen(it)));
             let spans = match chosen {
-                Some(_) => union(&own),
-                None => std::iter::once(past.since.as_millisecond()..past.until.as_millisecond())
-                    .collect(),
+                Some(_) => spans::held(&own, track, past),
+                None => vec![spans::window(past)],
             };
             let touches = |from: Timestamp, to: Timestamp, slack| {
                 spans.iter().any(|it| {
@@ -138,13 +169,22 @@ impl Report {
             report.until = report.until.max(Timestamp::from_millisecond(end).ok());
             report.simulated |= past.node.simulated;
             total.absorb(&sum, 1.0);
+            // The host has samples while a device is lost or asleep, so that time counts too.
+            let watched = match chosen {
+                Some(_) => spans.clone(),
+                None => {
+                    let [own, host] =
+                        [&track.buckets, &past.host].map(|it| spans::recorded(it, past.step_s));
+                    let has_failed = [first, last].iter().any(|it| it.state != State::Ok);
+                    spans::clip(&spans, if has_failed && !host.is_empty() { &host } else { &own })
+                }
+            };
+            let seconds = watched.iter().map(spans::seconds).sum();
+            let usage = Usage::of_device(&sum, seconds, energy::within(track, past.step_s, &spans));
 
             let hostname = past.node.hostname.as_deref().map(String::from);
-            let label = format!(
-                "{} {}",
-                track.identity.text(Class).unwrap_or("gpu").to_uppercase(),
-                track.index()
-            );
+            let class = track.identity.text(Class).unwrap_or("gpu").to_uppercase();
+            let label = track.index().map_or(track.id().into(), |index| format!("{class} {index}"));
             let is_its = |id: &str| id == track.id();
             let spells =
                 past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
@@ -181,7 +221,7 @@ impl Report {
                         .map(String::from)
                         .collect::<BTreeSet<_>>(),
                 ),
-                usage: Usage::of(&sum),
+                usage,
                 buckets,
                 step_s: past.step_s,
             });
@@ -190,8 +230,17 @@ impl Report {
         report.findings.sort_by_cached_key(|it| {
             (precedence(&it.what.finding), it.what.since.duration_since(it.what.until))
         });
-        Self { total: Usage::of(&total), ..report }
+        let outage_s = pasts.iter().map(outage_seconds).fold(0.0, f64::max);
+        Self { total: Usage::of_all(&total, &report.devices), outage_s, ..report }
     }
+}
+
+fn outage_seconds(past: &Past) -> f64 {
+    let watched = spans::clip(&[spans::window(past)], &spans::recorded(&past.host, past.step_s));
+    let observed = |it: &Bucket| {
+        spans::seconds_within(&spans::of_bucket(it, past.step_s), &watched).min(it.seconds)
+    };
+    watched.iter().map(spans::seconds).sum::<f64>() - past.host.iter().map(observed).sum::<f64>()
 }
 
 /// The part of a spell that the report is of. A loss stays whole, since it may be what ended the job.
@@ -211,30 +260,4 @@ fn is_notable(event: &Event) -> bool {
     // The findings and the time throttled say the same.
     ![ProcessStart, ProcessStop, HealthDegraded, HealthRecovered, ThrottleStart, ThrottleEnd]
         .contains(&event.kind)
-}
-
-/// In milliseconds and in order.
-fn union(holdings: &[&Holding]) -> Vec<Range<i64>> {
-    let mut spans: Vec<_> =
-        holdings.iter().map(|it| it.since.as_millisecond()..it.until.as_millisecond()).collect();
-    spans.sort_by_key(|span| span.start);
-    spans.dedup_by(|next, kept| {
-        let joins = next.start <= kept.end;
-        kept.end = if joins { kept.end.max(next.end) } else { kept.end };
-        joins
-    });
-    spans
-}
-
-/// For each bucket, its seconds that lie in a span.
-fn overlaps(track: &Track, step: i64, spans: &[Range<i64>]) -> Vec<f64> {
-    let overlap = |bucket: &Bucket| {
-        let start = bucket.time.as_millisecond();
-        let end = start.saturating_add(step.saturating_mul(1000));
-        let near = spans[spans.partition_point(|it| it.end <= start)..]
-            .iter()
-            .take_while(|it| it.start < end);
-        near.map(|it| (it.end.min(end) - it.start.max(start)) as f64 / 1e3).sum()
-    };
-    track.buckets.iter().map(overlap).collect()
 }

@@ -7,7 +7,7 @@ use xpulse_model::DeviceMetric::Util;
 use xpulse_model::ProcessMetric;
 use xpulse_model::past::{Holding, Past};
 
-use super::{overlaps, union};
+use super::spans::{self, overlaps};
 
 /// A device that several users hold is divided among them.
 #[derive(Default, Serialize)]
@@ -35,7 +35,7 @@ pub fn by_user(pasts: &[Past], chosen: &dyn Fn(&Holding) -> bool) -> Vec<UserUse
         }
         let held: Vec<_> = holders
             .iter()
-            .map(|(&key, own)| (key, overlaps(track, past.step_s, &union(own))))
+            .map(|(&key, own)| (key, overlaps(track, past.step_s, &spans::held(own, track, past))))
             .collect();
         for (at, bucket) in track.buckets.iter().enumerate() {
             let share = (bucket.seconds / held.iter().map(|it| it.1[at]).sum::<f64>()).min(1.0);

@@ -91,7 +91,7 @@ impl DeviceRow {
     }
 
     pub(super) fn names(&self) -> Names<'_> {
-        Names { index: self.index, id: &self.id, pci: self.identity.pci.as_deref() }
+        Names { index: Some(self.index), id: &self.id, pci: self.identity.pci.as_deref() }
     }
 
     pub(super) fn ask(&mut self, now: Moment) {

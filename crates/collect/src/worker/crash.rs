@@ -59,3 +59,10 @@ pub(super) fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(code) }
 }
+
+/// A reload that goes to every process of the agent's service must not look like a crash. A worker
+/// still ends with its supervisor, because their socket closes.
+pub(super) fn ignore_sighup() {
+    // SAFETY: ignoring a signal installs no handler, and `signal` has no other preconditions.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+}

@@ -49,6 +49,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
 /// Serves the supervisor until it hangs up, and then ends the process.
 pub fn run_worker() -> ! {
     crash::install_handlers();
+    crash::ignore_sighup();
     crash::exit_now(i32::from(serve().is_err()))
 }
 

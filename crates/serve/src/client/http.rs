@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, HOST};
-use hyper::{Request, Response, Uri};
+use hyper::{Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -18,6 +18,28 @@ use tokio_rustls::TlsConnector;
 use xpulse_model::mask_secrets;
 
 pub(super) type Fault = Box<dyn Error + Send + Sync>;
+
+/// An answer whose status is not a success.
+#[derive(Debug)]
+pub(super) struct Refusal {
+    status: StatusCode,
+    text: String,
+}
+
+impl Refusal {
+    /// Any other server may answer 404 too, and that is a failure.
+    pub(super) fn says_no_history(&self) -> bool {
+        self.status == StatusCode::NOT_FOUND && self.text == crate::NO_HISTORY
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}: {:.200}", self.status, self.text)
+    }
+}
+
+impl Error for Refusal {}
 
 #[derive(Clone, Default)]
 pub struct Credentials {
@@ -111,7 +133,7 @@ impl Endpoint {
             status if status.is_success() => Ok(response.into_body()),
             status => {
                 let text = read(response.into_body(), 4096).await.unwrap_or_default();
-                Err(format!("{status}: {:.200}", String::from_utf8_lossy(&text).trim()).into())
+                Err(Refusal { status, text: String::from_utf8_lossy(&text).trim().into() }.into())
             }
         }
     }

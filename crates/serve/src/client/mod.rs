@@ -12,7 +12,7 @@ use xpulse_model::Snapshot;
 use xpulse_model::past::{Past, Query};
 
 pub use self::http::Credentials;
-use self::http::{Endpoint, Fault};
+use self::http::{Endpoint, Fault, Refusal};
 pub use self::watch::{Roster, Watch};
 use crate::LONGEST_LINE;
 
@@ -49,6 +49,11 @@ impl Agent {
             .map(|()| Self { endpoint: Endpoint::Socket(socket), timeout })
     }
 
+    /// Its URL, or the path of its socket.
+    pub fn address(&self) -> String {
+        self.endpoint.to_string()
+    }
+
     pub fn pid(&self) -> Result<i32, String> {
         let Endpoint::Socket(socket) = &self.endpoint else {
             return Err("it is not on this machine".into());
@@ -63,7 +68,8 @@ impl Agent {
         })
     }
 
-    pub fn past(&self, query: &Query) -> Result<Past, String> {
+    /// `None` if the agent keeps no history.
+    pub fn past(&self, query: &Query) -> Result<Option<Past>, String> {
         let step = query.step.map_or("none".into(), |step| step.max(0).to_string());
         let fields =
             query.keys.as_ref().map_or(String::new(), |keys| format!("&fields={}", keys.join(",")));
@@ -72,10 +78,14 @@ impl Agent {
             query.since, query.until
         );
         self.finish(async {
-            let past: Past =
-                serde_json::from_slice(&self.endpoint.get(&target, LONGEST_PAST).await?)?;
+            let past: Past = match self.endpoint.get(&target, LONGEST_PAST).await {
+                Err(fault) if fault.downcast_ref().is_some_and(Refusal::says_no_history) => {
+                    return Ok(None);
+                }
+                body => serde_json::from_slice(&body?)?,
+            };
             if (1..=1 << 31).contains(&past.step_s) {
-                Ok(past)
+                Ok(Some(past))
             } else {
                 Err("its answer has an impossible step".into())
             }

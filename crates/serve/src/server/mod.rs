@@ -1,7 +1,10 @@
 //! Listens, and keeps any one client from costing the others anything.
 
 mod access;
+mod downloads;
+mod reload;
 mod routes;
+mod visibility;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -25,11 +28,14 @@ use tokio_rustls::TlsAcceptor;
 use xpulse_model::past::{Past, Query};
 
 use self::access::Door;
+use self::downloads::Downloads;
+use self::reload::Reloadable;
+pub use self::reload::Reloader;
+pub use self::visibility::LocalUsers;
 use crate::{Board, Tokens, tls};
 
 /// On each listener.
 const MOST_CONNECTIONS: usize = 128;
-const MOST_QUERIES: usize = 3;
 const LONGEST_HEAD: usize = 8192;
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
@@ -55,8 +61,14 @@ pub struct Server {
 struct Shared {
     board: Arc<Board>,
     archive: Option<Archive>,
-    queries: Arc<Semaphore>,
-    tokens: Tokens,
+    /// Queries take turns within each group, so that no group can keep another waiting.
+    local_queries: Arc<Semaphore>,
+    token_queries: Arc<Semaphore>,
+    anonymous_queries: Arc<Semaphore>,
+    downloads: Downloads,
+    users: LocalUsers,
+    tokens: Reloadable<Tokens>,
+    tls: Option<Reloadable<TlsAcceptor>>,
     config: Config,
 }
 
@@ -93,8 +105,7 @@ impl Server {
                 .map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
             let door = match address.ip().to_canonical().is_loopback() {
                 true => Door::Loopback,
-                false if self.tls.is_some() && !self.tokens.is_empty() => Door::Guarded,
-                false => Door::MetricsOnly,
+                false => Door::Network,
             };
             urls.push(format!("http{}://{bound}", if self.tls.is_some() { "s" } else { "" }));
             self.tcp.push((listener, door));
@@ -117,23 +128,32 @@ impl Server {
     }
 
     /// Serves from a thread of its own, for as long as the process lives.
-    pub fn start(self, board: Arc<Board>, archive: Option<Archive>) -> io::Result<()> {
+    pub fn start(
+        self,
+        board: Arc<Board>,
+        archive: Option<Archive>,
+        users: LocalUsers,
+    ) -> io::Result<Reloader> {
         let Self { tcp, unix, tls, tokens, config } = self;
         let shared = Arc::new(Shared {
             board,
             archive,
-            queries: Arc::new(Semaphore::new(MOST_QUERIES)),
-            tokens,
+            local_queries: Semaphore::new(2).into(),
+            token_queries: Semaphore::new(1).into(),
+            anonymous_queries: Semaphore::new(1).into(),
+            downloads: Downloads::default(),
+            users,
+            tokens: Reloadable::new(tokens),
+            tls: tls.map(Reloadable::new),
             config,
         });
         let runtime = crate::runtime()?;
         let entered = runtime.enter();
         for (listener, door) in tcp {
-            let (listener, shared, tls) =
-                (tokio::net::TcpListener::from_std(listener)?, shared.clone(), tls.clone());
+            let (listener, shared) = (tokio::net::TcpListener::from_std(listener)?, shared.clone());
             tokio::spawn(admit(async move || {
-                let ((stream, _), shared, tls) =
-                    (listener.accept().await?, shared.clone(), tls.clone());
+                let ((stream, _), shared) = (listener.accept().await?, shared.clone());
+                let tls = shared.tls.as_ref().map(Reloadable::get);
                 _ = stream.set_nodelay(true);
                 Ok(tokio::spawn(async move {
                     let Some(tls) = tls else { return converse(stream, door, shared).await };
@@ -144,15 +164,18 @@ impl Server {
             }));
         }
         if let Some(listener) = unix.map(tokio::net::UnixListener::from_std).transpose()? {
+            let shared = shared.clone();
             tokio::spawn(admit(async move || {
-                Ok(tokio::spawn(converse(listener.accept().await?.0, Door::Socket, shared.clone())))
+                let (stream, _) = listener.accept().await?;
+                let door = Door::Socket(stream.peer_cred()?);
+                Ok(tokio::spawn(converse(stream, door, shared.clone())))
             }));
         }
         drop(entered);
         std::thread::Builder::new()
             .name("serve".into())
             .spawn(move || runtime.block_on(std::future::pending::<()>()))
-            .map(drop)
+            .map(|_| Reloader(shared))
     }
 }
 

@@ -14,10 +14,11 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
-use xpulse_model::past::{self, Query};
+use xpulse_model::past::{self, Part, Query};
 
 use super::Shared;
 use super::access::{self, Door, Refusal};
+use crate::hide::{self, Visibility};
 use crate::metrics;
 use crate::redact::{self, Audience};
 use crate::summary::{self, Labelled};
@@ -30,18 +31,32 @@ const INDEX: &str = "xpulse agent\n\n/metrics\n/healthz\n/api/v1/snapshot\n/api/
 
 /// Of one device in one answer: its buckets times its metrics.
 const MOST_VALUES: i64 = 40_000;
-const LONGEST_DOWNLOAD: Duration = Duration::from_secs(30);
 
 /// A stream that has nothing to say sends an empty line this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
+struct Content {
+    kind: &'static str,
+    body: Body,
+    /// Of a body that is sent in parts. It lets a client tell that the body was cut short.
+    length: Option<usize>,
+}
+
+/// Who asks, and what they may know.
+struct Caller {
+    door: Door,
+    audience: Audience,
+    visibility: Visibility,
+}
+
 pub(super) async fn answer(request: &Parts, door: Door, shared: Arc<Shared>) -> Response<Body> {
-    let (status, (kind, body)) = match route(request, door, shared).await {
+    let (status, Content { kind, body, length }) = match route(request, door, shared).await {
         Ok(found) => (StatusCode::OK, found),
-        Err((status, why)) => (status, (TEXT, whole(why + "\n"))),
+        Err((status, why)) => (status, whole(TEXT, why + "\n")),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
+    response.headers_mut().extend(length.map(|it| (header::CONTENT_LENGTH, it.into())));
     let always = [
         (header::CONTENT_TYPE, kind),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -61,94 +76,97 @@ pub(super) async fn answer(request: &Parts, door: Door, shared: Arc<Shared>) -> 
     response
 }
 
-fn whole(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).boxed()
+fn whole(kind: &'static str, bytes: impl Into<Bytes>) -> Content {
+    Content { kind, body: Full::new(bytes.into()).boxed(), length: None }
 }
 
-async fn route(
-    request: &Parts,
-    door: Door,
-    shared: Arc<Shared>,
-) -> Result<(&'static str, Body), Refusal> {
+async fn route(request: &Parts, door: Door, shared: Arc<Shared>) -> Result<Content, Refusal> {
     let (audience, board) = (access::audience(request, door, &shared)?, &shared.board);
     if ![Method::GET, Method::HEAD].contains(&request.method) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "this agent can only be read".into()));
     }
-    let posting = board.current();
+    let visibility = access::visibility(request, door, audience, &shared).await;
+    let posting = board.current_for(&visibility);
+    let caller = Caller { door, audience, visibility };
     Ok(match request.uri.path() {
-        "/" => (TEXT, whole(INDEX)),
+        "/" => whole(TEXT, INDEX),
         "/healthz" if posting.is_stale => {
             return Err((StatusCode::SERVICE_UNAVAILABLE, "stalled".into()));
         }
-        "/healthz" => (TEXT, whole("ok\n")),
-        "/metrics" => (
+        "/healthz" => whole(TEXT, "ok\n"),
+        "/metrics" => whole(
             "text/plain; version=0.0.4; charset=utf-8",
-            whole(metrics::text(&posting, &board.tally(), shared.config.dcgm_series)),
+            metrics::text(&posting, &board.tally(), shared.config.dcgm_series),
         ),
-        "/api/v1/snapshot" => (JSON, whole(posting.line(audience))),
-        "/api/v1/summary" => (JSON, whole(summary::json(&posting, &board.tally()))),
-        "/api/v1/stream" => ("application/x-ndjson", stream(audience, shared)),
+        "/api/v1/snapshot" => whole(JSON, posting.line(audience)),
+        "/api/v1/summary" => whole(JSON, summary::json(&posting, &board.tally())),
+        "/api/v1/stream" => stream(request.clone(), caller, shared),
         path @ ("/api/v1/events" | "/api/v1/history") => {
             let only_events = path.ends_with("events");
             let query = query(request.uri.query().unwrap_or_default(), only_events)
                 .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-            (JSON, past(query, only_events, audience, shared).await?)
+            past(query, only_events, caller, shared).await?
         }
         _ => return Err((StatusCode::NOT_FOUND, "there is no such route; / lists them".into())),
     })
 }
 
 /// A reader that falls behind misses snapshots, and costs no memory.
-fn stream(audience: Audience, shared: Arc<Shared>) -> Body {
+fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
     let (mut sender, body) = Channel::new(1);
     tokio::spawn(async move {
+        let Caller { door, audience, visibility } = caller;
         let mut latest = shared.board.latest.subscribe();
-        let mut line = shared.board.current().line(audience);
-        while sender.send_data(line).await.is_ok() {
+        let mut line = shared.board.current_for(&visibility).line(audience);
+        // A reload may have withdrawn the reader's token.
+        let is_allowed = || access::audience(&request, door, &shared) == Ok(audience);
+        while is_allowed() && sender.send_data(line).await.is_ok() {
             let has_changed = timeout(HEARTBEAT, latest.changed()).await.is_ok();
-            let posting = shared.board.current();
+            let posting = shared.board.current_for(&visibility);
             line =
                 if has_changed || posting.is_stale { posting.line(audience) } else { "\n".into() };
         }
     });
-    body.boxed()
+    Content { kind: "application/x-ndjson", body: body.boxed(), length: None }
 }
 
-/// A query runs away from the thread that serves. It keeps its turn until its answer has been taken
-/// or given up on, which bounds the memory that answers hold.
+/// A query runs away from the thread that serves, and gives up its turn before its answer is sent.
 async fn past(
     query: Query,
     only_events: bool,
-    audience: Audience,
+    caller: Caller,
     shared: Arc<Shared>,
-) -> Result<Body, Refusal> {
+) -> Result<Content, Refusal> {
     let failed = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
-    let turn = shared.queries.clone().acquire_owned().await;
+    let queries = match (caller.door, caller.audience) {
+        (Door::Socket(_), _) => &shared.local_queries,
+        (_, Audience::Trusted) => &shared.token_queries,
+        (_, Audience::Anonymous) => &shared.anonymous_queries,
+    };
+    let (turn, server) = (queries.clone().acquire_owned().await, shared.clone());
     let read = move || {
-        let archive = shared
-            .archive
-            .as_ref()
-            .ok_or((StatusCode::NOT_FOUND, "this agent keeps no history".into()))?;
+        let _turn = turn;
+        let archive =
+            server.archive.as_ref().ok_or((StatusCode::NOT_FOUND, crate::NO_HISTORY.into()))?;
         let mut past = archive(&query).map_err(failed)?;
-        past.node = shared.board.current().snapshot.node.clone();
-        redact::past(&mut past, audience);
+        past.node = server.board.current().snapshot.node.clone();
+        if let Visibility::OnlyUser(user) = &caller.visibility {
+            hide::past(&mut past, user);
+        }
+        redact::past(&mut past, caller.audience);
         let json = match only_events {
+            // An array has no place to say that it is incomplete.
+            true if past.damaged.contains(&Part::Events) => {
+                return Err(failed("some events are damaged; /api/v1/history has the rest".into()));
+            }
             true => serde_json::to_vec(&past.events),
             false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: past }),
         };
-        json.map(|json| (json, turn)).map_err(|error| failed(error.to_string()))
+        json.map_err(|error| failed(error.to_string()))
     };
-    let (json, turn) =
+    let json =
         tokio::task::spawn_blocking(read).await.map_err(|error| failed(error.to_string()))??;
-    let (mut sender, body) = Channel::new(1);
-    tokio::spawn(timeout(LONGEST_DOWNLOAD, async move {
-        let _turn = turn;
-        for part in json.chunks(32 << 10) {
-            sender.send_data(Bytes::copy_from_slice(part)).await.ok()?;
-        }
-        Some(())
-    }));
-    Ok(body.boxed())
+    Ok(Content { kind: JSON, length: Some(json.len()), body: shared.downloads.start(json).boxed() })
 }
 
 fn query(text: &str, only_events: bool) -> Result<Query, String> {

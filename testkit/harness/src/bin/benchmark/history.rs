@@ -73,6 +73,9 @@ fn record_a_day(place: &Place, mut snapshot: Snapshot) {
                     * (0.9 + (second as f64).sin() / 10.0);
                 device.readings.set(metric, Ok(value), Source::Nvml, Moment(0));
             }
+            // The counter of a device that has drawn 500 W for a month.
+            let energy_j = 500.1 * (30 * DAY + second - end) as f64;
+            device.readings.set(DeviceMetric::Energy, Ok(energy_j), Source::Nvml, Moment(0));
         }
         store.record(&snapshot, Duration::from_secs(5)).expect("it records");
     }

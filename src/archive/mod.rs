@@ -1,16 +1,20 @@
 //! Where a command's past comes from, and where it goes.
 
+mod book;
+mod notes;
+
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use jiff::Timestamp;
-use xpulse_history::{Place, Recorder, Store};
-use xpulse_model::past::{Cadence, Past, Query};
+use signal_hook::consts::SIGXFSZ;
+use xpulse_history::{Place, Recorder};
+use xpulse_model::past::{Part, Past, Query};
 use xpulse_model::{Node, Snapshot};
 use xpulse_serve::Agent;
 
-use crate::failure::Failure;
+pub(crate) use self::book::Book;
+pub(crate) use self::notes::{damage_note, incomplete_notes};
 use crate::origin::{Origin, Remote};
 use crate::settings::Settings;
 
@@ -21,6 +25,16 @@ pub(crate) enum Archive {
     File(Place, Node),
     Own(Recorder, Node),
     Agent(Agent),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    /// No history is kept, for this reason.
+    #[error("{0}")]
+    NotKept(String),
+    /// There is a history, and it cannot be read.
+    #[error("{0}")]
+    Unreadable(String),
 }
 
 impl Archive {
@@ -62,6 +76,7 @@ impl Archive {
         settings: &Settings,
         complain: impl FnMut(String) + Send + 'static,
     ) -> io::Result<Self> {
+        survive_file_size_limit();
         let is_foreign = settings.origin.is_some() || settings.collect.demo.is_some();
         Ok(match self {
             Self::File(place, node) => Self::Own(Recorder::start(Some(place), complain)?, node),
@@ -84,56 +99,41 @@ impl Archive {
         }
     }
 
+    /// For a verdict. A history that is not kept is empty, and one that may lack events is an error.
     pub(crate) fn read(&self, query: &Query) -> Result<Past, String> {
-        let (past, node) = match self {
-            Self::None(why) => return Err((*why).into()),
-            Self::Agent(agent) => return agent.past(query),
-            Self::File(place, node) => (
-                place.read(query).map_err(|error| format!("{}: {error}", place.path.display()))?,
-                node,
-            ),
-            Self::Own(recorder, node) => {
-                (recorder.read(query).map_err(|error| error.to_string())?, node)
+        match self.read_partly(query) {
+            Ok(past) if past.damaged.contains(&Part::Events) => {
+                Err("the history is damaged, and some of its events cannot be read".into())
             }
-        };
-        Ok(Past { node: node.clone(), ..past })
-    }
-}
-
-/// The past that `history`, `events` and `report` ask about: the archive's, or a recording's.
-pub(crate) enum Book {
-    Archive(Archive),
-    /// With the recording's node, and the time at which it ends.
-    Replayed(Box<Store>, Node, Timestamp),
-}
-
-impl Book {
-    pub(crate) fn open(settings: &Settings) -> Result<Self, Failure> {
-        let Some(origin @ Origin::Replay(_)) = &settings.origin else {
-            return Ok(Self::Archive(Archive::to_read(settings)));
-        };
-        let (mut store, mut cadence, mut last) =
-            (Store::temporary()?, Cadence::default(), Snapshot::default());
-        origin.each(|snapshot| {
-            store.record(&snapshot, cadence.note(snapshot.time))?;
-            last = snapshot;
-            Ok(true)
-        })?;
-        Ok(Self::Replayed(store.into(), last.node, last.time))
-    }
-
-    /// What relative times count from, and how far back a command looks unless it is told.
-    pub(crate) fn horizon(&self, usual: Duration) -> (Timestamp, Duration) {
-        match self {
-            Self::Archive(_) => (Timestamp::now(), usual),
-            Self::Replayed(_, _, end) => (*end, Duration::from_hours(30 * 24)),
+            Ok(past) => Ok(past),
+            Err(ReadError::NotKept(_)) => Ok(Past::empty(query)),
+            Err(ReadError::Unreadable(why)) => Err(why),
         }
     }
 
-    pub(crate) fn read(&mut self, query: &Query) -> Result<Past, Failure> {
-        match self {
-            Self::Archive(archive) => archive.read(query).map_err(Failure::Refused),
-            Self::Replayed(store, node, _) => Ok(Past { node: node.clone(), ..store.read(query)? }),
-        }
+    /// Gives what is left of a damaged history too, with the parts that lack something.
+    pub(crate) fn read_partly(&self, query: &Query) -> Result<Past, ReadError> {
+        let (past, node) = match self {
+            Self::None(why) => return Err(ReadError::NotKept((*why).into())),
+            Self::Agent(agent) => {
+                let why = || format!("{}: this agent keeps no history", agent.address());
+                let past = agent.past(query).map_err(ReadError::Unreadable)?;
+                return past.ok_or_else(|| ReadError::NotKept(why()));
+            }
+            Self::File(place, node) => {
+                survive_file_size_limit();
+                (place.read(query).map_err(|it| format!("{}: {it}", place.path.display())), node)
+            }
+            Self::Own(recorder, node) => (recorder.read(query).map_err(|it| it.to_string()), node),
+        };
+        Ok(Past { node: node.clone(), ..past.map_err(ReadError::Unreadable)? })
     }
+}
+
+/// Makes a write beyond `ulimit -f` fail like one to a full disk, instead of ending the process.
+/// The signal is caught and not ignored, so that the programs that xpulse starts do not inherit this.
+/// A reader needs it too, because SQLite creates an index file beside the history.
+fn survive_file_size_limit() {
+    static HANDLER: Once = Once::new();
+    HANDLER.call_once(|| _ = signal_hook::flag::register(SIGXFSZ, Arc::default()));
 }

@@ -1,0 +1,42 @@
+//! The tokens and the certificate, which can be replaced while the server runs.
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use super::Shared;
+use crate::{Tokens, tls};
+
+pub(super) struct Reloadable<T>(RwLock<Arc<T>>);
+
+impl<T> Reloadable<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(RwLock::new(value.into()))
+    }
+
+    pub(super) fn get(&self) -> Arc<T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn set(&self, value: T) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = value.into();
+    }
+}
+
+pub struct Reloader(pub(super) Arc<Shared>);
+
+impl Reloader {
+    /// A stream that was opened with a token that is not among these ends.
+    pub fn set_tokens(&self, tokens: Tokens) {
+        self.0.tokens.set(tokens);
+    }
+
+    /// Returns whether the server has a certificate. After an error the old one stays in use.
+    pub fn reload_certificate(&self) -> Result<bool, String> {
+        let Shared { tls: current, config, .. } = &*self.0;
+        let (Some(current), Some(chain), Some(key)) = (current, &config.tls_cert, &config.tls_key)
+        else {
+            return Ok(false);
+        };
+        current.set(tls::acceptor(chain, key)?);
+        Ok(true)
+    }
+}
