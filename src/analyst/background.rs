@@ -121,10 +121,6 @@ fn run(
 }
 
 fn stored_events(settings: &Settings, archive: Archive) -> Result<Vec<Event>, String> {
-    match (boot_time(&settings.collect.root), archive) {
-        (None, _) | (_, Archive::None(_)) => Ok(Vec::new()),
-        (Some(boot), archive) => {
-            Ok(archive.read(&Query::without_samples(boot, Timestamp::now()))?.events)
-        }
-    }
+    let Some(boot) = boot_time(&settings.collect.root) else { return Ok(Vec::new()) };
+    Ok(archive.read(&Query::without_samples(boot, Timestamp::now()))?.events)
 }

@@ -7,6 +7,7 @@
 mod agent;
 mod captures;
 mod hardware_check;
+mod hidepid;
 mod history;
 mod kernel_captures;
 mod kubernetes;
