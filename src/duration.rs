@@ -3,20 +3,13 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use jiff::SpanRelativeTo;
+use jiff::fmt::friendly::SpanParser;
 use xpulse_model::human;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-const UNITS: &[(&str, f64)] = &[
-    ("", 1.0),
-    ("ms", 1e-3),
-    ("s", 1.0),
-    ("sec", 1.0),
-    ("m", 60.0),
-    ("min", 60.0),
-    ("h", 3600.0),
-    ("d", 86_400.0),
-];
+static PARSER: SpanParser = SpanParser::new();
 
 pub(crate) fn interval(text: &str) -> Result<Duration, String> {
     // The soak test packs days of readings into minutes.
@@ -41,12 +34,21 @@ pub(crate) fn chart_window(text: &str) -> Result<Duration, String> {
 }
 
 pub(crate) fn age(text: &str) -> Result<Duration, String> {
+    // Other programs use a capital M for months. No other kind of duration can be that long.
+    let mut units = text.split(|c: char| !c.is_ascii_alphabetic()).filter(|unit| !unit.is_empty());
+    if units.next() == Some("M") {
+        return Err(format!(
+            "'{text}' could mean minutes or months. Write 1m for a minute, or 30d for a month"
+        ));
+    }
     within(text, Duration::ZERO..=HOUR * 24 * 3650)
 }
 
 fn within(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
     let Some(duration) = parse(text) else {
-        return Err(format!("'{text}' is not a duration. Write 500ms, 2s, 1m, 1h or bare seconds"));
+        return Err(format!(
+            "'{text}' is not a duration. Write 500ms, 2s, 1h30m, 7d or bare seconds"
+        ));
     };
     if range.contains(&duration) {
         return Ok(duration);
@@ -55,14 +57,26 @@ fn within(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, Strin
     Err(format!("'{text}' is out of range. Allowed: {shortest} to {longest}"))
 }
 
-fn parse(text: &str) -> Option<Duration> {
-    let text = text.trim();
+pub(crate) fn parse(text: &str) -> Option<Duration> {
+    let text = text.trim().to_lowercase();
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number: f64 = text[..text.len() - unit.len()].parse().ok()?;
-    let (_, seconds) =
-        UNITS.iter().find(|known| known.0.eq_ignore_ascii_case(unit.trim_start()))?;
+    let unit = unit.trim_start();
+    if !unit.chars().all(|c| c.is_alphabetic()) {
+        return parse_span(&text);
+    }
+    // jiff takes neither a bare number nor a fraction of a day, so it is asked only for the unit.
+    let unit =
+        if unit.is_empty() { Duration::from_secs(1) } else { parse_span(&format!("1{unit}"))? };
     // The cast saturates, which leaves an absurd length for the range check to refuse.
-    Some(Duration::from_micros((number * seconds * 1e6).round() as u64))
+    Some(Duration::from_micros((number * unit.as_secs_f64() * 1e6).round() as u64))
+}
+
+/// Months and years are refused, as their lengths vary.
+fn parse_span(text: &str) -> Option<Duration> {
+    // jiff would read 03:10:00 as three hours and ten minutes.
+    let span = PARSER.parse_span(text).ok().filter(|_| !text.contains(':'))?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 #[cfg(test)]
@@ -74,12 +88,33 @@ mod tests {
 
     #[test]
     fn the_usual_spellings_are_understood() {
-        for (text, millis) in
-            [("500ms", 500), ("2s", 2000), ("1m", 60_000), ("0.1", 100), (" 2 MIN ", 120_000)]
-        {
+        for (text, millis) in [
+            ("500ms", 500),
+            ("2s", 2000),
+            ("1m", 60_000),
+            ("0.1", 100),
+            (" 2 MIN ", 120_000),
+            ("1m30s", 90_000),
+            ("1 hour, 2 minutes", 3_720_000),
+            ("1.5d", 129_600_000),
+            ("1w", 604_800_000),
+        ] {
             assert_eq!(parse(text), Some(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "s", "-1", "1e3", "NaN", "inf", "1.2.3", "5 parsecs", "1m30s"] {
+        for text in [
+            "",
+            "s",
+            "-1",
+            "1e3",
+            "NaN",
+            "inf",
+            "1.2.3",
+            "5 parsecs",
+            "1 month",
+            "1h30",
+            "03:10:00",
+            "2h ago",
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }
@@ -92,6 +127,12 @@ mod tests {
             let expected = Some(Duration::from_millis(millis));
             prop_assert_eq!(parse(&format!("{millis}ms")), expected);
             prop_assert_eq!(parse(&format!("{}.{:03}", millis / 1000, millis % 1000)), expected);
+        }
+
+        #[test]
+        fn the_parts_of_a_duration_add_up(days in 0u64..99, hours in 0u64..99, minutes in 0u64..99, gap in " ?") {
+            let expected = Duration::from_mins((days * 24 + hours) * 60 + minutes);
+            prop_assert_eq!(age(&format!("{days}d{gap}{hours}{gap}hours{gap}{minutes}m")), Ok(expected));
         }
 
         #[test]

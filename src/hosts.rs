@@ -15,10 +15,21 @@ pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
         !is_inside && (c == ',' || c.is_whitespace())
     });
     for pattern in parts.filter(|it| !it.is_empty()) {
-        hosts.extend(expand_one(pattern).map_err(|why| format!("'{pattern:.60}' {why}"))?);
+        hosts.extend(
+            expand_one(without_user(pattern)).map_err(|why| format!("'{pattern:.60}' {why}"))?,
+        );
         check_count(&hosts)?;
     }
     Ok(hosts)
+}
+
+/// MPI and pdsh name the account to log in with, as in `alice@gpu-17`. An agent needs none.
+fn without_user(pattern: &str) -> &str {
+    let is_user = |name: &str| !name.is_empty() && !name.contains([':', '/']);
+    match pattern.rsplit_once('@') {
+        Some((user, host)) if is_user(user) && !host.is_empty() => host,
+        _ => pattern,
+    }
 }
 
 fn expand_one(pattern: &str) -> Result<Vec<String>, String> {
@@ -123,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_file_may_be_as_people_write_it() {
-        let text = "\u{feff}# rack 1\r\n\r\ngpu1 slots=8\r\n\tgpu2:9000\tslots = 8 max-slots=9 # new\r\nGPU1\r\ngpu[3-4]";
+        let text = "\u{feff}# rack 1\r\n\r\ngpu1 slots=8\r\n\tgpu2:9000\tslots = 8 max-slots=9 # new\r\nalice@GPU1 slots=2\r\nbob@corp.example@gpu[3-4]";
         assert_eq!(from_text(text).unwrap(), ["gpu1", "gpu2:9000", "gpu3", "gpu4"]);
         assert!(from_text("a\n\nb[1").unwrap_err().starts_with("line 3"));
     }
@@ -138,7 +149,7 @@ mod tests {
         }
 
         #[test]
-        fn any_text_gives_a_bounded_list_or_names_a_line(text in "[a-cé0-9\\[\\],:= #\n-]{0,40}") {
+        fn any_text_gives_a_bounded_list_or_names_a_line(text in "[a-cé0-9\\[\\],:=@ #\n-]{0,40}") {
             prop_assert!(from_text(&text).map_or_else(|why| why.starts_with("line "), |hosts| hosts.len() <= MOST_HOSTS));
         }
     }

@@ -2,25 +2,40 @@
 
 use std::time::Duration;
 
-use jiff::civil::{DateTime, Time};
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
 use crate::duration;
 use crate::failure::Failure;
 
+const CLOCK_FORMATS: [&str; 6] =
+    ["%H:%M", "%H:%M:%S", "%H:%M:%S%.f", "%I%p", "%I:%M%p", "%I:%M:%S%p"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum When {
     Ago(Duration),
     Exact(Timestamp),
-    Local(DateTime),
-    /// The last time that the clock showed this.
-    Clock(Time),
+    /// A time of day, in the local zone unless it is marked as UTC.
+    Clock {
+        day: Day,
+        time: Time,
+        is_utc: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Day {
+    /// The last day on which the clock showed the time.
+    Latest,
+    Today,
+    Yesterday,
+    Date(Date),
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub(crate) struct Stretch {
-    /// From when: 2h, 3d, 03:10, "2026-12-25 03:10" or an RFC 3339 time
+    /// From when: 2h, 1w, yesterday, 3am, 03:10, "2026-12-25 03:10" or an RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = parse, allow_hyphen_values = true)]
     pub(crate) since: Option<When>,
     /// Until when [default: now]
@@ -29,22 +44,77 @@ pub(crate) struct Stretch {
 }
 
 fn parse(text: &str) -> Result<When, String> {
-    let word = text.trim().to_lowercase();
-    let relative = word.trim_start_matches('-').trim_end_matches("ago").trim();
-    let clock = || {
-        format!("{word:0>5}")
-            .parse()
-            .or_else(|_| format!("0{word}").parse())
-            .ok()
-            .filter(|_| word.contains(':') && !word.contains(['+', '-', 'z']))
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let lower = words.to_lowercase();
+    if let Some(when) = parse_absolute(&lower) {
+        return Ok(when);
+    }
+    let age = words.strip_prefix('-').unwrap_or(&words);
+    let age = if lower.ends_with("ago") { &age[..age.len() - "ago".len()] } else { age }.trim();
+    if could_be_clock_or_date(age) {
+        return Err(format!(
+            "'{text}' is ambiguous: it could be a time of day, a date or a number of seconds. \
+             Write 03:10, 2026-12-25 or {age}s"
+        ));
+    }
+    match duration::parse(age) {
+        Some(_) => duration::age(age).map(When::Ago),
+        None => Err(format!(
+            "'{text}' is not a time. Write 2h, 30d, yesterday, 3am, 03:10, '2026-12-25 03:10' or \
+             2026-12-25T03:10:00Z"
+        )),
+    }
+}
+
+/// The text is in lower case, with single spaces.
+fn parse_absolute(text: &str) -> Option<When> {
+    if text == "now" {
+        return Some(When::Ago(Duration::ZERO));
+    }
+    if let Ok(time) = text.parse().or_else(|_| Timestamp::strptime("@%s", text)) {
+        return Some(When::Exact(time));
+    }
+    let without_zone = ["utc", "gmt", "z"].iter().find_map(|zone| text.strip_suffix(zone));
+    let (text, is_utc) = (without_zone.unwrap_or(text).trim_end(), without_zone.is_some());
+    let (first, rest) = text.split_once(' ').unwrap_or((text, "midnight"));
+    let on_day = parse_day(first).zip(parse_clock(rest));
+    // jiff would drop an offset or a zone's name without a word.
+    let has_zone = text.contains('[') || text.get(10..).is_some_and(|it| it.contains(['+', '-']));
+    let iso = text.parse::<DateTime>().ok().filter(|_| !has_zone);
+    let (day, time) = on_day
+        .or(iso.map(|it| (Day::Date(it.date()), it.time())))
+        .or_else(|| Some((Day::Latest, parse_clock(text)?)))?;
+    Some(When::Clock { day, time, is_utc })
+}
+
+fn parse_day(word: &str) -> Option<Day> {
+    match word {
+        "today" => Some(Day::Today),
+        "yesterday" => Some(Day::Yesterday),
+        // A year of fewer digits may be a day or a month.
+        _ if word.find('-') == Some(4) => Date::strptime("%Y-%m-%d", word).ok().map(Day::Date),
+        _ => None,
+    }
+}
+
+fn parse_clock(text: &str) -> Option<Time> {
+    let text = match text {
+        "midnight" => "0:00".into(),
+        "noon" => "12:00".into(),
+        _ => text.replace(" am", "am").replace(" pm", "pm"),
     };
-    let is_local = !word.get(10..).is_some_and(|time| time.contains(['+', '-', 'z']));
-    (word == "now").then_some(When::Ago(Duration::ZERO))
-        .or_else(|| word.parse().ok().map(When::Exact))
-        .or_else(|| word.parse().ok().filter(|_| is_local).map(When::Local))
-        .or_else(|| duration::age(relative).ok().map(When::Ago))
-        .or_else(|| clock().map(When::Clock))
-        .ok_or(format!("'{text}' is not a time. Write 2h, 3d, 03:10, '2026-12-25 03:10' or 2026-12-25T03:10:00Z"))
+    CLOCK_FORMATS.iter().find_map(|format| Time::strptime(format, &text).ok())
+}
+
+/// Whether a number without a unit may mean something other than seconds, as 0310 and 03.10 do.
+fn could_be_clock_or_date(text: &str) -> bool {
+    let is_number =
+        text.parse::<f64>().is_ok() && text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let is_clock = matches!(text.len(), 4 | 6) && text.parse::<Time>().is_ok();
+    let is_month = text.len() == 6 && text.starts_with("20");
+    is_number
+        && text != "0"
+        && (text.starts_with('0') || text.contains('.') || is_clock || is_month)
 }
 
 impl When {
@@ -52,10 +122,16 @@ impl When {
         match self {
             Self::Ago(age) => now.timestamp().checked_sub(age),
             Self::Exact(time) => Ok(time),
-            Self::Local(time) => now.time_zone().to_timestamp(time),
-            Self::Clock(time) => {
-                let day = if time > now.time() { now.date().yesterday()? } else { now.date() };
-                now.time_zone().to_timestamp(day.to_datetime(time))
+            Self::Clock { day, time, is_utc } => {
+                let zone = if is_utc { TimeZone::UTC } else { now.time_zone().clone() };
+                let now = zone.to_datetime(now.timestamp());
+                let date = match day {
+                    Day::Date(date) => date,
+                    Day::Today => now.date(),
+                    Day::Latest if time <= now.time() => now.date(),
+                    Day::Latest | Day::Yesterday => now.date().yesterday()?,
+                };
+                zone.to_timestamp(date.to_datetime(time))
             }
         }
     }
@@ -77,7 +153,7 @@ impl Stretch {
             let mut until = self.until.map_or(Ok(now.timestamp()), |it| it.resolve(&now))?;
             let since =
                 self.since.map_or_else(|| until.checked_sub(usual), |it| it.resolve(&now))?;
-            if until < since && matches!(self.until, Some(When::Clock(_))) {
+            if until < since && matches!(self.until, Some(When::Clock { day: Day::Latest, .. })) {
                 until = until
                     .to_zoned_datetime(now.time_zone().clone())
                     .checked_add(1.day())?
@@ -111,7 +187,7 @@ mod tests {
             .parse::<Timestamp>()
             .unwrap()
             .to_zoned_datetime(TimeZone::fixed(jiff::tz::offset(1)));
-        Some(parse(text).ok()?.resolve(&now).unwrap().to_string())
+        Some(parse(text).ok()?.resolve(&now).ok()?.to_string())
     }
 
     #[test]
@@ -120,6 +196,19 @@ mod tests {
             "110m",
             "-110m",
             "110 min ago",
+            "1h50m",
+            "1 Hour 50 minutes AGO",
+            "6600",
+            "@1798164600",
+            "3:10am",
+            "3:10 AM",
+            "today 3:10",
+            "2:10 UTC",
+            "2026-12-25 3:10",
+            "2026-12-25  3:10 am",
+            "2026-12-25T03:10",
+            "2026-12-25 02:10 UTC",
+            "2026-12-25 2:10Z",
             "03:10",
             "3:10",
             "3:10:00",
@@ -132,14 +221,54 @@ mod tests {
         assert_eq!(resolved("23:30").unwrap(), "2026-12-24T22:30:00Z");
         assert_eq!(resolved("2026-12-20").unwrap(), "2026-12-19T23:00:00Z");
         assert_eq!(resolved("20261220"), resolved("2026-12-20"));
-        assert_eq!(
-            ["", "soon", "25:00", "12/25", "03:10+02:00"].map(resolved),
-            [const { None }; 5]
-        );
+        for (text, same) in [
+            ("yesterday", "2026-12-24"),
+            ("Yesterday noon", "2026-12-24 12:00"),
+            ("3am", "2026-12-25 03:00"),
+            ("3 pm", "2026-12-24 15:00"),
+            ("12am", "2026-12-25"),
+            ("1w", "2026-12-18 05:00"),
+            ("2026-1-5", "2026-01-05"),
+        ] {
+            assert_eq!(resolved(text).unwrap(), resolved(same).unwrap(), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_unclear_is_refused_with_the_reason() {
+        for (texts, reason) in [
+            (&["03.10", "3.10", "0310", "1430", "202612", "202699"][..], "ambiguous"),
+            (&["1M", "3 M ago"], "minutes or months"),
+            (
+                &["", "soon", "25:00", "12/25", "12-11-10", "03:10+02:00", "13pm", "yesterday 3"],
+                "not a time",
+            ),
+            (
+                &["2026-12-25 03:10 CET", "2026-12-25 03:10[Europe/Paris]", "2026-12-25 03.10"],
+                "not a time",
+            ),
+        ] {
+            for text in texts {
+                let parsed = parse(text);
+                assert!(parsed.as_ref().is_err_and(|it| it.contains(reason)), "{text}: {parsed:?}");
+            }
+        }
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn both_clocks_agree(hour in 0i8..24, minute in 0i8..60, gap in " ?") {
+            let half = if hour < 12 { "am" } else { "PM" };
+            let short = format!("{}:{minute:02}{gap}{half}", (hour + 11) % 12 + 1);
+            prop_assert_eq!(parse(&short).unwrap(), parse(&format!("{hour:02}:{minute:02}")).unwrap());
+        }
+
+        #[test]
+        fn no_text_panics(text in "([0-9]{1,4}|[-:. @+éİ]|ago|AGO|am|utc|M|h|today){0,8}") {
+            resolved(&text);
+        }
 
         #[test]
         fn any_second_survives_being_printed(second in 0i64..4_000_000_000) {

@@ -48,7 +48,7 @@ fn the_sickest_come_first_and_a_silent_node_delays_no_other() {
         impostor(json!({ "schema": "xpulse.summary/v1", "stale": true, "age_s": 300 }).to_string());
     fs::write(
         laptop.scratch("hosts"),
-        format!("# job\r\n{well} slots=4\r\n\r\n{slow}\r\n{silent}\r\n{stale}\r\n"),
+        format!("# job\r\nalice@{well} slots=4\r\n\r\n{slow}\r\n{silent}\r\n{stale}\r\n"),
     )
     .unwrap();
     let hosts =

@@ -182,7 +182,7 @@ fn wrong_usage_names_the_mistake_and_what_is_allowed() {
     for (arguments, words) in [
         ("--jsno", &["--jsno", "--json"][..]),
         ("snapsot", &["snapsot", "snapshot"]),
-        ("--interval 5parsecs", &["5parsecs", "500ms, 2s, 1m"]),
+        ("--interval 5parsecs", &["5parsecs", "500ms, 2s, 1h30m"]),
         ("--interval -1", &["'-1'", "500ms"]),
         ("stream --interval 1ms", &["1ms", "100 ms to 1 h"]),
         ("snapshot --window 99999999999999999999h", &["--window", "out of range"]),
