@@ -21,7 +21,13 @@ pub(crate) enum Failure {
 
 /// A message that ends nothing.
 pub(crate) fn warn(message: impl AsRef<str>) {
-    _ = writeln!(io::stderr(), "xpulse: {}", xpulse_model::human::printable(message.as_ref()));
+    print_message(&format!("xpulse: {}", message.as_ref()));
+}
+
+/// Prints a line to standard error in one write, because a job or other ranks may share that stream.
+pub(crate) fn print_message(line: &str) {
+    let line = format!("{}\n", crate::locale::adapt(&xpulse_model::human::printable(line)));
+    _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Finds the choice with this name, in any letter case.

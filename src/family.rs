@@ -1,29 +1,49 @@
 //! A process and its descendants, as this machine's /proc has them.
 
 use std::fs;
+use std::path::Path;
 
 use rustix::process::{self, Pid, Signal};
 
 /// A running process. Its start time tells it from a later one with the same pid.
+#[derive(Clone, Copy)]
 pub(crate) struct Process {
     pid: u32,
     parent: u32,
     started: u64,
+    /// The letter of its state when it was read.
+    state: char,
 }
 
 impl Process {
     pub(crate) fn read(pid: u32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Self::from_file(pid, format!("/proc/{pid}/stat"))
+    }
+
+    /// Like [`Self::read`], but `None` also if /proc belongs to another PID namespace, in which this
+    /// number is some other process.
+    pub(crate) fn identify(pid: Pid) -> Option<Self> {
+        let own = fs::read_link("/proc/self").ok()?;
+        let is_own_namespace = own.as_os_str() == &*std::process::id().to_string();
+        Self::read(pid.as_raw_pid().unsigned_abs()).filter(|_| is_own_namespace)
+    }
+
+    fn from_file(pid: u32, path: impl AsRef<Path>) -> Option<Self> {
+        let stat = fs::read(path).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
         let (parent, started) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
         // A main thread that has ended shows as a zombie while the other threads run.
         let has_ended = fields[0] == "Z" && fields[17] == "1";
-        (!has_ended).then_some(Self { pid, parent, started })
+        (!has_ended).then_some(Self { pid, parent, started, state: fields[0].chars().next()? })
     }
 
     pub(crate) fn is_running(&self) -> bool {
         Self::read(self.pid).is_some_and(|now| now.started == self.started)
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        Self::read(self.pid).is_some_and(|now| now.started == self.started && now.state == 'T')
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -31,6 +51,14 @@ impl Process {
             _ = process::kill_process(pid, signal);
         }
     }
+}
+
+/// Whether a thread of this process is on a CPU, waits for one, or waits for the disk.
+pub(crate) fn has_running_thread(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads
+        .filter_map(|thread| Process::from_file(pid, thread.path().join("stat")))
+        .any(|thread| matches!(thread.state, 'R' | 'D'))
 }
 
 pub(crate) fn add_descendants(family: &mut Vec<Process>) {

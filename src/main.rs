@@ -11,21 +11,37 @@ mod failure;
 mod family;
 mod filter;
 mod hosts;
+mod locale;
 mod origin;
 mod output;
 mod settings;
+mod steady_clock;
 mod text_file;
 mod when;
 mod wrapped;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rustix::process::{Resource, getrlimit};
 
 use crate::failure::Failure;
 
+/// The size that every other thread's stack has.
+const MIN_STACK_BYTES: usize = 2 << 20;
+
 fn main() -> ExitCode {
+    // `ulimit -s` sizes the main thread's stack, and a job's environment may set it very low.
+    match getrlimit(Resource::Stack).current {
+        Some(bytes) if bytes < MIN_STACK_BYTES as u64 => stacker::grow(MIN_STACK_BYTES, run),
+        _ => run(),
+    }
+}
+
+// Inlining would put its large frame on the stack that may be too small.
+#[inline(never)]
+fn run() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == xpulse_collect::WORKER_ARGUMENT) {
         xpulse_collect::run_worker();
     }
@@ -46,7 +62,7 @@ fn main() -> ExitCode {
         }
         Err(failure) => failure,
     };
-    _ = writeln!(io::stderr(), "xpulse: {}", xpulse_model::human::printable(&failure.to_string()));
+    failure::warn(failure.to_string());
     if matches!(failure, Failure::Usage(_)) || cli::is_gate() {
         wrong_usage()
     } else {

@@ -1,7 +1,7 @@
 //! What a run works with: flags, over the user's file, over the system's, over the defaults.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use xpulse_analyze::{Patience, Weights};
@@ -14,7 +14,7 @@ use crate::archive::Archive;
 use crate::cli::{OwnerFlags, ScreenFlags, SourceFlags};
 use crate::commands::keep_awake::rules::Rules;
 use crate::config::{self, Presence};
-use crate::failure::Failure;
+use crate::failure::{Failure, warn};
 use crate::filter::{Allocation, Filter};
 use crate::origin::{Origin, Remote};
 
@@ -43,6 +43,14 @@ pub(crate) struct Settings {
     pub(crate) keep_awake: Rules,
     /// The configuration files that were looked for, and whether each was there.
     pub(crate) files: Vec<(PathBuf, bool)>,
+}
+
+/// What to do about a configuration file that has an error.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BadFile {
+    Refuse,
+    /// Warn, and use none of its settings.
+    Skip,
 }
 
 #[derive(Clone)]
@@ -101,6 +109,7 @@ impl Settings {
         source: SourceFlags,
         whose: OwnerFlags,
         screen: ScreenFlags,
+        bad_file: BadFile,
     ) -> Result<Self, Failure> {
         if source.demo.is_some() && (source.root.is_some() || source.drivers.is_some()) {
             return Err(Failure::Usage(
@@ -127,7 +136,7 @@ impl Settings {
         let own = source.config.map(|path| (path, Presence::Required));
         let own = own.or_else(|| Some((config_folder()?.join("config.toml"), Presence::Optional)));
         for (path, presence) in [Some(system), own].into_iter().flatten() {
-            let found = config::load(&path, presence, &mut settings).map_err(Failure::Usage)?;
+            let found = settings.load(&path, presence, bad_file)?;
             if settings.files.is_empty() && settings.collect.root.folder().is_some() {
                 settings.forget_what_reaches_outside();
             }
@@ -186,6 +195,24 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Returns whether the file was applied.
+    fn load(
+        &mut self,
+        path: &Path,
+        presence: Presence,
+        bad_file: BadFile,
+    ) -> Result<bool, Failure> {
+        let before = self.clone();
+        match config::load(path, presence, self) {
+            Err(complaint) if bad_file == BadFile::Skip => {
+                warn(format!("the configuration file is ignored: {complaint}"));
+                *self = before;
+                Ok(false)
+            }
+            loaded => loaded.map_err(Failure::Usage),
+        }
+    }
+
     /// A root may be a stranger's, and its file must not load a library, open a port or name a secret.
     fn forget_what_reaches_outside(&mut self) {
         let usual = Self::default();
@@ -238,9 +265,7 @@ impl Settings {
         {
             self.screen.theme = Theme::Light;
         }
-        // Containers and SSH sessions often have no locale at all, and a capable terminal.
-        let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
-        self.screen.ascii = locale.is_some_and(|locale| !locale.to_lowercase().contains("utf"))
+        self.screen.ascii = !crate::locale::is_utf8()
             || matches!(variable("TERM").as_deref(), Some("linux" | "vt100" | "vt220"));
     }
 }

@@ -29,7 +29,7 @@ use crate::cli::{Cli, Command};
 use crate::failure::Failure;
 use crate::filter::Filter;
 use crate::output::{Format, Printer};
-use crate::settings::Settings;
+use crate::settings::{BadFile, Settings};
 
 pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result<(), Failure> {
     let format = match (output.json, output.csv) {
@@ -59,7 +59,10 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
     if !reads_elsewhere && (source.replay.is_some() || source.remote.is_some()) {
         return Err(Failure::Usage("this command takes no --replay or --remote".into()));
     }
-    let settings = || Settings::gather(source, whose, screen);
+    crate::output::set_format(format);
+    let wraps_a_job = matches!(command, Some(Command::Run { .. }));
+    let bad_file = if wraps_a_job { BadFile::Skip } else { BadFile::Refuse };
+    let settings = move || Settings::gather(source, whose, screen, bad_file);
     let printer = || Printer::new(format, &output.fields);
     let plain = format == Format::Text && output.fields.is_empty();
     match command {
@@ -80,9 +83,7 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             events::run(&settings()?, follow, stretch, format)
         }
         Some(Command::Report(flags)) => report::run(&settings()?, &flags, format),
-        Some(Command::Run { html, command }) => {
-            run::run(&settings()?, &command, html.as_deref(), format)
-        }
+        Some(Command::Run { html, command }) => run::run(settings, command, html, format),
         Some(Command::Fleet(flags)) => fleet::run(settings()?, &flags, format),
         Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
         Some(Command::Free { count, min_memory, wait }) => free::run(

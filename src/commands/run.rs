@@ -1,16 +1,15 @@
 //! `xpulse run`: like `time`, for accelerators.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc::channel;
+use std::sync::mpsc::Receiver;
 use std::thread;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use xpulse_analyze::report::Report;
 use xpulse_collect::{Options, Supervisor, Tiers};
 use xpulse_history::Store;
@@ -18,91 +17,123 @@ use xpulse_model::past::{Holding, Past};
 use xpulse_model::{ProcessMetric, State};
 
 use crate::failure::{Failure, warn};
+use crate::locale;
 use crate::output::Format;
 use crate::output::report::Document;
 use crate::settings::Settings;
-use crate::wrapped::{Event, Wrapped};
+use crate::steady_clock::SteadyClock;
+use crate::wrapped::{self, Ending, Event, Job};
 
-/// Tells a descendant whose parents have ended.
+/// This variable identifies a descendant of the job whose parents have ended.
 const MARK: &str = "XPULSE_RUN";
 
+/// Nothing that goes wrong here keeps the command from running, or changes its exit status.
 pub(super) fn run(
-    settings: &Settings,
-    words: &[OsString],
-    html: Option<&Path>,
+    settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
+    words: Vec<OsString>,
+    html: Option<PathBuf>,
     format: Format,
 ) -> Result<(), Failure> {
-    // A day's run must not end in finding that its page cannot be written.
-    if let Some(file) = html {
-        fs::File::options()
-            .append(true)
-            .create(true)
-            .open(file)
-            .map_err(|error| Failure::Usage(format!("{}: {error}", file.display())))?;
+    wrapped::ignore_file_size_signal();
+    let mark = std::process::id().to_string();
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env(MARK, &mark);
+    let work = move |job: Job, events| {
+        let family = Family {
+            eldest: job.pid(),
+            mark: format!("{MARK}={mark}"),
+            known: HashMap::new(),
+            is_blind: false,
+        };
+        let html = html.as_deref().inspect(|file| warn_if_unwritable(file));
+        let reported = settings().and_then(|settings| {
+            let (ending, past, family) = watch_until_end(&settings, family, &events)?;
+            report(&words[0], ending, past, &family, html, format)
+        });
+        if let Err(failure) = reported {
+            warn(format!("no report: {failure}"));
+        }
+    };
+    Err(match wrapped::run(&mut command, work) {
+        Ok(ending) => ending.reproduce(),
+        Err(error) => {
+            warn(format!("the command runs without monitoring: {error}"));
+            wrapped::exec(&mut command)
+        }
+    })
+}
+
+/// The warning comes at the start, while there is time to create the folder or to start again.
+fn warn_if_unwritable(file: &Path) {
+    if let Err(error) = fs::File::options().append(true).create(true).open(file) {
+        warn(format!("{}: {error}. The command runs all the same", file.display()));
     }
+}
+
+fn watch_until_end(
+    settings: &Settings,
+    family: Family,
+    events: &Receiver<Event>,
+) -> Result<(Ending, Past, Family), Failure> {
     let (interval, tiers) = (settings.collect.interval, settings.collect.tiers);
     let supervisor = Supervisor::new(Options {
         tiers: Tiers { normal: tiers.normal.min(interval), ..tiers },
         ..settings.collect.clone()
     })?;
-    let (remote, mark, (sender, events)) =
-        (supervisor.remote(), std::process::id().to_string(), channel());
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env(MARK, &mark);
-    let wrapped =
-        Wrapped::start(command, move |event| _ = sender.send(event)).map_err(|failure| {
-            warn(failure.to_string());
-            Failure::Exit(failure.status())
-        })?;
-
-    let family = Family {
-        eldest: wrapped.pid(),
-        mark: format!("{MARK}={mark}"),
-        known: HashMap::new(),
-        is_blind: false,
-    };
-    let (ending, watched) = thread::scope(|scope| {
-        let watching = scope.spawn(|| watch(supervisor, settings, family));
+    let remote = supervisor.remote();
+    thread::scope(|scope| {
+        let watching =
+            thread::Builder::new().spawn_scoped(scope, || watch(supervisor, settings, family))?;
         let ending = events
             .iter()
             .find_map(|event| if let Event::Ended(ending) = event { Some(ending) } else { None });
         remote.stop();
-        (ending, watching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    let status = ending.map_or(1, |it| it.status());
+        let (past, family) =
+            watching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok((ending.ok_or(Failure::Refused("xpulse was killed".into()))?, past, family))
+    })
+}
 
-    // Whatever becomes of the report, the status is the command's.
-    let tell = || {
-        let (past, family) = watched?;
-        let is_own = |it: &Holding| family.known.get(&it.process.pid()) == Some(&true);
-        let is_unknown = family.is_blind && !past.holdings.iter().any(is_own);
-        let report = Report::of(&[past], (!is_unknown).then_some(&is_own));
-        let note = match (is_unknown, report.devices.is_empty()) {
-            (_, true) => Some("None of its processes was seen on a device."),
-            (true, _) => Some(
-                "Its processes cannot be told from others here, so these figures are of every device.",
-            ),
-            _ => None,
-        };
-        let program = Path::new(&words[0]).file_name().unwrap_or(&words[0]).to_string_lossy();
-        let subject = ending
-            .filter(|_| status != 0)
-            .map_or(program.to_string(), |it| format!("{program}, which {it}"));
-        let document = Document {
-            subject: &subject,
-            exit_status: Some(status),
-            notes: note.into_iter().map(Into::into).collect(),
-            report,
-            users: None,
-        };
-        let start = if format == Format::Text { "\nxpulse: " } else { "" };
-        _ = write!(io::stderr(), "{start}{}", document.render(format)?);
-        html.map_or(Ok(()), |file| super::report::write_page(&document, file))
-    };
-    if let Err(failure) = tell() {
-        warn(format!("no report: {failure}"));
+fn report(
+    program: &OsStr,
+    ending: Ending,
+    past: Past,
+    family: &Family,
+    html: Option<&Path>,
+    format: Format,
+) -> Result<(), Failure> {
+    if let Ending::NotStarted(_) = ending {
+        return Ok(());
     }
-    Err(Failure::Exit(status))
+    let is_own = |it: &Holding| family.known.get(&it.process.pid()) == Some(&true);
+    let is_unknown = family.is_blind && !past.holdings.iter().any(is_own);
+    let report = Report::of(&[past], (!is_unknown).then_some(&is_own));
+    let note = match (is_unknown, report.devices.is_empty()) {
+        (_, true) => Some("None of its processes was seen on a device."),
+        (true, _) => Some(
+            "Its processes cannot be told from others here, so these figures are of every device.",
+        ),
+        _ => None,
+    };
+    let program = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
+    let subject = match ending.status() {
+        0 => program.into_owned(),
+        _ => format!("{program}, which {ending}"),
+    };
+    let document = Document {
+        subject: &subject,
+        exit_status: Some(ending.status()),
+        notes: note.into_iter().map(Into::into).collect(),
+        report,
+        users: None,
+    };
+    let rendered = document.render(format)?;
+    let text = match format {
+        Format::Text => format!("\nxpulse: {}", locale::adapt(&rendered)),
+        _ => rendered,
+    };
+    _ = io::stderr().write_all(text.as_bytes());
+    html.map_or(Ok(()), |file| super::report::write_page(&document, file))
 }
 
 fn watch(
@@ -110,11 +141,11 @@ fn watch(
     settings: &Settings,
     mut family: Family,
 ) -> Result<(Past, Family), Failure> {
-    let (mut analyzer, mut store, since) =
-        (settings.analyzer(), Store::temporary()?, Timestamp::now());
+    let (mut analyzer, mut store, clock) =
+        (settings.analyzer(), Store::temporary()?, SteadyClock::start());
     let (mut node, mut is_stopped, mut has_warned) = (Default::default(), false, false);
     while !is_stopped {
-        let reading = supervisor.next_change();
+        let reading = clock.correct(supervisor.next_change());
         is_stopped = supervisor.is_stopped();
         if let Err(failure) = super::check_selection(&reading, &settings.collect.devices)
             && !std::mem::replace(&mut has_warned, true)
@@ -138,7 +169,8 @@ fn watch(
         store.record(&snapshot, settings.collect.interval)?;
         node = snapshot.node.clone();
     }
-    let mut past = Past { node, ..store.read(&super::report::query(since, Timestamp::now()))? };
+    let mut past =
+        Past { node, ..store.read(&super::report::query(clock.started(), clock.now()))? };
     settings.filter.narrow(&mut past);
     Ok((past, family))
 }

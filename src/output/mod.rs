@@ -11,13 +11,17 @@ pub(crate) mod report;
 mod table;
 
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use serde::Serialize;
 use xpulse_model::{EventKind, Snapshot, human};
 
 use self::fields::{Field, Layout};
 pub(crate) use self::table::{Align, Table};
-use crate::failure::Failure;
+use crate::failure::{Failure, warn};
+use crate::locale;
+
+static FORMAT: OnceLock<Format> = OnceLock::new();
 
 /// What CSV holds unless `--fields` says otherwise. New columns go at the end.
 const DEFAULT_CSV: &[&str] = &[
@@ -99,14 +103,21 @@ impl Printer {
                 CollectorRecovered,
             ];
             for event in snapshot.events.iter().filter(|event| kinds.contains(&event.kind)) {
-                _ = writeln!(io::stderr(), "xpulse: {}", human::printable(&event.message));
+                warn(&event.message);
             }
         }
         print(&text)
     }
 }
 
+/// Standard output has one format for the whole run.
+pub(crate) fn set_format(format: Format) {
+    _ = FORMAT.set(format);
+}
+
+/// JSON and CSV are always UTF-8, and text follows the locale.
 pub(crate) fn print(text: &str) -> io::Result<()> {
+    let text = if FORMAT.get() == Some(&Format::Text) { locale::adapt(text) } else { text.into() };
     let mut out = io::stdout().lock();
     out.write_all(text.as_bytes()).and_then(|()| out.flush())
 }

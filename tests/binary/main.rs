@@ -6,6 +6,7 @@ mod amd;
 mod ascend;
 mod capture;
 mod configuration;
+mod environment;
 mod faults;
 mod fleet;
 mod gaudi;
@@ -34,5 +35,6 @@ mod sleep;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+mod transparency;
 
 use support::*;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -72,7 +73,7 @@ fn run_ends_as_its_command_does_whatever_the_driver_does() {
     BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
     let output = run.wait_with_output().unwrap();
-    assert_eq!(output.status.code(), Some(143));
+    assert_eq!(output.status.signal(), Some(libc::SIGTERM));
     assert_contains(
         &String::from_utf8_lossy(&output.stderr),
         &["killed by SIGTERM", "None of its processes was seen"],

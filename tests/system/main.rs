@@ -9,11 +9,13 @@ mod captures;
 mod history;
 mod kernel_captures;
 mod kubernetes;
+mod locales;
 mod logind;
 mod prometheus;
 mod ring;
 #[path = "../support/mod.rs"]
 mod support;
+mod transparency;
 mod witnesses;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +25,19 @@ use support::*;
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The arguments of `setpriv`.
+const AS_NOBODY: [&str; 3] = ["--reuid=65534", "--regid=65534", "--clear-groups"];
+
+/// Opens the machine's folder to all, and returns the path of a copy of xpulse in it. The build
+/// folder may be closed to other users.
+fn copy_for_other_users(machine: &Machine) -> String {
+    let copy = machine.scratch("xpulse").display().to_string();
+    // A file that this process had open for writing could be busy in another test's child.
+    output_of(Command::new("cp").args([env!("CARGO_BIN_EXE_xpulse"), &copy]));
+    output_of(Command::new("chmod").arg("1777").arg(machine.scratch("")));
+    copy
 }
 
 /// Keeps a namespace alive. `kinds` are flags of `unshare`, and the script sets it up.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use xpulse_model::human;
 
+use super::say;
 use super::socket::{self, Request};
 use crate::failure::Failure;
 use crate::output;
@@ -38,6 +39,13 @@ pub(super) fn status(named: Option<PathBuf>, as_json: bool) -> Result<(), Failur
 pub(super) fn feed(named: Option<PathBuf>, request: &Request) -> Result<(), Failure> {
     if xpulse_ring::is_switched_off() {
         return Ok(());
+    }
+    // A training script that reports its steps must not fail because its member has crashed.
+    if let (None, Some(path), Request::Progress { .. }) = (&named, inherited(), request) {
+        return ask(&path, request).map(drop).or_else(|failure| {
+            say(failure);
+            Ok(())
+        });
     }
     let missing = || {
         Failure::Usage(format!(

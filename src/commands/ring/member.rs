@@ -1,10 +1,10 @@
 //! `xpulse ring run`: a member, and the command that it stands for.
 
 use std::io;
-use std::os::unix::process::CommandExt;
+use std::os::unix::net::UnixListener;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
@@ -19,7 +19,7 @@ use super::server::Server;
 use super::{RunFlags, devices, say, socket};
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::wrapped::{self, CannotStart, Wrapped};
+use crate::wrapped::{self, Job};
 
 pub(super) enum Input {
     Formed(Result<Arc<Ring>, Failure>),
@@ -28,7 +28,10 @@ pub(super) enum Input {
     Command(wrapped::Event),
 }
 
-pub(super) fn run(flags: RunFlags, settings: Result<Settings, Failure>) -> Result<(), Failure> {
+pub(super) fn run(
+    flags: RunFlags,
+    settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
+) -> Result<(), Failure> {
     let command = flags.command.split_first().map(|(program, arguments)| {
         let mut command = Command::new(program);
         command.args(arguments).env_remove(socket::VARIABLE);
@@ -39,14 +42,11 @@ pub(super) fn run(flags: RunFlags, settings: Result<Settings, Failure>) -> Resul
             say("XPULSE_RING is off, so there is nothing to do");
             return Ok(());
         };
-        let cause = command.exec();
-        let error = CannotStart::new(&command, cause);
-        say(&error);
-        return Err(Failure::Exit(error.status()));
+        return Err(wrapped::exec(&mut command));
     }
     match command {
-        Some(command) => around_command(&flags, settings, command),
-        None => alone(&flags, &settings?),
+        Some(command) => Err(around_command(flags, settings, command)),
+        None => alone(&flags, &settings()?),
     }
 }
 
@@ -56,11 +56,12 @@ fn alone(flags: &RunFlags, settings: &Settings) -> Result<(), Failure> {
     let (sender, inputs) = mpsc::channel();
     let server = Server::new(Ok(plan.outline()));
     let mut signals = Signals::new([Signal::TERM, Signal::INT].map(Signal::as_raw))?;
-    let _socket = serve(&server, flags, plan.fingerprint())?;
+    let (listener, _socket) = socket::bind(flags.socket.as_deref(), plan.fingerprint())?;
+    serve(&server, listener)?;
     form(plan, server, flags, Some(settings), sender.clone())?;
     spawn("signals", move || {
         signals.forever().next();
-        _ = sender.send(Input::Command(wrapped::Event::Signalled(Signal::TERM)));
+        _ = sender.send(Input::Command(wrapped::Event::Signalled(libc::SIGTERM)));
     })?;
     let mut ring = None;
     for input in inputs {
@@ -81,51 +82,70 @@ fn alone(flags: &RunFlags, settings: &Settings) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Nothing that goes wrong with the ring keeps the command from running.
+/// Nothing that goes wrong with the ring keeps the command from running. Returns the command's status.
 fn around_command(
-    flags: &RunFlags,
-    settings: Result<Settings, Failure>,
+    flags: RunFlags,
+    settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
     mut command: Command,
-) -> Result<(), Failure> {
-    let settings = settings.inspect_err(|error| say(format_args!("{error}. No device is checked")));
-    let plan = Plan::new(flags);
-    let server = Server::new(plan.as_ref().map(Plan::outline).map_err(Failure::to_string));
-    let socket = serve(&server, flags, plan.as_ref().map_or(0, Plan::fingerprint));
+) -> Failure {
+    wrapped::ignore_file_size_signal();
+    let plan = Plan::new(&flags);
+    let bound = socket::bind(flags.socket.as_deref(), plan.as_ref().map_or(0, Plan::fingerprint));
+    let warn =
+        |error: &Failure| say(format_args!("{error}. The command cannot report to the ring"));
+    let (listener, socket) = bound.inspect_err(warn).ok().unzip();
     match &socket {
-        Ok(bound) => _ = command.env(socket::VARIABLE, &bound.0),
+        Some(socket) => command.env(socket::VARIABLE, &socket.0),
+        None => command.env("XPULSE_RING", "off"),
+    };
+    let work = move |job, events| {
+        let warn = |error: &Failure| say(format_args!("{error}. No device is checked"));
+        let settings = settings().inspect_err(warn).ok();
+        if let Err(error) = stand_for(job, events, &flags, settings.as_ref(), plan, listener) {
+            say(format_args!("{error}. The command runs without the ring"));
+        }
+    };
+    let outcome = wrapped::run(&mut command, work);
+    // Neither a signal nor `exec` runs destructors, so the socket is removed now.
+    drop(socket);
+    match outcome {
+        Ok(ending) => ending.reproduce(),
         Err(error) => {
-            say(format_args!("{error}. The command cannot report to the ring"));
-            command.env("XPULSE_RING", "off");
+            say(format_args!("{error}. The command runs without the ring"));
+            wrapped::exec(command.env_remove(socket::VARIABLE).env("XPULSE_RING", "off"))
         }
     }
+}
+
+/// Acts as the job's member of the ring until the job has ended. This runs in the monitor process.
+fn stand_for(
+    job: Job,
+    events: Receiver<wrapped::Event>,
+    flags: &RunFlags,
+    settings: Option<&Settings>,
+    plan: Result<Plan, Failure>,
+    listener: Option<UnixListener>,
+) -> io::Result<()> {
+    let server = Server::new(plan.as_ref().map(Plan::outline).map_err(Failure::to_string));
+    listener.map_or(Ok(()), |listener| serve(&server, listener))?;
     let (sender, inputs) = mpsc::channel();
-    let events = sender.clone();
-    let started = Wrapped::start(command, move |event| _ = events.send(Input::Command(event)));
-    let forming = plan
-        .and_then(|plan| Ok(form(plan, server, flags, settings.as_ref().ok(), sender.clone())?));
+    let relay = sender.clone();
+    spawn("command", move || {
+        events.iter().for_each(|event| _ = relay.send(Input::Command(event)))
+    })?;
+    let forming = plan.and_then(|plan| Ok(form(plan, server, flags, settings, sender.clone())?));
     if let Err(error) = forming {
         _ = sender.send(Input::Formed(Err(error)));
     }
-
     let mut rank = Rank::new(flags, inputs);
-    let (status, how) = match started {
-        Ok(command) => {
-            let ending = rank.supervise(&command);
-            (ending.status(), format!("its command {ending}"))
-        }
-        Err(error) => {
-            say(&error);
-            (error.status(), error.to_string())
-        }
-    };
-    rank.leave(status, how);
-    if status == 0 { Ok(()) } else { Err(Failure::Exit(status)) }
+    let ending = rank.supervise(job);
+    rank.leave(ending.status(), format!("its command {ending}"));
+    Ok(())
 }
 
-fn serve(server: &Arc<Server>, flags: &RunFlags, job: u32) -> Result<socket::Bound, Failure> {
-    let ((listener, bound), server) = (socket::bind(flags.socket.as_deref(), job)?, server.clone());
-    spawn("socket", move || server.serve(&listener))?;
-    Ok(bound)
+fn serve(server: &Arc<Server>, listener: UnixListener) -> io::Result<()> {
+    let server = server.clone();
+    spawn("socket", move || server.serve(&listener)).map(drop)
 }
 
 /// Forms the ring in the background, and then passes on its events.

@@ -12,17 +12,15 @@ mod server;
 mod socket;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
-use xpulse_model::human;
 use xpulse_ring::{Address, Uid};
 
 use self::socket::Request;
 use crate::duration;
-use crate::failure::Failure;
+use crate::failure::{Failure, print_message};
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -128,7 +126,7 @@ enum OnFault {
 
 pub(super) fn run(
     action: Action,
-    settings: impl FnOnce() -> Result<Settings, Failure>,
+    settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
     format: Format,
 ) -> Result<(), Failure> {
     match action {
@@ -139,7 +137,7 @@ pub(super) fn run(
         _ if format != Format::Text => Err(Failure::Usage(
             "this command prints no data, so it takes no --json or --csv".into(),
         )),
-        Action::Run(flags) => member::run(*flags, settings()),
+        Action::Run(flags) => member::run(*flags, settings),
         Action::Report { peer, code, local_endpoint, remote_endpoint, socket } => client::feed(
             socket.socket,
             &Request::Report { peer: peer.to_string(), code, local_endpoint, remote_endpoint },
@@ -151,8 +149,6 @@ pub(super) fn run(
     }
 }
 
-/// In one write, as the ranks of a job share their standard error.
 fn say(message: impl std::fmt::Display) {
-    let line = format!("xpulse ring: {}\n", human::printable(&message.to_string()));
-    _ = io::stderr().write_all(line.as_bytes());
+    print_message(&format!("xpulse ring: {message}"));
 }

@@ -6,22 +6,23 @@ use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
 use xpulse_ring::{Event, Farewell, FaultKind, Ring};
 
 use super::member::{Input, spawn};
 use super::news::{News, is_fatal};
 use super::{OnFault, RunFlags, say};
 use crate::failure::Failure;
-use crate::wrapped::{self, Ending, Wrapped};
+use crate::wrapped::{self, Ending, Job};
 
-const ENDING_SIGNALS: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+const ENDING_SIGNALS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 /// For the rest of a node to be reported, and for a launcher's signal to reach this process too.
 const SETTLING: Duration = Duration::from_millis(100);
 /// A failure later than this after a signal is the command's own.
 const DISMISSAL_LASTS: Duration = Duration::from_secs(600);
 /// How long a command that has ended waits for the ring to form, so that the others hear of it.
 const FORMING_LIMIT: Duration = Duration::from_secs(5);
+/// For the other ranks of a suspended job to say that they are running again.
+const RESUMING: Duration = Duration::from_secs(1);
 const KILL_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Rank<'a> {
@@ -35,6 +36,8 @@ pub(super) struct Rank<'a> {
     doomed_since: Option<Instant>,
     /// When the command was stopped, and when to say so.
     stopped: Option<(Instant, Option<Instant>)>,
+    /// Ctrl-Z suspends all ranks on purpose, so a suspended rank neither prints faults nor acts on them.
+    is_suspended: bool,
     signalled_at: Option<Instant>,
     terminator: Option<JoinHandle<()>>,
 }
@@ -50,12 +53,13 @@ impl<'a> Rank<'a> {
             look_at: None,
             doomed_since: None,
             stopped: None,
+            is_suspended: false,
             signalled_at: None,
             terminator: None,
         }
     }
 
-    pub(super) fn supervise(&mut self, command: &Wrapped) -> Ending {
+    pub(super) fn supervise(&mut self, command: Job) -> Ending {
         loop {
             let halt_at = self.stopped.and_then(|(_, due)| due).filter(|_| self.ring.is_some());
             if let Some(Some(ending)) =
@@ -84,19 +88,26 @@ impl<'a> Rank<'a> {
                 (self.ring, self.is_forming) = (formed.inspect_err(warn).ok(), false);
             }
             Input::Ring(Event::Warning(warning)) => say(warning),
+            Input::Ring(_) if self.is_suspended => {}
             Input::Ring(_) => self.look_at = iter::chain(self.look_at, [now + SETTLING]).min(),
             Input::RingStopped => self.ring = None,
             Input::Command(wrapped::Event::Signalled(signal)) => {
                 self.signalled_at =
                     ENDING_SIGNALS.contains(&signal).then_some(now).or(self.signalled_at);
             }
-            Input::Command(wrapped::Event::Stopped) => {
+            Input::Command(event @ (wrapped::Event::Stopped | wrapped::Event::Suspended)) => {
+                if event == wrapped::Event::Suspended {
+                    (self.is_suspended, self.look_at, self.doomed_since) = (true, None, None);
+                }
                 self.stopped = Some((now, Some(now + self.flags.lost_after)));
             }
             // Being woken to be ended does not take back the cause of that.
             Input::Command(wrapped::Event::Continued) if self.terminator.is_some() => {}
             Input::Command(wrapped::Event::Continued) => {
                 self.stopped = None;
+                if self.is_suspended {
+                    self.look_at = Some(now + RESUMING);
+                }
                 self.ring.iter().for_each(|ring| ring.resume());
             }
             Input::Command(wrapped::Event::Ended(ending)) => return Some(Some(ending)),
@@ -119,7 +130,8 @@ impl<'a> Rank<'a> {
             || self.signalled_at.is_some_and(|at| at.elapsed() < DISMISSAL_LASTS)
     }
 
-    fn look(&mut self, command: &Wrapped, now: Instant) {
+    fn look(&mut self, command: Job, now: Instant) {
+        self.is_suspended = false;
         let Some(ring) = &self.ring else { return };
         let status = ring.status();
         self.news.tell(&status, ring.uid(), self.is_dismissed());
@@ -132,7 +144,6 @@ impl<'a> Rank<'a> {
             status.faults.iter().any(|it| it.kind == FaultKind::Exited && !it.is_consequence);
         if has_failed || now >= since + self.flags.terminate_after {
             say(format_args!("[{}] ending the command", ring.uid()));
-            let command = command.clone();
             self.terminator = spawn("terminator", move || command.terminate(KILL_AFTER)).ok();
         } else {
             self.look_at = Some(since + self.flags.terminate_after);
@@ -142,8 +153,7 @@ impl<'a> Rank<'a> {
     pub(super) fn leave(mut self, status: u8, how: String) {
         let ended = Instant::now();
         // Slurm signals every process of a step, and the command's turn may have come first.
-        let may_be_signal =
-            ENDING_SIGNALS.iter().any(|it| Ending::Killed(it.as_raw()).status() == status);
+        let may_be_signal = ENDING_SIGNALS.iter().any(|it| Ending::Killed(*it).status() == status);
         while may_be_signal
             && !self.is_dismissed()
             && self.take_input(Some(ended + SETTLING)).is_some()

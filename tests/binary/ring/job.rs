@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -66,9 +66,11 @@ impl Running {
         Pid::from_raw(pid.parse().unwrap()).unwrap()
     }
 
+    /// What a shell would put in `$?`.
     #[track_caller]
     pub(crate) fn exit_code(&mut self) -> Option<i32> {
-        eventually("the program to end", || self.child.try_wait().unwrap()).code()
+        let status = eventually("the program to end", || self.child.try_wait().unwrap());
+        status.code().or(status.signal().map(|signal| 128 + signal))
     }
 }
 

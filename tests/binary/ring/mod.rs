@@ -2,7 +2,7 @@
 
 mod faults;
 mod input;
-mod job;
+pub(crate) mod job;
 mod wrapping;
 
 /// A script that runs until it is ended.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use rustix::process::{Signal, kill_process};
-use xpulse_testkit::{Terminal, eventually, is_alive};
+use xpulse_testkit::{eventually, is_alive};
 
 use super::WORK;
 use super::job::*;
@@ -28,21 +28,26 @@ fn streams_and_status_are_the_commands_own() {
 }
 
 #[test]
-fn signals_are_passed_on_and_those_of_a_terminal_are_not_doubled() {
-    let script = "trap 'echo got $((n += 1))' INT; trap 'echo total $n.; exit 5' USR1
-        echo ready; while :; do sleep 0.05; done";
-    let job = Job::on_loopback("a");
-    let mut terminal = Terminal::start(job.command(0, "", script), (80, 24));
-    terminal.wait_for("ready");
-    terminal.signal(Signal::INT);
-    terminal.wait_for("got 1");
-    for count in 2..=4 {
-        terminal.press("\x03");
-        terminal.wait_for(&format!("got {count}"));
+fn a_job_that_is_suspended_for_longer_than_the_timeout_is_not_ended() {
+    let job = Job::on_loopback("a/0 a/1 a/2");
+    let members = job.start_all("--lost-after 2s --on-fault terminate --terminate-after 2s", WORK);
+    let commands: Vec<_> = members.iter().map(Running::printed_pid).collect();
+    let signal_all = |signal| commands.iter().for_each(|&it| kill_process(it, signal).unwrap());
+    signal_all(Signal::TSTP);
+    eventually("the ring to notice", || job.status(0).filter(|it| !named(it).is_empty()));
+    signal_all(Signal::CONT);
+    job.await_faults(0..3, 3, &[]);
+    for member in &members {
+        assert!(is_alive(member.pid()) && !member.log().contains("xpulse"), "{}", member.log());
     }
-    terminal.signal(Signal::USR1);
-    terminal.wait_for("total 4.");
-    assert_eq!(terminal.wait_for_exit().code(), Some(5));
+}
+
+#[test]
+fn reporting_progress_does_not_fail_a_job_whose_member_is_gone() {
+    let job = Job::on_loopback("a");
+    let mut member = job.start(0, "", "rm $XPULSE_RING_SOCKET; $XPULSE ring progress 1");
+    assert_eq!(member.exit_code(), Some(0));
+    assert_contains(&member.log(), &["0.sock"]);
 }
 
 #[test]

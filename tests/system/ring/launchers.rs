@@ -4,67 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Pid, Signal, kill_process};
-use xpulse_testkit::eventually;
 
 use super::job::*;
 use super::network::Network;
+use super::slurm::Slurm;
 use crate::*;
-
-struct Slurm {
-    _daemons: Vec<Running>,
-    network: Network,
-    machine: Machine,
-}
-
-impl Slurm {
-    fn start() -> Self {
-        let machine = machine();
-        let (network, folder) =
-            (Network::new(&machine, 2), machine.scratch("").display().to_string());
-        let settings = format!(
-            "ClusterName=test SlurmctldHost=node0 SlurmUser=root AuthInfo=socket={folder}munge
-             ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
-             SlurmdParameters=config_overrides SelectType=select/cons_tres SelectTypeParameters=CR_CPU
-             StateSaveLocation={folder}state SlurmdSpoolDir={folder}spool-%n ReturnToService=2
-             SlurmctldPidFile={folder}slurmctld.pid SlurmdPidFile={folder}slurmd-%n.pid"
-        );
-        let settings = settings.split_whitespace().collect::<Vec<_>>().join("\n");
-        let nodes = "NodeName=node[0-1] CPUs=4\nPartitionName=all Nodes=ALL Default=YES State=UP";
-        fs::write(machine.scratch("slurm.conf"), format!("{settings}\n{nodes}\n")).unwrap();
-        fs::write(machine.scratch("munge.key"), [7; 64]).unwrap();
-        fs::set_permissions(machine.scratch("munge.key"), fs::Permissions::from_mode(0o600))
-            .unwrap();
-
-        let mut slurm = Self { _daemons: Vec::new(), network, machine };
-        let files =
-            ["socket=@munge", "key-file=@munge.key", "pid-file=@munge.pid", "seed-file=@seed"];
-        let munged = format!("munged -F -f --{}", files.join(" --").replace('@', &folder));
-        let mut daemons = vec![slurm.launch(0, "munged", &munged)];
-        eventually("munged", || slurm.machine.scratch("munge").exists().then_some(()));
-        daemons.push(slurm.launch(0, "slurmctld", "slurmctld -D"));
-        daemons
-            .extend([0, 1].map(|node| slurm.launch(node, &format!("slurmd{node}"), "slurmd -D")));
-        slurm._daemons = daemons;
-        eventually("two idle nodes", || {
-            let output = slurm.command(0, "sinfo -h -o %D,%t").output().unwrap();
-            (output.stdout == b"2,idle\n").then_some(())
-        });
-        slurm
-    }
-
-    fn command(&self, node: usize, line: &str) -> Command {
-        let mut shell = self.machine.program("sh");
-        shell.args(["-c", &format!("exec {line}")]).env("XPULSE", XPULSE);
-        shell
-            .env("SLURM_CONF", self.machine.scratch("slurm.conf"))
-            .env("TMPDIR", self.machine.scratch(""));
-        self.network.on(node, &shell)
-    }
-
-    fn launch(&self, node: usize, name: &str, line: &str) -> Running {
-        Running::start(&mut self.command(node, line), self.machine.scratch(&format!("{name}.log")))
-    }
-}
 
 /// Each rank prints the pids of its member and its command once all four have found each other.
 const SRUN: &str = r#"srun -N2 --ntasks-per-node=2 \
@@ -91,7 +35,6 @@ fn two_jobs_at_once_under_srun_never_mix_and_survive_the_death_of_rank_0() {
     for survivor in ["node0/1", "node1/2", "node1/3"] {
         first.wait_for(&format!("[{survivor}] first cause: LOST node0/0"));
     }
-    _ = kill_process(of_first[0].1, Signal::KILL);
     kill_process(of_first[3].1, Signal::KILL).unwrap();
     assert_ne!(first.exit_code(), Some(0));
     assert_eq!(first.log().matches("ending the command").count(), 2, "{}", first.log());

@@ -1,7 +1,8 @@
 //! `xpulse ring` between network namespaces, and under real launchers.
 
 #[path = "../../binary/ring/job.rs"]
-mod job;
+pub(crate) mod job;
 mod launchers;
 mod network;
 mod partitions;
+pub(crate) mod slurm;

@@ -51,6 +51,14 @@ pub(super) fn install_handlers() {
         // SAFETY: the handler reads a plain thread-local and calls `_exit`, which is
         // async-signal-safe.
         unsafe { libc::signal(signal, on_crash as extern "C" fn(c_int) as libc::sighandler_t) };
+        // The monitor of `xpulse run` starts its workers with every signal blocked, and the kernel
+        // calls no handler for a blocked signal.
+        // SAFETY: `sigset_t` is plain data that is empty when zeroed, and the pointers are valid.
+        unsafe {
+            let mut only = std::mem::zeroed();
+            libc::sigaddset(&mut only, signal);
+            libc::sigprocmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+        }
     }
 }
 
