@@ -14,7 +14,7 @@ const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// Required unless every address is on loopback.
+    /// Required unless every address is on loopback. Without it, only the same user can join.
     pub key: Option<Key>,
     /// The job's id. Members with different ids never mix.
     pub job: String,
@@ -64,6 +64,8 @@ impl Config {
             (None, None) => Key::public(),
             (None, Some(outside)) => return Err(Error::KeyRequired(outside.to_string())),
         };
-        Ok(Credentials::new(key, &self.job, self.restart_count))
+        let mut credentials = Credentials::new(key, &self.job, self.restart_count);
+        credentials.requires_same_user = self.key.is_none();
+        Ok(credentials)
     }
 }

@@ -39,6 +39,8 @@ pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Violation> {
 pub(crate) struct Credentials {
     key: Key,
     job: [u8; 12],
+    /// Without a secret key, a peer proves itself by running as the same user.
+    pub(crate) requires_same_user: bool,
 }
 
 impl Credentials {
@@ -46,7 +48,7 @@ impl Credentials {
         let mut job = [0; 12];
         job[..8].copy_from_slice(&hash([job_id.as_bytes()]).to_be_bytes());
         job[8..].copy_from_slice(&restart_count.to_be_bytes());
-        Self { key, job }
+        Self { key, job, requires_same_user: false }
     }
 }
 
@@ -63,6 +65,10 @@ pub(crate) enum Violation {
     OtherJob,
     #[error("has another list of members")]
     OtherRoster,
+    #[error("belongs to another user")]
+    OtherUser,
+    #[error("needs a key, because this kernel does not say which user it belongs to")]
+    UnknownUser,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -6,3 +6,4 @@ mod launchers;
 mod network;
 mod partitions;
 pub(crate) mod slurm;
+mod users;

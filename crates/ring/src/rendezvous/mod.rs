@@ -175,7 +175,7 @@ fn ask(
                 }
                 Occurrence::Ended(_) => {
                     break 'answer Err(io::Error::other(
-                        "what listens there has another key or job",
+                        "what listens there has another key, job or user",
                     ));
                 }
             };

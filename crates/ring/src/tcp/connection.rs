@@ -7,6 +7,7 @@ use std::time::Instant;
 use mio::net::TcpStream;
 use ring::rand::{SecureRandom, SystemRandom};
 
+use super::owner;
 use crate::wire::{Channel, Credentials, Input, Nonce, Role, Violation};
 
 const READ_BYTES: usize = 4096;
@@ -49,6 +50,7 @@ pub(super) struct Connection {
     pub(super) is_peer_done: bool,
     /// Our half is to be closed when all has been written.
     pub(super) is_finishing: bool,
+    requires_same_user: bool,
 }
 
 impl Connection {
@@ -71,6 +73,7 @@ impl Connection {
             is_readable: role == Role::Acceptor,
             is_peer_done: false,
             is_finishing: false,
+            requires_same_user: credentials.requires_same_user,
         })
     }
 
@@ -87,6 +90,9 @@ impl Connection {
             self.channel.incoming.extend(&buffer[..count]);
             let violation = |violation| End::Violation(violation, self.remote);
             while let Some(input) = self.channel.receive().map_err(violation)? {
+                if input == Input::Ready && self.requires_same_user {
+                    self.check_user()?;
+                }
                 self.has_said_hello = true;
                 notify(match input {
                     Input::Ready => Occurrence::Ready,
@@ -103,6 +109,19 @@ impl Connection {
             }
         }
         Ok(())
+    }
+
+    /// The peer has sent its hello, so its socket has been accepted and has an owner.
+    fn check_user(&self) -> Result<(), End> {
+        let violation = match owner::is_same_user(self.stream.local_addr()?, self.remote) {
+            Ok(Some(true)) => return Ok(()),
+            Ok(None) => return Err(End::Closed),
+            Ok(Some(false)) => Violation::OtherUser,
+            // The connection has been reset in the meantime.
+            Err(_) if self.stream.peer_addr().is_err() => return Err(End::Closed),
+            Err(_) => Violation::UnknownUser,
+        };
+        Err(End::Violation(violation, self.remote))
     }
 
     pub(super) fn write(&mut self) -> Result<(), End> {

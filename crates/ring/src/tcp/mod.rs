@@ -2,6 +2,7 @@
 
 mod connection;
 mod engine;
+mod owner;
 mod resolver;
 mod subscribers;
 mod switchboard;
