@@ -53,3 +53,18 @@ impl Lock {
         poll(&mut [PollFd::new(&self.0, PollFlags::empty())], Some(&Timespec::default())) == Ok(0)
     }
 }
+
+/// Whether a lock also binds the user who holds it. That came in systemd 257, together with the
+/// `block-weak` mode for the earlier behaviour.
+pub(super) fn binds_own_user() -> bool {
+    let ask = || {
+        Builder::system()?.method_timeout(PATIENCE).build()?.call_method(
+            Some(LOGIND),
+            "/org/freedesktop/login1",
+            Some("org.freedesktop.DBus.Properties"),
+            "Get",
+            &(format!("{LOGIND}.Manager"), "BlockWeakInhibited"),
+        )
+    };
+    ask().is_ok()
+}

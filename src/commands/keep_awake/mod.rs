@@ -1,23 +1,27 @@
 //! `xpulse keep-awake`: holds off sleep while the machine is busy.
 
+mod desktop;
 mod flags;
 mod logind;
 pub(crate) mod rules;
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use xpulse_analyze::Vigil;
 use xpulse_collect::Supervisor;
 use xpulse_model::{Missing, Snapshot, human};
 
+use self::desktop::DesktopInhibitor;
 pub(crate) use self::flags::Flags;
 use self::logind::Lock;
 use self::rules::Rules;
-use crate::failure::Failure;
+use crate::failure::{Failure, print_message};
 use crate::settings::Settings;
+
+/// How often to look for a desktop that has started since the lock was taken.
+const DESKTOP_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
     let (rules, selection) = (&settings.keep_awake, &settings.collect.devices);
@@ -28,7 +32,15 @@ pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
     let mut supervisor = Supervisor::new(settings.collect.clone())?;
     let (mut analyzer, mut vigil) = (settings.analyzer(), Vigil::new(rules.pace));
     analyzer.take_baseline(supervisor.read_all(true, settings.timeout));
-    let mut keeper = Keeper { rules, dry_run, wanted: None, lock: None, is_failing: false };
+    let mut keeper = Keeper {
+        rules,
+        dry_run,
+        wanted: None,
+        lock: None,
+        is_failing: false,
+        desktop: None,
+        desktop_retry_at: None,
+    };
     let (mut blind, started) = (BTreeSet::new(), Instant::now());
     loop {
         let reading = supervisor.next_interval();
@@ -60,6 +72,9 @@ struct Keeper<'a> {
     wanted: Option<String>,
     lock: Option<Lock>,
     is_failing: bool,
+    desktop: Option<DesktopInhibitor>,
+    /// Set while no desktop has accepted the request.
+    desktop_retry_at: Option<Instant>,
 }
 
 impl Keeper<'_> {
@@ -69,6 +84,7 @@ impl Keeper<'_> {
         let what = &self.rules.what;
         let Some(cause) = cause else {
             (self.lock, self.is_failing) = (None, false);
+            (self.desktop, self.desktop_retry_at) = (None, None);
             if has_changed {
                 let verb = if self.dry_run { "Would release" } else { "Released" };
                 log(&format!(
@@ -82,11 +98,45 @@ impl Keeper<'_> {
         if self.dry_run && has_changed {
             log(&format!("Would hold off {what}: {why}."));
         }
-        if self.dry_run || !has_changed && self.lock.as_ref().is_some_and(Lock::is_in_force) {
+        if self.dry_run {
             return;
         }
+        if has_changed || !self.lock.as_ref().is_some_and(Lock::is_in_force) {
+            self.take_lock(&why);
+        }
+        let is_due = || match &self.desktop {
+            Some(desktop) => !desktop.is_in_force(),
+            None => self.desktop_retry_at.is_none_or(|time| Instant::now() >= time),
+        };
+        if what.split(':').any(|lock| lock == "sleep") && (has_changed || is_due()) {
+            self.ask_desktop(&why);
+        }
+    }
+
+    fn ask_desktop(&mut self, why: &str) {
+        self.desktop = DesktopInhibitor::take(why);
+        let retry_at = self.desktop.is_none().then(|| Instant::now() + DESKTOP_RETRY_INTERVAL);
+        let was_missing = std::mem::replace(&mut self.desktop_retry_at, retry_at).is_some();
+        if self.desktop.is_some() {
+            log("The desktop has agreed not to suspend.");
+        } else if !was_missing && self.is_lock_weak() {
+            log(
+                "No desktop has agreed not to suspend, and before systemd 257 the lock does not stop \
+                 your own programs from suspending. To stop them too, run xpulse as root, as the \
+                 system unit xpulse-keep-awake does.",
+            );
+        }
+    }
+
+    /// Root's lock binds every user of a desktop.
+    fn is_lock_weak(&self) -> bool {
+        self.lock.is_some() && !rustix::process::geteuid().is_root() && !logind::binds_own_user()
+    }
+
+    fn take_lock(&mut self, why: &str) {
+        let what = &self.rules.what;
         // The old lock goes only once there is a new one, so that there is no gap to sleep in.
-        match Lock::take(what, &why) {
+        match Lock::take(what, why) {
             Ok(lock) => {
                 (self.lock, self.is_failing) = (Some(lock), false);
                 log(&format!("Holding off {what}: {why}."));
@@ -100,10 +150,5 @@ impl Keeper<'_> {
 }
 
 fn log(message: &str) {
-    _ = writeln!(
-        io::stderr(),
-        "{} {}",
-        human::rfc3339(Timestamp::now()),
-        human::printable(message)
-    );
+    print_message(&format!("{} {message}", human::rfc3339(Timestamp::now())));
 }
