@@ -8,6 +8,7 @@ mod ascend;
 mod capture;
 mod configuration;
 mod energy;
+mod environment;
 mod faults;
 mod fleet;
 mod gaudi;
@@ -40,6 +41,7 @@ mod sleep;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+mod transparency;
 mod unbound;
 mod verdicts;
 
