@@ -1,6 +1,5 @@
 //! `xpulse free`: the ids of idle devices, as `CUDA_VISIBLE_DEVICES` takes them.
 
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use serde_json::json;
@@ -54,7 +53,7 @@ pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<()
             return Err(Failure::Refused(shortage));
         }
         if !std::mem::replace(&mut has_told, true) {
-            _ = writeln!(io::stderr(), "xpulse: {shortage}; waiting");
+            warn(format!("{shortage}; waiting"));
         }
         snapshot = settings.filter.apply(analyzer.complete(supervisor.next_interval()));
     };
