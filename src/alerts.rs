@@ -14,8 +14,8 @@ use xpulse_model::{Event, EventKind, Snapshot};
 
 use crate::settings::Settings;
 
-const MOST_WAITING: usize = 256;
-const LONGEST_RUN: Duration = Duration::from_secs(30);
+const MAX_WAITING: usize = 256;
+const MAX_RUN: Duration = Duration::from_secs(30);
 
 /// The device that an alert is about, and the code of its rule. A device's loss has no code.
 type Subject = (Option<Arc<str>>, String);
@@ -38,7 +38,7 @@ impl Alerts {
         };
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let (sender, events) = sync_channel(MOST_WAITING);
+        let (sender, events) = sync_channel(MAX_WAITING);
         thread::Builder::new().name("alerts".into()).spawn(move || {
             for event in events {
                 if let Err(error) = run(&mut command, event) {
@@ -85,7 +85,7 @@ fn run(command: &mut Command, event: String) -> io::Result<()> {
     let (mut child, started) = (command.spawn()?, Instant::now());
     // An event fits in a pipe, and a command need not read it.
     _ = child.stdin.take().map(|mut input| input.write_all(event.as_bytes()));
-    while child.try_wait()?.is_none() && started.elapsed() < LONGEST_RUN {
+    while child.try_wait()?.is_none() && started.elapsed() < MAX_RUN {
         thread::sleep(Duration::from_millis(20));
     }
     _ = child.kill();

@@ -9,11 +9,11 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use xpulse_analyze::Weights;
 use xpulse_tui::{Choice, Theme};
 
-use crate::commands::check::Gate;
+use crate::commands::check::CheckArgs;
 use crate::commands::{agent, fleet, keep_awake, report};
 use crate::duration;
 use crate::failure::choose;
-use crate::when::Stretch;
+use crate::when::TimeRange;
 
 /// Shows who is using each accelerator, whether it is working, and why it is slow.
 ///
@@ -68,7 +68,7 @@ pub(crate) enum Command {
         wait: bool,
     },
     /// Judge the devices' health. Exit 0 fine, 1 warning, 2 critical, 3 could not check
-    Check(Gate),
+    Check(CheckArgs),
     /// Clear the faults that have been logged so far, after a reset or a repair
     Acknowledge {
         /// An index, an id or a PCI address [default: all devices, and the node's own faults]
@@ -88,12 +88,12 @@ pub(crate) enum Command {
         #[arg(long, short, conflicts_with = "until")]
         follow: bool,
         #[command(flatten)]
-        stretch: Stretch,
+        range: TimeRange,
     },
     /// Print the stored metrics of a stretch of time, by default the last hour
     History {
         #[command(flatten)]
-        stretch: Stretch,
+        range: TimeRange,
         /// The width of a bucket in JSON and CSV [default: the narrowest that is stored]
         #[arg(long, value_name = "DUR", value_parser = duration::age)]
         step: Option<Duration>,

@@ -5,8 +5,8 @@ use std::sync::{Arc, Once};
 
 use xpulse_collect::Selection;
 use xpulse_model::ProcessMetric::*;
-use xpulse_model::catalog::Maker;
-use xpulse_model::past::{AFTERMATH, Holding, Past, Track};
+use xpulse_model::catalog::DeviceFamily;
+use xpulse_model::history::{DeviceSeries, FAULT_GRACE, HistoryRange, ProcessSpan};
 use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
 
 use crate::failure::warn;
@@ -67,8 +67,8 @@ impl Filter {
     }
 
     /// Leaves the chosen devices, and what belongs to them.
-    pub(crate) fn narrow(&self, past: &mut Past) {
-        let is_chosen = |track: &Track| {
+    pub(crate) fn narrow(&self, past: &mut HistoryRange) {
+        let is_chosen = |track: &DeviceSeries| {
             self.devices.takes(&Accelerator::new(State::Ok, past.since, track.identity.clone()))
         };
         let others: Vec<_> =
@@ -80,13 +80,13 @@ impl Filter {
     }
 
     /// Leaves what befell the node, and a device while the chosen owners held it or just after.
-    pub(crate) fn keep_owners_events(&self, past: &mut Past) {
+    pub(crate) fn keep_owners_events(&self, past: &mut HistoryRange) {
         let own: Vec<_> = past.holdings.iter().filter(|it| self.takes(&it.process)).collect();
         past.events.retain(|event| {
-            let befell = |held: &&Holding| {
+            let befell = |held: &&ProcessSpan| {
                 event.device_id.as_deref().is_none_or(|id| *id == *held.device_id)
                     && event.time >= held.since
-                    && event.time.duration_since(held.until) <= AFTERMATH
+                    && event.time.duration_since(held.until) <= FAULT_GRACE
             };
             !self.names_owners() || own.iter().any(befell)
         });
@@ -148,13 +148,17 @@ impl Allocation {
             let is_unnamed = device.state.is_fault()
                 && (device.readings[DeviceMetric::VendorIndex].is_err()
                     || rocm::is_divided(device));
-            let is_given = match Maker::of(device) {
-                Maker::Amd => rocm::numbers(device).iter().any(|it| rocm_numbers.contains(it)),
+            let is_given = match DeviceFamily::of(device) {
+                DeviceFamily::Amd => {
+                    rocm::numbers(device).iter().any(|it| rocm_numbers.contains(it))
+                }
                 _ => self.holds(device),
             };
             is_unnamed || is_given || own.iter().any(|process| process.device_id() == device.id())
         });
-        for gpu in snapshot.accelerators.iter_mut().filter(|it| Maker::of(it) == Maker::Amd) {
+        for gpu in
+            snapshot.accelerators.iter_mut().filter(|it| DeviceFamily::of(it) == DeviceFamily::Amd)
+        {
             gpu.partitions.retain(|partition| {
                 let id = partition.text(PartitionMetric::Id);
                 rocm::partition_number(partition).is_some_and(|it| rocm_numbers.contains(&it))
@@ -164,7 +168,11 @@ impl Allocation {
     }
 
     fn holds(&self, device: &Accelerator) -> bool {
-        let list = if Maker::of(device) == Maker::Nvidia { &self.visible } else { &self.node_wide };
+        let list = if DeviceFamily::of(device) == DeviceFamily::Nvidia {
+            &self.visible
+        } else {
+            &self.node_wide
+        };
         let names = |word: &str| {
             let partitions =
                 device.partitions.iter().filter_map(|it| it.text(PartitionMetric::Id).ok());

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-const MOST_HOSTS: usize = 4096;
-const MOST_MIB: u64 = 1;
-const LONGEST_NAME: usize = 300;
+const MAX_HOSTS: usize = 4096;
+const MAX_MIB: u64 = 1;
+const MAX_NAME: usize = 300;
 
 /// `gpu[01-03,07]:9000,login`
 pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
@@ -38,10 +38,9 @@ fn expand_one(pattern: &str) -> Result<Vec<String>, String> {
         let (inside, after) = after.split_once(']').ok_or("lacks a ]")?;
         let choices =
             if inside.contains(':') { vec![format!("[{inside}]")] } else { numbers(inside)? };
-        if names.len() * choices.len() > MOST_HOSTS || names[0].len() + before.len() > LONGEST_NAME
-        {
+        if names.len() * choices.len() > MAX_HOSTS || names[0].len() + before.len() > MAX_NAME {
             return Err(format!(
-                "is over the limit of {MOST_HOSTS} hosts, or of {LONGEST_NAME} letters in one"
+                "is over the limit of {MAX_HOSTS} hosts, or of {MAX_NAME} letters in one"
             ));
         }
         names = names
@@ -50,7 +49,7 @@ fn expand_one(pattern: &str) -> Result<Vec<String>, String> {
             .collect();
         rest = after;
     }
-    if rest.contains(']') || rest.len() > LONGEST_NAME {
+    if rest.contains(']') || rest.len() > MAX_NAME {
         return Err("has a ] too many, or is too long".into());
     }
     Ok(names.into_iter().map(|name| name + rest).collect())
@@ -69,22 +68,22 @@ fn numbers(ranges: &str) -> Result<Vec<String>, String> {
             .filter(|(low, high)| low <= high && first.len() < 12);
         let (low, high) =
             ends.ok_or(format!("has '{range:.20}' where a rising range such as 01-64 belongs"))?;
-        let room = MOST_HOSTS + 1 - all.len();
+        let room = MAX_HOSTS + 1 - all.len();
         all.extend((low..=high).take(room).map(|number| format!("{number:00$}", first.len())));
     }
     Ok(all)
 }
 
 fn check_count(hosts: &[String]) -> Result<(), String> {
-    if hosts.len() > MOST_HOSTS {
-        Err(format!("there are over {MOST_HOSTS} hosts; use --prometheus"))
+    if hosts.len() > MAX_HOSTS {
+        Err(format!("there are over {MAX_HOSTS} hosts; use --prometheus"))
     } else {
         Ok(())
     }
 }
 
 pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, String> {
-    from_text(&crate::text_file::read(path, MOST_MIB)?)
+    from_text(&crate::text_file::read(path, MAX_MIB)?)
         .map_err(|why| format!("{}, {why}", path.display()))
 }
 
@@ -150,7 +149,7 @@ mod tests {
 
         #[test]
         fn any_text_gives_a_bounded_list_or_names_a_line(text in "[a-cé0-9\\[\\],:=@ #\n-]{0,40}") {
-            prop_assert!(from_text(&text).map_or_else(|why| why.starts_with("line "), |hosts| hosts.len() <= MOST_HOSTS));
+            prop_assert!(from_text(&text).map_or_else(|why| why.starts_with("line "), |hosts| hosts.len() <= MAX_HOSTS));
         }
     }
 }

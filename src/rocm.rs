@@ -1,6 +1,6 @@
 //! AMD GPUs as ROCm counts them: each undivided GPU and each partition has a number of its own.
 
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
     Accelerator, DeviceMetric, Missing, Partition, PartitionMetric, ProcessMetric, Snapshot, State,
     summary,
@@ -19,7 +19,8 @@ pub(crate) struct Variables<'a> {
 impl Variables<'_> {
     /// ROCm's numbers for the GPUs and partitions that the job has among `devices`.
     pub(crate) fn select(&self, devices: &[Accelerator]) -> Vec<u64> {
-        let gpus: Vec<_> = devices.iter().filter(|it| Maker::of(it) == Maker::Amd).collect();
+        let gpus: Vec<_> =
+            devices.iter().filter(|it| DeviceFamily::of(it) == DeviceFamily::Amd).collect();
         let mut all: Vec<_> = gpus.iter().flat_map(|gpu| numbers(gpu)).collect();
         all.sort_unstable();
         let by_uuid = |word: &str| {

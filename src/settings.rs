@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use xpulse_analyze::{Patience, Weights};
+use xpulse_analyze::{FindingDelays, Weights};
 use xpulse_collect::{Options, Root, Selection, Tiers};
 use xpulse_serve::{Agent, Credentials};
 use xpulse_tui::{Preferences, Theme};
@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) filter: Filter,
     pub(crate) weights: Weights,
-    pub(crate) patience: Patience,
+    pub(crate) patience: FindingDelays,
     /// The codes of the rules of health that are switched off.
     pub(crate) ignored_rules: Vec<&'static str>,
     /// A program and its arguments.
@@ -98,7 +98,7 @@ impl Default for Settings {
             ca_file: None,
             filter: Filter::default(),
             weights: Weights::default(),
-            patience: Patience::default(),
+            patience: FindingDelays::default(),
             ignored_rules: Vec::new(),
             on_alert: Vec::new(),
             timeout: Duration::from_secs(10),
@@ -172,7 +172,8 @@ impl Settings {
         if source.demo.is_some() {
             let brief = Duration::from_secs(1);
             settings.ignored_rules.clear();
-            settings.patience = Patience { brief, sustained: 2 * brief, stuck: brief, idle: brief };
+            settings.patience =
+                FindingDelays { brief, sustained: 2 * brief, stuck: brief, idle: brief };
         }
 
         let collect = &mut settings.collect;

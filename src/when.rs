@@ -34,7 +34,7 @@ pub(crate) enum Day {
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
-pub(crate) struct Stretch {
+pub(crate) struct TimeRange {
     /// From when: 2h, 1w, yesterday, 3am, 03:10, "2026-12-25 03:10" or an RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = parse, allow_hyphen_values = true)]
     pub(crate) since: Option<When>,
@@ -137,7 +137,7 @@ impl When {
     }
 }
 
-impl Stretch {
+impl TimeRange {
     pub(crate) fn is_given(&self) -> bool {
         self.since.or(self.until).is_some()
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use xpulse_analyze::{Acknowledgements, HealthMemory};
-use xpulse_model::past::Query;
+use xpulse_model::history::Query;
 use xpulse_model::{Event, Snapshot};
 
 use super::files::{HealthFiles, boot_time};
@@ -23,7 +23,7 @@ const MAX_SAVE_WAIT: Duration = Duration::from_millis(200);
 
 /// What has been read since the analyst last looked.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct Updates {
     pub(super) memory: Option<HealthMemory>,
     pub(super) acknowledgements: Option<Acknowledgements>,
     /// The inner option is `None` if no agent answers.
@@ -34,13 +34,13 @@ pub(super) struct News {
 
 #[derive(Default)]
 struct Inbox {
-    news: Mutex<News>,
+    updates: Mutex<Updates>,
     changed: Condvar,
 }
 
 impl Inbox {
-    fn post(&self, change: impl FnOnce(&mut News)) {
-        change(&mut self.news.lock().unwrap_or_else(PoisonError::into_inner));
+    fn post(&self, change: impl FnOnce(&mut Updates)) {
+        change(&mut self.updates.lock().unwrap_or_else(PoisonError::into_inner));
         self.changed.notify_all();
     }
 }
@@ -60,17 +60,17 @@ impl Background {
         let shared = inbox.clone();
         let work = move || run(&settings, archive, follows_agent, &shared, &receiver);
         if let Err(error) = thread::Builder::new().name("health".into()).spawn(work) {
-            inbox.post(|news| news.events = Some(Err(error.to_string())));
+            inbox.post(|updates| updates.events = Some(Err(error.to_string())));
         }
         Self { inbox, requests, last_save: None }
     }
 
     /// With a deadline, waits until everything has been read once.
-    pub(super) fn take_news(&self, deadline: Option<Instant>) -> News {
-        let news = self.inbox.news.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(super) fn take_updates(&self, deadline: Option<Instant>) -> Updates {
+        let updates = self.inbox.updates.lock().unwrap_or_else(PoisonError::into_inner);
         let wait =
             deadline.map_or(Duration::ZERO, |it| it.saturating_duration_since(Instant::now()));
-        let waited = self.inbox.changed.wait_timeout_while(news, wait, |it| it.events.is_none());
+        let waited = self.inbox.changed.wait_timeout_while(updates, wait, |it| it.events.is_none());
         std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 
@@ -95,21 +95,21 @@ fn run(
     requests: &Receiver<SaveRequest>,
 ) {
     if settings.collect.demo.is_some() {
-        return inbox.post(|news| news.events = Some(Ok(Vec::new())));
+        return inbox.post(|updates| updates.events = Some(Ok(Vec::new())));
     }
     let files = HealthFiles::of(settings);
     let refresh = || {
         let agent = follows_agent.then(|| settings.running_agent(settings.timeout / 10)).flatten();
         let snapshot = agent.and_then(|it| it.snapshot().ok()).map(Arc::new);
-        inbox.post(|news| news.agent = Some(snapshot));
+        inbox.post(|updates| updates.agent = Some(snapshot));
         let acknowledgements = files.acknowledgements();
-        inbox.post(|news| news.acknowledgements = Some(acknowledgements));
+        inbox.post(|updates| updates.acknowledgements = Some(acknowledgements));
     };
     refresh();
     let memory = files.memory();
-    inbox.post(|news| news.memory = memory);
+    inbox.post(|updates| updates.memory = memory);
     let events = stored_events(settings, archive);
-    inbox.post(|news| news.events = Some(events));
+    inbox.post(|updates| updates.events = Some(events));
     loop {
         match requests.recv_timeout(REFRESH) {
             // A memory that cannot be written costs only what a later run knows, so the command goes on.

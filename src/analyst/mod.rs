@@ -52,7 +52,7 @@ impl Analyst {
     }
 
     pub(crate) fn complete(&mut self, snapshot: Snapshot) -> Arc<Snapshot> {
-        self.take_news();
+        self.take_updates();
         let snapshot = self
             .analyzer
             .complete(Snapshot { history_error: self.history_error.clone(), ..snapshot });
@@ -65,7 +65,7 @@ impl Analyst {
     }
 
     pub(crate) fn take_baseline(&mut self, snapshot: Snapshot) {
-        self.take_news();
+        self.take_updates();
         self.analyzer.take_baseline(snapshot);
     }
 
@@ -77,20 +77,20 @@ impl Analyst {
         self.analyzer.acknowledge(snapshot, includes_node)
     }
 
-    fn take_news(&mut self) {
-        let news = self.background.take_news(self.deadline.take());
-        if let Some(memory) = news.memory {
+    fn take_updates(&mut self) {
+        let updates = self.background.take_updates(self.deadline.take());
+        if let Some(memory) = updates.memory {
             self.saved = memory.clone();
             self.analyzer.restore_memory(memory);
         }
-        if let Some(acknowledgements) = news.acknowledgements {
+        if let Some(acknowledgements) = updates.acknowledgements {
             self.analyzer.set_acknowledgements(acknowledgements);
         }
-        if let Some(agent) = news.agent {
+        if let Some(agent) = updates.agent {
             self.has_agent = agent.is_some();
             self.analyzer.follow_agent(agent);
         }
-        if let Some(events) = news.events {
+        if let Some(events) = updates.events {
             self.history_error = events.as_ref().err().map(|error| error.as_str().into());
             self.analyzer.restore_events(events.unwrap_or_default());
         }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_history::{Place, Store};
-use xpulse_model::past::{Cadence, Past, Query};
+use xpulse_history::{DbLocation, Store};
+use xpulse_model::history::{HistoryRange, IntervalEstimator, Query};
 use xpulse_model::{Node, Snapshot};
 
 use super::{Archive, ReadError, notes};
@@ -22,7 +22,7 @@ impl Book {
     pub(crate) fn open(settings: &Settings) -> Result<Self, Failure> {
         super::survive_file_size_limit();
         if let Some(path) = &settings.history.file {
-            let place = Place::named(path.clone());
+            let place = DbLocation::named(path.clone());
             let node = Node { hostname: place.hostname().map(Into::into), simulated: false };
             return Ok(Self::Archive(Archive::File(place, node)));
         }
@@ -30,7 +30,7 @@ impl Book {
             return Ok(Self::Archive(Archive::to_read(settings)));
         };
         let (mut store, mut cadence, mut last) =
-            (Store::temporary()?, Cadence::default(), Snapshot::default());
+            (Store::temporary()?, IntervalEstimator::default(), Snapshot::default());
         origin.each(|snapshot| {
             store.record(&snapshot, cadence.note(snapshot.time))?;
             last = snapshot;
@@ -47,18 +47,18 @@ impl Book {
         }
     }
 
-    pub(crate) fn read(&mut self, query: &Query) -> Result<Past, ReadError> {
+    pub(crate) fn read(&mut self, query: &Query) -> Result<HistoryRange, ReadError> {
         match self {
             Self::Archive(archive) => archive.read_partly(query),
             Self::Replayed(store, node, _) => match store.read(query) {
-                Ok(past) => Ok(Past { node: node.clone(), ..past }),
+                Ok(past) => Ok(HistoryRange { node: node.clone(), ..past }),
                 Err(error) => Err(ReadError::Unreadable(Failure::from(error).to_string())),
             },
         }
     }
 
     /// Says where else the stretch of this answer may have been recorded.
-    pub(crate) fn other_places(&self, settings: &Settings, past: &Past) -> Vec<String> {
+    pub(crate) fn other_places(&self, settings: &Settings, past: &HistoryRange) -> Vec<String> {
         match self {
             Self::Archive(archive) => notes::other_places(archive, settings, past),
             Self::Replayed(..) => Vec::new(),

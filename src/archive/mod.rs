@@ -8,8 +8,8 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use signal_hook::consts::SIGXFSZ;
-use xpulse_history::{Place, Recorder};
-use xpulse_model::past::{Part, Past, Query};
+use xpulse_history::{DbLocation, Recorder};
+use xpulse_model::history::{HistoryRange, Part, Query};
 use xpulse_model::{Node, Snapshot};
 use xpulse_serve::Agent;
 
@@ -22,7 +22,7 @@ use crate::settings::Settings;
 pub(crate) enum Archive {
     /// Why there is none.
     None(&'static str),
-    File(Place, Node),
+    File(DbLocation, Node),
     Own(Recorder, Node),
     Agent(Agent),
 }
@@ -60,7 +60,7 @@ impl Archive {
             _ if !settings.history.is_on => Self::None("history is turned off"),
             None => Self::None("no history is kept here without --state-dir"),
             Some(folder) => Self::File(
-                Place::new(
+                DbLocation::new(
                     folder,
                     node.hostname.as_deref().unwrap_or("unnamed"),
                     settings.history.most_bytes,
@@ -100,19 +100,19 @@ impl Archive {
     }
 
     /// For a verdict. A history that is not kept is empty, and one that may lack events is an error.
-    pub(crate) fn read(&self, query: &Query) -> Result<Past, String> {
+    pub(crate) fn read(&self, query: &Query) -> Result<HistoryRange, String> {
         match self.read_partly(query) {
             Ok(past) if past.damaged.contains(&Part::Events) => {
                 Err("the history is damaged, and some of its events cannot be read".into())
             }
             Ok(past) => Ok(past),
-            Err(ReadError::NotKept(_)) => Ok(Past::empty(query)),
+            Err(ReadError::NotKept(_)) => Ok(HistoryRange::empty(query)),
             Err(ReadError::Unreadable(why)) => Err(why),
         }
     }
 
     /// Gives what is left of a damaged history too, with the parts that lack something.
-    pub(crate) fn read_partly(&self, query: &Query) -> Result<Past, ReadError> {
+    pub(crate) fn read_partly(&self, query: &Query) -> Result<HistoryRange, ReadError> {
         let (past, node) = match self {
             Self::None(why) => return Err(ReadError::NotKept((*why).into())),
             Self::Agent(agent) => {
@@ -126,7 +126,7 @@ impl Archive {
             }
             Self::Own(recorder, node) => (recorder.read(query).map_err(|it| it.to_string()), node),
         };
-        Ok(Past { node: node.clone(), ..past.map_err(ReadError::Unreadable)? })
+        Ok(HistoryRange { node: node.clone(), ..past.map_err(ReadError::Unreadable)? })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tells the user what an answer from history lacks, and where the rest may be.
 
-use xpulse_model::past::{Files, Part, Past, Query};
+use xpulse_model::history::{Files, HistoryRange, Part, Query};
 
 use super::Archive;
 use crate::filter::Filter;
@@ -18,13 +18,16 @@ const HIDDEN_PROCESSES: &str =
 const HOW_TO_READ: &str = "Add --history-file FILE to read";
 
 /// Says what an answer lacks because of damage, or because its processes are hidden.
-pub(crate) fn incomplete_notes(past: &Past, filter: &Filter) -> impl Iterator<Item = String> {
+pub(crate) fn incomplete_notes(
+    past: &HistoryRange,
+    filter: &Filter,
+) -> impl Iterator<Item = String> {
     let is_unmatched = || !past.holdings.iter().any(|holding| filter.takes(&holding.process));
     let may_be_hidden = past.has_hidden_processes && filter.names_owners() && is_unmatched();
     damage_note(past).into_iter().chain(may_be_hidden.then(|| HIDDEN_PROCESSES.into()))
 }
 
-pub(crate) fn damage_note(past: &Past) -> Option<String> {
+pub(crate) fn damage_note(past: &HistoryRange) -> Option<String> {
     let name = |part: &Part| match part {
         Part::Samples => "samples",
         Part::Processes => "processes",
@@ -45,7 +48,11 @@ pub(crate) fn damage_note(past: &Past) -> Option<String> {
     Some(format!("{history} was repaired, and lacks what was damaged in {damaged_file}."))
 }
 
-pub(super) fn other_places(archive: &Archive, settings: &Settings, past: &Past) -> Vec<String> {
+pub(super) fn other_places(
+    archive: &Archive,
+    settings: &Settings,
+    past: &HistoryRange,
+) -> Vec<String> {
     let mut notes = Vec::from_iter(past.files.as_ref().and_then(other_hosts));
     if settings.origin.is_some() || settings.history.file.is_some() {
         return notes;
@@ -75,7 +82,7 @@ fn other_hosts(Files { other_hosts: paths, .. }: &Files) -> Option<String> {
 }
 
 /// The user's own file, which is not read while an agent runs.
-fn own_file(settings: &Settings, agents: &Past) -> Vec<String> {
+fn own_file(settings: &Settings, agents: &HistoryRange) -> Vec<String> {
     let own = Archive::file(settings);
     let Archive::File(place, _) = &own else { return Vec::new() };
     let path = std::path::absolute(&place.path).unwrap_or_default().display().to_string();

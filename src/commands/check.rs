@@ -23,7 +23,7 @@ const TOO_FEW: &str = "missing_devices";
 const EXPLAIN_TOO_FEW: [&str; 3] = ["driver_failed", "start_failed", "device_missing"];
 
 #[derive(clap::Args)]
-pub(crate) struct Gate {
+pub(crate) struct CheckArgs {
     /// Fewer devices than this is critical
     #[arg(long, value_name = "N")]
     expect_devices: Option<usize>,
@@ -91,9 +91,9 @@ pub(super) fn read_devices(settings: &Settings) -> Result<(Arc<Snapshot>, Analys
 }
 
 /// Returns the exit code.
-pub(super) fn run(settings: &Settings, gate: &Gate, format: Format) -> Result<u8, Failure> {
+pub(super) fn run(settings: &Settings, args: &CheckArgs, format: Format) -> Result<u8, Failure> {
     let snapshot = read(settings)?;
-    let report = judge(&snapshot, gate);
+    let report = judge(&snapshot, args);
     // A reader that has gone away must not turn a failure into a success.
     _ = match format {
         Format::Json => output::print_json(&report),
@@ -133,13 +133,13 @@ fn asked_devices(snapshot: &Snapshot) -> Vec<&Accelerator> {
 }
 
 /// The findings of health, the worst first, without those that the gate leaves out.
-fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], gate: &Gate) -> Vec<Finding> {
+fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], args: &CheckArgs) -> Vec<Finding> {
     let was_asked = |it: &Finding| {
         devices.iter().any(|device| it.device_ids.iter().any(|id| **id == *device.id()))
     };
     let is_reason = |it: &&Finding| {
         code(&it.code).is_ok()
-            && !gate.ignore.contains(&&*it.code)
+            && !args.ignore.contains(&&*it.code)
             && (!it.is_of_state() || was_asked(it))
     };
     let mut reasons: Vec<_> = snapshot.findings.iter().filter(is_reason).cloned().collect();
@@ -148,7 +148,7 @@ fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], gate: &Gate) -> Vec<Fi
 
     let present = devices.iter().filter(|device| device.state != State::Inaccessible).count();
     if let Some(expected) =
-        gate.expect_devices.filter(|&it| present < it && !drivers(snapshot).any(is_starting))
+        args.expect_devices.filter(|&it| present < it && !drivers(snapshot).any(is_starting))
     {
         let cause = reasons
             .iter()
@@ -169,9 +169,9 @@ fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], gate: &Gate) -> Vec<Fi
     reasons
 }
 
-fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
+fn judge<'a>(snapshot: &'a Snapshot, args: &CheckArgs) -> Report<'a> {
     let devices = asked_devices(snapshot);
-    let reasons = reasons(snapshot, &devices, gate);
+    let reasons = reasons(snapshot, &devices, args);
     let is_reason = |driver: &Collector| {
         driver.is_broken && reasons.iter().any(|it| it.is_of_collector(snapshot))
     };
@@ -199,7 +199,7 @@ fn judge<'a>(snapshot: &'a Snapshot, gate: &Gate) -> Report<'a> {
         _ if checked.is_empty() || !obstacles.is_empty() || misses_faults => {
             (HealthStatus::Unknown, 3)
         }
-        Some(_) => (HealthStatus::Warning, u8::from(gate.fail_on == Severity::Warning)),
+        Some(_) => (HealthStatus::Warning, u8::from(args.fail_on == Severity::Warning)),
         None => (HealthStatus::Ok, 0),
     };
     let gist = match (status, &Cause::group(&reasons)[..]) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use xpulse_collect::Supervisor;
-use xpulse_model::past::Query;
+use xpulse_model::history::Query;
 use xpulse_model::{
     Accelerator, Collector, CollectorStatus, DeviceMetric, FilesystemMetric, Missing,
     ProcessMetric, Snapshot, State, SystemMetric, human, summary,

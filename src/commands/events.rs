@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use xpulse_collect::Supervisor;
-use xpulse_model::past::{Part, Past, Query};
+use xpulse_model::history::{HistoryRange, Part, Query};
 use xpulse_model::{Event, Snapshot, Source, human};
 
 use super::snapshot::{self, DEFAULT_WINDOW};
@@ -14,18 +14,18 @@ use crate::failure::{Failure, warn};
 use crate::origin::Origin;
 use crate::output::{self, Format};
 use crate::settings::Settings;
-use crate::when::{self, Stretch};
+use crate::when::{self, TimeRange};
 
 pub(super) fn run(
     settings: &Settings,
     follow: bool,
-    stretch: Stretch,
+    range: TimeRange,
     format: Format,
 ) -> Result<(), Failure> {
     let mut book = Book::open(settings)?;
     let (now, usual) = book.horizon(Duration::from_hours(24));
-    let (since, until) = stretch.resolve(now, usual)?;
-    let (mut stored, mut is_simulated) = (Past::default(), settings.collect.demo.is_some());
+    let (since, until) = range.resolve(now, usual)?;
+    let (mut stored, mut is_simulated) = (HistoryRange::default(), settings.collect.demo.is_some());
     match book.read(&Query::without_samples(since, until)) {
         Ok(mut past) => {
             incomplete_notes(&past, &settings.filter).for_each(warn);
@@ -40,7 +40,7 @@ pub(super) fn run(
         // What happens from now on is worth following even without the past.
         Err(ReadError::Unreadable(why)) if follow && settings.origin.is_none() => warn(why),
         Err(ReadError::NotKept(why)) if follow || settings.origin.is_none() => {
-            stretch.is_given().then(|| warn(why));
+            range.is_given().then(|| warn(why));
         }
         Err(error) => return Err(error.into()),
     }
@@ -72,7 +72,7 @@ pub(super) fn run(
     let mut snapshot = snapshot::take(&mut supervisor, &mut analyzer, settings, DEFAULT_WINDOW)?;
     // What is wrong now is no event of the stretch that was asked for.
     let fits = |it: &&Event| {
-        !stretch.is_given() || it.source == Source::Kmsg && (since..=until).contains(&it.time)
+        !range.is_given() || it.source == Source::Kmsg && (since..=until).contains(&it.time)
     };
     let new = snapshot.events.iter().filter(fits).filter(|event| {
         !stored.has_told(event, &snapshot) && !stored.events.iter().any(|it| it.is_same(event))

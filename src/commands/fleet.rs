@@ -70,7 +70,8 @@ pub(super) fn run(settings: Settings, flags: &Flags, format: Format) -> Result<(
     if format == Format::Text && super::has_screen() {
         return super::live::run_fleet(settings, watch);
     }
-    let fleet = xpulse_analyze::survey(&watch.once().map_err(Failure::Refused)?, Timestamp::now());
+    let fleet =
+        xpulse_analyze::rank_fleet(&watch.once().map_err(Failure::Refused)?, Timestamp::now());
     if fleet.nodes.is_empty() {
         return Err(Failure::Refused(
             "this Prometheus has no series of xpulse or of dcgm-exporter".into(),

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use serde_json::json;
 use xpulse_collect::Supervisor;
 use xpulse_model::DeviceMetric::{MemoryFree, MigEnabled, VendorIndex};
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
     Accelerator, HealthStatus, PartitionMetric, ProcessMetric, Snapshot, human, summary,
 };
@@ -19,14 +19,14 @@ use crate::settings::Settings;
 /// What an empty MIG instance shows as used stays well below this.
 const IDLE_PARTITION_BYTES: u64 = 256 << 20;
 
-pub(crate) struct Wish {
+pub(crate) struct FreeArgs {
     pub(crate) count: Option<NonZeroUsize>,
     pub(crate) min_memory: u64,
     pub(crate) wait: bool,
 }
 
-pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<(), Failure> {
-    let needed = wish.count.map_or(1, NonZeroUsize::get);
+pub(super) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Result<(), Failure> {
+    let needed = args.count.map_or(1, NonZeroUsize::get);
     let (mut supervisor, mut analyzer) =
         (Supervisor::new(settings.one_shot())?, settings.analyzer());
     let mut snapshot = snapshot::take(&mut supervisor, &mut analyzer, settings, DEFAULT_WINDOW)?;
@@ -36,7 +36,7 @@ pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<()
         let ids: Vec<_> = snapshot
             .accelerators
             .iter()
-            .flat_map(|device| idle_ids(device, &snapshot, wish.min_memory))
+            .flat_map(|device| idle_ids(device, &snapshot, args.min_memory))
             .collect();
         if ids.len() >= needed {
             break ids;
@@ -47,7 +47,7 @@ pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<()
             ids.len(),
             human::count(devices.len(), "device", "devices")
         );
-        if !wish.wait
+        if !args.wait
             || devices.len() < needed && devices.iter().all(|device| device.partitions.is_empty())
         {
             return Err(Failure::Refused(shortage));
@@ -57,7 +57,7 @@ pub(super) fn run(settings: &Settings, wish: &Wish, format: Format) -> Result<()
         }
         snapshot = settings.filter.apply(analyzer.complete(supervisor.next_interval()));
     };
-    ids.truncate(wish.count.map_or(usize::MAX, NonZeroUsize::get));
+    ids.truncate(args.count.map_or(usize::MAX, NonZeroUsize::get));
     Ok(match format {
         Format::Text => output::print(&format!("{}\n", human::printable(&ids.join(",")))),
         Format::Json => output::print_json(
@@ -74,7 +74,7 @@ fn idle_ids(device: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<S
     if device.health.status == HealthStatus::Critical {
         return Vec::new();
     }
-    if Maker::of(device) == Maker::Amd {
+    if DeviceFamily::of(device) == DeviceFamily::Amd {
         return rocm::idle_ids(device, snapshot, min_memory);
     }
     if readings.is_set(MigEnabled) {

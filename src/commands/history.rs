@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use xpulse_model::catalog::{Entry, Scope};
-use xpulse_model::past::{self, Part, Query};
+use xpulse_model::history::{self, Part, Query};
 
 use crate::archive::{Book, incomplete_notes};
 use crate::failure::{Failure, warn};
 use crate::output::{self, Format, lookup};
 use crate::settings::Settings;
-use crate::when::{self, Stretch};
+use crate::when::{self, TimeRange};
 
 const USUAL_FIELDS: [&str; 5] =
     ["util_percent", "real_util_percent", "memory_used_bytes", "temp_c", "power_w"];
@@ -28,14 +28,14 @@ const ALWAYS: [&str; 8] = [
 
 pub(super) fn run(
     settings: &Settings,
-    stretch: Stretch,
+    range: TimeRange,
     step: Option<Duration>,
     names: &[String],
     format: Format,
 ) -> Result<(), Failure> {
     let (fields, mut book) = (fields(names)?, Book::open(settings)?);
     let (now, usual) = book.horizon(Duration::from_hours(1));
-    let (since, until) = stretch.resolve(now, usual)?;
+    let (since, until) = range.resolve(now, usual)?;
     let keys = Some(fields.iter().map(|it| it.spec.key).collect::<Vec<_>>())
         .filter(|keys| !keys.is_empty());
     let mut past = book.read(&Query {
@@ -89,13 +89,13 @@ fn fields(names: &[String]) -> Result<Vec<Entry>, Failure> {
         let mut entries = lookup::best_match(name)?;
         entries.retain(|it| {
             matches!(it.scope, Scope::Device | Scope::Host)
-                && past::keys().any(|key| key == it.spec.key)
+                && history::keys().any(|key| key == it.spec.key)
         });
         if entries.is_empty() {
-            let kept = past::DEVICE_METRICS
+            let kept = history::DEVICE_METRICS
                 .iter()
                 .map(|&it| Entry::of(it))
-                .chain(past::HOST_METRICS.iter().map(|&it| Entry::of(it)));
+                .chain(history::HOST_METRICS.iter().map(|&it| Entry::of(it)));
             let kept: Vec<_> = kept.map(|it| it.name()).collect();
             return Err(Failure::Usage(format!(
                 "history does not keep '{name}'. It keeps {}",

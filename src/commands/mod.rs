@@ -80,25 +80,23 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
         None => snapshot::run(&settings()?, printer()?, None),
         Some(Command::Snapshot { window }) => snapshot::run(&settings()?, printer()?, window),
         Some(Command::Stream { count }) => stream::run(&settings()?, printer()?, count),
-        Some(Command::History { stretch, step }) => {
-            history::run(&settings()?, stretch, step, &output.fields, format)
+        Some(Command::History { range, step }) => {
+            history::run(&settings()?, range, step, &output.fields, format)
         }
         Some(_) if !output.fields.is_empty() => {
             Err(Failure::Usage("--fields applies to snapshot, stream and history only".into()))
         }
         Some(Command::Doctor) => doctor::run(&settings()?, format),
-        Some(Command::Check(gate)) => Err(Failure::Exit(check::run(&settings()?, &gate, format)?)),
+        Some(Command::Check(args)) => Err(Failure::Exit(check::run(&settings()?, &args, format)?)),
         Some(Command::Why { device, window }) => why::run(&settings()?, device, window, format),
-        Some(Command::Events { follow, stretch }) => {
-            events::run(&settings()?, follow, stretch, format)
-        }
+        Some(Command::Events { follow, range }) => events::run(&settings()?, follow, range, format),
         Some(Command::Report(flags)) => report::run(&settings()?, &flags, format),
         Some(Command::Run { html, command }) => run::run(settings, command, html, format),
         Some(Command::Fleet(flags)) => fleet::run(settings()?, &flags, format),
         Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
         Some(Command::Free { count, min_memory, wait }) => free::run(
             &settings()?,
-            &free::Wish { count, min_memory: min_memory.unwrap_or(0), wait },
+            &free::FreeArgs { count, min_memory: min_memory.unwrap_or(0), wait },
             format,
         ),
         Some(Command::Ring(action)) => ring::run(action, settings, format),

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use jiff::Timestamp;
 use xpulse_analyze::report::{self, Report};
 use xpulse_model::Metric;
-use xpulse_model::past::{AFTERMATH, Holding, Past, Query};
+use xpulse_model::history::{FAULT_GRACE, HistoryRange, ProcessSpan, Query};
 
 use super::fleet::Hosts;
 use crate::archive::{Archive, Book, incomplete_notes};
@@ -16,14 +16,14 @@ use crate::filter::Filter;
 use crate::output::report::Document;
 use crate::output::{self, Format};
 use crate::settings::Settings;
-use crate::when::{self, Stretch};
+use crate::when::{self, TimeRange};
 
-const MOST_AT_ONCE: usize = 32;
+const MAX_AT_ONCE: usize = 32;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     #[command(flatten)]
-    stretch: Stretch,
+    range: TimeRange,
     /// user, for the device-hours that each held, used and wasted
     #[arg(long, value_name = "WHAT", value_parser = |word: &str| choose("grouping", word, [("user", "user")]))]
     by: Option<&'static str>,
@@ -42,21 +42,22 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
     if hosts.is_empty() {
         let mut book = Book::open(settings)?;
         let (now, usual) = book.horizon(usual);
-        (since, until) = flags.stretch.resolve(now, usual)?;
+        (since, until) = flags.range.resolve(now, usual)?;
         pasts.push(read(&mut book, filter, since, until)?);
-        let stretch = Past { files: pasts[0].files.clone(), since, until, ..Past::default() };
-        notes.extend(book.other_places(settings, &stretch));
+        let range =
+            HistoryRange { files: pasts[0].files.clone(), since, until, ..HistoryRange::default() };
+        notes.extend(book.other_places(settings, &range));
     } else if settings.origin.is_some() || settings.history.file.is_some() {
         return Err(Failure::Usage("--hosts takes no --replay, --remote or --history-file".into()));
     } else {
-        (since, until) = flags.stretch.resolve(Timestamp::now(), usual)?;
+        (since, until) = flags.range.resolve(Timestamp::now(), usual)?;
         let credentials = settings.credentials()?;
         let ask = |host: &str| {
             let agent = xpulse_serve::Agent::at(host, &credentials, settings.timeout)
                 .map_err(Failure::Usage)?;
             read(&mut Book::Archive(Archive::Agent(agent)), filter, since, until)
         };
-        for some in hosts.chunks(MOST_AT_ONCE) {
+        for some in hosts.chunks(MAX_AT_ONCE) {
             thread::scope(|scope| {
                 for asking in some.iter().map(|host| scope.spawn(|| ask(host))).collect::<Vec<_>>()
                 {
@@ -78,7 +79,7 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         );
     }
 
-    let is_chosen = |it: &Holding| filter.takes(&it.process);
+    let is_chosen = |it: &ProcessSpan| filter.takes(&it.process);
     let report = Report::of(&pasts, filter.names_owners().then_some(&is_chosen));
     let named = [("Job", &filter.job), ("User", &filter.user), ("Namespace", &filter.namespace)];
     let subject = named.iter().find_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)));
@@ -134,7 +135,7 @@ fn read(
     filter: &Filter,
     mut since: Timestamp,
     mut until: Timestamp,
-) -> Result<Past, Failure> {
+) -> Result<HistoryRange, Failure> {
     let outline = book.read(&Query::without_samples(since, until))?;
     filter.warn_of_hidden_users(outline.holdings.iter().map(|it| &it.process));
     let own = || outline.holdings.iter().filter(|it| filter.takes(&it.process));
@@ -145,7 +146,7 @@ fn read(
         .filter(|_| filter.names_owners())
     {
         (since, until) =
-            (since.max(first), until.min(last.saturating_add(AFTERMATH).unwrap_or(last)));
+            (since.max(first), until.min(last.saturating_add(FAULT_GRACE).unwrap_or(last)));
     }
     let mut past = book.read(&query(since, until))?;
     // Another host's file may have the job at any time in the whole stretch.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use xpulse_analyze::report::Report;
 use xpulse_collect::{Options, Supervisor, Tiers};
 use xpulse_history::Store;
-use xpulse_model::past::{Holding, Past};
+use xpulse_model::history::{HistoryRange, ProcessSpan};
 use xpulse_model::{ProcessMetric, State};
 
 use crate::failure::{Failure, warn};
@@ -74,13 +74,13 @@ fn watch_until_end(
     settings: &Settings,
     family: Family,
     events: &Receiver<Event>,
-) -> Result<(Ending, Past, Family), Failure> {
+) -> Result<(Ending, HistoryRange, Family), Failure> {
     let (interval, tiers) = (settings.collect.interval, settings.collect.tiers);
     let supervisor = Supervisor::new(Options {
         tiers: Tiers { normal: tiers.normal.min(interval), ..tiers },
         ..settings.collect.clone()
     })?;
-    let remote = supervisor.remote();
+    let remote = supervisor.control();
     thread::scope(|scope| {
         let watching =
             thread::Builder::new().spawn_scoped(scope, || watch(supervisor, settings, family))?;
@@ -97,7 +97,7 @@ fn watch_until_end(
 fn report(
     program: &OsStr,
     ending: Ending,
-    past: Past,
+    past: HistoryRange,
     family: &Family,
     html: Option<&Path>,
     format: Format,
@@ -105,7 +105,7 @@ fn report(
     if let Ending::NotStarted(_) = ending {
         return Ok(());
     }
-    let is_own = |it: &Holding| family.known.get(&it.process.pid()) == Some(&true);
+    let is_own = |it: &ProcessSpan| family.known.get(&it.process.pid()) == Some(&true);
     let is_unknown = family.is_blind && !past.holdings.iter().any(is_own);
     let report = Report::of(&[past], (!is_unknown).then_some(&is_own));
     let note = match (is_unknown, report.devices.is_empty()) {
@@ -140,7 +140,7 @@ fn watch(
     mut supervisor: Supervisor,
     settings: &Settings,
     mut family: Family,
-) -> Result<(Past, Family), Failure> {
+) -> Result<(HistoryRange, Family), Failure> {
     let (mut analyzer, mut store, clock) =
         (settings.analyzer(), Store::temporary()?, SteadyClock::start());
     let (mut node, mut is_stopped, mut has_warned) = (Default::default(), false, false);
@@ -170,7 +170,7 @@ fn watch(
         node = snapshot.node.clone();
     }
     let mut past =
-        Past { node, ..store.read(&super::report::query(clock.started(), clock.now()))? };
+        HistoryRange { node, ..store.read(&super::report::query(clock.started(), clock.now()))? };
     settings.filter.narrow(&mut past);
     Ok((past, family))
 }
@@ -187,7 +187,7 @@ struct Family {
 impl Family {
     fn has(&self, pid: u64) -> bool {
         let environment = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        u32::try_from(pid).is_ok_and(|pid| crate::family::descends_from(pid, self.eldest))
+        u32::try_from(pid).is_ok_and(|pid| crate::process_tree::descends_from(pid, self.eldest))
             || environment().split(|&byte| byte == 0).any(|it| it == self.mark.as_bytes())
     }
 }

@@ -11,7 +11,7 @@ use self::keys::KEYS;
 use crate::failure::choose;
 use crate::settings::Settings;
 
-const MOST_MIB: u64 = 1;
+const MAX_MIB: u64 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Presence {
@@ -29,27 +29,27 @@ pub(crate) fn load(
     if presence == Presence::Optional && !path.exists() {
         return Ok(false);
     }
-    let text = crate::text_file::read(path, MOST_MIB)?;
-    apply(&text, settings).map(|()| true).map_err(|Complaint { offset, message }| {
+    let text = crate::text_file::read(path, MAX_MIB)?;
+    apply(&text, settings).map(|()| true).map_err(|ConfigError { offset, message }| {
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         format!("{}, line {line}: {message}", path.display())
     })
 }
 
 #[derive(Debug)]
-struct Complaint {
+struct ConfigError {
     offset: usize,
     message: String,
 }
 
-fn apply(text: &str, settings: &mut Settings) -> Result<(), Complaint> {
+fn apply(text: &str, settings: &mut Settings) -> Result<(), ConfigError> {
     let table = DeTable::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
         let line: String =
             text[start..].lines().next().unwrap_or_default().chars().take(60).collect();
         let hint = "Write key = value, with text and durations in quotes";
-        Complaint { offset, message: format!("{} in '{}'. {hint}", error.message(), line.trim()) }
+        ConfigError { offset, message: format!("{} in '{}'. {hint}", error.message(), line.trim()) }
     })?;
     apply_table(table.get_ref(), "", settings, &mut HashSet::new())
 }
@@ -59,11 +59,11 @@ fn apply_table(
     prefix: &str,
     settings: &mut Settings,
     seen: &mut HashSet<String>,
-) -> Result<(), Complaint> {
+) -> Result<(), ConfigError> {
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     for (key, value) in entries {
-        let complain = |message| Complaint { offset: key.span().start, message };
+        let complain = |message| ConfigError { offset: key.span().start, message };
         let written = format!("{prefix}{}", key.get_ref());
         let name = written.to_lowercase().replace('-', "_");
         let section = format!("{name}.");

@@ -8,7 +8,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::Deserialize;
 use xpulse_model::Snapshot;
-use xpulse_serve::LONGEST_LINE;
+use xpulse_serve::MAX_LINE;
 
 use crate::failure::Failure;
 
@@ -83,7 +83,7 @@ impl Recording {
         loop {
             self.start = self.next;
             let mut length = self.read_part()?;
-            let is_too_long = length > LONGEST_LINE;
+            let is_too_long = length > MAX_LINE;
             if is_too_long && !self.has_played {
                 return Err(self.complaint(TOO_LONG));
             }
@@ -109,7 +109,7 @@ impl Recording {
 
     fn read_line(&mut self) -> io::Result<usize> {
         let read = |from: &mut BufReader<File>, line: &mut Vec<u8>| {
-            from.take(LONGEST_LINE as u64 + 1).read_until(b'\n', line)
+            from.take(MAX_LINE as u64 + 1).read_until(b'\n', line)
         };
         self.line.clear();
         let Some(spool) = &mut self.spool else { return read(&mut self.input, &mut self.line) };

@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::{Value, json};
 use xpulse_model::catalog::{Entry, Scope, Unit};
-use xpulse_model::past::{Bucket, Past, Stat, Track};
+use xpulse_model::history::{Bucket, DeviceSeries, HistoryRange, Stat};
 use xpulse_model::{State, human};
 
 use super::{Align, Format, Table, csv, json};
@@ -14,9 +14,9 @@ const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█
 const SPARKLINE: i64 = 32;
 
 /// A device's bucket with the host's of the same time; or the host's alone.
-type Row<'a> = (Option<&'a Track>, &'a Bucket, Option<&'a Bucket>);
+type Row<'a> = (Option<&'a DeviceSeries>, &'a Bucket, Option<&'a Bucket>);
 
-pub(crate) fn print(past: &Past, fields: &[Entry], format: Format) -> io::Result<()> {
+pub(crate) fn print(past: &HistoryRange, fields: &[Entry], format: Format) -> io::Result<()> {
     let host = |bucket: &Bucket| {
         past.host.binary_search_by_key(&bucket.time, |it| it.time).ok().map(|at| &past.host[at])
     };
@@ -69,7 +69,7 @@ fn stat((_, own, host): &Row, field: &Entry) -> Option<Stat> {
     if field.scope == Scope::Host { *host } else { Some(*own) }?.values.get(field.spec.key)
 }
 
-fn object(past: &Past, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Value {
+fn object(past: &HistoryRange, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Value {
     let mut object = json!({ "time": human::rfc3339(bucket.time), "step_s": past.step_s, "seconds": human::round(bucket.seconds), "node": past.node });
     if let Some(track) = track {
         object["device"] = json!({ "id": track.id(), "index": track.index() });
@@ -91,7 +91,7 @@ fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
         .map(|it| if it.0 == 0 { "none".into() } else { it.names().collect::<Vec<_>>().join("|") });
     let start = [
         Some(human::rfc3339(bucket.time)),
-        track.and_then(Track::index).map(|index| index.to_string()),
+        track.and_then(DeviceSeries::index).map(|index| index.to_string()),
         track.map(|it| csv::text_cell(it.id())),
         track.map(|_| bucket.state.to_string()),
         Some(human::round(bucket.seconds).to_string()),
@@ -104,8 +104,9 @@ fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
     start.into_iter().chain(figures).map(Option::unwrap_or_default).collect()
 }
 
-fn table(past: &Past, fields: &[Entry]) -> String {
-    let name = |track: &Track| track.index().map_or(track.id().into(), |index| index.to_string());
+fn table(past: &HistoryRange, fields: &[Entry]) -> String {
+    let name =
+        |track: &DeviceSeries| track.index().map_or(track.id().into(), |index| index.to_string());
     let devices = past.devices.iter().map(|it| (name(it), Scope::Device, &it.buckets));
     let tracks: Vec<_> = devices.chain([("host".into(), Scope::Host, &past.host)]).collect();
     let times = || tracks.iter().flat_map(|it| it.2).map(|it| it.time);

@@ -11,7 +11,7 @@ use super::Align::{Left, Right};
 use super::{Table, wrap};
 
 /// `--json` and `--fields command` have the rest.
-const LONGEST_COMMAND: usize = 100;
+const MAX_COMMAND: usize = 100;
 
 pub(super) fn text(snapshot: &Snapshot) -> String {
     let host =
@@ -156,7 +156,7 @@ fn processes(snapshot: &Snapshot) -> String {
     for device in &snapshot.accelerators {
         for process in snapshot.processes_on(device.id()) {
             let mut command = summary::command(process);
-            if let Some((end, _)) = command.char_indices().nth(LONGEST_COMMAND) {
+            if let Some((end, _)) = command.char_indices().nth(MAX_COMMAND) {
                 command.replace_range(end.., "…");
             }
             let metrics =

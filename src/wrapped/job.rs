@@ -12,7 +12,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use super::fork::fork;
 use super::{Ending, startup};
 use crate::failure::{Failure, warn};
-use crate::family::{Process, add_descendants};
+use crate::process_tree::{Process, add_descendants};
 
 /// The job's own process.
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ use super::job::group_of;
 use super::signals::SignalQueue;
 use super::{Event, Job, limits, startup};
 use crate::failure::warn;
-use crate::family::Process;
+use crate::process_tree::Process;
 
 /// It does not contain "xpulse", so that `pkill xpulse` reaches the wrapper and not the monitor, and
 /// is therefore forwarded. It is no longer than "xpulse run", so that the job's words fit after it.

@@ -15,7 +15,7 @@ use super::job::{ReleasedJob, group_of};
 use super::monitor::Monitor;
 use super::signals::{self, Received, SignalQueue};
 use crate::failure::warn;
-use crate::family;
+use crate::process_tree;
 
 /// How long a signal waits for a monitor that does not answer.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -182,7 +182,7 @@ impl<'a> Wrapper<'a> {
 
     fn forward_signals(&mut self) {
         let now = Instant::now();
-        if !self.forwarding.check_senders(now, family::has_running_thread) {
+        if !self.forwarding.check_senders(now, process_tree::has_running_thread) {
             return;
         }
         self.flush_monitor();

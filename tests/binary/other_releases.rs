@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use xpulse_model::fleet::Summary;
-use xpulse_model::past::Past;
+use xpulse_model::history::HistoryRange;
 
 use crate::fleet::impostor;
 use crate::*;
@@ -29,7 +29,7 @@ fn assert_is_read_and_written_whole<T: Serialize + DeserializeOwned>(text: &str)
 #[test]
 fn the_first_releases_answers_keep_every_field() {
     assert_is_read_and_written_whole::<Summary>(SUMMARY);
-    assert_is_read_and_written_whole::<Past>(HISTORY);
+    assert_is_read_and_written_whole::<HistoryRange>(HISTORY);
 }
 
 #[test]

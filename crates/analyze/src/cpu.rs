@@ -60,14 +60,14 @@ fn percent((part, all): (f64, f64)) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use xpulse_model::Moment;
+    use xpulse_model::MonoTime;
 
     use super::*;
 
     fn ticks(second: u64, busy: [Option<f64>; 3], all: [Option<f64>; 3]) -> Record<HostMetric> {
         let mut record = Record::default();
-        record.set(BusyTicks, Ok(busy.to_vec()), Source::Host, Moment(second));
-        record.set(AllTicks, Ok(all.to_vec()), Source::Host, Moment(second));
+        record.set(BusyTicks, Ok(busy.to_vec()), Source::Host, MonoTime(second));
+        record.set(AllTicks, Ok(all.to_vec()), Source::Host, MonoTime(second));
         record
     }
 

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_model::fleet::{Fleet, Gist, Heard, Member, NodeStatus, Straggler, Summary};
+use xpulse_model::fleet::{
+    FindingSummary, Fleet, Member, NodeResponse, NodeStatus, Straggler, Summary,
+};
 use xpulse_model::{HealthStatus, Severity, State, human};
 
 use crate::findings::stragglers::bounds;
 
-pub fn survey(heard: &[Heard], time: Timestamp) -> Fleet {
+pub fn rank_fleet(heard: &[NodeResponse], time: Timestamp) -> Fleet {
     let mut nodes: Vec<_> = heard.iter().map(member).collect();
     let mut stragglers = Vec::new();
     for (at, straggler) in lagging(&nodes) {
@@ -26,7 +28,11 @@ pub fn survey(heard: &[Heard], time: Timestamp) -> Fleet {
         if node.status > NodeStatus::Warning {
             (node.status, node.detail) = (NodeStatus::Warning, Some(text.clone()));
         }
-        node.findings.push(Gist { code: "straggler".into(), severity: Severity::Warning, text });
+        node.findings.push(FindingSummary {
+            code: "straggler".into(),
+            severity: Severity::Warning,
+            text,
+        });
         stragglers.push(straggler);
     }
     let sick_devices =
@@ -37,7 +43,7 @@ pub fn survey(heard: &[Heard], time: Timestamp) -> Fleet {
     Fleet { time, simulated, nodes, stragglers }
 }
 
-fn member(Heard { name, url, answer }: &Heard) -> Member {
+fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
     let silent = |status, detail| Member {
         name: name.clone(),
         url: url.clone(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use xpulse_model::{
-    Accelerator, DeviceMetric, Job, JobMetric, Missing, Moment, Owner, PartitionMetric, Process,
+    Accelerator, DeviceMetric, Job, JobMetric, Missing, MonoTime, Owner, PartitionMetric, Process,
     ProcessMetric, Snapshot, Source,
 };
 
@@ -24,7 +24,7 @@ fn job(
     snapshot: &Snapshot,
     source: Source,
 ) -> Job {
-    let (mut job, at) = (Job::default(), Moment::default());
+    let (mut job, at) = (Job::default(), MonoTime::default());
     let (mut shares, mut processes) = (Vec::new(), Vec::new());
     for own in rows.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
         let (device, first) = (own[0].0, processes.len());

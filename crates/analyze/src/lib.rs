@@ -3,6 +3,7 @@
 //! This package does no I/O and reads no clock. It is internal to xpulse and its API changes
 //! without notice.
 
+mod busy;
 mod cpu;
 mod events;
 mod fabric;
@@ -11,10 +12,9 @@ mod fleet;
 mod health;
 mod jobs;
 mod load;
-mod moment;
 mod rates;
 pub mod report;
-mod vigil;
+mod snapshot_at;
 mod work;
 
 use std::sync::Arc;
@@ -24,36 +24,36 @@ use xpulse_model::{Event, Snapshot, Source};
 /// An agent whose last reading is older than this has stopped, and its verdicts no longer count.
 const MAX_AGENT_AGE: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
 
+pub use self::busy::{Activity, BusyDetector, Smoothing};
 pub use self::findings::causes::link_causes;
-pub use self::findings::{PATTERNS, Patience, Pattern, rank};
-pub use self::fleet::survey;
+pub use self::findings::{FindingDelays, PATTERNS, Pattern, rank};
+pub use self::fleet::rank_fleet;
 pub use self::health::{Acknowledgements, HealthMemory, RULES, Rule, gaps};
-pub use self::moment::moment;
-pub use self::vigil::{Demand, Pace, Vigil};
+pub use self::snapshot_at::snapshot_at;
 pub use self::work::Weights;
 
 /// Completes each snapshot of a run from the one before it.
 #[derive(Default)]
 pub struct Analyzer {
     previous: Arc<Snapshot>,
-    raw: rates::Raw,
+    raw: rates::RawCounters,
     weights: Weights,
     peaks: load::Peaks,
-    watcher: events::Watcher,
-    checker: health::HealthChecker,
+    watcher: events::EventDetector,
+    evaluator: health::HealthEvaluator,
     agent: Option<Arc<Snapshot>>,
-    finder: findings::Finder,
+    finder: findings::FindingDetector,
     unreported: Vec<Event>,
 }
 
 impl Analyzer {
-    pub fn new(weights: Weights, patience: Patience) -> Self {
-        Self { weights, finder: findings::Finder::new(patience), ..Self::default() }
+    pub fn new(weights: Weights, patience: FindingDelays) -> Self {
+        Self { weights, finder: findings::FindingDetector::new(patience), ..Self::default() }
     }
 
     pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
         let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
-        let raw = std::mem::replace(&mut self.raw, rates::Raw::of(&snapshot));
+        let raw = std::mem::replace(&mut self.raw, rates::RawCounters::of(&snapshot));
         rates::derive(&mut snapshot, &raw, &self.previous, source);
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
         fabric::derive(&mut snapshot, &self.previous, source);
@@ -66,9 +66,9 @@ impl Analyzer {
             .agent
             .as_deref()
             .filter(|it| snapshot.time.duration_since(it.time) < MAX_AGENT_AGE);
-        let of_node = self.checker.check(&mut snapshot, agent, source);
+        let of_node = self.evaluator.check(&mut snapshot, agent, source);
         snapshot.events.retain(|event| event.count() > 0);
-        self.finder.find(&mut snapshot, of_node, &self.checker, agent);
+        self.finder.find(&mut snapshot, of_node, &self.evaluator, agent);
         events::verdicts::add(&mut snapshot, &self.previous, source);
         snapshot.events.splice(..0, self.unreported.drain(..));
         self.previous = Arc::new(snapshot);
@@ -77,30 +77,30 @@ impl Analyzer {
 
     /// Switches the rules of health with these codes off.
     pub fn ignore(&mut self, codes: Vec<&'static str>) {
-        self.checker.ignored = codes;
+        self.evaluator.ignored = codes;
     }
 
     /// Gives the rules the stored events of this boot. They are not reported again.
     pub fn restore_events(&mut self, events: Vec<Event>) {
-        self.checker.restore_events(events);
+        self.evaluator.restore_events(events);
     }
 
     pub fn restore_memory(&mut self, memory: HealthMemory) {
-        self.checker.memory = memory;
+        self.evaluator.memory = memory;
     }
 
     /// What a later run needs in order to reach the same verdicts.
     pub fn memory(&self) -> &HealthMemory {
-        &self.checker.memory
+        &self.evaluator.memory
     }
 
     pub fn set_acknowledgements(&mut self, acknowledgements: Acknowledgements) {
-        self.checker.acknowledgements = acknowledgements;
+        self.evaluator.acknowledgements = acknowledgements;
     }
 
     /// Makes an acknowledgement of all that the snapshot's devices have reported so far.
     pub fn acknowledge(&self, snapshot: &Snapshot, includes_node: bool) -> Acknowledgements {
-        self.checker.acknowledge(&snapshot.accelerators, includes_node, snapshot.time)
+        self.evaluator.acknowledge(&snapshot.accelerators, includes_node, snapshot.time)
     }
 
     /// Combines later verdicts with those in the latest snapshot of this machine's agent.

@@ -37,7 +37,7 @@ fn effective(readings: &Record<DeviceMetric>, peak: f64) -> Result<f64, Missing>
 
 #[cfg(test)]
 mod tests {
-    use xpulse_model::Moment;
+    use xpulse_model::MonoTime;
 
     use super::*;
 
@@ -47,12 +47,12 @@ mod tests {
         values: &[(DeviceMetric, Result<f64, Missing>)],
     ) -> Result<f64, Missing> {
         let mut readings = Record::default();
-        readings.set(Vendor, Ok(vendor), Source::Nvml, Moment(0));
+        readings.set(Vendor, Ok(vendor), Source::Nvml, MonoTime(0));
         let usual = [(Util, Ok(80.0)), (ClockCore, Ok(500.0)), (ClockCoreMax, Ok(2000.0))];
         usual
             .iter()
             .chain(values)
-            .for_each(|&(metric, value)| readings.set(metric, value, Source::Nvml, Moment(0)));
+            .for_each(|&(metric, value)| readings.set(metric, value, Source::Nvml, MonoTime(0)));
         effective(&readings, peak)
     }
 

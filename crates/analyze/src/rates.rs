@@ -38,14 +38,14 @@ const TICK_SECONDS: f64 = 0.011;
 
 /// A snapshot's rows as they came, which tell those that the next one has not read again.
 #[derive(Default)]
-pub(crate) struct Raw {
+pub(crate) struct RawCounters {
     /// Weak, so that their owner can write the next traffic into them without a copy.
     links: Vec<Weak<[Link]>>,
     processes: Vec<Process>,
     host: Host,
 }
 
-impl Raw {
+impl RawCounters {
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
         let links =
             snapshot.accelerators.iter().map(|device| Arc::downgrade(&device.links)).collect();
@@ -54,7 +54,7 @@ impl Raw {
 }
 
 /// `raw` is the previous snapshot as it came, and `before` is what was made of it.
-pub(crate) fn derive(now: &mut Snapshot, raw: &Raw, before: &Snapshot, source: Source) {
+pub(crate) fn derive(now: &mut Snapshot, raw: &RawCounters, before: &Snapshot, source: Source) {
     for (position, device) in now.accelerators.iter_mut().enumerate() {
         let all = || before.accelerators.iter().zip(&raw.links);
         let earlier = all().skip(position).chain(all()).find(|it| it.0.id() == device.id());
@@ -172,7 +172,7 @@ fn rate<M: Metric>(
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use xpulse_model::Moment;
+    use xpulse_model::MonoTime;
 
     use super::*;
 
@@ -181,7 +181,7 @@ mod tests {
         let mut before = None;
         let step = |&(millis, count): &(u64, u64)| {
             let mut row = Record::default();
-            row.set(rule.0, Ok(count), Source::Host, Moment(millis * 1000));
+            row.set(rule.0, Ok(count), Source::Host, MonoTime(millis * 1000));
             apply(&mut row, before.as_ref(), &[rule], Source::Derived);
             before.insert(row).number(rule.1)
         };

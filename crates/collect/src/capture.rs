@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Seen {
+pub enum AccessKind {
     /// Only the name, in a listing.
     Name,
     File(Vec<u8>),
@@ -20,25 +20,25 @@ pub enum Seen {
 }
 
 /// The bytes of a path as it was opened, and what was there.
-pub type Sighting = (Vec<u8>, Seen);
+pub type FileAccess = (Vec<u8>, AccessKind);
 
-static NOTED: OnceLock<Mutex<Vec<Sighting>>> = OnceLock::new();
+static NOTED: OnceLock<Mutex<Vec<FileAccess>>> = OnceLock::new();
 
 pub(crate) fn begin() {
     NOTED.get_or_init(Mutex::default);
 }
 
 /// What has been noted since the last call; `None` unless a capture is being made.
-pub(crate) fn take() -> Option<Vec<Sighting>> {
+pub(crate) fn take() -> Option<Vec<FileAccess>> {
     NOTED.get().map(|noted| std::mem::take(&mut *noted.lock()))
 }
 
-pub(crate) fn note(path: &Path, seen: impl FnOnce() -> Seen) {
+pub(crate) fn note(path: &Path, seen: impl FnOnce() -> AccessKind) {
     if let Some(noted) = NOTED.get() {
         noted.lock().push((path.as_os_str().as_bytes().into(), seen()));
     }
 }
 
 pub(crate) fn note_link(path: &Path, target: &Path) {
-    note(path, || Seen::Link(target.as_os_str().as_bytes().into()));
+    note(path, || AccessKind::Link(target.as_os_str().as_bytes().into()));
 }

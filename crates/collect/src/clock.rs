@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use xpulse_model::Moment;
+use xpulse_model::MonoTime;
 
 /// Unlike `Instant`, this can be sent to another process.
-pub(crate) fn now() -> Moment {
-    Moment::default() + read(ClockId::Monotonic)
+pub(crate) fn now() -> MonoTime {
+    MonoTime::default() + read(ClockId::Monotonic)
 }
 
 pub(crate) fn own_cpu_time() -> Duration {

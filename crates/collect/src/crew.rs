@@ -99,8 +99,8 @@ impl Crew {
     }
 
     fn rouse(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
-        if let Some(bell) = state.resting.pop() {
-            bell.notify_one();
+        if let Some(wakeup) = state.resting.pop() {
+            wakeup.notify_one();
             return Ok(());
         }
         let crew = self.clone();
@@ -114,7 +114,7 @@ impl Crew {
     }
 
     fn work(&self) {
-        let (bell, mut state) = (Arc::new(Condvar::new()), self.state.lock());
+        let (wakeup, mut state) = (Arc::new(Condvar::new()), self.state.lock());
         loop {
             while let Some(job) = state.jobs.pop_front().or_else(|| state.last.take()) {
                 MutexGuard::unlocked(&mut state, job);
@@ -125,9 +125,9 @@ impl Crew {
                     MutexGuard::unlocked(&mut state, &self.deliver);
                 }
             }
-            state.resting.push(bell.clone());
-            bell.wait_for(&mut state, LINGER);
-            if let Some(place) = state.resting.iter().position(|it| Arc::ptr_eq(it, &bell)) {
+            state.resting.push(wakeup.clone());
+            wakeup.wait_for(&mut state, LINGER);
+            if let Some(place) = state.resting.iter().position(|it| Arc::ptr_eq(it, &wakeup)) {
                 state.resting.remove(place);
                 state.threads -= 1;
                 return;

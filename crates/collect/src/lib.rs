@@ -3,35 +3,40 @@
 //! [`Supervisor`] runs in the main process and only ever talks to sockets. [`run_worker`] is the
 //! other end. This package is internal to xpulse and its API changes without notice.
 
+mod attribution;
+mod blocking;
 mod capture;
 mod clock;
 mod crew;
+mod driver;
 mod drivers;
-mod errand;
-mod happening;
+mod hardware;
 mod heap;
 mod host;
+mod ipc;
 mod options;
-mod owners;
+mod pci_address;
 mod process;
-mod protocol;
+mod registry;
 mod root;
 mod supervisor;
 mod worker;
 
-pub use capture::{Seen, Sighting};
-pub use drivers::{demo_scenarios, driver_names};
+pub use capture::{AccessKind, FileAccess};
+pub use drivers::demo::demo_scenarios;
 pub use heap::share_heap;
+pub use ipc::WORKER_ARGUMENT;
 pub use options::{Options, Selection, Tiers};
 pub use process::{SignalError, own_user, send_signal, user_name};
+pub use registry::driver_names;
 pub use root::Root;
-pub use supervisor::{Remote, Supervisor, node};
-pub use worker::{WORKER_ARGUMENT, run_worker};
+pub use supervisor::{ControlHandle, Supervisor, node};
+pub use worker::run_worker;
 
 /// Each parser by its name, for `scripts/fuzz`.
 #[cfg(fuzzing)]
 pub const PARSERS: &[(&str, fn(&[u8]))] = &[
-    ("cgroup", owners::cgroup::fuzz),
+    ("cgroup", attribution::cgroup::fuzz),
     ("dcgmi", drivers::nvml::dcgm::fuzz),
     ("fdinfo", drivers::kernel::clients::fdinfo::fuzz),
     ("gpu_metrics", drivers::kernel::amdgpu::metrics::fuzz),

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use xpulse_model::{Accelerator, DeviceMetric};
 
 use crate::Root;
-use crate::drivers::pci;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -51,24 +50,26 @@ pub struct Selection(pub Vec<String>);
 
 /// The three ways to name a device.
 #[derive(Clone, Copy)]
-pub(crate) struct Names<'a> {
+pub(crate) struct DeviceNames<'a> {
     pub(crate) index: Option<u64>,
     pub(crate) id: &'a str,
     pub(crate) pci: Option<&'a str>,
 }
 
-impl<'a> From<&'a Accelerator> for Names<'a> {
+impl<'a> From<&'a Accelerator> for DeviceNames<'a> {
     fn from(device: &'a Accelerator) -> Self {
         let pci = device.readings.text(DeviceMetric::PciBusId).ok();
         Self { index: device.readings.integer(DeviceMetric::Index).ok(), id: device.id(), pci }
     }
 }
 
-impl Names<'_> {
+impl DeviceNames<'_> {
     fn include(self, word: &str) -> bool {
         self.index.is_some_and(|index| word.parse() == Ok(index))
             || word.eq_ignore_ascii_case(self.id)
-            || self.pci.is_some_and(|own| pci::normalize(word).is_some_and(|named| named == own))
+            || self.pci.is_some_and(|own| {
+                crate::pci_address::normalize(word).is_some_and(|named| named == own)
+            })
     }
 }
 
@@ -79,16 +80,16 @@ impl Selection {
 
     /// The first word that names none of the devices.
     pub fn unmatched(&self, devices: &[Accelerator]) -> Option<&str> {
-        self.unmatched_among(devices.iter().map(Names::from))
+        self.unmatched_among(devices.iter().map(DeviceNames::from))
     }
 
-    pub(crate) fn takes_named(&self, names: Names) -> bool {
+    pub(crate) fn takes_named(&self, names: DeviceNames) -> bool {
         self.0.is_empty() || self.0.iter().any(|word| names.include(word))
     }
 
     pub(crate) fn unmatched_among<'a>(
         &self,
-        devices: impl Iterator<Item = Names<'a>> + Clone,
+        devices: impl Iterator<Item = DeviceNames<'a>> + Clone,
     ) -> Option<&str> {
         let mut words = self.0.iter().map(String::as_str);
         words.find(|word| !devices.clone().any(|names| names.include(word)))

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::Missing;
 
-use crate::{Seen, capture};
+use crate::{AccessKind, capture};
 
 /// More than /proc/stat or the mount table of the largest machines.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -41,7 +41,9 @@ pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // Files in /proc and /sys have no useful size, and most fit in one page.
     let mut bytes = Vec::with_capacity(4096);
     let read = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
-    capture::note(path, || if read.is_ok() { Seen::File(bytes.clone()) } else { Seen::Unreadable });
+    capture::note(path, || {
+        if read.is_ok() { AccessKind::File(bytes.clone()) } else { AccessKind::Unreadable }
+    });
     read.map(|_| bytes)
 }
 
@@ -58,7 +60,7 @@ pub(crate) fn trimmed(bytes: &[u8]) -> Result<String, Missing> {
 }
 
 /// A file in /proc that is read again and again. Opening it costs more than reading it does.
-pub(crate) struct Watched {
+pub(crate) struct CachedFile {
     path: PathBuf,
     /// The files of a built tree are replaced, not rewritten.
     may_stay_open: bool,
@@ -68,7 +70,7 @@ pub(crate) struct Watched {
 /// How many more files may be kept open, well within the usual limit of 1,024.
 static SPARE_DESCRIPTORS: AtomicUsize = AtomicUsize::new(256);
 
-impl Watched {
+impl CachedFile {
     pub(crate) fn new(root: &Root, path: impl AsRef<Path>) -> Self {
         Self { path: root.join(path), may_stay_open: root.folder().is_none(), file: None }
     }
@@ -95,7 +97,7 @@ impl Watched {
     }
 }
 
-impl Drop for Watched {
+impl Drop for CachedFile {
     fn drop(&mut self) {
         self.close();
     }
@@ -117,7 +119,7 @@ pub(crate) fn words_after<'a>(text: &'a str, key: &str) -> Option<impl Iterator<
 /// The names in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.
 pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let entries = entries.inspect(|entry| capture::note(&entry.path(), || Seen::Name));
+    let entries = entries.inspect(|entry| capture::note(&entry.path(), || AccessKind::Name));
     let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
     names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     names
@@ -126,7 +128,7 @@ pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
 pub(crate) fn exists(path: &Path) -> bool {
     let exists = path.exists();
     if exists {
-        capture::note(path, || Seen::Name);
+        capture::note(path, || AccessKind::Name);
     }
     exists
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, Row, params_from_iter};
-use xpulse_model::past::{Bucket, COARSE, DEVICE_METRICS, EnergyReading, FINE, HOST_METRICS, Stat};
+use xpulse_model::history::{
+    Bucket, COARSE, DEVICE_METRICS, EnergyReading, FINE, HOST_METRICS, Stat,
+};
 use xpulse_model::{DeviceMetric, HealthStatus, Metric, State, ThrottleReasons};
 
 use crate::{columns, schema};
@@ -37,7 +39,7 @@ pub(crate) struct Table {
 }
 
 /// Each device's buckets, by its number.
-pub(crate) type Tracks = BTreeMap<i64, Vec<Bucket>>;
+pub(crate) type SeriesByDevice = BTreeMap<i64, Vec<Bucket>>;
 
 impl Table {
     /// Those of the devices and those of the host: of each, the fine and then the coarse.
@@ -171,7 +173,7 @@ impl Table {
         connection: &Connection,
         times: std::ops::Range<i64>,
         step: i64,
-        tracks: &mut Tracks,
+        tracks: &mut SeriesByDevice,
     ) -> rusqlite::Result<()> {
         let sql = format!(
             "SELECT {} FROM {} WHERE time >= ? AND time < ? ORDER BY time",

@@ -3,7 +3,7 @@
 use rusqlite::Row;
 use rusqlite::types::{Value as Sql, ValueRef};
 use xpulse_model::catalog::Unit;
-use xpulse_model::{Metric, Missing, Moment, Record, Source, Value};
+use xpulse_model::{Metric, Missing, MonoTime, Record, Source, Value};
 
 /// `sample.power_w` is `power_w`, and `slurm.job_id` is `slurm_job_id`.
 pub(crate) fn name(key: &str) -> String {
@@ -45,7 +45,7 @@ pub(crate) fn record<M: Metric>(row: &Row, first: usize, metrics: &[M]) -> Recor
             Ok(ValueRef::Integer(integer)) => Ok(integer.unsigned_abs().into()),
             _ => Err(Missing::Unsupported),
         };
-        record.set(metric, value, Source::Derived, Moment::default());
+        record.set(metric, value, Source::Derived, MonoTime::default());
     }
     record
 }

@@ -44,14 +44,14 @@ pub(crate) const PREFIX: &str = "history-";
 pub(crate) const EXTENSION: &str = ".db";
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct DbLocation {
     pub path: PathBuf,
     pub most_bytes: u64,
     /// Whether the file was named by the user, and so may be in use on another host.
     pub(crate) is_named: bool,
 }
 
-impl Place {
+impl DbLocation {
     /// Only one host's processes may share a file in WAL mode, and a home folder can be on NFS.
     pub fn new(folder: &Path, hostname: &str, most_bytes: u64) -> Self {
         let name = hostname.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");

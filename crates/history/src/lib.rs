@@ -17,6 +17,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use file::{Error, Place};
+pub use file::{DbLocation, Error};
 pub use recorder::Recorder;
 pub use store::Store;

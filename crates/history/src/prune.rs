@@ -1,7 +1,7 @@
 //! Deletes what is too old, and the oldest of what is too much.
 
 use rusqlite::{Connection, OptionalExtension};
-use xpulse_model::past::{COARSE, FINE};
+use xpulse_model::history::{COARSE, FINE};
 
 use crate::buckets::Table;
 

@@ -5,24 +5,27 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
-use xpulse_model::past::{COARSE, FINE, HOLDER, Holding, IDENTITY, Past, Query, Spell, Track};
-use xpulse_model::{Event, EventKind, Finding, Moment, ProcessMetric, Severity, Source};
+use xpulse_model::history::{
+    COARSE, DeviceSeries, FINE, FindingSpan, HistoryRange, IDENTITY, PROCESS_IDENTITY, ProcessSpan,
+    Query,
+};
+use xpulse_model::{Event, EventKind, Finding, MonoTime, ProcessMetric, Severity, Source};
 
-use crate::buckets::{HOST, Table, Tracks};
+use crate::buckets::{HOST, SeriesByDevice, Table};
 use crate::{columns, schema};
 
 /// Of holdings, of findings and of events.
-const MOST: i64 = 20_000;
+const MAX_ROWS: i64 = 20_000;
 
-pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<Past> {
+pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<HistoryRange> {
     let (connection, mut past) = (
         Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?,
-        Past::empty(query),
+        HistoryRange::empty(query),
     );
     if schema::is_empty(&connection)? {
         return Ok(past);
     }
-    let mut tracks = Tracks::new();
+    let mut tracks = SeriesByDevice::new();
     if let Some(step) = query.step {
         past.step_s = buckets(&connection, query, step, &mut tracks)?;
     }
@@ -33,10 +36,10 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<P
     let track = |row: &Row| {
         Ok((
             row.get(0)?,
-            Track { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() },
+            DeviceSeries { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() },
         ))
     };
-    let devices: Vec<(i64, Track)> =
+    let devices: Vec<(i64, DeviceSeries)> =
         connection.prepare(&sql)?.query_map([], track)?.collect::<Result<_, _>>()?;
     let ids = devices.iter().map(|(number, track)| (*number, track.id().into())).collect();
     let mut rows = Rows { connection: &connection, query, ids, truncated: false };
@@ -46,7 +49,7 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<P
     for (number, track) in devices {
         let buckets = tracks.remove(&number);
         if query.step.is_none() || buckets.is_some() {
-            past.devices.push(Track { buckets: buckets.unwrap_or_default(), ..track });
+            past.devices.push(DeviceSeries { buckets: buckets.unwrap_or_default(), ..track });
         }
     }
     Ok(past)
@@ -66,7 +69,7 @@ fn buckets(
     connection: &Connection,
     query: &Query,
     wanted: i64,
-    tracks: &mut Tracks,
+    tracks: &mut SeriesByDevice,
 ) -> rusqlite::Result<i64> {
     let (tables, until) = (Table::all(), query.until.as_second());
     let first = |devices: usize, host: usize| -> rusqlite::Result<_> {
@@ -110,30 +113,30 @@ impl Rows<'_> {
         sql: &str,
         make: impl Fn(&Row, Option<Arc<str>>) -> Option<T>,
     ) -> rusqlite::Result<Vec<T>> {
-        let mut statement = self.connection.prepare(&format!("{sql} LIMIT {MOST}"))?;
+        let mut statement = self.connection.prepare(&format!("{sql} LIMIT {MAX_ROWS}"))?;
         let id = |row: &Row| self.ids.get(&row.get(0).ok()?).cloned();
         let times = [self.query.since, self.query.until].map(Timestamp::as_millisecond);
         let rows: Vec<_> =
             statement.query_map(times, |row| Ok(make(row, id(row))))?.collect::<Result<_, _>>()?;
-        self.truncated |= rows.len() as i64 == MOST;
+        self.truncated |= rows.len() as i64 == MAX_ROWS;
         Ok(rows.into_iter().rev().flatten().collect())
     }
 
-    fn holdings(&mut self) -> rusqlite::Result<Vec<Holding>> {
+    fn holdings(&mut self) -> rusqlite::Result<Vec<ProcessSpan>> {
         let sql = format!(
             "SELECT device, since_ms, until_ms, peak_memory_bytes, {} FROM holdings {OVERLAPS}",
-            columns::list(HOLDER)
+            columns::list(PROCESS_IDENTITY)
         );
         self.select(&sql, |row, id| {
-            let (device_id, mut process) = (id?, columns::record(row, 4, HOLDER));
+            let (device_id, mut process) = (id?, columns::record(row, 4, PROCESS_IDENTITY));
             process.set(
                 ProcessMetric::DeviceId,
                 Ok(device_id.clone()),
                 Source::Derived,
-                Moment::default(),
+                MonoTime::default(),
             );
             let peak_memory_bytes = row.get::<_, i64>(3).ok().map(i64::cast_unsigned);
-            Some(Holding {
+            Some(ProcessSpan {
                 device_id,
                 since: time(row, 1)?,
                 until: time(row, 2)?,
@@ -143,7 +146,7 @@ impl Rows<'_> {
         })
     }
 
-    fn findings(&mut self) -> rusqlite::Result<Vec<Spell>> {
+    fn findings(&mut self) -> rusqlite::Result<Vec<FindingSpan>> {
         let sql = format!(
             "SELECT device, since_ms, until_ms, code, severity, summary, evidence, action, heuristic FROM findings {OVERLAPS}"
         );
@@ -158,7 +161,7 @@ impl Rows<'_> {
                 heuristic: row.get(8).ok()?,
                 caused_by: None,
             };
-            Some(Spell { since: time(row, 1)?, until: time(row, 2)?, finding })
+            Some(FindingSpan { since: time(row, 1)?, until: time(row, 2)?, finding })
         })
     }
 

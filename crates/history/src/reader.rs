@@ -9,35 +9,38 @@ use std::path::{self, Path, PathBuf};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
-use xpulse_model::past::{Files, Past, Query};
+use xpulse_model::history::{Files, HistoryRange, Query};
 
 use crate::file::{self, EXTENSION, PREFIX, WAL, with_suffix};
-use crate::{Error, Place, query, repair, schema};
+use crate::{DbLocation, Error, query, repair, schema};
 
 /// How often a read without locks is tried while a writer keeps changing the file.
 const MAX_ATTEMPTS: usize = 5;
 
-impl Place {
+impl DbLocation {
     /// Where there is no file, there is no past. A file that cannot be read is an error.
-    pub fn read(&self, query: &Query) -> Result<Past, Error> {
+    pub fn read(&self, query: &Query) -> Result<HistoryRange, Error> {
         match self.read_intact(query) {
             Err(error) if error.is_damage() => {
                 let copy = schema::temporary()?;
                 let damaged = repair::salvage(&self.path, &copy)?.ok_or(error)?;
-                Ok(Past { damaged, ..self.read_from(&copy, query)? })
+                Ok(HistoryRange { damaged, ..self.read_from(&copy, query)? })
             }
             outcome => outcome,
         }
     }
 
     /// Fails at the first damaged page.
-    pub(crate) fn read_intact(&self, query: &Query) -> Result<Past, Error> {
+    pub(crate) fn read_intact(&self, query: &Query) -> Result<HistoryRange, Error> {
         let is_absent = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
         match fs::metadata(&self.path) {
             Ok(file) if file.is_file() => {}
             Ok(_) => return Err(Error::NotAFile),
             Err(error) if is_absent(error.kind()) && !self.is_named => {
-                return Ok(Past { files: Some(self.files(query, None)), ..Past::empty(query) });
+                return Ok(HistoryRange {
+                    files: Some(self.files(query, None)),
+                    ..HistoryRange::empty(query)
+                });
             }
             Err(error) => return Err(error.into()),
         }
@@ -50,14 +53,14 @@ impl Place {
         }
     }
 
-    fn read_from(&self, connection: &Connection, query: &Query) -> Result<Past, Error> {
+    fn read_from(&self, connection: &Connection, query: &Query) -> Result<HistoryRange, Error> {
         let past = query::read(connection, query)?;
-        Ok(Past { files: Some(self.files(query, query::first_time(connection)?)), ..past })
+        Ok(HistoryRange { files: Some(self.files(query, query::first_time(connection)?)), ..past })
     }
 
     /// SQLite's locks live in a file beside the database, which a reader must be able to create
     /// and which only one host may use. Without them, a read counts only if no writer interfered.
-    fn read_without_locks(&self, query: &Query) -> Result<Past, Error> {
+    fn read_without_locks(&self, query: &Query) -> Result<HistoryRange, Error> {
         for _ in 0..MAX_ATTEMPTS {
             let before = self.version()?;
             let past = self.open_without_locks().and_then(|it| self.read_from(&it, query));

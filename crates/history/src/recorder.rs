@@ -7,28 +7,28 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use xpulse_model::Snapshot;
-use xpulse_model::past::{FINE, Past, Query};
+use xpulse_model::history::{FINE, HistoryRange, Query};
 
 use crate::repair::Repair;
-use crate::{Error, Place, Store};
+use crate::{DbLocation, Error, Store};
 
 const RETRY: Duration = Duration::from_secs(10);
 /// A repair reads the whole file, so one that failed is not tried again soon.
 const REPAIR_RETRY: Duration = Duration::from_mins(10);
 /// A failure after this long without one is a new trouble.
 const RECOVERY: Duration = Duration::from_hours(2);
-const LONGEST_QUERY: Duration = Duration::from_secs(30);
-const LONGEST_FAREWELL: Duration = Duration::from_millis(500);
+const MAX_QUERY: Duration = Duration::from_secs(30);
+const MAX_FAREWELL: Duration = Duration::from_millis(500);
 
 /// The most snapshots that are handed over together.
 const BATCH: usize = 5;
 
 type Samples = Vec<(Arc<Snapshot>, Duration)>;
 
-enum Order {
+enum Command {
     Record(Samples),
     /// For a temporary store, which only its own thread can read.
-    Read(Query, SyncSender<Result<Past, Error>>),
+    Read(Query, SyncSender<Result<HistoryRange, Error>>),
     Flush(SyncSender<()>),
     /// A reader found damage in the file that has this inode.
     Repair(Option<u64>, SyncSender<()>),
@@ -37,8 +37,8 @@ enum Order {
 
 #[derive(Clone)]
 pub struct Recorder {
-    orders: SyncSender<Order>,
-    place: Option<Place>,
+    orders: SyncSender<Command>,
+    place: Option<DbLocation>,
     /// The thread is woken only when it has something to write.
     waiting: Arc<Mutex<(Samples, i64)>>,
 }
@@ -46,11 +46,11 @@ pub struct Recorder {
 impl Recorder {
     /// With no place, the store is a temporary one. `complain` hears once of each trouble.
     pub fn start(
-        place: Option<Place>,
+        place: Option<DbLocation>,
         complain: impl FnMut(String) + Send + 'static,
     ) -> io::Result<Self> {
         let (sender, orders) = sync_channel(32);
-        let keeper = Keeper {
+        let keeper = Writer {
             place: place.clone(),
             store: None,
             inodes: [None; 2],
@@ -70,34 +70,34 @@ impl Recorder {
             std::mem::replace(&mut waiting.1, bucket) != bucket || !snapshot.events.is_empty();
         waiting.0.push((snapshot, interval));
         if is_due || waiting.0.len() >= BATCH {
-            _ = self.orders.try_send(Order::Record(std::mem::take(&mut waiting.0)));
+            _ = self.orders.try_send(Command::Record(std::mem::take(&mut waiting.0)));
         }
     }
 
     /// Puts it after the snapshots that wait.
-    fn order(&self, order: Order) -> Result<(), Error> {
+    fn order(&self, order: Command) -> Result<(), Error> {
         let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        let both = [Order::Record(std::mem::take(&mut waiting.0)), order];
+        let both = [Command::Record(std::mem::take(&mut waiting.0)), order];
         both.into_iter().try_for_each(|order| self.orders.try_send(order).or(Err(Error::Busy)))
     }
 
-    fn ask<T>(&self, order: impl FnOnce(SyncSender<T>) -> Order) -> Result<T, Error> {
+    fn ask<T>(&self, order: impl FnOnce(SyncSender<T>) -> Command) -> Result<T, Error> {
         let (sender, answer) = sync_channel(1);
         self.order(order(sender))?;
-        answer.recv_timeout(LONGEST_QUERY).or(Err(Error::Busy))
+        answer.recv_timeout(MAX_QUERY).or(Err(Error::Busy))
     }
 
     /// A file is read on the caller's thread, so that a long query delays neither the recording
     /// nor other readers.
-    pub fn read(&self, query: &Query) -> Result<Past, Error> {
+    pub fn read(&self, query: &Query) -> Result<HistoryRange, Error> {
         let Some(place) = &self.place else {
-            return self.ask(|answer| Order::Read(query.clone(), answer))?;
+            return self.ask(|answer| Command::Read(query.clone(), answer))?;
         };
-        self.ask(Order::Flush)?;
+        self.ask(Command::Flush)?;
         let [inode, _] = place.inodes();
         match place.read_intact(query) {
             Err(error) if error.is_damage() => {
-                self.ask(|done| Order::Repair(inode, done))?;
+                self.ask(|done| Command::Repair(inode, done))?;
                 place.read(query)
             }
             outcome => outcome,
@@ -107,13 +107,13 @@ impl Recorder {
     /// Writes what is left, and waits a moment for that.
     pub fn finish(&self) {
         let (sender, done) = sync_channel(1);
-        _ = self.order(Order::Finish(sender));
-        _ = done.recv_timeout(LONGEST_FAREWELL);
+        _ = self.order(Command::Finish(sender));
+        _ = done.recv_timeout(MAX_FAREWELL);
     }
 }
 
-struct Keeper<C> {
-    place: Option<Place>,
+struct Writer<C> {
+    place: Option<DbLocation>,
     store: Option<Store>,
     /// Of the file that was opened and of its log, which may have been deleted or replaced since.
     inodes: [Option<u64>; 2],
@@ -122,31 +122,31 @@ struct Keeper<C> {
     complain: C,
 }
 
-impl<C: FnMut(String)> Keeper<C> {
-    fn serve(mut self, orders: &Receiver<Order>) {
+impl<C: FnMut(String)> Writer<C> {
+    fn serve(mut self, orders: &Receiver<Command>) {
         for order in orders {
             self.notice_replacement();
             match order {
-                Order::Record(samples) => {
+                Command::Record(samples) => {
                     for (snapshot, interval) in &samples {
                         self.with_store(|store| store.record(snapshot, *interval));
                     }
                 }
-                Order::Read(query, answer) => {
+                Command::Read(query, answer) => {
                     let past = self.with_store(|store| store.read(&query));
                     _ = answer.send(past.ok_or(Error::Busy));
                 }
-                Order::Flush(done) => {
+                Command::Flush(done) => {
                     self.with_store(Store::flush);
                     _ = done.send(());
                 }
-                Order::Repair(inode, done) => {
+                Command::Repair(inode, done) => {
                     if Instant::now() >= self.retry_at {
                         self.repair(inode);
                     }
                     _ = done.send(());
                 }
-                Order::Finish(done) => {
+                Command::Finish(done) => {
                     _ = self.store.take().map(|mut store| store.flush());
                     _ = done.send(());
                     return;
@@ -182,7 +182,7 @@ impl<C: FnMut(String)> Keeper<C> {
     fn open(&mut self) -> Result<Option<&mut Store>, Error> {
         if self.store.is_none() && Instant::now() >= self.retry_at {
             let store = self.place.as_ref().map_or_else(Store::temporary, Store::open);
-            self.inodes = self.place.as_ref().map(Place::inodes).unwrap_or_default();
+            self.inodes = self.place.as_ref().map(DbLocation::inodes).unwrap_or_default();
             self.store = Some(store?);
         }
         Ok(self.store.as_mut())

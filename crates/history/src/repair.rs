@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
-use xpulse_model::past::Part;
+use xpulse_model::history::Part;
 
 use crate::buckets::Table;
 use crate::file::{self, SHM, WAL, with_suffix};
 use crate::pages::{Pages, Row, SCHEMA_ROOT};
-use crate::{Error, Place, columns, schema};
+use crate::{DbLocation, Error, columns, schema};
 
 const DAMAGED: &str = ".damaged-";
 
@@ -26,7 +26,7 @@ pub(crate) struct Repair {
     pub(crate) has_rows: bool,
 }
 
-impl Place {
+impl DbLocation {
     /// Replaces the file by a repaired copy, unless another writer has replaced the file that had
     /// this inode. If the copy cannot be made, the file stays as it is.
     pub(crate) fn repair(&self, inode: Option<u64>) -> Result<Option<Repair>, Error> {
@@ -174,7 +174,7 @@ mod tests {
 
     /// A file with trees of several levels, numbers of every width and records that overflow.
     fn history(folder: &Path) -> (PathBuf, Connection) {
-        let place = Place::new(folder, "node", u64::MAX);
+        let place = DbLocation::new(folder, "node", u64::MAX);
         let connection = place.open_to_write().unwrap();
         let fill = "INSERT INTO devices (device, id) VALUES (1, 'GPU-a'), (7, 'GPU-b');
             CREATE TEMP TABLE numbers AS WITH RECURSIVE it(n) AS

@@ -1,7 +1,7 @@
 //! The tables and views. A metric that is new to the catalog adds columns, and no version.
 
 use rusqlite::{Connection, TransactionBehavior};
-use xpulse_model::past::{HOLDER, IDENTITY};
+use xpulse_model::history::{IDENTITY, PROCESS_IDENTITY};
 
 use crate::buckets::Table;
 use crate::{Error, columns};
@@ -55,7 +55,7 @@ pub(crate) fn prepare(connection: &mut Connection) -> Result<(), Error> {
     let transaction = connection.transaction()?;
     transaction.execute_batch(TABLES)?;
     add_columns(&transaction, "devices", columns::declarations(IDENTITY))?;
-    add_columns(&transaction, "holdings", columns::declarations(HOLDER))?;
+    add_columns(&transaction, "holdings", columns::declarations(PROCESS_IDENTITY))?;
     for table in Table::all() {
         transaction.execute_batch(&table.creation())?;
         if add_columns(

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
-use xpulse_model::past::HOLDER;
-use xpulse_model::{Finding, Process, ProcessMetric, Words};
+use xpulse_model::history::PROCESS_IDENTITY;
+use xpulse_model::{CowStr, Finding, Process, ProcessMetric};
 
 use crate::columns;
 
@@ -42,7 +42,7 @@ impl<T> Open<T> {
 #[derive(Default)]
 pub(crate) struct Spans {
     holdings: BTreeMap<(i64, u64), Open<Process>>,
-    findings: BTreeMap<(i64, Words), Open<Finding>>,
+    findings: BTreeMap<(i64, CowStr), Open<Finding>>,
 }
 
 impl Spans {
@@ -55,7 +55,7 @@ impl Spans {
         let is_news = |&it: &ProcessMetric| {
             process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new))
         };
-        if !process.is_clone_of(&open.latest) && HOLDER.iter().any(is_news) {
+        if !process.is_clone_of(&open.latest) && PROCESS_IDENTITY.iter().any(is_news) {
             (open.latest, open.has_changed) = (process.clone(), true);
         }
         open.peak_memory = open.peak_memory.max(process.integer(ProcessMetric::MemoryUsed).ok());
@@ -84,11 +84,13 @@ impl Spans {
             if open.has_changed {
                 let sql = format!(
                     "UPDATE holdings SET ({}) = ({}) WHERE rowid = {row}",
-                    columns::list(HOLDER),
-                    columns::marks(HOLDER.len())
+                    columns::list(PROCESS_IDENTITY),
+                    columns::marks(PROCESS_IDENTITY.len())
                 );
-                connection
-                    .execute(&sql, params_from_iter(columns::values(&open.latest, HOLDER)))?;
+                connection.execute(
+                    &sql,
+                    params_from_iter(columns::values(&open.latest, PROCESS_IDENTITY)),
+                )?;
             }
             let sql = "UPDATE holdings SET until_ms = max(until_ms, ?1),
                 peak_memory_bytes = coalesce(max(peak_memory_bytes, ?2), peak_memory_bytes, ?2) WHERE rowid = ?3";

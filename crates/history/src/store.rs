@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, params, params_from_iter};
-use xpulse_model::past::{
-    Bucket, COARSE, DEVICE_METRICS, EnergyReading, FINE, HOST_METRICS, IDENTITY, Past, Query, Stat,
-    Stats,
+use xpulse_model::history::{
+    Bucket, COARSE, DEVICE_METRICS, EnergyReading, FINE, HOST_METRICS, HistoryRange, IDENTITY,
+    Query, Stat, Stats,
 };
 use xpulse_model::{
     Accelerator, DeviceMetric, Event, EventKind, Metric, Record, Snapshot, State, Value, summary,
 };
 
-use crate::buckets::{HOST, Table, Tracks};
+use crate::buckets::{HOST, SeriesByDevice, Table};
 use crate::spans::Spans;
-use crate::{Error, Place, columns, prune, query, schema};
+use crate::{DbLocation, Error, columns, prune, query, schema};
 
 /// A sample stands for the time since the one before it, up to the longest interval.
-const LONGEST_SAMPLE_MS: i64 = 3_600_000;
+const MAX_SAMPLE_MS: i64 = 3_600_000;
 /// Two writers tell of one occurrence within this time of each other.
 const SAME_EVENT_MS: i64 = 10_000;
 
@@ -42,7 +42,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(place: &Place) -> Result<Self, Error> {
+    pub fn open(place: &DbLocation) -> Result<Self, Error> {
         let mut store = Self::on(place.open_to_write()?, place.most_bytes);
         // The last writer may have been killed within a minute.
         let extent = store.tables[2].extent(&store.connection, Timestamp::now().as_second())?;
@@ -74,7 +74,7 @@ impl Store {
     pub fn record(&mut self, snapshot: &Snapshot, interval: Duration) -> Result<(), Error> {
         let (now, interval) = (
             snapshot.time.as_millisecond(),
-            interval.as_millis().min(LONGEST_SAMPLE_MS as u128) as i64,
+            interval.as_millis().min(MAX_SAMPLE_MS as u128) as i64,
         );
         let on_time =
             self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
@@ -130,7 +130,7 @@ impl Store {
         if self.latest.is_some() { self.write(i64::MAX) } else { Ok(()) }
     }
 
-    pub fn read(&mut self, query: &Query) -> Result<Past, Error> {
+    pub fn read(&mut self, query: &Query) -> Result<HistoryRange, Error> {
         self.flush()?;
         Ok(query::read(&self.connection, query)?)
     }
@@ -175,7 +175,7 @@ impl Store {
             .iter()
             .flat_map(|&it| self.tables.as_chunks().0.iter().map(move |pair| (it, pair)))
         {
-            let mut tracks = Tracks::new();
+            let mut tracks = SeriesByDevice::new();
             fine.read(&transaction, minute..minute + COARSE, COARSE, &mut tracks)?;
             tracks
                 .iter()

@@ -2,13 +2,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::{self, *};
-use xpulse_model::past::{Past, Query};
+use xpulse_model::history::{HistoryRange, Query};
 use xpulse_model::{
-    Accelerator, Event, EventKind, Moment, ProcessMetric, Record, Severity, Snapshot, Source,
+    Accelerator, Event, EventKind, MonoTime, ProcessMetric, Record, Severity, Snapshot, Source,
     State, ThrottleReasons, Value,
 };
 
-use crate::{Place, Store};
+use crate::{DbLocation, Store};
 
 const START: i64 = 1_790_000_040;
 const DAY: i64 = 86_400;
@@ -19,7 +19,7 @@ fn time(second: i64) -> Timestamp {
 }
 
 fn set(snapshot: &mut Snapshot, metric: DeviceMetric, value: impl Into<Value>) {
-    snapshot.accelerators[0].readings.set(metric, Ok(value), Source::Nvml, Moment(0));
+    snapshot.accelerators[0].readings.set(metric, Ok(value), Source::Nvml, MonoTime(0));
 }
 
 /// It stands for the second that ends at `second`.
@@ -28,7 +28,7 @@ fn reading(second: i64, load: f64) -> Snapshot {
     for (metric, value) in
         [(ProcessMetric::Pid, Value::from(7u64)), (ProcessMetric::DeviceId, "GPU-a".into())]
     {
-        process.set(metric, Ok(value), Source::Nvml, Moment(0));
+        process.set(metric, Ok(value), Source::Nvml, MonoTime(0));
     }
     let accelerators = vec![Accelerator::new(State::Ok, time(0), Record::default())];
     let mut snapshot = Snapshot {
@@ -65,7 +65,7 @@ fn query(since: i64, until: i64, step: i64) -> Query {
 }
 
 /// Each bucket's start, its seconds, and the mean, minimum and maximum of its load.
-fn loads(past: &Past) -> Vec<(i64, f64, [f64; 3])> {
+fn loads(past: &HistoryRange) -> Vec<(i64, f64, [f64; 3])> {
     let buckets = past.devices.iter().flat_map(|it| &it.buckets);
     buckets
         .map(|it| {
@@ -78,9 +78,9 @@ fn loads(past: &Past) -> Vec<(i64, f64, [f64; 3])> {
         .collect()
 }
 
-fn place(most_bytes: u64) -> (tempfile::TempDir, Place) {
+fn place(most_bytes: u64) -> (tempfile::TempDir, DbLocation) {
     let folder = tempfile::tempdir().unwrap();
-    let place = Place::new(folder.path(), "../node", most_bytes);
+    let place = DbLocation::new(folder.path(), "../node", most_bytes);
     assert_eq!(place.path.parent(), Some(folder.path()));
     (folder, place)
 }

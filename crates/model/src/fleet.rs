@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::or_unknown;
 use crate::reading::named_enum;
-use crate::{HealthStatus, Node, Severity, State, Words};
+use crate::{CowStr, HealthStatus, Node, Severity, State};
 
 /// What an agent says of its node. It names no process and no user.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,13 +20,13 @@ pub struct Summary {
     pub model: Option<String>,
     pub device_count: usize,
     /// Where they do not all fit, the sickest.
-    pub devices: Vec<Tile>,
+    pub devices: Vec<DeviceSummary>,
     /// The worst few.
-    pub findings: Vec<Gist>,
+    pub findings: Vec<FindingSummary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tile {
+pub struct DeviceSummary {
     pub index: u64,
     #[serde(deserialize_with = "or_unknown")]
     pub state: State,
@@ -43,8 +43,8 @@ pub struct Tile {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Gist {
-    pub code: Words,
+pub struct FindingSummary {
+    pub code: CowStr,
     #[serde(deserialize_with = "or_unknown")]
     pub severity: Severity,
     pub text: String,
@@ -72,7 +72,7 @@ named_enum! {
 
 /// What has been heard from one node.
 #[derive(Clone, Debug)]
-pub struct Heard {
+pub struct NodeResponse {
     pub name: String,
     /// Its agent's address.
     pub url: String,
@@ -90,18 +90,18 @@ pub struct Member {
     pub model: Option<String>,
     pub device_count: usize,
     /// Empty where the node is unreachable or stale.
-    pub devices: Vec<Tile>,
-    pub findings: Vec<Gist>,
+    pub devices: Vec<DeviceSummary>,
+    pub findings: Vec<FindingSummary>,
 }
 
 impl Member {
     /// Absent if that of any device is.
-    pub fn total(&self, figure: fn(&Tile) -> Option<f64>) -> Option<f64> {
+    pub fn total(&self, figure: fn(&DeviceSummary) -> Option<f64>) -> Option<f64> {
         let is_whole = !self.devices.is_empty() && self.devices.len() == self.device_count;
         is_whole.then(|| self.devices.iter().map(figure).sum())?
     }
 
-    pub fn mean(&self, figure: fn(&Tile) -> Option<f64>) -> Option<f64> {
+    pub fn mean(&self, figure: fn(&DeviceSummary) -> Option<f64>) -> Option<f64> {
         Some(self.total(figure)? / self.devices.len() as f64)
     }
 

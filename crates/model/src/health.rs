@@ -10,7 +10,7 @@ use crate::reading::named_enum;
 use crate::{DeviceMetric, Severity, Snapshot, State, human, summary};
 
 /// Text that is xpulse's own, unless it has been read back from a recording or another node.
-pub type Words = Cow<'static, str>;
+pub type CowStr = Cow<'static, str>;
 
 named_enum! {
     /// The worst of a device's reasons.
@@ -34,7 +34,7 @@ pub struct Health {
     /// The worst first.
     pub reasons: Vec<Reason>,
     /// The codes of the rules that lacked data.
-    pub not_checked: Vec<Words>,
+    pub not_checked: Vec<CowStr>,
 }
 
 impl Default for Health {
@@ -50,34 +50,34 @@ impl Default for Health {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reason {
-    pub code: Words,
+    pub code: CowStr,
     pub severity: Severity,
     /// In at most twelve letters.
-    pub title: Words,
+    pub title: CowStr,
     /// What it takes off the score.
     pub points: u8,
     pub evidence: String,
-    pub action: Words,
+    pub action: CowStr,
     /// The code of the reason or finding that explains this one; null if it is a cause itself.
     #[serde(default)]
-    pub caused_by: Option<Words>,
+    pub caused_by: Option<CowStr>,
 }
 
 /// Something that makes devices sick, slow or wasted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    pub code: Words,
+    pub code: CowStr,
     pub severity: Severity,
     pub device_ids: Vec<Arc<str>>,
     /// In a few words, such as "Probably starved for input".
-    pub summary: Words,
+    pub summary: CowStr,
     pub evidence: String,
-    pub action: Words,
+    pub action: CowStr,
     /// Whether it is a guess from a pattern, and not something that the device says.
     pub heuristic: bool,
     /// The code of the finding that explains this one; null if it is a cause itself.
     #[serde(default)]
-    pub caused_by: Option<Words>,
+    pub caused_by: Option<CowStr>,
 }
 
 /// A finding that no other explains, with the findings that it explains.

@@ -6,10 +6,10 @@ pub mod catalog;
 mod event;
 pub mod fleet;
 mod health;
+pub mod history;
 pub mod human;
 mod job;
 mod json;
-pub mod past;
 mod processes;
 mod reading;
 mod record;
@@ -25,11 +25,11 @@ pub use catalog::{
     JobMetric, LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
 };
 pub use event::{Event, EventKind, LoggedFault, ResetStage, Severity, vendor_of_kernel_driver};
-pub use health::{Cause, Finding, Health, HealthStatus, Reason, Totals, Words};
+pub use health::{Cause, CowStr, Finding, Health, HealthStatus, Reason, Totals};
 pub use job::{Job, Owner};
 pub use json::{SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
-pub use reading::{Measured, Missing, Moment, Reading, Source, Value};
+pub use reading::{Measured, Missing, MonoTime, Reading, Source, Value};
 pub use record::Record;
 pub use secrets::mask_secrets;
 pub use snapshot::{

@@ -66,14 +66,14 @@ impl<'a> IntoIterator for &'a Processes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Moment, ProcessMetric, Source};
+    use crate::{MonoTime, ProcessMetric, Source};
 
     #[test]
     fn a_devices_rows_are_found_wherever_they_stand_and_after_a_change() {
         let row = |(pid, device): (u32, &str)| {
             let mut row = Process::default();
-            row.set(ProcessMetric::Pid, Ok(pid), Source::Nvml, Moment(0));
-            row.set(ProcessMetric::DeviceId, Ok(device), Source::Nvml, Moment(0));
+            row.set(ProcessMetric::Pid, Ok(pid), Source::Nvml, MonoTime(0));
+            row.set(ProcessMetric::DeviceId, Ok(device), Source::Nvml, MonoTime(0));
             row
         };
         let pids = |all: &Processes, id| all.on(id).map(Process::pid).collect::<Vec<_>>();

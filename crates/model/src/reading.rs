@@ -15,7 +15,7 @@ pub type Reading = Result<Measured, Missing>;
 pub struct Measured {
     pub value: Value,
     pub source: Source,
-    pub at: Moment,
+    pub at: MonoTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,16 +65,16 @@ value_from! {
 
 /// Microseconds on the monotonic clock, which all processes of one machine share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Moment(pub u64);
+pub struct MonoTime(pub u64);
 
-impl Moment {
+impl MonoTime {
     /// The time that has passed since `earlier`; zero if that lies ahead.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 }
 
-impl std::ops::Add<Duration> for Moment {
+impl std::ops::Add<Duration> for MonoTime {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Measured, Metric, Missing, Moment, Reading, Source, Value};
+use crate::{Measured, Metric, Missing, MonoTime, Reading, Source, Value};
 
 /// Clones share their readings until one is written to, so a row that has not been read again costs
 /// a snapshot next to nothing.
@@ -33,7 +33,7 @@ impl<M: Metric> Record<M> {
         metric: M,
         value: Result<impl Into<Value>, Missing>,
         source: Source,
-        at: Moment,
+        at: MonoTime,
     ) {
         self[metric] = metric.spec().check(value.map(Into::into), source, at);
     }
@@ -144,10 +144,10 @@ mod tests {
             (DeviceMetric::Temp, 511.0),
             (DeviceMetric::PcieWidth, 0.0),
         ] {
-            record.set(metric, Ok(value), Source::Nvml, Moment(0));
+            record.set(metric, Ok(value), Source::Nvml, MonoTime(0));
             assert_eq!(record.number(metric), Err(Missing::Invalid), "{metric:?} = {value}");
         }
-        record.set(DeviceMetric::Util, Ok(100u32), Source::Nvml, Moment(0));
+        record.set(DeviceMetric::Util, Ok(100u32), Source::Nvml, MonoTime(0));
         assert_eq!(record.number(DeviceMetric::Util), Ok(100.0));
     }
 }

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::reading::named_enum;
 use crate::{
-    CollectorMetric, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
+    CollectorMetric, CowStr, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
     HostMetric, InterfaceMetric, Job, LinkMetric, Metric, Missing, PartitionMetric, PortMetric,
-    ProcessMetric, Processes, Record, SystemMetric, ThrottleReasons, Value, Words,
+    ProcessMetric, Processes, Record, SystemMetric, ThrottleReasons, Value,
 };
 
 pub type Link = Record<LinkMetric>;
@@ -303,7 +303,7 @@ pub struct Host {
 /// A driver, or the reader of the host, and how it is doing.
 #[derive(Clone, Debug)]
 pub struct Collector {
-    pub name: Words,
+    pub name: CowStr,
     pub status: CollectorStatus,
     /// What it found, or why it found nothing.
     pub message: Arc<str>,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::DeviceMetric::*;
-use crate::catalog::{Maker, Unit};
+use crate::catalog::{DeviceFamily, Unit};
 use crate::{
     Accelerator, CollectorStatus, DeviceMetric, HostMetric, Missing, Process, ProcessMetric,
     Severity, Snapshot, State, human,
@@ -90,7 +90,7 @@ pub fn is_idle(device: &Accelerator, snapshot: &Snapshot) -> bool {
 
 pub fn has_no_load(device: &Accelerator) -> bool {
     // Gaudi's figure follows its power, which wanders.
-    let most_load = if Maker::of(device) == Maker::Gaudi { 5.0 } else { 1.0 };
+    let most_load = if DeviceFamily::of(device) == DeviceFamily::Gaudi { 5.0 } else { 1.0 };
     device.readings.number(Util).is_ok_and(|load| load < most_load)
 }
 
@@ -98,10 +98,10 @@ pub fn has_no_load(device: &Accelerator) -> bool {
 pub fn idle_memory(device: &Accelerator) -> f64 {
     const MIB: f64 = (1 << 20) as f64;
     let total = device.readings.number(MemoryTotal).unwrap_or(0.0);
-    match Maker::of(device) {
-        Maker::Nvidia if device.readings[MemoryReserved].is_ok() => 64.0 * MIB,
-        Maker::Gaudi => 1024.0 * MIB,
-        Maker::Ascend => total * 0.07,
+    match DeviceFamily::of(device) {
+        DeviceFamily::Nvidia if device.readings[MemoryReserved].is_ok() => 64.0 * MIB,
+        DeviceFamily::Gaudi => 1024.0 * MIB,
+        DeviceFamily::Ascend => total * 0.07,
         _ => (total * 0.015).max(64.0 * MIB),
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::wire::Credentials;
 use crate::{Address, Error, Key};
 
-const SHORTEST: Duration = Duration::from_millis(100);
-const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+const MIN_DURATION: Duration = Duration::from_millis(100);
+const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The settings of a member. Start from [`Config::default`].
 ///
@@ -56,7 +56,9 @@ impl Config {
             ("join_within", self.join_within),
             ("stuck_after", self.stuck_after),
         ];
-        if let Some((name, _)) = durations.iter().find(|it| !(SHORTEST..=LONGEST).contains(&it.1)) {
+        if let Some((name, _)) =
+            durations.iter().find(|it| !(MIN_DURATION..=MAX_DURATION).contains(&it.1))
+        {
             return Err(Error::Invalid(format!("{name} must lie between 100 ms and a week")));
         }
         let key = match (&self.key, addresses.find(|address| !address.is_loopback())) {

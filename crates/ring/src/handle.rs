@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use std::{env, fmt};
 
 use crate::protocol::Member;
-use crate::rendezvous::Reception;
-use crate::tcp::{self, Engine, Shared, Switchboard};
+use crate::rendezvous::RendezvousServer;
+use crate::tcp::{self, ConnectionPool, Engine, Shared};
 use crate::wire::Credentials;
 use crate::{Address, Config, Error, Event, Roster, Status, TransportError, Uid};
 
@@ -40,7 +40,7 @@ pub struct Ring {
     roster: Roster,
     /// None when switched off.
     shared: Option<Arc<Shared>>,
-    threads: Mutex<Option<(JoinHandle<()>, Option<Reception>)>>,
+    threads: Mutex<Option<(JoinHandle<()>, Option<RendezvousServer>)>>,
     last_group: AtomicU64,
 }
 
@@ -73,10 +73,10 @@ impl Ring {
         (listener, address): (TcpListener, Address),
         config: &Config,
         credentials: Credentials,
-        reception: Option<Reception>,
+        reception: Option<RendezvousServer>,
     ) -> Result<Self, Error> {
         let me = roster.id(uid)?;
-        let engine = Switchboard::new(Some(listener), credentials, config.connect_timeout)
+        let engine = ConnectionPool::new(Some(listener), credentials, config.connect_timeout)
             .and_then(|board| Engine::new(board, roster.clone(), me, config))
             .map_err(Error::io("wait on sockets"))?;
         let shared = engine.shared.clone();

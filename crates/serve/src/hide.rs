@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use xpulse_model::past::{Holding, Past};
+use xpulse_model::history::{HistoryRange, ProcessSpan};
 use xpulse_model::{Event, EventKind, Metric, Missing, Owner, Process, ProcessMetric, Snapshot};
 
 use crate::redact;
@@ -47,9 +47,9 @@ pub(crate) fn snapshot(snapshot: &Snapshot, user: &[String]) -> Snapshot {
     snapshot
 }
 
-pub(crate) fn past(past: &mut Past, user: &[String]) {
+pub(crate) fn past(past: &mut HistoryRange, user: &[String]) {
     past.has_hidden_processes = past.holdings.iter().any(|it| !is_own(&it.process, user));
-    let mut by_device = BTreeMap::<&str, Vec<&Holding>>::new();
+    let mut by_device = BTreeMap::<&str, Vec<&ProcessSpan>>::new();
     past.holdings.iter().for_each(|it| by_device.entry(&it.device_id).or_default().push(it));
     for spell in past.findings.iter_mut().filter(|it| redact::can_name_an_owner(&it.finding)) {
         // The evidence is from the finding's end, so it names a process that held the device then.

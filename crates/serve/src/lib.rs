@@ -2,20 +2,20 @@
 //!
 //! This package is internal to xpulse and its API changes without notice.
 
-mod board;
 mod client;
 mod hide;
 mod metrics;
 mod redact;
 mod server;
+mod state;
 mod summary;
 mod tls;
 mod tokens;
 
-pub use board::Board;
 pub use client::{Agent, Credentials, Roster, Watch};
 pub use metrics::series_name;
 pub use server::{Archive, Config, LocalUsers, Reloader, Server};
+pub use state::AgentState;
 pub use tokens::Tokens;
 
 pub const DEFAULT_PORT: u16 = 9470;
@@ -27,7 +27,7 @@ pub const SOCKET: &str = "/run/xpulse/agent.sock";
 const NO_HISTORY: &str = "this agent keeps no history";
 
 /// Of one snapshot's JSON.
-pub const LONGEST_LINE: usize = 16 << 20;
+pub const MAX_LINE: usize = 16 << 20;
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()

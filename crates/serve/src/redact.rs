@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use xpulse_model::past::Past;
+use xpulse_model::history::HistoryRange;
 use xpulse_model::{
     Event, EventKind, FilesystemMetric, Finding, JobMetric, Missing, Owner, Process, ProcessMetric,
     Snapshot,
 };
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Audience {
+pub(crate) enum AccessLevel {
     /// Anybody who reaches the port. Gets no name of a process or a user.
     Anonymous,
     /// Has a token, or is on the Unix socket. Still gets no command line, and on the socket no
@@ -17,10 +17,10 @@ pub(crate) enum Audience {
     Trusted,
 }
 
-pub(crate) fn snapshot(snapshot: &Snapshot, audience: Audience) -> Snapshot {
+pub(crate) fn snapshot(snapshot: &Snapshot, access_level: AccessLevel) -> Snapshot {
     let mut snapshot = snapshot.clone();
     snapshot.processes.iter_mut().for_each(|it| it[ProcessMetric::Command] = Err(Missing::Denied));
-    if audience == Audience::Anonymous {
+    if access_level == AccessLevel::Anonymous {
         let names = processes(snapshot.processes.iter_mut());
         snapshot
             .findings
@@ -38,8 +38,8 @@ pub(crate) fn snapshot(snapshot: &Snapshot, audience: Audience) -> Snapshot {
     snapshot
 }
 
-pub(crate) fn past(past: &mut Past, audience: Audience) {
-    if audience == Audience::Anonymous {
+pub(crate) fn past(past: &mut HistoryRange, access_level: AccessLevel) {
+    if access_level == AccessLevel::Anonymous {
         processes(past.holdings.iter_mut().map(|it| &mut it.process));
         // The process that one names may lie outside the stretch that was asked for.
         let naming = past.findings.iter_mut().filter(|it| {

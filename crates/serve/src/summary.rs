@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::fleet::{Gist, Summary, Tile};
+use xpulse_model::fleet::{DeviceSummary, FindingSummary, Summary};
 use xpulse_model::{Accelerator, Cause, Finding, Owner, Severity, Snapshot, summary};
 
-use crate::board::{Posting, Tally};
+use crate::state::{Counters, Published};
 
 pub(crate) const SCHEMA: &str = "xpulse.summary/v1";
-const MOST_BYTES: usize = 4000;
+const MAX_BYTES: usize = 4000;
 
 #[derive(Serialize)]
 pub(crate) struct Labelled<T> {
@@ -17,11 +17,11 @@ pub(crate) struct Labelled<T> {
     pub(crate) content: T,
 }
 
-pub(crate) fn json(posting: &Posting, tally: &Tally) -> Vec<u8> {
-    let snapshot = &posting.snapshot;
+pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
+    let snapshot = &published.snapshot;
     // A driver that is broken has a finding of its own.
     let failing = snapshot.collectors.iter().filter(|it| it.status.is_fault() && !it.is_broken);
-    let failing = failing.map(|it| Gist {
+    let failing = failing.map(|it| FindingSummary {
         code: "collector_failed".into(),
         severity: Severity::Warning,
         text: format!("{}: {:.120}", it.name, it.message),
@@ -33,11 +33,11 @@ pub(crate) fn json(posting: &Posting, tally: &Tally) -> Vec<u8> {
     findings.truncate(3);
     let mut summary = Summary {
         node: snapshot.node.clone(),
-        age_s: (posting.at.elapsed().as_secs_f64() * 10.0).round() / 10.0,
-        stale: posting.is_stale,
+        age_s: (published.at.elapsed().as_secs_f64() * 10.0).round() / 10.0,
+        stale: published.is_stale,
         model: Some(format!("{:.60}", summary::inventory(&snapshot.accelerators))),
         device_count: snapshot.accelerators.len(),
-        devices: snapshot.accelerators.iter().map(|it| tile(it, snapshot, tally)).collect(),
+        devices: snapshot.accelerators.iter().map(|it| tile(it, snapshot, counters)).collect(),
         findings,
     };
     summary.devices.sort_by_key(|it| std::cmp::Reverse(it.health));
@@ -45,13 +45,13 @@ pub(crate) fn json(posting: &Posting, tally: &Tally) -> Vec<u8> {
     loop {
         let json =
             serde_json::to_vec(&Labelled { schema: SCHEMA, content: &summary }).unwrap_or_default();
-        if json.len() <= MOST_BYTES || summary.devices.pop().is_none() {
+        if json.len() <= MAX_BYTES || summary.devices.pop().is_none() {
             return json;
         }
     }
 }
 
-fn gist(finding: &Finding, snapshot: &Snapshot) -> Gist {
+fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
     let is_of_health =
         |it: &Accelerator| it.health.reasons.iter().any(|reason| reason.code == finding.code);
     // The evidence of other findings can name a user.
@@ -62,19 +62,19 @@ fn gist(finding: &Finding, snapshot: &Snapshot) -> Gist {
             String::new()
         };
     let text = format!("{:.40}: {}{evidence}", finding.subject(snapshot), finding.summary);
-    Gist { code: finding.code.clone(), severity: finding.severity, text }
+    FindingSummary { code: finding.code.clone(), severity: finding.severity, text }
 }
 
-fn tile(device: &Accelerator, snapshot: &Snapshot, tally: &Tally) -> Tile {
+fn tile(device: &Accelerator, snapshot: &Snapshot, counters: &Counters) -> DeviceSummary {
     let (number, [used, total]) =
         (|metric| device.readings.number(metric).ok().map(f64::round), summary::memory_use(device));
     let mut owners = snapshot.processes_on(device.id()).map(Owner::of);
-    Tile {
+    DeviceSummary {
         index: device.index(),
         state: device.state,
         health: device.health.status,
         util_percent: number(Util),
-        load_percent: number(Util).and(tally.load(device.index())).map(f64::round),
+        load_percent: number(Util).and(counters.load(device.index())).map(f64::round),
         memory_percent: used
             .ok()
             .zip(total.ok())

@@ -7,7 +7,7 @@ use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 
 use crate::app::Action;
-use crate::cell::Brush;
+use crate::cell::StylePatch;
 use crate::grid::{self, Grid};
 
 pub(crate) struct Canvas<'a> {
@@ -95,7 +95,7 @@ impl<'a> Canvas<'a> {
         }
     }
 
-    pub(crate) fn glyph(&mut self, at: Position, glyph: char, brush: Brush) {
+    pub(crate) fn glyph(&mut self, at: Position, glyph: char, brush: StylePatch) {
         self.grid.put(at, glyph, brush);
     }
 

@@ -13,9 +13,9 @@ const ATTRIBUTES: [(Modifier, &str); 3] =
 
 /// From the lowest byte up: the ink, the ground, and two of attributes.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Look(u32);
+pub(crate) struct CellStyle(u32);
 
-impl Look {
+impl CellStyle {
     pub(crate) fn ink(self) -> u8 {
         self.0 as u8
     }
@@ -48,12 +48,12 @@ impl Look {
 
 /// A style, ready to be laid over many cells. It leaves alone what the style does not name.
 #[derive(Clone, Copy)]
-pub(crate) struct Brush {
+pub(crate) struct StylePatch {
     erased: u32,
     added: u32,
 }
 
-impl From<Style> for Brush {
+impl From<Style> for StylePatch {
     fn from(style: Style) -> Self {
         let mut brush = Self { erased: 0, added: u32::from(style.add_modifier.bits()) << 16 };
         for (colour, shift) in [(style.fg, 0), (style.bg, 8)] {
@@ -73,7 +73,7 @@ pub(crate) struct Cell(u64);
 impl Cell {
     pub(crate) const BLANK: Self = Self(' ' as u64);
 
-    fn new(glyph: u32, look: Look) -> Self {
+    fn new(glyph: u32, look: CellStyle) -> Self {
         Self(u64::from(look.0) << 32 | u64::from(glyph))
     }
 
@@ -81,16 +81,16 @@ impl Cell {
         self.0 as u32
     }
 
-    pub(crate) fn look(self) -> Look {
-        Look((self.0 >> 32) as u32)
+    pub(crate) fn look(self) -> CellStyle {
+        CellStyle((self.0 >> 32) as u32)
     }
 
     pub(crate) fn set_glyph(&mut self, glyph: u32) {
         *self = Self::new(glyph, self.look());
     }
 
-    pub(crate) fn draw(&mut self, glyph: u32, brush: Brush) {
-        *self = Self::new(glyph, Look(self.look().0 & !brush.erased | brush.added));
+    pub(crate) fn draw(&mut self, glyph: u32, brush: StylePatch) {
+        *self = Self::new(glyph, CellStyle(self.look().0 & !brush.erased | brush.added));
     }
 
     /// Unlike `==`, this has no early exit, and so compares several cells in one instruction.

@@ -11,12 +11,12 @@ use xpulse_model::{DeviceMetric, Severity, human, summary};
 use crate::Playback;
 use crate::app::Action;
 use crate::canvas::{Canvas, row, styled, take_left};
+use crate::frames::TimeMode;
 use crate::palette::Palette;
-use crate::pictures::Tense;
-use crate::views::{Hint, Scene, Tab, View};
+use crate::views::{Hint, RenderContext, Tab, View};
 
 pub(crate) struct Chrome {
-    pub(crate) tense: Tense,
+    pub(crate) time_mode: TimeMode,
     pub(crate) playback: Option<Playback>,
     pub(crate) interval: Option<Duration>,
     pub(crate) can_leave_demo: bool,
@@ -24,14 +24,14 @@ pub(crate) struct Chrome {
 }
 
 impl Chrome {
-    pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
-        match scene.fleet.filter(|_| scene.tab == Tab::Fleet) {
-            Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, scene),
-            None => self.draw_summary(canvas, row(area, 0), scene),
+    pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
+        match context.fleet.filter(|_| context.tab == Tab::Fleet) {
+            Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, context),
+            None => self.draw_summary(canvas, row(area, 0), context),
         }
-        let (palette, mut rest) = (scene.palette, row(area, 1));
-        for (number, tab) in (1..).zip(Tab::shown(scene)) {
-            let label = if tab == scene.tab {
+        let (palette, mut rest) = (context.palette, row(area, 1));
+        for (number, tab) in (1..).zip(Tab::shown(context)) {
+            let label = if tab == context.tab {
                 // Brackets mark it where there is no colour to.
                 let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };
                 styled(format!("{open}{number} {tab:?}{close}"), palette.badge)
@@ -47,7 +47,7 @@ impl Chrome {
         }
         let pace = self
             .interval
-            .filter(|_| !scene.is_past)
+            .filter(|_| !context.is_past)
             .map(|it| format!("every {} ", human::span(it)));
         let pace = styled(pace.unwrap_or_default(), palette.dim);
         if pace.width() < rest.width.into() {
@@ -55,8 +55,8 @@ impl Chrome {
         }
     }
 
-    fn draw_summary(&self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
-        let Scene { snapshot, palette, .. } = scene;
+    fn draw_summary(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
+        let RenderContext { snapshot, palette, .. } = context;
         let devices = &snapshot.accelerators;
         // Each part with its rank: the highest ranks go first when the line is short.
         let mut parts = vec![(3, Span::styled(" xpulse", palette.accent.patch(palette.strong)))];
@@ -92,21 +92,21 @@ impl Chrome {
         let time = if snapshot.time == Default::default() {
             String::new()
         } else {
-            scene.clock(snapshot.time)
+            context.clock(snapshot.time)
         };
         let dated = |word: &str| {
             styled(
-                format!("{word} {} {time} ", scene.time_zone.to_datetime(snapshot.time).date()),
+                format!("{word} {} {time} ", context.time_zone.to_datetime(snapshot.time).date()),
                 palette.warning,
             )
         };
-        let clock = match (self.playback, self.tense) {
+        let clock = match (self.playback, self.time_mode) {
             (Some(Playback { has_ended: true, .. }), _) => dated("REPLAY ENDED"),
             (Some(Playback { is_paused: true, .. }), _) => dated("REPLAY PAUSED"),
             (Some(Playback { speed, .. }), _) => dated(&format!("REPLAY ×{speed}")),
-            (_, Tense::Past) => dated("PAST"),
-            (_, Tense::Paused) => styled(format!("PAUSED {time} "), palette.warning),
-            (_, Tense::Now) => styled(format!("{time} "), palette.dim),
+            (_, TimeMode::HistoryRange) => dated("PAST"),
+            (_, TimeMode::Paused) => styled(format!("PAUSED {time} "), palette.warning),
+            (_, TimeMode::Now) => styled(format!("{time} "), palette.dim),
         };
         let mut area = area;
         let room = usize::from(area.width).saturating_sub(clock.width());
@@ -125,14 +125,14 @@ impl Chrome {
         canvas: &mut Canvas,
         mut area: Rect,
         view: &dyn View,
-        scene: &Scene,
+        context: &RenderContext,
     ) {
-        let palette = scene.palette;
+        let palette = context.palette;
         if let Some(notice) = &self.notice {
             return canvas
                 .text(area, &styled(format!(" {}", human::printable(notice)), palette.strong));
         }
-        let mut hints = view.hints(scene);
+        let mut hints = view.hints(context);
         if let Some(prompt) = view.prompt() {
             let line =
                 Line::from(vec![format!(" {prompt}").into(), Span::styled(" ", palette.badge)]);
@@ -145,30 +145,30 @@ impl Chrome {
         let pause = |is_paused| {
             Hint::key("space", if is_paused { "resume" } else { "pause" }, KeyCode::Char(' '))
         };
-        match (self.playback, self.tense) {
-            _ if scene.tab == Tab::Fleet => {}
+        match (self.playback, self.time_mode) {
+            _ if context.tab == Tab::Fleet => {}
             (Some(it), _) => {
                 _ = hints.splice(
                     ..0,
                     [pause(it.is_paused), Hint::pair(", .", "seek"), Hint::pair("[ ]", "speed")],
                 )
             }
-            (_, Tense::Past) => {
+            (_, TimeMode::HistoryRange) => {
                 _ = hints.splice(
                     ..0,
                     [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")],
                 )
             }
-            (_, Tense::Paused) => hints.insert(0, pause(true)),
-            (_, Tense::Now) => {
+            (_, TimeMode::Paused) => hints.insert(0, pause(true)),
+            (_, TimeMode::Now) => {
                 hints.insert(hints.len().min(3), Hint::key(",", "past", KeyCode::Char(',')));
                 hints.push(pause(false));
             }
         }
-        if scene.fleet.is_some() && scene.tab == Tab::Overview {
+        if context.fleet.is_some() && context.tab == Tab::Overview {
             hints.insert(0, Hint::key("Esc", "fleet", KeyCode::Esc));
         }
-        hints.extend(scene.has_node.then_some(Hint::key("Tab", "view", KeyCode::Tab)));
+        hints.extend(context.has_node.then_some(Hint::key("Tab", "view", KeyCode::Tab)));
         hints.extend(self.interval.map(|_| Hint::pair("[ ]", "interval")));
         let always = [
             Hint::key("?", "help", KeyCode::Char('?')),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustix::process::Signal;
 use xpulse_model::fleet::Fleet;
-use xpulse_model::past::Past;
+use xpulse_model::history::HistoryRange;
 use xpulse_model::{Process, Snapshot};
 
 /// What the screen can ask of its source. None of these may block. The defaults are those of a
@@ -39,7 +39,7 @@ pub trait Controls {
     }
 
     /// The answer comes through [`Feed::recall`].
-    fn recall(&mut self, _wish: Wish) {}
+    fn recall(&mut self, _wish: HistoryRequest) {}
 
     fn playback(&self) -> Option<Playback> {
         None
@@ -55,16 +55,16 @@ pub trait Controls {
 
 /// A stretch of the past to show.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Wish {
+pub struct HistoryRequest {
     pub until: Timestamp,
     pub window: Duration,
     /// Whether the machine as it was at `until` is wanted too.
     pub with_moment: bool,
 }
 
-pub struct Recall {
-    pub wish: Wish,
-    pub past: Past,
+pub struct HistoryResponse {
+    pub wish: HistoryRequest,
+    pub past: HistoryRange,
     pub moment: Option<Snapshot>,
 }
 
@@ -81,7 +81,7 @@ pub struct Playback {
 pub(crate) enum Message {
     /// A snapshot, and the number of the source that it came from.
     Snapshot(u64, Arc<Snapshot>),
-    Recall(u64, Result<Box<Recall>, String>),
+    HistoryResponse(u64, Result<Box<HistoryResponse>, String>),
     Fleet(Box<Fleet>),
     Notice(String),
     Input(crossterm::event::Event),
@@ -111,8 +111,8 @@ impl Feed {
         _ = self.sender.send(Message::Snapshot(self.source, snapshot));
     }
 
-    pub fn recall(&self, recall: Result<Recall, String>) {
-        _ = self.sender.send(Message::Recall(self.source, recall.map(Box::new)));
+    pub fn recall(&self, recall: Result<HistoryResponse, String>) {
+        _ = self.sender.send(Message::HistoryResponse(self.source, recall.map(Box::new)));
     }
 
     pub fn show_fleet(&self, fleet: Fleet) {

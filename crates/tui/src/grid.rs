@@ -9,7 +9,7 @@ use ratatui_core::style::Style;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use crate::cell::{Brush, Cell, Look};
+use crate::cell::{Cell, CellStyle, StylePatch};
 
 /// The glyph of the cell that a wide character's right half covers.
 const COVERED: u32 = 0;
@@ -77,7 +77,7 @@ impl Grid {
         at: Position,
         end: u16,
         glyphs: impl Iterator<Item = u32>,
-        brush: Brush,
+        brush: StylePatch,
     ) -> u16 {
         let (line, start) = (self.line(at.y), usize::from(at.x));
         let is_covered =
@@ -97,7 +97,7 @@ impl Grid {
         next as u16
     }
 
-    pub(crate) fn put(&mut self, at: Position, glyph: char, brush: Brush) {
+    pub(crate) fn put(&mut self, at: Position, glyph: char, brush: StylePatch) {
         self.run(at, at.x.saturating_add(1), std::iter::once(glyph.into()), brush);
     }
 
@@ -107,7 +107,7 @@ impl Grid {
         at: Position,
         end: u16,
         text: &str,
-        brush: Brush,
+        brush: StylePatch,
     ) -> (u16, bool) {
         if is_printable_ascii(text) {
             let next = self.run(at, end, text.bytes().map(u32::from), brush);
@@ -140,7 +140,7 @@ impl Grid {
         glyph
     }
 
-    pub(crate) fn paint(&mut self, area: Rect, brush: Brush) {
+    pub(crate) fn paint(&mut self, area: Rect, brush: StylePatch) {
         for y in area.top()..area.bottom() {
             let cells = self.line(y).iter_mut().skip(area.x.into()).take(area.width.into());
             cells.for_each(|cell| cell.draw(cell.glyph(), brush));
@@ -208,7 +208,7 @@ impl Grid {
     pub(crate) fn write_changes(&self, shown: &mut Self, out: &mut String) {
         self.write_scrolls(shown, out);
         let width = usize::from(self.area.width).max(1);
-        let mut pen = Look::default();
+        let mut pen = CellStyle::default();
         for (y, (line, old)) in self.cells.chunks(width).zip(shown.cells.chunks(width)).enumerate()
         {
             if Cell::are_same(line, old) {
@@ -235,7 +235,7 @@ impl Grid {
                 cursor = char::from_u32(cell.glyph()).is_some_and(is_plain).then_some(x + 1);
             }
         }
-        if pen != Look::default() {
+        if pen != CellStyle::default() {
             out.push_str("\x1b[0m");
         }
     }

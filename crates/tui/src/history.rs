@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use xpulse_model::past::{Bucket, Past};
+use xpulse_model::history::{Bucket, HistoryRange};
 use xpulse_model::{Accelerator, DeviceMetric, Snapshot};
 
-const LONGEST: usize = 3600;
+const MAX_LENGTH: usize = 3600;
 
 /// Stands for an absent reading, in half the room of an `Option`. It spreads to every mean that
 /// includes it, which keeps a gap visible at any zoom.
@@ -49,29 +49,29 @@ pub(crate) struct History {
     devices: BTreeMap<u64, VecDeque<Point>>,
     /// In units since 1970.
     latest: i64,
-    pub(crate) edition: Edition,
+    pub(crate) generation: Generation,
 }
 
 impl Default for History {
     fn default() -> Self {
-        Self { unit: 1, devices: BTreeMap::new(), latest: 0, edition: Edition::new() }
+        Self { unit: 1, devices: BTreeMap::new(), latest: 0, generation: Generation::new() }
     }
 }
 
 impl History {
     /// Of the devices that `snapshot` has, up to the second `until`.
-    pub(crate) fn of(past: &Past, snapshot: &Snapshot, unit: i64, until: i64) -> Self {
+    pub(crate) fn of(past: &HistoryRange, snapshot: &Snapshot, unit: i64, until: i64) -> Self {
         let mut history =
             Self { unit, latest: (until + unit - 1).div_euclid(unit), ..Self::default() };
         for track in &past.devices {
             let Some(device) = snapshot.accelerator(track.id()) else { continue };
-            let mut points = VecDeque::from(vec![[GAP; 4]; LONGEST + 1]);
+            let mut points = VecDeque::from(vec![[GAP; 4]; MAX_LENGTH + 1]);
             for bucket in &track.buckets {
                 let first_age = history.latest - bucket.time.as_second().div_euclid(unit) - 1;
                 let ages =
-                    (first_age + 1 - past.step_s / unit).max(0)..=first_age.min(LONGEST as i64);
+                    (first_age + 1 - past.step_s / unit).max(0)..=first_age.min(MAX_LENGTH as i64);
                 let point = stored_point(bucket, device);
-                ages.for_each(|age| points[LONGEST - age as usize] = point);
+                ages.for_each(|age| points[MAX_LENGTH - age as usize] = point);
             }
             points.drain(
                 ..points.iter().take_while(|it| it.iter().all(|value| value.is_nan())).count(),
@@ -83,8 +83,8 @@ impl History {
     }
 
     /// Puts what the store has before what has been seen live.
-    pub(crate) fn extend_back(&mut self, past: &Past, snapshot: &Snapshot) {
-        self.edition = Edition::new();
+    pub(crate) fn extend_back(&mut self, past: &HistoryRange, snapshot: &Snapshot) {
+        self.generation = Generation::new();
         for (index, mut points) in Self::of(past, snapshot, 1, self.latest).devices {
             let live = self.devices.entry(index).or_default();
             points.truncate(points.len().saturating_sub(live.len()));
@@ -98,10 +98,10 @@ impl History {
         let second = snapshot.time.as_second();
         let elapsed = second.saturating_sub(std::mem::replace(&mut self.latest, second));
         if elapsed < 0 {
-            self.edition = Edition::new();
+            self.generation = Generation::new();
         }
         // A clock that was set back says nothing about how long it has been.
-        let elapsed = usize::try_from(elapsed).unwrap_or(2).min(LONGEST);
+        let elapsed = usize::try_from(elapsed).unwrap_or(2).min(MAX_LENGTH);
         let on_time = elapsed as f64 <= (interval.as_secs_f64() * 1.5).ceil().max(2.0);
         // A filter leaves a device out between its jobs.
         for (&index, points) in &mut self.devices {
@@ -192,9 +192,9 @@ pub(crate) struct Axis {
 
 /// Two histories of one edition agree on every point before the latest of the older.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Edition(u64);
+pub(crate) struct Generation(u64);
 
-impl Edition {
+impl Generation {
     fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -203,7 +203,7 @@ impl Edition {
 
 /// Makes room first, or a full hour would double its memory.
 fn append(points: &mut VecDeque<Point>, point: Point, count: usize) {
-    points.drain(..(points.len() + count).saturating_sub(LONGEST + 1));
+    points.drain(..(points.len() + count).saturating_sub(MAX_LENGTH + 1));
     points.extend(std::iter::repeat_n(point, count));
 }
 
@@ -277,6 +277,6 @@ mod tests {
             (0..4000).map(|second| (second, if second == 2000 { State::Lost } else { State::Ok }));
         let history = history(1, hour);
         assert_eq!(drawn(&history, 3600, 61).matches('.').count(), 1);
-        assert_eq!(history.devices[&0].len(), LONGEST + 1);
+        assert_eq!(history.devices[&0].len(), MAX_LENGTH + 1);
     }
 }

@@ -9,10 +9,10 @@ mod cell;
 mod chrome;
 mod dialogs;
 mod feed;
+mod frames;
 mod grid;
 mod history;
 mod palette;
-mod pictures;
 mod preferences;
 mod screen;
 #[cfg(test)]
@@ -21,7 +21,7 @@ mod timeline;
 mod views;
 mod widgets;
 
-pub use feed::{Controls, Feed, Inbox, Playback, Recall, Wish, channel};
+pub use feed::{Controls, Feed, HistoryRequest, HistoryResponse, Inbox, Playback, channel};
 pub use preferences::{Choice, DeviceColumn, Preferences, ProcessColumn, Theme};
 pub use rustix::process::Signal;
 pub use screen::run;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use xpulse_model::{Event, Severity};
 
-const MOST: usize = 500;
+const MAX_EVENTS: usize = 500;
 
 #[derive(Clone, Default)]
 pub(crate) struct Timeline(VecDeque<Event>);
@@ -21,9 +21,9 @@ impl Timeline {
                 _ => self.0.push_back(event.clone()),
             }
             // Processes that come and go must not push a fault out.
-            if self.0.len() > MOST {
+            if self.0.len() > MAX_EVENTS {
                 let routine =
-                    self.0.iter().take(MOST / 2).position(|it| it.severity == Severity::Info);
+                    self.0.iter().take(MAX_EVENTS / 2).position(|it| it.severity == Severity::Info);
                 self.0.remove(routine.unwrap_or(0));
             }
         }

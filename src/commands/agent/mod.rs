@@ -1,7 +1,7 @@
 //! `xpulse agent`: the collectors, history and the HTTP server, as a service.
 
-mod orders;
 mod reload;
+mod signals;
 
 use std::fs;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -12,10 +12,10 @@ use std::sync::mpsc::RecvTimeoutError;
 use jiff::Timestamp;
 use xpulse_collect::Supervisor;
 use xpulse_model::{Snapshot, Source, State};
-use xpulse_serve::{Board, DEFAULT_PORT, LocalUsers, SOCKET, Server, Tokens};
+use xpulse_serve::{AgentState, DEFAULT_PORT, LocalUsers, SOCKET, Server, Tokens};
 
-use self::orders::{Orders, RELEASE, RESUME, order};
 use self::reload::{ReloadRequests, TokenFile};
+use self::signals::{AgentSignals, RELEASE, RESUME, order};
 use crate::alerts::Alerts;
 use crate::analyst::Analyst;
 use crate::archive::Archive;
@@ -112,7 +112,7 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
 
 fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Result<(), Failure> {
     let reload_requests = ReloadRequests::listen()?;
-    let (orders, urls) = (Orders::listen()?, server.listen().map_err(Failure::Refused)?);
+    let (orders, urls) = (AgentSignals::listen()?, server.listen().map_err(Failure::Refused)?);
     let socket = settings.collect.root.join(SOCKET);
     // Local commands would take a demo's past for the machine's.
     let has_socket = settings.collect.demo.is_none()
@@ -131,7 +131,7 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
         node: xpulse_collect::node(&settings.collect),
         ..Snapshot::default()
     };
-    let board = Arc::new(Board::new(first.into(), settings.collect.interval));
+    let board = Arc::new(AgentState::new(first.into(), settings.collect.interval));
     let served = Some(archive.clone()).filter(|it| !matches!(it, Archive::None(_)));
     let served = served.map(|archive| {
         Box::new(move |query: &_| archive.read_partly(query).map_err(|it| it.to_string()))
@@ -160,13 +160,13 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
 fn collect(
     settings: &Settings,
     mut analyst: Analyst,
-    orders: &Orders,
+    orders: &AgentSignals,
     post: impl Fn(&Arc<Snapshot>),
 ) -> Result<(), Failure> {
     let (mut last, mut logged_until) = (Arc::<Snapshot>::default(), Timestamp::MIN);
     loop {
         let mut supervisor = Supervisor::new(settings.collect.clone())?;
-        let mut order = orders.attend(supervisor.remote());
+        let mut order = orders.attend(supervisor.control());
         while order.is_none() {
             let mut reading = supervisor.next_change();
             super::check_selection(&reading, &settings.collect.devices)?;

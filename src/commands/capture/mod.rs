@@ -27,7 +27,7 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let mut supervisor = Supervisor::new(Options { capture: true, ..settings.one_shot() })?;
     let snapshot = Analyzer::default().complete(supervisor.read_all(true, settings.timeout));
     let mut scrubber = Scrubber::new(&snapshot);
-    let mut tree = Tree::of(&settings.collect.root, supervisor.take_sightings(), &mut scrubber);
+    let mut tree = Tree::of(&settings.collect.root, supervisor.take_file_accesses(), &mut scrubber);
     tree.0.insert("snapshot.json".into(), Entry::File(scrubber.snapshot(&snapshot)?.into()));
 
     let refusal = |error: io::Error| Failure::Refused(format!("{}: {error}", path.display()));

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
-use xpulse_collect::{Root, Seen, Sighting};
+use xpulse_collect::{AccessKind, FileAccess, Root};
 
 use super::scrub::Scrubber;
 
@@ -20,13 +20,13 @@ pub(super) enum Entry {
 pub(super) struct Tree(pub(super) BTreeMap<PathBuf, Entry>);
 
 impl Tree {
-    pub(super) fn of(root: &Root, sightings: Vec<Sighting>, scrubber: &mut Scrubber) -> Self {
+    pub(super) fn of(root: &Root, accesses: Vec<FileAccess>, scrubber: &mut Scrubber) -> Self {
         let given = root.folder().unwrap_or("/".as_ref());
         let base = fs::canonicalize(given).unwrap_or_default();
         let mut tree = Self(BTreeMap::new());
         // A file's content must replace its bare name, whichever was seen first.
         let (names, contents): (Vec<_>, Vec<_>) =
-            sightings.into_iter().partition(|it| it.1 == Seen::Name);
+            accesses.into_iter().partition(|it| it.1 == AccessKind::Name);
         for (path, seen) in names.into_iter().chain(contents) {
             let path = PathBuf::from(OsString::from_vec(path));
             if let Ok(path) = path.strip_prefix(&base).or(path.strip_prefix(given)) {
@@ -36,19 +36,19 @@ impl Tree {
         Self(tree.0.into_iter().filter_map(|(path, entry)| scrubber.entry(&path, entry)).collect())
     }
 
-    fn add(&mut self, base: &Path, path: &Path, seen: Seen) -> Option<()> {
+    fn add(&mut self, base: &Path, path: &Path, seen: AccessKind) -> Option<()> {
         let place = self.follow(base, path.parent()?)?.join(path.file_name()?);
         let entry = match seen {
-            Seen::Name if base.join(&place).is_file() => Entry::File(Vec::new()),
-            Seen::Name => return self.follow(base, &place).map(drop),
-            Seen::File(bytes) => Entry::File(bytes),
-            Seen::Lines(lines) => match self.0.remove(&place) {
+            AccessKind::Name if base.join(&place).is_file() => Entry::File(Vec::new()),
+            AccessKind::Name => return self.follow(base, &place).map(drop),
+            AccessKind::File(bytes) => Entry::File(bytes),
+            AccessKind::Lines(lines) => match self.0.remove(&place) {
                 Some(Entry::File(earlier)) => Entry::File([earlier, lines.into()].concat()),
                 _ => Entry::File(lines.into()),
             },
-            Seen::Link(_) if self.0.contains_key(&place) => return None,
-            Seen::Link(target) => Entry::Link(OsString::from_vec(target).into()),
-            Seen::Unreadable => return self.0.remove(&place).map(drop),
+            AccessKind::Link(_) if self.0.contains_key(&place) => return None,
+            AccessKind::Link(target) => Entry::Link(OsString::from_vec(target).into()),
+            AccessKind::Unreadable => return self.0.remove(&place).map(drop),
         };
         self.0.insert(place, entry).map(drop)
     }

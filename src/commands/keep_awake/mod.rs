@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use xpulse_analyze::Vigil;
+use xpulse_analyze::BusyDetector;
 use xpulse_collect::Supervisor;
 use xpulse_model::{Missing, Snapshot, human};
 
@@ -30,9 +30,9 @@ pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
         Lock::take(&rules.what, "Checking that a lock can be taken").map_err(Failure::Refused)?;
     }
     let mut supervisor = Supervisor::new(settings.collect.clone())?;
-    let (mut analyzer, mut vigil) = (settings.analyzer(), Vigil::new(rules.pace));
+    let (mut analyzer, mut detector) = (settings.analyzer(), BusyDetector::new(rules.pace));
     analyzer.take_baseline(supervisor.read_all(true, settings.timeout));
-    let mut keeper = Keeper {
+    let mut keeper = Inhibitor {
         rules,
         dry_run,
         wanted: None,
@@ -48,7 +48,7 @@ pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
         super::check_selection(&reading, &rules.named_devices())?;
         let snapshot = settings.filter.apply(analyzer.complete(reading));
         warn_of_blind_spots(&snapshot, &mut blind);
-        keeper.follow(vigil.observe(&rules.demands(&snapshot), started.elapsed()));
+        keeper.follow(detector.observe(&rules.demands(&snapshot), started.elapsed()));
     }
 }
 
@@ -66,7 +66,7 @@ fn warn_of_blind_spots(snapshot: &Snapshot, known: &mut BTreeSet<u64>) {
     }
 }
 
-struct Keeper<'a> {
+struct Inhibitor<'a> {
     rules: &'a Rules,
     dry_run: bool,
     wanted: Option<String>,
@@ -77,7 +77,7 @@ struct Keeper<'a> {
     desktop_retry_at: Option<Instant>,
 }
 
-impl Keeper<'_> {
+impl Inhibitor<'_> {
     fn follow(&mut self, cause: Option<&str>) {
         let has_changed = cause != self.wanted.as_deref();
         self.wanted = cause.map(Into::into);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xpulse_analyze::{Demand, Pace};
+use xpulse_analyze::{Activity, Smoothing};
 use xpulse_collect::Selection;
 use xpulse_model::{
     Accelerator, DeviceMetric, DiskMetric, HostMetric, InterfaceMetric, Metric, Missing, Record,
@@ -31,7 +31,7 @@ pub(crate) struct Rules {
     pub(crate) cpu: Option<f64>,
     pub(crate) network: Option<f64>,
     pub(crate) disk: Option<f64>,
-    pub(crate) pace: Pace,
+    pub(crate) pace: Smoothing,
     pub(crate) what: String,
 }
 
@@ -55,7 +55,7 @@ impl Default for Rules {
             cpu: None,
             network: None,
             disk: None,
-            pace: Pace {
+            pace: Smoothing {
                 alpha: 0.3,
                 after: Duration::from_secs(5),
                 cooldown: Duration::from_secs(60),
@@ -73,12 +73,12 @@ impl Rules {
         Selection(self.thresholds.iter().filter_map(word).collect())
     }
 
-    pub(super) fn demands(&self, snapshot: &Snapshot) -> Vec<Demand> {
+    pub(super) fn demands(&self, snapshot: &Snapshot) -> Vec<Activity> {
         let label = if snapshot.node.simulated { "Simulated " } else { "" };
         let device = |device: &Accelerator| {
             let model = summary::short_name(device).unwrap_or_else(|| device.id().into());
             let name = format!("{label}{} ({model})", device.title());
-            Demand { name, value: load(device).ok(), threshold: self.threshold(device) }
+            Activity { name, value: load(device).ok(), threshold: self.threshold(device) }
         };
         let host = &snapshot.host;
         let others = [
@@ -95,7 +95,7 @@ impl Rules {
             ),
         ];
         let others = others.into_iter().filter_map(|(name, threshold, value)| {
-            Some(Demand { name: name.into(), value, threshold: threshold? })
+            Some(Activity { name: name.into(), value, threshold: threshold? })
         });
         snapshot.accelerators.iter().map(device).chain(others).collect()
     }

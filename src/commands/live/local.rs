@@ -4,11 +4,11 @@ use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use xpulse_collect::{Remote, Supervisor};
+use xpulse_collect::{ControlHandle, Supervisor};
 use xpulse_model::Process;
-use xpulse_tui::{Controls, Feed, Signal, Wish};
+use xpulse_tui::{Controls, Feed, HistoryRequest, Signal};
 
-use super::Historian;
+use super::QueryThread;
 use crate::alerts::Alerts;
 use crate::analyst::Analyst;
 use crate::failure::Failure;
@@ -28,17 +28,17 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
 }
 
 struct Collecting {
-    remote: Remote,
-    historian: Historian,
+    remote: ControlHandle,
+    queries: QueryThread,
     thread: JoinHandle<Result<(), Failure>>,
 }
 
 impl Collecting {
     fn start(settings: Settings, feed: Feed) -> io::Result<Self> {
         let mut supervisor = Supervisor::new(settings.collect.clone())?;
-        let (remote, alerts) = (supervisor.remote(), Alerts::start(&settings, true)?);
-        let historian = Historian::start(&settings, &feed)?;
-        let archive = historian.archive.clone();
+        let (remote, alerts) = (supervisor.control(), Alerts::start(&settings, true)?);
+        let queries = QueryThread::start(&settings, &feed)?;
+        let archive = queries.archive.clone();
         let thread = thread::Builder::new().name("collect".into()).spawn(move || {
             let read_devices = settings.filter.of_devices();
             let mut analyzer = Analyst::new(&settings, archive.clone());
@@ -57,7 +57,7 @@ impl Collecting {
                 feed.show(snapshot);
             }
         })?;
-        Ok(Self { remote, historian, thread })
+        Ok(Self { remote, queries, thread })
     }
 
     fn stop(self) -> Result<(), Failure> {
@@ -80,8 +80,8 @@ impl Controls for Live {
         Some(self.settings.collect.interval)
     }
 
-    fn recall(&mut self, wish: Wish) {
-        self.running.historian.ask(wish);
+    fn recall(&mut self, wish: HistoryRequest) {
+        self.running.queries.ask(wish);
     }
 
     fn set_interval(&mut self, interval: Duration) {

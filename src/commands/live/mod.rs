@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use xpulse_model::DeviceMetric::{MemoryUsed, Power, Temp, Util};
 use xpulse_model::Metric;
-use xpulse_model::past::Query;
-use xpulse_tui::{Feed, Recall, Wish};
+use xpulse_model::history::Query;
+use xpulse_tui::{Feed, HistoryRequest, HistoryResponse};
 
 pub(super) use self::remote::run_fleet;
 use crate::archive::Archive;
@@ -34,17 +34,17 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
 }
 
 /// Answers the screen's questions about the past, on a thread of its own.
-struct Historian {
+struct QueryThread {
     archive: Archive,
-    wishes: Sender<Wish>,
+    wishes: Sender<HistoryRequest>,
 }
 
-impl Historian {
+impl QueryThread {
     fn start(settings: &Settings, feed: &Feed) -> io::Result<Self> {
         let (complaints, feed, filter) = (feed.clone(), feed.clone(), settings.filter.clone());
         let archive = Archive::to_read(settings)
             .kept(settings, move |complaint| complaints.say(complaint))?;
-        let ((wishes, asked), own) = (channel::<Wish>(), archive.clone());
+        let ((wishes, asked), own) = (channel::<HistoryRequest>(), archive.clone());
         let is_simulated = settings.collect.demo.is_some();
         thread::Builder::new().name("historian".into()).spawn(move || {
             let mut is_first = true;
@@ -61,17 +61,17 @@ impl Historian {
         Ok(Self { archive, wishes })
     }
 
-    fn ask(&self, wish: Wish) {
+    fn ask(&self, wish: HistoryRequest) {
         _ = self.wishes.send(wish);
     }
 }
 
 fn recall(
     archive: &Archive,
-    wish: Wish,
+    wish: HistoryRequest,
     filter: &Filter,
     is_simulated: bool,
-) -> Result<Recall, String> {
+) -> Result<HistoryResponse, String> {
     let since = |span| wish.until.checked_sub(span).map_err(|error: jiff::Error| error.to_string());
     let keys = Some([Util, MemoryUsed, Power, Temp].map(|it| it.spec().key).into());
     let step = Some(wish.window.as_secs() as i64 / CHART_POINTS);
@@ -81,8 +81,8 @@ fn recall(
         let mut last = read(&Query::finest(since(Duration::from_secs(60))?, wish.until))?;
         last.node.simulated |= is_simulated;
         Ok::<_, String>(Arc::unwrap_or_clone(
-            filter.apply(xpulse_analyze::moment(&last, wish.until).into()),
+            filter.apply(xpulse_analyze::snapshot_at(&last, wish.until).into()),
         ))
     };
-    Ok(Recall { wish, moment: wish.with_moment.then(moment).transpose()?, past })
+    Ok(HistoryResponse { wish, moment: wish.with_moment.then(moment).transpose()?, past })
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use std::{io, thread};
 
 use jiff::Timestamp;
-use xpulse_model::past::Cadence;
+use xpulse_model::history::IntervalEstimator;
 use xpulse_model::{Snapshot, State};
 use xpulse_serve::Watch;
-use xpulse_tui::{Controls, Feed, Wish};
+use xpulse_tui::{Controls, Feed, HistoryRequest};
 
-use super::Historian;
+use super::QueryThread;
 use crate::failure::Failure;
 use crate::origin::{Origin, Remote};
 use crate::settings::Settings;
@@ -21,20 +21,20 @@ const RETRY: Duration = Duration::from_secs(2);
 
 pub(super) fn run(settings: Settings, node: Remote) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
-    let (following, first) = Following::start(&settings, node, feed.clone())?;
+    let (following, first) = Subscription::start(&settings, node, feed.clone())?;
     // ssh may have to ask for a password before the screen opens.
     first.into_iter().next().unwrap_or(Ok(()))?;
     Ok(xpulse_tui::run(
         settings.screen.clone(),
         inbox,
-        &mut Elsewhere { following: Some(following), settings, feed },
+        &mut RemoteControls { following: Some(following), settings, feed },
     )?)
 }
 
 pub(in crate::commands) fn run_fleet(settings: Settings, watch: Watch) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
     let (nodes, interval) = (feed.clone(), settings.collect.interval);
-    feed.show_fleet(xpulse_analyze::survey(&[], Timestamp::now()));
+    feed.show_fleet(xpulse_analyze::rank_fleet(&[], Timestamp::now()));
     thread::Builder::new().name("fleet".into()).spawn(move || {
         let mut known = Vec::new();
         watch.run(interval, |heard| {
@@ -45,23 +45,23 @@ pub(in crate::commands) fn run_fleet(settings: Settings, watch: Watch) -> Result
                     nodes.say(why);
                 }
             }
-            nodes.show_fleet(xpulse_analyze::survey(&known, Timestamp::now()));
+            nodes.show_fleet(xpulse_analyze::rank_fleet(&known, Timestamp::now()));
         });
     })?;
     Ok(xpulse_tui::run(
         settings.screen.clone(),
         inbox,
-        &mut Elsewhere { following: None, settings, feed },
+        &mut RemoteControls { following: None, settings, feed },
     )?)
 }
 
 /// Dropping it ends its thread.
-struct Following {
-    historian: Historian,
+struct Subscription {
+    queries: QueryThread,
     is_wanted: Arc<AtomicBool>,
 }
 
-impl Following {
+impl Subscription {
     /// Returns the outcome of the first attempt too. After a success it tries again for ever.
     fn start(
         settings: &Settings,
@@ -70,13 +70,13 @@ impl Following {
     ) -> io::Result<(Self, Receiver<Result<(), Failure>>)> {
         let settings = Settings { origin: Some(Origin::Remote(node.clone())), ..settings.clone() };
         let following = Self {
-            historian: Historian::start(&settings, &feed)?,
+            queries: QueryThread::start(&settings, &feed)?,
             is_wanted: Arc::new(true.into()),
         };
         let (archive, is_wanted, (outcome, first)) =
-            (following.historian.archive.clone(), following.is_wanted.clone(), channel());
+            (following.queries.archive.clone(), following.is_wanted.clone(), channel());
         thread::Builder::new().name("remote".into()).spawn(move || {
-            let (mut last, mut cadence) = (None::<Arc<Snapshot>>, Cadence::default());
+            let (mut last, mut cadence) = (None::<Arc<Snapshot>>, IntervalEstimator::default());
             let mut take = |snapshot: Option<Snapshot>, last: &mut Option<Arc<Snapshot>>| {
                 if let Some(snapshot) = snapshot.map(Arc::new) {
                     _ = outcome.send(crate::commands::check_selection(
@@ -111,27 +111,27 @@ impl Following {
     }
 }
 
-impl Drop for Following {
+impl Drop for Subscription {
     fn drop(&mut self) {
         self.is_wanted.store(false, Ordering::Relaxed);
     }
 }
 
-struct Elsewhere {
-    following: Option<Following>,
+struct RemoteControls {
+    following: Option<Subscription>,
     settings: Settings,
     feed: Feed,
 }
 
-impl Controls for Elsewhere {
-    fn recall(&mut self, wish: Wish) {
-        self.following.iter().for_each(|it| it.historian.ask(wish));
+impl Controls for RemoteControls {
+    fn recall(&mut self, wish: HistoryRequest) {
+        self.following.iter().for_each(|it| it.queries.ask(wish));
     }
 
     fn open_node(&mut self, url: &str) -> Result<(), String> {
         let node = self.settings.remote(url).map_err(|failure| failure.to_string())?;
         self.following = Some(
-            Following::start(&self.settings, node, self.feed.successor())
+            Subscription::start(&self.settings, node, self.feed.successor())
                 .map_err(|error| error.to_string())?
                 .0,
         );

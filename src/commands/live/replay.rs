@@ -19,7 +19,7 @@ const RUN_UP: SignedDuration = SignedDuration::from_mins(5);
 const MARK_EVERY: SignedDuration = SignedDuration::from_secs(30);
 
 /// A gap in the recording is not sat through.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let mut recording = Recording::open(path, true)?;
@@ -34,7 +34,7 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
     let playback =
         Mutex::new(Playback { speed: 1.0, is_paused: false, has_ended: false, seek: None });
-    let mut deck = Deck { shared: Arc::new((playback, Condvar::new())), start };
+    let mut deck = PlaybackState { shared: Arc::new((playback, Condvar::new())), start };
     let mut player = Player {
         recording,
         marks: Vec::new(),
@@ -53,12 +53,12 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
 }
 
 #[derive(Clone)]
-struct Deck {
+struct PlaybackState {
     shared: Arc<(Mutex<Playback>, Condvar)>,
     start: Timestamp,
 }
 
-impl Deck {
+impl PlaybackState {
     fn state(&self) -> MutexGuard<'_, Playback> {
         self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -66,7 +66,7 @@ impl Deck {
     /// Waits for this much of the recording's time, or for ever. Returns a seek that cuts it short.
     fn wait(&self, time: Option<Duration>) -> Option<Timestamp> {
         let (state, bell) = (self.state(), &self.shared.1);
-        let (speed, time) = (state.speed, time.map(|it| it.div_f64(state.speed).min(LONGEST_WAIT)));
+        let (speed, time) = (state.speed, time.map(|it| it.div_f64(state.speed).min(MAX_WAIT)));
         let unchanged = |it: &mut Playback| it.seek.is_none() && it.speed == speed;
         let state = bell
             .wait_timeout_while(state, time.unwrap_or_default(), unchanged)
@@ -77,7 +77,7 @@ impl Deck {
     }
 }
 
-impl Controls for Deck {
+impl Controls for PlaybackState {
     fn why_no_signals(&self) -> Option<&'static str> {
         Some("this is a recording")
     }
@@ -99,7 +99,7 @@ struct Player {
     recording: Recording,
     /// In the order of their times.
     marks: Vec<(Timestamp, Mark)>,
-    deck: Deck,
+    deck: PlaybackState,
     feed: Feed,
     filter: Filter,
     /// The last one that was shown of the lines that were left out.

@@ -14,7 +14,7 @@ use xpulse_ring::Ring;
 use crate::settings::Settings;
 
 /// However many faults prompt a reading.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_PAUSE: Duration = Duration::from_secs(5);
 
 /// `xpulse check`, on the devices that this run was told to read.
 pub(super) fn check_command(settings: &Settings) -> Command {
@@ -38,7 +38,7 @@ pub(super) fn check_command(settings: &Settings) -> Command {
 
 /// Reads each interval, and when prompted, until the prompter goes.
 pub(super) fn watch(ring: &Ring, mut check: Command, interval: Duration, prompts: &Receiver<()>) {
-    let pause = interval.min(SHORTEST_PAUSE);
+    let pause = interval.min(MIN_PAUSE);
     loop {
         if ring.speaks_for_node() {
             let report = check.output().ok().and_then(|it| serde_json::from_slice(&it.stdout).ok());

@@ -13,7 +13,7 @@ use signal_hook::iterator::Signals;
 use xpulse_model::human;
 use xpulse_ring::{Event, FaultKind, Ring};
 
-use super::forming::Plan;
+use super::bootstrap::Plan;
 use super::rank::Rank;
 use super::server::Server;
 use super::{RunFlags, devices, say, socket};

@@ -1,12 +1,12 @@
 //! `xpulse ring`: a heartbeat between the ranks of a job, and the commands that talk to a member.
 
+mod bootstrap;
 mod client;
 mod devices;
-mod forming;
+mod fault_printer;
 mod key_file;
 mod launcher;
 mod member;
-mod news;
 mod rank;
 mod server;
 mod socket;

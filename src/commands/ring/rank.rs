@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use xpulse_ring::{Event, Farewell, FaultKind, Ring};
 
+use super::fault_printer::{FaultPrinter, is_fatal};
 use super::member::{Input, spawn};
-use super::news::{News, is_fatal};
 use super::{OnFault, RunFlags, say};
 use crate::failure::Failure;
 use crate::wrapped::{self, Ending, Job};
@@ -30,7 +30,7 @@ pub(super) struct Rank<'a> {
     inputs: Receiver<Input>,
     ring: Option<Arc<Ring>>,
     is_forming: bool,
-    news: News,
+    news: FaultPrinter,
     look_at: Option<Instant>,
     /// Since when the job has had a fatal fault without a break.
     doomed_since: Option<Instant>,
@@ -49,7 +49,7 @@ impl<'a> Rank<'a> {
             inputs,
             ring: None,
             is_forming: true,
-            news: News::default(),
+            news: FaultPrinter::default(),
             look_at: None,
             doomed_since: None,
             stopped: None,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use xpulse_analyze::report::{DeviceUse, METRICS};
 use xpulse_model::catalog::Unit;
-use xpulse_model::past::Bucket;
+use xpulse_model::history::Bucket;
 use xpulse_model::{DeviceMetric, Metric, Severity, human};
 
 use super::Document;
@@ -19,8 +19,8 @@ const LEFT: f64 = 70.0;
 const WIDTH: f64 = 880.0;
 const TOP: f64 = 10.0;
 const HEIGHT: f64 = 140.0;
-const MOST_POINTS: i64 = 440;
-const MOST_EVENTS: usize = 200;
+const MAX_POINTS: i64 = 440;
+const MAX_EVENTS: usize = 200;
 
 pub(crate) fn page(document: &Document) -> String {
     let (rows, advice, report) = (document.rows(), document.advice(), &document.report);
@@ -48,12 +48,12 @@ pub(crate) fn page(document: &Document) -> String {
                     h2 { "Findings" }
                     ul { @for it in &advice { li class=(it.severity) { b { (it.heading) } br; (it.evidence) br; "Next: " (it.action) @for effect in &it.effects { br; "Effect: " (effect) } } } }
                 }
-                @if let Some(stretch) = report.since.zip(report.until) {
-                    @for &metric in METRICS { (plot(document, metric, stretch)) }
+                @if let Some(range) = report.since.zip(report.until) {
+                    @for &metric in METRICS { (plot(document, metric, range)) }
                 }
                 @if document.events().next().is_some() {
                     h2 { "Events" }
-                    ul { @for (severity, line) in document.events().take(MOST_EVENTS) { li class=(severity) { (line) } } }
+                    ul { @for (severity, line) in document.events().take(MAX_EVENTS) { li class=(severity) { (line) } } }
                 }
                 footer { p { "Made by xpulse " (env!("CARGO_PKG_VERSION")) ". Times are in " (jiff::ZonedDateTime::now().strftime("%Z (%:z)")) "." } }
             }
@@ -85,7 +85,7 @@ fn plot(
     };
     let y = |share: f64| (TOP + HEIGHT * (1.0 - share)).round();
     let path = |device: &DeviceUse| {
-        let width = (span as i64 / MOST_POINTS / device.step_s + 1) * device.step_s;
+        let width = (span as i64 / MAX_POINTS / device.step_s + 1) * device.step_s;
         let (mut path, mut previous) = (String::new(), None);
         for buckets in
             device.buckets.chunk_by(|a, b| a.time.as_second() / width == b.time.as_second() / width)
@@ -118,7 +118,7 @@ fn plot(
             text x=(LEFT) y="170" { (when::local(since)) }
             text x=(LEFT + WIDTH) y="170" text-anchor="end" { (when::local(until)) }
             @for (device, colour, name) in coloured() { path d=(path(device)) stroke=(colour) { title { (name) } } }
-            @for event in alarms.take(MOST_EVENTS) {
+            @for event in alarms.take(MAX_EVENTS) {
                 line class=(event.severity) x1=(x(event.time, 0.0)) x2=(x(event.time, 0.0)) y1=(y(0.0)) y2=(y(1.0)) { title { (event.sentence()) } }
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
-use xpulse_analyze::report::{DeviceUse, Report, Told, Usage, UserUse};
+use xpulse_analyze::report::{DeviceUse, Located, Report, Usage, UserUse};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Severity, human};
 
@@ -17,7 +17,7 @@ use crate::when;
 
 const TITLES: [&str; 8] =
     ["DEVICE", "TIME", "UTIL", "REAL", "PEAK MEMORY", "ENERGY", "IDLE", "THROTTLED"];
-const MOST_LISTED: usize = 12;
+const MAX_LISTED: usize = 12;
 
 /// The first sample after a start stands for up to a second, which blurs a gap by as much.
 const MIN_NOTED_GAP_S: f64 = 1.5;
@@ -200,11 +200,12 @@ impl Document<'_> {
         let (effects, all): (Vec<_>, Vec<_>) =
             self.report.findings.iter().partition(|it| it.what.finding.caused_by.is_some());
         let mut advice = Vec::new();
-        for (at, Told { what: first, hostname, label }) in
+        for (at, Located { what: first, hostname, label }) in
             all.iter().enumerate().filter(|_| self.users.is_none())
         {
-            let is_alike =
-                |it: &&&Told<xpulse_model::past::Spell>| it.what.finding.code == first.finding.code;
+            let is_alike = |it: &&&Located<xpulse_model::history::FindingSpan>| {
+                it.what.finding.code == first.finding.code
+            };
             if all[..at].iter().any(|it| is_alike(&it)) {
                 continue;
             }
@@ -245,7 +246,7 @@ impl Document<'_> {
 
     fn events(&self) -> impl Iterator<Item = (Severity, String)> {
         self.report.events.iter().filter(|_| self.users.is_none()).map(
-            |Told { hostname, what, .. }| {
+            |Located { hostname, what, .. }| {
                 (
                     what.severity,
                     format!(
@@ -283,9 +284,9 @@ impl Document<'_> {
             text.extend(effects.iter().map(|it| wrap(it, "   Effect: ", "     ")));
         }
         let mut events: Vec<_> = self.events().enumerate().collect();
-        let more = events.len().saturating_sub(MOST_LISTED);
+        let more = events.len().saturating_sub(MAX_LISTED);
         events.sort_by_key(|(_, (severity, _))| std::cmp::Reverse(*severity));
-        events.truncate(MOST_LISTED);
+        events.truncate(MAX_LISTED);
         events.sort();
         text += if events.is_empty() { "" } else { "\nEvents\n" };
         text.extend(events.iter().map(|(_, (_, line))| wrap(line, "  ", "    ")));

@@ -1,15 +1,15 @@
 //! What changed between two snapshots.
 
 mod changes;
-mod echoes;
+mod deduplicate;
 pub(crate) mod verdicts;
 
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{
-    Accelerator, Collector, CollectorStatus, DeviceMetric, Event, EventKind, Severity, Snapshot,
-    Source, State, Unavailability, Words,
+    Accelerator, Collector, CollectorStatus, CowStr, DeviceMetric, Event, EventKind, Severity,
+    Snapshot, Source, State, Unavailability,
 };
 
 use crate::health::energy_since_reset;
@@ -19,14 +19,14 @@ const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
 
 /// Remembers open faults, so that each is reported once however its symptoms vary.
 #[derive(Default)]
-pub(crate) struct Watcher {
+pub(crate) struct EventDetector {
     faulty_devices: HashSet<u64>,
-    faulty_collectors: HashSet<Words>,
+    faulty_collectors: HashSet<CowStr>,
     /// Whether each device was last said to be throttled, and since when that has been untrue.
     throttled: BTreeMap<u64, (bool, Option<Timestamp>)>,
     /// The last reading of each device's energy and resets, however long ago, and its time.
     counters: BTreeMap<u64, (f64, Option<u64>, Timestamp)>,
-    echoes: echoes::Echoes,
+    deduplicator: deduplicate::Deduplicator,
     /// Whether the devices that were there from the start have all been listed.
     settled: bool,
 }
@@ -59,7 +59,7 @@ fn counterpart<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Acc
     before.accelerators.iter().find(|earlier| earlier.index() == device.index())
 }
 
-impl Watcher {
+impl EventDetector {
     /// An event that is only an echo of another is left with a count of 0.
     pub(crate) fn add_changes(&mut self, now: &mut Snapshot, before: &Snapshot, source: Source) {
         let mut events = std::mem::take(&mut now.events);
@@ -89,7 +89,7 @@ impl Watcher {
         }
         self.settled |= now.collectors.iter().all(|c| c.status != CollectorStatus::Starting)
             && now.accelerators.iter().all(|device| device.state != State::Starting);
-        self.echoes.discount(&mut events, now.time);
+        self.deduplicator.remove_duplicates(&mut events, now.time);
         now.events = events;
     }
 
@@ -109,10 +109,10 @@ impl Watcher {
         let reasons = device.slowdown_reasons().ok()?;
         let is_idle = device.readings.number(DeviceMetric::Util).is_ok_and(|load| load < 10.0);
         let headline = reasons.headline().filter(|_| !is_idle);
-        let (told, differs_since) = self.throttled.entry(device.index()).or_default();
-        *differs_since = (*told != headline.is_some()).then(|| differs_since.unwrap_or(now));
+        let (last_seen, differs_since) = self.throttled.entry(device.index()).or_default();
+        *differs_since = (*last_seen != headline.is_some()).then(|| differs_since.unwrap_or(now));
         differs_since.take_if(|since| now.duration_since(*since) >= DEBOUNCE)?;
-        *told = headline.is_some();
+        *last_seen = headline.is_some();
         let [words, names] = [
             reasons.words().collect::<Vec<_>>().join(", "),
             reasons.names().collect::<Vec<_>>().join(","),

@@ -1,7 +1,7 @@
 //! Which finding explains which, so that one cause is reported once.
 
-use xpulse_model::past::Spell;
-use xpulse_model::{Finding, Words, XidTopic};
+use xpulse_model::history::FindingSpan;
+use xpulse_model::{CowStr, Finding, XidTopic};
 
 use self::Condition::{Always, IfXidIsAbout, OnLinkedDevice};
 use xpulse_model::XidTopic::{Link, Memory};
@@ -55,7 +55,7 @@ const CAUSES: &[(&str, &[(&str, Condition)])] = &[
 ];
 
 /// What the findings themselves do not tell. By default nothing of it is known.
-pub(crate) trait Circumstances {
+pub(crate) trait CauseContext {
     /// The topic of the Xid behind a finding, if there is one.
     fn xid_topic(&self, _: &Finding) -> Option<XidTopic> {
         None
@@ -69,13 +69,13 @@ pub(crate) trait Circumstances {
 
 struct Unknown;
 
-impl Circumstances for Unknown {}
+impl CauseContext for Unknown {}
 
 fn explains(
     cause: &Finding,
     effect: &Finding,
     condition: Condition,
-    known: &impl Circumstances,
+    known: &impl CauseContext,
 ) -> bool {
     let shares_device = || cause.device_ids.iter().any(|id| effect.device_ids.contains(id));
     // A grave finding must never be hidden beneath a lighter one.
@@ -94,8 +94,8 @@ fn explains(
 fn root_cause<'a>(
     effect: &Finding,
     others: &(impl Iterator<Item = &'a Finding> + Clone),
-    known: &impl Circumstances,
-) -> Option<Words> {
+    known: &impl CauseContext,
+) -> Option<CowStr> {
     let causes = CAUSES.iter().find(|it| it.0 == effect.code)?.1;
     let cause = causes.iter().find_map(|&(code, condition)| {
         others.clone().find(|it| it.code == code && explains(it, effect, condition, known))
@@ -104,7 +104,7 @@ fn root_cause<'a>(
 }
 
 /// Sets `caused_by` in each finding. One that is already set stays if its cause is still there.
-pub(crate) fn link(findings: &mut [Finding], known: &impl Circumstances) {
+pub(crate) fn link(findings: &mut [Finding], known: &impl CauseContext) {
     let codes: Vec<_> = findings.iter().map(|it| it.code.clone()).collect();
     for finding in findings.iter_mut() {
         finding.caused_by.take_if(|cause| !codes.contains(cause));
@@ -122,10 +122,11 @@ pub fn link_causes(findings: &mut [Finding]) {
 }
 
 /// A spell is explained by one that lasted for at least half of its time. All are of one device.
-pub(crate) fn link_spells(spells: &mut [&mut Spell]) {
-    let is_possible_cause =
-        |it: &Spell| CAUSES.iter().flat_map(|row| row.1).any(|cause| cause.0 == it.finding.code);
-    let mut candidates: Vec<Spell> =
+pub(crate) fn link_spells(spells: &mut [&mut FindingSpan]) {
+    let is_possible_cause = |it: &FindingSpan| {
+        CAUSES.iter().flat_map(|row| row.1).any(|cause| cause.0 == it.finding.code)
+    };
+    let mut candidates: Vec<FindingSpan> =
         spells.iter().filter(|it| is_possible_cause(it)).map(|it| (**it).clone()).collect();
     candidates.sort_by_key(|it| it.since);
     spells.sort_by_key(|it| it.since);
@@ -134,7 +135,7 @@ pub(crate) fn link_spells(spells: &mut [&mut Spell]) {
         let middle = spell.since + spell.until.duration_since(spell.since) / 2;
         current.extend(std::iter::from_fn(|| waiting.next_if(|it| it.since <= middle)));
         current.retain(|it| it.until >= spell.since);
-        let covers_half = |it: &&&Spell| {
+        let covers_half = |it: &&&FindingSpan| {
             it.until.min(spell.until).duration_since(it.since.max(spell.since)) * 2
                 >= spell.until.duration_since(spell.since)
         };
@@ -162,7 +163,7 @@ mod tests {
         }
     }
 
-    fn causes<const N: usize>(mut findings: [Finding; N]) -> [Option<Words>; N] {
+    fn causes<const N: usize>(mut findings: [Finding; N]) -> [Option<CowStr>; N] {
         link_causes(&mut findings);
         findings.map(|it| it.caused_by)
     }

@@ -10,19 +10,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_model::{Finding, Severity, Snapshot, State, Words, XidTopic};
+use xpulse_model::{CowStr, Finding, Severity, Snapshot, State, XidTopic};
 
-use self::causes::Circumstances;
-use self::patterns::View;
+use self::causes::CauseContext;
+use self::patterns::PatternInput;
 pub use self::patterns::{PATTERNS, Pattern};
-use self::watch::Watch;
-use crate::health::{HealthChecker, Rule, finding_of, uses_switches};
+use self::watch::LoadHistory;
+use crate::health::{HealthEvaluator, Rule, finding_of, uses_switches};
 
 const PROGRAM_FAULT: &str = "program_fault";
 
 /// How long a pattern must last to be a finding.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct FindingDelays {
     pub brief: Duration,
     /// Longer than a checkpoint's dip, or a job's first steps.
     pub sustained: Duration,
@@ -30,7 +30,7 @@ pub struct Patience {
     pub idle: Duration,
 }
 
-impl Default for Patience {
+impl Default for FindingDelays {
     fn default() -> Self {
         let [brief, sustained, stuck, idle] = [2, 30, 120, 300].map(Duration::from_secs);
         Self { brief, sustained, stuck, idle }
@@ -38,16 +38,16 @@ impl Default for Patience {
 }
 
 #[derive(Default)]
-pub(crate) struct Finder {
-    patience: Patience,
+pub(crate) struct FindingDetector {
+    patience: FindingDelays,
     /// By the devices' indices.
-    watches: BTreeMap<u64, Watch>,
+    watches: BTreeMap<u64, LoadHistory>,
     /// Since when each pattern has held.
     spells: BTreeMap<(u64, &'static str), Timestamp>,
 }
 
-impl Finder {
-    pub(crate) fn new(patience: Patience) -> Self {
+impl FindingDetector {
+    pub(crate) fn new(patience: FindingDelays) -> Self {
         Self { patience, ..Self::default() }
     }
 
@@ -56,12 +56,12 @@ impl Finder {
         &mut self,
         snapshot: &mut Snapshot,
         mut findings: Vec<Finding>,
-        checker: &HealthChecker,
+        evaluator: &HealthEvaluator,
         agent: Option<&Snapshot>,
     ) {
-        findings.extend(self.of_devices(snapshot, checker));
+        findings.extend(self.of_devices(snapshot, evaluator));
         agent.into_iter().for_each(|agent| adopt_patterns(&mut findings, snapshot, agent));
-        causes::link(&mut findings, &Live { snapshot, checker });
+        causes::link(&mut findings, &Live { snapshot, evaluator });
         for device in &mut snapshot.accelerators {
             let id = device.id().into();
             for reason in &mut device.health.reasons {
@@ -76,7 +76,7 @@ impl Finder {
         snapshot.findings = findings;
     }
 
-    fn of_devices(&mut self, snapshot: &Snapshot, checker: &HealthChecker) -> Vec<Finding> {
+    fn of_devices(&mut self, snapshot: &Snapshot, evaluator: &HealthEvaluator) -> Vec<Finding> {
         let (mut findings, mut spells, now) = (Vec::new(), BTreeMap::new(), snapshot.time);
         let stragglers = stragglers::of(snapshot);
         for device in &snapshot.accelerators {
@@ -86,7 +86,7 @@ impl Finder {
             let reasons = device.health.reasons.iter();
             let own = reasons.filter(|it| !Rule::named(&it.code).is_some_and(Rule::is_for_node));
             own.cloned().map(finding_of).for_each(&mut add);
-            if let Some((evidence, action)) = checker.program_fault(device, now) {
+            if let Some((evidence, action)) = evaluator.program_fault(device, now) {
                 add(certain(PROGRAM_FAULT, Severity::Info, "a program's bug", evidence, action));
             }
             let watch = self.watches.entry(device.index()).or_default();
@@ -94,8 +94,13 @@ impl Finder {
             for pattern in PATTERNS.iter().filter(|_| device.state == State::Ok) {
                 let key = (device.index(), pattern.code);
                 let since = self.spells.get(&key).copied().unwrap_or(now);
-                let view =
-                    View { device, snapshot, watch, since, lag: stragglers.get(device.id()) };
+                let view = PatternInput {
+                    device,
+                    snapshot,
+                    watch,
+                    since,
+                    lag: stragglers.get(device.id()),
+                };
                 let Some(evidence) = (pattern.check)(&view) else { continue };
                 spells.insert(key, since);
                 if now.duration_since(since).unsigned_abs() >= (pattern.needs)(&self.patience) {
@@ -130,16 +135,16 @@ fn adopt_patterns(findings: &mut Vec<Finding>, snapshot: &Snapshot, agent: &Snap
 
 struct Live<'a> {
     snapshot: &'a Snapshot,
-    checker: &'a HealthChecker,
+    evaluator: &'a HealthEvaluator,
 }
 
-impl Circumstances for Live<'_> {
+impl CauseContext for Live<'_> {
     fn xid_topic(&self, finding: &Finding) -> Option<XidTopic> {
         let id = finding
             .device_ids
             .first()
             .filter(|_| ["xid", "xid_reset"].contains(&&*finding.code))?;
-        self.checker.xid_topic(self.snapshot, id, finding.severity)
+        self.evaluator.xid_topic(self.snapshot, id, finding.severity)
     }
 
     fn has_direct_links(&self) -> bool {
@@ -172,7 +177,7 @@ pub(crate) fn precedence(finding: &Finding) -> impl Ord + use<> {
     (Reverse(finding.severity), finding.caused_by.is_some(), position)
 }
 
-fn certain<W: Into<Words>>(
+fn certain<W: Into<CowStr>>(
     code: W,
     severity: Severity,
     summary: W,

@@ -9,8 +9,8 @@ use xpulse_model::{
     ThrottleReasons as Held, human, summary,
 };
 
-use super::Patience;
-use super::watch::Watch;
+use super::FindingDelays;
+use super::watch::LoadHistory;
 use crate::health::clock_cost;
 
 pub struct Pattern {
@@ -20,8 +20,8 @@ pub struct Pattern {
     pub applies_when: &'static str,
     pub action: &'static str,
     pub is_heuristic: bool,
-    pub needs: fn(&Patience) -> Duration,
-    pub(super) check: fn(&View) -> Option<String>,
+    pub needs: fn(&FindingDelays) -> Duration,
+    pub(super) check: fn(&PatternInput) -> Option<String>,
 }
 
 /// In the order of their rank. What makes a device lag comes before the lag, and is as severe.
@@ -109,24 +109,24 @@ pub const PATTERNS: &[Pattern] = &[
     },
 ];
 
-pub(super) struct View<'a> {
+pub(super) struct PatternInput<'a> {
     pub(super) device: &'a Accelerator,
     pub(super) snapshot: &'a Snapshot,
-    pub(super) watch: &'a Watch,
+    pub(super) watch: &'a LoadHistory,
     /// When the pattern began to hold, if it does.
     pub(super) since: Timestamp,
     pub(super) lag: Option<&'a String>,
 }
 
 impl Pattern {
-    pub(super) fn severity_in(&self, view: &View) -> Severity {
+    pub(super) fn severity_in(&self, view: &PatternInput) -> Severity {
         let explains_lag =
             view.lag.is_some() && ["throttled", "starved_for_input"].contains(&self.code);
         if explains_lag { Severity::Warning } else { self.severity }
     }
 }
 
-impl View<'_> {
+impl PatternInput<'_> {
     fn number(&self, metric: DeviceMetric) -> Option<f64> {
         self.device.readings.number(metric).ok()
     }
@@ -143,7 +143,7 @@ impl View<'_> {
     }
 }
 
-fn stuck(it: &View) -> Option<String> {
+fn stuck(it: &PatternInput) -> Option<String> {
     let (load, power, usual) = (it.number(Util)?, it.number(Power)?, it.watch.usual_power);
     // A slowdown explains the low power by itself.
     let is_slowed = it.device.throttle_reasons().is_ok_and(|reasons| reasons.headline().is_some());
@@ -155,7 +155,7 @@ fn stuck(it: &View) -> Option<String> {
     })
 }
 
-fn orphaned_memory(it: &View) -> Option<String> {
+fn orphaned_memory(it: &PatternInput) -> Option<String> {
     let (used, device) = (it.number(MemoryUsed)?, it.device);
     let is_unowned = device.processes_complete
         && !device.readings.is_set(MemoryShared)
@@ -173,7 +173,7 @@ fn orphaned_memory(it: &View) -> Option<String> {
     )
 }
 
-fn throttled(it: &View) -> Option<String> {
+fn throttled(it: &PatternInput) -> Option<String> {
     let reasons = it.device.slowdown_reasons().ok().filter(|_| it.number(Util) >= Some(50.0))?;
     let is_sick = reasons.headline().is_some_and(|headline| headline.0 > Severity::Info);
     let is_cool_but_held = it.device.throttle_reasons() != Ok(reasons);
@@ -202,7 +202,7 @@ fn throttled(it: &View) -> Option<String> {
     ))
 }
 
-fn starved(it: &View) -> Option<String> {
+fn starved(it: &PatternInput) -> Option<String> {
     let (mean, dips) = it.watch.rhythm();
     it.worker().filter(|_| (5.0..60.0).contains(&mean))?;
     let host = |metric| it.snapshot.host.readings.number(metric).unwrap_or(0.0);
@@ -221,20 +221,20 @@ fn starved(it: &View) -> Option<String> {
     Some(format!("Its utilization averages {mean:.0}%, and {sign}."))
 }
 
-fn memory_bound(it: &View) -> Option<String> {
+fn memory_bound(it: &PatternInput) -> Option<String> {
     let (dram, sm) = (it.number(DramActive)?, it.number(SmActive)?);
     (it.device.readings.text(Workload) == Ok("memory_bound")).then(|| {
         format!("It uses {dram:.0}% of its memory's bandwidth, while its SMs are {sm:.0}% active.")
     })
 }
 
-fn nearly_full(it: &View) -> Option<String> {
+fn nearly_full(it: &PatternInput) -> Option<String> {
     let (free, total) = (it.number(MemoryFree)?, it.number(MemoryTotal)?);
     (free < 0.03 * total && !it.device.readings.is_set(MemoryShared))
         .then(|| format!("{} of {} is free.", human::bytes(free), human::bytes(total)))
 }
 
-fn held_but_idle(it: &View) -> Option<String> {
+fn held_but_idle(it: &PatternInput) -> Option<String> {
     let worker = summary::has_no_load(it.device).then(|| it.worker())??;
     Some(format!(
         "It has had no load for at least {}, and {} holds it (PID {}).",

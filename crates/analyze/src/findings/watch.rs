@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use xpulse_model::{Accelerator, DeviceMetric, Snapshot};
 
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct LoadHistory {
     /// The processes that the rest is of.
     pids: Vec<u64>,
     loads: VecDeque<(Timestamp, f64)>,
@@ -16,7 +16,7 @@ pub(super) struct Watch {
     pub(super) usual_power: f64,
 }
 
-impl Watch {
+impl LoadHistory {
     pub(super) fn note(&mut self, device: &Accelerator, snapshot: &Snapshot, span: Duration) {
         let (now, pids) = (snapshot.time, || snapshot.processes_on(device.id()).map(|it| it.pid()));
         let Ok(load) = device.readings.number(DeviceMetric::Util) else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
     Accelerator, DeviceMetric, LinkMetric, Metric, Missing, Severity, State, Unavailability,
 };
@@ -184,7 +184,7 @@ impl DeviceState {
 /// The energy counter, where it starts over at a reset and at nothing else. Those of AMD and Intel
 /// GPUs wrap around.
 pub(crate) fn energy_since_reset(device: &Accelerator) -> Option<f64> {
-    let wraps = [Maker::Amd, Maker::Intel].contains(&Maker::of(device));
+    let wraps = [DeviceFamily::Amd, DeviceFamily::Intel].contains(&DeviceFamily::of(device));
     device.readings.number(DeviceMetric::Energy).ok().filter(|_| !wraps)
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_model::{Accelerator, DeviceMetric, Link, LinkMetric, Moment};
+use xpulse_model::{Accelerator, DeviceMetric, Link, LinkMetric, MonoTime};
 
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -29,7 +29,7 @@ pub(super) enum Errors {
 /// The sum of one or more counters.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ErrorCount {
-    at: Moment,
+    at: MonoTime,
     pub(crate) sum: f64,
     /// How many could be read. Sums of different counters say nothing of growth.
     pub(crate) counters: usize,

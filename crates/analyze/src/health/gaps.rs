@@ -1,6 +1,6 @@
 //! Sentences about the parts of a device's health that could not be checked.
 
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{Accelerator, DeviceMetric, HealthStatus, Missing, Snapshot, State, summary};
 
 use super::rules::RULES;
@@ -49,7 +49,9 @@ fn lacks(device: &Accelerator, code: &str) -> bool {
 }
 
 fn has_no_sensor(device: &Accelerator) -> bool {
-    let own = RULES.iter().filter(|rule| [Maker::Any, Maker::of(device)].contains(&rule.maker));
+    let own = RULES
+        .iter()
+        .filter(|rule| [DeviceFamily::Any, DeviceFamily::of(device)].contains(&rule.maker));
     device.health.status == HealthStatus::Ok
         && own.filter(|rule| rule.reads_sensor).all(|rule| lacks(device, rule.code))
 }

@@ -1,7 +1,7 @@
 //! Applies the rules to the node and to each device, and combines the results with the local agent's.
 
 use jiff::SignedDuration;
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
     Accelerator, CollectorStatus, DeviceMetric, Finding, Health, HealthStatus, Missing, Reason,
     Severity, Snapshot, State,
@@ -75,9 +75,9 @@ impl Judge<'_> {
     pub(super) fn device(&self, facts: &Facts, node: &[(&'static Rule, NodeVerdict)]) -> Judgement {
         let (device, mut evidence) = (facts.device, Vec::new());
         let (mut health, mut was_measured, mut was_denied) = (Health::default(), false, false);
-        let maker = Maker::of(device);
+        let maker = DeviceFamily::of(device);
         // Another vendor's rule is not one that lacked data.
-        for rule in self.rules().filter(|rule| [Maker::Any, maker].contains(&rule.maker)) {
+        for rule in self.rules().filter(|rule| [DeviceFamily::Any, maker].contains(&rule.maker)) {
             let result = match rule.check {
                 Check::Device(check) => {
                     let verdict = with_earlier_evidence(rule, facts, check(facts), &mut evidence);
@@ -184,7 +184,11 @@ fn share_of_node(
     }
 }
 
-pub(super) fn reason(rule: &Rule, evidence: String, action: Option<xpulse_model::Words>) -> Reason {
+pub(super) fn reason(
+    rule: &Rule,
+    evidence: String,
+    action: Option<xpulse_model::CowStr>,
+) -> Reason {
     Reason {
         code: rule.code.into(),
         severity: rule.severity,

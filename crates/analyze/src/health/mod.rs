@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{
-    Accelerator, DeviceMetric, Event, EventKind, Finding, LoggedFault, Missing, Moment, Reason,
+    Accelerator, DeviceMetric, Event, EventKind, Finding, LoggedFault, Missing, MonoTime, Reason,
     ResetStage, Severity, Snapshot, Source, Xid, XidTopic,
 };
 
@@ -41,7 +41,7 @@ const FAULTS_AND_RESETS: [EventKind; 4] =
     [EventKind::Xid, EventKind::Sxid, EventKind::GpuReset, EventKind::DeviceError];
 
 #[derive(Default)]
-pub(crate) struct HealthChecker {
+pub(crate) struct HealthEvaluator {
     /// The codes of the rules that are switched off.
     pub(crate) ignored: Vec<&'static str>,
     pub(crate) memory: HealthMemory,
@@ -53,7 +53,7 @@ pub(crate) struct HealthChecker {
     stored_events: Vec<Event>,
 }
 
-impl HealthChecker {
+impl HealthEvaluator {
     pub(crate) fn restore_events(&mut self, mut events: Vec<Event>) {
         events.retain(|it| FAULTS_AND_RESETS.contains(&it.kind));
         events.iter().for_each(|event| self.node.note_event(event, Origin::History));
@@ -154,12 +154,12 @@ impl HealthChecker {
             .score
             .map(u32::from)
             .ok_or(device.state.absence().unwrap_or(Missing::Unsupported));
-        device.readings.set(DeviceMetric::HealthScore, score, source, Moment::default());
+        device.readings.set(DeviceMetric::HealthScore, score, source, MonoTime::default());
         device.readings.set(
             DeviceMetric::HealthStatus,
             Ok(device.health.status.name()),
             source,
-            Moment::default(),
+            MonoTime::default(),
         );
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 /// A link that trains again is down for less than this.
-const LONGEST_RETRAINING: SignedDuration = SignedDuration::from_secs(3);
+const MAX_RETRAINING: SignedDuration = SignedDuration::from_secs(3);
 
 /// Holds the things that were up in this run, and since when each has been down.
 #[derive(Default)]
@@ -23,6 +23,6 @@ impl<K: Ord> Outages<K> {
     /// Whether it went down so recently that it may yet come back by itself.
     pub(super) fn is_brief(&self, key: &K, now: Timestamp) -> bool {
         let since = self.0.get(key).copied().flatten();
-        since.is_some_and(|since| now.duration_since(since) < LONGEST_RETRAINING)
+        since.is_some_and(|since| now.duration_since(since) < MAX_RETRAINING)
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::Power;
 use xpulse_model::Metric;
-use xpulse_model::past::{Bucket, Track};
+use xpulse_model::history::{Bucket, DeviceSeries};
 
 use super::spans::{self, Span};
 
@@ -16,7 +16,7 @@ pub(super) struct Energy {
     pub(super) seconds: f64,
 }
 
-pub(super) fn within(track: &Track, step: i64, wanted: &[Span]) -> Option<Energy> {
+pub(super) fn within(track: &DeviceSeries, step: i64, wanted: &[Span]) -> Option<Energy> {
     let (counted_j, counted) = counter_growth(track, wanted);
     let counted_s: f64 = counted.iter().map(spans::seconds).sum();
     let mut rest = Bucket::empty(Timestamp::UNIX_EPOCH);
@@ -38,7 +38,7 @@ pub(super) fn within(track: &Track, step: i64, wanted: &[Span]) -> Option<Energy
 }
 
 /// Returns the growth within the wanted times, and the times that it covers.
-fn counter_growth(track: &Track, wanted: &[Span]) -> (f64, Vec<Span>) {
+fn counter_growth(track: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
     let readings = || track.buckets.iter().filter_map(|bucket| bucket.energy_counter).flatten();
     let (mut joules, mut covered) = (0.0, Vec::new());
     for (earlier, later) in readings().zip(readings().skip(1)) {

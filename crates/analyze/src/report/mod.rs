@@ -10,14 +10,14 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::Serialize;
 use xpulse_model::DeviceMetric::{self, *};
-use xpulse_model::past::{AFTERMATH, Bucket, Holding, Past, Spell};
-use xpulse_model::{Event, EventKind, ProcessMetric, State, ThrottleReasons, Words, human};
+use xpulse_model::history::{Bucket, FAULT_GRACE, FindingSpan, HistoryRange, ProcessSpan};
+use xpulse_model::{CowStr, Event, EventKind, ProcessMetric, State, ThrottleReasons, human};
 
 use self::spans::overlaps;
 pub use self::users::{UserUse, by_user};
 use crate::findings::precedence;
 
-const AFTERMATH_MS: i64 = AFTERMATH.as_millis() as i64;
+const FAULT_GRACE_MS: i64 = FAULT_GRACE.as_millis() as i64;
 
 /// The metrics that a report needs.
 pub const METRICS: &[DeviceMetric] = &[Util, RealUtil, MemoryUsed, Power, Temp];
@@ -33,15 +33,15 @@ pub struct Report {
     pub total: Usage,
     pub devices: Vec<DeviceUse>,
     /// The worst first, and then the longest.
-    pub findings: Vec<Told<Spell>>,
-    pub events: Vec<Told<Event>>,
+    pub findings: Vec<Located<FindingSpan>>,
+    pub events: Vec<Located<Event>>,
     /// The longest that any one node recorded nothing at all, between its first sample and its last.
     #[serde(skip)]
     pub outage_s: f64,
 }
 
 #[derive(Serialize)]
-pub struct Told<T> {
+pub struct Located<T> {
     pub hostname: Option<String>,
     /// Such as `GPU 3`.
     pub label: String,
@@ -79,7 +79,7 @@ pub struct Usage {
     pub energy_j: Option<f64>,
     pub idle_s: Option<f64>,
     pub throttled_s: Option<f64>,
-    pub throttle_reasons: Option<Vec<Words>>,
+    pub throttle_reasons: Option<Vec<CowStr>>,
     /// Without samples, added up over the devices. Only the energy can include this time.
     pub unobserved_s: f64,
     /// The part of that time which the energy lacks too.
@@ -131,7 +131,7 @@ impl Usage {
 
 impl Report {
     /// Of the devices while the chosen processes held them; with no choice, of all devices throughout.
-    pub fn of(pasts: &[Past], chosen: Option<&dyn Fn(&Holding) -> bool>) -> Self {
+    pub fn of(pasts: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
         let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
         for (past, track) in
             pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
@@ -189,9 +189,9 @@ impl Report {
             let spells =
                 past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
             for spell in spells.filter(|it| {
-                touches(it.since, it.until, AFTERMATH_MS * i64::from(it.finding.is_of_state()))
+                touches(it.since, it.until, FAULT_GRACE_MS * i64::from(it.finding.is_of_state()))
             }) {
-                report.findings.push(Told {
+                report.findings.push(Located {
                     hostname: hostname.clone(),
                     label: label.clone(),
                     what: cut_to(spell, spans[0].start..spans[spans.len() - 1].end),
@@ -201,8 +201,8 @@ impl Report {
                 .events
                 .iter()
                 .filter(|it| it.device_id.as_deref().is_some_and(is_its) && is_notable(it));
-            for event in events.filter(|it| touches(it.time, it.time, AFTERMATH_MS)) {
-                report.events.push(Told {
+            for event in events.filter(|it| touches(it.time, it.time, FAULT_GRACE_MS)) {
+                report.events.push(Located {
                     hostname: hostname.clone(),
                     label: label.clone(),
                     what: event.clone(),
@@ -242,7 +242,7 @@ impl Report {
     }
 }
 
-fn outage_seconds(past: &Past) -> f64 {
+fn outage_seconds(past: &HistoryRange) -> f64 {
     let watched = spans::clip(&[spans::window(past)], &spans::recorded(&past.host, past.step_s));
     let observed = |it: &Bucket| {
         spans::seconds_within(&spans::of_bucket(it, past.step_s), &watched).min(it.seconds)
@@ -251,14 +251,14 @@ fn outage_seconds(past: &Past) -> f64 {
 }
 
 /// The part of a spell that the report is of. A loss stays whole, since it may be what ended the job.
-fn cut_to(spell: &Spell, span: Range<i64>) -> Spell {
+fn cut_to(spell: &FindingSpan, span: Range<i64>) -> FindingSpan {
     let cut = |time: Timestamp| {
         let inside = time.as_millisecond().max(span.start).min(span.end);
         Timestamp::from_millisecond(inside).unwrap_or(time)
     };
     match spell.finding.is_of_state() {
         true => spell.clone(),
-        false => Spell { since: cut(spell.since), until: cut(spell.until), ..spell.clone() },
+        false => FindingSpan { since: cut(spell.since), until: cut(spell.until), ..spell.clone() },
     }
 }
 

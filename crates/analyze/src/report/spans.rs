@@ -4,20 +4,24 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use xpulse_model::ProcessMetric::{Name, SlurmJob, User};
-use xpulse_model::past::{Bucket, FINE, Holding, Past, Track};
+use xpulse_model::history::{Bucket, DeviceSeries, FINE, HistoryRange, ProcessSpan};
 
 pub(super) type Span = Range<i64>;
 
-pub(super) fn window(past: &Past) -> Span {
+pub(super) fn window(past: &HistoryRange) -> Span {
     past.since.as_millisecond()..past.until.as_millisecond()
 }
 
 /// The times within the window at which any of these processes held the device.
-pub(super) fn held(holdings: &[&Holding], track: &Track, past: &Past) -> Vec<Span> {
+pub(super) fn held(
+    holdings: &[&ProcessSpan],
+    track: &DeviceSeries,
+    past: &HistoryRange,
+) -> Vec<Span> {
     let mut holdings = holdings.to_vec();
     holdings.sort_by_key(|holding| holding.since);
     let (mut spans, mut last_ends) = (Vec::new(), BTreeMap::new());
-    for Holding { since, until, process, .. } in holdings {
+    for ProcessSpan { since, until, process, .. } in holdings {
         let (start, end) = (since.as_millisecond(), until.as_millisecond());
         let identity = (process.pid(), [Name, User, SlurmJob].map(|it| process.text(it).ok()));
         // A process that is there before and after a gap in the recording was there throughout.
@@ -29,7 +33,7 @@ pub(super) fn held(holdings: &[&Holding], track: &Track, past: &Past) -> Vec<Spa
 }
 
 /// After a restart, a device has samples a few seconds before its processes are listed.
-fn is_unobserved(gap: &Span, track: &Track, step: i64) -> bool {
+fn is_unobserved(gap: &Span, track: &DeviceSeries, step: i64) -> bool {
     let first = track.buckets.partition_point(|it| it.time.as_millisecond() < gap.start);
     let touched = track.buckets[first.saturating_sub(1)..].iter();
     let touched = touched.take_while(|it| it.time.as_millisecond() < gap.end);
@@ -77,7 +81,7 @@ pub(super) fn of_bucket(bucket: &Bucket, step: i64) -> Span {
 }
 
 /// For each bucket, its seconds that lie in a span.
-pub(super) fn overlaps(track: &Track, step: i64, spans: &[Span]) -> Vec<f64> {
+pub(super) fn overlaps(track: &DeviceSeries, step: i64, spans: &[Span]) -> Vec<f64> {
     track.buckets.iter().map(|bucket| seconds_within(&of_bucket(bucket, step), spans)).collect()
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use xpulse_model::DeviceMetric::Util;
 use xpulse_model::ProcessMetric;
-use xpulse_model::past::{Holding, Past};
+use xpulse_model::history::{HistoryRange, ProcessSpan};
 
 use super::spans::{self, overlaps};
 
@@ -22,7 +22,7 @@ pub struct UserUse {
 }
 
 /// The most wasteful first.
-pub fn by_user(pasts: &[Past], chosen: &dyn Fn(&Holding) -> bool) -> Vec<UserUse> {
+pub fn by_user(pasts: &[HistoryRange], chosen: &dyn Fn(&ProcessSpan) -> bool) -> Vec<UserUse> {
     let mut users = BTreeMap::<Option<&str>, UserUse>::new();
     for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
     {

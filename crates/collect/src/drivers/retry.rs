@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use xpulse_model::{Missing, Moment, State};
+use xpulse_model::{Missing, MonoTime, State};
 
 use crate::clock;
-use crate::protocol::Trouble;
+use crate::ipc::DeviceError;
 
 pub(crate) struct Retry {
     period: Duration,
-    failure: Option<(Missing, Moment)>,
+    failure: Option<(Missing, MonoTime)>,
 }
 
 impl Retry {
@@ -21,21 +21,21 @@ impl Retry {
         self.failure.is_none_or(|(_, at)| clock::now().since(at) >= self.period)
     }
 
-    pub(crate) fn note(&mut self, reason: Missing) -> Trouble {
+    pub(crate) fn note(&mut self, reason: Missing) -> DeviceError {
         self.failure = Some((reason, clock::now()));
         failing(reason)
     }
 
-    pub(crate) fn trouble(&self) -> Trouble {
+    pub(crate) fn trouble(&self) -> DeviceError {
         failing(self.failure.map_or(Missing::Error, |(reason, _)| reason))
     }
 }
 
-pub(super) fn failing(reason: Missing) -> Trouble {
+pub(super) fn failing(reason: Missing) -> DeviceError {
     let (state, detail) = match reason {
         Missing::Denied => (State::Inaccessible, "This user, job or container may not open it."),
         Missing::Lost => (State::Lost, "Its driver says it is lost. Look in dmesg, then reboot."),
         _ => (State::Lost, "Its driver gives only errors. Look in dmesg, then reset it."),
     };
-    Trouble::new(state, detail)
+    DeviceError::new(state, detail)
 }

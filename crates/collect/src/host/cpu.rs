@@ -4,14 +4,14 @@ use xpulse_model::HostMetric::*;
 use xpulse_model::Missing;
 
 use super::Host;
+use crate::driver::Batch;
 use crate::root::{list, parse, read_number};
-use crate::worker::Batch;
 
 /// The most CPUs that the kernel can be built for.
-const MOST_CPUS: usize = 8192;
+const MAX_CPUS: usize = 8192;
 
 /// Reading a clock can interrupt its core, so a large machine's mean comes from a spread of them.
-const MOST_CLOCKS: usize = 16;
+const MAX_CLOCKS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Ticks {
@@ -25,7 +25,7 @@ struct Ticks {
 fn parse_ticks(stat: &str) -> Vec<Option<Ticks>> {
     let core = |line: &str| {
         let (number, counts) = line.strip_prefix("cpu")?.split_once(' ')?;
-        let number = number.parse::<usize>().ok().filter(|&number| number < MOST_CPUS)?;
+        let number = number.parse::<usize>().ok().filter(|&number| number < MAX_CPUS)?;
         // The guest columns that follow are already part of user and nice.
         let mut columns = [0u64; 8];
         let mut counts = counts.split_ascii_whitespace();
@@ -72,7 +72,7 @@ pub(super) fn clock(host: &Host, batch: &mut Batch) {
     let folder = host.root.join("/sys/devices/system/cpu");
     let mut cores = list(&folder);
     cores.retain(|name| name.strip_prefix("cpu").is_some_and(|n| n.parse::<u32>().is_ok()));
-    let spread = cores.iter().step_by(cores.len().div_ceil(MOST_CLOCKS).max(1));
+    let spread = cores.iter().step_by(cores.len().div_ceil(MAX_CLOCKS).max(1));
     let read = |core| read_number::<u32>(folder.join(core).join("cpufreq/scaling_cur_freq")).ok();
     let kilohertz: Vec<_> = spread.filter_map(read).map(f64::from).collect();
     let mean = kilohertz.iter().sum::<f64>() / kilohertz.len() as f64 / 1e3;
@@ -100,7 +100,7 @@ mod tests {
         #[test]
         fn no_core_is_busier_than_its_time(stat in "(cpu[0-9]{0,6}( [0-9]{1,20}){6,10}\n){0,4}") {
             let cores = parse_ticks(&stat);
-            prop_assert!(cores.len() <= MOST_CPUS);
+            prop_assert!(cores.len() <= MAX_CPUS);
             prop_assert!(cores.iter().flatten().all(|core| core.busy + core.iowait <= core.all));
         }
     }

@@ -5,9 +5,9 @@ use xpulse_model::{Missing, Record, Source};
 
 use super::Host;
 use crate::clock;
-use crate::protocol::Update;
+use crate::driver::Batch;
+use crate::ipc::Update;
 use crate::root::{list, parse, read_text};
-use crate::worker::Batch;
 
 /// /proc/diskstats counts in these whatever the disk's own sector size.
 const SECTOR_BYTES: u64 = 512;

@@ -11,15 +11,15 @@ use xpulse_model::FilesystemMetric::*;
 use xpulse_model::{Missing, Record, Source};
 
 use super::Host;
+use crate::blocking::BlockingCall;
 use crate::clock;
-use crate::errand::Errand;
-use crate::protocol::Update;
+use crate::driver::Batch;
+use crate::ipc::Update;
 use crate::root::read_bytes;
-use crate::worker::Batch;
 
 /// How long all mounts together are waited for.
 const PATIENCE: Duration = Duration::from_millis(100);
-const MOST_MOUNTS: usize = 64;
+const MAX_MOUNTS: usize = 64;
 
 /// File systems that hold no user's data, or are always full.
 #[rustfmt::skip]
@@ -31,7 +31,7 @@ const PSEUDO: &[&str] = &[
 ];
 
 /// The mounts whose latest question is still open.
-pub(super) type Unanswered = HashMap<PathBuf, Errand<Result<StatVfs, Missing>>>;
+pub(super) type PendingCalls = HashMap<PathBuf, BlockingCall<Result<StatVfs, Missing>>>;
 
 #[derive(Debug, PartialEq)]
 struct Mount {
@@ -57,7 +57,7 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
     let mut mounts = parse_table(&table);
     // A bind mount repeats its device.
     mounts.retain(|m| m.holds_data() && (m.kind == "tmpfs" || devices.insert(m.device.clone())));
-    mounts.truncate(MOST_MOUNTS);
+    mounts.truncate(MAX_MOUNTS);
 
     let mut unanswered = host.mounts.lock();
     let mut new = HashSet::new();
@@ -65,13 +65,13 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
         unanswered.entry(point.clone()).or_insert_with(|| {
             new.insert(point);
             let path = host.root.join(point);
-            Errand::start(move || Ok(statvfs(&path).map_err(std::io::Error::from)?))
+            BlockingCall::start(move || Ok(statvfs(&path).map_err(std::io::Error::from)?))
         });
     }
     let deadline = Instant::now() + PATIENCE;
     let mut answers = HashMap::new();
-    unanswered.retain(|point, errand| {
-        let answer = errand.wait(if new.contains(point) { deadline } else { Instant::now() });
+    unanswered.retain(|point, call| {
+        let answer = call.wait(if new.contains(point) { deadline } else { Instant::now() });
         let pending = matches!(answer, Err(Missing::TimedOut));
         answers.insert(point.clone(), answer.flatten());
         pending

@@ -7,9 +7,9 @@ use xpulse_model::{Missing, Record, Source};
 
 use super::Host;
 use crate::clock;
-use crate::protocol::Update;
+use crate::driver::Batch;
+use crate::ipc::Update;
 use crate::root::{list, parse, read_text};
-use crate::worker::Batch;
 
 /// A counter's file in a port's folder, and how many of our units one of its steps is.
 type CounterFile = (&'static str, u64);

@@ -5,8 +5,8 @@ use xpulse_model::{DeviceMetric, Missing, Source};
 
 use super::Host;
 use crate::Root;
+use crate::driver::Batch;
 use crate::root::{parse, read_text, words_after};
-use crate::worker::Batch;
 
 type Bytes = Result<u64, Missing>;
 

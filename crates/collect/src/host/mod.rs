@@ -17,15 +17,15 @@ use xpulse_model::{HostMetric, Missing, Source};
 use self::kernel_log::KernelLog;
 pub(crate) use self::memory::HostMemory;
 use crate::Root;
-use crate::drivers::{Context, Device, Driver};
-use crate::protocol::{Identity, Trouble, Verdict};
-use crate::root::{Watched, parse, read_text};
-use crate::worker::Tier::{Fast, Normal, Slow};
-use crate::worker::{Lanes, Probe};
+use crate::driver::Tier::{Fast, Normal, Slow};
+use crate::driver::{Context, Device, Driver};
+use crate::driver::{DeviceSink, Probe};
+use crate::ipc::{DeviceError, DriverStatus, Identity};
+use crate::root::{CachedFile, parse, read_text};
 
 pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     let [stat, loadavg, meminfo] = ["/proc/stat", "/proc/loadavg", "/proc/meminfo"]
-        .map(|path| Mutex::new(Watched::new(&context.root, path)));
+        .map(|path| Mutex::new(CachedFile::new(&context.root, path)));
     Box::new(HostDevice(Arc::new(Host {
         root: context.root,
         stat,
@@ -38,22 +38,22 @@ pub(crate) fn create(context: Context) -> Box<dyn Driver> {
 
 pub(crate) struct Host {
     root: Root,
-    stat: Mutex<Watched>,
-    loadavg: Mutex<Watched>,
-    meminfo: Mutex<Watched>,
-    mounts: Mutex<filesystems::Unanswered>,
+    stat: Mutex<CachedFile>,
+    loadavg: Mutex<CachedFile>,
+    meminfo: Mutex<CachedFile>,
+    mounts: Mutex<filesystems::PendingCalls>,
     log: Mutex<Option<KernelLog>>,
 }
 
 struct HostDevice(Arc<Host>);
 
 impl Driver for HostDevice {
-    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
-        if lanes.len() == 0 {
-            let (log, verdict) = KernelLog::open(&self.0.root);
+    fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus> {
+        if devices.len() == 0 {
+            let (log, status) = KernelLog::open(&self.0.root);
             *self.0.log.lock() = log;
-            lanes.report_on("kmsg", verdict);
-            lanes.add(Self(self.0.clone()));
+            devices.report_on("kmsg", status);
+            devices.add(Self(self.0.clone()));
         }
         Ok("The host is read from /proc and /sys.".into())
     }
@@ -84,7 +84,7 @@ impl Device for HostDevice {
         None
     }
 
-    fn attend(&mut self) -> Result<Arc<Host>, Trouble> {
+    fn attend(&mut self) -> Result<Arc<Host>, DeviceError> {
         Ok(self.0.clone())
     }
 }

@@ -5,9 +5,9 @@ use xpulse_model::{Missing, Record, Source};
 
 use super::Host;
 use crate::clock;
-use crate::protocol::Update;
+use crate::driver::Batch;
+use crate::ipc::Update;
 use crate::root::{parse, read_number, read_text};
-use crate::worker::Batch;
 
 /// A Kubernetes node has one of these for each pod.
 const CONTAINER_LINKS: &[&str] = &["veth", "cali", "lxc"];

@@ -12,13 +12,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, StatxFlags, makedev, statx};
 use rustix::io::Errno;
-use xpulse_model::Moment;
+use xpulse_model::MonoTime;
 
 use super::pids;
 use crate::root::read_text;
-use crate::{Root, Seen, capture, clock};
+use crate::{AccessKind, Root, capture, clock};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(700);
+const MIN_PAUSE: Duration = Duration::from_millis(700);
 const YOUTH: Duration = Duration::from_secs(10);
 const SWEEP: Duration = Duration::from_secs(50);
 
@@ -126,21 +126,21 @@ struct Found {
 }
 
 #[derive(Default)]
-struct Walk {
+struct ProcScan {
     /// In order.
     pids: Vec<u32>,
-    young: Vec<(u32, Moment)>,
+    young: Vec<(u32, MonoTime)>,
     due: VecDeque<u32>,
     /// The last PID of the sweep, and the part of a process that it is behind by.
     swept: (u32, f64),
-    stepped: Moment,
-    listed: Moment,
+    stepped: MonoTime,
+    listed: MonoTime,
     newest: Option<u32>,
 }
 
 pub(crate) struct Scanner {
     proc: PathBuf,
-    walk: Mutex<Walk>,
+    walk: Mutex<ProcScan>,
     found: Mutex<Found>,
 }
 
@@ -149,7 +149,7 @@ impl Scanner {
     pub(crate) fn start(root: &Root) -> Self {
         let scanner =
             Self { proc: root.join("/proc"), walk: Mutex::default(), found: Mutex::default() };
-        let mut walk = Walk { stepped: clock::now(), ..Walk::default() };
+        let mut walk = ProcScan { stepped: clock::now(), ..ProcScan::default() };
         scanner
             .update_list(&mut walk, clock::now())
             .into_iter()
@@ -169,9 +169,9 @@ impl Scanner {
         (holders.collect(), found.lists_all && found.denied.is_empty())
     }
 
-    fn step(&self, walk: &mut Walk, now: Moment) {
+    fn step(&self, walk: &mut ProcScan, now: MonoTime) {
         let elapsed = now.since(walk.stepped);
-        if elapsed < SHORTEST_PAUSE {
+        if elapsed < MIN_PAUSE {
             return;
         }
         let new = self.update_list(walk, now);
@@ -198,7 +198,7 @@ impl Scanner {
     }
 
     /// Returns the PIDs that are new.
-    fn update_list(&self, walk: &mut Walk, now: Moment) -> Vec<u32> {
+    fn update_list(&self, walk: &mut ProcScan, now: MonoTime) -> Vec<u32> {
         let (before, newest) = (walk.newest, pids::newest(&self.proc));
         walk.newest = newest;
         let is_in = |pids: &[u32], pid: &u32| pids.binary_search(pid).is_ok();
@@ -267,7 +267,7 @@ impl Scanner {
             found.holders.insert(pid, holders)
         };
         if pid == 1 && !is_denied {
-            capture::note(&folder, || Seen::Name);
+            capture::note(&folder, || AccessKind::Name);
         }
     }
 }

@@ -15,19 +15,19 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustix::param::{clock_ticks_per_second, page_size};
 use xpulse_model::ProcessMetric::*;
-use xpulse_model::{Missing, Moment, Process, Source, human, mask_secrets};
+use xpulse_model::{Missing, MonoTime, Process, Source, human, mask_secrets};
 
 pub use self::signal::{SignalError, send_signal};
 use self::stat::Stat;
 pub use self::users::{own_user, user_name};
-use crate::errand::Slow;
-use crate::owners::cgroup::Owner;
-use crate::root::{Watched, link_name, list, parse, read_bytes, read_text, words_after};
+use crate::attribution::cgroup::Owner;
+use crate::blocking::CachedLookup;
+use crate::root::{CachedFile, link_name, list, parse, read_bytes, read_text, words_after};
 use crate::{Root, clock};
 
 /// The kernel gives the first PID namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
-const LONGEST_COMMAND: u64 = 32 << 10;
+const MAX_COMMAND: u64 = 32 << 10;
 
 /// How long one list waits for its new processes' command lines and users, all together.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -40,21 +40,21 @@ pub(crate) struct ProcessReader {
     nested: bool,
     boot_time: Option<Result<i64, Missing>>,
     /// By PID and start time, for the processes of the latest list only.
-    known: HashMap<(u64, u64), Known>,
-    stats: HashMap<u64, Watched>,
+    known: HashMap<(u64, u64), ProcessEntry>,
+    stats: HashMap<u64, CachedFile>,
 }
 
 /// What is seldom read. A command line takes a lock that a process stuck in its GPU's driver may hold.
-struct Known {
+struct ProcessEntry {
     name: Arc<str>,
     start_time: Result<Arc<str>, Missing>,
-    found: Moment,
-    asked: Moment,
-    command: Slow,
+    found: MonoTime,
+    asked: MonoTime,
+    command: CachedLookup,
     uid: Result<u32, Missing>,
     owner: Owner,
     /// From the environment, for a cgroup that does not name it.
-    job: Slow,
+    job: CachedLookup,
 }
 
 impl ProcessReader {
@@ -124,7 +124,7 @@ impl ProcessReader {
             let watch = || {
                 stats
                     .remove(&pid)
-                    .unwrap_or_else(|| Watched::new(&self.root, format!("/proc/{pid}/stat")))
+                    .unwrap_or_else(|| CachedFile::new(&self.root, format!("/proc/{pid}/stat")))
             };
             match self.stats.entry(pid).or_insert_with(watch).text() {
                 Ok(text) => match Stat::parse(&text) {
@@ -156,7 +156,7 @@ impl ProcessReader {
         &mut self,
         row: &mut Process,
         stat: &Stat,
-        before: &mut HashMap<(u64, u64), Known>,
+        before: &mut HashMap<(u64, u64), ProcessEntry>,
     ) {
         let (now, hertz) = (clock::now(), clock_ticks_per_second());
         row.set(StartTicks, Ok(stat.start_ticks), Source::Procfs, now);
@@ -166,15 +166,15 @@ impl ProcessReader {
 
         let key = (row.pid(), stat.start_ticks);
         let known = self.known.entry(key).or_insert_with(|| {
-            let new = || Known {
+            let new = || ProcessEntry {
                 name: "\0".into(),
                 start_time: start_time(&self.root, &mut self.boot_time, stat.start_ticks / hertz),
                 found: now,
                 asked: now,
-                command: Slow::UNKNOWN,
+                command: CachedLookup::UNKNOWN,
                 uid: Err(Missing::WarmingUp),
                 owner: Owner::default(),
-                job: Slow::UNKNOWN,
+                job: CachedLookup::UNKNOWN,
             };
             before.remove(&key).unwrap_or_else(new)
         });
@@ -229,7 +229,7 @@ fn withhold(row: &mut Process, reason: Missing) {
 }
 
 fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
-    let bytes = read_bytes(cmdline, LONGEST_COMMAND)?;
+    let bytes = read_bytes(cmdline, MAX_COMMAND)?;
     match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
         // A zombie or a kernel thread.
         "" => Err(Missing::Unsupported),

@@ -52,7 +52,7 @@ mod tests {
     use std::os::unix::process::ExitStatusExt;
     use std::process::Command;
 
-    use xpulse_model::{Moment, Source};
+    use xpulse_model::{MonoTime, Source};
 
     use super::*;
     use crate::Root;
@@ -62,16 +62,16 @@ mod tests {
     fn the_signal_reaches_the_process_that_was_seen_or_nobody() {
         let mut child = Command::new("sleep").arg("600").spawn().unwrap();
         let mut rows = [Process::default()];
-        rows[0].set(ProcessMetric::Pid, Ok(child.id()), Source::Nvml, Moment(0));
+        rows[0].set(ProcessMetric::Pid, Ok(child.id()), Source::Nvml, MonoTime(0));
         ProcessReader::new(&Root::default()).describe(&mut rows);
         let [seen] = rows;
 
         let mut predecessor = seen.clone();
         let earlier = seen.integer(ProcessMetric::StartTicks).unwrap() - 1;
-        predecessor.set(ProcessMetric::StartTicks, Ok(earlier), Source::Procfs, Moment(0));
+        predecessor.set(ProcessMetric::StartTicks, Ok(earlier), Source::Procfs, MonoTime(0));
         assert!(matches!(send_signal(&predecessor, Signal::KILL), Err(SignalError::Gone)));
         let mut foreign = seen.clone();
-        foreign.set(ProcessMetric::ForeignPid, Ok(true), Source::Procfs, Moment(0));
+        foreign.set(ProcessMetric::ForeignPid, Ok(true), Source::Procfs, MonoTime(0));
         assert!(matches!(send_signal(&foreign, Signal::KILL), Err(SignalError::Foreign)));
 
         send_signal(&seen, Signal::TERM).unwrap();

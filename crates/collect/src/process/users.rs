@@ -8,18 +8,18 @@ use parking_lot::Mutex;
 use xpulse_model::Missing;
 
 use crate::Root;
-use crate::errand::Slow;
+use crate::blocking::CachedLookup;
 use crate::root::{parse, read_text};
 
 const KEPT: Duration = Duration::from_secs(300);
 
 /// One question for each user, however many processes come and go while it is stuck.
-static NAMES: Mutex<BTreeMap<u32, (Instant, Slow)>> = Mutex::new(BTreeMap::new());
+static NAMES: Mutex<BTreeMap<u32, (Instant, CachedLookup)>> = Mutex::new(BTreeMap::new());
 
 /// Waits only for a question that it has just asked.
 pub(super) fn name(root: &Root, uid: u32, deadline: Instant) -> Result<Arc<str>, Missing> {
     let (mut names, now) = (NAMES.lock(), Instant::now());
-    let (due, name) = names.entry(uid).or_insert((now, Slow::UNKNOWN));
+    let (due, name) = names.entry(uid).or_insert((now, CachedLookup::UNKNOWN));
     if now < *due {
         return name.get(now);
     }

@@ -9,8 +9,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use serde::Serialize;
 
-use crate::WORKER_ARGUMENT;
-use crate::protocol::{Decoder, Report, Setup, encode};
+use crate::ipc::WORKER_ARGUMENT;
+use crate::ipc::{Decoder, Report, Setup, encode};
 
 pub(super) struct WorkerProcess {
     child: Child,

@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::{
-    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, Moment, PartitionMetric,
+    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PartitionMetric,
     PciePath, Process, ProcessMetric, Record, Source, State, Value, human,
 };
 
 use super::Timing;
 use super::store::{Rows, Store, withhold};
-use crate::happening::Happening;
-use crate::options::Names;
-use crate::owners::kubernetes::{self, Pods};
-use crate::protocol::{Identity, Trouble, Update};
+use crate::ipc::RawEvent;
+use crate::ipc::{DeviceError, Identity, Update};
+use crate::ipc::{Pods, describe_pod};
+use crate::options::DeviceNames;
 
 /// A question must have waited this long before silence is held against a device: after Ctrl-Z,
 /// or a much longer interval, its last answer is old through no fault of its own.
-const SHORTEST_WAIT: Duration = Duration::from_millis(1900);
+const MIN_WAIT: Duration = Duration::from_millis(1900);
 
 pub(super) struct DeviceRow {
     pub(super) worker: &'static str,
@@ -26,16 +26,16 @@ pub(super) struct DeviceRow {
     pub(super) id: Arc<str>,
     pub(super) identity: Identity,
     /// When the oldest unanswered question was put.
-    asked: Option<Moment>,
-    answered: Option<Moment>,
-    trouble: Option<Trouble>,
+    asked: Option<MonoTime>,
+    answered: Option<MonoTime>,
+    trouble: Option<DeviceError>,
     /// Whether it has ever been read.
     pub(super) was_read: bool,
     /// Whether everything has been read once.
-    pub(super) surveyed: bool,
-    pub(super) is_survey_late: bool,
+    pub(super) is_fully_read: bool,
+    pub(super) is_slow_poll_late: bool,
     /// When its library's one thread last got through any device's samples.
-    pub(super) held_up_until: Option<Moment>,
+    pub(super) held_up_until: Option<MonoTime>,
     shown: Option<(State, Timestamp)>,
     readings: Store<DeviceMetric>,
     links: Rows<LinkMetric>,
@@ -48,7 +48,12 @@ pub(super) struct DeviceRow {
 }
 
 impl DeviceRow {
-    pub(super) fn new(worker: &'static str, index: u64, identity: Identity, asked: Moment) -> Self {
+    pub(super) fn new(
+        worker: &'static str,
+        index: u64,
+        identity: Identity,
+        asked: MonoTime,
+    ) -> Self {
         let mut row = Self {
             worker,
             index,
@@ -58,8 +63,8 @@ impl DeviceRow {
             answered: None,
             trouble: None,
             was_read: false,
-            surveyed: false,
-            is_survey_late: false,
+            is_fully_read: false,
+            is_slow_poll_late: false,
             held_up_until: None,
             shown: None,
             readings: Store::default(),
@@ -90,11 +95,11 @@ impl DeviceRow {
         self.claim_processes();
     }
 
-    pub(super) fn names(&self) -> Names<'_> {
-        Names { index: Some(self.index), id: &self.id, pci: self.identity.pci.as_deref() }
+    pub(super) fn names(&self) -> DeviceNames<'_> {
+        DeviceNames { index: Some(self.index), id: &self.id, pci: self.identity.pci.as_deref() }
     }
 
-    pub(super) fn ask(&mut self, now: Moment) {
+    pub(super) fn ask(&mut self, now: MonoTime) {
         self.asked.get_or_insert(now);
     }
 
@@ -103,17 +108,17 @@ impl DeviceRow {
     }
 
     /// Notes the end of a round's samples, or why there are none.
-    pub(super) fn answer(&mut self, trouble: Option<Trouble>, at: Moment) {
+    pub(super) fn answer(&mut self, trouble: Option<DeviceError>, at: MonoTime) {
         self.was_read |= trouble.is_none();
         (self.asked, self.answered, self.trouble) = (None, Some(at), trouble);
     }
 
-    pub(super) fn apply(&mut self, update: Update, expires: Moment) {
+    pub(super) fn apply(&mut self, update: Update, expires: MonoTime) {
         match update {
             Update::Device(metric, reading) => self.readings.put(metric, reading, expires),
-            Update::Events(happenings) => {
-                for happening in happenings.0 {
-                    self.events.push(self.event(happening));
+            Update::Events(events) => {
+                for event in events.0 {
+                    self.events.push(self.event(event));
                 }
             }
             Update::Links(rows) => self.links = Rows::new(rows, expires),
@@ -137,14 +142,14 @@ impl DeviceRow {
         }
     }
 
-    pub(super) fn event(&self, happening: Happening) -> Event {
+    pub(super) fn event(&self, event: RawEvent) -> Event {
         let title = format!("{} {}", self.identity.class.to_uppercase(), self.index);
-        happening.into_event(&title, Some(self.id.clone()))
+        event.into_event(&title, Some(self.id.clone()))
     }
 
     pub(super) fn name_pods(&mut self, pods: &Pods) {
         let now = self.answered.unwrap_or_default();
-        self.processes.edit().iter_mut().for_each(|row| kubernetes::describe(pods, row, now));
+        self.processes.edit().iter_mut().for_each(|row| describe_pod(pods, row, now));
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -163,12 +168,12 @@ impl DeviceRow {
         self.peers.iter().find(|peer| peer.0 == other.id).map(|peer| peer.1)
     }
 
-    fn trouble(&self, timing: &Timing) -> Option<Trouble> {
+    fn trouble(&self, timing: &Timing) -> Option<DeviceError> {
         let waited = self.asked.map_or(Duration::ZERO, |asked| timing.now.since(asked));
         let awaits_turn = self.held_up_until.is_some_and(|at| timing.now.since(at) <= timing.limit);
         let silence = match self.answered {
             None if timing.first_answer_is_late(waited) && !awaits_turn => timing.first_answer,
-            None => return Some(Trouble::new(State::Starting, "Its first answer is awaited.")),
+            None => return Some(DeviceError::new(State::Starting, "Its first answer is awaited.")),
             Some(_) if self.trouble.as_ref().is_some_and(|known| known.state.is_fault()) => {
                 return self.trouble.clone();
             }
@@ -177,16 +182,14 @@ impl DeviceRow {
                 return self.trouble.clone();
             }
             Some(_) if awaits_turn => return self.trouble.clone(),
-            Some(at) if timing.now.since(at) > timing.limit && waited > SHORTEST_WAIT => {
-                timing.limit
-            }
+            Some(at) if timing.now.since(at) > timing.limit && waited > MIN_WAIT => timing.limit,
             Some(_) => return self.trouble.clone(),
         };
         let detail = format!(
             "A driver call has not returned for over {}. Look in dmesg; it may need a reset or a reboot.",
             human::span(silence)
         );
-        Some(Trouble::new(State::Unresponsive, detail))
+        Some(DeviceError::new(State::Unresponsive, detail))
     }
 
     /// The device as of now. Its processes are added to `processes`.
@@ -199,9 +202,9 @@ impl DeviceRow {
             _ => (state, wall),
         });
         let unreported = match state.absence() {
-            _ if self.surveyed => Missing::Unsupported,
+            _ if self.is_fully_read => Missing::Unsupported,
             Some(absence) => absence,
-            None if self.is_survey_late => Missing::TimedOut,
+            None if self.is_slow_poll_late => Missing::TimedOut,
             None => Missing::WarmingUp,
         };
         let mut device = Accelerator {
@@ -240,7 +243,7 @@ impl DeviceRow {
         if self.identity.source == Source::Simulated { Source::Simulated } else { Source::Derived }
     }
 
-    fn store_identity(&mut self, at: Moment) {
+    fn store_identity(&mut self, at: MonoTime) {
         let (own, identity) = (self.own_source(), &self.identity);
         let (source, text) = (identity.source, |text: &Arc<str>| Value::from(text.clone()));
         for (metric, value, source) in [
@@ -259,7 +262,7 @@ impl DeviceRow {
                 self.readings.put(
                     metric,
                     metric.spec().check(Ok(value), source, at),
-                    Moment(u64::MAX),
+                    MonoTime(u64::MAX),
                 );
             }
         }
@@ -273,7 +276,7 @@ impl DeviceRow {
     }
 
     /// Fills in from sysfs what its driver has not told.
-    fn write_model(&self, record: &mut Record<DeviceMetric>, now: Moment) {
+    fn write_model(&self, record: &mut Record<DeviceMetric>, now: MonoTime) {
         let model = &self.identity.model;
         for (metric, text) in [
             (DeviceMetric::Name, &model.name),

@@ -3,9 +3,9 @@
 //! The supervisor reads sockets and nothing else, so no device can make it wait.
 
 mod child;
+mod control;
 mod device;
-mod registry;
-mod remote;
+mod device_table;
 mod restart;
 mod setup;
 mod store;
@@ -16,24 +16,24 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, poll};
-use xpulse_model::{Moment, Node, Snapshot};
+use xpulse_model::{MonoTime, Node, Snapshot};
 
-use self::registry::Registry;
-pub use self::remote::Remote;
-use self::remote::Wishes;
+pub use self::control::ControlHandle;
+use self::control::ControlState;
+use self::device_table::DeviceTable;
 pub use self::setup::node;
 use self::setup::setup;
 use self::worker::Worker;
-use crate::drivers::{DEMO, HARDWARE, HOST, KUBERNETES};
-use crate::protocol::{Pass, Round};
-use crate::worker::answer_limit;
-use crate::{Options, Sighting, clock};
+use crate::ipc::answer_limit;
+use crate::ipc::{PollKind, PollRequest};
+use crate::registry::{DEMO, HARDWARE, HOST, KUBERNETES};
+use crate::{FileAccess, Options, clock};
 
 /// How long a snapshot waits for a round's slower work, and the pause between looks at late samples.
 const GATHERING: Duration = Duration::from_millis(40);
 
 /// The longest that a snapshot is held back for a device that is late.
-const LONGEST_DELAY: Duration = Duration::from_millis(400);
+const MAX_DELAY: Duration = Duration::from_millis(400);
 
 /// While a one-shot command waits for one device, the others are read this often to stay fresh.
 const KEEP_FRESH: Duration = Duration::from_millis(1500);
@@ -47,7 +47,7 @@ const COUNTING: Duration = Duration::from_millis(300);
 /// The time, and the limits that depend on it.
 #[derive(Clone, Copy)]
 struct Timing {
-    now: Moment,
+    now: MonoTime,
     wall: Timestamp,
     /// How long a device that has answered before may stay silent.
     limit: Duration,
@@ -74,17 +74,17 @@ pub struct Supervisor {
     options: Options,
     node: Node,
     workers: Vec<Worker>,
-    registry: Registry,
-    round: Round,
+    table: DeviceTable,
+    round: PollRequest,
     /// When the current round was due, from which the next is reckoned so that none drifts.
-    beat: Moment,
-    started: Moment,
-    remote: Remote,
+    last_due: MonoTime,
+    started: MonoTime,
+    control: ControlHandle,
     /// Whether [`Self::read_all`] stopped waiting for something.
     gave_up: bool,
     out_of_time: bool,
     /// When every wait must end, whatever is still to come.
-    end: Moment,
+    end: MonoTime,
     buffer: Box<[u8]>,
 }
 
@@ -100,27 +100,27 @@ impl Supervisor {
         Ok(Self {
             node: node(&options),
             workers: programs.into_iter().filter_map(worker).collect(),
-            registry: Registry::default(),
-            round: Round {
+            table: DeviceTable::default(),
+            round: PollRequest {
                 number: 0,
                 at: clock::now(),
                 interval,
-                pass: Pass::Ordinary,
+                pass: PollKind::Ordinary,
                 skip: vec![],
             },
-            beat: clock::now(),
+            last_due: clock::now(),
             started: clock::now(),
-            remote: Remote::new(interval)?,
+            control: ControlHandle::new(interval)?,
             gave_up: false,
             out_of_time: false,
-            end: Moment(u64::MAX),
+            end: MonoTime(u64::MAX),
             buffer: vec![0; 32 << 10].into(),
             options,
         })
     }
 
-    pub fn remote(&self) -> Remote {
-        self.remote.clone()
+    pub fn control(&self) -> ControlHandle {
+        self.control.clone()
     }
 
     pub fn interval(&self) -> Duration {
@@ -128,7 +128,7 @@ impl Supervisor {
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.remote.wishes().stop
+        self.control.state().stop
     }
 
     /// Cuts every later wait short, so that none lasts past `time` from the start.
@@ -140,12 +140,12 @@ impl Supervisor {
     /// calls that measure a rate by waiting are left out.
     pub fn read_all(&mut self, rates: bool, patience: Duration) -> Snapshot {
         let mut deadline = clock::now() + patience;
-        if self.first_pass() == Pass::Identify {
-            self.begin_round(Pass::Identify);
+        if self.first_pass() == PollKind::Identify {
+            self.begin_round(PollKind::Identify);
             self.await_work(deadline);
             deadline = deadline.max(clock::now() + LAST_CHANCE);
         }
-        self.begin_round(if rates { Pass::Ordinary } else { Pass::WithoutRates });
+        self.begin_round(if rates { PollKind::Ordinary } else { PollKind::WithoutRates });
         self.gave_up = !self.await_work(deadline);
         self.out_of_time = self.gave_up && patience >= self.options.first_answer;
         self.snapshot()
@@ -159,19 +159,19 @@ impl Supervisor {
             self.pump(start, Wake::OnTime);
         }
         let spare = if self.gave_up { LAST_CHANCE } else { self.options.first_answer };
-        self.begin_round(Pass::Recount(window));
+        self.begin_round(PollKind::Recount(window));
         self.await_work(self.round.at + window + spare);
         self.snapshot()
     }
 
     /// What the workers have read, in order, if [`Options::capture`] asked them to note it.
-    pub fn take_sightings(&mut self) -> Vec<Sighting> {
-        std::mem::take(&mut self.registry.sightings)
+    pub fn take_file_accesses(&mut self) -> Vec<FileAccess> {
+        std::mem::take(&mut self.table.file_accesses)
     }
 
     /// Waits for the next interval, and returns its snapshot.
     pub fn next_interval(&mut self) -> Snapshot {
-        while self.await_beat(Wake::OnTime) {}
+        while self.await_interval(Wake::OnTime) {}
         self.sample()
     }
 
@@ -182,12 +182,12 @@ impl Supervisor {
             self.begin_round(self.first_pass());
             return self.snapshot();
         }
-        if self.round.pass == Pass::Identify {
+        if self.round.pass == PollKind::Identify {
             self.await_work(self.round.at + KEEP_FRESH);
             return self.sample();
         }
         let wake = if self.is_settled() { Wake::OnTime } else { Wake::OnReport };
-        while self.await_beat(wake) {
+        while self.await_interval(wake) {
             if wake == Wake::OnReport {
                 self.pump(clock::now() + GATHERING / 4, Wake::OnTime);
                 return self.snapshot();
@@ -202,19 +202,19 @@ impl Supervisor {
     }
 
     /// Devices that `--devices` leaves out are asked for their names, and for nothing else.
-    fn first_pass(&self) -> Pass {
+    fn first_pass(&self) -> PollKind {
         let must_choose = self.round.number == 0 && !self.options.devices.0.is_empty();
-        if must_choose { Pass::Identify } else { Pass::Ordinary }
+        if must_choose { PollKind::Identify } else { PollKind::Ordinary }
     }
 
     /// Waits until the next round is due. Returns true if something came first.
-    fn await_beat(&mut self, wake: Wake) -> bool {
+    fn await_interval(&mut self, wake: Wake) -> bool {
         loop {
-            let Wishes { interval, stop } = self.remote.wishes();
-            if stop || clock::now() >= self.beat + interval {
+            let ControlState { interval, stop } = self.control.state();
+            if stop || clock::now() >= self.last_due + interval {
                 return false;
             }
-            if self.pump(self.beat + interval, wake) {
+            if self.pump(self.last_due + interval, wake) {
                 return true;
             }
         }
@@ -222,11 +222,11 @@ impl Supervisor {
 
     fn sample(&mut self) -> Snapshot {
         if !self.is_stopped() {
-            self.begin_round(Pass::Ordinary);
-            let Round { number, at, interval, .. } = self.round;
+            self.begin_round(PollKind::Ordinary);
+            let PollRequest { number, at, interval, .. } = self.round;
             let step = GATHERING.min(interval / 4);
             self.gather(at + step);
-            let deadline = at + LONGEST_DELAY.min(interval / 2);
+            let deadline = at + MAX_DELAY.min(interval / 2);
             while clock::now() < deadline && !self.is_stopped() && self.owes_samples(number) {
                 self.pump(deadline.min(clock::now() + step), Wake::OnTime);
             }
@@ -236,7 +236,7 @@ impl Supervisor {
 
     /// Waits for all of the round's work, at most until `until`. A quick worker answers in one piece,
     /// which is cheapest to take while the caches are warm. A slow one's many are taken together.
-    fn gather(&mut self, until: Moment) {
+    fn gather(&mut self, until: MonoTime) {
         for _ in 0..self.workers.iter().filter_map(Worker::socket).count() {
             self.pump(until, Wake::OnReport);
             if !self.owes_work(self.round.number) || clock::now() >= until || self.is_stopped() {
@@ -247,7 +247,7 @@ impl Supervisor {
     }
 
     /// Returns whether all of the current round's work was done in time.
-    fn await_work(&mut self, deadline: Moment) -> bool {
+    fn await_work(&mut self, deadline: MonoTime) -> bool {
         let (number, deadline) = (self.round.number, deadline.min(self.end));
         while self.owes_work(number) {
             let now = clock::now();
@@ -256,7 +256,7 @@ impl Supervisor {
             }
             if now >= self.round.at + KEEP_FRESH {
                 self.begin_round(match self.round.pass {
-                    Pass::Recount(_) => Pass::Ordinary,
+                    PollKind::Recount(_) => PollKind::Ordinary,
                     pass => pass,
                 });
             }
@@ -267,31 +267,32 @@ impl Supervisor {
 
     fn owes_work(&self, round: u64) -> bool {
         let timing = self.timing();
-        self.workers.iter().any(|worker| worker.owes_work(round, &self.registry, &timing))
+        self.workers.iter().any(|worker| worker.owes_work(round, &self.table, &timing))
     }
 
     fn owes_samples(&self, round: u64) -> bool {
         let timing = self.timing();
-        self.workers.iter().any(|worker| worker.owes_samples(round, &self.registry, &timing))
+        self.workers.iter().any(|worker| worker.owes_samples(round, &self.table, &timing))
     }
 
-    fn begin_round(&mut self, pass: Pass) {
-        let (at, interval) = (clock::now(), self.remote.wishes().interval);
-        let due = self.beat + interval;
-        self.beat = if at >= due && at < due + interval / 2 { due } else { at };
-        self.round = Round { number: self.round.number + 1, at, interval, pass, skip: vec![] };
+    fn begin_round(&mut self, pass: PollKind) {
+        let (at, interval) = (clock::now(), self.control.state().interval);
+        let due = self.last_due + interval;
+        self.last_due = if at >= due && at < due + interval / 2 { due } else { at };
+        self.round =
+            PollRequest { number: self.round.number + 1, at, interval, pass, skip: vec![] };
         crate::heap::tidy(self.round.number);
         let unwanted = self.unwanted_rows();
         for worker in &mut self.workers {
-            worker.do_chores(&mut self.registry, at);
-            worker.ask(&self.round, &mut self.registry, &unwanted);
+            worker.maintain(&mut self.table, at);
+            worker.ask(&self.round, &mut self.table, &unwanted);
         }
     }
 
     /// The devices that `--devices` leaves out, once it is clear which those are.
     fn unwanted_rows(&self) -> Vec<usize> {
         let selection = &self.options.devices;
-        let names = self.registry.devices.iter().map(|row| row.names());
+        let names = self.table.devices.iter().map(|row| row.names());
         if selection.unmatched_among(names.clone()).is_some() {
             return Vec::new();
         }
@@ -303,42 +304,46 @@ impl Supervisor {
     }
 
     /// Waits at most until `until`, and then takes in what has come. Returns whether anything had.
-    fn pump(&mut self, until: Moment, wake: Wake) -> bool {
+    fn pump(&mut self, until: MonoTime, wake: Wake) -> bool {
         let now = clock::now();
-        let chores = self.workers.iter().filter_map(|worker| worker.next_chore(now));
+        let chores = self.workers.iter().filter_map(|worker| worker.next_maintenance(now));
         let heard = self.heard(now);
         let counted = (heard < self.workers.len()).then_some(self.started + COUNTING);
-        let timeout = chores.chain(counted).fold(until, Moment::min).since(now).try_into().ok();
+        let timeout = chores.chain(counted).fold(until, MonoTime::min).since(now).try_into().ok();
         // A hang-up is reported whatever is asked for.
         let interest = if wake == Wake::OnReport { PollFlags::IN } else { PollFlags::empty() };
         let sockets = self.workers[..heard].iter().filter_map(Worker::socket);
         let mut watched: Vec<_> = sockets.map(|socket| PollFd::new(socket, interest)).collect();
-        watched.push(PollFd::from_borrowed_fd(self.remote.bell(), PollFlags::IN));
+        watched.push(PollFd::from_borrowed_fd(self.control.wakeup(), PollFlags::IN));
         _ = poll(&mut watched, timeout.as_ref());
-        if watched.last().is_some_and(|bell| !bell.revents().is_empty()) {
-            _ = rustix::io::read(self.remote.bell(), &mut [0; 8]);
+        if watched.last().is_some_and(|wakeup| !wakeup.revents().is_empty()) {
+            _ = rustix::io::read(self.control.wakeup(), &mut [0; 8]);
         }
 
         let now = clock::now();
         let mut any = false;
         for position in 0..self.workers.len() {
             if position < self.heard(now) {
-                any |= self.workers[position].receive(&mut self.registry, &mut self.buffer, now);
+                any |= self.workers[position].receive(&mut self.table, &mut self.buffer, now);
             }
         }
         let unwanted = self.unwanted_rows();
         for worker in &mut self.workers {
-            if worker.do_chores(&mut self.registry, now) {
-                worker.ask(&Round { at: now, ..self.round.clone() }, &mut self.registry, &unwanted);
+            if worker.maintain(&mut self.table, now) {
+                worker.ask(
+                    &PollRequest { at: now, ..self.round.clone() },
+                    &mut self.table,
+                    &unwanted,
+                );
             }
-            worker.spurn(&unwanted);
+            worker.skip_rows(&unwanted);
         }
         any
     }
 
     /// How many workers are listened to. Devices get the same indices in every run because each
     /// worker's reports wait until those before it have counted theirs.
-    fn heard(&self, now: Moment) -> usize {
+    fn heard(&self, now: MonoTime) -> usize {
         let counting = self.workers.iter().position(|worker| !worker.is_counted());
         counting.filter(|_| now < self.started + COUNTING).map_or(self.workers.len(), |at| at + 1)
     }
@@ -355,12 +360,12 @@ impl Supervisor {
 
     fn snapshot(&mut self) -> Snapshot {
         let timing = self.timing();
-        self.workers.iter_mut().for_each(|worker| worker.review(&mut self.registry, &timing));
+        self.workers.iter_mut().for_each(|worker| worker.review(&mut self.table, &timing));
         let all_are_listed = self.out_of_time || self.is_settled();
         Snapshot {
             node: self.node.clone(),
             collectors: self.workers.iter().flat_map(|worker| worker.collectors(&timing)).collect(),
-            ..self.registry.snapshot(&timing, all_are_listed)
+            ..self.table.snapshot(&timing, all_are_listed)
         }
     }
 }
@@ -370,9 +375,9 @@ impl Drop for Supervisor {
         let now = clock::now();
         let mut all: Vec<_> = self.workers.iter_mut().map(|worker| worker.dismiss(now)).collect();
         // One that outlives SIGKILL is left to init: it holds no stream of ours.
-        while all.iter().any(restart::Departed::is_pending) {
+        while all.iter().any(restart::Reaper::is_pending) {
             std::thread::sleep(Duration::from_micros(500));
-            all.iter_mut().for_each(|departed| _ = departed.reap(clock::now()));
+            all.iter_mut().for_each(|reaper| _ = reaper.reap(clock::now()));
         }
     }
 }

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use xpulse_model::Moment;
+use xpulse_model::MonoTime;
 
 use super::child::WorkerProcess;
-use super::registry::Target;
-use crate::protocol::Slot;
+use super::device_table::Target;
+use crate::ipc::Slot;
 
 /// How long a dismissed worker may take before it is killed.
 pub(super) const KILL_AFTER: Duration = Duration::from_millis(300);
@@ -20,7 +20,7 @@ const MAX_UNDEAD: usize = 2;
 /// Delays that double while failures keep coming.
 #[derive(Default)]
 pub(super) struct Backoff {
-    last: Option<(Moment, Duration)>,
+    last: Option<(MonoTime, Duration)>,
 }
 
 impl Backoff {
@@ -29,7 +29,7 @@ impl Backoff {
     pub(super) const QUARANTINE: RangeInclusive<u64> = 2_000..=60_000;
 
     /// The delay after a failure at `now`, within a range of milliseconds.
-    pub(super) fn next(&mut self, now: Moment, range: RangeInclusive<u64>) -> Duration {
+    pub(super) fn next(&mut self, now: MonoTime, range: RangeInclusive<u64>) -> Duration {
         let (shortest, longest) = range.into_inner();
         let (shortest, longest) = (Duration::from_millis(shortest), Duration::from_millis(longest));
         let delay = match self.last {
@@ -43,40 +43,40 @@ impl Backoff {
     }
 }
 
-struct Leaving {
+struct Exiting {
     process: WorkerProcess,
-    since: Moment,
+    since: MonoTime,
     crashed: bool,
     killed: bool,
 }
 
 /// Worker processes that have yet to be reaped.
 #[derive(Default)]
-pub(super) struct Departed {
-    leaving: Vec<Leaving>,
+pub(super) struct Reaper {
+    exiting: Vec<Exiting>,
     /// What was in the slots of the last one, to tell whom its exit code blames.
     pub(super) targets: BTreeMap<Slot, Target>,
 }
 
-impl Departed {
-    pub(super) fn add(&mut self, process: WorkerProcess, now: Moment, crashed: bool) {
+impl Reaper {
+    pub(super) fn add(&mut self, process: WorkerProcess, now: MonoTime, crashed: bool) {
         process.dismiss();
-        self.leaving.push(Leaving { process, since: now, crashed, killed: false });
+        self.exiting.push(Exiting { process, since: now, crashed, killed: false });
     }
 
     /// Reaps what has ended and kills what is overdue. Returns how a crashed worker ended.
-    pub(super) fn reap(&mut self, now: Moment) -> Option<ExitStatus> {
+    pub(super) fn reap(&mut self, now: MonoTime) -> Option<ExitStatus> {
         let mut crash = None;
-        self.leaving.retain_mut(|leaving| match leaving.process.exit_status() {
+        self.exiting.retain_mut(|exiting| match exiting.process.exit_status() {
             Ok(None) => {
-                if !leaving.killed && now.since(leaving.since) >= KILL_AFTER {
-                    leaving.process.kill();
-                    leaving.killed = true;
+                if !exiting.killed && now.since(exiting.since) >= KILL_AFTER {
+                    exiting.process.kill();
+                    exiting.killed = true;
                 }
                 true
             }
             ended => {
-                crash = ended.ok().flatten().filter(|_| leaving.crashed).or(crash);
+                crash = ended.ok().flatten().filter(|_| exiting.crashed).or(crash);
                 false
             }
         });
@@ -85,14 +85,14 @@ impl Departed {
 
     /// Whether a worker is still on its way out, rather than gone or beyond reach.
     pub(super) fn is_pending(&self) -> bool {
-        self.leaving.iter().any(|leaving| !leaving.killed)
+        self.exiting.iter().any(|exiting| !exiting.killed)
     }
 
     pub(super) fn leaves_room(&self) -> bool {
-        !self.is_pending() && self.leaving.len() < MAX_UNDEAD
+        !self.is_pending() && self.exiting.len() < MAX_UNDEAD
     }
 
-    pub(super) fn next_check(&self, now: Moment) -> Option<Moment> {
+    pub(super) fn next_check(&self, now: MonoTime) -> Option<MonoTime> {
         self.is_pending().then(|| now + Duration::from_millis(2))
     }
 }
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn delays_double_up_to_a_ceiling_and_start_over_after_a_quiet_spell() {
-        let (mut backoff, mut now) = (Backoff::default(), Moment(0));
+        let (mut backoff, mut now) = (Backoff::default(), MonoTime(0));
         let mut fail_after = |quiet_seconds| {
             now = now + Duration::from_secs(quiet_seconds);
             let delay = backoff.next(now, Backoff::AFTER_FAILURE);

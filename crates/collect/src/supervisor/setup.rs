@@ -6,15 +6,15 @@ use std::time::Duration;
 use xpulse_model::Node;
 
 use crate::Options;
-use crate::drivers::{HARDWARE, Program};
-use crate::protocol::{DcgmSetup, Setup};
+use crate::ipc::{DcgmSetup, Setup};
+use crate::registry::{HARDWARE, WorkerSpec};
 use crate::root::read_text;
 
 /// DCGM's counters are refreshed this often, and read sooner they give false zeros.
-const SHORTEST_DCGM_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_DCGM_INTERVAL: Duration = Duration::from_millis(100);
 
 /// `None` if none of the program's drivers is wanted.
-pub(super) fn setup(program: &Program, options: &Options) -> Option<Setup> {
+pub(super) fn setup(program: &WorkerSpec, options: &Options) -> Option<Setup> {
     let is_named = |name: &&str| options.drivers.iter().flatten().any(|named| named == name);
     let is_hardware = HARDWARE.iter().any(|hardware| hardware.name == program.name);
     let is_wanted = |name: &&&str| !is_hardware || options.drivers.is_none() || is_named(name);
@@ -30,9 +30,9 @@ pub(super) fn setup(program: &Program, options: &Options) -> Option<Setup> {
         capture: options.capture,
         dcgm: (options.dcgm && program.name == "nvml").then(|| DcgmSetup {
             interval: if options.is_one_shot {
-                SHORTEST_DCGM_INTERVAL
+                MIN_DCGM_INTERVAL
             } else {
-                options.interval.max(SHORTEST_DCGM_INTERVAL)
+                options.interval.max(MIN_DCGM_INTERVAL)
             },
             is_one_shot: options.is_one_shot,
         }),

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use xpulse_model::catalog::Kind;
 use xpulse_model::{
-    DiskMetric, FilesystemMetric, Host, HostMetric, InterfaceMetric, Metric, Missing, Moment,
+    DiskMetric, FilesystemMetric, Host, HostMetric, InterfaceMetric, Metric, Missing, MonoTime,
     PortMetric, Reading, Record,
 };
 
-use crate::protocol::Update;
+use crate::ipc::Update;
 
 pub(super) struct Store<M: Metric> {
     /// Each reading with its expiry, in catalog order; `None` where nothing has been reported.
-    entries: Vec<Option<(Reading, Moment)>>,
+    entries: Vec<Option<(Reading, MonoTime)>>,
     scope: PhantomData<M>,
 }
 
@@ -24,7 +24,7 @@ impl<M: Metric> Default for Store<M> {
 }
 
 impl<M: Metric> Store<M> {
-    pub(super) fn put(&mut self, metric: M, reading: Reading, expires: Moment) {
+    pub(super) fn put(&mut self, metric: M, reading: Reading, expires: MonoTime) {
         let entry = &mut self.entries[metric.position()];
         // A device that fails is still the same device, and its name is needed most now.
         let failed = matches!(reading, Err(Missing::Lost | Missing::Error | Missing::TimedOut));
@@ -34,7 +34,7 @@ impl<M: Metric> Store<M> {
     }
 
     /// The readings as of `now`, with `unreported` in place of those that never came.
-    pub(super) fn current(&self, now: Moment, unreported: Missing) -> Record<M> {
+    pub(super) fn current(&self, now: MonoTime, unreported: Missing) -> Record<M> {
         Record::from_fn(|metric: M| match &self.entries[metric.position()] {
             None => Err(unreported),
             Some((reading, expiry)) if now > *expiry && goes_stale(metric, reading) => {
@@ -58,17 +58,17 @@ pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Mis
 
 pub(super) struct Rows<M: Metric> {
     pub(super) rows: Arc<[Record<M>]>,
-    pub(super) expires: Moment,
+    pub(super) expires: MonoTime,
 }
 
 impl<M: Metric> Default for Rows<M> {
     fn default() -> Self {
-        Self::new(Vec::new(), Moment::default())
+        Self::new(Vec::new(), MonoTime::default())
     }
 }
 
 impl<M: Metric> Rows<M> {
-    pub(super) fn new(rows: Vec<Record<M>>, expires: Moment) -> Self {
+    pub(super) fn new(rows: Vec<Record<M>>, expires: MonoTime) -> Self {
         Self { rows: rows.into(), expires }
     }
 
@@ -76,7 +76,7 @@ impl<M: Metric> Rows<M> {
         Arc::make_mut(&mut self.rows)
     }
 
-    pub(super) fn current(&self, now: Moment) -> Arc<[Record<M>]> {
+    pub(super) fn current(&self, now: MonoTime) -> Arc<[Record<M>]> {
         let mut rows = self.rows.clone();
         if now > self.expires {
             for row in Arc::make_mut(&mut rows) {
@@ -95,11 +95,11 @@ pub(super) struct HostStore {
     interfaces: Rows<InterfaceMetric>,
     ports: Rows<PortMetric>,
     /// Whether everything has been read once.
-    pub(super) surveyed: bool,
+    pub(super) is_fully_read: bool,
 }
 
 impl HostStore {
-    pub(super) fn apply(&mut self, update: Update, expires: Moment) {
+    pub(super) fn apply(&mut self, update: Update, expires: MonoTime) {
         match update {
             Update::Host(metric, reading) => self.readings.put(metric, reading, expires),
             Update::Filesystems(rows) => self.filesystems = Rows::new(rows, expires),
@@ -110,8 +110,8 @@ impl HostStore {
         }
     }
 
-    pub(super) fn current(&self, now: Moment) -> Host {
-        let unreported = if self.surveyed { Missing::Unsupported } else { Missing::WarmingUp };
+    pub(super) fn current(&self, now: MonoTime) -> Host {
+        let unreported = if self.is_fully_read { Missing::Unsupported } else { Missing::WarmingUp };
         Host {
             readings: self.readings.current(now, unreported),
             filesystems: self.filesystems.current(now).to_vec(),

@@ -1,52 +1,17 @@
-//! Tells the supervisor, through the exit code, whose call crashed the worker.
-//!
-//! The supervisor then leaves that device out for a while, so that the others can still be read.
+//! Ends the worker at once when a vendor's library crashes or xpulse panics.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::ffi::c_int;
 
-use crate::protocol::Slot;
-
-/// A crash outside any device's call. The codes above it stand for slots 0, 1, and so on.
-const UNATTRIBUTED: i32 = 64;
-
-thread_local! {
-    // Constant and without a destructor, so a signal handler can read it.
-    static EXIT_CODE: Cell<i32> = const { Cell::new(UNATTRIBUTED) };
-}
-
-/// Makes a crash of the calling thread count against `slot`, or against none.
-pub(super) fn attribute_to(slot: Option<Slot>) {
-    let code = |slot| u8::try_from(i64::from(slot) + i64::from(UNATTRIBUTED) + 1).ok();
-    EXIT_CODE.set(slot.and_then(code).map_or(UNATTRIBUTED, i32::from));
-}
-
-/// Whom a crash counts against, for a thread that works on another's behalf.
-#[derive(Clone, Copy)]
-pub(super) struct Blame(i32);
-
-impl Blame {
-    pub(super) fn current() -> Self {
-        Self(EXIT_CODE.get())
-    }
-
-    pub(super) fn assume(self) {
-        EXIT_CODE.set(self.0);
-    }
-}
-
-pub(crate) fn blamed_slot(exit_code: i32) -> Option<Slot> {
-    (exit_code - UNATTRIBUTED - 1).try_into().ok()
-}
+use crate::ipc::crash_exit_code;
 
 pub(super) fn install_handlers() {
     extern "C" fn on_crash(_signal: c_int) {
-        exit_now(EXIT_CODE.get());
+        exit_now(crash_exit_code());
     }
 
     // A thread that merely unwound would leave its device silent for good.
-    std::panic::set_hook(Box::new(|_| exit_now(EXIT_CODE.get())));
+    std::panic::set_hook(Box::new(|_| exit_now(crash_exit_code())));
     for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
         // SAFETY: the handler reads a plain thread-local and calls `_exit`, which is
         // async-signal-safe.

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::crash;
 use crate::crew::{Crew, Job};
-use crate::protocol::Slot;
+use crate::ipc::Slot;
 
 /// Hands a job to the thread that is to run it.
 pub(super) type Staff = Arc<dyn Fn(Job) + Send + Sync>;
@@ -58,7 +57,7 @@ impl<T: Send + 'static> Duty<T> {
     fn enlist(self: &Arc<Self>) {
         let duty = self.clone();
         (self.staff)(Box::new(move || {
-            crash::attribute_to(duty.slot);
+            crate::ipc::attribute_to(duty.slot);
             let request = duty.requests.lock().latest.take();
             request.into_iter().for_each(&mut *duty.work.lock());
             let mut requests = duty.requests.lock();

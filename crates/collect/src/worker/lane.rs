@@ -9,18 +9,18 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use super::batch::{Batch, Outcome};
+use super::Shared;
 use super::duty::{self, Duty, Staff};
 use super::schedule::{Schedule, Side};
-use super::{Desk, Shared, Turn};
 use crate::clock;
-use crate::drivers::Device;
-use crate::protocol::{Identity, Pass, Report, Round, Slot, Trouble};
+use crate::driver::Device;
+use crate::driver::{Batch, Outcome, Priority, SerialExecutor};
+use crate::ipc::{DeviceError, Identity, PollKind, PollRequest, Report, Slot};
 
 struct Lane {
     slot: Slot,
     shared: Arc<Shared>,
-    desk: Option<Desk>,
+    executor: Option<SerialExecutor>,
     _alive: mpsc::Sender<()>,
 }
 
@@ -30,9 +30,9 @@ struct Opened<D: Device> {
     schedule: Mutex<Schedule>,
 }
 
-type Survey<D> = (Arc<Round>, Arc<Opened<D>>);
+type Survey<D> = (Arc<PollRequest>, Arc<Opened<D>>);
 
-struct Occupant<D> {
+struct Attached<D> {
     device: D,
     /// What the supervisor last heard of it.
     announced: Option<Identity>,
@@ -40,7 +40,7 @@ struct Occupant<D> {
 
 /// The lane is dropped last, as that says that the device has been closed.
 struct Foreground<D: Device> {
-    occupant: Occupant<D>,
+    occupant: Attached<D>,
     opened: Option<Arc<Opened<D>>>,
     background: Arc<Duty<Survey<D>>>,
     lane: Arc<Lane>,
@@ -51,27 +51,32 @@ pub(super) fn start<D: Device>(
     device: D,
     shared: &Arc<Shared>,
     alive: &mpsc::Sender<()>,
-) -> Arc<Duty<Arc<Round>>> {
-    let lane =
-        Arc::new(Lane { slot, shared: shared.clone(), desk: device.desk(), _alive: alive.clone() });
+) -> Arc<Duty<Arc<PollRequest>>> {
+    let lane = Arc::new(Lane {
+        slot,
+        shared: shared.clone(),
+        executor: device.executor(),
+        _alive: alive.clone(),
+    });
     let same = lane.clone();
     let background = Duty::new(duty::any_of(&shared.crew), Some(slot), move |(round, opened)| {
         same.run(&opened, Side::Background, &round);
         same.finish(&opened, &round);
     });
-    let staff = device.desk().map_or_else(|| duty::any_of(&shared.crew), |it| at_desk(it, shared));
-    let mut occupant = Occupant { device, announced: None };
+    let staff =
+        device.executor().map_or_else(|| duty::any_of(&shared.crew), |it| at_desk(it, shared));
+    let mut occupant = Attached { device, announced: None };
     lane.announce(&mut occupant);
     let mut foreground = Foreground { occupant, opened: None, background, lane };
     Duty::new(staff, Some(slot), move |round| foreground.serve(round))
 }
 
 /// Samples are nearly all library calls, so no other thread is woken to wait for them.
-fn at_desk(desk: Desk, shared: &Shared) -> Staff {
+fn at_desk(executor: SerialExecutor, shared: &Shared) -> Staff {
     let outbox = shared.outbox.clone();
     Arc::new(move |job| {
         let outbox = outbox.clone();
-        desk.add(Turn::Next, move || {
+        executor.add(Priority::Next, move || {
             job();
             outbox.flush();
         });
@@ -79,13 +84,13 @@ fn at_desk(desk: Desk, shared: &Shared) -> Staff {
 }
 
 impl<D: Device> Foreground<D> {
-    fn serve(&mut self, round: Arc<Round>) {
+    fn serve(&mut self, round: Arc<PollRequest>) {
         let Self { occupant, opened, background, lane } = self;
         let (slot, outbox) = (lane.slot, &lane.shared.outbox);
         if round.skip.contains(&slot) || lane.shared.is_dismissed.load(Relaxed) {
             return;
         }
-        if round.pass == Pass::Identify {
+        if round.pass == PollKind::Identify {
             drop(occupant.device.attend());
             lane.announce(occupant);
             return outbox.push(&Report::Identified { slot, round: round.number });
@@ -93,7 +98,7 @@ impl<D: Device> Foreground<D> {
         let started = clock::now();
         let sampled = lane.sample(occupant, opened.take(), &round);
         let (at, trouble) = (clock::now(), sampled.as_ref().err().cloned());
-        let (took, held_up_others) = (at.since(started), lane.desk.is_some());
+        let (took, held_up_others) = (at.since(started), lane.executor.is_some());
         outbox.push(&Report::Sampled {
             slot,
             round: round.number,
@@ -114,17 +119,17 @@ impl<D: Device> Foreground<D> {
 }
 
 impl Lane {
-    fn announce<D: Device>(&self, occupant: &mut Occupant<D>) {
+    fn announce<D: Device>(&self, occupant: &mut Attached<D>) {
         occupant.announced = occupant.device.identity();
-        self.shared.outbox.push(&Report::Occupant(self.slot, occupant.announced.clone()));
+        self.shared.outbox.push(&Report::Attached(self.slot, occupant.announced.clone()));
     }
 
     fn sample<D: Device>(
         self: &Arc<Self>,
-        occupant: &mut Occupant<D>,
+        occupant: &mut Attached<D>,
         previous: Option<Arc<Opened<D>>>,
-        round: &Arc<Round>,
-    ) -> Result<Arc<Opened<D>>, Trouble> {
+        round: &Arc<PollRequest>,
+    ) -> Result<Arc<Opened<D>>, DeviceError> {
         // A device may name itself and then fail.
         let handle = occupant.device.attend().inspect_err(|_| {
             if occupant.device.identity() != occupant.announced {
@@ -145,10 +150,17 @@ impl Lane {
         failure.and_then(|reason| occupant.device.give_up(reason)).map_or(Ok(opened), Err)
     }
 
-    fn run<D: Device>(self: &Arc<Self>, opened: &Arc<Opened<D>>, side: Side, round: &Arc<Round>) {
+    fn run<D: Device>(
+        self: &Arc<Self>,
+        opened: &Arc<Opened<D>>,
+        side: Side,
+        round: &Arc<PollRequest>,
+    ) {
         let due = opened.schedule.lock().due(side, round);
         let desk_for = |probe: usize| {
-            self.desk.as_ref().filter(|_| side == Side::Background && !D::PROBES[probe].is_apart)
+            self.executor
+                .as_ref()
+                .filter(|_| side == Side::Background && !D::PROBES[probe].skips_executor)
         };
         let go_together = |a: &(usize, _), b: &(usize, _)| {
             side == Side::Foreground || desk_for(a.0).and(desk_for(b.0)).is_some()
@@ -159,10 +171,10 @@ impl Lane {
             let mut probes = group.iter().map(|due| due.0);
             let may_go_on = match desk_for(group[0].0) {
                 None => probes.all(|probe| self.probe(opened, side, probe, round)),
-                Some(desk) => {
+                Some(executor) => {
                     let (lane, opened, round) = (self.clone(), opened.clone(), round.clone());
                     let mut probes = Vec::from_iter(probes).into_iter();
-                    desk.run_steps(move || match probes.next() {
+                    executor.run_steps(move || match probes.next() {
                         Some(probe) => (!lane.probe(&opened, side, probe, &round)).then_some(false),
                         None => Some(true),
                     })
@@ -180,13 +192,13 @@ impl Lane {
         opened: &Opened<D>,
         side: Side,
         probe: usize,
-        round: &Round,
+        round: &PollRequest,
     ) -> bool {
         if self.shared.is_dismissed.load(Relaxed) {
             return false;
         }
         let started = clock::now();
-        let mut batch = Batch::new(D::SOURCE, started, round.pass != Pass::WithoutRates);
+        let mut batch = Batch::new(D::SOURCE, started, round.pass != PollKind::WithoutRates);
         (D::PROBES[probe].read)(&opened.handle, &mut batch);
 
         let mut schedule = opened.schedule.lock();
@@ -205,7 +217,7 @@ impl Lane {
         batch.outcome != Outcome::Lost
     }
 
-    fn finish<D: Device>(&self, opened: &Opened<D>, round: &Round) {
+    fn finish<D: Device>(&self, opened: &Opened<D>, round: &PollRequest) {
         let slow_calls = opened.schedule.lock().slow_calls();
         let report = Report::Finished { slot: self.slot, round: round.number, slow_calls };
         self.shared.outbox.push(&report);

@@ -5,13 +5,13 @@ use std::sync::{Arc, mpsc};
 
 use super::duty::Duty;
 use super::{Shared, lane};
-use crate::drivers::{Device, Driver};
-use crate::protocol::{Expected, Report, Round, Slot, Verdict};
+use crate::driver::{Device, Driver};
+use crate::ipc::{DriverStatus, PciDevice, PollRequest, Report, Slot};
 
 /// The driver is dropped first, and so has shut down when the main thread hears that all has ended.
 pub(super) struct Discovery {
     driver: Box<dyn Driver>,
-    lanes: Lanes,
+    devices: DeviceSink,
 }
 
 impl Discovery {
@@ -20,56 +20,57 @@ impl Discovery {
         shared: Arc<Shared>,
         alive: mpsc::Sender<()>,
     ) -> Self {
-        Self { driver, lanes: Lanes { shared, next_slot: 0, alive } }
+        Self { driver, devices: DeviceSink { shared, next_slot: 0, alive } }
     }
 
     pub(super) fn scan(&mut self) {
-        let verdict = self.driver.scan(&mut self.lanes).map_or_else(|it| it, Verdict::Working);
-        self.lanes.shared.outbox.push(&Report::Verdict(verdict));
+        let status =
+            self.driver.scan(&mut self.devices).map_or_else(|it| it, DriverStatus::Working);
+        self.devices.shared.outbox.push(&Report::WorkerStatus(status));
     }
 }
 
 /// The lanes that hear of each round.
 #[derive(Default)]
 pub(super) struct Audience {
-    lanes: Vec<Arc<Duty<Arc<Round>>>>,
-    latest: Option<Arc<Round>>,
+    devices: Vec<Arc<Duty<Arc<PollRequest>>>>,
+    latest: Option<Arc<PollRequest>>,
 }
 
 impl Audience {
-    fn join(&mut self, lane: Arc<Duty<Arc<Round>>>) {
+    fn join(&mut self, lane: Arc<Duty<Arc<PollRequest>>>) {
         self.latest.iter().for_each(|round| lane.request(round.clone()));
-        self.lanes.push(lane);
+        self.devices.push(lane);
     }
 
     pub(super) fn dismiss(&mut self) {
-        self.lanes.drain(..).for_each(Duty::retire);
+        self.devices.drain(..).for_each(Duty::retire);
     }
 
-    pub(super) fn broadcast(&mut self, round: Arc<Round>) {
-        self.lanes.iter().for_each(|lane| lane.request(round.clone()));
+    pub(super) fn broadcast(&mut self, round: Arc<PollRequest>) {
+        self.devices.iter().for_each(|lane| lane.request(round.clone()));
         self.latest = Some(round);
     }
 }
 
 /// Where a driver hands over the devices that it finds.
-pub(crate) struct Lanes {
+pub(crate) struct DeviceSink {
     shared: Arc<Shared>,
     next_slot: Slot,
     alive: mpsc::Sender<()>,
 }
 
-impl Lanes {
-    pub(crate) fn expect(&self, cards: Vec<Expected>) {
-        self.shared.outbox.send(&Report::Expected(cards));
+impl DeviceSink {
+    pub(crate) fn expect(&self, cards: Vec<PciDevice>) {
+        self.shared.outbox.send(&Report::PciDevice(cards));
     }
 
-    pub(crate) fn report_on(&self, driver: &str, verdict: Verdict) {
-        self.shared.outbox.push(&Report::DriverVerdict(driver.into(), verdict));
+    pub(crate) fn report_on(&self, driver: &str, status: DriverStatus) {
+        self.shared.outbox.push(&Report::DriverStatus(driver.into(), status));
     }
 
-    pub(crate) fn reporter(&self) -> Reporter {
-        Reporter(self.shared.clone())
+    pub(crate) fn reporter(&self) -> StatusReporter {
+        StatusReporter(self.shared.clone())
     }
 
     /// Starts reading a device, for as long as the worker lives.
@@ -88,10 +89,10 @@ impl Lanes {
 }
 
 /// Tells how a source is doing, between scans.
-pub(crate) struct Reporter(Arc<Shared>);
+pub(crate) struct StatusReporter(Arc<Shared>);
 
-impl Reporter {
-    pub(crate) fn tell(&self, source: &str, verdict: Verdict) {
-        self.0.outbox.send(&Report::DriverVerdict(source.into(), verdict));
+impl StatusReporter {
+    pub(crate) fn tell(&self, source: &str, status: DriverStatus) {
+        self.0.outbox.send(&Report::DriverStatus(source.into(), status));
     }
 }

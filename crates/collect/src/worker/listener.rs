@@ -9,11 +9,11 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde::de::DeserializeOwned;
-use xpulse_model::Moment;
+use xpulse_model::MonoTime;
 
+use super::Shared;
 use super::duty::Duty;
-use super::{Shared, crash};
-use crate::protocol::{Decoder, Pass, Report, Round};
+use crate::ipc::{Decoder, PollKind, PollRequest, Report};
 use crate::{clock, heap};
 
 /// The longest that a device waits for the others of its driver, at the usual interval.
@@ -23,20 +23,21 @@ pub(super) struct Listener {
     pub(super) inbox: Inbox,
     pub(super) shared: Arc<Shared>,
     pub(super) scans: Arc<Duty<()>>,
-    pub(super) next_scan: Option<Moment>,
+    pub(super) next_scan: Option<MonoTime>,
 }
 
 impl Listener {
     pub(super) fn listen(mut self) {
-        crash::attribute_to(None);
-        let Ok(round) = self.inbox.receive::<Round>() else {
+        crate::ipc::attribute_to(None);
+        let Ok(round) = self.inbox.receive::<PollRequest>() else {
             self.shared.is_dismissed.store(true, Relaxed);
             self.shared.audience.lock().dismiss();
             return self.scans.retire();
         };
         heap::tidy(round.number);
         self.shared.outbox.push(&Report::CpuTime(clock::own_cpu_time(), clock::now()));
-        let (at, is_awaited) = (round.at, self.next_scan.is_none() || round.pass != Pass::Ordinary);
+        let (at, is_awaited) =
+            (round.at, self.next_scan.is_none() || round.pass != PollKind::Ordinary);
         let patience = if is_awaited { Duration::ZERO } else { PATIENCE.min(round.interval / 8) };
         self.shared.crew.clone().take_turns(patience, || {
             self.shared.audience.lock().broadcast(Arc::new(round));

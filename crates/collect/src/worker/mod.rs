@@ -2,9 +2,7 @@
 //!
 //! The main thread never calls the driver, so it always hears the alarm and the hang-up.
 
-mod batch;
 mod crash;
-mod desk;
 mod duty;
 mod lane;
 mod lanes;
@@ -26,22 +24,16 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-pub(crate) use self::batch::Batch;
-pub(crate) use self::crash::blamed_slot;
-pub(crate) use self::desk::{Desk, Turn};
 use self::duty::Duty;
 use self::lanes::{Audience, Discovery};
-pub(crate) use self::lanes::{Lanes, Reporter};
+pub(crate) use self::lanes::{DeviceSink, StatusReporter};
 use self::listener::{Inbox, Listener};
 use self::outbox::Outbox;
-pub(crate) use self::schedule::{Probe, Tier, answer_limit};
 use crate::crew::{Alarm, Crew};
-use crate::drivers::{self, Context};
-use crate::protocol::{Report, Setup, Verdict};
+use crate::driver::Context;
+use crate::ipc::{DriverStatus, Report, Setup};
+use crate::registry;
 use crate::{Root, Tiers, capture};
-
-/// The only argument of a worker process. Its standard input is the socket.
-pub const WORKER_ARGUMENT: &str = "--internal-worker";
 
 /// How long the driver gets to shut down in order.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
@@ -74,7 +66,7 @@ fn serve() -> io::Result<()> {
         tiers: setup.tiers,
         dcgm: setup.dcgm,
     };
-    let driver = drivers::create(&setup.program, context).ok_or(io::ErrorKind::NotFound)?;
+    let driver = registry::create(&setup.program, context).ok_or(io::ErrorKind::NotFound)?;
     let (alive, all_ended) = mpsc::channel();
     let shared = Arc::new(Shared {
         outbox,
@@ -88,7 +80,7 @@ fn serve() -> io::Result<()> {
 
     let listener = Listener { inbox, shared: shared.clone(), scans, next_scan: None };
     if let Err(error) = crew.add(move || listener.listen()) {
-        shared.outbox.send(&Report::Verdict(Verdict::no_thread(error)));
+        shared.outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(error)));
     }
 
     // A hang-up is reported whatever is asked for.

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::capture;
-use crate::protocol::{Report, encode};
+use crate::ipc::{Report, encode};
 
 /// One buffer for all threads: it saves a write per report, and what a thread pushed before it got
 /// stuck leaves with the next flush.
@@ -35,8 +35,8 @@ impl Outbox {
 
     pub(super) fn flush(&self) {
         let mut pending = self.pending();
-        if let Some(sightings) = capture::take() {
-            encode(&Report::Seen(sightings), &mut pending);
+        if let Some(file_accesses) = capture::take() {
+            encode(&Report::AccessKind(file_accesses), &mut pending);
         }
         // If the supervisor is gone, the main thread sees that too and ends the process.
         _ = (&self.socket).write_all(&pending);

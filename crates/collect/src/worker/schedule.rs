@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_model::{Missing, Moment};
+use xpulse_model::{Missing, MonoTime};
 
-use super::batch::{Batch, Outcome};
 use crate::Tiers;
-use crate::protocol::{Pass, Round};
+use crate::driver::{Outcome, Plan, Tier};
+use crate::ipc::answer_limit;
+use crate::ipc::{PollKind, PollRequest};
 
 /// A fast probe that takes this long twice running moves to the background.
 const SLOW_CALL: Duration = Duration::from_millis(100);
@@ -18,53 +19,6 @@ const MAX_DEMOTED: usize = 3;
 /// How old a sample may be for a recount to leave it alone.
 const STILL_FRESH: Duration = Duration::from_millis(1500);
 
-/// How long something that is asked every `period` may stay silent.
-pub(crate) fn answer_limit(period: Duration) -> Duration {
-    period.saturating_mul(3).max(Duration::from_secs(2))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tier {
-    Fast,
-    Normal,
-    Slow,
-    Inventory,
-    /// Each time that the device is opened.
-    Once,
-}
-
-/// One question to a device: a call, or a few that belong together.
-pub(crate) struct Probe<T> {
-    pub(super) plan: Plan,
-    pub(super) read: fn(&T, &mut Batch),
-    pub(super) is_apart: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Plan {
-    name: &'static str,
-    tier: Tier,
-    is_counter: bool,
-}
-
-impl<T> Probe<T> {
-    pub(crate) const fn new(tier: Tier, name: &'static str, read: fn(&T, &mut Batch)) -> Self {
-        Self { plan: Plan { name, tier, is_counter: false }, read, is_apart: false }
-    }
-
-    /// Marks a slower probe that does not call the library, and so keeps off the library's thread.
-    pub(crate) const fn apart(mut self) -> Self {
-        self.is_apart = true;
-        self
-    }
-
-    /// Marks a probe that must be read twice to give a rate.
-    pub(crate) const fn counter(mut self) -> Self {
-        self.plan.is_counter = true;
-        self
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Side {
     Foreground,
@@ -73,8 +27,8 @@ pub(super) enum Side {
 
 #[derive(Clone, Copy)]
 struct Run {
-    round_at: Moment,
-    ended: Moment,
+    round_at: MonoTime,
+    ended: MonoTime,
     took: Duration,
     outcome: Outcome,
 }
@@ -97,21 +51,21 @@ impl Schedule {
     }
 
     /// The probes to run now, each with the time before which it must not start.
-    pub(super) fn due(&self, side: Side, round: &Round) -> Vec<(usize, Moment)> {
+    pub(super) fn due(&self, side: Side, round: &PollRequest) -> Vec<(usize, MonoTime)> {
         let entries = self.entries.iter().enumerate().filter(|(_, entry)| entry.side() == side);
         entries.filter_map(|(probe, entry)| Some((probe, self.start(entry, round)?))).collect()
     }
 
-    fn start(&self, entry: &Entry, round: &Round) -> Option<Moment> {
+    fn start(&self, entry: &Entry, round: &PollRequest) -> Option<MonoTime> {
         let mut period = self.period(entry);
         match (round.pass, entry.last) {
             (_, None) => return Some(round.at),
-            (Pass::Recount(window), Some(last))
+            (PollKind::Recount(window), Some(last))
                 if entry.plan.is_counter && last.outcome != Outcome::Unsupported =>
             {
                 return Some(last.ended + window);
             }
-            (Pass::Recount(_), _) => period = period.max(STILL_FRESH),
+            (PollKind::Recount(_), _) => period = period.max(STILL_FRESH),
             _ => {}
         }
         // Rounds jitter, so one that comes a little early must not put a probe off to the next.
@@ -143,11 +97,11 @@ impl Schedule {
     pub(super) fn record(
         &mut self,
         probe: usize,
-        round: &Round,
-        started: Moment,
-        ended: Moment,
+        round: &PollRequest,
+        started: MonoTime,
+        ended: MonoTime,
         outcome: Outcome,
-    ) -> Moment {
+    ) -> MonoTime {
         let room = || self.entries.iter().filter(|entry| entry.demoted).count() < MAX_DEMOTED;
         let entry = &self.entries[probe];
         let took = ended.since(started);
@@ -158,7 +112,7 @@ impl Schedule {
 
         let entry = &self.entries[probe];
         match entry.plan.tier {
-            Tier::Inventory | Tier::Once => Moment(u64::MAX),
+            Tier::Inventory | Tier::Once => MonoTime(u64::MAX),
             _ => ended + answer_limit(self.period(entry).max(round.interval)),
         }
     }
@@ -206,9 +160,10 @@ mod tests {
 
     /// Runs one round, with every call taking `millis`; returns the probes run on each side.
     fn run(schedule: &mut Schedule, second: u64, millis: u64, outcome: Outcome) -> [usize; 2] {
-        let at = Moment(second * 1_000_000);
+        let at = MonoTime(second * 1_000_000);
         let interval = Duration::from_secs(1);
-        let round = Round { number: second, at, interval, pass: Pass::Ordinary, skip: vec![] };
+        let round =
+            PollRequest { number: second, at, interval, pass: PollKind::Ordinary, skip: vec![] };
         [Side::Foreground, Side::Background].map(|side| {
             let due = schedule.due(side, &round);
             for &(probe, _) in &due {

@@ -16,7 +16,7 @@ pub use self::host::{
     CollectorMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, PortMetric,
 };
 pub use self::rows::{JobMetric, LinkMetric, PartitionMetric, ProcessMetric};
-use crate::{Accelerator, Measured, Missing, Moment, Reading, Source, Value};
+use crate::{Accelerator, Measured, Missing, MonoTime, Reading, Source, Value};
 
 /// The metrics of one [`Scope`].
 pub trait Metric: Copy + Eq + Debug + Serialize + DeserializeOwned + 'static {
@@ -170,7 +170,7 @@ impl Unit {
 
 /// Whose devices a source applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Maker {
+pub enum DeviceFamily {
     Any,
     Nvidia,
     Amd,
@@ -181,7 +181,7 @@ pub enum Maker {
     Other,
 }
 
-impl Maker {
+impl DeviceFamily {
     pub fn of(device: &Accelerator) -> Self {
         let text = |metric| device.readings.text(metric).unwrap_or_default();
         match (text(DeviceMetric::Vendor), text(DeviceMetric::Class)) {
@@ -218,7 +218,7 @@ pub struct Spec {
     pub plausible: RangeInclusive<f64>,
     pub description: &'static str,
     /// What is read to get the value, per maker.
-    pub origins: &'static [(Maker, &'static str)],
+    pub origins: &'static [(DeviceFamily, &'static str)],
 }
 
 impl Spec {
@@ -231,12 +231,12 @@ impl Spec {
     }
 
     /// Whether any device of this maker can have the metric.
-    pub fn applies_to(&self, maker: Maker) -> bool {
-        self.origins.iter().any(|origin| origin.0 == maker || origin.0 == Maker::Any)
+    pub fn applies_to(&self, maker: DeviceFamily) -> bool {
+        self.origins.iter().any(|origin| origin.0 == maker || origin.0 == DeviceFamily::Any)
     }
 
     /// Makes a reading of a value, unless the value is impossible.
-    pub fn check(&self, value: Result<Value, Missing>, source: Source, at: Moment) -> Reading {
+    pub fn check(&self, value: Result<Value, Missing>, source: Source, at: MonoTime) -> Reading {
         let value = value?;
         match value.as_number() {
             Some(number) if !self.plausible.contains(&number) => Err(Missing::Invalid),
@@ -307,11 +307,11 @@ macro_rules! catalog {
             }
 
             fn spec(self) -> &'static super::Spec {
-                use super::{Kind, Maker, Spec, Unit};
+                use super::{Kind, DeviceFamily, Spec, Unit};
                 static SPECS: &[Spec] = &[$(
                     Spec {
                         description: concat!($($doc),+).trim_ascii_start(),
-                        origins: &[$((Maker::$maker, $origin)),*],
+                        origins: &[$((DeviceFamily::$maker, $origin)),*],
                         ..Spec::new(Kind::$kind, $key, $label, Unit::$unit)
                             $(.within($low, $high))?
                     },

@@ -230,14 +230,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{DeviceMetric, Moment};
+    use crate::{DeviceMetric, MonoTime};
 
     #[test]
     fn dotted_keys_nest_and_nulls_keep_their_reason() {
         let mut record = Record::default();
-        record.set(DeviceMetric::PciBusId, Ok("0000:18:00.0"), Source::Nvml, Moment(0));
-        record.set(DeviceMetric::PowerLimit, Ok(700.0), Source::Nvml, Moment(0));
-        record.set(DeviceMetric::EccCorrectedAggregate, Ok(u64::MAX - 99), Source::Nvml, Moment(0));
+        record.set(DeviceMetric::PciBusId, Ok("0000:18:00.0"), Source::Nvml, MonoTime(0));
+        record.set(DeviceMetric::PowerLimit, Ok(700.0), Source::Nvml, MonoTime(0));
+        record.set(
+            DeviceMetric::EccCorrectedAggregate,
+            Ok(u64::MAX - 99),
+            Source::Nvml,
+            MonoTime(0),
+        );
         record[DeviceMetric::Fan] = Err(Missing::Denied);
 
         let json = serde_json::to_value(Fields(&record)).unwrap();

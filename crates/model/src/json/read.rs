@@ -9,13 +9,13 @@ use super::SCHEMA_ID;
 use crate::catalog::Unit;
 use crate::{
     Accelerator, Collector, CollectorStatus, DeviceMetric, HealthStatus, Host, Job, Measured,
-    Metric, Missing, Moment, ProcessMetric, Record, Severity, Snapshot, Source, State,
+    Metric, Missing, MonoTime, ProcessMetric, Record, Severity, Snapshot, Source, State,
     ThrottleReasons, Value, mask_secrets,
 };
 
 /// Of any kind of row. What draws a snapshot may compare each row with each other one.
-const MOST_ROWS: usize = 20_000;
-const MOST_DEVICES: usize = 1024;
+const MAX_ROWS: usize = 20_000;
+const MAX_DEVICES: usize = 1024;
 
 impl Snapshot {
     pub fn from_json(text: &[u8]) -> Result<Self, String> {
@@ -30,7 +30,7 @@ impl Snapshot {
         let rows =
             lists.map(|(_, it)| list(it).len()).chain(["links", "partitions"].map(of_devices));
         let mut sizes =
-            [(devices.len(), MOST_DEVICES)].into_iter().chain(rows.map(|it| (it, MOST_ROWS)));
+            [(devices.len(), MAX_DEVICES)].into_iter().chain(rows.map(|it| (it, MAX_ROWS)));
         if let Some((_, most)) = sizes.find(|(size, most)| size > most) {
             return Err(format!("it has a list of over {most} rows"));
         }
@@ -100,25 +100,25 @@ pub(crate) fn known_rows<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 }
 
 /// An enumeration to which a later version may add.
-pub(crate) trait Growing: DeserializeOwned {
+pub(crate) trait OpenEnum: DeserializeOwned {
     /// Stands for any value that this version does not know.
     const UNKNOWN: Self;
 }
 
-impl Growing for State {
+impl OpenEnum for State {
     const UNKNOWN: Self = Self::Inaccessible;
 }
 
-impl Growing for HealthStatus {
+impl OpenEnum for HealthStatus {
     const UNKNOWN: Self = Self::Unknown;
 }
 
-impl Growing for Severity {
+impl OpenEnum for Severity {
     const UNKNOWN: Self = Self::Warning;
 }
 
 /// For `#[serde(deserialize_with)]`.
-pub(crate) fn or_unknown<'de, D: Deserializer<'de>, T: Growing>(from: D) -> Result<T, D::Error> {
+pub(crate) fn or_unknown<'de, D: Deserializer<'de>, T: OpenEnum>(from: D) -> Result<T, D::Error> {
     Ok(part(&String::deserialize(from)?.into()).unwrap_or(T::UNKNOWN))
 }
 
@@ -148,7 +148,7 @@ impl Reader {
             [(DeviceMetric::Index, Value::from(index)), (DeviceMetric::Id, id.into())]
         {
             if readings[metric].is_err() {
-                readings.set(metric, Ok(value), self.fallback, Moment::default());
+                readings.set(metric, Ok(value), self.fallback, MonoTime::default());
             }
         }
         Ok(Accelerator {
@@ -195,7 +195,7 @@ impl Reader {
             };
             name.replace_range(prefix.len().., key);
             let source = sources[&name].as_str().and_then(Source::named).unwrap_or(self.fallback);
-            record.set(metric, value, source, Moment::default());
+            record.set(metric, value, source, MonoTime::default());
         }
         record
     }
@@ -241,7 +241,7 @@ pub(crate) mod bare_record {
         for (metric, json) in M::published().filter_map(|it| Some((it, json.get(it.spec().key)?))) {
             let value =
                 value(json, metric.spec().unit).ok_or_else(|| Error::custom(metric.spec().key))?;
-            record.set(metric, Ok::<_, Missing>(value), Source::Derived, Moment::default());
+            record.set(metric, Ok::<_, Missing>(value), Source::Derived, MonoTime::default());
         }
         Ok(record)
     }

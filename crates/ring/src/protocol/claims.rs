@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Member;
-use super::ledger::Topic;
+use super::gossip_state::Topic;
 use super::message::{Fact, MAX_FINDINGS, MAX_TRANSPORT_ERRORS, Presence, Progress};
 use crate::roster::Id;
 use crate::text::Text;

@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ledger::Topic;
+use super::gossip_state::Topic;
 use super::message::{Beat, Fact, MAX_RECORDS, Message, Record};
 use super::time::Stamp;
 use super::{Action, Member};

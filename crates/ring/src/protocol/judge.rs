@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::bits::Bits;
-use super::links::{Errand, Link, State};
+use super::links::{IndirectProbe, Link, State};
 use super::message::{Evidence, Fact, Message, Presence};
 use super::time::Stamp;
 use super::{Action, Member};
@@ -22,7 +22,7 @@ impl Member {
             return;
         }
         let link = &self.links[&peer];
-        if let Some(Errand { informer, crashed: Some(onset), .. }) = link.errand {
+        if let Some(IndirectProbe { informer, crashed: Some(onset), .. }) = link.errand {
             self.accuse(peer, onset, informer, Evidence::Refused { witness: Some(self.me) });
         } else if link.was_closed && !link.is_cut {
             self.ask_witnesses(peer, Some(link.onset));
@@ -38,7 +38,7 @@ impl Member {
         }
         let (now, until) = (self.clock.awake(), self.clock.awake() + self.timing.lost_after);
         let link = self.link(member);
-        link.errand = Some(Errand { informer, crashed, until });
+        link.errand = Some(IndirectProbe { informer, crashed, until });
         link.retry_now(now);
         self.wake_now();
     }

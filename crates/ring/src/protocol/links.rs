@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::message::Fact;
 use super::time::Stamp;
-use super::topology::{Circle, Standing};
+use super::topology::{Neighbours, Standing};
 use super::{Action, Member};
 use crate::roster::Id;
 
@@ -20,7 +20,7 @@ pub(super) enum State {
 
 /// Another member's request to try this peer.
 #[derive(Clone, Copy)]
-pub(super) struct Errand {
+pub(super) struct IndirectProbe {
     pub(super) informer: Id,
     pub(super) crashed: Option<Stamp>,
     pub(super) until: Duration,
@@ -31,7 +31,7 @@ pub(super) struct Link {
     backoff: Duration,
     /// How many rings and chords need it.
     holders: usize,
-    pub(super) errand: Option<Errand>,
+    pub(super) errand: Option<IndirectProbe>,
     pub(super) is_needed_by_peer: bool,
     /// Whether its silence counts against the peer.
     pub(super) is_watched: bool,
@@ -185,8 +185,8 @@ impl Member {
         }
     }
 
-    pub(super) fn whole_circle(&self) -> Circle<'_> {
-        Circle { roster: &self.roster, ids: self.roster.ids(), place: self.me as usize }
+    pub(super) fn whole_circle(&self) -> Neighbours<'_> {
+        Neighbours { roster: &self.roster, ids: self.roster.ids(), place: self.me as usize }
     }
 
     fn standing(&self, member: Id) -> Standing {
@@ -217,7 +217,7 @@ impl Member {
         let standing = |member| self.standing(member);
         let whole = self.whole_circle();
         let groups = self.groups.values().filter_map(|ids| {
-            Some(Circle { ids, place: ids.binary_search(&self.me).ok()?, ..whole })
+            Some(Neighbours { ids, place: ids.binary_search(&self.me).ok()?, ..whole })
         });
         let mut holders: BTreeMap<_, _> = self.links.keys().map(|peer| (*peer, 0)).collect();
         let in_groups = groups.flat_map(|circle| circle.neighbours(&standing));

@@ -25,7 +25,7 @@ pub(crate) enum Message {
     /// Everybody who is known to have joined.
     Joined(Arc<Bits>),
     /// Everybody who is known to have answered a roll call.
-    Roll {
+    ReachabilityRound {
         round: u64,
         age_ms: u32,
         present: Arc<Bits>,
@@ -114,7 +114,9 @@ impl Message {
                 *clock <= MAX_STAMP && records.iter().all(|record| record.fits(members))
             }
             Self::Joined(bits) => bits.fits(members),
-            Self::Roll { round, present, .. } => *round <= MAX_COUNT && present.fits(members),
+            Self::ReachabilityRound { round, present, .. } => {
+                *round <= MAX_COUNT && present.fits(members)
+            }
             Self::Check { member, crashed } => {
                 (*member as usize) < members && crashed.is_none_or(|onset| onset <= MAX_STAMP)
             }
@@ -169,7 +171,7 @@ mod tests {
             (Message::Beat(beat), &[0, 0xac, 2, 2, 3, 1, 0][..]),
             (Message::News { clock: 9, records: vec![record] }, &[1, 9, 1, 2, 3, 4, 1, 0]),
             (Message::Joined(second.clone()), &[2, 1, 2]),
-            (Message::Roll { round: 7, age_ms: 8, present: second }, &[3, 7, 8, 1, 2]),
+            (Message::ReachabilityRound { round: 7, age_ms: 8, present: second }, &[3, 7, 8, 1, 2]),
             (Message::Check { member: 5, crashed: Some(6) }, &[4, 5, 1, 6]),
         ] {
             assert_eq!(encode(&message), bytes, "{message:?}");

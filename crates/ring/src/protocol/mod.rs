@@ -6,12 +6,12 @@
 mod bits;
 mod claims;
 mod gossip;
+mod gossip_state;
 mod judge;
-mod ledger;
 mod links;
 mod message;
+mod reachability;
 mod report;
-mod roll;
 mod time;
 mod topology;
 
@@ -21,10 +21,10 @@ use std::time::{Duration, SystemTime};
 use self::bits::Bits;
 use self::claims::Counter;
 use self::gossip::Unsent;
-use self::ledger::Ledger;
+use self::gossip_state::GossipState;
 use self::links::Link;
 pub(crate) use self::message::Message;
-use self::roll::Rolls;
+use self::reachability::ReachabilityRounds;
 use self::time::{Clock, Stamp, Timing};
 use crate::Config;
 use crate::roster::{Id, Roster};
@@ -54,9 +54,9 @@ pub(crate) struct Member {
     /// Members that did not answer a call before they had joined.
     tried: Bits,
 
-    ledger: Ledger,
+    ledger: GossipState,
     joined: Bits,
-    rolls: Rolls,
+    rolls: ReachabilityRounds,
     unsent: Unsent,
     has_met_a_peer: bool,
 
@@ -87,9 +87,9 @@ impl Member {
             groups: BTreeMap::new(),
             needs_rewiring: true,
             tried: Bits::empty(members),
-            ledger: Ledger::new(members),
+            ledger: GossipState::new(members),
             joined: Bits::only(me, members),
-            rolls: Rolls::default(),
+            rolls: ReachabilityRounds::default(),
             unsent: Unsent::default(),
             has_met_a_peer: false,
             isolated_since: None,
@@ -157,7 +157,9 @@ impl Member {
                     self.joined_has_grown();
                 }
             }
-            Message::Roll { round, age_ms, present } => self.answer_roll(round, age_ms, &present),
+            Message::ReachabilityRound { round, age_ms, present } => {
+                self.answer_roll(round, age_ms, &present)
+            }
             Message::Check { member, crashed } => self.check_for(peer, member, crashed),
         }
     }

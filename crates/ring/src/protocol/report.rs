@@ -2,7 +2,7 @@
 
 use super::Member;
 use super::bits::Bits;
-use super::ledger::Topic;
+use super::gossip_state::Topic;
 use super::message::{Evidence, Fact, Presence, Record};
 use super::time::Stamp;
 use crate::roster::Id;

@@ -7,7 +7,7 @@ use crate::roster::{Id, Roster};
 
 /// How many silent members in a row the ring reaches past before there is a verdict on them.
 const MAX_SILENT: usize = 2;
-const SHORTEST_CHORD: usize = 4;
+const MIN_CHORD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
@@ -24,13 +24,13 @@ pub(super) enum Standing {
 }
 
 /// A sorted group, seen from one of its members.
-pub(super) struct Circle<'a> {
+pub(super) struct Neighbours<'a> {
     pub(super) roster: &'a Roster,
     pub(super) ids: &'a [Id],
     pub(super) place: usize,
 }
 
-impl Circle<'_> {
+impl Neighbours<'_> {
     /// The places of the members under a prefix of the member at `place`.
     pub(super) fn span(&self, place: usize, prefix: &str) -> Range<usize> {
         let is_within = |id: &Id| self.roster.uid(*id).is_within(prefix);
@@ -78,7 +78,7 @@ impl Circle<'_> {
         let size = self.ids.len();
         let lengths = successors(Some(size / 2), |length| Some(length / 4));
         lengths
-            .take_while(|length| *length >= SHORTEST_CHORD)
+            .take_while(|length| *length >= MIN_CHORD)
             .flat_map(|length| [self.place + length, self.place + size - length])
             .map(|place| self.ids[place % size])
             .filter(|id| standing(*id) != Standing::Departed)
@@ -141,7 +141,7 @@ mod tests {
     fn neighbours(roster: &Roster, place: usize, departed: &[Id]) -> BTreeSet<Id> {
         let standing =
             |id| if departed.contains(&id) { Standing::Departed } else { Standing::Fine };
-        Circle { roster, ids: roster.ids(), place }.neighbours(&standing).into_iter().collect()
+        Neighbours { roster, ids: roster.ids(), place }.neighbours(&standing).into_iter().collect()
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! How members find each other when they know only their rank and where rank 0 is.
 
-mod reception;
+mod server;
 
 use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
@@ -8,15 +8,15 @@ use std::{io, thread};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::reception::Reception;
+pub(crate) use self::server::RendezvousServer;
 use crate::roster::check_size;
-use crate::tcp::{self, End, Occurrence, Switchboard};
+use crate::tcp::{self, ConnectionEvent, ConnectionPool, End};
 use crate::text::Text;
 use crate::wire::{self, Credentials};
 use crate::{Address, Config, Error, Ring, Roster, Uid, is_switched_off};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Registration {
@@ -94,7 +94,8 @@ impl Rendezvous {
         let (port, listener) = listener.map_err(Error::io("listen on a free port"))?;
 
         let (Welcome { roster, uid, address }, reception) = if self.rank == 0 {
-            let (welcome, reception) = Reception::open(self, first, port, &config, &credentials)?;
+            let (welcome, reception) =
+                RendezvousServer::open(self, first, port, &config, &credentials)?;
             (welcome, Some(reception))
         } else {
             (self.register(first, port, &config, &credentials)?, None)
@@ -113,7 +114,7 @@ impl Rendezvous {
         config: &Config,
         credentials: &Credentials,
     ) -> Result<Welcome, Error> {
-        let board = Switchboard::new(None, credentials.clone(), config.connect_timeout);
+        let board = ConnectionPool::new(None, credentials.clone(), config.connect_timeout);
         let mut board = board.map_err(Error::io("wait on sockets"))?;
         let registration =
             Registration { rank: self.rank, size: self.size, uid: self.uid.to_string(), port };
@@ -146,14 +147,14 @@ impl Rendezvous {
                 });
             }
             thread::sleep(pause);
-            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+            pause = (pause * 3 / 2).min(MAX_PAUSE);
         }
     }
 }
 
 /// One whole answer.
 fn ask(
-    board: &mut Switchboard,
+    board: &mut ConnectionPool,
     remote: SocketAddr,
     request: &Registration,
 ) -> io::Result<Vec<Reply>> {
@@ -162,18 +163,18 @@ fn ask(
     let result = 'answer: loop {
         for (_, occurrence) in board.wait(None)? {
             let reply = match occurrence {
-                Occurrence::Ready => {
+                ConnectionEvent::Ready => {
                     board.send(line, request);
                     continue;
                 }
-                Occurrence::Body(body) => wire::decode(&body),
-                Occurrence::Ended(End::Refused) => {
+                ConnectionEvent::Body(body) => wire::decode(&body),
+                ConnectionEvent::Ended(End::Refused) => {
                     break 'answer Err(io::ErrorKind::ConnectionRefused.into());
                 }
-                Occurrence::Ended(End::TimedOut) => {
+                ConnectionEvent::Ended(End::TimedOut) => {
                     break 'answer Err(io::ErrorKind::TimedOut.into());
                 }
-                Occurrence::Ended(_) => {
+                ConnectionEvent::Ended(_) => {
                     break 'answer Err(io::Error::other(
                         "what listens there has another key, job or user",
                     ));

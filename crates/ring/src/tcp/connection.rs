@@ -14,7 +14,7 @@ const READ_BYTES: usize = 4096;
 /// Before the other connections get their turn.
 const READS_PER_TURN: usize = 32;
 
-pub(crate) enum Occurrence {
+pub(crate) enum ConnectionEvent {
     /// The hellos are exchanged.
     Ready,
     Body(Vec<u8>),
@@ -77,7 +77,7 @@ impl Connection {
         })
     }
 
-    pub(super) fn read(&mut self, mut notify: impl FnMut(Occurrence)) -> Result<(), End> {
+    pub(super) fn read(&mut self, mut notify: impl FnMut(ConnectionEvent)) -> Result<(), End> {
         let mut buffer = [0; READ_BYTES];
         for _ in 0..READS_PER_TURN {
             let count = match self.stream.read(&mut buffer) {
@@ -95,10 +95,10 @@ impl Connection {
                 }
                 self.has_said_hello = true;
                 notify(match input {
-                    Input::Ready => Occurrence::Ready,
+                    Input::Ready => ConnectionEvent::Ready,
                     Input::Body(body) => {
                         self.stranger_since = None;
-                        Occurrence::Body(body)
+                        ConnectionEvent::Body(body)
                     }
                 });
             }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::resolver::Resolver;
 use super::subscribers::Subscribers;
-use super::{End, Line, Occurrence, Switchboard};
+use super::{ConnectionEvent, ConnectionId, ConnectionPool, End};
 use crate::protocol::{Action, Member};
 use crate::roster::Id;
 use crate::wire::{self, Role, Violation};
@@ -26,7 +26,7 @@ const NOTICE_PERIOD: Duration = Duration::from_millis(20);
 
 /// The first frame each way after the hellos.
 #[derive(Serialize, Deserialize)]
-struct Introduction {
+struct Handshake {
     roster: u64,
     from: Id,
     to: Id,
@@ -72,7 +72,7 @@ enum Stage {
 }
 
 #[derive(Clone, Copy)]
-struct Party {
+struct Peer {
     peer: Id,
     role: Role,
     stage: Stage,
@@ -82,8 +82,8 @@ pub(crate) struct Engine {
     pub(crate) shared: Arc<Shared>,
     roster: Roster,
     me: Id,
-    board: Switchboard,
-    parties: BTreeMap<Line, Party>,
+    board: ConnectionPool,
+    parties: BTreeMap<ConnectionId, Peer>,
     resolver: Resolver,
     awaiting_names: BTreeMap<Id, Address>,
     warned_of: BTreeSet<Option<Violation>>,
@@ -92,7 +92,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(
-        board: Switchboard,
+        board: ConnectionPool,
         roster: Roster,
         me: Id,
         config: &Config,
@@ -165,7 +165,7 @@ impl Engine {
         let until = Instant::now() + CLOSING_LIMIT;
         while !self.parties.is_empty() && Instant::now() < until {
             for (line, occurrence) in self.board.wait(Some(until))? {
-                if let Occurrence::Ended(_) = occurrence {
+                if let ConnectionEvent::Ended(_) = occurrence {
                     self.parties.remove(&line);
                 }
             }
@@ -209,7 +209,7 @@ impl Engine {
             None => _ = self.awaiting_names.insert(peer, address),
             Some(Ok(line)) => {
                 self.parties
-                    .insert(line, Party { peer, role: Role::Dialer, stage: Stage::Introducing });
+                    .insert(line, Peer { peer, role: Role::Dialer, stage: Stage::Introducing });
             }
             Some(Err(error)) => self.dial_failed(member, now, peer, error.into()),
         }
@@ -239,21 +239,27 @@ impl Engine {
         member.dial_failed(now, peer, end == End::Refused);
     }
 
-    fn handle(&mut self, state: &mut State, now: Duration, line: Line, occurrence: Occurrence) {
+    fn handle(
+        &mut self,
+        state: &mut State,
+        now: Duration,
+        line: ConnectionId,
+        occurrence: ConnectionEvent,
+    ) {
         let party = self.parties.get(&line).copied();
         let result = match (occurrence, party) {
-            (Occurrence::Ready, Some(party)) => return self.introduce(line, party.peer),
-            (Occurrence::Ready, None) => return,
-            (Occurrence::Ended(end), _) => return self.end(state, now, line, end),
-            (Occurrence::Body(body), Some(party)) if party.stage != Stage::Introducing => {
+            (ConnectionEvent::Ready, Some(party)) => return self.introduce(line, party.peer),
+            (ConnectionEvent::Ready, None) => return,
+            (ConnectionEvent::Ended(end), _) => return self.end(state, now, line, end),
+            (ConnectionEvent::Body(body), Some(party)) if party.stage != Stage::Introducing => {
                 if party.role == Role::Acceptor && party.peer < self.me {
                     self.retire_own_call(party.peer);
                 }
                 wire::decode(&body).map(|message| state.member.receive(now, party.peer, message))
             }
             // The rest of what a connection brought before it was closed here.
-            (Occurrence::Body(_), None) if self.board.remote(line).is_none() => return,
-            (Occurrence::Body(body), _) => {
+            (ConnectionEvent::Body(_), None) if self.board.remote(line).is_none() => return,
+            (ConnectionEvent::Body(body), _) => {
                 self.meet(line, &body).map(|peer| state.member.connected(now, peer))
             }
         };
@@ -265,13 +271,12 @@ impl Engine {
         }
     }
 
-    fn introduce(&mut self, line: Line, to: Id) {
-        self.board
-            .send(line, &Introduction { roster: self.roster.fingerprint(), from: self.me, to });
+    fn introduce(&mut self, line: ConnectionId, to: Id) {
+        self.board.send(line, &Handshake { roster: self.roster.fingerprint(), from: self.me, to });
     }
 
-    fn meet(&mut self, line: Line, body: &[u8]) -> Result<Id, Violation> {
-        let Introduction { roster, from: peer, to } = wire::decode(body)?;
+    fn meet(&mut self, line: ConnectionId, body: &[u8]) -> Result<Id, Violation> {
+        let Handshake { roster, from: peer, to } = wire::decode(body)?;
         let called = self.parties.get(&line).map(|party| party.peer);
         let is_a_peer = peer != self.me && (peer as usize) < self.roster.len();
         if (roster, to) != (self.roster.fingerprint(), self.me)
@@ -285,7 +290,7 @@ impl Engine {
             self.introduce(line, peer);
         }
         self.board.keep(line);
-        self.parties.insert(line, Party { peer, role, stage: Stage::Up });
+        self.parties.insert(line, Peer { peer, role, stage: Stage::Up });
         Ok(peer)
     }
 
@@ -299,7 +304,7 @@ impl Engine {
         }
     }
 
-    fn end(&mut self, state: &mut State, now: Duration, line: Line, end: End) {
+    fn end(&mut self, state: &mut State, now: Duration, line: ConnectionId, end: End) {
         if let End::Violation(violation, remote) = end
             && violation != Violation::Malformed
             && self.warned_of.insert(Some(violation))
@@ -307,7 +312,7 @@ impl Engine {
             let host = remote.ip().to_canonical();
             state.subscribers.warn(format!("a peer at {host} {violation}, and is ignored"));
         }
-        let Some(Party { peer, stage, .. }) = self.parties.remove(&line) else { return };
+        let Some(Peer { peer, stage, .. }) = self.parties.remove(&line) else { return };
         if stage == Stage::Introducing {
             self.dial_failed(&mut state.member, now, peer, end);
         } else if self.lines(peer, |party| party.stage == Stage::Up).is_empty() {
@@ -315,12 +320,12 @@ impl Engine {
         }
     }
 
-    fn lines(&self, peer: Id, is_wanted: impl Fn(&Party) -> bool) -> Vec<Line> {
+    fn lines(&self, peer: Id, is_wanted: impl Fn(&Peer) -> bool) -> Vec<ConnectionId> {
         let parties = self.parties.iter().filter(|(_, it)| it.peer == peer && is_wanted(it));
         parties.map(|(line, _)| *line).collect()
     }
 
-    fn close(&mut self, peer: Id, is_wanted: impl Fn(&Party) -> bool) {
+    fn close(&mut self, peer: Id, is_wanted: impl Fn(&Peer) -> bool) {
         for line in self.lines(peer, is_wanted) {
             self.parties.remove(&line);
             self.board.close(line);
@@ -337,6 +342,6 @@ mod tests {
         let members = ["n10/0", "n9/10", "n9/9"].map(|uid| (uid.parse().unwrap(), None));
         let roster = crate::Roster::sort(members.into()).unwrap();
         assert_eq!(roster.fingerprint(), 0x5c46_6dee_b9d8_fb9d);
-        assert_eq!(crate::wire::encode(&Introduction { roster: 1, from: 2, to: 3 }), [1, 2, 3]);
+        assert_eq!(crate::wire::encode(&Handshake { roster: 1, from: 2, to: 3 }), [1, 2, 3]);
     }
 }

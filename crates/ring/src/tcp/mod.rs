@@ -3,16 +3,16 @@
 mod connection;
 mod engine;
 mod owner;
+mod pool;
 mod resolver;
 mod subscribers;
-mod switchboard;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
-pub(crate) use self::connection::{End, Occurrence};
+pub(crate) use self::connection::{ConnectionEvent, End};
 pub(crate) use self::engine::{Engine, Shared};
-pub(crate) use self::switchboard::{Line, Switchboard};
+pub(crate) use self::pool::{ConnectionId, ConnectionPool};
 use crate::{Address, Error};
 
 /// A host name stands for every interface, as on its own node it often resolves to loopback.

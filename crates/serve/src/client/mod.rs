@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use xpulse_model::Snapshot;
-use xpulse_model::past::{Past, Query};
+use xpulse_model::history::{HistoryRange, Query};
 
 pub use self::http::Credentials;
 use self::http::{Endpoint, Fault, Refusal};
 pub use self::watch::{Roster, Watch};
-use crate::LONGEST_LINE;
+use crate::MAX_LINE;
 
-const LONGEST_PAST: usize = 256 << 20;
+const MAX_PAST: usize = 256 << 20;
 
 /// Several of a stream's heartbeats.
-const LONGEST_SILENCE: Duration = Duration::from_secs(7);
+const MAX_SILENCE: Duration = Duration::from_secs(7);
 
 #[derive(Clone)]
 pub struct Agent {
@@ -64,12 +64,12 @@ impl Agent {
 
     pub fn snapshot(&self) -> Result<Snapshot, String> {
         self.finish(async {
-            Ok(Snapshot::from_json(&self.endpoint.get("/api/v1/snapshot", LONGEST_LINE).await?)?)
+            Ok(Snapshot::from_json(&self.endpoint.get("/api/v1/snapshot", MAX_LINE).await?)?)
         })
     }
 
     /// `None` if the agent keeps no history.
-    pub fn past(&self, query: &Query) -> Result<Option<Past>, String> {
+    pub fn past(&self, query: &Query) -> Result<Option<HistoryRange>, String> {
         let step = query.step.map_or("none".into(), |step| step.max(0).to_string());
         let fields =
             query.keys.as_ref().map_or(String::new(), |keys| format!("&fields={}", keys.join(",")));
@@ -78,7 +78,7 @@ impl Agent {
             query.since, query.until
         );
         self.finish(async {
-            let past: Past = match self.endpoint.get(&target, LONGEST_PAST).await {
+            let past: HistoryRange = match self.endpoint.get(&target, MAX_PAST).await {
                 Err(fault) if fault.downcast_ref().is_some_and(Refusal::says_no_history) => {
                     return Ok(None);
                 }
@@ -98,7 +98,7 @@ impl Agent {
             let (mut body, mut line) =
                 (within(self.timeout, self.endpoint.open("/api/v1/stream")).await?, Vec::new());
             loop {
-                let frame = within(LONGEST_SILENCE, async {
+                let frame = within(MAX_SILENCE, async {
                     Ok(body.frame().await.ok_or("it closed the stream")??)
                 })
                 .await?;
@@ -106,7 +106,7 @@ impl Agent {
                     frame.into_data().unwrap_or_default().split_inclusive(|&byte| byte == b'\n')
                 {
                     line.extend(part);
-                    if line.len() > LONGEST_LINE {
+                    if line.len() > MAX_LINE {
                         return Err("it sent a line of over 16 MiB".into());
                     }
                     let Some(whole) = line.ends_with(b"\n").then(|| std::mem::take(&mut line))

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use xpulse_model::fleet::{Gist, Heard, Summary, Tile};
+use xpulse_model::fleet::{DeviceSummary, FindingSummary, NodeResponse, Summary};
 use xpulse_model::{HealthStatus, Severity, State, Xid};
 
 use super::http::{Endpoint, Fault};
 
-const LONGEST_ANSWER: usize = 128 << 20;
+const MAX_ANSWER: usize = 128 << 20;
 const STALE_AFTER_S: f64 = 150.0;
 
 #[derive(Deserialize)]
@@ -52,15 +52,15 @@ struct Labels {
 #[derive(Default)]
 struct Node {
     summary: Summary,
-    tiles: BTreeMap<u64, Tile>,
+    tiles: BTreeMap<u64, DeviceSummary>,
     is_down: bool,
 }
 
 impl Node {
-    fn tile(&mut self, labels: &Labels) -> &mut Tile {
+    fn tile(&mut self, labels: &Labels) -> &mut DeviceSummary {
         let index = labels.index.as_deref().and_then(|it| it.parse().ok()).unwrap_or(0);
         let (util_percent, load_percent, memory_percent, temp_c, power_w, job) = Default::default();
-        let new = Tile {
+        let new = DeviceSummary {
             index,
             state: State::Ok,
             health: HealthStatus::Unknown,
@@ -79,7 +79,7 @@ impl Node {
             Some(_) => format!("Device {}: {what}", self.tile(labels).index),
             None => format!("This node: {what}"),
         };
-        self.summary.findings.push(Gist { code: code.to_owned().into(), severity, text });
+        self.summary.findings.push(FindingSummary { code: code.to_owned().into(), severity, text });
     }
 
     fn condemn(&mut self, labels: &Labels, code: &str, severity: Severity, what: &str) {
@@ -145,7 +145,7 @@ const QUERIES: &[(&str, &str, Apply)] = &[
         node.find(labels, code, severity.unwrap_or(Severity::Warning), &code.replace('_', " "));
     }),
     (r#"max by (instance) (xpulse_collector_up{collector!="kubernetes"} == 0)"#, "", |node, _, _| {
-        node.summary.findings.push(Gist { code: "collector_failed".into(), severity: Severity::Warning, text: "A collector does not work".into() });
+        node.summary.findings.push(FindingSummary { code: "collector_failed".into(), severity: Severity::Warning, text: "A collector does not work".into() });
     }),
     ("", "max by (instance, gpu) (DCGM_FI_DEV_ROW_REMAP_FAILURE > 0)",
         |node, labels, _| node.condemn(labels, "remap_failure", Severity::Critical, "bad memory")),
@@ -157,7 +157,7 @@ const QUERIES: &[(&str, &str, Apply)] = &[
     ("up == 0 and on (job) last_over_time(xpulse_node_info[1h])", "up == 0 and on (job) DCGM_FI_DEV_GPU_TEMP", |node, _, _| node.is_down = true),
 ];
 
-pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<Heard>, Fault> {
+pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<NodeResponse>, Fault> {
     // Most fleets have one exporter, and looking for the other's nodes series by series takes long.
     let has =
         async |query: &str| Ok::<_, Fault>(!ask(server.clone(), query.into()).await?.is_empty());
@@ -192,7 +192,7 @@ pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<Heard>, Fault> {
             .map_or(instance.clone(), |host| format!("{host} ({instance})"));
         let answer =
             Some(if is_down { Err("Prometheus cannot scrape it".into()) } else { Ok(summary) });
-        Heard { name, url: format!("http://{instance}"), answer }
+        NodeResponse { name, url: format!("http://{instance}"), answer }
     };
     Ok(nodes.into_iter().map(heard).collect())
 }
@@ -202,7 +202,7 @@ async fn ask(server: Endpoint, query: String) -> Result<Vec<Series>, Fault> {
         "/api/v1/query?query={}",
         form_urlencoded::byte_serialize(query.as_bytes()).collect::<String>()
     );
-    let answer: Answer = serde_json::from_slice(&server.get(&target, LONGEST_ANSWER).await?)
+    let answer: Answer = serde_json::from_slice(&server.get(&target, MAX_ANSWER).await?)
         .or(Err("what answers is not Prometheus"))?;
     Ok(answer.data.result)
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::{Instant, sleep, sleep_until};
-use xpulse_model::fleet::{Heard, Summary};
+use xpulse_model::fleet::{NodeResponse, Summary};
 
 use super::http::{Credentials, Endpoint, Fault};
 use super::{block_on, prometheus, within};
 use crate::summary::SCHEMA;
 
-const LONGEST_SUMMARY: usize = 16 << 10;
-const SHORTEST_PROMETHEUS_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_SUMMARY: usize = 16 << 10;
+const MIN_PROMETHEUS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Where the nodes come from.
 pub enum Roster {
@@ -54,7 +54,7 @@ impl Watch {
         Ok(Self { targets, timeout })
     }
 
-    pub fn once(&self) -> Result<Vec<Heard>, String> {
+    pub fn once(&self) -> Result<Vec<NodeResponse>, String> {
         let agents = match &self.targets {
             Targets::Agents(agents) => agents,
             Targets::Prometheus(server) => {
@@ -75,11 +75,11 @@ impl Watch {
     }
 
     /// Tells all that has been heard, once an interval, for ever.
-    pub fn run(&self, interval: Duration, mut tell: impl FnMut(Result<Vec<Heard>, String>)) {
+    pub fn run(&self, interval: Duration, mut tell: impl FnMut(Result<Vec<NodeResponse>, String>)) {
         let Targets::Agents(agents) = &self.targets else {
             loop {
                 tell(self.once());
-                std::thread::sleep(interval.max(SHORTEST_PROMETHEUS_INTERVAL));
+                std::thread::sleep(interval.max(MIN_PROMETHEUS_INTERVAL));
             }
         };
         let heard = Arc::new(Mutex::new(unheard(agents)));
@@ -107,10 +107,10 @@ impl Watch {
     }
 }
 
-fn unheard(agents: &[(String, Endpoint)]) -> Vec<Heard> {
+fn unheard(agents: &[(String, Endpoint)]) -> Vec<NodeResponse> {
     agents
         .iter()
-        .map(|(name, endpoint)| Heard {
+        .map(|(name, endpoint)| NodeResponse {
             name: name.clone(),
             url: endpoint.to_string(),
             answer: None,
@@ -121,7 +121,7 @@ fn unheard(agents: &[(String, Endpoint)]) -> Vec<Heard> {
 async fn ask(endpoint: Endpoint, timeout: Duration) -> Result<Summary, String> {
     let summary = async {
         let json: serde_json::Value =
-            serde_json::from_slice(&endpoint.get("/api/v1/summary", LONGEST_SUMMARY).await?)
+            serde_json::from_slice(&endpoint.get("/api/v1/summary", MAX_SUMMARY).await?)
                 .unwrap_or_default();
         if json["schema"] == SCHEMA {
             Ok::<_, Fault>(serde_json::from_value(json)?)

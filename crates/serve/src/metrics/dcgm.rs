@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use xpulse_model::DeviceMetric::{self, *};
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
     Accelerator, Metric, PartitionMetric as Part, ProcessMetric, Snapshot, State, SystemMetric,
 };
@@ -11,7 +11,7 @@ use xpulse_model::{
 use super::catalog::number;
 use super::page::{Page, labels, with};
 use super::word;
-use crate::board::Tally;
+use crate::state::Counters;
 
 const MIB: f64 = 1.0 / (1 << 20) as f64;
 
@@ -49,8 +49,9 @@ struct Row<'a> {
     partition: Option<&'a xpulse_model::Partition>,
 }
 
-pub(super) fn write(page: &mut Page, snapshot: &Snapshot, tally: &Tally) {
-    let gpus = snapshot.accelerators.iter().filter(|it| Maker::of(it) == Maker::Nvidia);
+pub(super) fn write(page: &mut Page, snapshot: &Snapshot, counters: &Counters) {
+    let gpus =
+        snapshot.accelerators.iter().filter(|it| DeviceFamily::of(it) == DeviceFamily::Nvidia);
     let mut rows: Vec<_> = gpus.flat_map(|device| rows(device, snapshot)).collect();
     // The compute instances of one GPU instance have the same labels.
     rows.sort_by(|a, b| a.labels.cmp(&b.labels));
@@ -80,7 +81,7 @@ pub(super) fn write(page: &mut Page, snapshot: &Snapshot, tally: &Tally) {
         traffic,
     );
     let last_xid = |it: &Accelerator| {
-        tally.last_xids.get(&it.index()).copied().or((it.state == State::Ok).then_some(0))
+        counters.last_xids.get(&it.index()).copied().or((it.state == State::Ok).then_some(0))
     };
     page.gauge(
         "DCGM_FI_DEV_XID_ERRORS",

@@ -18,7 +18,7 @@ use xpulse_model::{
 use self::catalog::Family;
 pub use self::catalog::series_name;
 use self::page::{Page, labels, with};
-use crate::board::{Posting, Tally};
+use crate::state::{Counters, Published};
 
 static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
     [
@@ -34,16 +34,16 @@ static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
 /// Each with its labels.
 type Devices<'a> = [(String, &'a Accelerator)];
 
-pub(crate) fn text(posting: &Posting, tally: &Tally, with_dcgm: bool) -> String {
-    let (mut page, snapshot) = (Page(String::with_capacity(128 << 10)), &*posting.snapshot);
+pub(crate) fn text(published: &Published, counters: &Counters, with_dcgm: bool) -> String {
+    let (mut page, snapshot) = (Page(String::with_capacity(128 << 10)), &*published.snapshot);
     let label = |it: &Accelerator| labels([("id", it.id()), ("index", &it.index().to_string())]);
     let devices: Vec<_> = snapshot.accelerators.iter().map(|it| (label(it), it)).collect();
-    node(&mut page, posting);
+    node(&mut page, published);
     states(&mut page, &devices, snapshot);
     readings(&mut page, &devices, snapshot);
-    happenings(&mut page, &devices, snapshot, tally);
+    happenings(&mut page, &devices, snapshot, counters);
     if with_dcgm {
-        dcgm::write(&mut page, snapshot, tally);
+        dcgm::write(&mut page, snapshot, counters);
     }
     page.0
 }
@@ -52,8 +52,8 @@ fn word<M: Metric>(record: &Record<M>, metric: M) -> &str {
     record.text(metric).unwrap_or_default()
 }
 
-fn node(page: &mut Page, posting: &Posting) {
-    let Snapshot { node, collectors, accelerators, system, .. } = &*posting.snapshot;
+fn node(page: &mut Page, published: &Published) {
+    let Snapshot { node, collectors, accelerators, system, .. } = &*published.snapshot;
     let info = labels([
         ("hostname", node.hostname.as_deref().unwrap_or_default()),
         ("version", env!("CARGO_PKG_VERSION")),
@@ -69,7 +69,7 @@ fn node(page: &mut Page, posting: &Posting) {
     page.gauge(
         "xpulse_snapshot_age_seconds",
         "The time since the agent last read the node.",
-        [("", posting.at.elapsed().as_secs_f64())],
+        [("", published.at.elapsed().as_secs_f64())],
     );
     let present = || {
         collectors
@@ -222,7 +222,7 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     catalog::write(page, of_ports, &ports);
 }
 
-fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, tally: &Tally) {
+fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters: &Counters) {
     let series = |own: &str, it: &Finding| {
         let cause = it.caused_by.as_deref().unwrap_or_default();
         (
@@ -252,7 +252,7 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, tally: &T
             devices.iter().find(|it| it.1.index() == index).map(|it| &*it.0)
         })
     };
-    let events = tally.events.iter().filter_map(|(&(index, kind, severity), &count)| {
+    let events = counters.events.iter().filter_map(|(&(index, kind, severity), &count)| {
         Some((
             with(device(index)?, [("kind", kind.name()), ("severity", severity.name())]),
             count as f64,
@@ -266,7 +266,7 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, tally: &T
         ],
         events,
     );
-    let xids = tally.xids.iter().filter_map(|(&(index, code), &count)| {
+    let xids = counters.xids.iter().filter_map(|(&(index, code), &count)| {
         Some((with(device(Some(index))?, [("code", &*code.to_string())]), count as f64))
     });
     page.family(["xpulse_xid_errors_total", "counter", "The same of Xids, by their codes."], xids);

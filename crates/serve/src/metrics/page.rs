@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use xpulse_model::human;
 
-const LONGEST_LABEL: usize = 200;
+const MAX_LABEL: usize = 200;
 
 #[derive(Default)]
 pub(super) struct Page(pub(super) String);
@@ -14,7 +14,7 @@ pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) ->
     let mut text = String::new();
     for (name, value) in pairs.into_iter().filter(|pair| !pair.1.is_empty()) {
         text.extend([if text.is_empty() { "" } else { "," }, name, "=\""]);
-        for c in human::printable(value).chars().take(LONGEST_LABEL) {
+        for c in human::printable(value).chars().take(MAX_LABEL) {
             text.extend(matches!(c, '"' | '\\').then_some('\\').into_iter().chain([c]));
         }
         text.push('"');

@@ -11,11 +11,11 @@ use tokio::net::unix::UCred;
 
 use super::Shared;
 use crate::hide::Visibility;
-use crate::redact::Audience;
+use crate::redact::AccessLevel;
 
 /// Where a request came in.
 #[derive(Clone, Copy)]
-pub(super) enum Door {
+pub(super) enum ListenerKind {
     /// With the credentials that the kernel gives for the caller.
     Socket(UCred),
     Loopback,
@@ -24,7 +24,11 @@ pub(super) enum Door {
 
 pub(super) type Refusal = (StatusCode, String);
 
-pub(super) fn audience(request: &Parts, door: Door, shared: &Shared) -> Result<Audience, Refusal> {
+pub(super) fn access_level(
+    request: &Parts,
+    listener_kind: ListenerKind,
+    shared: &Shared,
+) -> Result<AccessLevel, Refusal> {
     let refuse = |status, why: &str| Err((status, why.into()));
     let header = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_public = request.uri.path() == "/healthz"
@@ -35,21 +39,21 @@ pub(super) fn audience(request: &Parts, door: Door, shared: &Shared) -> Result<A
         it.split_once(' ').filter(|it| it.0.eq_ignore_ascii_case("bearer")).unwrap_or_default().1
     });
     let tokens = shared.tokens.get();
-    match (door, token.filter(|_| !tokens.is_empty())) {
-        (Door::Socket(_), _) => Ok(Audience::Trusted),
-        (Door::Network, _) if is_public => Ok(Audience::Anonymous),
-        (Door::Network, _) if shared.tls.is_none() || tokens.is_empty() => {
+    match (listener_kind, token.filter(|_| !tokens.is_empty())) {
+        (ListenerKind::Socket(_), _) => Ok(AccessLevel::Trusted),
+        (ListenerKind::Network, _) if is_public => Ok(AccessLevel::Anonymous),
+        (ListenerKind::Network, _) if shared.tls.is_none() || tokens.is_empty() => {
             refuse(StatusCode::FORBIDDEN, "only /metrics and /healthz are served on this address")
         }
         _ if is_from_a_page => refuse(StatusCode::FORBIDDEN, "web pages may not read this agent"),
-        (_, Some(token)) if tokens.accept(token.trim()) => Ok(Audience::Trusted),
+        (_, Some(token)) if tokens.accept(token.trim()) => Ok(AccessLevel::Trusted),
         (_, Some(_)) => refuse(StatusCode::UNAUTHORIZED, "this token is not known"),
-        (Door::Network, None) => refuse(StatusCode::UNAUTHORIZED, "a token is needed"),
+        (ListenerKind::Network, None) => refuse(StatusCode::UNAUTHORIZED, "a token is needed"),
         // A page can point a name of its own at 127.0.0.1, and is then of the same origin.
-        (Door::Loopback, None) if header(HOST).is_none_or(is_this_machine) => {
-            Ok(Audience::Anonymous)
+        (ListenerKind::Loopback, None) if header(HOST).is_none_or(is_this_machine) => {
+            Ok(AccessLevel::Anonymous)
         }
-        (Door::Loopback, None) => {
+        (ListenerKind::Loopback, None) => {
             refuse(StatusCode::FORBIDDEN, "ask for localhost or an IP address, or give a token")
         }
     }
@@ -58,21 +62,21 @@ pub(super) fn audience(request: &Parts, door: Door, shared: &Shared) -> Result<A
 /// This is decided for each request, since /proc can be remounted while the agent runs.
 pub(super) async fn visibility(
     request: &Parts,
-    door: Door,
-    audience: Audience,
+    listener_kind: ListenerKind,
+    access_level: AccessLevel,
     shared: &Arc<Shared>,
 ) -> Visibility {
-    let is_simulated = shared.board.current().snapshot.node.simulated;
+    let is_simulated = shared.agent_state.current().snapshot.node.simulated;
     let path = request.uri.path();
     let can_name_a_job =
         path.starts_with("/api/") || path == "/metrics" && !shared.config.public_metrics;
     let shared = shared.clone();
-    let decide = match door {
+    let decide = match listener_kind {
         _ if is_simulated => return Visibility::All,
-        Door::Socket(peer) => {
+        ListenerKind::Socket(peer) => {
             tokio::task::spawn_blocking(move || shared.users.visibility_for(peer))
         }
-        _ if audience == Audience::Trusted || !can_name_a_job => return Visibility::All,
+        _ if access_level == AccessLevel::Trusted || !can_name_a_job => return Visibility::All,
         _ => tokio::task::spawn_blocking(move || shared.users.visibility_for_anybody()),
     };
     decide.await.unwrap_or(Visibility::OnlyUser(Vec::new()))

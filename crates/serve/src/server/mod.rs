@@ -25,21 +25,21 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use xpulse_model::past::{Past, Query};
+use xpulse_model::history::{HistoryRange, Query};
 
-use self::access::Door;
+use self::access::ListenerKind;
 use self::downloads::Downloads;
 use self::reload::Reloadable;
 pub use self::reload::Reloader;
 pub use self::visibility::LocalUsers;
-use crate::{Board, Tokens, tls};
+use crate::{AgentState, Tokens, tls};
 
 /// On each listener.
-const MOST_CONNECTIONS: usize = 128;
-const LONGEST_HEAD: usize = 8192;
-const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEAD: usize = 8192;
+const MAX_SILENCE: Duration = Duration::from_secs(10);
 
-pub type Archive = Box<dyn Fn(&Query) -> Result<Past, String> + Send + Sync>;
+pub type Archive = Box<dyn Fn(&Query) -> Result<HistoryRange, String> + Send + Sync>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -51,7 +51,7 @@ pub struct Config {
 }
 
 pub struct Server {
-    tcp: Vec<(TcpListener, Door)>,
+    tcp: Vec<(TcpListener, ListenerKind)>,
     unix: Option<UnixListener>,
     tls: Option<TlsAcceptor>,
     tokens: Tokens,
@@ -59,7 +59,7 @@ pub struct Server {
 }
 
 struct Shared {
-    board: Arc<Board>,
+    agent_state: Arc<AgentState>,
     archive: Option<Archive>,
     /// Queries take turns within each group, so that no group can keep another waiting.
     local_queries: Arc<Semaphore>,
@@ -103,12 +103,12 @@ impl Server {
             };
             let (bound, listener) = bind()
                 .map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
-            let door = match address.ip().to_canonical().is_loopback() {
-                true => Door::Loopback,
-                false => Door::Network,
+            let listener_kind = match address.ip().to_canonical().is_loopback() {
+                true => ListenerKind::Loopback,
+                false => ListenerKind::Network,
             };
             urls.push(format!("http{}://{bound}", if self.tls.is_some() { "s" } else { "" }));
-            self.tcp.push((listener, door));
+            self.tcp.push((listener, listener_kind));
         }
         Ok(urls)
     }
@@ -130,13 +130,13 @@ impl Server {
     /// Serves from a thread of its own, for as long as the process lives.
     pub fn start(
         self,
-        board: Arc<Board>,
+        agent_state: Arc<AgentState>,
         archive: Option<Archive>,
         users: LocalUsers,
     ) -> io::Result<Reloader> {
         let Self { tcp, unix, tls, tokens, config } = self;
         let shared = Arc::new(Shared {
-            board,
+            agent_state,
             archive,
             local_queries: Semaphore::new(2).into(),
             token_queries: Semaphore::new(1).into(),
@@ -149,16 +149,18 @@ impl Server {
         });
         let runtime = crate::runtime()?;
         let entered = runtime.enter();
-        for (listener, door) in tcp {
+        for (listener, listener_kind) in tcp {
             let (listener, shared) = (tokio::net::TcpListener::from_std(listener)?, shared.clone());
             tokio::spawn(admit(async move || {
                 let ((stream, _), shared) = (listener.accept().await?, shared.clone());
                 let tls = shared.tls.as_ref().map(Reloadable::get);
                 _ = stream.set_nodelay(true);
                 Ok(tokio::spawn(async move {
-                    let Some(tls) = tls else { return converse(stream, door, shared).await };
-                    if let Ok(Ok(stream)) = timeout(LONGEST_SILENCE, tls.accept(stream)).await {
-                        converse(stream, door, shared).await;
+                    let Some(tls) = tls else {
+                        return converse(stream, listener_kind, shared).await;
+                    };
+                    if let Ok(Ok(stream)) = timeout(MAX_SILENCE, tls.accept(stream)).await {
+                        converse(stream, listener_kind, shared).await;
                     }
                 }))
             }));
@@ -167,8 +169,8 @@ impl Server {
             let shared = shared.clone();
             tokio::spawn(admit(async move || {
                 let (stream, _) = listener.accept().await?;
-                let door = Door::Socket(stream.peer_cred()?);
-                Ok(tokio::spawn(converse(stream, door, shared.clone())))
+                let listener_kind = ListenerKind::Socket(stream.peer_cred()?);
+                Ok(tokio::spawn(converse(stream, listener_kind, shared.clone())))
             }));
         }
         drop(entered);
@@ -188,7 +190,7 @@ async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
             Err(_) => sleep(Duration::from_millis(100)).await,
         }
         open.retain(|connection| !connection.is_finished());
-        if open.len() > MOST_CONNECTIONS {
+        if open.len() > MAX_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
         // The newcomer gets its turn before a flood can push it out.
@@ -196,12 +198,20 @@ async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Door, shared: Arc<Shared>) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    listener_kind: ListenerKind,
+    shared: Arc<Shared>,
+) {
     let service = service_fn(|request| {
         let shared = shared.clone();
-        async move { Ok::<_, Infallible>(routes::answer(&request.into_parts().0, door, shared).await) }
+        async move {
+            Ok::<_, Infallible>(
+                routes::answer(&request.into_parts().0, listener_kind, shared).await,
+            )
+        }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_SILENCE).max_buf_size(LONGEST_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(MAX_SILENCE).max_buf_size(MAX_HEAD);
     _ = http.serve_connection(TokioIo::new(stream), service).await;
 }

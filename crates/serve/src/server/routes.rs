@@ -14,13 +14,13 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
-use xpulse_model::past::{self, Part, Query};
+use xpulse_model::history::{self, Part, Query};
 
 use super::Shared;
-use super::access::{self, Door, Refusal};
+use super::access::{self, ListenerKind, Refusal};
 use crate::hide::{self, Visibility};
 use crate::metrics;
-use crate::redact::{self, Audience};
+use crate::redact::{self, AccessLevel};
 use crate::summary::{self, Labelled};
 
 type Body = BoxBody<Bytes, Infallible>;
@@ -30,7 +30,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 const INDEX: &str = "xpulse agent\n\n/metrics\n/healthz\n/api/v1/snapshot\n/api/v1/summary\n/api/v1/stream\n/api/v1/events\n/api/v1/history\n";
 
 /// Of one device in one answer: its buckets times its metrics.
-const MOST_VALUES: i64 = 40_000;
+const MAX_VALUES: i64 = 40_000;
 
 /// A stream that has nothing to say sends an empty line this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -44,13 +44,18 @@ struct Content {
 
 /// Who asks, and what they may know.
 struct Caller {
-    door: Door,
-    audience: Audience,
+    listener_kind: ListenerKind,
+    access_level: AccessLevel,
     visibility: Visibility,
 }
 
-pub(super) async fn answer(request: &Parts, door: Door, shared: Arc<Shared>) -> Response<Body> {
-    let (status, Content { kind, body, length }) = match route(request, door, shared).await {
+pub(super) async fn answer(
+    request: &Parts,
+    listener_kind: ListenerKind,
+    shared: Arc<Shared>,
+) -> Response<Body> {
+    let (status, Content { kind, body, length }) = match route(request, listener_kind, shared).await
+    {
         Ok(found) => (StatusCode::OK, found),
         Err((status, why)) => (status, whole(TEXT, why + "\n")),
     };
@@ -80,26 +85,31 @@ fn whole(kind: &'static str, bytes: impl Into<Bytes>) -> Content {
     Content { kind, body: Full::new(bytes.into()).boxed(), length: None }
 }
 
-async fn route(request: &Parts, door: Door, shared: Arc<Shared>) -> Result<Content, Refusal> {
-    let (audience, board) = (access::audience(request, door, &shared)?, &shared.board);
+async fn route(
+    request: &Parts,
+    listener_kind: ListenerKind,
+    shared: Arc<Shared>,
+) -> Result<Content, Refusal> {
+    let (access_level, agent_state) =
+        (access::access_level(request, listener_kind, &shared)?, &shared.agent_state);
     if ![Method::GET, Method::HEAD].contains(&request.method) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "this agent can only be read".into()));
     }
-    let visibility = access::visibility(request, door, audience, &shared).await;
-    let posting = board.current_for(&visibility);
-    let caller = Caller { door, audience, visibility };
+    let visibility = access::visibility(request, listener_kind, access_level, &shared).await;
+    let published = agent_state.current_for(&visibility);
+    let caller = Caller { listener_kind, access_level, visibility };
     Ok(match request.uri.path() {
         "/" => whole(TEXT, INDEX),
-        "/healthz" if posting.is_stale => {
+        "/healthz" if published.is_stale => {
             return Err((StatusCode::SERVICE_UNAVAILABLE, "stalled".into()));
         }
         "/healthz" => whole(TEXT, "ok\n"),
         "/metrics" => whole(
             "text/plain; version=0.0.4; charset=utf-8",
-            metrics::text(&posting, &board.tally(), shared.config.dcgm_series),
+            metrics::text(&published, &agent_state.counters(), shared.config.dcgm_series),
         ),
-        "/api/v1/snapshot" => whole(JSON, posting.line(audience)),
-        "/api/v1/summary" => whole(JSON, summary::json(&posting, &board.tally())),
+        "/api/v1/snapshot" => whole(JSON, published.line(access_level)),
+        "/api/v1/summary" => whole(JSON, summary::json(&published, &agent_state.counters())),
         "/api/v1/stream" => stream(request.clone(), caller, shared),
         path @ ("/api/v1/events" | "/api/v1/history") => {
             let only_events = path.ends_with("events");
@@ -115,16 +125,20 @@ async fn route(request: &Parts, door: Door, shared: Arc<Shared>) -> Result<Conte
 fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
     let (mut sender, body) = Channel::new(1);
     tokio::spawn(async move {
-        let Caller { door, audience, visibility } = caller;
-        let mut latest = shared.board.latest.subscribe();
-        let mut line = shared.board.current_for(&visibility).line(audience);
+        let Caller { listener_kind, access_level, visibility } = caller;
+        let mut latest = shared.agent_state.latest.subscribe();
+        let mut line = shared.agent_state.current_for(&visibility).line(access_level);
         // A reload may have withdrawn the reader's token.
-        let is_allowed = || access::audience(&request, door, &shared) == Ok(audience);
+        let is_allowed =
+            || access::access_level(&request, listener_kind, &shared) == Ok(access_level);
         while is_allowed() && sender.send_data(line).await.is_ok() {
             let has_changed = timeout(HEARTBEAT, latest.changed()).await.is_ok();
-            let posting = shared.board.current_for(&visibility);
-            line =
-                if has_changed || posting.is_stale { posting.line(audience) } else { "\n".into() };
+            let published = shared.agent_state.current_for(&visibility);
+            line = if has_changed || published.is_stale {
+                published.line(access_level)
+            } else {
+                "\n".into()
+            };
         }
     });
     Content { kind: "application/x-ndjson", body: body.boxed(), length: None }
@@ -138,10 +152,10 @@ async fn past(
     shared: Arc<Shared>,
 ) -> Result<Content, Refusal> {
     let failed = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
-    let queries = match (caller.door, caller.audience) {
-        (Door::Socket(_), _) => &shared.local_queries,
-        (_, Audience::Trusted) => &shared.token_queries,
-        (_, Audience::Anonymous) => &shared.anonymous_queries,
+    let queries = match (caller.listener_kind, caller.access_level) {
+        (ListenerKind::Socket(_), _) => &shared.local_queries,
+        (_, AccessLevel::Trusted) => &shared.token_queries,
+        (_, AccessLevel::Anonymous) => &shared.anonymous_queries,
     };
     let (turn, server) = (queries.clone().acquire_owned().await, shared.clone());
     let read = move || {
@@ -149,11 +163,11 @@ async fn past(
         let archive =
             server.archive.as_ref().ok_or((StatusCode::NOT_FOUND, crate::NO_HISTORY.into()))?;
         let mut past = archive(&query).map_err(failed)?;
-        past.node = server.board.current().snapshot.node.clone();
+        past.node = server.agent_state.current().snapshot.node.clone();
         if let Visibility::OnlyUser(user) = &caller.visibility {
             hide::past(&mut past, user);
         }
-        redact::past(&mut past, caller.audience);
+        redact::past(&mut past, caller.access_level);
         let json = match only_events {
             // An array has no place to say that it is incomplete.
             true if past.damaged.contains(&Part::Events) => {
@@ -175,7 +189,7 @@ fn query(text: &str, only_events: bool) -> Result<Query, String> {
     for (name, value) in form_urlencoded::parse(text.as_bytes()) {
         let time = || value.parse().map_err(|_| format!("{name} must be an RFC 3339 time"));
         let key = |word: &str| {
-            past::keys()
+            history::keys()
                 .find(|&key| key == word.strip_prefix("host.").unwrap_or(word))
                 .ok_or("fields must be among those that history keeps")
         };
@@ -198,7 +212,7 @@ fn query(text: &str, only_events: bool) -> Result<Query, String> {
     let mut seen = BTreeSet::new();
     query.keys.iter_mut().for_each(|keys| keys.retain(|&key| seen.insert(key)));
     let most_buckets =
-        MOST_VALUES / query.keys.as_ref().map_or(past::DEVICE_METRICS.len(), Vec::len) as i64;
+        MAX_VALUES / query.keys.as_ref().map_or(history::DEVICE_METRICS.len(), Vec::len) as i64;
     Ok(Query {
         step: query.step.filter(|_| !only_events),
         most_buckets: most_buckets.min(query.most_buckets),

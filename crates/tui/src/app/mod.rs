@@ -18,11 +18,11 @@ use xpulse_model::fleet::Fleet;
 use crate::canvas::{Canvas, take_bottom, take_top};
 use crate::chrome::Chrome;
 use crate::dialogs::{Dialog, Reply};
+use crate::frames::{Frames, TimeMode};
 use crate::grid::Grid;
 use crate::palette::Palette;
-use crate::pictures::{Pictures, Tense};
-use crate::views::{ProcessKey, Scene, Tab, Views};
-use crate::{Choice, Controls, Preferences, ProcessColumn, Recall, Theme, ascii};
+use crate::views::{ProcessKey, RenderContext, Tab, Views};
+use crate::{Choice, Controls, HistoryResponse, Preferences, ProcessColumn, Theme, ascii};
 
 /// What a click, or a view's answer to a key, asks for.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ pub(crate) struct App<'a> {
     preferences: Preferences,
     time_zone: TimeZone,
     source: u64,
-    pictures: Pictures,
+    frames: Frames,
     fleet: Option<Fleet>,
     is_opening_node: bool,
     tab: Tab,
@@ -80,7 +80,7 @@ impl<'a> App<'a> {
             preferences,
             time_zone,
             source: 0,
-            pictures: Pictures::default(),
+            frames: Frames::default(),
             fleet: None,
             is_opening_node: false,
             tab: Tab::Overview,
@@ -97,21 +97,25 @@ impl<'a> App<'a> {
             return Outcome::Unchanged;
         }
         if source > self.source {
-            (self.source, self.pictures) = (source, Pictures::default());
+            (self.source, self.frames) = (source, Frames::default());
         }
         if std::mem::take(&mut self.is_opening_node) {
             (self.tab, self.device, self.notice) = (Tab::Overview, 0, None);
         }
-        self.pictures.add(snapshot, self.controls.interval());
-        if self.pictures.tense() == Tense::Now { Outcome::Changed } else { Outcome::Unchanged }
+        self.frames.add(snapshot, self.controls.interval());
+        if self.frames.time_mode() == TimeMode::Now { Outcome::Changed } else { Outcome::Unchanged }
     }
 
-    pub(crate) fn recall(&mut self, source: u64, recall: Result<Box<Recall>, String>) -> Outcome {
+    pub(crate) fn recall(
+        &mut self,
+        source: u64,
+        recall: Result<Box<HistoryResponse>, String>,
+    ) -> Outcome {
         match recall {
             _ if source != self.source => return Outcome::Unchanged,
-            Ok(recall) => self.pictures.take(*recall),
+            Ok(recall) => self.frames.take(*recall),
             Err(why) => {
-                self.pictures.return_to_now();
+                self.frames.return_to_now();
                 self.notice = Some(format!("The past cannot be shown: {why}."));
             }
         }
@@ -131,21 +135,21 @@ impl<'a> App<'a> {
     fn why_no_signals(&self) -> Option<&'static str> {
         self.controls
             .why_no_signals()
-            .or((self.pictures.tense() == Tense::Past).then_some("this is the past"))
+            .or((self.frames.time_mode() == TimeMode::HistoryRange).then_some("this is the past"))
     }
 
     /// The scene, and the parts that change while it is looked at.
-    fn split(&mut self) -> (Scene<'_>, &mut Views, &mut Option<Dialog>) {
-        let (snapshot, history, timeline) = self.pictures.shown(self.preferences.window);
+    fn split(&mut self) -> (RenderContext<'_>, &mut Views, &mut Option<Dialog>) {
+        let (snapshot, history, timeline) = self.frames.shown(self.preferences.window);
         self.device = self.device.min(snapshot.accelerators.len().saturating_sub(1));
-        let mut scene = Scene {
+        let mut context = RenderContext {
             snapshot,
             history,
             timeline,
             fleet: self.fleet.as_ref(),
-            has_node: self.fleet.is_none() || self.pictures.has_started(),
-            is_past: self.pictures.tense() == Tense::Past,
-            is_now: self.pictures.tense() == Tense::Now && self.controls.playback().is_none(),
+            has_node: self.fleet.is_none() || self.frames.has_started(),
+            is_past: self.frames.time_mode() == TimeMode::HistoryRange,
+            is_now: self.frames.time_mode() == TimeMode::Now && self.controls.playback().is_none(),
             palette: Palette::of(self.preferences.theme),
             preferences: &self.preferences,
             time_zone: &self.time_zone,
@@ -153,18 +157,18 @@ impl<'a> App<'a> {
             device: self.device,
             may_signal: self.why_no_signals().is_none(),
         };
-        if !self.tab.has_content(&scene) {
-            scene.tab = if scene.has_node { Tab::Overview } else { Tab::Fleet };
+        if !self.tab.has_content(&context) {
+            context.tab = if context.has_node { Tab::Overview } else { Tab::Fleet };
         }
-        (scene, &mut self.views, &mut self.dialog)
+        (context, &mut self.views, &mut self.dialog)
     }
 
     pub(crate) fn draw(&mut self, grid: &mut Grid) {
-        if let Some(wish) = self.pictures.next_wish(self.preferences.window) {
+        if let Some(wish) = self.frames.next_wish(self.preferences.window) {
             self.controls.recall(wish);
         }
         let chrome = Chrome {
-            tense: self.pictures.tense(),
+            time_mode: self.frames.time_mode(),
             playback: self.controls.playback(),
             interval: self.controls.interval(),
             can_leave_demo: self.controls.can_leave_demo(),
@@ -172,20 +176,20 @@ impl<'a> App<'a> {
         };
         let mut body = grid.area;
         let mut canvas = Canvas::new(grid);
-        let (scene, views, dialog) = self.split();
+        let (context, views, dialog) = self.split();
         // On a sliver of a screen, the devices matter more than the frame around them.
         let (top, bottom) =
             if body.height >= 8 { (2, 1) } else { (usize::from(body.height >= 3), 0) };
         let (top, footer) = (take_top(&mut body, top), take_bottom(&mut body, bottom));
-        chrome.draw_top(&mut canvas, top, &scene);
-        let view = views.get(scene.tab);
-        view.draw(&mut canvas, body, &scene);
+        chrome.draw_top(&mut canvas, top, &context);
+        let view = views.get(context.tab);
+        view.draw(&mut canvas, body, &context);
         if let Some(dialog) = dialog {
             canvas.targets.clear();
-            dialog.draw(&mut canvas, body, scene.palette);
-            Chrome::draw_keys(&mut canvas, footer, dialog.hints(), scene.palette);
+            dialog.draw(&mut canvas, body, context.palette);
+            Chrome::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
         } else {
-            chrome.draw_footer(&mut canvas, footer, view, &scene);
+            chrome.draw_footer(&mut canvas, footer, view, &context);
         }
         self.targets = canvas.targets;
         if self.preferences.ascii {
@@ -238,7 +242,7 @@ impl<'a> App<'a> {
         self.notice = None;
         let is_typing = self.is_typing();
         let key = if is_typing { key } else { without_vi_keys(key) };
-        let (scene, views, dialog) = self.split();
+        let (context, views, dialog) = self.split();
         if let Some(open) = dialog {
             match open.press(key) {
                 Reply::Stay => {}
@@ -253,19 +257,19 @@ impl<'a> App<'a> {
             }
             return Outcome::Changed;
         }
-        match views.get(scene.tab).press(key, &scene) {
+        match views.get(context.tab).press(key, &context) {
             Ok(action) => action.map_or(Outcome::Changed, |action| self.perform(action)),
             Err(_) => self.press_anywhere(key),
         }
     }
 
     fn press_anywhere(&mut self, key: KeyCode) -> Outcome {
-        let (scene, ..) = self.split();
-        let tabs: Vec<_> = Tab::shown(&scene).collect();
-        let place = tabs.iter().position(|&tab| tab == scene.tab).unwrap_or(0);
-        let devices = scene.snapshot.accelerators.len();
-        let offers_demo = devices == 0 && !scene.snapshot.node.simulated && scene.is_now;
-        let home = if scene.tab == Tab::Overview && scene.fleet.is_some() {
+        let (context, ..) = self.split();
+        let tabs: Vec<_> = Tab::shown(&context).collect();
+        let place = tabs.iter().position(|&tab| tab == context.tab).unwrap_or(0);
+        let devices = context.snapshot.accelerators.len();
+        let offers_demo = devices == 0 && !context.snapshot.node.simulated && context.is_now;
+        let home = if context.tab == Tab::Overview && context.fleet.is_some() {
             Tab::Fleet
         } else {
             Tab::Overview
@@ -312,15 +316,16 @@ impl<'a> App<'a> {
                 self.tab = Tab::Processes;
             }
             Action::DescribeProcess(process) => {
-                let (scene, _, dialog) = self.split();
-                *dialog =
-                    process.find(scene.snapshot).map(|process| Dialog::process(process, &scene));
+                let (context, _, dialog) = self.split();
+                *dialog = process
+                    .find(context.snapshot)
+                    .map(|process| Dialog::process(process, &context));
             }
             Action::AskToSignal(process) => match self.why_no_signals() {
                 Some(why) => self.notice = Some(format!("No signal can be sent: {why}.")),
                 None => {
-                    let (scene, _, dialog) = self.split();
-                    *dialog = process.find(scene.snapshot).map(Dialog::signal);
+                    let (context, _, dialog) = self.split();
+                    *dialog = process.find(context.snapshot).map(Dialog::signal);
                 }
             },
             Action::SortBy(column) => {
@@ -328,19 +333,19 @@ impl<'a> App<'a> {
                 (*sort_reversed, *sort) = (*sort == column && !*sort_reversed, column);
             }
             Action::PointAt(row) => {
-                let (scene, views, _) = self.split();
-                views.get(scene.tab).point_at(row);
+                let (context, views, _) = self.split();
+                views.get(context.tab).point_at(row);
             }
             Action::OpenNode(url) => {
                 let opened = self.controls.open_node(&url);
                 // What the last node still sends must not pass for this one's.
                 self.source += u64::from(opened.is_ok());
-                (self.is_opening_node, self.pictures, self.tab) =
-                    (opened.is_ok(), Pictures::default(), Tab::Fleet);
+                (self.is_opening_node, self.frames, self.tab) =
+                    (opened.is_ok(), Frames::default(), Tab::Fleet);
                 self.notice = Some(opened.map_or_else(|why| why, |()| format!("Asking {url}…")));
             }
             Action::Explain(entry) => {
-                self.dialog = Some(Dialog::explain(entry, &self.pictures.now().accelerators))
+                self.dialog = Some(Dialog::explain(entry, &self.frames.now().accelerators))
             }
         }
         Outcome::Changed

@@ -7,7 +7,7 @@ use xpulse_model::human;
 
 use super::App;
 use crate::Playback;
-use crate::pictures::HOUR;
+use crate::frames::HOUR;
 
 const INTERVALS_MS: &[u64] = &[100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000];
 const WINDOWS_MINUTES: &[u64] =
@@ -40,14 +40,14 @@ impl App<'_> {
             }
             (',' | '.' | '<' | '>', Some(it)) => {
                 steer(Playback {
-                    seek: it.seek.unwrap_or(self.pictures.now().time).checked_add(stride).ok(),
+                    seek: it.seek.unwrap_or(self.frames.now().time).checked_add(stride).ok(),
                     ..it
                 });
             }
             ('0', Some(it)) => steer(Playback { seek: Some(Timestamp::MIN), ..it }),
-            (' ' | 'p', None) => self.pictures.toggle_pause(),
-            (',' | '.' | '<' | '>', None) => self.pictures.step(stride),
-            ('0', None) => self.pictures.return_to_now(),
+            (' ' | 'p', None) => self.frames.toggle_pause(),
+            (',' | '.' | '<' | '>', None) => self.frames.step(stride),
+            ('0', None) => self.frames.return_to_now(),
             ('[' | ']', None) => {
                 let Some(current) = self.controls.interval() else { return };
                 let interval = step(

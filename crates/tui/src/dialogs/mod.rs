@@ -7,14 +7,14 @@ use ratatui_core::layout::{Margin, Rect};
 use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use unicode_width::UnicodeWidthStr;
-use xpulse_model::catalog::{Entry, Maker, Unit};
+use xpulse_model::catalog::{DeviceFamily, Entry, Unit};
 use xpulse_model::{Accelerator, Process, ThrottleReasons};
 
 use self::signal::SignalQuestion;
 use crate::app::Action;
 use crate::canvas::{Canvas, row, styled};
 use crate::palette::Palette;
-use crate::views::{Hint, Scene, describe_process};
+use crate::views::{Hint, RenderContext, describe_process};
 use crate::widgets::moved;
 
 const HELP: &[(&str, &str)] = &[
@@ -82,7 +82,8 @@ impl Dialog {
             spec.origins
                 .iter()
                 .filter(|origin| {
-                    origin.0 == Maker::Any || devices.iter().any(|it| Maker::of(it) == origin.0)
+                    origin.0 == DeviceFamily::Any
+                        || devices.iter().any(|it| DeviceFamily::of(it) == origin.0)
                 })
                 .map(|(maker, origin)| (format!("Source, {}", maker.name()), *origin)),
         );
@@ -92,8 +93,8 @@ impl Dialog {
         Self::text(entry.name(), paragraphs)
     }
 
-    pub(crate) fn process(process: &Process, scene: &Scene) -> Self {
-        Self::text(format!("Process {}", process.pid()), describe_process(process, scene))
+    pub(crate) fn process(process: &Process, context: &RenderContext) -> Self {
+        Self::text(format!("Process {}", process.pid()), describe_process(process, context))
     }
 
     pub(crate) fn signal(process: &Process) -> Self {

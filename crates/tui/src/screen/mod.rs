@@ -34,7 +34,7 @@ fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()
         for message in std::iter::once(first).chain(inbox.receiver.try_iter().take(64)) {
             let outcome = match message {
                 Message::Snapshot(source, snapshot) => app.show(source, snapshot),
-                Message::Recall(source, recall) => app.recall(source, recall),
+                Message::HistoryResponse(source, recall) => app.recall(source, recall),
                 Message::Fleet(fleet) => app.show_fleet(*fleet),
                 Message::Notice(notice) => app.say(notice),
                 Message::Input(event) => app.input(event),

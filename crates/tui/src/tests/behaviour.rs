@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unicode_width::UnicodeWidthStr;
-use xpulse_model::{DeviceMetric, Metric, Moment, Process, ProcessMetric, Source, State};
+use xpulse_model::{DeviceMetric, Metric, MonoTime, Process, ProcessMetric, Source, State};
 
 use super::{Screen, machine};
 use crate::app::Outcome;
@@ -11,7 +11,7 @@ use crate::app::Outcome;
 const COUNTS: [u64; 5] = [0, 1, 8, 16, 64];
 
 fn set(process: &mut Process, metric: ProcessMetric, value: impl Into<xpulse_model::Value>) {
-    process.set(metric, Ok(value), Source::Procfs, Moment(0));
+    process.set(metric, Ok(value), Source::Procfs, MonoTime(0));
 }
 
 fn pids(screen: &str) -> Vec<&str> {
@@ -72,7 +72,7 @@ fn every_device_can_be_reached_at_every_size() {
 fn the_device_view_shows_every_metric_that_its_maker_can_have() {
     let text = Screen::showing((80, 200), machine::node(1, 0)).press("2");
     for metric in DeviceMetric::published() {
-        let applies = metric.spec().applies_to(xpulse_model::catalog::Maker::Nvidia);
+        let applies = metric.spec().applies_to(xpulse_model::catalog::DeviceFamily::Nvidia);
         assert!(text.contains(metric.spec().label) || !applies, "{metric:?}");
     }
     assert!(!text.contains("GTT"));
@@ -94,7 +94,7 @@ fn wide_characters_keep_the_columns_aligned() {
         DeviceMetric::Name,
         Ok("昇腾 🔥 910"),
         Source::Nvml,
-        Moment(0),
+        MonoTime(0),
     );
     for width in [81, 160] {
         let mut screen = Screen::showing((width, 30), snapshot.clone());

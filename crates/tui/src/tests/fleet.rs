@@ -1,7 +1,7 @@
 //! The Fleet view.
 
 use insta::assert_snapshot;
-use xpulse_model::fleet::{Fleet, Gist, Heard, Summary, Tile};
+use xpulse_model::fleet::{DeviceSummary, FindingSummary, Fleet, NodeResponse, Summary};
 use xpulse_model::{HealthStatus, Severity, State};
 
 use super::Screen;
@@ -11,7 +11,7 @@ use crate::Preferences;
 fn fleet(count: u64) -> Fleet {
     let node = |number: u64| {
         let load = Some(if number == 1 { 55.0 } else { 90.0 + (number % 7) as f64 });
-        let tile = |index| Tile {
+        let tile = |index| DeviceSummary {
             index,
             state: State::Ok,
             health: HealthStatus::Ok,
@@ -27,7 +27,7 @@ fn fleet(count: u64) -> Fleet {
         if number == 3 {
             let (util_percent, load_percent, memory_percent, temp_c, power_w, job) =
                 Default::default();
-            summary.devices[5] = Tile {
+            summary.devices[5] = DeviceSummary {
                 index: 5,
                 state: State::Lost,
                 health: HealthStatus::Critical,
@@ -38,7 +38,7 @@ fn fleet(count: u64) -> Fleet {
                 power_w,
                 job,
             };
-            summary.findings.push(Gist {
+            summary.findings.push(FindingSummary {
                 code: "lost".into(),
                 severity: Severity::Critical,
                 text: "GPU 5: lost. Xid 79".into(),
@@ -46,9 +46,13 @@ fn fleet(count: u64) -> Fleet {
         }
         let answer =
             Some(if number == 2 { Err("no answer within 1.5 s".into()) } else { Ok(summary) });
-        Heard { name: format!("gpu{number:03}"), url: format!("http://gpu{number:03}"), answer }
+        NodeResponse {
+            name: format!("gpu{number:03}"),
+            url: format!("http://gpu{number:03}"),
+            answer,
+        }
     };
-    xpulse_analyze::survey(&(0..count).map(node).collect::<Vec<_>>(), Default::default())
+    xpulse_analyze::rank_fleet(&(0..count).map(node).collect::<Vec<_>>(), Default::default())
 }
 
 fn showing(size: (u16, u16), count: u64) -> Screen {

@@ -10,7 +10,7 @@ const START: i64 = 1_798_200_000;
 macro_rules! record {
     ($source:ident, $scope:ident: $($metric:ident = $value:expr),* $(,)?) => {{
         let mut record = Record::default();
-        $(record.set($scope::$metric, Ok::<_, Missing>($value), Source::$source, Moment(0));)*
+        $(record.set($scope::$metric, Ok::<_, Missing>($value), Source::$source, MonoTime(0));)*
         record
     }};
 }

@@ -6,13 +6,13 @@ use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::catalog::{Entry, Maker, Unit};
+use xpulse_model::catalog::{DeviceFamily, Entry, Unit};
 use xpulse_model::{
     Accelerator, DeviceMetric, Metric, PartitionMetric, ProcessMetric, Record, Severity, State,
     SystemMetric, human, summary,
 };
 
-use super::{Hint, Pressed, ProcessKey, Scene, Unclaimed, View};
+use super::{Hint, KeyResult, ProcessKey, RenderContext, UnhandledKey, View};
 use crate::app::Action;
 use crate::canvas::{Canvas, take_left, take_top};
 use crate::history::Trace;
@@ -94,25 +94,25 @@ impl Default for DeviceView {
 }
 
 impl View for DeviceView {
-    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
-        let Some(device) = scene.selected() else { return };
-        draw_picker(canvas, take_top(&mut area, 1), scene);
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
+        let Some(device) = context.selected() else { return };
+        draw_picker(canvas, take_top(&mut area, 1), context);
         if area.height >= 34 {
             let charts = take_top(&mut area, chart::LOWEST + 2);
-            self.charts.draw(canvas, charts, std::slice::from_ref(device), scene);
+            self.charts.draw(canvas, charts, std::slice::from_ref(device), context);
         }
-        self.page.draw(canvas, area, &sections(device, scene, area.width), scene.palette);
+        self.page.draw(canvas, area, &sections(device, context, area.width), context.palette);
     }
 
-    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
+    fn press(&mut self, key: KeyCode, _: &RenderContext) -> KeyResult {
         match key {
             KeyCode::Enter | KeyCode::Char('e') => Ok(self.page.action_at_cursor()),
             _ if self.page.press(key) => Ok(None),
-            _ => Err(Unclaimed),
+            _ => Err(UnhandledKey),
         }
     }
 
-    fn hints(&self, _: &Scene) -> Vec<Hint> {
+    fn hints(&self, _: &RenderContext) -> Vec<Hint> {
         let enter = match self.page.action_at_cursor() {
             Some(Action::Explain(_)) => Some(Hint::key("Enter", "explain", KeyCode::Enter)),
             Some(_) => Some(Hint::key("Enter", "open", KeyCode::Enter)),
@@ -127,8 +127,8 @@ impl View for DeviceView {
 }
 
 /// The selected device's name and status, and its neighbours to click on.
-pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, scene: &Scene) {
-    let (Some(device), palette) = (scene.selected(), scene.palette) else { return };
+pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, context: &RenderContext) {
+    let (Some(device), palette) = (context.selected(), context.palette) else { return };
     let (severity, status) = summary::status(device);
     let (mark, alarm) = palette.alarm(severity);
     let name = Line::from(vec![
@@ -144,29 +144,29 @@ pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, scene: &Scene) {
     ]);
     canvas.text(take_left(&mut line, name.width()), &name);
 
-    let devices = &scene.snapshot.accelerators;
+    let devices = &context.snapshot.accelerators;
     let shown = (usize::from(line.width) / 4).min(devices.len());
     let spare = usize::from(line.width) - shown * 4;
     take_left(&mut line, spare);
     let first =
-        scrolled(scene.device.saturating_sub(shown / 2), scene.device, devices.len(), shown);
+        scrolled(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
     for (position, device) in
         devices.iter().enumerate().skip(first).take(shown).filter(|_| devices.len() > 1)
     {
         let place = take_left(&mut line, 4);
-        canvas.text(place, &scene.device_label(device));
-        if position == scene.device {
+        canvas.text(place, &context.device_label(device));
+        if position == context.device {
             canvas.paint(place, palette.badge);
         }
         canvas.on_click(place, Action::SelectDevice(position));
     }
 }
 
-fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section> {
-    let (palette, width) = (scene.palette, page::line_width(page_width));
+fn sections(device: &Accelerator, context: &RenderContext, page_width: u16) -> Vec<Section> {
+    let (palette, width) = (context.palette, page::line_width(page_width));
     let mut sections = Vec::new();
     if let Some(detail) = device.state_detail.as_ref().filter(|_| device.state != State::Ok) {
-        let title = format!("{} since {}", device.state, scene.clock(device.state_since));
+        let title = format!("{} since {}", device.state, context.clock(device.state_since));
         let detail = human::printable(detail);
         let lines = textwrap::wrap(&detail, usize::from(page_width).saturating_sub(4).max(1));
         sections.push(
@@ -174,7 +174,7 @@ fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section
                 .full_width(),
         );
     }
-    let maker = Maker::of(device);
+    let maker = DeviceFamily::of(device);
     let is_relevant =
         |metric: DeviceMetric| device.readings[metric].is_ok() || metric.spec().applies_to(maker);
     for title in GROUPS {
@@ -192,8 +192,8 @@ fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section
             .iter()
             .flat_map(|&metric| device_rows(device, metric, width, palette))
             .collect();
-        if title == "Identity" && maker == Maker::Nvidia {
-            let system = &scene.snapshot.system;
+        if title == "Identity" && maker == DeviceFamily::Nvidia {
+            let system = &context.snapshot.system;
             rows.extend(
                 SystemMetric::published()
                     .flat_map(|metric| plain_rows(system, metric, Style::new(), width, palette)),
@@ -201,7 +201,7 @@ fn sections(device: &Accelerator, scene: &Scene, page_width: u16) -> Vec<Section
         }
         if title == "Counters" {
             sections.extend(
-                [partitions(device, palette), processes(device, scene)].into_iter().flatten(),
+                [partitions(device, palette), processes(device, context)].into_iter().flatten(),
             );
         }
         sections.extend((!rows.is_empty()).then(|| Section::lines(title, rows)));
@@ -305,16 +305,16 @@ fn partitions(device: &Accelerator, palette: &Palette) -> Option<Section> {
         .then(|| Section::records("Partitions", &device.partitions, &metrics, palette))
 }
 
-fn processes(device: &Accelerator, scene: &Scene) -> Option<Section> {
+fn processes(device: &Accelerator, context: &RenderContext) -> Option<Section> {
     use ProcessMetric::*;
     let row = |process| {
         let cells = [Pid, User, MemoryUsed, SmUtil, Name]
-            .map(|metric| page::value(process, metric, scene.palette));
+            .map(|metric| page::value(process, metric, context.palette));
         Row::new(cells).doing(Action::DescribeProcess(ProcessKey::of(process)))
     };
-    let rows: Vec<_> = scene.snapshot.processes_on(device.id()).map(row).collect();
+    let rows: Vec<_> = context.snapshot.processes_on(device.id()).map(row).collect();
     let (left, right) = (Alignment::Left, Alignment::Right);
     let titles =
         [("PID", right), ("User", left), ("Memory", right), ("Load", right), ("Name", left)];
-    (!rows.is_empty()).then(|| Section::table("Processes", &titles, rows, scene.palette))
+    (!rows.is_empty()).then(|| Section::table("Processes", &titles, rows, context.palette))
 }

@@ -6,10 +6,10 @@ use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::catalog::Unit;
-use xpulse_model::fleet::{Fleet, Member, NodeStatus, Tile};
+use xpulse_model::fleet::{DeviceSummary, Fleet, Member, NodeStatus};
 use xpulse_model::{HealthStatus, Severity, human};
 
-use super::{Hint, Pressed, Scene, Unclaimed, View};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
 use crate::app::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_left, take_top};
 use crate::history::Trace;
@@ -38,8 +38,8 @@ impl FleetView {
 }
 
 impl View for FleetView {
-    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
-        let (Some(fleet), palette) = (scene.fleet, scene.palette) else { return };
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
+        let (Some(fleet), palette) = (context.fleet, context.palette) else { return };
         let cursor = self.cursor(fleet);
         draw_map(canvas, &mut area, fleet, cursor, palette);
         if let Some(node) = fleet.nodes.get(cursor).filter(|_| area.height > 8) {
@@ -98,17 +98,18 @@ impl View for FleetView {
         }
     }
 
-    fn press(&mut self, key: KeyCode, scene: &Scene) -> Pressed {
-        let fleet = scene.fleet.ok_or(Unclaimed)?;
+    fn press(&mut self, key: KeyCode, context: &RenderContext) -> KeyResult {
+        let fleet = context.fleet.ok_or(UnhandledKey)?;
         let cursor = self.cursor(fleet);
         if key == KeyCode::Enter {
             return Ok(fleet.nodes.get(cursor).map(|node| Action::OpenNode(node.url.clone())));
         }
-        self.clicked = Some(moved(key, cursor, fleet.nodes.len(), self.height).ok_or(Unclaimed)?);
+        self.clicked =
+            Some(moved(key, cursor, fleet.nodes.len(), self.height).ok_or(UnhandledKey)?);
         Ok(None)
     }
 
-    fn hints(&self, _: &Scene) -> Vec<Hint> {
+    fn hints(&self, _: &RenderContext) -> Vec<Hint> {
         vec![Hint::pair("↑↓", "node"), Hint::key("Enter", "open", KeyCode::Enter)]
     }
 
@@ -117,9 +118,14 @@ impl View for FleetView {
     }
 }
 
-pub(crate) fn draw_summary(canvas: &mut Canvas, mut area: Rect, fleet: &Fleet, scene: &Scene) {
+pub(crate) fn draw_summary(
+    canvas: &mut Canvas,
+    mut area: Rect,
+    fleet: &Fleet,
+    context: &RenderContext,
+) {
     let (palette, devices) =
-        (scene.palette, fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum());
+        (context.palette, fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum());
     let mut parts = vec![Span::styled(" xpulse", palette.accent.patch(palette.strong))];
     parts.extend(fleet.simulated.then(|| Span::styled("SIMULATED", palette.warning)));
     parts.push(Span::styled(human::count(fleet.nodes.len(), "node", "nodes"), palette.strong));
@@ -128,7 +134,7 @@ pub(crate) fn draw_summary(canvas: &mut Canvas, mut area: Rect, fleet: &Fleet, s
         parts.push(Span::styled(format!("{mark} {count} {status}").trim_start().to_owned(), style));
     }
     parts.push(Span::styled(human::count(devices, "device", "devices"), palette.dim));
-    let clock = styled(format!("{} ", scene.clock(fleet.time)), palette.dim);
+    let clock = styled(format!("{} ", context.clock(fleet.time)), palette.dim);
     while parts.iter().map(|part| part.width() + 2).sum::<usize>() > usize::from(area.width) + 2
         && parts.len() > 1
     {
@@ -160,7 +166,7 @@ fn heat(load: Option<f64>, palette: &Palette) -> Span<'static> {
 }
 
 fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
-    let tile = |it: &Tile| {
+    let tile = |it: &DeviceSummary| {
         let lags = || {
             node.findings.iter().any(|gist| {
                 gist.code == "straggler" && gist.text.starts_with(&format!("Device {}:", it.index))

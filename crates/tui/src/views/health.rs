@@ -7,7 +7,7 @@ use ratatui_core::style::Style;
 use ratatui_core::text::Span;
 use xpulse_model::{Accelerator, Cause, DeviceMetric, Event, Totals, human, summary};
 
-use super::{Hint, Pressed, Scene, Unclaimed, View};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
 use crate::canvas::{Canvas, styled};
 use crate::widgets::page::{Page, Row, Section, value};
 
@@ -17,17 +17,17 @@ pub(super) struct HealthView {
 }
 
 impl View for HealthView {
-    fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
         let width = usize::from(area.width).saturating_sub(7).max(1);
-        let sections = [findings(scene, width), scores(scene, width), timeline(scene, width)];
-        self.page.draw(canvas, area, &sections.map(Section::full_width), scene.palette);
+        let sections = [findings(context, width), scores(context, width), timeline(context, width)];
+        self.page.draw(canvas, area, &sections.map(Section::full_width), context.palette);
     }
 
-    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
-        if self.page.press(key) { Ok(None) } else { Err(Unclaimed) }
+    fn press(&mut self, key: KeyCode, _: &RenderContext) -> KeyResult {
+        if self.page.press(key) { Ok(None) } else { Err(UnhandledKey) }
     }
 
-    fn hints(&self, _: &Scene) -> Vec<Hint> {
+    fn hints(&self, _: &RenderContext) -> Vec<Hint> {
         vec![Hint::pair("↑↓", "scroll")]
     }
 }
@@ -45,8 +45,8 @@ fn wrapped(start: Vec<Span<'static>>, text: &str, style: Style, width: usize) ->
         .collect()
 }
 
-fn findings(scene: &Scene, width: usize) -> Section {
-    let Scene { snapshot, palette, .. } = scene;
+fn findings(context: &RenderContext, width: usize) -> Section {
+    let RenderContext { snapshot, palette, .. } = context;
     let rows = |Cause { finding, effects }: Cause| {
         let (mark, alarm) = palette.alarm(finding.severity);
         let heading = format!("{}: {}", finding.subject(snapshot), finding.summary);
@@ -84,8 +84,8 @@ fn findings(scene: &Scene, width: usize) -> Section {
     Section::lines("Findings", rows)
 }
 
-fn scores(scene: &Scene, width: usize) -> Section {
-    let palette = scene.palette;
+fn scores(context: &RenderContext, width: usize) -> Section {
+    let palette = context.palette;
     let row = |device: &Accelerator| {
         let unchecked =
             format!("{}: {}", device.health.not_checked.len(), device.health.not_checked.join(" "));
@@ -94,7 +94,7 @@ fn scores(scene: &Scene, width: usize) -> Section {
         let figures = [DeviceMetric::HealthScore, DeviceMetric::HealthStatus]
             .map(|metric| value(&device.readings, metric, palette));
         Row::new(
-            [scene.device_label(device)]
+            [context.device_label(device)]
                 .into_iter()
                 .chain(figures)
                 .chain([styled(unchecked, palette.dim)]),
@@ -104,30 +104,33 @@ fn scores(scene: &Scene, width: usize) -> Section {
     Section::table(
         "Health",
         &titles,
-        scene.snapshot.accelerators.iter().map(row).collect(),
+        context.snapshot.accelerators.iter().map(row).collect(),
         palette,
     )
 }
 
-fn timeline(scene: &Scene, width: usize) -> Section {
+fn timeline(context: &RenderContext, width: usize) -> Section {
     let rows = |event: &Event| {
-        let (mark, alarm) = scene.palette.alarm(event.severity);
-        let is_old = scene.snapshot.time.duration_since(event.time).as_hours() >= 12;
+        let (mark, alarm) = context.palette.alarm(event.severity);
+        let is_old = context.snapshot.time.duration_since(event.time).as_hours() >= 12;
         let time = if is_old {
-            scene.time_zone.to_datetime(event.time).strftime("%F %T").to_string()
+            context.time_zone.to_datetime(event.time).strftime("%F %T").to_string()
         } else {
-            scene.clock(event.time)
+            context.clock(event.time)
         };
         wrapped(
-            vec![Span::styled(time, scene.palette.dim), Span::styled(format!(" {mark:1} "), alarm)],
+            vec![
+                Span::styled(time, context.palette.dim),
+                Span::styled(format!(" {mark:1} "), alarm),
+            ],
             &event.sentence(),
             Style::new(),
             width,
         )
     };
-    let mut rows: Vec<_> = scene.timeline.iter().rev().flat_map(rows).collect();
+    let mut rows: Vec<_> = context.timeline.iter().rev().flat_map(rows).collect();
     if rows.is_empty() {
-        rows.push(Row::new([styled("Nothing has happened yet.", scene.palette.dim)]));
+        rows.push(Row::new([styled("Nothing has happened yet.", context.palette.dim)]));
     }
     Section::lines("Events, the latest first", rows)
 }

@@ -11,7 +11,7 @@ use xpulse_model::{
     PortMetric, Record, Severity, human,
 };
 
-use super::{Hint, Pressed, Scene, Unclaimed, View};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
 use crate::canvas::{Canvas, styled};
 use crate::history::Trace;
 use crate::palette::Palette;
@@ -19,7 +19,7 @@ use crate::widgets::meter::{meter, sparkline};
 use crate::widgets::page::{self, Page, Row, Section, value};
 
 const CORE_WIDTH: usize = 19;
-const MOST_CORE_LINES: usize = 10;
+const MAX_CORE_LINES: usize = 10;
 
 #[derive(Default)]
 pub(super) struct HostView {
@@ -27,22 +27,22 @@ pub(super) struct HostView {
 }
 
 impl View for HostView {
-    fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
-        let mut sections = sections(scene, area.width);
-        sections.push(collectors(scene, area.width));
-        self.page.draw(canvas, area, &sections, scene.palette);
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
+        let mut sections = sections(context, area.width);
+        sections.push(collectors(context, area.width));
+        self.page.draw(canvas, area, &sections, context.palette);
     }
 
-    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
-        if self.page.press(key) { Ok(None) } else { Err(Unclaimed) }
+    fn press(&mut self, key: KeyCode, _: &RenderContext) -> KeyResult {
+        if self.page.press(key) { Ok(None) } else { Err(UnhandledKey) }
     }
 
-    fn hints(&self, _: &Scene) -> Vec<Hint> {
+    fn hints(&self, _: &RenderContext) -> Vec<Hint> {
         vec![Hint::pair("↑↓", "scroll")]
     }
 }
 
-pub(super) fn sections(scene: &Scene, page_width: u16) -> Vec<Section> {
+pub(super) fn sections(context: &RenderContext, page_width: u16) -> Vec<Section> {
     fn table<M: Metric>(
         title: &str,
         rows: &[Record<M>],
@@ -51,7 +51,7 @@ pub(super) fn sections(scene: &Scene, page_width: u16) -> Vec<Section> {
     ) -> Option<Section> {
         (!rows.is_empty()).then(|| Section::records(title, rows, metrics, palette))
     }
-    let (host, palette) = (&scene.snapshot.host, scene.palette);
+    let (host, palette) = (&context.snapshot.host, context.palette);
     let disks = {
         use DiskMetric::*;
         table(
@@ -89,9 +89,9 @@ pub(super) fn sections(scene: &Scene, page_width: u16) -> Vec<Section> {
         table("InfiniBand", &host.infiniband, &metrics, palette)
     };
     let all = [
-        Some(cpu(scene, page_width)),
-        Some(memory(scene, page_width)),
-        filesystems(scene),
+        Some(cpu(context, page_width)),
+        Some(memory(context, page_width)),
+        filesystems(context),
         disks,
         network,
         infiniband,
@@ -106,8 +106,8 @@ fn facts(facts: &[(&str, String)], palette: &Palette) -> Vec<Span<'static>> {
     facts.iter().flat_map(spans).collect()
 }
 
-fn cpu(scene: &Scene, page_width: u16) -> Section {
-    let (host, palette) = (&scene.snapshot.host.readings, scene.palette);
+fn cpu(context: &RenderContext, page_width: u16) -> Section {
+    let (host, palette) = (&context.snapshot.host.readings, context.palette);
     let width = usize::from(page_width).saturating_sub(4);
     let text = |metric| human::metric(host, metric);
     let mut total = meter(host.number(CpuUtil).ok(), (width / 5).min(30), Trace::Util, palette);
@@ -124,7 +124,7 @@ fn cpu(scene: &Scene, page_width: u16) -> Section {
 
     let cores = host.series(CpuPerCore).unwrap_or_default();
     let across = (width / CORE_WIDTH).max(1);
-    if cores.len().div_ceil(across) <= MOST_CORE_LINES {
+    if cores.len().div_ceil(across) <= MAX_CORE_LINES {
         let core = |(number, percent): (usize, &Option<f64>)| {
             let mut spans = vec![Span::styled(format!("{number:>3} "), palette.dim)];
             spans.extend(meter(
@@ -158,8 +158,8 @@ fn share(part: Result<f64, Missing>, whole: Result<f64, Missing>) -> Option<f64>
     Some(100.0 * part.ok()? / whole.ok().filter(|&whole| whole > 0.0)?)
 }
 
-fn memory(scene: &Scene, page_width: u16) -> Section {
-    let (host, palette) = (&scene.snapshot.host.readings, scene.palette);
+fn memory(context: &RenderContext, page_width: u16) -> Section {
+    let (host, palette) = (&context.snapshot.host.readings, context.palette);
     let cells = page::line_width(page_width).saturating_sub(26);
     let row = |(label, part, whole): (&str, _, _)| {
         let (part, whole) = (host.number(part), host.number(whole));
@@ -178,9 +178,9 @@ fn memory(scene: &Scene, page_width: u16) -> Section {
     Section::lines("Memory", rows.map(row).into())
 }
 
-fn filesystems(scene: &Scene) -> Option<Section> {
+fn filesystems(context: &RenderContext) -> Option<Section> {
     use FilesystemMetric::*;
-    let (mounts, palette) = (&scene.snapshot.host.filesystems, scene.palette);
+    let (mounts, palette) = (&context.snapshot.host.filesystems, context.palette);
     let row = |mount: &Record<FilesystemMetric>| {
         let (used, total) = (mount.number(Used), mount.number(Total));
         let (figure, gauge) = match total {
@@ -201,8 +201,8 @@ fn filesystems(scene: &Scene) -> Option<Section> {
         .then(|| Section::table("File systems", &titles, mounts.iter().map(row).collect(), palette))
 }
 
-fn collectors(scene: &Scene, page_width: u16) -> Section {
-    let palette = scene.palette;
+fn collectors(context: &RenderContext, page_width: u16) -> Section {
+    let palette = context.palette;
     let rows = |collector: &Collector| {
         let (mark, alarm) = palette.alarm(if collector.status.is_fault() {
             Severity::Critical
@@ -233,6 +233,6 @@ fn collectors(scene: &Scene, page_width: u16) -> Section {
             lines.iter().map(|line| Row::new([styled(format!("{:12}{line}", ""), palette.dim)]));
         std::iter::once(Row::new([first])).chain(lines).collect::<Vec<_>>()
     };
-    Section::lines("Collectors", scene.snapshot.collectors.iter().flat_map(rows).collect())
+    Section::lines("Collectors", context.snapshot.collectors.iter().flat_map(rows).collect())
         .full_width()
 }

@@ -7,7 +7,7 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::JobMetric::*;
 use xpulse_model::{Job, human, summary};
 
-use super::{Hint, Pressed, Scene, Unclaimed, View};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
 use crate::app::Action;
 use crate::canvas::{Canvas, styled};
 use crate::history::Trace;
@@ -25,8 +25,8 @@ impl Default for Jobs {
 }
 
 impl View for Jobs {
-    fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
-        let mut jobs: Vec<_> = scene.snapshot.jobs.iter().collect();
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
+        let mut jobs: Vec<_> = context.snapshot.jobs.iter().collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.device_ids.len()));
         let titles = [
             ("Job", Left),
@@ -42,27 +42,30 @@ impl View for Jobs {
         let section = match jobs.is_empty() {
             true => Section::lines(
                 "Jobs",
-                vec![Row::new([styled("No process can be seen on a device.", scene.palette.dim)])],
+                vec![Row::new([styled(
+                    "No process can be seen on a device.",
+                    context.palette.dim,
+                )])],
             ),
             false => Section::table(
                 "Jobs",
                 &titles,
-                jobs.iter().map(|job| row(job, meter_width, scene)).collect(),
-                scene.palette,
+                jobs.iter().map(|job| row(job, meter_width, context)).collect(),
+                context.palette,
             ),
         };
-        self.page.draw(canvas, area, &[section.full_width()], scene.palette);
+        self.page.draw(canvas, area, &[section.full_width()], context.palette);
     }
 
-    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
+    fn press(&mut self, key: KeyCode, _: &RenderContext) -> KeyResult {
         match key {
             KeyCode::Enter => Ok(self.page.action_at_cursor()),
             _ if self.page.press(key) => Ok(None),
-            _ => Err(Unclaimed),
+            _ => Err(UnhandledKey),
         }
     }
 
-    fn hints(&self, _: &Scene) -> Vec<Hint> {
+    fn hints(&self, _: &RenderContext) -> Vec<Hint> {
         vec![Hint::pair("↑↓", "job"), Hint::key("Enter", "its first device", KeyCode::Enter)]
     }
 
@@ -71,8 +74,9 @@ impl View for Jobs {
     }
 }
 
-fn row(job: &Job, meter_width: usize, scene: &Scene) -> Row {
-    let (readings, palette, devices) = (&job.readings, scene.palette, &scene.snapshot.accelerators);
+fn row(job: &Job, meter_width: usize, context: &RenderContext) -> Row {
+    let (readings, palette, devices) =
+        (&job.readings, context.palette, &context.snapshot.accelerators);
     let own: Vec<_> = (0..devices.len())
         .filter(|&at| job.device_ids.iter().any(|id| **id == *devices[at].id()))
         .collect();

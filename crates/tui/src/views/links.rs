@@ -9,7 +9,7 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Link, LinkMetric, Missing, PciePath, State, TopologyEdge, human,
 };
 
-use super::{Hint, Pressed, Scene, Unclaimed, View, device};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View, device};
 use crate::app::Action;
 use crate::canvas::{Canvas, styled, take_top};
 use crate::palette::Palette;
@@ -32,40 +32,43 @@ pub(super) struct Links {
 }
 
 impl View for Links {
-    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
-        device::draw_picker(canvas, take_top(&mut area, 1), scene);
-        let sections = [Some(pcie(scene)), fabric(scene), each_link(scene)];
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
+        device::draw_picker(canvas, take_top(&mut area, 1), context);
+        let sections = [Some(pcie(context)), fabric(context), each_link(context)];
         let sections: Vec<_> =
-            sections.into_iter().flatten().chain(topology(scene, area.width)).collect();
-        self.page.draw(canvas, area, &sections, scene.palette);
+            sections.into_iter().flatten().chain(topology(context, area.width)).collect();
+        self.page.draw(canvas, area, &sections, context.palette);
     }
 
-    fn press(&mut self, key: KeyCode, _: &Scene) -> Pressed {
-        if self.page.press(key) { Ok(None) } else { Err(Unclaimed) }
+    fn press(&mut self, key: KeyCode, _: &RenderContext) -> KeyResult {
+        if self.page.press(key) { Ok(None) } else { Err(UnhandledKey) }
     }
 
-    fn hints(&self, _: &Scene) -> Vec<Hint> {
+    fn hints(&self, _: &RenderContext) -> Vec<Hint> {
         vec![Hint::pair("←→", "device"), Hint::pair("↑↓", "scroll")]
     }
 }
 
 /// A row for each device, which says only its state if that is not ok.
-fn device_rows(scene: &Scene, cells: impl Fn(&Accelerator) -> Vec<Line<'static>>) -> Vec<Row> {
+fn device_rows(
+    context: &RenderContext,
+    cells: impl Fn(&Accelerator) -> Vec<Line<'static>>,
+) -> Vec<Row> {
     let row = |(position, device): (usize, &Accelerator)| {
         let cells = if device.state == State::Ok {
             cells(device)
         } else {
             vec![device.state.name().into()]
         };
-        let row = Row::new([scene.device_label(device)].into_iter().chain(cells));
-        Row { is_selected: position == scene.device, ..row.doing(Action::SelectDevice(position)) }
+        let row = Row::new([context.device_label(device)].into_iter().chain(cells));
+        Row { is_selected: position == context.device, ..row.doing(Action::SelectDevice(position)) }
     };
-    scene.snapshot.accelerators.iter().enumerate().map(row).collect()
+    context.snapshot.accelerators.iter().enumerate().map(row).collect()
 }
 
-fn pcie(scene: &Scene) -> Section {
+fn pcie(context: &RenderContext) -> Section {
     use DeviceMetric::*;
-    let palette = scene.palette;
+    let palette = context.palette;
     let cells = |device: &Accelerator| {
         let link = |generation, lanes| match (
             device.readings.integer(generation),
@@ -89,7 +92,7 @@ fn pcie(scene: &Scene) -> Section {
         ("Receiving", Right),
         ("Replays", Right),
     ];
-    Section::table("PCIe", &titles, device_rows(scene, cells), palette)
+    Section::table("PCIe", &titles, device_rows(context, cells), palette)
 }
 
 /// The sum over links that are not down; absent if any part is.
@@ -112,9 +115,9 @@ fn state_mark(link: &Link, palette: &Palette) -> Span<'static> {
     }
 }
 
-fn fabric(scene: &Scene) -> Option<Section> {
-    let palette = scene.palette;
-    scene.snapshot.accelerators.iter().find(|device| !device.links.is_empty())?;
+fn fabric(context: &RenderContext) -> Option<Section> {
+    let palette = context.palette;
+    context.snapshot.accelerators.iter().find(|device| !device.links.is_empty())?;
     let cells = |device: &Accelerator| {
         let links = &device.links;
         let up = links.iter().filter(|link| link.is_up()).count().to_string();
@@ -135,20 +138,20 @@ fn fabric(scene: &Scene) -> Option<Section> {
         ("Receiving", Right),
         ("Errors", Right),
     ];
-    Some(Section::table("Fabric", &titles, device_rows(scene, cells), palette))
+    Some(Section::table("Fabric", &titles, device_rows(context, cells), palette))
 }
 
-fn each_link(scene: &Scene) -> Option<Section> {
+fn each_link(context: &RenderContext) -> Option<Section> {
     use LinkMetric::*;
     let (device, palette) =
-        (scene.selected().filter(|device| !device.links.is_empty())?, scene.palette);
+        (context.selected().filter(|device| !device.links.is_empty())?, context.palette);
     let row = |link: &Link| {
         let cell = |metric| value(link, metric, palette);
         let state = Line::from(vec![
             state_mark(link, palette),
             format!(" {}", human::metric(link, State)).into(),
         ]);
-        let peer = link.text(RemoteId).ok().and_then(|id| scene.snapshot.accelerator(id));
+        let peer = link.text(RemoteId).ok().and_then(|id| context.snapshot.accelerator(id));
         let remote = peer.map_or_else(|| cell(RemoteType), |peer| peer.title().into());
         let figures = [TxRate, RxRate].into_iter().chain(ERRORS).chain([
             Version,
@@ -190,8 +193,8 @@ fn abbreviation(path: PciePath) -> &'static str {
 }
 
 /// The matrix and its legend. It shows as many columns as fit, around the selected device's.
-fn topology(scene: &Scene, page_width: u16) -> Vec<Section> {
-    let Scene { snapshot, palette, .. } = scene;
+fn topology(context: &RenderContext, page_width: u16) -> Vec<Section> {
+    let RenderContext { snapshot, palette, .. } = context;
     let devices = &snapshot.accelerators;
     if snapshot
         .topology
@@ -202,7 +205,7 @@ fn topology(scene: &Scene, page_width: u16) -> Vec<Section> {
     }
     let shown = (usize::from(page_width).saturating_sub(8) / MATRIX_CELL).clamp(1, devices.len());
     let first =
-        scrolled(scene.device.saturating_sub(shown / 2), scene.device, devices.len(), shown);
+        scrolled(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
     let columns = &devices[first..first + shown];
 
     let row = |(position, device): (usize, &Accelerator)| {
@@ -223,8 +226,8 @@ fn topology(scene: &Scene, page_width: u16) -> Vec<Section> {
             _ => styled(human::ABSENT, palette.dim),
         };
         let row =
-            Row::new([scene.device_label(device)].into_iter().chain(columns.iter().map(cell)));
-        Row { is_selected: position == scene.device, ..row.doing(Action::SelectDevice(position)) }
+            Row::new([context.device_label(device)].into_iter().chain(columns.iter().map(cell)));
+        Row { is_selected: position == context.device, ..row.doing(Action::SelectDevice(position)) }
     };
     let indices: Vec<_> = columns.iter().map(|device| device.index().to_string()).collect();
     let titles: Vec<_> = ["#"]

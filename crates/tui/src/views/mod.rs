@@ -28,7 +28,7 @@ use crate::palette::Palette;
 use crate::timeline::Timeline;
 
 /// Everything that a view draws from.
-pub(crate) struct Scene<'a> {
+pub(crate) struct RenderContext<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) history: &'a History,
     pub(crate) timeline: &'a Timeline,
@@ -47,7 +47,7 @@ pub(crate) struct Scene<'a> {
     pub(crate) may_signal: bool,
 }
 
-impl Scene<'_> {
+impl RenderContext<'_> {
     pub(crate) fn selected(&self) -> Option<&Accelerator> {
         self.snapshot.accelerators.get(self.device)
     }
@@ -68,17 +68,17 @@ impl Scene<'_> {
 }
 
 /// A key that a view has no use for.
-pub(crate) struct Unclaimed;
+pub(crate) struct UnhandledKey;
 
-pub(crate) type Pressed = Result<Option<Action>, Unclaimed>;
+pub(crate) type KeyResult = Result<Option<Action>, UnhandledKey>;
 
 pub(crate) trait View {
-    fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene);
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, context: &RenderContext);
 
-    fn press(&mut self, key: KeyCode, scene: &Scene) -> Pressed;
+    fn press(&mut self, key: KeyCode, context: &RenderContext) -> KeyResult;
 
     /// The view's keys, the most useful first.
-    fn hints(&self, scene: &Scene) -> Vec<Hint>;
+    fn hints(&self, context: &RenderContext) -> Vec<Hint>;
 
     /// What is being typed, while every key is text.
     fn prompt(&self) -> Option<String> {
@@ -123,7 +123,7 @@ pub(crate) enum Tab {
 }
 
 impl Tab {
-    pub(crate) fn shown(scene: &Scene) -> impl Iterator<Item = Self> {
+    pub(crate) fn shown(context: &RenderContext) -> impl Iterator<Item = Self> {
         let all = [
             Self::Overview,
             Self::Device,
@@ -134,14 +134,14 @@ impl Tab {
             Self::Host,
             Self::Fleet,
         ];
-        all.into_iter().filter(|tab| tab.has_content(scene))
+        all.into_iter().filter(|tab| tab.has_content(context))
     }
 
-    pub(crate) fn has_content(self, scene: &Scene) -> bool {
+    pub(crate) fn has_content(self, context: &RenderContext) -> bool {
         match self {
-            Self::Fleet => scene.fleet.is_some(),
-            Self::Overview | Self::Host => scene.has_node,
-            _ => !scene.snapshot.accelerators.is_empty(),
+            Self::Fleet => context.fleet.is_some(),
+            Self::Overview | Self::Host => context.has_node,
+            _ => !context.snapshot.accelerators.is_empty(),
         }
     }
 }

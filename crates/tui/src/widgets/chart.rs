@@ -11,7 +11,7 @@ use xpulse_model::{Accelerator, DeviceMetric, Severity, human, summary};
 use super::plot::{Plot, Range, Subject};
 use crate::canvas::{Canvas, row, styled, take_left};
 use crate::history::Trace;
-use crate::views::Scene;
+use crate::views::RenderContext;
 
 /// A border, and three lines between it.
 pub(crate) const LOWEST: usize = 5;
@@ -29,7 +29,7 @@ impl Charts {
         canvas: &mut Canvas,
         area: Rect,
         devices: &[Accelerator],
-        scene: &Scene,
+        context: &RenderContext,
     ) {
         let down = if usize::from(area.height) >= 2 * LOWEST + 2 { 2 } else { 1 };
         let across = (area.width / NARROWEST).clamp(1, 4 / down);
@@ -40,7 +40,7 @@ impl Charts {
             let (left, right) = part(area.width, number % across, across);
             let (top, bottom) = part(area.height, number / across, down);
             let place = Rect::new(area.x + left, area.y + top, right - left, bottom - top);
-            Chart { trace, devices, scene }.draw(canvas, place, plot);
+            Chart { trace, devices, context }.draw(canvas, place, plot);
         }
     }
 }
@@ -48,12 +48,12 @@ impl Charts {
 struct Chart<'a> {
     trace: Trace,
     devices: &'a [Accelerator],
-    scene: &'a Scene<'a>,
+    context: &'a RenderContext<'a>,
 }
 
 impl Chart<'_> {
     fn draw(&self, canvas: &mut Canvas, area: Rect, plot: &mut Plot) {
-        let Scene { palette, history, preferences, .. } = self.scene;
+        let RenderContext { palette, history, preferences, .. } = self.context;
         let mut labels = canvas.frame(area, self.title(), palette.faint);
         let side = take_left(&mut labels, AXIS_WIDTH);
         let is_shared = self.devices.len() > 1;
@@ -96,7 +96,7 @@ impl Chart<'_> {
     }
 
     fn selected(&self) -> Option<u64> {
-        self.scene.selected().map(Accelerator::index)
+        self.context.selected().map(Accelerator::index)
     }
 
     fn unit(&self) -> Unit {
@@ -108,7 +108,7 @@ impl Chart<'_> {
     }
 
     fn title(&self) -> Line<'static> {
-        let palette = self.scene.palette;
+        let palette = self.context.palette;
         let name = ["Utilization", "Memory", "Power", "Temperature"][self.trace as usize];
         let mut title = Line::from(Span::styled(
             format!(" {name} "),
@@ -151,7 +151,7 @@ impl Chart<'_> {
     }
 
     fn draw_scale(&self, canvas: &mut Canvas, side: Rect, (low, high): Range) {
-        let (dim, last) = (self.scene.palette.dim, usize::from(side.height) - 1);
+        let (dim, last) = (self.context.palette.dim, usize::from(side.height) - 1);
         let parts = if last >= 8 && last % 4 == 0 {
             4
         } else if last >= 4 {
@@ -167,7 +167,7 @@ impl Chart<'_> {
     }
 
     fn draw_time_axis(&self, canvas: &mut Canvas, foot: Rect) {
-        let (dim, window) = (self.scene.palette.dim, self.scene.preferences.window);
+        let (dim, window) = (self.context.palette.dim, self.context.preferences.window);
         let ago = |span: Duration| match span.as_secs() {
             seconds if seconds % 60 != 0 => format!(" -{seconds} s "),
             _ => format!(" -{} ", human::span(span)),
@@ -176,8 +176,8 @@ impl Chart<'_> {
         if foot.width >= 28 {
             canvas.text(foot, &styled(ago(window / 2), dim).centered());
         }
-        let Scene { snapshot, timeline, palette, .. } = self.scene;
-        let end = if self.scene.is_now { " now " } else { " then " };
+        let RenderContext { snapshot, timeline, palette, .. } = self.context;
+        let end = if self.context.is_now { " now " } else { " then " };
         canvas.text(foot, &styled(end, dim).right_aligned());
 
         let concerns = |id: &str| self.devices.iter().any(|device| device.id() == id);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use ratatui_core::layout::{Position, Size};
 
 use crate::canvas::Canvas;
-use crate::cell::Brush;
-use crate::history::{Axis, Edition, History, Trace};
+use crate::cell::StylePatch;
+use crate::history::{Axis, Generation, History, Trace};
 
 /// For each column of a braille character, the bits of its top 0 to 4 dots.
 const DOTS_ABOVE: [[u8; 5]; 2] = [[0, 0x01, 0x03, 0x07, 0x47], [0, 0x08, 0x18, 0x38, 0xb8]];
@@ -28,7 +28,7 @@ pub(super) struct Subject {
 
 #[derive(Default)]
 pub(super) struct Plot {
-    drawn: Option<(Subject, Edition, Axis)>,
+    drawn: Option<(Subject, Generation, Axis)>,
     scale: Option<Range>,
     /// Of each column of cells.
     extremes: Vec<Range>,
@@ -45,7 +45,7 @@ impl Plot {
     ) -> Option<Range> {
         let width = usize::from(subject.size.width);
         let axis = history.axis(subject.window.as_secs() as usize, width, 2);
-        let kept = self.kept_columns(&subject, history.edition, &axis);
+        let kept = self.kept_columns(&subject, history.generation, &axis);
         let values = |device, first| history.resample(device, subject.trace, &axis, first);
 
         keep(&mut self.extremes, kept.clone(), width, EMPTY);
@@ -69,7 +69,7 @@ impl Plot {
                 None => dots.line(first, std::iter::once(None).chain(depths(0)), layer),
             }
         }
-        self.drawn = Some((subject, history.edition, axis));
+        self.drawn = Some((subject, history.generation, axis));
         scale
     }
 
@@ -77,10 +77,10 @@ impl Plot {
     fn kept_columns(
         &self,
         subject: &Subject,
-        edition: Edition,
+        generation: Generation,
         axis: &Axis,
     ) -> std::ops::Range<usize> {
-        let same = self.drawn.as_ref().filter(|drawn| (&drawn.0, drawn.1) == (subject, edition));
+        let same = self.drawn.as_ref().filter(|drawn| (&drawn.0, drawn.1) == (subject, generation));
         let columns = same.and_then(|(.., before)| {
             let moved = usize::try_from(axis.last_cell.checked_sub(before.last_cell)?).ok()?;
             let open =
@@ -103,7 +103,7 @@ impl Plot {
     }
 
     /// There is a brush for each device, or for each line of cells if the device is alone.
-    pub(super) fn draw(&self, canvas: &mut Canvas, corner: Position, brushes: &[Brush]) {
+    pub(super) fn draw(&self, canvas: &mut Canvas, corner: Position, brushes: &[StylePatch]) {
         for (x, column) in (corner.x..).zip(self.dots.cells.chunks(self.dots.lines.max(1))) {
             for (y, &(dots, layer)) in (corner.y..).zip(column).filter(|cell| cell.1.0 != 0) {
                 let glyph = char::from_u32(0x2800 + u32::from(dots)).unwrap_or(' ');
@@ -180,7 +180,7 @@ impl Dots {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use xpulse_model::{DeviceMetric, Missing, Moment, Source};
+    use xpulse_model::{DeviceMetric, Missing, MonoTime, Source};
 
     use super::*;
     use crate::tests::machine;
@@ -204,7 +204,7 @@ mod tests {
                 second += step;
                 let mut snapshot = machine::node(2, second);
                 for (device, temperature) in snapshot.accelerators.iter_mut().zip(temperatures) {
-                    device.readings.set(DeviceMetric::Temp, temperature.ok_or(Missing::Error), Source::Nvml, Moment(0));
+                    device.readings.set(DeviceMetric::Temp, temperature.ok_or(Missing::Error), Source::Nvml, MonoTime(0));
                 }
                 history.record(&snapshot, Duration::from_secs(1));
                 let mut fresh = Plot::default();
@@ -223,7 +223,7 @@ mod tests {
         history.record(&machine::node(1, 0), Duration::from_secs(1));
         plot.update(subject.clone(), &history, |_| (0.0, 100.0));
         history.record(&machine::node(1, 1), Duration::from_secs(1));
-        let kept = plot.kept_columns(&subject, history.edition, &history.axis(60, 90, 2));
+        let kept = plot.kept_columns(&subject, history.generation, &history.axis(60, 90, 2));
         assert!(kept.len() >= 84, "{kept:?}");
     }
 }

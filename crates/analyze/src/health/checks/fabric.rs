@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{Accelerator, HostMetric, Link, LinkMetric, Missing, human, summary};
 
 use super::{Facts, Verdict};
@@ -127,7 +127,7 @@ impl<'a> Facts<'a> {
             return Ok(None);
         }
         // AMD's table tells a link that is down from one that is not wired.
-        if Maker::of(self.device) == Maker::Amd {
+        if DeviceFamily::of(self.device) == DeviceFamily::Amd {
             return Ok(Some(format!("XGMI links that are down: {}.", summary::ranges(down))));
         }
         Ok(self.fewer_links_than_peers(down.len(), has_switches))

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use xpulse_model::catalog::Maker;
+use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
-    DeviceMetric, Missing, PortMetric, Record, Severity, State, Unavailability, Words,
+    CowStr, DeviceMetric, Missing, PortMetric, Record, Severity, State, Unavailability,
 };
 
 use super::{Facts, NodeFacts};
@@ -14,7 +14,7 @@ use crate::health::node_state::{Unlisted, port_name};
 pub(in crate::health) struct NodeProblem {
     pub(in crate::health) evidence: String,
     /// What to do, where that is better known than the rule's own advice.
-    pub(in crate::health) action: Option<Words>,
+    pub(in crate::health) action: Option<CowStr>,
     /// The devices whose health it lowers.
     pub(in crate::health) device_ids: Vec<Arc<str>>,
 }
@@ -54,7 +54,8 @@ impl<'a> NodeFacts<'a> {
 
     pub(in crate::health) fn switch_failed(self) -> NodeVerdict {
         let is_connected = |it: &Facts| {
-            Maker::of(it.device) == Maker::Nvidia && it.device.state != State::Inaccessible
+            DeviceFamily::of(it.device) == DeviceFamily::Nvidia
+                && it.device.state != State::Inaccessible
         };
         // The switches are reset together with all of the GPUs.
         let is_open = |fault: &&Fault| {

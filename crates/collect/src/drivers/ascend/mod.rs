@@ -1,19 +1,20 @@
 //! Huawei Ascend, through libdcmi. A card can hold several chips, and each chip is a device.
 
 mod dcmi;
+mod device;
 mod probes;
-mod slot;
 
 use xpulse_model::Source;
 
 use self::dcmi::{Cards, Dcmi, NOT_SUPPORTED, ask};
-use self::slot::{Chip, Slot};
-use super::pci::{self, Card};
-use super::pci_names::PciNames;
-use super::{Context, Driver, foreign};
-use crate::protocol::{Expected, Identity, Model, Problem, Verdict};
+use self::device::{AscendDevice, Chip};
+use crate::driver::{Context, Driver};
+use crate::driver::{DeviceSink, Priority, SerialExecutor};
+use crate::hardware::ffi;
+use crate::hardware::pci::{self, PciCard};
+use crate::hardware::pci_names::PciNames;
+use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::root::{self, Root};
-use crate::worker::{Desk, Lanes, Turn};
 
 /// Huawei's other hardware has this number too, but is of another class.
 const PCI_VENDOR: u32 = 0x19e5;
@@ -22,38 +23,39 @@ const ACCELERATOR_CLASS: u32 = 0x12;
 const FOLDERS: &[&str] =
     &["/usr/local/dcmi", "/usr/local/Ascend/driver/lib64/driver", "/usr/lib64"];
 
-pub(super) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     Box::new(AscendDriver { context, cards: None, names: PciNames::default() })
 }
 
 struct AscendDriver {
     context: Context,
     /// Those on the bus when the library started, which is when it lists them for good.
-    cards: Option<Vec<Card>>,
+    cards: Option<Vec<PciCard>>,
     names: PciNames,
 }
 
 impl Driver for AscendDriver {
-    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+    fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus> {
         let root = &self.context.root;
         let mut cards = pci::cards(root, PCI_VENDOR);
         cards.retain(|card| card.class() == Some(ACCELERATOR_CLASS));
-        let expected = |card: &Card| Expected::of(card, identity(), self.names.of_card(root, card));
-        lanes.expect(cards.iter().map(expected).collect());
+        let expected =
+            |card: &PciCard| PciDevice::of(card, identity(), self.names.of_card(root, card));
+        devices.expect(cards.iter().map(expected).collect());
         match &self.cards {
             Some(known) if cards.iter().any(|card| !known.contains(card)) => {
-                return Err(Verdict::Outdated);
+                return Err(DriverStatus::Outdated);
             }
             Some(_) => {}
             None => {
                 self.context.check_library("Huawei's", "ascend")?;
-                let (desk, has_cards) =
-                    (Desk::open().map_err(Verdict::no_thread)?, !cards.is_empty());
+                let (executor, has_cards) =
+                    (SerialExecutor::open().map_err(DriverStatus::no_thread)?, !cards.is_empty());
                 let root = self.context.root.clone();
-                let chips = desk.run(Turn::Next, move || start(&root, has_cards))?;
-                chips
-                    .into_iter()
-                    .for_each(|chip| lanes.add(Slot::new(chip, lanes.len(), &desk, &self.context)));
+                let chips = executor.run(Priority::Next, move || start(&root, has_cards))?;
+                chips.into_iter().for_each(|chip| {
+                    devices.add(AscendDevice::new(chip, devices.len(), &executor, &self.context))
+                });
                 self.cards = Some(cards);
             }
         }
@@ -62,29 +64,29 @@ impl Driver for AscendDriver {
 }
 
 /// The library has no call to shut it down.
-fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, Verdict> {
-    let library = foreign::load("libdcmi.so", FOLDERS).map_err(|error| {
+fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, DriverStatus> {
+    let library = ffi::load("libdcmi.so", FOLDERS).map_err(|error| {
         let message = match has_cards {
             true => format!("Huawei's libdcmi.so cannot be loaded ({error})."),
             false => "There is no Ascend card on the PCI bus, and no usable libdcmi.so.".into(),
         };
         let cure = "Install the Ascend driver, and add its lib64/driver and lib64/common to LD_LIBRARY_PATH.";
-        Verdict::unusable(Problem::new(message, cure), has_cards)
+        DriverStatus::unusable(DriverError::new(message, cure), has_cards)
     })?;
     let dcmi: &Dcmi = Box::leak(Box::new(Dcmi::find(library)));
     match dcmi.dcmi_init.map(|init| init()) {
         Some(0) => {}
         Some(NOT_SUPPORTED) | None if dcmi.dcmiv2_init.is_some() => {
             let message = "This is an Ascend 950 or later, which xpulse does not support yet.";
-            return Err(Verdict::Failed(Problem::new(message, "Use npu-smi.")));
+            return Err(DriverStatus::Failed(DriverError::new(message, "Use npu-smi.")));
         }
         code => {
             let why = code.map_or("it lacks dcmi_init".into(), |code| format!("DCMI error {code}"));
             let cure = "Check that this user may open /dev/davinci_manager, and look in dmesg.";
             let problem =
-                Problem::new(format!("Huawei's libdcmi.so could not start ({why})."), cure);
+                DriverError::new(format!("Huawei's libdcmi.so could not start ({why})."), cure);
             let is_broken = code.is_some() && root::may_open(&root.join("/dev/davinci_manager"));
-            return Err(Verdict::unusable(Problem { is_broken, ..problem }, has_cards));
+            return Err(DriverStatus::unusable(DriverError { is_broken, ..problem }, has_cards));
         }
     }
 
@@ -104,11 +106,11 @@ fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, Verdict> {
     }
     chips.sort_by_key(|chip| chip.logical_id);
     if chips.is_empty() {
-        let problem = Problem::new(
+        let problem = DriverError::new(
             "Huawei's driver lists no Ascend card.",
             "In a container, pass the chips in; else look in dmesg.",
         );
-        return Err(Verdict::unusable(problem, has_cards));
+        return Err(DriverStatus::unusable(problem, has_cards));
     }
     Ok(chips)
 }
@@ -121,7 +123,7 @@ fn identity() -> Identity {
         uuid: None,
         pci: None,
         vendor_index: None,
-        model: Model::default(),
+        model: PciInfo::default(),
         source: Source::Dcmi,
     }
 }

@@ -7,16 +7,17 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, Process, ProcessMetric, Source};
 
 use super::dcmi::{Client, Faults, Hbm, ask};
-use super::slot::Chip;
-use crate::drivers::foreign::Text;
-use crate::drivers::pci::{self, Card};
-use crate::drivers::pcie::{self, PcieLink};
-use crate::drivers::sysfs::Folder;
-use crate::drivers::{Fallback, vet};
+use super::device::Chip;
+use crate::driver::Fallback;
+use crate::driver::Tier::{Fast, Inventory, Normal};
+use crate::driver::{Batch, Probe};
+use crate::hardware::ffi::Text;
+use crate::hardware::pci::{self, PciCard};
+use crate::hardware::pcie::{self, PcieLink};
+use crate::hardware::sentinel;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::Update;
 use crate::process::ProcessReader;
-use crate::protocol::Update;
-use crate::worker::Tier::{Fast, Inventory, Normal};
-use crate::worker::{Batch, Probe};
 use crate::{Root, clock};
 
 const LOAD_AI_CORE: u32 = 2;
@@ -39,11 +40,11 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "clock", |it, batch| batch.set(ClockCore, it.clock(CLOCK_AI_CORE))),
     Probe::new(Inventory, "inventory", Handle::inventory),
     Probe::new(Normal, "process list", Handle::list_processes).counter(),
-    Probe::new(Normal, "processes", Handle::describe_processes).counter().apart(),
+    Probe::new(Normal, "processes", Handle::describe_processes).counter().without_executor(),
     Probe::new(Normal, "error codes", Handle::faults),
     Probe::new(Normal, "network health", Handle::network_health),
     Probe::new(Normal, "ECC", Handle::ecc).counter(),
-    Probe::new(Normal, "PCIe link", Handle::link).apart(),
+    Probe::new(Normal, "PCIe link", Handle::link).without_executor(),
 ];
 
 pub(super) struct Handle {
@@ -55,7 +56,7 @@ pub(super) struct Handle {
 
 impl Handle {
     pub(super) fn new(chip: Chip, root: &Root, address: Option<Arc<str>>) -> Self {
-        let folder = address.map(|address| Folder(Card::at(root, address).folder));
+        let folder = address.map(|address| Folder(PciCard::at(root, address).folder));
         Self {
             chip,
             folder,
@@ -93,7 +94,7 @@ impl Handle {
             if is_gone {
                 Err(Missing::Lost)
             } else {
-                health.and_then(|health| vet::name(health, &names))
+                health.and_then(|health| sentinel::name(health, &names))
             },
         );
     }
@@ -124,16 +125,17 @@ impl Handle {
     }
 
     fn memory(&self, batch: &mut Batch) {
-        let bytes = |mib: u64| vet::wide(mib)?.checked_mul(1 << 20).ok_or(Missing::Invalid);
+        let bytes = |mib: u64| sentinel::wide(mib)?.checked_mul(1 << 20).ok_or(Missing::Invalid);
         let hbm = self.hbm();
         let (total, used, megahertz, busy) = if hbm.err() == Some(Missing::Unsupported) {
             let ddr = self.chip.get(self.chip.dcmi.dcmi_get_device_memory_info_v3);
             let total = ddr.and_then(|ddr| bytes(ddr.total_mib));
-            let used = ddr.and_then(|ddr| Ok(total? - vet::part(bytes(ddr.free_mib)?, total)?));
+            let used =
+                ddr.and_then(|ddr| Ok(total? - sentinel::part(bytes(ddr.free_mib)?, total)?));
             (total, used, ddr.map(|ddr| ddr.megahertz), self.load(LOAD_DDR_BANDWIDTH))
         } else {
             let total = hbm.and_then(|hbm| bytes(hbm.total_mib));
-            let used = hbm.and_then(|hbm| vet::part(bytes(hbm.used_mib)?, total));
+            let used = hbm.and_then(|hbm| sentinel::part(bytes(hbm.used_mib)?, total));
             (total, used, hbm.map(|hbm| hbm.megahertz), hbm.map(|hbm| hbm.bandwidth_percent))
         };
         let used =
@@ -151,7 +153,7 @@ impl Handle {
     fn power(&self, batch: &mut Batch) {
         let Chip { dcmi, card, number, is_alone, .. } = self.chip;
         let watts =
-            |tenths: Result<i32, Missing>| Ok(f64::from(vet::gauge(tenths? as u32)?) / 10.0);
+            |tenths: Result<i32, Missing>| Ok(f64::from(sentinel::gauge(tenths? as u32)?) / 10.0);
         let mut power = watts(self.chip.get(dcmi.dcmi_get_device_power_info));
         if power == Err(Missing::Unsupported) && number == 0 {
             let of_card = watts(ask(dcmi.dcmi_mcu_get_power_info, |get, out| get(card, out)));
@@ -185,7 +187,7 @@ impl Handle {
                 now,
             );
             row.set(ProcessMetric::Usage, Ok("compute"), Source::Dcmi, now);
-            row.set(ProcessMetric::MemoryUsed, vet::wide(client.bytes), Source::Dcmi, now);
+            row.set(ProcessMetric::MemoryUsed, sentinel::wide(client.bytes), Source::Dcmi, now);
             Some(row)
         };
         let mut rows: Vec<_> = clients.iter().flatten().filter_map(row).collect();
@@ -219,7 +221,7 @@ impl Handle {
     fn ecc(&self, batch: &mut Batch) {
         let of = |memory| self.chip.keyed(self.chip.dcmi.dcmi_get_device_ecc_info, memory);
         let ecc = of(ECC_HBM).or_if_unsupported(|| of(ECC_DDR));
-        batch.set(EccEnabled, ecc.and_then(|ecc| vet::flag(ecc.enabled)));
+        batch.set(EccEnabled, ecc.and_then(|ecc| sentinel::flag(ecc.enabled)));
         // With ECC off, nothing is counted, which is not the same as no errors.
         let ecc =
             ecc.and_then(|ecc| if ecc.enabled == 0 { Err(Missing::Unsupported) } else { Ok(ecc) });
@@ -232,7 +234,7 @@ impl Handle {
             RetiredDbe,
         ];
         for (position, metric) in metrics.into_iter().enumerate() {
-            batch.set(metric, ecc.and_then(|ecc| vet::count(ecc.counts[position])));
+            batch.set(metric, ecc.and_then(|ecc| sentinel::count(ecc.counts[position])));
         }
     }
 

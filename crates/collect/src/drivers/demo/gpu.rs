@@ -12,12 +12,12 @@ use xpulse_model::{
 
 use super::faults::Effect;
 use super::job::{Job, row};
-use crate::drivers::Device;
+use crate::driver::Device;
+use crate::driver::Tier::{Fast, Inventory, Normal, Once};
+use crate::driver::{Batch, Probe};
 use crate::drivers::retry::failing;
-use crate::happening::{Happening, Happenings};
-use crate::protocol::{Identity, Trouble, Update};
-use crate::worker::Tier::{Fast, Inventory, Normal, Once};
-use crate::worker::{Batch, Probe};
+use crate::ipc::{DeviceError, Identity, Update};
+use crate::ipc::{RawEvent, RawEvents};
 
 const MIB: u64 = 1 << 20;
 const MEMORY_TOTAL: u64 = 81_559 * MIB;
@@ -60,7 +60,7 @@ impl Device for Arc<SimulatedGpu> {
         })
     }
 
-    fn attend(&mut self) -> Result<Self, Trouble> {
+    fn attend(&mut self) -> Result<Self, DeviceError> {
         while self.suffers(Effect::Hangs) {
             std::thread::park();
         }
@@ -69,7 +69,9 @@ impl Device for Arc<SimulatedGpu> {
         }
         for effect in self.faults().filter(|_| self.has_logged.load(Relaxed)) {
             if let Effect::Unavailable(why, detail) = effect {
-                return Err(Trouble::new(xpulse_model::State::Inaccessible, detail).because(why));
+                return Err(
+                    DeviceError::new(xpulse_model::State::Inaccessible, detail).because(why)
+                );
             }
         }
         Ok(self.clone())
@@ -115,32 +117,30 @@ impl SimulatedGpu {
 
     fn events(&self, batch: &mut Batch) {
         let critical =
-            |kind, what: &str| Happening::new(kind, Severity::Critical, what, Source::Simulated);
+            |kind, what: &str| RawEvent::new(kind, Severity::Critical, what, Source::Simulated);
         let own = |effect| match effect {
-            Effect::Logs(code) => Some(Happening::xid(code, "", Source::Simulated)),
+            Effect::Logs(code) => Some(RawEvent::xid(code, "", Source::Simulated)),
             Effect::DriverLogs(fault, what) => {
                 let severity =
                     if fault == LoggedFault::Hang { Severity::Warning } else { Severity::Critical };
-                Some(Happening {
+                Some(RawEvent {
                     severity,
                     ..critical(EventKind::DeviceError, what).with("fault", fault.name())
                 })
             }
             _ => None,
         };
-        batch.list(Update::Events(Happenings(self.faults().filter_map(own).collect())));
-        let at = |address: &str, happening| {
-            Some(Happening { address: Some(address.into()), ..happening })
-        };
+        batch.list(Update::Events(RawEvents(self.faults().filter_map(own).collect())));
+        let at = |address: &str, event| Some(RawEvent { address: Some(address.into()), ..event });
         let of_others = |effect| match effect {
             Effect::SwitchFails => {
                 let error = critical(EventKind::Sxid, "logged SXid 20034, a fatal NVSwitch error.");
                 at("0000:05:00.0", error.with("code", "20034"))
             }
-            Effect::NeighbourGone => at("0000:e4:00.0", Happening::xid(79, "", Source::Simulated)),
+            Effect::NeighbourGone => at("0000:e4:00.0", RawEvent::xid(79, "", Source::Simulated)),
             _ => None,
         };
-        batch.list(Update::Logged(Happenings(self.faults().filter_map(of_others).collect())));
+        batch.list(Update::Logged(RawEvents(self.faults().filter_map(of_others).collect())));
         self.has_logged.store(true, Relaxed);
     }
 

@@ -8,10 +8,10 @@ use xpulse_model::{
 
 use super::faults::Effect;
 use super::job::{Job, JobTime, row};
-use crate::drivers::Device;
-use crate::protocol::{Identity, Trouble, Update};
-use crate::worker::Tier::{Fast, Normal};
-use crate::worker::{Batch, Probe};
+use crate::driver::Device;
+use crate::driver::Tier::{Fast, Normal};
+use crate::driver::{Batch, Probe};
+use crate::ipc::{DeviceError, Identity, Update};
 
 const GIB: u64 = 1 << 30;
 
@@ -31,7 +31,7 @@ impl Device for Arc<SimulatedHost> {
         None
     }
 
-    fn attend(&mut self) -> Result<Self, Trouble> {
+    fn attend(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }

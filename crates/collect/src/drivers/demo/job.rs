@@ -4,7 +4,9 @@ use std::f64::consts::TAU;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_model::{Metric, Missing, Moment, Process, ProcessMetric, Record, Source, Value, human};
+use xpulse_model::{
+    Metric, Missing, MonoTime, Process, ProcessMetric, Record, Source, Value, human,
+};
 
 use super::faults::Effect;
 use crate::clock;
@@ -21,7 +23,7 @@ const CHECKPOINT_SECONDS: f64 = 6.0;
 pub(super) struct Job {
     pub(super) gpus: u32,
     pub(super) started: Timestamp,
-    demo_started: Moment,
+    demo_started: MonoTime,
     faults: &'static [Effect],
 }
 

@@ -14,9 +14,9 @@ use self::gpu::SimulatedGpu;
 use self::host::SimulatedHost;
 use self::job::Job;
 use self::other::{ARC, ASCEND, GAUDI, INSTINCT, Product, Simulated};
-use super::{Context, Driver};
-use crate::protocol::Verdict;
-use crate::worker::Lanes;
+use crate::driver::DeviceSink;
+use crate::driver::{Context, Driver};
+use crate::ipc::DriverStatus;
 
 #[derive(Clone, Copy)]
 struct Scenario {
@@ -80,29 +80,29 @@ pub fn demo_scenarios() -> impl Iterator<Item = (&'static str, &'static str)> {
     scenarios().map(|scenario| (scenario.name, scenario.about))
 }
 
-pub(super) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     let named = scenarios().find(|known| Some(known.name) == context.scenario.as_deref());
     Box::new(named.unwrap_or(SCENARIOS[0]))
 }
 
 impl Driver for Scenario {
-    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
-        if lanes.len() == 0 {
+    fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus> {
+        if devices.len() == 0 {
             let job = Arc::new(Job::start(self.gpus, self.faults));
             for index in 0..self.gpus {
-                lanes.add(Arc::new(SimulatedGpu::new(&job, index)));
+                devices.add(Arc::new(SimulatedGpu::new(&job, index)));
             }
             for &(product, count) in self.others {
                 for vendor_index in 0..count {
-                    lanes.add(Arc::new(Simulated {
+                    devices.add(Arc::new(Simulated {
                         job: job.clone(),
                         product,
-                        index: lanes.len(),
+                        index: devices.len(),
                         vendor_index,
                     }));
                 }
             }
-            lanes.add(Arc::new(SimulatedHost(job)));
+            devices.add(Arc::new(SimulatedHost(job)));
         }
         Ok(format!("Everything is simulated: {}.", self.about))
     }

@@ -6,10 +6,10 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::{LinkMetric, ProcessMetric, Source, ThrottleReasons};
 
 use super::job::{Job, row};
-use crate::drivers::Device;
-use crate::protocol::{Identity, Trouble, Update};
-use crate::worker::Tier::{Fast, Normal};
-use crate::worker::{Batch, Probe};
+use crate::driver::Device;
+use crate::driver::Tier::{Fast, Normal};
+use crate::driver::{Batch, Probe};
+use crate::ipc::{DeviceError, Identity, Update};
 
 pub(super) struct Product {
     vendor: &'static str,
@@ -97,7 +97,7 @@ impl Device for Arc<Simulated> {
         })
     }
 
-    fn attend(&mut self) -> Result<Self, Trouble> {
+    fn attend(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }

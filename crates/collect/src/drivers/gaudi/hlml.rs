@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use xpulse_model::Missing;
 
-use crate::drivers::foreign::{Padded, Text, functions};
+use crate::hardware::ffi::{Padded, Text, functions};
 
 /// An opaque pointer: a device, or a set of events.
 #[derive(Clone, Copy, Default)]

@@ -1,11 +1,11 @@
 //! Intel Gaudi, through libhlml. xpulse never opens a compute node: that would lock a job out.
 
+mod device;
 mod hlml;
 mod naming;
 mod probes;
 mod processes;
 pub(crate) mod sensors;
-mod slot;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -13,29 +13,30 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::Source;
 
+use self::device::GaudiDevice;
 use self::hlml::{ALREADY_INITIALIZED, Hlml, ask};
-use self::slot::Slot;
-use super::pci::{self, Card};
-use super::pci_names::PciNames;
-use super::{Context, Driver, MOST_DEVICES, foreign};
+use crate::driver::{Context, Driver, MAX_DEVICES};
+use crate::driver::{DeviceSink, Priority, SerialExecutor};
+use crate::hardware::ffi;
+use crate::hardware::pci::{self, PciCard};
+use crate::hardware::pci_names::PciNames;
+use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::process::holders::Scanner;
-use crate::protocol::{Expected, Identity, Model, Problem, Verdict};
 use crate::root;
-use crate::worker::{Desk, Lanes, Turn};
 
 const PCI_VENDOR: u32 = 0x1da3;
 
 /// HLML's temperature call leaks about 260 bytes. After a megabyte of that, the worker starts over.
-const MOST_LEAKS: u32 = 4096;
+const MAX_LEAKS: u32 = 4096;
 
-pub(super) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     Box::new(GaudiDriver { context, gaudi: None, cards: Vec::new(), names: PciNames::default() })
 }
 
 struct GaudiDriver {
     context: Context,
     gaudi: Option<Arc<Gaudi>>,
-    cards: Vec<Card>,
+    cards: Vec<PciCard>,
     names: PciNames,
 }
 
@@ -43,26 +44,29 @@ struct GaudiDriver {
 struct Gaudi {
     context: Context,
     hlml: &'static Hlml,
-    desk: Desk,
+    executor: SerialExecutor,
     scanner: Scanner,
     leaks: AtomicU32,
 }
 
 impl Driver for GaudiDriver {
-    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+    fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus> {
         let root = &self.context.root;
         let cards = pci::cards(root, PCI_VENDOR);
-        let expected = |card: &Card| Expected::of(card, identity(), self.names.of_card(root, card));
-        lanes.expect(cards.iter().map(expected).collect());
+        let expected =
+            |card: &PciCard| PciDevice::of(card, identity(), self.names.of_card(root, card));
+        devices.expect(cards.iter().map(expected).collect());
         match &self.gaudi {
-            Some(gaudi) if gaudi.leaks.load(Relaxed) > MOST_LEAKS => return Err(Verdict::Outdated),
+            Some(gaudi) if gaudi.leaks.load(Relaxed) > MAX_LEAKS => {
+                return Err(DriverStatus::Outdated);
+            }
             Some(_) if cards.iter().any(|card| !self.cards.contains(card)) => {
-                return Err(Verdict::Outdated);
+                return Err(DriverStatus::Outdated);
             }
             Some(_) => {}
             None => {
                 self.cards = cards;
-                self.start(lanes)?;
+                self.start(devices)?;
             }
         }
         Ok("Gaudi cards are read through libhlml.so.".into())
@@ -70,20 +74,20 @@ impl Driver for GaudiDriver {
 }
 
 impl GaudiDriver {
-    fn start(&mut self, lanes: &mut Lanes) -> Result<(), Verdict> {
-        let failed = |message: &str, cure| Verdict::Failed(Problem::new(message, cure));
+    fn start(&mut self, devices: &mut DeviceSink) -> Result<(), DriverStatus> {
+        let failed = |message: &str, cure| DriverStatus::Failed(DriverError::new(message, cure));
         if !root::exists(&self.context.root.join("/sys/module/habanalabs")) {
-            let problem = Problem::broken(
+            let problem = DriverError::broken(
                 "The habanalabs kernel module is not loaded.",
                 "If there is a Gaudi card, run modprobe habanalabs.",
             );
-            return Err(Verdict::unusable(problem, !self.cards.is_empty()));
+            return Err(DriverStatus::unusable(problem, !self.cards.is_empty()));
         }
         self.context.check_library("Intel's", "gaudi")?;
-        let desk = Desk::open().map_err(Verdict::no_thread)?;
-        let hlml: &Hlml = desk
-            .run(Turn::Next, || {
-                Ok(&*Box::leak(Box::new(Hlml::find(foreign::load(
+        let executor = SerialExecutor::open().map_err(DriverStatus::no_thread)?;
+        let hlml: &Hlml = executor
+            .run(Priority::Next, || {
+                Ok(&*Box::leak(Box::new(Hlml::find(ffi::load(
                     "libhlml.so",
                     &["/usr/lib/habanalabs"],
                 )?))))
@@ -94,17 +98,17 @@ impl GaudiDriver {
                     "Install habanalabs-firmware-tools, or add its folder to LD_LIBRARY_PATH.",
                 )
             })?;
-        match desk.run(Turn::Next, || hlml.hlml_init.map(|init| init())) {
+        match executor.run(Priority::Next, || hlml.hlml_init.map(|init| init())) {
             Some(0 | ALREADY_INITIALIZED) => {}
             Some(code) => {
                 // HLML has no error code for a missing permission.
                 let nodes = self.context.root.join("/dev/accel");
                 let is_broken = root::list(&nodes).iter().any(|it| root::may_open(&nodes.join(it)));
-                let problem = Problem::new(
+                let problem = DriverError::new(
                     format!("Intel's libhlml.so could not start (HLML error {code})."),
                     "Look in dmesg, and check the permissions in /dev/accel.",
                 );
-                return Err(Verdict::Failed(Problem { is_broken, ..problem }));
+                return Err(DriverStatus::Failed(DriverError { is_broken, ..problem }));
             }
             None => {
                 return Err(failed(
@@ -114,18 +118,24 @@ impl GaudiDriver {
             }
         }
         let (context, scanner) = (self.context.clone(), Scanner::start(&self.context.root));
-        let gaudi =
-            self.gaudi.insert(Arc::new(Gaudi { context, hlml, desk, scanner, leaks: 0.into() }));
-        let count =
-            gaudi.desk.run(Turn::Next, || ask(hlml.hlml_device_get_count, |get, out| get(out)));
+        let gaudi = self.gaudi.insert(Arc::new(Gaudi {
+            context,
+            hlml,
+            executor,
+            scanner,
+            leaks: 0.into(),
+        }));
+        let count = gaudi
+            .executor
+            .run(Priority::Next, || ask(hlml.hlml_device_get_count, |get, out| get(out)));
         let count = count.ok().filter(|&count| count > 0).ok_or_else(|| {
-            let problem = Problem::new(
+            let problem = DriverError::new(
                 "Intel's driver lists no Gaudi card.",
                 "In a container, pass the cards in; else look in dmesg.",
             );
-            Verdict::unusable(problem, !self.cards.is_empty())
+            DriverStatus::unusable(problem, !self.cards.is_empty())
         })?;
-        (0..count.min(MOST_DEVICES)).for_each(|index| lanes.add(Slot::new(gaudi, index)));
+        (0..count.min(MAX_DEVICES)).for_each(|index| devices.add(GaudiDevice::new(gaudi, index)));
         Ok(())
     }
 }
@@ -133,7 +143,7 @@ impl GaudiDriver {
 impl Drop for Gaudi {
     fn drop(&mut self) {
         let shutdown = self.hlml.hlml_shutdown;
-        self.desk.run(Turn::Last, move || shutdown.map(|shutdown| shutdown()));
+        self.executor.run(Priority::Last, move || shutdown.map(|shutdown| shutdown()));
     }
 }
 
@@ -145,7 +155,7 @@ fn identity() -> Identity {
         uuid: None,
         pci: None,
         vendor_index: None,
-        model: Model::default(),
+        model: PciInfo::default(),
         source: Source::Hlml,
     }
 }

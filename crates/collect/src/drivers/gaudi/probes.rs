@@ -11,15 +11,16 @@ use super::hlml::{Hlml, Token, ask, check, text};
 use super::sensors::DieSensors;
 use super::{Gaudi, naming, processes};
 use crate::clock;
-use crate::drivers::foreign::Padded;
-use crate::drivers::pcie::{self, PcieLink};
-use crate::drivers::sysfs::Folder;
-use crate::drivers::{Fallback, pci, vet};
-use crate::happening::{Happening, Happenings};
+use crate::driver::Fallback;
+use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
+use crate::driver::{Batch, Probe};
+use crate::hardware::ffi::Padded;
+use crate::hardware::pcie::{self, PcieLink};
+use crate::hardware::sysfs::Folder;
+use crate::hardware::{pci, sentinel};
+use crate::ipc::Update;
+use crate::ipc::{RawEvent, RawEvents};
 use crate::process::ProcessReader;
-use crate::protocol::Update;
-use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
-use crate::worker::{Batch, Probe};
 
 const CLOCK_SOC: u32 = 0;
 const SENSOR_DIE: u32 = 0;
@@ -36,17 +37,17 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "utilization", Handle::utilization),
     Probe::new(Fast, "memory", Handle::memory),
     Probe::new(Fast, "power", |it, batch| {
-        batch.set(Power, it.get(it.hlml.hlml_device_get_power_usage).and_then(vet::watts))
+        batch.set(Power, it.get(it.hlml.hlml_device_get_power_usage).and_then(sentinel::watts))
     }),
     Probe::new(Fast, "clock", |it, batch| {
         batch.set(ClockCore, it.keyed(it.hlml.hlml_device_get_clock_info, CLOCK_SOC))
     }),
     Probe::new(Fast, "throttle reasons", Handle::throttle_reasons),
     // Each of a card's 8 to 16 sensors is a question to its firmware.
-    Probe::new(Normal, "temperature", Handle::temperature).apart(),
+    Probe::new(Normal, "temperature", Handle::temperature).without_executor(),
     Probe::new(Inventory, "inventory", Handle::inventory),
-    Probe::new(Normal, "processes", processes::read).counter().apart(),
-    Probe::new(Normal, "status", Handle::status).apart(),
+    Probe::new(Normal, "processes", processes::read).counter().without_executor(),
+    Probe::new(Normal, "status", Handle::status).without_executor(),
     Probe::new(Normal, "temperature by HLML", Handle::leaking_temperature),
     Probe::new(Normal, "energy", Handle::energy).counter(),
     Probe::new(Normal, "errors", Handle::errors).counter(),
@@ -117,16 +118,17 @@ impl Handle {
 
     fn memory(&self, batch: &mut Batch) {
         let memory = self.get(self.hlml.hlml_device_get_memory_info);
-        let total = memory.and_then(|memory| vet::wide(memory.total));
+        let total = memory.and_then(|memory| sentinel::wide(memory.total));
         batch.set(MemorySize, total);
         batch.set(MemoryTotal, total);
-        batch.set(MemoryUsed, memory.and_then(|memory| vet::part(memory.used, total)));
-        batch.set(MemoryFree, memory.and_then(|memory| vet::part(memory.free, total)));
+        batch.set(MemoryUsed, memory.and_then(|memory| sentinel::part(memory.used, total)));
+        batch.set(MemoryFree, memory.and_then(|memory| sentinel::part(memory.free, total)));
     }
 
     fn throttle_reasons(&self, batch: &mut Batch) {
-        let bits =
-            self.get(self.hlml.hlml_device_get_current_clocks_throttle_reasons).and_then(vet::wide);
+        let bits = self
+            .get(self.hlml.hlml_device_get_current_clocks_throttle_reasons)
+            .and_then(sentinel::wide);
         let known =
             [(1, ThrottleReasons::SW_POWER_CAP), (2, ThrottleReasons::SW_THERMAL)].into_iter();
         batch.set(
@@ -152,9 +154,9 @@ impl Handle {
 
     fn energy(&self, batch: &mut Batch) {
         let millijoules =
-            self.get(self.hlml.hlml_device_get_total_energy_consumption).and_then(vet::wide);
+            self.get(self.hlml.hlml_device_get_total_energy_consumption).and_then(sentinel::wide);
         batch.set(Energy, millijoules.map(|millijoules| millijoules as f64 / 1e3));
-        match self.get(self.hlml.hlml_device_get_power_management_limit).and_then(vet::watts) {
+        match self.get(self.hlml.hlml_device_get_power_management_limit).and_then(sentinel::watts) {
             Err(Missing::Unsupported) => batch.set_from(
                 Source::Sysfs,
                 PowerLimit,
@@ -170,7 +172,7 @@ impl Handle {
         } else {
             Err(Missing::WarmingUp)
         };
-        batch.set(metric, kib.and_then(vet::count).map(|kib| u64::from(kib) * 1024));
+        batch.set(metric, kib.and_then(sentinel::count).map(|kib| u64::from(kib) * 1024));
     }
 
     fn status(&self, batch: &mut Batch) {
@@ -200,11 +202,11 @@ impl Handle {
             };
             let count =
                 ask(hlml.hlml_device_get_total_ecc_errors, |get, out| get(token, kind, span, out));
-            batch.set(metric, count.or_if_unsupported(in_dram).and_then(vet::wide));
+            batch.set(metric, count.or_if_unsupported(in_dram).and_then(sentinel::wide));
         }
         batch.set(
             PcieReplays,
-            self.get(hlml.hlml_device_get_pcie_replay_counter).and_then(vet::count),
+            self.get(hlml.hlml_device_get_pcie_replay_counter).and_then(sentinel::count),
         );
     }
 
@@ -213,11 +215,12 @@ impl Handle {
             let count = ask(self.hlml.hlml_device_get_replaced_rows, |get, out| {
                 get(self.token, cause, out, None)
             });
-            batch.set(metric, count.and_then(vet::gauge));
+            batch.set(metric, count.and_then(sentinel::gauge));
         }
         batch.set(
             RemapPending,
-            self.get(self.hlml.hlml_device_get_replaced_rows_pending_status).and_then(vet::flag),
+            self.get(self.hlml.hlml_device_get_replaced_rows_pending_status)
+                .and_then(sentinel::flag),
         );
     }
 
@@ -228,7 +231,7 @@ impl Handle {
         let has = |mask: [u64; 2], port: u32| mask[port as usize / 64] >> (port % 64) & 1 != 0;
         let link = |port: u32| {
             let is_up = ask(self.hlml.hlml_nic_get_link, |get, out| get(self.token, port, out))
-                .and_then(|up| vet::flag(up.into()));
+                .and_then(|up| sentinel::flag(up.into()));
             let (mut link, now) = (Link::default(), clock::now());
             link.set(LinkMetric::Index, Ok(port), Source::Hlml, now);
             link.set(
@@ -245,7 +248,7 @@ impl Handle {
             );
             link
         };
-        let present = present.and_then(|mask| vet::wide(mask[0]).and(Ok(mask)));
+        let present = present.and_then(|mask| sentinel::wide(mask[0]).and(Ok(mask)));
         let links = present
             .map(|mask| (0..128).filter(|&port| has(mask, port)).map(link).collect::<Vec<_>>());
         batch.set(LinkCount, links.as_ref().map(|links| links.len() as u64).map_err(|&why| why));
@@ -266,12 +269,12 @@ impl Handle {
         let next = || ask(self.hlml.hlml_event_set_wait, |wait, out| wait(set, out, 1)).ok();
         // A storm must not keep the samples waiting.
         let seen: Vec<_> = std::iter::from_fn(next).take(64).map(|event| event.kinds).collect();
-        let happening = |(bits, kind, severity, what): (u64, EventKind, Severity, &str)| {
+        let event = |(bits, kind, severity, what): (u64, EventKind, Severity, &str)| {
             let count = seen.iter().filter(|&kinds| kinds & bits != 0).count() as u64;
             (count > 0)
-                .then(|| Happening { count, ..Happening::new(kind, severity, what, Source::Hlml) })
+                .then(|| RawEvent { count, ..RawEvent::new(kind, severity, what, Source::Hlml) })
         };
-        batch.list(Update::Events(Happenings(EVENTS.into_iter().filter_map(happening).collect())));
+        batch.list(Update::Events(RawEvents(EVENTS.into_iter().filter_map(event).collect())));
     }
 
     fn inventory(&self, batch: &mut Batch) {
@@ -286,12 +289,12 @@ impl Handle {
         batch.set(ClockCoreMax, self.keyed(hlml.hlml_device_get_max_clock_info, CLOCK_SOC));
         batch.set(
             PowerLimitDefault,
-            self.get(hlml.hlml_device_get_power_management_default_limit).and_then(vet::watts),
+            self.get(hlml.hlml_device_get_power_management_default_limit).and_then(sentinel::watts),
         );
         batch.set(
             EccEnabled,
             ask(hlml.hlml_device_get_ecc_mode, |get, out| get(token, out, &mut 0))
-                .and_then(vet::flag),
+                .and_then(sentinel::flag),
         );
         for (threshold, metric) in
             (0..).zip([TempShutdown, TempSlowdown, MemoryTempMax, TempMaxOperating])

@@ -12,12 +12,12 @@ use xpulse_model::{Missing, Process, Source};
 
 use super::probes::Handle;
 use crate::clock;
+use crate::driver::Batch;
+use crate::ipc::Update;
 use crate::process::holders::{Holder, Node};
-use crate::protocol::Update;
-use crate::worker::Batch;
 
 /// Frameworks publish every second, and promise to every ten.
-const LONGEST_SILENCE_SECONDS: u64 = 30;
+const MAX_SILENCE_SECONDS: u64 = 30;
 
 pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     let (Some(minor), root) = (handle.minor, &handle.gaudi.context.root) else { return };
@@ -102,7 +102,7 @@ fn used_bytes(descriptor: &Path) -> Result<u64, Missing> {
     match words.map(u64::from_ne_bytes) {
         [0, ..] | [1, 0, _] => Err(Missing::WarmingUp),
         [1, time, bytes]
-            if time.abs_diff(Timestamp::now().as_second() as u64) <= LONGEST_SILENCE_SECONDS =>
+            if time.abs_diff(Timestamp::now().as_second() as u64) <= MAX_SILENCE_SECONDS =>
         {
             Ok(bytes)
         }

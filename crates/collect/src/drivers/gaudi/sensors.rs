@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use xpulse_model::Missing;
 
 use crate::Root;
-use crate::drivers::sysfs::{Folder, Hwmon};
+use crate::hardware::sysfs::{Folder, Hwmon};
 use crate::root::read_text;
 
 /// HLML ignores the other files there, so their labels say nothing about its choice.

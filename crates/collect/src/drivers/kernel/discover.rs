@@ -6,13 +6,13 @@ use std::sync::Arc;
 use xpulse_model::Source;
 
 use super::amdgpu::kfd;
-use crate::drivers::pci::{self, Card};
-use crate::drivers::pci_names::PciNames;
-use crate::drivers::sysfs::Folder;
+use crate::hardware::pci::{self, PciCard};
+use crate::hardware::pci_names::PciNames;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::{Identity, PciInfo};
 use crate::process::holders::Node;
-use crate::protocol::{Identity, Model};
 use crate::root::{link_name, list};
-use crate::{Root, Seen, capture};
+use crate::{AccessKind, Root, capture};
 
 /// Server management chips, virtual machines' framebuffers and USB displays, and what has a
 /// driver of its own in xpulse.
@@ -67,7 +67,7 @@ impl Family {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Found {
+pub(super) struct KernelNode {
     pub(super) family: Family,
     /// The kernel driver's name.
     pub(super) driver: String,
@@ -82,17 +82,17 @@ pub(super) struct Found {
 }
 
 /// In the order of PCI addresses, with platform devices last.
-pub(super) fn all(root: &Root) -> Vec<Found> {
-    let mut found: Vec<Found> = Vec::new();
+pub(super) fn all(root: &Root) -> Vec<KernelNode> {
+    let mut found: Vec<KernelNode> = Vec::new();
     for class in ["/sys/class/drm", "/sys/class/accel"].map(|class| Folder(root.join(class))) {
         for (node, entry) in
             list(&class.0).iter().filter_map(|name| Some((Node::named(name)?, class.child(name))))
         {
-            capture::note(&entry.0.join("device"), || Seen::Name);
+            capture::note(&entry.0.join("device"), || AccessKind::Name);
             let Ok(device) = fs::canonicalize(entry.0.join("device")).map(Folder) else { continue };
             let known = found.iter().position(|known| known.device == device);
             let position = known.or_else(|| {
-                found.push(Found::at(device, &entry.child("device"))?);
+                found.push(KernelNode::at(device, &entry.child("device"))?);
                 Some(found.len() - 1)
             });
             if let Some(owner) = position.map(|position| &mut found[position]) {
@@ -105,14 +105,14 @@ pub(super) fn all(root: &Root) -> Vec<Found> {
             }
         }
     }
-    found.retain(Found::is_accelerator);
+    found.retain(KernelNode::is_accelerator);
 
     // An MI300's further partitions have render nodes that only KFD ties to their GPU.
     for partition in kfd::nodes(root) {
         if !found.iter().any(|known| known.pci.as_deref() == Some(&partition.address)) {
-            let Card { address, folder } = Card::at(root, partition.address.as_str().into());
+            let PciCard { address, folder } = PciCard::at(root, partition.address.as_str().into());
             let (device, pci, pci_id) = (Folder(folder), Some(address), partition.pci_id);
-            found.push(Found {
+            found.push(KernelNode {
                 family: Family::Amd,
                 driver: "amdgpu".into(),
                 device,
@@ -134,7 +134,7 @@ pub(super) fn all(root: &Root) -> Vec<Found> {
     found
 }
 
-impl Found {
+impl KernelNode {
     /// `by_class` is the same folder as `device`, through the link that found it.
     fn at(device: Folder, by_class: &Folder) -> Option<Self> {
         let uevent = by_class.text("uevent").unwrap_or_default();
@@ -143,7 +143,7 @@ impl Found {
         let driver =
             value("DRIVER=").map(Into::into).or_else(|| link_name(by_class.0.join("driver")))?;
         let address = value("PCI_SLOT_NAME=").or_else(|| device.0.file_name()?.to_str());
-        let pci = address.and_then(pci::normalize).map(Arc::from);
+        let pci = address.and_then(crate::pci_address::normalize).map(Arc::from);
         Some(Self {
             family: Family::of_driver(&driver),
             driver,
@@ -208,7 +208,7 @@ impl Found {
             uuid: serial.map(|id| format!("GPU-{id}").into()),
             pci: self.pci.clone(),
             vendor_index: if is_numbered_by_rocm { self.rocm_index } else { Some(position) },
-            model: Model { name, kernel_driver: Some(self.driver.as_str().into()), ..model },
+            model: PciInfo { name, kernel_driver: Some(self.driver.as_str().into()), ..model },
             source: Source::Sysfs,
         }
     }

@@ -5,20 +5,20 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, ProcessMetric, Source};
 
 use super::clients::Work;
-use super::slot::{Common, Hardware};
-use crate::drivers::Fallback;
-use crate::drivers::growth::Growth;
-use crate::drivers::pcie::{self, PcieLink};
-use crate::drivers::sysfs::Folder;
+use super::device::{CommonState, Hardware};
+use crate::driver::Fallback;
+use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
+use crate::driver::{Batch, Probe};
+use crate::hardware::counter_delta::CounterDelta;
+use crate::hardware::pcie::{self, PcieLink};
+use crate::hardware::sysfs::Folder;
 use crate::root::list;
-use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
-use crate::worker::{Batch, Probe};
 
 pub(super) struct Generic {
-    common: Common,
+    common: CommonState,
     devfreq: Folder,
     /// Intel's NPU counts its own busy time, and no client's.
-    npu_busy: Option<Mutex<Growth>>,
+    npu_busy: Option<Mutex<CounterDelta>>,
 }
 
 impl Hardware for Generic {
@@ -39,7 +39,7 @@ impl Hardware for Generic {
         Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
     ];
 
-    fn open(common: Common) -> Self {
+    fn open(common: CommonState) -> Self {
         let device = &common.found.device;
         let devfreq = device.child("devfreq");
         Self {
@@ -49,7 +49,7 @@ impl Hardware for Generic {
         }
     }
 
-    fn common(&self) -> &Common {
+    fn common(&self) -> &CommonState {
         &self.common
     }
 }
@@ -70,7 +70,7 @@ impl Generic {
     }
 
     fn processes(&self, batch: &mut Batch) {
-        let Common { context, found, clients, .. } = &self.common;
+        let CommonState { context, found, clients, .. } = &self.common;
         let mut clients = clients.lock();
         let survey = clients.survey(self.shares_memory());
         clients.report(&survey, &[(ProcessMetric::SmUtil, Work::Main)], batch);

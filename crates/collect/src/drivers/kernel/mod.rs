@@ -4,37 +4,37 @@
 
 pub(crate) mod amdgpu;
 pub(crate) mod clients;
+mod device;
 mod discover;
 mod generic;
 mod intel;
-mod slot;
 mod unbound;
 
 use std::sync::Arc;
 
-use self::discover::{Family, Found};
-use self::slot::Slot;
-use super::pci_names::PciNames;
-use super::{Context, Driver};
+use self::device::KernelDevice;
+use self::discover::{Family, KernelNode};
+use crate::driver::DeviceSink;
+use crate::driver::{Context, Driver};
+use crate::hardware::pci_names::PciNames;
+use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice};
 use crate::process::holders::Scanner;
-use crate::protocol::{Expected, Identity, Problem, Verdict};
-use crate::worker::Lanes;
 
-pub(super) const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
+pub(crate) const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
 
-pub(super) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     Box::new(KernelDriver { context, scanner: None, added: Vec::new(), names: PciNames::default() })
 }
 
 struct KernelDriver {
     context: Context,
     scanner: Option<Arc<Scanner>>,
-    added: Vec<(Found, Identity)>,
+    added: Vec<(KernelNode, Identity)>,
     names: PciNames,
 }
 
 impl Driver for KernelDriver {
-    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+    fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus> {
         let context = &self.context;
         let is_wanted = |family: Family| context.drivers.iter().any(|name| name == family.name());
         let known = self.added.len();
@@ -56,57 +56,55 @@ impl Driver for KernelDriver {
             |address: &str| self.added.iter().any(|(it, _)| it.pci.as_deref() == Some(address));
         let mut unbound = unbound::all(&context.root, &mut self.names, is_listed);
         unbound.retain(|card| context.drivers.iter().any(|name| **name == *card.identity.driver));
-        let listed = self.added.iter().map(|(_, identity)| Expected {
+        let listed = self.added.iter().map(|(_, identity)| PciDevice {
             identity: identity.clone(),
             obstacle: None,
             if_unlisted: None,
             remark: None,
         });
-        lanes.expect(listed.chain(unbound.iter().cloned()).collect());
+        devices.expect(listed.chain(unbound.iter().cloned()).collect());
         for (found, identity) in self.added[known..].iter().cloned() {
             let scanner =
                 self.scanner.get_or_insert_with(|| Arc::new(Scanner::start(&context.root)));
             match found.family {
                 Family::Amd => {
-                    lanes.add(Slot::<amdgpu::Amd>::new(found, identity, context, scanner))
+                    devices.add(KernelDevice::<amdgpu::Amd>::new(found, identity, context, scanner))
                 }
-                Family::Intel => {
-                    lanes.add(Slot::<intel::Intel>::new(found, identity, context, scanner))
-                }
-                Family::Other => {
-                    lanes.add(Slot::<generic::Generic>::new(found, identity, context, scanner))
-                }
+                Family::Intel => devices
+                    .add(KernelDevice::<intel::Intel>::new(found, identity, context, scanner)),
+                Family::Other => devices
+                    .add(KernelDevice::<generic::Generic>::new(found, identity, context, scanner)),
             }
         }
 
-        for (family, devices, modules) in [
+        for (family, kind, modules) in [
             (Family::Amd, "AMD GPU", "the amdgpu or radeon"),
             (Family::Intel, "Intel GPU", "the i915 or xe"),
             (Family::Other, "other DRM or accel device", "its"),
         ] {
-            let verdict = if self.added.iter().any(|(added, _)| added.family == family) {
-                Verdict::Working(format!(
-                    "Each {devices} is read from sysfs, and its clients from /proc."
+            let status = if self.added.iter().any(|(added, _)| added.family == family) {
+                DriverStatus::Working(format!(
+                    "Each {kind} is read from sysfs, and its clients from /proc."
                 ))
             } else if unbound.iter().any(|card| &*card.identity.driver == family.name()) {
                 // This is no fault of the collector: many servers leave their integrated GPU so.
-                Verdict::Absent(no_driver())
+                DriverStatus::Absent(no_driver())
             } else {
                 let cure = format!(
                     "If there is one, see whether {modules} kernel module is loaded (lspci -k)."
                 );
-                Verdict::Absent(Problem::new(
-                    format!("There is no {devices} in /sys/class/drm."),
+                DriverStatus::Absent(DriverError::new(
+                    format!("There is no {kind} in /sys/class/drm."),
                     cure,
                 ))
             };
-            lanes.report_on(family.name(), verdict);
+            devices.report_on(family.name(), status);
         }
         if self.added.is_empty() && !unbound.is_empty() {
-            return Err(Verdict::Absent(no_driver()));
+            return Err(DriverStatus::Absent(no_driver()));
         }
         if self.added.is_empty() {
-            return Err(Verdict::Absent(Problem::new(
+            return Err(DriverStatus::Absent(DriverError::new(
                 "The kernel no longer lists it.",
                 "Look in dmesg.",
             )));
@@ -115,8 +113,8 @@ impl Driver for KernelDriver {
     }
 }
 
-fn no_driver() -> Problem {
-    Problem::new(
+fn no_driver() -> DriverError {
+    DriverError::new(
         "The device is on the PCI bus, but no GPU driver has started it.",
         "See which driver has it (lspci -k), and look in dmesg.",
     )

@@ -6,10 +6,10 @@ use xpulse_model::Source;
 
 use super::discover::Family;
 use crate::Root;
-use crate::drivers::pci::{self, Card};
-use crate::drivers::pci_names::PciNames;
-use crate::drivers::sysfs::Folder;
-use crate::protocol::{Expected, Identity, Model, Trouble};
+use crate::hardware::pci::{self, PciCard};
+use crate::hardware::pci_names::PciNames;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::{DeviceError, Identity, PciDevice, PciInfo};
 use crate::root::link_name;
 
 const AMD: u32 = 0x1002;
@@ -32,7 +32,7 @@ pub(super) fn all(
     root: &Root,
     names: &mut PciNames,
     is_listed: impl Fn(&str) -> bool,
-) -> Vec<Expected> {
+) -> Vec<PciDevice> {
     let cards = [AMD, INTEL].into_iter().flat_map(|vendor| pci::cards(root, vendor));
     cards
         .filter(|card| !is_listed(&card.address))
@@ -41,22 +41,22 @@ pub(super) fn all(
 }
 
 /// Why a device that was read before no longer can be, if it has gone to a virtual machine.
-pub(super) fn obstacle(root: &Root, identity: &Identity) -> Option<Trouble> {
-    let card = Card::at(root, identity.pci.clone()?);
-    let model = Model { kernel_driver: card.driver().map(Into::into), ..Model::default() };
-    Expected::of(&card, identity.clone(), model).obstacle
+pub(super) fn obstacle(root: &Root, identity: &Identity) -> Option<DeviceError> {
+    let card = PciCard::at(root, identity.pci.clone()?);
+    let model = PciInfo { kernel_driver: card.driver().map(Into::into), ..PciInfo::default() };
+    PciDevice::of(&card, identity.clone(), model).obstacle
 }
 
-fn expect(root: &Root, card: &Card, names: &mut PciNames) -> Option<Expected> {
+fn expect(root: &Root, card: &PciCard, names: &mut PciNames) -> Option<PciDevice> {
     let identity = identify(card)?;
     let is_expected = match card.driver() {
         Some(driver) => DRIVERS.contains(&driver.as_str()),
         None => !is_virtual_function(card) && !is_second_head(root, card),
     };
-    is_expected.then(|| Expected::of(card, identity, names.of_card(root, card)))
+    is_expected.then(|| PciDevice::of(card, identity, names.of_card(root, card)))
 }
 
-fn identify(card: &Card) -> Option<Identity> {
+fn identify(card: &PciCard) -> Option<Identity> {
     let class = card.class().filter(|class| [DISPLAY_CLASS, ACCELERATOR_CLASS].contains(class))?;
     let (vendor, device) = pci::id_of(&card.folder)?;
     let (family, vendor, kind) = match (u32::from(vendor), class) {
@@ -72,23 +72,23 @@ fn identify(card: &Card) -> Option<Identity> {
         uuid: None,
         pci: None,
         vendor_index: None,
-        model: Model::default(),
+        model: PciInfo::default(),
         source: Source::Sysfs,
     })
 }
 
 /// The host makes virtual functions ahead of time, and they have no driver until they are assigned.
-fn is_virtual_function(card: &Card) -> bool {
+fn is_virtual_function(card: &PciCard) -> bool {
     link_name(card.folder.join("physfn")).is_some()
 }
 
 /// Old GPUs show their second display output as function 1, which never gets a driver.
-fn is_second_head(root: &Root, card: &Card) -> bool {
-    let has_class = |card: &Card, class| {
+fn is_second_head(root: &Root, card: &PciCard) -> bool {
+    let has_class = |card: &PciCard, class| {
         Folder(card.folder.clone()).text("class").is_ok_and(|text| text.starts_with(class))
     };
     card.address.strip_suffix(".1").is_some_and(|slot| {
-        let first = Card::at(root, format!("{slot}.0").into());
+        let first = PciCard::at(root, format!("{slot}.0").into());
         has_class(card, "0x0380") && has_class(&first, "0x0300")
     })
 }

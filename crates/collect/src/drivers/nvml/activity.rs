@@ -3,9 +3,9 @@
 use xpulse_model::{DeviceMetric as Device, Missing, Partition, PartitionMetric as Part, Source};
 
 use crate::clock;
-use crate::worker::Batch;
+use crate::driver::Batch;
 
-pub(super) struct Figure {
+pub(super) struct ProfilingField {
     pub(super) of_device: Device,
     /// The shares of time have one. The rates of traffic do not.
     pub(super) of_partition: Option<Part>,
@@ -18,12 +18,12 @@ const fn figure(
     of_partition: Option<Part>,
     gpm: u32,
     dcgm: &'static str,
-) -> Figure {
-    Figure { of_device, of_partition, gpm, dcgm }
+) -> ProfilingField {
+    ProfilingField { of_device, of_partition, gpm, dcgm }
 }
 
 #[rustfmt::skip]
-pub(super) const FIGURES: [Figure; 12] = [
+pub(super) const FIGURES: [ProfilingField; 12] = [
     figure(Device::SmActive, Some(Part::SmActive), 2, "PROF_SM_ACTIVE"),
     figure(Device::EngineActive, Some(Part::EngineActive), 1, "PROF_GR_ENGINE_ACTIVE"),
     figure(Device::SmOccupancy, Some(Part::SmOccupancy), 3, "PROF_SM_OCCUPANCY"),

@@ -18,8 +18,7 @@ use nvml_wrapper_sys::bindings::{
 use xpulse_model::Missing;
 
 use super::library::{Code, Session, present};
-use crate::drivers::pci;
-use crate::drivers::vet;
+use crate::hardware::sentinel;
 
 const _: () = {
     assert!(size_of::<nvmlMemory_t>() == 24 && size_of::<nvmlMemory_v2_t>() == 40);
@@ -30,7 +29,7 @@ const _: () = {
 };
 
 /// More entries than any list of the driver's holds. A larger count is garbage.
-const LONGEST_LIST: u32 = 1 << 16;
+const MAX_LIST: u32 = 1 << 16;
 
 /// Picks one function out of the library.
 pub(super) trait Pick<F, E>: FnOnce(&'static NvmlLib) -> &'static Result<F, E>
@@ -124,9 +123,9 @@ pub(super) struct Field {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct PciInfo(nvmlPciInfo_t);
+pub(super) struct NvmlPciInfo(nvmlPciInfo_t);
 
-impl PciInfo {
+impl NvmlPciInfo {
     const EMPTY: nvmlPciInfo_t = nvmlPciInfo_t {
         busIdLegacy: [0; 16],
         domain: 0,
@@ -140,7 +139,7 @@ impl PciInfo {
     pub(super) fn address(&self) -> Result<String, Missing> {
         let bytes = self.0.busId.map(|byte| byte.to_ne_bytes()[0]);
         let text = CStr::from_bytes_until_nul(&bytes).ok().and_then(|text| text.to_str().ok());
-        text.and_then(pci::normalize).ok_or(Missing::Invalid)
+        text.and_then(crate::pci_address::normalize).ok_or(Missing::Invalid)
     }
 
     pub(super) fn device_id(&self) -> Result<String, Missing> {
@@ -260,13 +259,13 @@ impl Gpu {
         into_text(|buffer, length| unsafe { get(self.raw, buffer, length) })
     }
 
-    pub(super) fn pci(&self) -> Result<PciInfo, Missing> {
-        self.fill(|nvml| &nvml.nvmlDeviceGetPciInfo_v3, PciInfo::EMPTY).map(PciInfo)
+    pub(super) fn pci(&self) -> Result<NvmlPciInfo, Missing> {
+        self.fill(|nvml| &nvml.nvmlDeviceGetPciInfo_v3, NvmlPciInfo::EMPTY).map(NvmlPciInfo)
     }
 
-    pub(super) fn remote_pci(&self, link: u32) -> Result<PciInfo, Missing> {
+    pub(super) fn remote_pci(&self, link: u32) -> Result<NvmlPciInfo, Missing> {
         let pick = |nvml: &'static NvmlLib| &nvml.nvmlDeviceGetNvLinkRemotePciInfo_v2;
-        Ok(PciInfo(self.fill_keyed(pick, link, PciInfo::EMPTY)?))
+        Ok(NvmlPciInfo(self.fill_keyed(pick, link, NvmlPciInfo::EMPTY)?))
     }
 
     pub(super) fn mig_device(&self, slot: u32) -> Result<Self, Code> {
@@ -376,30 +375,30 @@ pub(super) const fn version<T>(number: u32) -> u32 {
 fn field_value(value_type: u32, bits: u64) -> Result<u64, Missing> {
     let value = match value_type {
         0 => Some(f64::from_bits(bits)).filter(|number| *number >= 0.0).map(|number| number as u64),
-        1 => vet::count(bits as u32).ok().map(u64::from),
+        1 => sentinel::count(bits as u32).ok().map(u64::from),
         2 | 3 => Some(bits),
         4 => (bits as i64).try_into().ok(),
-        5 => u32::try_from(bits as i32).ok().and_then(|n| vet::count(n).ok()).map(u64::from),
+        5 => u32::try_from(bits as i32).ok().and_then(|n| sentinel::count(n).ok()).map(u64::from),
         6 => Some(bits & 0xffff).filter(|&number| number != 0xffff),
         _ => None,
     };
-    value.ok_or(Missing::Invalid).and_then(vet::wide)
+    value.ok_or(Missing::Invalid).and_then(sentinel::wide)
 }
 
 /// Gets a list that may grow between two calls, as `words` words to each entry.
 fn list(words: usize, call: impl Fn(*mut u32, *mut u64) -> u32) -> Result<Vec<u64>, Code> {
     /// Early R535 drivers write 32-byte process entries where their header says 24.
-    const MOST_WORDS: usize = 4;
+    const MAX_WORDS: usize = 4;
 
     let mut capacity = 32;
     for _ in 0..4 {
-        let (mut entries, mut count) = (vec![0; capacity as usize * MOST_WORDS], capacity);
+        let (mut entries, mut count) = (vec![0; capacity as usize * MAX_WORDS], capacity);
         match Code::check(call(&mut count, entries.as_mut_ptr())) {
             Ok(()) if count <= capacity => {
                 entries.truncate(count as usize * words);
                 return Ok(entries);
             }
-            Ok(()) | Err(Code::INSUFFICIENT_SIZE) if count <= LONGEST_LIST => {
+            Ok(()) | Err(Code::INSUFFICIENT_SIZE) if count <= MAX_LIST => {
                 capacity = count.max(capacity) * 2;
             }
             outcome => return outcome.and(Err(Code::INSUFFICIENT_SIZE)),

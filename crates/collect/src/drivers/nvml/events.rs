@@ -9,7 +9,7 @@ use xpulse_model::{EventKind, Missing, Severity, Source};
 
 use super::calls::Gpu;
 use super::library::{Code, Session, present};
-use crate::happening::{Happening, Happenings};
+use crate::ipc::{RawEvent, RawEvents};
 
 const XID: u64 = 0x8;
 const RECOVERY_ACTION: u64 = 0x8000;
@@ -24,7 +24,7 @@ const OTHERS: [(u64, EventKind, Severity, &str); 5] = [
 ];
 
 /// The most that one look takes in. The driver keeps or drops the rest.
-const MOST_AT_ONCE: usize = 50_000;
+const MAX_AT_ONCE: usize = 50_000;
 
 pub(super) struct EventSet {
     session: Arc<Session>,
@@ -55,26 +55,26 @@ impl EventSet {
         Ok(set)
     }
 
-    pub(super) fn drain(&self) -> Happenings {
-        let mut happenings = Happenings::default();
-        let events = std::iter::from_fn(|| self.next()).take(MOST_AT_ONCE);
+    pub(super) fn drain(&self) -> RawEvents {
+        let mut events = RawEvents::default();
+        let received = std::iter::from_fn(|| self.next()).take(MAX_AT_ONCE);
         // Another GPU's event is dropped, since that GPU's own set receives it too.
-        for event in events.filter(|event| event.device == self.device) {
+        for event in received.filter(|event| event.device == self.device) {
             let (kind, data) = (event.eventType, event.eventData);
             let other = OTHERS
                 .iter()
                 .find(|other| other.0 == kind && (kind != RECOVERY_ACTION || data != 0));
-            happenings.extend(other.map(|&(_, kind, severity, what)| {
-                Happening::new(kind, severity, what, Source::Nvml)
+            events.extend(other.map(|&(_, kind, severity, what)| {
+                RawEvent::new(kind, severity, what, Source::Nvml)
             }));
-            happenings.extend(
+            events.extend(
                 u32::try_from(data)
                     .ok()
                     .filter(|_| kind == XID)
-                    .map(|code| Happening::xid(code, "", Source::Nvml)),
+                    .map(|code| RawEvent::xid(code, "", Source::Nvml)),
             );
         }
-        happenings
+        events
     }
 
     fn next(&self) -> Option<nvmlEventData_t> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nvml_wrapper_sys::bindings::{
     nvmlGpmMetric_t, nvmlGpmMetricsGet_t, nvmlGpmSample_t, nvmlGpmSupport_t,
 };
-use xpulse_model::{Missing, Moment, Source};
+use xpulse_model::{Missing, MonoTime, Source};
 
 use super::activity::{Activity, FIGURES};
 use super::calls::Gpu;
@@ -17,7 +17,7 @@ use super::library::{Code, Session, present};
 use crate::clock;
 
 /// The counters are refreshed this often, and a shorter span gives false zeros.
-const SHORTEST_SPAN: Duration = Duration::from_millis(100);
+const MIN_SPAN: Duration = Duration::from_millis(100);
 
 /// The array has grown from 98 to 477 entries under one version number.
 const ROOM: usize = 1024;
@@ -60,7 +60,7 @@ pub(super) struct Sampler {
     session: Arc<Session>,
     instance: Option<u32>,
     request: Box<Request>,
-    sampled: Option<Moment>,
+    sampled: Option<MonoTime>,
     latest: Activity,
 }
 
@@ -93,7 +93,7 @@ impl Sampler {
 
     /// The average since the previous call.
     pub(super) fn read(&mut self, gpu: &Gpu) -> Activity {
-        if self.sampled.is_none_or(|at| clock::now().since(at) > SHORTEST_SPAN) {
+        if self.sampled.is_none_or(|at| clock::now().since(at) > MIN_SPAN) {
             self.latest =
                 self.advance(gpu).unwrap_or_else(|reason| Activity::absent(Source::Gpm, reason));
         }

@@ -3,11 +3,11 @@
 mod activity;
 mod calls;
 pub(crate) mod dcgm;
+mod device;
 mod events;
 mod gpm;
 mod library;
 mod probes;
-mod slot;
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -17,23 +17,23 @@ use xpulse_model::{Source, State, Unavailability};
 
 use self::calls::Gpu;
 use self::dcgm::Dcgm;
+use self::device::NvmlDevice;
 use self::library::{Code, Session};
-use self::slot::Slot;
-use super::pci::{self, Card};
-use super::pci_names::PciNames;
-use super::pcie::PcieLink;
-use super::sleep::Power;
-use super::sysfs::Folder;
-use super::{Context, Driver, MOST_DEVICES};
 use crate::Root;
-use crate::protocol::{Expected, Identity, Model, Problem, Trouble, Verdict};
+use crate::driver::DeviceSink;
+use crate::driver::{Context, Driver, MAX_DEVICES};
+use crate::hardware::pci::{self, PciCard};
+use crate::hardware::pci_names::PciNames;
+use crate::hardware::pcie::PcieLink;
+use crate::hardware::sleep::Power;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::root::read_text;
-use crate::worker::Lanes;
 
 const PCI_VENDOR: u32 = 0x10de;
 const DISPLAY_CLASS: u32 = 0x03;
 
-pub(super) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     Box::new(NvmlDriver { context, nvml: None, names: PciNames::default() })
 }
 
@@ -48,33 +48,36 @@ struct Nvml {
     context: Context,
     library: &'static NvmlLib,
     /// The cards that the library can be expected to list.
-    cards: Vec<Card>,
+    cards: Vec<PciCard>,
     /// Whether GPUs are opened one by one, by address, since listing them would wake them all.
     by_address: bool,
     session: Mutex<Weak<Session>>,
     dcgm: OnceLock<Arc<Dcgm>>,
     /// The GPUs that have been read through once, with their ids.
-    surveyed: Mutex<Vec<(Weak<Gpu>, Arc<str>)>>,
+    is_fully_read: Mutex<Vec<(Weak<Gpu>, Arc<str>)>>,
 }
 
 impl Driver for NvmlDriver {
-    fn scan(&mut self, lanes: &mut Lanes) -> Result<String, Verdict> {
+    fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus> {
         let mut cards = pci::cards(&self.context.root, PCI_VENDOR);
         cards.retain(|card| card.class() == Some(DISPLAY_CLASS));
         // The generic driver reads those.
         cards.retain(|card| card.driver().as_deref() != Some("nouveau"));
-        lanes.expect(cards.iter().map(|card| self.expected(card)).collect());
+        devices.expect(cards.iter().map(|card| self.expected(card)).collect());
         cards.retain(|card| card.driver().is_none_or(|driver| driver == "nvidia"));
         match &self.nvml {
-            Some(nvml) if nvml.has_grown(&cards, lanes.len()) => return Err(Verdict::Outdated),
+            Some(nvml) if nvml.has_grown(&cards, devices.len()) => {
+                return Err(DriverStatus::Outdated);
+            }
             Some(_) => {}
-            None if lanes.len() > 0 => {}
-            None => match (self.start(cards, lanes), self.context.dcgm) {
-                (Err(Verdict::Absent(problem) | Verdict::Failed(problem)), Some(setup))
-                    if self.context.may_load_library =>
-                {
-                    dcgm::start_alone(setup, lanes)?;
-                    lanes.report_on("nvml", Verdict::Absent(problem));
+            None if devices.len() > 0 => {}
+            None => match (self.start(cards, devices), self.context.dcgm) {
+                (
+                    Err(DriverStatus::Absent(problem) | DriverStatus::Failed(problem)),
+                    Some(setup),
+                ) if self.context.may_load_library => {
+                    dcgm::start_alone(setup, devices)?;
+                    devices.report_on("nvml", DriverStatus::Absent(problem));
                 }
                 (started, _) => self.nvml = Some(started?),
             },
@@ -84,23 +87,27 @@ impl Driver for NvmlDriver {
 }
 
 impl NvmlDriver {
-    fn expected(&mut self, card: &Card) -> Expected {
+    fn expected(&mut self, card: &PciCard) -> PciDevice {
         let mut expected =
-            Expected::of(card, identity(None, None), self.names.of_card(&self.context.root, card));
+            PciDevice::of(card, identity(None, None), self.names.of_card(&self.context.root, card));
         if let Some(driver) = card.driver().filter(|driver| driver != "nvidia") {
             let detail =
                 format!("It is bound to {driver}. NVIDIA's library needs NVIDIA's own driver.");
             expected.obstacle.get_or_insert(
-                Trouble::new(State::Inaccessible, detail).because(Unavailability::OtherDriver),
+                DeviceError::new(State::Inaccessible, detail).because(Unavailability::OtherDriver),
             );
         }
         if has_started(&self.context.root, card) {
             expected.if_unlisted = Some(Unavailability::Hidden);
         }
-        Expected { remark: self.nvml.is_none().then(|| link(card)).flatten(), ..expected }
+        PciDevice { remark: self.nvml.is_none().then(|| link(card)).flatten(), ..expected }
     }
 
-    fn start(&self, cards: Vec<Card>, lanes: &mut Lanes) -> Result<Arc<Nvml>, Verdict> {
+    fn start(
+        &self,
+        cards: Vec<PciCard>,
+        devices: &mut DeviceSink,
+    ) -> Result<Arc<Nvml>, DriverStatus> {
         self.context.check_library("NVIDIA's", "nvml")?;
         let has_cards = !cards.is_empty();
         let library = library::load().map_err(|error| no_library(&error, has_cards))?;
@@ -111,39 +118,43 @@ impl NvmlDriver {
             cards,
             session: Mutex::default(),
             dcgm: OnceLock::new(),
-            surveyed: Mutex::default(),
+            is_fully_read: Mutex::default(),
         });
-        let start_dcgm = |gpus, lanes: &Lanes| {
+        let start_dcgm = |gpus, devices: &DeviceSink| {
             let started = self
                 .context
                 .dcgm
-                .map(|setup| Dcgm::start(setup, gpus, lanes.reporter()))
+                .map(|setup| Dcgm::start(setup, gpus, devices.reporter()))
                 .transpose();
-            started.map(|dcgm| dcgm.map(|dcgm| nvml.dcgm.set(dcgm))).map_err(Verdict::no_thread)
+            started
+                .map(|dcgm| dcgm.map(|dcgm| nvml.dcgm.set(dcgm)))
+                .map_err(DriverStatus::no_thread)
         };
         if nvml.by_address {
-            start_dcgm(nvml.cards.len(), lanes)?;
-            nvml.cards.iter().for_each(|card| lanes.add(Slot::by_address(&nvml, card.clone())));
+            start_dcgm(nvml.cards.len(), devices)?;
+            nvml.cards
+                .iter()
+                .for_each(|card| devices.add(NvmlDevice::by_address(&nvml, card.clone())));
             return Ok(nvml);
         }
 
-        let verdict = |code| match code {
-            Code::DRIVER_NOT_LOADED if !has_cards => Verdict::Absent(nvml.explain(code)),
-            _ => Verdict::Failed(nvml.explain(code)),
+        let status = |code| match code {
+            Code::DRIVER_NOT_LOADED if !has_cards => DriverStatus::Absent(nvml.explain(code)),
+            _ => DriverStatus::Failed(nvml.explain(code)),
         };
-        let session = nvml.session().map_err(verdict)?;
-        let count = session.count().map_err(verdict)?.min(MOST_DEVICES);
+        let session = nvml.session().map_err(status)?;
+        let count = session.count().map_err(status)?.min(MAX_DEVICES);
         if count == 0 {
             let cure = "In a container, pass the GPUs in (docker --gpus); else look in dmesg.";
-            let problem = Problem::new("NVIDIA's driver lists no GPU.", cure);
-            return Err(Verdict::unusable(problem, has_cards));
+            let problem = DriverError::new("NVIDIA's driver lists no GPU.", cure);
+            return Err(DriverStatus::unusable(problem, has_cards));
         }
-        start_dcgm(count as usize, lanes)?;
+        start_dcgm(count as usize, devices)?;
         for index in 0..count {
             // NVML numbers GPUs by address, which names one that is too sick to name itself.
             let card =
                 nvml.cards.get(index as usize).filter(|_| nvml.cards.len() == count as usize);
-            lanes.add(Slot::by_index(&nvml, index, card.cloned(), session.clone()));
+            devices.add(NvmlDevice::by_index(&nvml, index, card.cloned(), session.clone()));
         }
         Ok(nvml)
     }
@@ -161,39 +172,39 @@ impl Nvml {
         Ok(session)
     }
 
-    fn has_grown(&self, cards: &[Card], slots: u32) -> bool {
+    fn has_grown(&self, cards: &[PciCard], slots: u32) -> bool {
         let session = self.session.try_lock().and_then(|session| session.upgrade());
         let listed = session.filter(|_| !self.by_address).and_then(|session| session.count().ok());
         cards.iter().any(|card| !self.cards.contains(card))
-            || listed.is_some_and(|count| count.min(MOST_DEVICES) > slots)
+            || listed.is_some_and(|count| count.min(MAX_DEVICES) > slots)
     }
 
     /// Why the library would not start.
-    fn explain(&self, code: Code) -> Problem {
+    fn explain(&self, code: Code) -> DriverError {
         match code {
             Code::VERSION_MISMATCH => {
                 let loaded = read_text(self.context.root.join("/sys/module/nvidia/version"));
                 let loaded = loaded.map_or(String::new(), |old| format!(" (the driver is {old})"));
-                Problem::broken(
+                DriverError::broken(
                     format!(
                         "NVIDIA's driver and library versions differ{loaded}, as after an upgrade."
                     ),
                     "Reboot, or stop every GPU program and reload the nvidia kernel modules.",
                 )
             }
-            Code::DRIVER_NOT_LOADED => Problem::broken(
+            Code::DRIVER_NOT_LOADED => DriverError::broken(
                 "NVIDIA's library is installed, but its kernel driver is not loaded.",
                 "Run modprobe nvidia; if that fails, dmesg says why.",
             ),
-            Code::NO_PERMISSION | Code::OPERATING_SYSTEM => Problem::new(
+            Code::NO_PERMISSION | Code::OPERATING_SYSTEM => DriverError::new(
                 "This user or container may not open NVIDIA's driver.",
                 "Check the permissions of /dev/nvidiactl, and the container's device list.",
             ),
-            Code::FUNCTION_NOT_FOUND => Problem::new(
+            Code::FUNCTION_NOT_FOUND => DriverError::new(
                 "libnvidia-ml.so.1 lacks the calls that list GPUs.",
                 "Check LD_LIBRARY_PATH for a stub or a very old copy of it.",
             ),
-            Code(other) => Problem::broken(
+            Code(other) => DriverError::broken(
                 format!("NVIDIA's library could not start (NVML error {other})."),
                 "Look in dmesg; the host may need a reboot.",
             ),
@@ -201,18 +212,21 @@ impl Nvml {
     }
 }
 
-fn no_library(error: &str, has_cards: bool) -> Verdict {
+fn no_library(error: &str, has_cards: bool) -> DriverStatus {
     let cure = "Install NVIDIA's driver, or add its library's folder to LD_LIBRARY_PATH.";
     if has_cards {
-        Verdict::Failed(Problem::new(format!("NVIDIA's library cannot be loaded ({error})."), cure))
+        DriverStatus::Failed(DriverError::new(
+            format!("NVIDIA's library cannot be loaded ({error})."),
+            cure,
+        ))
     } else {
         let message = "There is no NVIDIA card on the PCI bus, and no usable libnvidia-ml.so.1.";
-        Verdict::Absent(Problem::new(message, cure))
+        DriverStatus::Absent(DriverError::new(message, cure))
     }
 }
 
 /// The driver shows question marks for a GPU's BIOS version until it has started that GPU.
-fn has_started(root: &Root, card: &Card) -> bool {
+fn has_started(root: &Root, card: &PciCard) -> bool {
     let path = format!("/proc/driver/nvidia/gpus/{}/information", card.address);
     let has_version =
         |line: &str| line.strip_prefix("Video BIOS:").is_some_and(|it| !it.contains('?'));
@@ -220,15 +234,15 @@ fn has_started(root: &Root, card: &Card) -> bool {
     !is_sleepy(card) && read_text(root.join(&path)).is_ok_and(|text| text.lines().any(has_version))
 }
 
-fn is_sleepy(card: &Card) -> bool {
+fn is_sleepy(card: &PciCard) -> bool {
     let power = Power::of(&card.folder);
     power.is_suspended() || power.can_sleep()
 }
 
-fn identity(card: Option<&Card>, vendor_index: Option<u32>) -> Identity {
+fn identity(card: Option<&PciCard>, vendor_index: Option<u32>) -> Identity {
     Identity {
         driver: "nvml".into(),
-        model: Model::default(),
+        model: PciInfo::default(),
         vendor: "nvidia".into(),
         class: "gpu".into(),
         uuid: None,
@@ -239,8 +253,8 @@ fn identity(card: Option<&Card>, vendor_index: Option<u32>) -> Identity {
 }
 
 /// A link that is up tells a missing library from a card that has fallen off the bus.
-fn link(card: &Card) -> Option<String> {
+fn link(card: &PciCard) -> Option<String> {
     let is_awake = !is_sleepy(card);
     let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;
-    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.lanes))
+    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.devices))
 }

@@ -4,11 +4,11 @@ use xpulse_model::LoggedFault::{self, Failed, Hang, Permanent, StartFailed};
 use xpulse_model::ResetStage::{self, Begun, Done, DriverLoaded, EngineDone};
 use xpulse_model::{EventKind, Severity, Source};
 
-use self::Meaning::{Fault, Harmless, RecoveredHang, Reset};
-use crate::happening::Happening;
+use self::MessageKind::{Fault, Harmless, RecoveredHang, Reset};
+use crate::ipc::RawEvent;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Meaning {
+pub(super) enum MessageKind {
     /// The text is a sentence that lacks only the device's name at its start.
     Fault(LoggedFault, &'static str),
     RecoveredHang,
@@ -17,14 +17,17 @@ pub(super) enum Meaning {
     Harmless,
 }
 
-pub(super) const COULD_NOT_START: Meaning =
+pub(super) const COULD_NOT_START: MessageKind =
     Fault(StartFailed, "could not be started by its driver.");
 pub(super) const WEDGED_AT_START: &str = "Failed to initialize GPU";
-const RESET_FAILED: Meaning = Fault(Failed, "could not be reset by its driver.");
-const WEDGED: Meaning = Fault(Failed, "was declared wedged by its driver, and runs no more work.");
-const UNCORRECTABLE: Meaning = Fault(Failed, "had a hardware error that could not be corrected.");
-const BAD_PAGES: Meaning = Fault(Permanent, "has more bad memory pages than its driver allows.");
-const HUNG: Meaning = Fault(Hang, "had work that hung.");
+const RESET_FAILED: MessageKind = Fault(Failed, "could not be reset by its driver.");
+const WEDGED: MessageKind =
+    Fault(Failed, "was declared wedged by its driver, and runs no more work.");
+const UNCORRECTABLE: MessageKind =
+    Fault(Failed, "had a hardware error that could not be corrected.");
+const BAD_PAGES: MessageKind =
+    Fault(Permanent, "has more bad memory pages than its driver allows.");
+const HUNG: MessageKind = Fault(Hang, "had work that hung.");
 
 const ALL: &[&str] = &["amdgpu", "radeon", "i915", "xe", "nvidia", "habanalabs", "intel_vpu"];
 const DRM: &[&str] = &["amdgpu", "i915", "xe"];
@@ -38,7 +41,7 @@ const HABANALABS: &[&str] = &["habanalabs", "accel"];
 /// A pattern must match from the start of the message, and `*` stands for any text. The first
 /// pattern that matches counts.
 #[rustfmt::skip]
-const MESSAGES: &[(&[&str], &str, Meaning)] = &[
+const MESSAGES: &[(&[&str], &str, MessageKind)] = &[
     // Error 517 asks the kernel to try again later.
     (ALL, "probe * failed with error -517", Harmless),
     (ALL, "probe of * failed with error", COULD_NOT_START),
@@ -94,7 +97,7 @@ const MESSAGES: &[(&[&str], &str, Meaning)] = &[
 ];
 
 /// Returns the driver and the meaning of a message. Old kernels do not always name the driver.
-pub(super) fn look_up(driver: Option<&str>, text: &str) -> Option<(&'static str, Meaning)> {
+pub(super) fn look_up(driver: Option<&str>, text: &str) -> Option<(&'static str, MessageKind)> {
     MESSAGES.iter().find_map(|&(drivers, pattern, meaning)| {
         let driver = *drivers.iter().find(|&&it| driver.is_none_or(|driver| driver == it))?;
         let driver = if drivers == HABANALABS { HABANALABS[0] } else { driver };
@@ -109,9 +112,9 @@ fn starts_with_pattern(text: &str, pattern: &str) -> bool {
         .is_some()
 }
 
-impl Meaning {
-    pub(super) fn happening(self) -> Option<Happening> {
-        let new = |kind, severity, what: &str| Happening::new(kind, severity, what, Source::Kmsg);
+impl MessageKind {
+    pub(super) fn event(self) -> Option<RawEvent> {
+        let new = |kind, severity, what: &str| RawEvent::new(kind, severity, what, Source::Kmsg);
         Some(match self {
             Fault(fault, what) => {
                 let severity = if fault == Hang { Severity::Warning } else { Severity::Critical };

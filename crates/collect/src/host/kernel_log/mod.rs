@@ -10,10 +10,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use self::parser::Parser;
-use crate::happening::Happenings;
-use crate::protocol::{Problem, Update, Verdict};
+use crate::driver::Batch;
+use crate::ipc::RawEvents;
+use crate::ipc::{DriverError, DriverStatus, Update};
 use crate::root::read_text;
-use crate::worker::Batch;
 use crate::{Root, clock};
 
 /// What a storm may take of each round. The rest waits for the next.
@@ -29,7 +29,7 @@ pub(super) struct KernelLog {
 }
 
 impl KernelLog {
-    pub(super) fn open(root: &Root) -> (Option<Self>, Verdict) {
+    pub(super) fn open(root: &Root) -> (Option<Self>, DriverStatus) {
         match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(root.join("/dev/kmsg"))
         {
             Ok(file) => {
@@ -41,7 +41,7 @@ impl KernelLog {
                 };
                 (
                     Some(log),
-                    Verdict::Working("Faults and resets are read from the kernel log.".into()),
+                    DriverStatus::Working("Faults and resets are read from the kernel log.".into()),
                 )
             }
             Err(error) => {
@@ -51,7 +51,7 @@ impl KernelLog {
                 );
                 (
                     None,
-                    Verdict::Absent(Problem::new(
+                    DriverStatus::Absent(DriverError::new(
                         message,
                         "Run xpulse as root or with CAP_SYSLOG; in a container, mount /dev/kmsg.",
                     )),
@@ -62,7 +62,7 @@ impl KernelLog {
 
     pub(super) fn read(&mut self, batch: &mut Batch) {
         let deadline = clock::now() + std::mem::replace(&mut self.budget, BUDGET);
-        let (mut happenings, mut line, mut uptime) = (Happenings::default(), Vec::new(), None);
+        let (mut events, mut line, mut uptime) = (RawEvents::default(), Vec::new(), None);
         while clock::now() < deadline {
             line.clear();
             match io::Read::take(&mut self.reader, 16 << 10).read_until(b'\n', &mut line) {
@@ -71,17 +71,17 @@ impl KernelLog {
                 Ok(0) | Err(_) => break,
                 Ok(_) => {}
             }
-            if let Some((since_boot, mut happening)) =
+            if let Some((since_boot, mut event)) =
                 self.parser.parse(String::from_utf8_lossy(&line).trim_end())
             {
                 let uptime = *uptime.get_or_insert_with(|| self.uptime());
-                happening.age = uptime
+                event.age = uptime
                     .zip(since_boot)
                     .map_or(Duration::ZERO, |(now, then)| now.saturating_sub(then));
-                happenings.add(happening);
+                events.add(event);
             }
         }
-        batch.list(Update::Logged(happenings));
+        batch.list(Update::Logged(events));
     }
 
     /// The log's clock stands still during a suspend, as the monotonic one does.
@@ -100,5 +100,5 @@ impl KernelLog {
 pub(crate) fn fuzz(bytes: &[u8]) {
     let mut parser = Parser::default();
     let text = String::from_utf8_lossy(bytes);
-    Happenings::default().extend(text.lines().filter_map(|line| Some(parser.parse(line)?.1)));
+    RawEvents::default().extend(text.lines().filter_map(|line| Some(parser.parse(line)?.1)));
 }

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use xpulse_model::{LoggedFault, ResetStage};
 
-use super::messages::{self, Meaning};
+use super::messages::{self, MessageKind};
 use super::nvidia;
-use crate::drivers::pci;
-use crate::happening::Happening;
+use crate::ipc::RawEvent;
 
 #[derive(Default)]
 pub(super) struct Parser {
@@ -22,16 +21,16 @@ pub(super) struct Parser {
 
 impl Parser {
     /// Reads a record of /dev/kmsg or a line of dmesg. Returns its time since boot, if it has one.
-    pub(super) fn parse(&mut self, line: &str) -> Option<(Option<Duration>, Happening)> {
+    pub(super) fn parse(&mut self, line: &str) -> Option<(Option<Duration>, RawEvent)> {
         let (time, message) = split_header(line)?;
-        let happening = self.interpret(message)?;
+        let event = self.interpret(message)?;
         let micros = time.map_or(0, |time| u64::try_from(time.as_micros()).unwrap_or(u64::MAX));
         let position = self.last_position.map_or(micros, |last| micros.max(last.saturating_add(1)));
         self.last_position = Some(position);
-        Some((time, happening.with("log_position", &position.to_string())))
+        Some((time, event.with("log_position", &position.to_string())))
     }
 
-    fn interpret(&mut self, message: &str) -> Option<Happening> {
+    fn interpret(&mut self, message: &str) -> Option<RawEvent> {
         if let Some(text) = message.strip_prefix("NVRM: ") {
             // /dev/kmsg escapes the line breaks inside one record.
             let text = text.replace("\\x0aNVRM: ", " ");
@@ -41,13 +40,13 @@ impl Parser {
                 self.last_nvidia_address.clone_from(&previous);
             }
             let address = address.or(previous.filter(|_| text.starts_with("fallen off the bus")));
-            return Some(Happening {
+            return Some(RawEvent {
                 address,
                 ..nvidia::interpret(&text)?.with("driver", "nvidia")
             });
         }
         if message.starts_with("nvidia-nvswitch") {
-            return Some(Happening {
+            return Some(RawEvent {
                 address: find_address(message),
                 ..nvidia::interpret_switch(message)?
             });
@@ -58,18 +57,18 @@ impl Parser {
         let address = device.or_else(|| find_address(text));
         let key = address.clone().unwrap_or_default();
         match meaning {
-            Meaning::Fault(LoggedFault::Failed, _)
+            MessageKind::Fault(LoggedFault::Failed, _)
                 if text.starts_with(messages::WEDGED_AT_START) =>
             {
                 self.wedged_at_start.insert(key);
             }
-            Meaning::Reset(ResetStage::DriverLoaded) if self.wedged_at_start.remove(&key) => {
+            MessageKind::Reset(ResetStage::DriverLoaded) if self.wedged_at_start.remove(&key) => {
                 return None;
             }
             _ => {}
         }
-        let happening = meaning.happening()?.with("driver", driver).with("text", message);
-        Some(Happening { address, ..happening })
+        let event = meaning.event()?.with("driver", driver).with("text", message);
+        Some(RawEvent { address, ..event })
     }
 }
 
@@ -131,8 +130,10 @@ fn parse_address(word: &str) -> Option<String> {
         return None;
     }
     match word.contains('.') {
-        true => pci::normalize(word),
-        false => Some(pci::normalize(&format!("{word}.0"))?.strip_suffix('0')?.into()),
+        true => crate::pci_address::normalize(word),
+        false => {
+            Some(crate::pci_address::normalize(&format!("{word}.0"))?.strip_suffix('0')?.into())
+        }
     }
 }
 
@@ -142,14 +143,14 @@ mod tests {
 
     use super::*;
 
-    fn parse(line: &str) -> Option<(Option<Duration>, Happening)> {
+    fn parse(line: &str) -> Option<(Option<Duration>, RawEvent)> {
         Parser::default().parse(line)
     }
 
     /// The fault or the stage of a reset that each line gives, and its address.
     fn meanings(messages: &[&str]) -> Vec<String> {
         let mut parser = Parser::default();
-        let describe = |(_, it): (_, Happening)| {
+        let describe = |(_, it): (_, RawEvent)| {
             let what = it.attrs.get("fault").or(it.attrs.get("stage")).map_or("info", |it| it);
             format!("{what} {}", it.address.as_deref().unwrap_or("-"))
         };
@@ -261,9 +262,9 @@ mod tests {
             code in 0u32..300,
             text in "(, (pid=(7|'<unknown>'), name=[a-z;\\]é]{0,6}, )?[ -~]{0,20})?",
         ) {
-            let (time, happening) = parse(&format!("{start}NVRM: Xid ({place}): {code}{text}")).unwrap();
-            prop_assert_eq!((time, happening.address.as_deref()), (Some(Duration::from_secs(5)), Some("0000:9b:00.")));
-            prop_assert_eq!(&happening.attrs["code"], &code.to_string());
+            let (time, event) = parse(&format!("{start}NVRM: Xid ({place}): {code}{text}")).unwrap();
+            prop_assert_eq!((time, event.address.as_deref()), (Some(Duration::from_secs(5)), Some("0000:9b:00.")));
+            prop_assert_eq!(&event.attrs["code"], &code.to_string());
         }
 
         #[test]

@@ -11,24 +11,24 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_model::{Moment, State};
+use xpulse_model::{MonoTime, State};
 
 use super::Timing;
 use super::child::WorkerProcess;
-use super::registry::{Registry, Target};
-use super::restart::{Backoff, Departed};
+use super::device_table::{DeviceTable, Target};
+use super::restart::{Backoff, Reaper};
 use crate::Tiers;
-use crate::drivers::Program;
-use crate::protocol::{Expected, Problem, Round, Setup, Slot, Trouble, Verdict};
-use crate::worker::blamed_slot;
+use crate::ipc::crashed_slot;
+use crate::ipc::{DeviceError, DriverError, DriverStatus, PciDevice, PollRequest, Setup, Slot};
+use crate::registry::WorkerSpec;
 
 /// How a worker's run stands, or how the last one ended.
-enum Standing {
+enum WorkerState {
     Starting,
     Working(Arc<str>),
-    Absent(Problem),
-    Failed(Problem),
-    Crashed(Problem),
+    Absent(DriverError),
+    Failed(DriverError),
+    Crashed(DriverError),
 }
 
 struct SlotState {
@@ -37,7 +37,7 @@ struct SlotState {
     sampled: u64,
     finished: u64,
     /// When the slot was last asked with no work outstanding, or last got some of it done.
-    progress: Moment,
+    progress: MonoTime,
     took: Duration,
     slow_calls: Vec<Arc<str>>,
 }
@@ -46,20 +46,20 @@ struct SlotState {
 #[derive(Default)]
 struct Quarantine {
     backoff: Backoff,
-    until: Moment,
+    until: MonoTime,
 }
 
 pub(super) struct Worker {
     name: &'static str,
     /// The drivers that it runs. Where there are several, each has a standing of its own.
-    drivers: Vec<(&'static str, Option<Standing>)>,
+    drivers: Vec<(&'static str, Option<WorkerState>)>,
     setup: Setup,
     process: Option<WorkerProcess>,
-    departed: Departed,
-    started: Moment,
-    restart_at: Moment,
+    reaper: Reaper,
+    started: MonoTime,
+    restart_at: MonoTime,
     backoff: Backoff,
-    standing: Standing,
+    state_of_worker: WorkerState,
     /// Whether the running process has listed its devices.
     listed: bool,
     /// Whether it is known how many devices to expect.
@@ -67,17 +67,17 @@ pub(super) struct Worker {
     crashes: u32,
     /// How many workers in a row crashed before they had listed their devices.
     failed_starts: u32,
-    expected: Vec<Expected>,
+    expected: Vec<PciDevice>,
     slots: BTreeMap<Slot, SlotState>,
     quarantine: BTreeMap<Slot, Quarantine>,
     /// The slots that the latest round left out.
     skipped: Vec<Slot>,
-    all_lost_since: Option<Moment>,
-    cpu_time: Option<(Duration, Moment)>,
+    all_lost_since: Option<MonoTime>,
+    cpu_time: Option<(Duration, MonoTime)>,
 }
 
 impl Worker {
-    pub(super) fn new(program: &'static Program, setup: Setup) -> Self {
+    pub(super) fn new(program: &'static WorkerSpec, setup: Setup) -> Self {
         let wanted =
             program.drivers.iter().filter(|&name| setup.drivers.iter().any(|it| it == name));
         Self {
@@ -90,11 +90,11 @@ impl Worker {
             counted: false,
             setup,
             process: None,
-            departed: Departed::default(),
-            started: Moment::default(),
-            restart_at: Moment::default(),
+            reaper: Reaper::default(),
+            started: MonoTime::default(),
+            restart_at: MonoTime::default(),
             backoff: Backoff::default(),
-            standing: Standing::Starting,
+            state_of_worker: WorkerState::Starting,
             listed: false,
             crashes: 0,
             failed_starts: 0,
@@ -109,7 +109,7 @@ impl Worker {
 
     /// Whether later workers can number their devices.
     pub(super) fn is_counted(&self) -> bool {
-        self.counted || !matches!(self.standing, Standing::Starting)
+        self.counted || !matches!(self.state_of_worker, WorkerState::Starting)
     }
 
     pub(super) fn socket(&self) -> Option<&UnixStream> {
@@ -117,20 +117,20 @@ impl Worker {
     }
 
     /// When there will be something to do without a report having come.
-    pub(super) fn next_chore(&self, now: Moment) -> Option<Moment> {
+    pub(super) fn next_maintenance(&self, now: MonoTime) -> Option<MonoTime> {
         let restart = self.process.is_none().then_some(self.restart_at);
-        self.departed.next_check(now).into_iter().chain(restart).min()
+        self.reaper.next_check(now).into_iter().chain(restart).min()
     }
 
     /// Buries the dead, and starts a worker if one is due. Returns whether it started one.
-    pub(super) fn do_chores(&mut self, registry: &mut Registry, now: Moment) -> bool {
-        if let Some(status) = self.departed.reap(now) {
-            self.explain_crash(status, registry, now);
+    pub(super) fn maintain(&mut self, table: &mut DeviceTable, now: MonoTime) -> bool {
+        if let Some(status) = self.reaper.reap(now) {
+            self.explain_crash(status, table, now);
         }
         if self.process.is_some() || now < self.restart_at {
             return false;
         }
-        if !self.departed.leaves_room() {
+        if !self.reaper.leaves_room() {
             self.restart_at = now + Duration::from_millis(20).max(now.since(self.started) / 100);
             return false;
         }
@@ -140,35 +140,35 @@ impl Worker {
             Err(error) => {
                 let message = format!("Its worker process could not be started: {error}.");
                 let cure = "Check that /proc is mounted, and the limit on processes (ulimit -u).";
-                self.conclude(Verdict::Failed(Problem::new(message, cure)), registry, now);
+                self.conclude(DriverStatus::Failed(DriverError::new(message, cure)), table, now);
             }
         }
         self.process.is_some()
     }
 
     /// Starts a round, for all devices but those that `unwanted` picks out.
-    pub(super) fn ask(&mut self, round: &Round, registry: &mut Registry, unwanted: &[usize]) {
+    pub(super) fn ask(&mut self, round: &PollRequest, table: &mut DeviceTable, unwanted: &[usize]) {
         let held = self.quarantine.iter().filter(|(_, held)| round.at < held.until);
         self.skipped = held.map(|(&slot, _)| slot).collect();
-        self.spurn(unwanted);
+        self.skip_rows(unwanted);
 
         // Until a driver that gave its reason is tried again, nobody is asked, and so nobody is late.
         if self.process.is_some()
-            || !matches!(self.standing, Standing::Absent(_) | Standing::Failed(_))
+            || !matches!(self.state_of_worker, WorkerState::Absent(_) | WorkerState::Failed(_))
         {
-            let own = registry.devices.iter_mut().filter(|row| row.worker == self.name);
+            let own = table.devices.iter_mut().filter(|row| row.worker == self.name);
             own.for_each(|row| row.ask(round.at));
         }
         for state in self.slots.values_mut().filter(|state| state.finished + 1 >= round.number) {
             state.progress = round.at;
         }
         if let Some(process) = &self.process {
-            process.send(&Round { skip: self.skipped.clone(), ..round.clone() });
+            process.send(&PollRequest { skip: self.skipped.clone(), ..round.clone() });
         }
     }
 
     /// Stops waiting for the devices in these rows.
-    pub(super) fn spurn(&mut self, rows: &[usize]) {
+    pub(super) fn skip_rows(&mut self, rows: &[usize]) {
         for (slot, state) in &self.slots {
             let spurned = matches!(state.target, Target::Device(row) if rows.contains(&row));
             if spurned && !self.skipped.contains(slot) {
@@ -180,19 +180,20 @@ impl Worker {
     /// Files the reports that have arrived. Returns whether there were any.
     pub(super) fn receive(
         &mut self,
-        registry: &mut Registry,
+        table: &mut DeviceTable,
         buffer: &mut [u8],
-        now: Moment,
+        now: MonoTime,
     ) -> bool {
         let mut any = false;
         while let Some(process) = &mut self.process {
             match process.receive(buffer) {
-                Ok(Some(report)) => self.file(report, registry, now),
+                Ok(Some(report)) => self.file(report, table, now),
                 Ok(None) => break,
                 Err(_) => {
                     self.crashes += 1;
                     self.failed_starts = if self.listed { 0 } else { self.failed_starts + 1 };
-                    self.standing = Standing::Crashed(self.crash_problem("ended unexpectedly"));
+                    self.state_of_worker =
+                        WorkerState::Crashed(self.crash_problem("ended unexpectedly"));
                     self.restart_at = now + self.backoff.next(now, Backoff::AFTER_CRASH);
                     self.retire(now, true);
                 }
@@ -202,57 +203,55 @@ impl Worker {
         any
     }
 
-    fn conclude(&mut self, verdict: Verdict, registry: &mut Registry, now: Moment) {
-        let (standing, delay) = match verdict {
-            Verdict::Working(message) => {
-                (self.standing, self.listed) = (Standing::Working(message.into()), true);
+    fn conclude(&mut self, status: DriverStatus, table: &mut DeviceTable, now: MonoTime) {
+        let (state_of_worker, delay) = match status {
+            DriverStatus::Working(message) => {
+                (self.state_of_worker, self.listed) = (WorkerState::Working(message.into()), true);
                 return;
             }
-            Verdict::Outdated => return self.retire(now, false),
-            Verdict::Absent(problem) => {
-                self.blame_all(registry, &problem, true, now);
+            DriverStatus::Outdated => return self.retire(now, false),
+            DriverStatus::Absent(problem) => {
+                self.fail_all_devices(table, &problem, true, now);
                 let Tiers { slow, inventory, .. } = self.setup.tiers;
                 let is_missed =
-                    registry.devices.iter().any(|row| row.worker == self.name && row.was_read);
-                (Standing::Absent(problem), if is_missed { slow } else { inventory })
+                    table.devices.iter().any(|row| row.worker == self.name && row.was_read);
+                (WorkerState::Absent(problem), if is_missed { slow } else { inventory })
             }
-            Verdict::Failed(problem) => {
-                self.blame_all(registry, &problem, false, now);
-                (Standing::Failed(problem), self.backoff.next(now, Backoff::AFTER_FAILURE))
+            DriverStatus::Failed(problem) => {
+                self.fail_all_devices(table, &problem, false, now);
+                (WorkerState::Failed(problem), self.backoff.next(now, Backoff::AFTER_FAILURE))
             }
         };
-        (self.standing, self.restart_at) = (standing, now + delay);
+        (self.state_of_worker, self.restart_at) = (state_of_worker, now + delay);
         self.retire(now, false);
     }
 
-    fn retire(&mut self, now: Moment, crashed: bool) {
+    fn retire(&mut self, now: MonoTime, crashed: bool) {
         if let Some(process) = self.process.take() {
-            self.departed.add(process, now, crashed);
+            self.reaper.add(process, now, crashed);
         }
         let slots = std::mem::take(&mut self.slots);
-        self.departed.targets =
-            slots.into_iter().map(|(slot, state)| (slot, state.target)).collect();
+        self.reaper.targets = slots.into_iter().map(|(slot, state)| (slot, state.target)).collect();
         (self.cpu_time, self.all_lost_since) = (None, None);
     }
 
-    fn crash_problem(&self, what: &str) -> Problem {
+    fn crash_problem(&self, what: &str) -> DriverError {
         let message = format!("The {} worker {what}, and is being started again.", self.name);
         let cure = "If that goes on, look in dmesg and reinstall the vendor's driver.";
-        Problem { is_broken: self.failed_starts >= 2, ..Problem::new(message, cure) }
+        DriverError { is_broken: self.failed_starts >= 2, ..DriverError::new(message, cure) }
     }
 
     fn explain_crash(
         &mut self,
         status: std::process::ExitStatus,
-        registry: &mut Registry,
-        now: Moment,
+        table: &mut DeviceTable,
+        now: MonoTime,
     ) {
         let what = status.signal().map_or("crashed".into(), |n| format!("was ended by signal {n}"));
-        self.standing = Standing::Crashed(self.crash_problem(&what));
+        self.state_of_worker = WorkerState::Crashed(self.crash_problem(&what));
         // The loader and a library that calls `exit` have codes of their own, such as 127.
-        let culprit = status.code().and_then(blamed_slot);
-        let Some((&slot, &target)) =
-            culprit.and_then(|it| self.departed.targets.get_key_value(&it))
+        let culprit = status.code().and_then(crashed_slot);
+        let Some((&slot, &target)) = culprit.and_then(|it| self.reaper.targets.get_key_value(&it))
         else {
             return;
         };
@@ -262,47 +261,49 @@ impl Worker {
         self.restart_at = now;
         if let Target::Device(row) = target {
             let detail = "Its driver's library crashed while reading it; xpulse will try again.";
-            registry.devices[row].answer(Some(Trouble::new(State::Unresponsive, detail)), now);
+            table.devices[row].answer(Some(DeviceError::new(State::Unresponsive, detail)), now);
         }
     }
 
     /// The slots that were asked and could still answer.
-    fn hopeful<'a>(
+    fn awaited_slots<'a>(
         &'a self,
-        registry: &'a Registry,
+        table: &'a DeviceTable,
         timing: &'a Timing,
     ) -> impl Iterator<Item = &'a SlotState> {
         let asked = self.slots.iter().filter(|(slot, _)| !self.skipped.contains(slot));
         asked.map(|(_, state)| state).filter(|state| match state.target {
-            Target::Device(row) => registry.devices[row].worth_waiting_for(timing),
+            Target::Device(row) => table.devices[row].worth_waiting_for(timing),
             Target::Host => true,
         })
     }
 
     /// Whether a device that kept up until now has yet to send this round's samples.
-    pub(super) fn owes_samples(&self, round: u64, registry: &Registry, timing: &Timing) -> bool {
-        self.hopeful(registry, timing).any(|state| state.sampled > 0 && state.sampled + 1 == round)
+    pub(super) fn owes_samples(&self, round: u64, table: &DeviceTable, timing: &Timing) -> bool {
+        self.awaited_slots(table, timing)
+            .any(|state| state.sampled > 0 && state.sampled + 1 == round)
     }
 
     /// Whether any work of this round or a later one is still to come.
-    pub(super) fn owes_work(&self, round: u64, registry: &Registry, timing: &Timing) -> bool {
+    pub(super) fn owes_work(&self, round: u64, table: &DeviceTable, timing: &Timing) -> bool {
         let running = self.process.is_some();
-        let coming_back = matches!(self.standing, Standing::Starting | Standing::Working(_))
-            || matches!(self.standing, Standing::Crashed(_))
-                && self.restart_at < timing.now + timing.limit;
+        let coming_back =
+            matches!(self.state_of_worker, WorkerState::Starting | WorkerState::Working(_))
+                || matches!(self.state_of_worker, WorkerState::Crashed(_))
+                    && self.restart_at < timing.now + timing.limit;
         if !running || !self.listed {
             return coming_back && !timing.first_answer_is_late(timing.now.since(self.started));
         }
-        self.hopeful(registry, timing).any(|state| {
+        self.awaited_slots(table, timing).any(|state| {
             // Work that is stuck may hold up the samples too, and then decides the device's state.
-            let owes_samples = matches!(state.target, Target::Device(row) if state.sampled == 0 || registry.devices[row].is_asked());
+            let owes_samples = matches!(state.target, Target::Device(row) if state.sampled == 0 || table.devices[row].is_asked());
             state.finished < round && (owes_samples || timing.now.since(state.progress) <= timing.limit)
         })
     }
 
     /// Asks the worker to end, and hands over every process that has not.
-    pub(super) fn dismiss(&mut self, now: Moment) -> Departed {
+    pub(super) fn dismiss(&mut self, now: MonoTime) -> Reaper {
         self.retire(now, false);
-        std::mem::take(&mut self.departed)
+        std::mem::take(&mut self.reaper)
     }
 }

@@ -1,42 +1,46 @@
 //! What a worker's reports, and their absence, say of its devices.
 
-use xpulse_model::{Moment, State, Unavailability};
+use xpulse_model::{MonoTime, State, Unavailability};
 
-use super::{SlotState, Standing, Worker};
-use crate::drivers::KUBERNETES;
-use crate::protocol::{Expected, Identity, Problem, Report, Trouble, Verdict};
+use super::{SlotState, Worker, WorkerState};
+use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, PciDevice, Report};
+use crate::registry::KUBERNETES;
 use crate::supervisor::Timing;
-use crate::supervisor::registry::{Registry, Target};
+use crate::supervisor::device_table::{DeviceTable, Target};
 
 impl Worker {
-    pub(super) fn file(&mut self, report: Report, registry: &mut Registry, now: Moment) {
+    pub(super) fn file(&mut self, report: Report, table: &mut DeviceTable, now: MonoTime) {
         match report {
-            Report::Expected(cards) => {
-                registry.reserve(self.name, cards.len());
+            Report::PciDevice(cards) => {
+                table.reserve(self.name, cards.len());
                 (self.expected, self.counted) = (cards, true);
             }
-            Report::DriverVerdict(name, verdict) => {
-                for (_, standing) in self.drivers.iter_mut().filter(|driver| driver.0 == name) {
-                    *standing = match verdict.clone() {
-                        Verdict::Working(message) => Some(Standing::Working(message.into())),
-                        Verdict::Absent(problem) => Some(Standing::Absent(problem)),
-                        Verdict::Failed(problem) => Some(Standing::Failed(problem)),
-                        Verdict::Outdated => None,
+            Report::DriverStatus(name, status) => {
+                for (_, state_of_worker) in
+                    self.drivers.iter_mut().filter(|driver| driver.0 == name)
+                {
+                    *state_of_worker = match status.clone() {
+                        DriverStatus::Working(message) => {
+                            Some(WorkerState::Working(message.into()))
+                        }
+                        DriverStatus::Absent(problem) => Some(WorkerState::Absent(problem)),
+                        DriverStatus::Failed(problem) => Some(WorkerState::Failed(problem)),
+                        DriverStatus::Outdated => None,
                     };
                 }
             }
-            Report::Seen(sightings) => registry.sightings.extend(sightings),
-            Report::Verdict(verdict) => self.conclude(verdict, registry, now),
+            Report::AccessKind(file_accesses) => table.file_accesses.extend(file_accesses),
+            Report::WorkerStatus(status) => self.conclude(status, table, now),
             Report::CpuTime(used, at) => self.cpu_time = Some((used, at)),
-            Report::Occupant(slot, identity) => {
+            Report::Attached(slot, identity) => {
                 let admit = |mut identity: Identity| {
-                    let same = |card: &&Expected| {
+                    let same = |card: &&PciDevice| {
                         identity.pci.is_some() && card.identity.pci == identity.pci
                     };
                     if let Some(card) = self.expected.iter().find(same) {
                         identity.model = card.identity.model.clone();
                     }
-                    Target::Device(registry.admit(self.name, identity, now))
+                    Target::Device(table.admit(self.name, identity, now))
                 };
                 let target = identity.map_or(Target::Host, admit);
                 let (took, slow_calls) = Default::default();
@@ -49,9 +53,7 @@ impl Worker {
                 if !are_samples {
                     state.progress = now;
                 }
-                updates
-                    .into_iter()
-                    .for_each(|update| registry.apply(state.target, update, expires));
+                updates.into_iter().for_each(|update| table.apply(state.target, update, expires));
             }
             Report::Sampled { slot, round, at, took, trouble, held_up_others } => {
                 let Some(state) = self.slots.get_mut(&slot) else { return };
@@ -65,10 +67,10 @@ impl Worker {
                 // The call that crashed the last worker may be among those still to come.
                 let is_on_trial = state.finished == 0 && self.quarantine.contains_key(&slot);
                 if let (Target::Device(row), false) = (state.target, is_on_trial) {
-                    registry.devices[row].answer(trouble, at);
+                    table.devices[row].answer(trouble, at);
                 }
                 for row in self.rows().filter(|_| held_up_others) {
-                    registry.devices[row].held_up_until = Some(at);
+                    table.devices[row].held_up_until = Some(at);
                 }
             }
             Report::Identified { slot, round } => {
@@ -79,30 +81,30 @@ impl Worker {
                 if let (Target::Device(row), 0) = (state.target, state.finished)
                     && self.quarantine.contains_key(&slot)
                 {
-                    registry.devices[row].answer(None, now);
+                    table.devices[row].answer(None, now);
                 }
                 (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);
                 state.progress = now;
                 match state.target {
-                    Target::Host => registry.host.surveyed |= self.name != KUBERNETES.name,
-                    Target::Device(row) => registry.devices[row].surveyed = true,
+                    Target::Host => table.host.is_fully_read |= self.name != KUBERNETES.name,
+                    Target::Device(row) => table.devices[row].is_fully_read = true,
                 }
             }
         }
     }
 
     /// Gives every device of this driver, seen or expected, the driver's problem as its own.
-    pub(super) fn blame_all(
+    pub(super) fn fail_all_devices(
         &self,
-        registry: &mut Registry,
-        problem: &Problem,
+        table: &mut DeviceTable,
+        problem: &DriverError,
         is_absent: bool,
-        now: Moment,
+        now: MonoTime,
     ) {
         for card in &self.expected {
-            registry.admit(self.name, card.identity.clone(), now);
+            table.admit(self.name, card.identity.clone(), now);
         }
-        for row in registry.devices.iter_mut().filter(|row| row.worker == self.name) {
+        for row in table.devices.iter_mut().filter(|row| row.worker == self.name) {
             let state = if row.was_read { State::Lost } else { State::Inaccessible };
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
@@ -111,8 +113,10 @@ impl Worker {
                 (false, true) => Some(Unavailability::DriverBroken),
                 _ => card.and_then(|card| card.if_unlisted),
             };
-            let mut trouble =
-                obstacle.unwrap_or_else(|| Trouble { unavailability, ..problem.as_trouble(state) });
+            let mut trouble = obstacle.unwrap_or_else(|| DeviceError {
+                unavailability,
+                ..problem.as_device_error(state)
+            });
             if let Some(remark) = card.and_then(|card| card.remark.as_ref()) {
                 trouble.detail = format!("{} {remark}", trouble.detail).into();
             }
@@ -121,27 +125,27 @@ impl Worker {
     }
 
     /// Draws the conclusions that need all of a worker's answers, or their absence.
-    pub(in crate::supervisor) fn review(&mut self, registry: &mut Registry, timing: &Timing) {
+    pub(in crate::supervisor) fn review(&mut self, table: &mut DeviceTable, timing: &Timing) {
         let now = timing.now;
         for state in self.slots.values() {
             if let Target::Device(row) = state.target {
-                registry.devices[row].is_survey_late =
+                table.devices[row].is_slow_poll_late =
                     timing.out_of_time || now.since(state.progress) > timing.limit;
             }
         }
         if !self.listed {
             let late = timing.first_answer_is_late(now.since(self.started));
-            if late || matches!(self.standing, Standing::Crashed(_)) {
+            if late || matches!(self.state_of_worker, WorkerState::Crashed(_)) {
                 for card in &self.expected {
-                    registry.admit(self.name, card.identity.clone(), self.started);
+                    table.admit(self.name, card.identity.clone(), self.started);
                 }
             }
             // A library that crashes as it starts has asked no device anything.
-            if let (Standing::Crashed(problem), true) =
-                (&self.standing, self.departed.targets.is_empty())
-                && registry.devices.iter().all(|row| row.worker != self.name || !row.was_read)
+            if let (WorkerState::Crashed(problem), true) =
+                (&self.state_of_worker, self.reaper.targets.is_empty())
+                && table.devices.iter().all(|row| row.worker != self.name || !row.was_read)
             {
-                self.blame_all(registry, problem, false, now);
+                self.fail_all_devices(table, problem, false, now);
             }
             return;
         }
@@ -152,14 +156,14 @@ impl Worker {
 
         let read: Vec<usize> = self.rows().collect();
         // A device without an address could be any of the cards, which would then count twice.
-        if read.iter().all(|&row| registry.devices[row].identity.pci.is_some()) {
+        if read.iter().all(|&row| table.devices[row].identity.pci.is_some()) {
             for card in &self.expected {
-                if registry.find(&card.identity).is_none() {
-                    registry.admit(self.name, card.identity.clone(), now);
+                if table.find(&card.identity).is_none() {
+                    table.admit(self.name, card.identity.clone(), now);
                 }
             }
         }
-        let rows = registry.devices.iter_mut().enumerate();
+        let rows = table.devices.iter_mut().enumerate();
         for (_, row) in rows.filter(|(at, row)| row.worker == self.name && !read.contains(at)) {
             let card = self.expected.iter().find(|card| card.identity.pci == row.identity.pci);
             let obstacle = card.and_then(|card| card.obstacle.clone());
@@ -168,7 +172,7 @@ impl Worker {
 
         // Starting over is the only way to see a reloaded driver, but may hang on a sick GPU. So
         // it is only risked when there is nothing left to lose.
-        let all_lost = !read.is_empty() && read.iter().all(|&row| registry.devices[row].is_lost());
+        let all_lost = !read.is_empty() && read.iter().all(|&row| table.devices[row].is_lost());
         self.all_lost_since = all_lost.then(|| self.all_lost_since.unwrap_or(now));
         if self.all_lost_since.is_some_and(|since| now.since(since) > self.setup.tiers.slow) {
             self.retire(now, false);
@@ -183,9 +187,9 @@ impl Worker {
     }
 }
 
-fn unlisted(was_read: bool, card: Option<&Expected>) -> Trouble {
+fn unlisted(was_read: bool, card: Option<&PciDevice>) -> DeviceError {
     if was_read {
-        return Trouble::gone("Its driver no longer lists it. Look in dmesg.");
+        return DeviceError::gone("Its driver no longer lists it. Look in dmesg.");
     }
     let unavailability = card.and_then(|card| card.if_unlisted);
     let detail = match unavailability {
@@ -193,5 +197,5 @@ fn unlisted(was_read: bool, card: Option<&Expected>) -> Trouble {
         Some(Unavailability::Hidden) => "It belongs to another job or container.",
         _ => "Its driver does not list it: it is another job's or container's, or has failed.",
     };
-    Trouble { unavailability, ..Trouble::new(State::Inaccessible, detail) }
+    DeviceError { unavailability, ..DeviceError::new(State::Inaccessible, detail) }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use xpulse_model::{Collector, CollectorMetric, CollectorStatus, Record, Source, human};
 
-use super::{Standing, Worker};
-use crate::protocol::Problem;
+use super::{Worker, WorkerState};
+use crate::ipc::DriverError;
 use crate::supervisor::Timing;
 
 /// Without persistence mode, a healthy driver can take tens of seconds to start many GPUs.
-const LONGEST_START: Duration = Duration::from_secs(60);
+const MAX_START: Duration = Duration::from_secs(60);
 
 impl Worker {
     /// One for each driver. What the worker costs is put down to the first that has work.
@@ -39,33 +39,40 @@ impl Worker {
         all
     }
 
-    fn collector(&self, name: &'static str, own: Option<&Standing>, timing: &Timing) -> Collector {
-        let has_nothing = matches!(own, Some(Standing::Absent(_)));
-        let standing = own.filter(|_| has_nothing || matches!(self.standing, Standing::Working(_)));
-        let is_awaited = name != self.name && matches!(self.standing, Standing::Working(_));
-        let usual = if is_awaited { &Standing::Starting } else { &self.standing };
+    fn collector(
+        &self,
+        name: &'static str,
+        own: Option<&WorkerState>,
+        timing: &Timing,
+    ) -> Collector {
+        let has_nothing = matches!(own, Some(WorkerState::Absent(_)));
+        let state_of_worker =
+            own.filter(|_| has_nothing || matches!(self.state_of_worker, WorkerState::Working(_)));
+        let is_awaited =
+            name != self.name && matches!(self.state_of_worker, WorkerState::Working(_));
+        let usual = if is_awaited { &WorkerState::Starting } else { &self.state_of_worker };
         let hung = self.process.is_some()
             && !self.listed
             && timing.first_answer_is_late(timing.now.since(self.started));
-        let with_cure = |status, Problem { message, cure, .. }: &Problem| {
+        let with_cure = |status, DriverError { message, cure, .. }: &DriverError| {
             (status, message.clone(), Some(cure.clone()))
         };
-        let (status, message, cure) = match standing.unwrap_or(usual) {
+        let (status, message, cure) = match state_of_worker.unwrap_or(usual) {
             _ if hung && !has_nothing => {
                 let waited = human::span(timing.first_answer);
                 let message = format!("It has not finished starting in {waited}.");
                 let cure = "Look in dmesg for a stuck device; the host may need a reboot.";
-                with_cure(CollectorStatus::Unresponsive, &Problem::new(message, cure))
+                with_cure(CollectorStatus::Unresponsive, &DriverError::new(message, cure))
             }
-            Standing::Starting => (CollectorStatus::Starting, "It is starting.".into(), None),
-            Standing::Working(message) => (CollectorStatus::Ok, message.clone(), None),
-            Standing::Absent(problem) => with_cure(CollectorStatus::Absent, problem),
-            Standing::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
-            Standing::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
+            WorkerState::Starting => (CollectorStatus::Starting, "It is starting.".into(), None),
+            WorkerState::Working(message) => (CollectorStatus::Ok, message.clone(), None),
+            WorkerState::Absent(problem) => with_cure(CollectorStatus::Absent, problem),
+            WorkerState::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
+            WorkerState::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
         };
-        let is_broken = match standing.unwrap_or(usual) {
-            _ if hung && !has_nothing => timing.now.since(self.started) >= LONGEST_START,
-            Standing::Failed(problem) | Standing::Crashed(problem) => problem.is_broken,
+        let is_broken = match state_of_worker.unwrap_or(usual) {
+            _ if hung && !has_nothing => timing.now.since(self.started) >= MAX_START,
+            WorkerState::Failed(problem) | WorkerState::Crashed(problem) => problem.is_broken,
             _ => false,
         };
         // A host that passes all of its cards to virtual machines needs no driver of its own.

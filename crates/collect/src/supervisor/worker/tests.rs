@@ -1,13 +1,13 @@
 use std::process::ExitStatus;
 
 use super::*;
-use crate::drivers::DEMO;
-use crate::protocol::{Identity, Pass, Report};
+use crate::ipc::{Identity, PollKind, Report};
+use crate::registry::DEMO;
 
-const START: Moment = Moment(1_000_000);
+const START: MonoTime = MonoTime(1_000_000);
 
 /// Its first slot is filled, and it runs no process.
-fn worker(registry: &mut Registry) -> Worker {
+fn worker(table: &mut DeviceTable) -> Worker {
     let setup = Setup {
         program: DEMO.name.into(),
         drivers: vec![DEMO.name.into()],
@@ -29,18 +29,19 @@ fn worker(registry: &mut Registry) -> Worker {
         source: xpulse_model::Source::Sysfs,
     };
     let mut worker = Worker::new(DEMO, setup);
-    worker.file(Report::Occupant(0, Some(identity)), registry, START);
+    worker.file(Report::Attached(0, Some(identity)), table, START);
     worker
 }
 
 #[test]
 fn a_card_without_a_driver_stays_inaccessible_while_nobody_asks_it() {
-    let mut registry = Registry::default();
-    let mut worker = worker(&mut registry);
-    worker.conclude(Verdict::Absent(Problem::new("None.", "Get one.")), &mut registry, START);
+    let mut table = DeviceTable::default();
+    let mut worker = worker(&mut table);
+    worker.conclude(DriverStatus::Absent(DriverError::new("None.", "Get one.")), &mut table, START);
     let interval = Duration::from_secs(1);
-    let round = Round { number: 2, at: START, interval, pass: Pass::Ordinary, skip: vec![] };
-    worker.ask(&round, &mut registry, &[]);
+    let round =
+        PollRequest { number: 2, at: START, interval, pass: PollKind::Ordinary, skip: vec![] };
+    worker.ask(&round, &mut table, &[]);
     let timing = Timing {
         now: START + 100 * interval,
         wall: Default::default(),
@@ -48,18 +49,18 @@ fn a_card_without_a_driver_stays_inaccessible_while_nobody_asks_it() {
         first_answer: 30 * interval,
         out_of_time: false,
     };
-    assert_eq!(registry.snapshot(&timing, true).accelerators[0].state, State::Inaccessible);
+    assert_eq!(table.snapshot(&timing, true).accelerators[0].state, State::Inaccessible);
 }
 
 #[test]
 fn only_an_exit_code_that_names_a_device_cuts_the_backoff_short() {
     let later = START + Duration::from_secs(9);
     for (code, restart_at) in [(65, START), (127, later), (255, later)] {
-        let mut registry = Registry::default();
-        let mut worker = worker(&mut registry);
+        let mut table = DeviceTable::default();
+        let mut worker = worker(&mut table);
         worker.retire(START, true);
         worker.restart_at = later;
-        worker.explain_crash(ExitStatus::from_raw(code << 8), &mut registry, START);
+        worker.explain_crash(ExitStatus::from_raw(code << 8), &mut table, START);
         assert_eq!(worker.restart_at, restart_at, "{code}");
     }
 }

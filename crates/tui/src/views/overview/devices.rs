@@ -14,7 +14,7 @@ use xpulse_model::{
 use crate::app::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::history::Trace;
-use crate::views::Scene;
+use crate::views::RenderContext;
 use crate::widgets::meter::{blanks, meter, sparkline};
 use crate::widgets::page::value;
 use crate::widgets::table::{self, Column, Fitted};
@@ -27,11 +27,11 @@ pub(super) fn height(devices: usize) -> usize {
     1 + devices + usize::from(devices > 1)
 }
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, scene: &Scene) {
-    let table = DeviceTable::new(scene, area.width);
-    let devices = &scene.snapshot.accelerators;
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, context: &RenderContext) {
+    let table = DeviceTable::new(context, area.width);
+    let devices = &context.snapshot.accelerators;
     let mut titles = row(area, 0);
-    canvas.paint(titles, scene.palette.heading);
+    canvas.paint(titles, context.palette.heading);
     canvas.text(take_left(&mut titles, LABEL_WIDTH), &plain("   #"));
     table::draw_row(canvas, titles, &table.columns, |column| match column.id {
         DeviceColumn::Video if is_offered(devices, EncoderUtil) => plain("ENC  DEC"),
@@ -41,7 +41,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, scene: &Scene) {
         table.draw_device(canvas, row(area, 1 + position), position);
     }
     let mut totals = row(area, 1 + devices.len());
-    canvas.text(take_left(&mut totals, LABEL_WIDTH), &styled(" all", scene.palette.strong));
+    canvas.text(take_left(&mut totals, LABEL_WIDTH), &styled(" all", context.palette.strong));
     table::draw_row(canvas, totals, &table.columns, |column| table.total(column));
 }
 
@@ -50,7 +50,7 @@ fn is_offered(devices: &[Accelerator], metric: DeviceMetric) -> bool {
 }
 
 pub(super) struct DeviceTable<'a> {
-    scene: &'a Scene<'a>,
+    context: &'a RenderContext<'a>,
     columns: Vec<Fitted<DeviceColumn>>,
     memory: Figures,
     power: Figures,
@@ -87,10 +87,10 @@ impl Figures {
 }
 
 impl<'a> DeviceTable<'a> {
-    pub(super) fn new(scene: &'a Scene<'a>, width: u16) -> Self {
-        let devices = &scene.snapshot.accelerators;
+    pub(super) fn new(context: &'a RenderContext<'a>, width: u16) -> Self {
+        let devices = &context.snapshot.accelerators;
         let mut table = Self {
-            scene,
+            context,
             columns: Vec::new(),
             memory: Figures::new(devices, summary::memory, [MemoryUsed, MemoryTotal]),
             power: Figures::new(devices, summary::power, [Power, PowerLimit]),
@@ -129,7 +129,7 @@ impl<'a> DeviceTable<'a> {
             DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(offered),
             _ => true,
         };
-        let chosen = scene.preferences.device_columns.iter().enumerate();
+        let chosen = context.preferences.device_columns.iter().enumerate();
         let mut columns: Vec<_> =
             chosen.map(|(rank, &id)| (id, Column { rank, ..column(id) })).collect();
         if columns.is_empty() {
@@ -145,10 +145,10 @@ impl<'a> DeviceTable<'a> {
     }
 
     pub(super) fn draw_device(&self, canvas: &mut Canvas, mut line: Rect, position: usize) {
-        let Scene { snapshot, palette, .. } = self.scene;
+        let RenderContext { snapshot, palette, .. } = self.context;
         let device = &snapshot.accelerators[position];
-        let is_selected = position == self.scene.device;
-        let mut label = self.scene.device_label(device);
+        let is_selected = position == self.context.device;
+        let mut label = self.context.device_label(device);
         label.spans.insert(0, Span::styled(if is_selected { "▸" } else { " " }, palette.accent));
         if is_selected && snapshot.accelerators.len() > 1 {
             canvas.paint(line, palette.selected);
@@ -173,7 +173,7 @@ impl<'a> DeviceTable<'a> {
     }
 
     fn cell(&self, position: usize, column: &Fitted<DeviceColumn>) -> Line<'_> {
-        let Scene { snapshot, palette, history, preferences, .. } = self.scene;
+        let RenderContext { snapshot, palette, history, preferences, .. } = self.context;
         let device = &snapshot.accelerators[position];
         let readings = &device.readings;
         let text = |metric| human::metric(readings, metric);
@@ -230,7 +230,7 @@ impl<'a> DeviceTable<'a> {
     }
 
     fn total(&self, column: &Fitted<DeviceColumn>) -> Line<'_> {
-        let devices = &self.scene.snapshot.accelerators;
+        let devices = &self.context.snapshot.accelerators;
         let line = match column.id {
             DeviceColumn::Util => {
                 let mean = summary::total(devices, Util).ok().map(|sum| sum / devices.len() as f64);
@@ -252,7 +252,7 @@ impl<'a> DeviceTable<'a> {
             ),
             _ => Line::default(),
         };
-        line.patch_style(self.scene.palette.strong)
+        line.patch_style(self.context.palette.strong)
     }
 
     /// A meter in whatever room the figure leaves.
@@ -263,7 +263,7 @@ impl<'a> DeviceTable<'a> {
         figure_width: usize,
         column: &Fitted<DeviceColumn>,
     ) -> Line<'b> {
-        let (palette, figure) = (self.scene.palette, figure.into());
+        let (palette, figure) = (self.context.palette, figure.into());
         let cells =
             column.width.checked_sub(figure_width + 1).filter(|&cells| cells >= 4).unwrap_or(0);
         let mut spans = meter(percent, cells, trace, palette);
@@ -278,13 +278,13 @@ impl<'a> DeviceTable<'a> {
             device.readings.number(TempMaxOperating).or(device.readings.number(TempSlowdown));
         let is_over =
             device.readings.number(Temp).is_ok_and(|temp| limit.is_ok_and(|limit| temp >= limit));
-        if is_over { self.scene.palette.warning } else { Style::new() }
+        if is_over { self.context.palette.warning } else { Style::new() }
     }
 
     /// Whoever holds the most memory, and how many other jobs there are.
     fn owner(&self, device: &Accelerator) -> Line<'static> {
         let (processes, dim) =
-            (|| self.scene.snapshot.processes_on(device.id()), self.scene.palette.dim);
+            (|| self.context.snapshot.processes_on(device.id()), self.context.palette.dim);
         let Some(largest) =
             processes().max_by_key(|process| process.integer(ProcessMetric::MemoryUsed).ok())
         else {
@@ -292,7 +292,7 @@ impl<'a> DeviceTable<'a> {
         };
         let who = human::printable(&Owner::of(largest).name()).into_owned();
         let jobs = self
-            .scene
+            .context
             .snapshot
             .jobs
             .iter()

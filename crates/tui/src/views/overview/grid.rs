@@ -8,15 +8,15 @@ use super::devices::DeviceTable;
 use crate::app::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_left};
 use crate::history::Trace;
-use crate::views::Scene;
+use crate::views::RenderContext;
 use crate::widgets::meter::meter;
 use crate::widgets::scrolled;
 
 const NARROWEST_TILE: usize = 20;
-const MOST_ACROSS: usize = 8;
+const MAX_ACROSS: usize = 8;
 
 fn across(width: u16) -> usize {
-    (usize::from(width) / NARROWEST_TILE).clamp(1, MOST_ACROSS)
+    (usize::from(width) / NARROWEST_TILE).clamp(1, MAX_ACROSS)
 }
 
 pub(super) fn height(devices: usize, width: u16) -> usize {
@@ -36,30 +36,31 @@ impl Grid {
         self.down
     }
 
-    pub(super) fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
-        let devices = &scene.snapshot.accelerators;
-        DeviceTable::new(scene, area.width).draw_device(
+    pub(super) fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
+        let devices = &context.snapshot.accelerators;
+        DeviceTable::new(context, area.width).draw_device(
             canvas,
             take_bottom(&mut area, 1),
-            scene.device,
+            context.device,
         );
         self.down = area.height.into();
         if self.down == 0 {
             return;
         }
         let (across, columns) = (across(area.width), devices.len().div_ceil(self.down));
-        self.first_column = scrolled(self.first_column, scene.device / self.down, columns, across);
+        self.first_column =
+            scrolled(self.first_column, context.device / self.down, columns, across);
         let width = usize::from(area.width) / across;
         for first in (self.first_column * self.down..devices.len()).step_by(self.down).take(across)
         {
             let column = take_left(&mut area, width);
             for (position, device) in devices.iter().enumerate().skip(first).take(self.down) {
                 let (place, is_selected) =
-                    (row(column, position - first), position == scene.device);
+                    (row(column, position - first), position == context.device);
                 if is_selected {
-                    canvas.paint(place, scene.palette.selected);
+                    canvas.paint(place, context.palette.selected);
                 }
-                canvas.text(place, &tile(device, is_selected, width, scene));
+                canvas.text(place, &tile(device, is_selected, width, context));
                 canvas.on_click(
                     place,
                     if is_selected {
@@ -73,9 +74,14 @@ impl Grid {
     }
 }
 
-fn tile(device: &Accelerator, is_selected: bool, width: usize, scene: &Scene) -> Line<'static> {
-    let palette = scene.palette;
-    let mut line = scene.device_label(device);
+fn tile(
+    device: &Accelerator,
+    is_selected: bool,
+    width: usize,
+    context: &RenderContext,
+) -> Line<'static> {
+    let palette = context.palette;
+    let mut line = context.device_label(device);
     line.spans.insert(0, Span::styled(if is_selected { "▸" } else { " " }, palette.accent));
     line.push_span(" ");
     if device.state != State::Ok {

@@ -4,13 +4,13 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{DiskMetric, InterfaceMetric, Metric, PortMetric, Record, human, summary};
 
-use crate::views::Scene;
+use crate::views::RenderContext;
 
 /// Two rates, each with its word.
 type Directions<M> = [(M, &'static str); 2];
 
-pub(super) fn line(scene: &Scene, width: u16) -> Line<'static> {
-    let (host, palette) = (&scene.snapshot.host, scene.palette);
+pub(super) fn line(context: &RenderContext, width: u16) -> Line<'static> {
+    let (host, palette) = (&context.snapshot.host, context.palette);
     let fabric =
         traffic(&host.infiniband, [(PortMetric::RxRate, "in"), (PortMetric::TxRate, "out")]);
     let network = [(InterfaceMetric::RxRate, "in"), (InterfaceMetric::TxRate, "out")];
@@ -21,7 +21,7 @@ pub(super) fn line(scene: &Scene, width: u16) -> Line<'static> {
         busiest(&host.block_devices, DiskMetric::Name, disk),
     ];
     let basics =
-        summary::host(scene.snapshot).into_iter().map(|(label, text)| (label.to_owned(), text));
+        summary::host(context.snapshot).into_iter().map(|(label, text)| (label.to_owned(), text));
     let mut line = Line::from(Span::styled(" Host", palette.accent.patch(palette.strong)));
     for (label, text) in basics.chain(more.into_iter().flatten()) {
         let part = [Span::styled(format!("   {label} "), palette.dim), text.into()];

@@ -11,14 +11,14 @@ use ratatui_core::text::Line;
 use xpulse_model::CollectorStatus;
 
 use super::processes::ProcessTable;
-use super::{Hint, Pressed, Scene, Unclaimed, View, host};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View, host};
 use crate::app::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_top};
 use crate::widgets::page::Page;
 use crate::widgets::{chart, moved};
 
 /// The titles, and the first few processes.
-const FEWEST_PROCESS_LINES: usize = 4;
+const MIN_PROCESS_LINES: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Overview {
@@ -30,22 +30,22 @@ pub(super) struct Overview {
 }
 
 impl View for Overview {
-    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
-        let devices = &scene.snapshot.accelerators;
-        let notes = notes::lines(scene, area.width);
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
+        let devices = &context.snapshot.accelerators;
+        let notes = notes::lines(context, area.width);
         if devices.is_empty() {
             draw_lines(canvas, take_top(&mut area, notes.len()), &notes);
-            if !scene.snapshot.collectors.is_empty() {
-                self.host.draw(canvas, area, &host::sections(scene, area.width), scene.palette);
+            if !context.snapshot.collectors.is_empty() {
+                self.host.draw(canvas, area, &host::sections(context, area.width), context.palette);
             }
             return;
         }
 
         let roomy = area.height >= 12;
-        canvas.text(take_bottom(&mut area, roomy.into()), &host_line::line(scene, area.width));
+        canvas.text(take_bottom(&mut area, roomy.into()), &host_line::line(context, area.width));
         let note_lines = notes.len().min(usize::from(area.height) / 4);
-        let processes = scene.snapshot.processes.len();
-        let kept = note_lines + if roomy { FEWEST_PROCESS_LINES.min(processes + 1) } else { 0 };
+        let processes = context.snapshot.processes.len();
+        let kept = note_lines + if roomy { MIN_PROCESS_LINES.min(processes + 1) } else { 0 };
         let room = usize::from(area.height).saturating_sub(kept);
         self.is_compact = devices::height(devices.len()) > room;
         if self.is_compact {
@@ -53,44 +53,44 @@ impl View for Overview {
             // Every device in sight matters more than any process.
             let room =
                 if height <= usize::from(area.height) - note_lines { height } else { room.max(1) };
-            self.grid.draw(canvas, take_top(&mut area, room), scene);
+            self.grid.draw(canvas, take_top(&mut area, room), context);
         } else {
-            devices::draw(canvas, take_top(&mut area, devices::height(devices.len())), scene);
+            devices::draw(canvas, take_top(&mut area, devices::height(devices.len())), context);
         }
         draw_lines(canvas, take_top(&mut area, note_lines), &notes);
 
         let left = usize::from(area.height);
-        let process_lines = (processes + 1).clamp(2, (left / 3).max(FEWEST_PROCESS_LINES + 3));
+        let process_lines = (processes + 1).clamp(2, (left / 3).max(MIN_PROCESS_LINES + 3));
         if left > process_lines + chart::LOWEST {
-            self.charts.draw(canvas, take_top(&mut area, left - process_lines), devices, scene);
+            self.charts.draw(canvas, take_top(&mut area, left - process_lines), devices, context);
         }
         if area.height >= 2 {
-            ProcessTable::top(scene).draw_top(canvas, area);
+            ProcessTable::top(context).draw_top(canvas, area);
         }
     }
 
-    fn press(&mut self, key: KeyCode, scene: &Scene) -> Pressed {
-        let count = scene.snapshot.accelerators.len();
+    fn press(&mut self, key: KeyCode, context: &RenderContext) -> KeyResult {
+        let count = context.snapshot.accelerators.len();
         if count == 0 {
-            return if self.host.press(key) { Ok(None) } else { Err(Unclaimed) };
+            return if self.host.press(key) { Ok(None) } else { Err(UnhandledKey) };
         }
         let target = match key {
-            KeyCode::Enter => return Ok(Some(Action::OpenDevice(scene.device))),
+            KeyCode::Enter => return Ok(Some(Action::OpenDevice(context.device))),
             _ => moved(
                 key,
-                scene.device,
+                context.device,
                 count,
                 if self.is_compact { self.grid.down() } else { count },
             ),
         };
-        target.map(|device| Some(Action::SelectDevice(device))).ok_or(Unclaimed)
+        target.map(|device| Some(Action::SelectDevice(device))).ok_or(UnhandledKey)
     }
 
-    fn hints(&self, scene: &Scene) -> Vec<Hint> {
-        if scene.snapshot.accelerators.is_empty() {
+    fn hints(&self, context: &RenderContext) -> Vec<Hint> {
+        if context.snapshot.accelerators.is_empty() {
             let is_looking =
-                scene.snapshot.collectors.iter().all(|it| it.status == CollectorStatus::Starting);
-            let demo = (!is_looking && !scene.snapshot.node.simulated).then_some(Hint::key(
+                context.snapshot.collectors.iter().all(|it| it.status == CollectorStatus::Starting);
+            let demo = (!is_looking && !context.snapshot.node.simulated).then_some(Hint::key(
                 "d",
                 "demo",
                 KeyCode::Char('d'),

@@ -6,14 +6,14 @@ use xpulse_model::{
     Accelerator, Cause, CollectorStatus, Event, EventKind, ProcessMetric, Severity, State, human,
 };
 
-use crate::views::Scene;
+use crate::views::RenderContext;
 
 /// How long a warning that has passed stays on the screen.
 const INCIDENT_SECONDS: i64 = 120;
-const MOST_FINDINGS: usize = 3;
+const MAX_FINDINGS: usize = 3;
 
-pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
-    let Scene { snapshot, palette, .. } = scene;
+pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
+    let RenderContext { snapshot, palette, .. } = context;
     let mut lines = Vec::new();
     let mut say = |severity, text: &str, style: Style| {
         let (mark, alarm) = palette.alarm(severity);
@@ -26,7 +26,7 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
         }
     };
 
-    if scene.is_past && snapshot.accelerators.is_empty() {
+    if context.is_past && snapshot.accelerators.is_empty() {
         say(
             Severity::Info,
             "Nothing was recorded at this time. History is kept while the screen or the agent runs.",
@@ -67,7 +67,7 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
     // A device that has failed says so in its own row, and a broken driver has said so above.
     let mut causes = Cause::group(&snapshot.findings);
     causes.retain(|it| !it.finding.is_of_state() && !it.finding.is_of_collector(snapshot));
-    for (rank, cause) in causes.iter().take(MOST_FINDINGS).enumerate() {
+    for (rank, cause) in causes.iter().take(MAX_FINDINGS).enumerate() {
         let finding = cause.finding;
         let mut text =
             format!("{}: {}. {}", finding.subject(snapshot), finding.summary, finding.evidence);
@@ -80,7 +80,7 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
         }
         say(finding.severity, text.trim_end(), Style::new());
     }
-    if let more @ 1.. = causes.len().saturating_sub(MOST_FINDINGS) {
+    if let more @ 1.. = causes.len().saturating_sub(MAX_FINDINGS) {
         say(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
     }
     let leaves_no_trace = |it: &&Event| {
@@ -88,12 +88,12 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
             && it.severity > Severity::Info
     };
     let is_news = !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
-    if let Some(event) = scene.timeline.iter().rfind(leaves_no_trace).filter(|_| is_news)
+    if let Some(event) = context.timeline.iter().rfind(leaves_no_trace).filter(|_| is_news)
         && snapshot.time.duration_since(event.time).as_secs() < INCIDENT_SECONDS
     {
         say(
             Severity::Warning,
-            &format!("At {}: {}", scene.clock(event.time), event.message),
+            &format!("At {}: {}", context.clock(event.time), event.message),
             Style::new(),
         );
     }
@@ -108,14 +108,14 @@ pub(super) fn lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
     if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
         let why = "No names in a nested PID namespace. Use --pid=host, or hostPID in a pod.";
         say(Severity::Info, why, palette.dim);
-    } else if snapshot.accelerators.iter().any(|device| hides_processes(device, scene)) {
+    } else if snapshot.accelerators.iter().any(|device| hides_processes(device, context)) {
         say(Severity::Info, "Some processes may be hidden; xpulse doctor says why.", palette.dim);
     }
     lines
 }
 
 /// A device that has only just answered has not listed its processes yet.
-fn hides_processes(device: &Accelerator, scene: &Scene) -> bool {
-    let settled = scene.snapshot.time.duration_since(device.state_since).as_secs() >= 1;
+fn hides_processes(device: &Accelerator, context: &RenderContext) -> bool {
+    let settled = context.snapshot.time.duration_since(device.state_since).as_secs() >= 1;
     device.state == State::Ok && settled && !device.processes_complete
 }

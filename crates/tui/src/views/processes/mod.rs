@@ -11,12 +11,12 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::{Metric, Process, ProcessMetric, Snapshot, human, summary};
 
 pub(super) use self::table::ProcessTable;
-use super::{Hint, Pressed, Scene, Unclaimed, View};
+use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
 use crate::app::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_top};
 use crate::widgets::{moved, scrolled};
 
-const LONGEST_QUERY: usize = 200;
+const MAX_QUERY: usize = 200;
 
 /// A process's row, wherever the list puts it. A later process with the same PID is another.
 #[derive(Clone, PartialEq)]
@@ -98,16 +98,16 @@ impl Processes {
         }
     }
 
-    fn type_key(&mut self, typing: Typing, key: KeyCode, scene: &Scene) {
+    fn type_key(&mut self, typing: Typing, key: KeyCode, context: &RenderContext) {
         let text = if typing == Typing::Search { &mut self.search } else { &mut self.filter };
         match key {
-            KeyCode::Char(c) if text.len() < LONGEST_QUERY => text.push(c),
+            KeyCode::Char(c) if text.len() < MAX_QUERY => text.push(c),
             KeyCode::Backspace => _ = text.pop(),
             KeyCode::Esc => (*text, self.typing) = (String::new(), None),
             KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.typing = None,
             _ => {}
         }
-        let table = ProcessTable::filtered(scene, &self.filter);
+        let table = ProcessTable::filtered(context, &self.filter);
         match typing {
             Typing::Search => self.find_match(0, &table),
             Typing::Filter if self.position(&table).is_none() => self.move_to(0, &table),
@@ -120,9 +120,9 @@ impl Processes {
         canvas: &mut Canvas,
         area: Rect,
         process: Option<&Process>,
-        scene: &Scene,
+        context: &RenderContext,
     ) {
-        let palette = scene.palette;
+        let palette = context.palette;
         let title =
             process.map_or(" Details ".into(), |process| format!(" Process {} ", process.pid()));
         let inside =
@@ -131,7 +131,7 @@ impl Processes {
         let Some(process) = process else {
             return canvas.text(inside, &styled("No process is selected.", palette.dim));
         };
-        let facts = describe(process, scene);
+        let facts = describe(process, context);
         let mut line = Line::default();
         for (label, text) in
             facts.iter().filter(|fact| BRIEF.iter().any(|metric| metric.spec().label == fact.0))
@@ -167,12 +167,12 @@ const BRIEF: [ProcessMetric; 5] = [
 ];
 
 /// Everything about a process, with the reason for whatever is absent. The command comes last.
-pub(crate) fn describe(process: &Process, scene: &Scene) -> Vec<(&'static str, String)> {
+pub(crate) fn describe(process: &Process, context: &RenderContext) -> Vec<(&'static str, String)> {
     let fact = |metric: ProcessMetric| {
         let start = process.text(metric).ok().filter(|_| metric == ProcessMetric::StartTime);
         let text = match (&process[metric], start.and_then(|start| start.parse().ok())) {
             (Err(reason), _) => format!("{} ({reason})", human::ABSENT),
-            (_, Some(start)) => scene.time_zone.to_datetime(start).strftime("%F %T").to_string(),
+            (_, Some(start)) => context.time_zone.to_datetime(start).strftime("%F %T").to_string(),
             _ => human::metric(process, metric),
         };
         (metric.spec().label, text)
@@ -191,24 +191,29 @@ pub(crate) fn describe(process: &Process, scene: &Scene) -> Vec<(&'static str, S
 }
 
 impl View for Processes {
-    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, scene: &Scene) {
-        let table = ProcessTable::filtered(scene, &self.filter);
+    fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
+        let table = ProcessTable::filtered(context, &self.filter);
         let position = self.locate(&table);
         self.cursor = position.unwrap_or(self.cursor).min(table.rows.len().saturating_sub(1));
         if area.height >= 14 {
             let lines = usize::from(area.height / 5).clamp(5, 9);
             let pane = take_bottom(&mut area, lines);
-            self.draw_details(canvas, pane, position.map(|position| table.rows[position].0), scene);
+            self.draw_details(
+                canvas,
+                pane,
+                position.map(|position| table.rows[position].0),
+                context,
+            );
         }
         if !self.filter.is_empty() {
-            let count = format!("   {} of {}", table.rows.len(), scene.snapshot.processes.len());
+            let count = format!("   {} of {}", table.rows.len(), context.snapshot.processes.len());
             let filter = Span::styled(
                 format!(" Filter: {}", human::printable(&self.filter)),
-                scene.palette.accent,
+                context.palette.accent,
             );
             canvas.text(
                 take_top(&mut area, 1),
-                &Line::from(vec![filter, Span::styled(count, scene.palette.dim)]),
+                &Line::from(vec![filter, Span::styled(count, context.palette.dim)]),
             );
         }
         self.page = usize::from(area.height).saturating_sub(1);
@@ -216,12 +221,12 @@ impl View for Processes {
         table.draw(canvas, area, self.first, position);
     }
 
-    fn press(&mut self, key: KeyCode, scene: &Scene) -> Pressed {
+    fn press(&mut self, key: KeyCode, context: &RenderContext) -> KeyResult {
         if let Some(typing) = self.typing {
-            self.type_key(typing, key, scene);
+            self.type_key(typing, key, context);
             return Ok(None);
         }
-        let table = ProcessTable::filtered(scene, &self.filter);
+        let table = ProcessTable::filtered(context, &self.filter);
         let position = self.locate(&table);
         let selected = self.selected.clone().filter(|_| position.is_some());
         self.cursor = position.unwrap_or(self.cursor);
@@ -230,11 +235,11 @@ impl View for Processes {
             KeyCode::Char('x') | KeyCode::F(9) | KeyCode::Delete => {
                 return Ok(selected.map(Action::AskToSignal));
             }
-            KeyCode::Char('r') => return Ok(Some(Action::SortBy(scene.preferences.sort))),
+            KeyCode::Char('r') => return Ok(Some(Action::SortBy(context.preferences.sort))),
             KeyCode::Right | KeyCode::Char('>' | 's') | KeyCode::F(6) => {
-                return Ok(next_sort(scene, 1));
+                return Ok(next_sort(context, 1));
             }
-            KeyCode::Left | KeyCode::Char('<') => return Ok(next_sort(scene, -1)),
+            KeyCode::Left | KeyCode::Char('<') => return Ok(next_sort(context, -1)),
             KeyCode::Char('/') | KeyCode::F(3) => {
                 (self.typing, self.search) = (Some(Typing::Search), String::new())
             }
@@ -243,14 +248,14 @@ impl View for Processes {
             KeyCode::Char('N') => self.find_match(-1, &table),
             KeyCode::Esc if !self.filter.is_empty() => self.filter.clear(),
             _ => self.move_to(
-                moved(key, self.cursor, table.rows.len(), self.page).ok_or(Unclaimed)?,
+                moved(key, self.cursor, table.rows.len(), self.page).ok_or(UnhandledKey)?,
                 &table,
             ),
         }
         Ok(None)
     }
 
-    fn hints(&self, scene: &Scene) -> Vec<Hint> {
+    fn hints(&self, context: &RenderContext) -> Vec<Hint> {
         if self.typing.is_some() {
             let example = Hint::pair("user:ml gpu:3 -python", "for example");
             return vec![
@@ -265,7 +270,7 @@ impl View for Processes {
             Some(Hint::pair("←→", "sort")),
             Some(Hint::key("/", "search", KeyCode::Char('/'))),
             Some(Hint::key("f", "filter", KeyCode::Char('f'))),
-            scene.may_signal.then_some(Hint::key("x", "signal", KeyCode::Char('x'))),
+            context.may_signal.then_some(Hint::key("x", "signal", KeyCode::Char('x'))),
             Some(Hint::key("Enter", "details", KeyCode::Enter)),
             Some(Hint::key("r", "reverse", KeyCode::Char('r'))),
         ];
@@ -280,10 +285,11 @@ impl View for Processes {
     }
 }
 
-fn next_sort(scene: &Scene, step: isize) -> Option<Action> {
-    let chosen = &scene.preferences.process_columns;
-    let columns = if chosen.is_empty() { &table::usual_columns(scene) } else { chosen };
-    let current = columns.iter().position(|&column| column == scene.preferences.sort).unwrap_or(0);
+fn next_sort(context: &RenderContext, step: isize) -> Option<Action> {
+    let chosen = &context.preferences.process_columns;
+    let columns = if chosen.is_empty() { &table::usual_columns(context) } else { chosen };
+    let current =
+        columns.iter().position(|&column| column == context.preferences.sort).unwrap_or(0);
     let next = (current as isize + step).rem_euclid(columns.len() as isize);
     columns.get(next as usize).copied().map(Action::SortBy)
 }

@@ -10,13 +10,13 @@ use xpulse_model::{Accelerator, Missing, Process, ProcessMetric, State, human, s
 use super::{ProcessKey, query};
 use crate::app::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
-use crate::views::Scene;
+use crate::views::RenderContext;
 use crate::widgets::page::value;
 use crate::widgets::table::{self, Column, Fitted};
 use crate::{Choice, ProcessColumn};
 
 pub(crate) struct ProcessTable<'a> {
-    scene: &'a Scene<'a>,
+    context: &'a RenderContext<'a>,
     pub(super) rows: Vec<(&'a Process, &'a Accelerator)>,
 }
 
@@ -58,12 +58,12 @@ impl ProcessColumn {
 }
 
 /// All but those of engines that no process here can have a figure for.
-pub(super) fn usual_columns(scene: &Scene) -> Vec<ProcessColumn> {
+pub(super) fn usual_columns(context: &RenderContext) -> Vec<ProcessColumn> {
     use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
     let is_useful = |&id: &ProcessColumn| {
         !matches!(id, Encoder | Decoder | Video | MemoryBusy)
-            || id == scene.preferences.sort
-            || scene
+            || id == context.preferences.sort
+            || context
                 .snapshot
                 .processes
                 .iter()
@@ -73,12 +73,12 @@ pub(super) fn usual_columns(scene: &Scene) -> Vec<ProcessColumn> {
 }
 
 impl<'a> ProcessTable<'a> {
-    pub(crate) fn top(scene: &'a Scene<'a>) -> Self {
-        Self::filtered(scene, "")
+    pub(crate) fn top(context: &'a RenderContext<'a>) -> Self {
+        Self::filtered(context, "")
     }
 
-    pub(super) fn filtered(scene: &'a Scene<'a>, filter: &str) -> Self {
-        let snapshot = scene.snapshot;
+    pub(super) fn filtered(context: &'a RenderContext<'a>, filter: &str) -> Self {
+        let snapshot = context.snapshot;
         let on = |device: &'a Accelerator| {
             snapshot.processes_on(device.id()).map(move |process| (process, device))
         };
@@ -86,7 +86,7 @@ impl<'a> ProcessTable<'a> {
         let mut rows: Vec<_> = all
             .filter(|(process, device)| query::matches(filter, process, device.index()))
             .collect();
-        let (sort, reversed) = (scene.preferences.sort, scene.preferences.sort_reversed);
+        let (sort, reversed) = (context.preferences.sort, context.preferences.sort_reversed);
         rows.sort_by(|a, b| {
             let metric = sort.metric();
             let order = match (a.0.value(metric), b.0.value(metric)) {
@@ -102,7 +102,7 @@ impl<'a> ProcessTable<'a> {
             };
             if reversed { order.reverse() } else { order }
         });
-        Self { scene, rows }
+        Self { context, rows }
     }
 
     /// The columns that a screen this wide shows.
@@ -128,12 +128,12 @@ impl<'a> ProcessTable<'a> {
             ProcessColumn::MemoryBusy => Column::right(13, 9),
             ProcessColumn::Video => Column::right(11, 6),
         };
-        let preferences = self.scene.preferences;
+        let preferences = self.context.preferences;
         let chosen = preferences.process_columns.iter().enumerate();
         let mut columns: Vec<_> =
             chosen.map(|(rank, &id)| (id, Column { rank: rank + 1, ..column(id) })).collect();
         if columns.is_empty() {
-            columns = usual_columns(self.scene).into_iter().map(|id| (id, column(id))).collect();
+            columns = usual_columns(self.context).into_iter().map(|id| (id, column(id))).collect();
         }
         // The order must be there to see.
         columns
@@ -155,7 +155,7 @@ impl<'a> ProcessTable<'a> {
         first: usize,
         selected: Option<usize>,
     ) {
-        let (palette, columns) = (self.scene.palette, self.columns(area.width));
+        let (palette, columns) = (self.context.palette, self.columns(area.width));
         self.draw_titles(canvas, row(area, 0), &columns);
         if self.rows.is_empty() {
             return canvas
@@ -188,7 +188,7 @@ impl<'a> ProcessTable<'a> {
     }
 
     fn draw_titles(&self, canvas: &mut Canvas, mut line: Rect, columns: &[Fitted<ProcessColumn>]) {
-        let Scene { palette, preferences, .. } = self.scene;
+        let RenderContext { palette, preferences, .. } = self.context;
         canvas.paint(line, palette.heading);
         take_left(&mut line, 1);
         for (place, column) in table::places(line, columns) {
@@ -210,7 +210,7 @@ impl<'a> ProcessTable<'a> {
         device: &Accelerator,
         column: &Fitted<ProcessColumn>,
     ) -> Line<'static> {
-        let palette = self.scene.palette;
+        let palette = self.context.palette;
         match column.id {
             ProcessColumn::Device => {
                 styled(device.index().to_string(), palette.device(device.index()))
@@ -222,7 +222,7 @@ impl<'a> ProcessTable<'a> {
                 plain(command)
             }
             ProcessColumn::Time => match process.text(ProcessMetric::StartTime).map(str::parse) {
-                Ok(Ok(start)) => styled(human::age(start, self.scene.snapshot.time), palette.dim),
+                Ok(Ok(start)) => styled(human::age(start, self.context.snapshot.time), palette.dim),
                 _ => styled(human::ABSENT, palette.dim),
             },
             id => value(process, id.metric(), palette),
@@ -230,7 +230,7 @@ impl<'a> ProcessTable<'a> {
     }
 
     fn why_empty(&self) -> &'static str {
-        let snapshot = self.scene.snapshot;
+        let snapshot = self.context.snapshot;
         let is_known =
             |device: &Accelerator| device.processes_complete || device.state == State::Asleep;
         if !snapshot.processes.is_empty() {

@@ -6,9 +6,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use xpulse_history::{Place, Store};
-use xpulse_model::past::{DEVICE_METRICS, Query};
-use xpulse_model::{DeviceMetric, Metric, Moment, Snapshot, Source};
+use xpulse_history::{DbLocation, Store};
+use xpulse_model::history::{DEVICE_METRICS, Query};
+use xpulse_model::{DeviceMetric, Metric, MonoTime, Snapshot, Source};
 
 use crate::{WARM_UP, nvidia, spread, time_of};
 
@@ -22,7 +22,7 @@ pub(crate) fn run(xpulse: &Path, time: Duration) {
         let (machine, _clients) = nvidia::node(xpulse, devices, 4 * devices);
         let snapshot =
             Snapshot::from_json(machine.text("snapshot --json").as_bytes()).expect("a snapshot");
-        let place = Place::new(&machine.scratch("made"), "node", u64::MAX);
+        let place = DbLocation::new(&machine.scratch("made"), "node", u64::MAX);
         record_a_day(&place, snapshot.clone());
         let size = fs::metadata(&place.path).expect("the file").len() as f64 / 1e6 / devices as f64;
 
@@ -62,7 +62,7 @@ pub(crate) fn run(xpulse: &Path, time: Duration) {
 }
 
 /// Each value differs from the last, and none is round.
-fn record_a_day(place: &Place, mut snapshot: Snapshot) {
+fn record_a_day(place: &DbLocation, mut snapshot: Snapshot) {
     let (mut store, original, end) =
         (Store::open(place).expect("a store"), snapshot.clone(), snapshot.time.as_second());
     for second in (end - DAY..=end).step_by(5) {
@@ -71,11 +71,11 @@ fn record_a_day(place: &Place, mut snapshot: Snapshot) {
             for &metric in DEVICE_METRICS {
                 let value = original.readings.number(metric).expect("every metric is there")
                     * (0.9 + (second as f64).sin() / 10.0);
-                device.readings.set(metric, Ok(value), Source::Nvml, Moment(0));
+                device.readings.set(metric, Ok(value), Source::Nvml, MonoTime(0));
             }
             // The counter of a device that has drawn 500 W for a month.
             let energy_j = 500.1 * (30 * DAY + second - end) as f64;
-            device.readings.set(DeviceMetric::Energy, Ok(energy_j), Source::Nvml, Moment(0));
+            device.readings.set(DeviceMetric::Energy, Ok(energy_j), Source::Nvml, MonoTime(0));
         }
         store.record(&snapshot, Duration::from_secs(5)).expect("it records");
     }

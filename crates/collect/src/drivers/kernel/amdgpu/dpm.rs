@@ -2,8 +2,8 @@
 
 use xpulse_model::Missing;
 
-use crate::drivers::pcie::PcieLink;
-use crate::drivers::sysfs::Folder;
+use crate::hardware::pcie::PcieLink;
+use crate::hardware::sysfs::Folder;
 
 pub(super) struct Levels<T>(Vec<(T, bool)>);
 

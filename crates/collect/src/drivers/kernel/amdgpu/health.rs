@@ -7,11 +7,11 @@ use xpulse_model::Missing;
 
 use super::Amd;
 use super::metrics::Field;
-use crate::drivers::Fallback;
-use crate::drivers::pcie;
-use crate::drivers::sysfs::Folder;
+use crate::driver::Batch;
+use crate::driver::Fallback;
+use crate::hardware::pcie;
+use crate::hardware::sysfs::Folder;
 use crate::root::list;
-use crate::worker::Batch;
 
 pub(super) fn pcie_errors(amd: &Amd, batch: &mut Batch) {
     let by_table = || amd.with_table(|table| table.integer(Field::PcieReplays));

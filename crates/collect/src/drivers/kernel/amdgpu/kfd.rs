@@ -6,8 +6,8 @@ use std::fs;
 use xpulse_model::Missing;
 
 use crate::Root;
-use crate::drivers::pci::Card;
-use crate::drivers::sysfs::Folder;
+use crate::hardware::pci::PciCard;
+use crate::hardware::sysfs::Folder;
 use crate::root::{exists, list};
 
 const KFD: &str = "/sys/class/kfd/kfd";
@@ -99,7 +99,7 @@ fn pci_function(
     let possible = || (0..=bits).filter(|function| function & bits == *function);
     let is_previous = |&function: &u16| previous.is_some_and(|it| it.address == address(function));
     let is_a_gpu = |&function: &u16| {
-        Card::at(root, address(function).into()).driver().as_deref() == Some("amdgpu")
+        PciCard::at(root, address(function).into()).driver().as_deref() == Some("amdgpu")
     };
     possible().find(is_previous).or_else(|| possible().find(is_a_gpu)).unwrap_or(0)
 }

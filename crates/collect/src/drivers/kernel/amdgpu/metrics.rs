@@ -72,13 +72,13 @@ const MI300: &[Place] = &[
 
 /// The offsets of energy, the core and memory clocks, PCIe lanes and replays, and XGMI reads.
 const fn mi300(offsets: [usize; 6]) -> [Place; 8] {
-    let [energy, core, memory, lanes, replays, xgmi] = offsets;
+    let [energy, core, memory, devices, replays, xgmi] = offsets;
     [
         scaled(Energy, energy, 8, ENERGY_STEPS_PER_JOULE),
         list(CoreClock, core, 2, 8),
         word(MemoryClock, memory),
-        word(PcieLanes, lanes),
-        word(PcieSpeed, lanes + 2),
+        word(PcieLanes, devices),
+        word(PcieSpeed, devices + 2),
         list(PcieReplays, replays, 8, 1),
         list(XgmiRead, xgmi, 8, 8),
         list(XgmiWritten, xgmi + 64, 8, 8),

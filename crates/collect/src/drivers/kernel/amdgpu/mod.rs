@@ -16,12 +16,13 @@ use xpulse_model::Missing;
 
 use self::kfd::KfdNode;
 use self::metrics::{Field, Table};
-use super::slot::{Common, Hardware};
-use crate::drivers::pcie::{self, Limits, PcieLink};
-use crate::drivers::sysfs::Folder;
-use crate::drivers::{Fallback, pci};
-use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
-use crate::worker::{Batch, Probe};
+use super::device::{CommonState, Hardware};
+use crate::driver::Fallback;
+use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
+use crate::driver::{Batch, Probe};
+use crate::hardware::pci;
+use crate::hardware::pcie::{self, Limits, PcieLink};
+use crate::hardware::sysfs::Folder;
 
 /// Older chips have one sensor without a label, and MI300 has only the hotspot's.
 const CHIP_SENSORS: &[&str] = &["edge", "", "junction"];
@@ -30,7 +31,7 @@ const CHIP_SENSORS: &[&str] = &["edge", "", "junction"];
 const MI200: [u16; 4] = [0x7408, 0x740c, 0x740f, 0x7410];
 
 pub(super) struct Amd {
-    common: Common,
+    common: CommonState,
     /// The outermost port of the PCIe switch that Vega and later cards have on board.
     slot_port: Option<Folder>,
     is_mi200: bool,
@@ -61,7 +62,7 @@ impl Hardware for Amd {
         Probe::new(Slow, "retired pages", health::retired_pages),
     ];
 
-    fn open(common: Common) -> Self {
+    fn open(common: CommonState) -> Self {
         let slot_port = outer_switch_port(&common.found.device);
         let is_mi200 = common.found.pci_id.is_some_and(|(_, device)| MI200.contains(&device));
         let kfd_nodes = Mutex::new(processes::own_nodes(&common));
@@ -76,7 +77,7 @@ impl Hardware for Amd {
         }
     }
 
-    fn common(&self) -> &Common {
+    fn common(&self) -> &CommonState {
         &self.common
     }
 }

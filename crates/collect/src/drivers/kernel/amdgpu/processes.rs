@@ -9,13 +9,13 @@ use super::Amd;
 use super::kfd::{self, KfdNode};
 use super::metrics::Table;
 use crate::clock;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::kernel::clients::{Usage, Work};
-use crate::drivers::kernel::slot::Common;
-use crate::drivers::sysfs::Folder;
+use crate::drivers::kernel::device::CommonState;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::Update;
 use crate::process::holders::Node;
-use crate::protocol::Update;
-use crate::worker::Batch;
 
 const ENGINES: &[(ProcessMetric, Work)] = &[
     (ProcessMetric::SmUtil, Work::Main),
@@ -24,7 +24,7 @@ const ENGINES: &[(ProcessMetric, Work)] = &[
     (ProcessMetric::VideoUtil, Work::Video),
 ];
 
-pub(super) fn own_nodes(common: &Common) -> Vec<KfdNode> {
+pub(super) fn own_nodes(common: &CommonState) -> Vec<KfdNode> {
     let mut nodes = kfd::nodes(&common.context.root);
     nodes.retain(|node| common.found.pci.as_deref() == Some(&node.address));
     nodes

@@ -6,10 +6,10 @@ use xpulse_model::{Link, LinkMetric, Missing, Source};
 use super::metrics::{Field, Table};
 use super::{Amd, CHIP_SENSORS, dpm, throttle};
 use crate::clock;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::host::HostMemory;
-use crate::protocol::Update;
-use crate::worker::Batch;
+use crate::ipc::Update;
 
 /// How close to its limit the hotspot must be for its throttle bit to be believed, in °C.
 const HOTSPOT_MARGIN: f64 = 3.0;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xpulse_model::{Missing, Moment};
+use xpulse_model::{Missing, MonoTime};
 
 use super::fdinfo::{Engine, Fdinfo};
 
@@ -48,7 +48,7 @@ impl Loads {
 
 /// The highest counters seen of one client: the kernel lets them step back for a while.
 pub(super) struct Baseline {
-    at: Moment,
+    at: MonoTime,
     engines: BTreeMap<String, Engine>,
 }
 
@@ -56,7 +56,7 @@ impl Baseline {
     pub(super) fn advance(
         before: Option<Self>,
         info: &Fdinfo,
-        now: Moment,
+        now: MonoTime,
     ) -> (Self, Result<Loads, Missing>) {
         // amdgpu names an engine only once the client has used it.
         let starts_at_zero = info.driver == Some("amdgpu");
@@ -111,7 +111,7 @@ mod tests {
             let (next, loads) = Baseline::advance(
                 baseline.take(),
                 &Fdinfo::parse(text),
-                Moment(second * 1_000_000),
+                MonoTime(second * 1_000_000),
             );
             baseline = Some(next);
             loads.map(|loads| loads.busiest(&[Work::Main, Work::Video]))

@@ -12,14 +12,14 @@ use xpulse_model::{DeviceMetric, Missing, Process, ProcessMetric, Source};
 use self::fdinfo::Fdinfo;
 use self::load::Baseline;
 pub(super) use self::load::{Loads, Work};
-use super::discover::Found;
-use crate::drivers::sleep::IDLE_CLIENT_BYTES;
+use super::discover::KernelNode;
+use crate::driver::Batch;
+use crate::hardware::sleep::IDLE_CLIENT_BYTES;
 use crate::host::HostMemory;
+use crate::ipc::Update;
 use crate::process::ProcessReader;
 use crate::process::holders::{Holder, Node, Scanner};
-use crate::protocol::Update;
 use crate::root::read_text;
-use crate::worker::Batch;
 use crate::{Root, clock};
 
 pub(super) struct Clients {
@@ -62,13 +62,13 @@ impl Usage {
     }
 }
 
-pub(super) struct Survey {
+pub(super) struct ClientScan {
     /// By PID.
     pub(super) processes: BTreeMap<u32, Usage>,
     pub(super) is_complete: bool,
 }
 
-impl Survey {
+impl ClientScan {
     /// The sum over all clients, which is only true if none is hidden.
     pub(super) fn loads(&self) -> Result<Loads, Missing> {
         let add = |sum: Loads, usage: &Usage| {
@@ -92,7 +92,7 @@ impl Survey {
 }
 
 impl Clients {
-    pub(super) fn new(root: &Root, scanner: &Arc<Scanner>, found: &Found) -> Self {
+    pub(super) fn new(root: &Root, scanner: &Arc<Scanner>, found: &KernelNode) -> Self {
         Self {
             root: root.clone(),
             scanner: scanner.clone(),
@@ -121,7 +121,7 @@ impl Clients {
     }
 
     /// Reads the known holders. A client on several descriptors counts once, for the lowest PID.
-    pub(super) fn survey(&mut self, memory_is_shared: bool) -> Survey {
+    pub(super) fn survey(&mut self, memory_is_shared: bool) -> ClientScan {
         let (holders, sees_all) =
             self.scanner.holders(|holder| self.nodes.contains(&holder.host_node()));
         let mut before = std::mem::take(&mut self.baselines);
@@ -154,13 +154,13 @@ impl Clients {
                 usage.memory.and_then(|sum| sum.checked_add(memory?).ok_or(Missing::Invalid));
             usage.loads = usage.loads.clone().and_then(|sum| Ok(sum.plus(&loads?)));
         }
-        Survey { processes, is_complete: sees_all && !self.is_nested() }
+        ClientScan { processes, is_complete: sees_all && !self.is_nested() }
     }
 
     /// `engines` pairs each metric that this driver can fill with the work that it stands for.
     pub(super) fn report(
         &mut self,
-        survey: &Survey,
+        survey: &ClientScan,
         engines: &[(ProcessMetric, Work)],
         batch: &mut Batch,
     ) {

@@ -4,10 +4,10 @@ use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::{ClockCore, ClockCoreRequested, IdleTime};
 use xpulse_model::{Missing, ThrottleReasons as Reasons};
 
-use crate::drivers::growth::Growth;
-use crate::drivers::kernel::discover::Found;
-use crate::drivers::sysfs::Folder;
-use crate::worker::Batch;
+use crate::driver::Batch;
+use crate::drivers::kernel::discover::KernelNode;
+use crate::hardware::counter_delta::CounterDelta;
+use crate::hardware::sysfs::Folder;
 
 const REASONS: [(&str, Reasons); 8] = [
     ("pl1", Reasons::SW_POWER_CAP),
@@ -46,11 +46,11 @@ pub(super) struct Gts {
     layout: &'static Layout,
     /// Where the render GT's clocks and reasons are.
     main: Folder,
-    idle: Vec<(Folder, Mutex<Growth>)>,
+    idle: Vec<(Folder, Mutex<CounterDelta>)>,
 }
 
 impl Gts {
-    pub(super) fn of(found: &Found) -> Self {
+    pub(super) fn of(found: &KernelNode) -> Self {
         let gts = |parent: Folder| parent.numbered("gt").into_iter().map(|(_, gt)| gt);
         let (layout, main, all): (_, _, Vec<_>) = if found.driver == "xe" {
             let all = found.device.numbered("tile").into_iter().flat_map(|(_, tile)| gts(tile));
@@ -68,7 +68,7 @@ impl Gts {
 
     /// The percentage of time for which the busiest GT was awake.
     pub(super) fn share_awake(&self, batch: &mut Batch) -> Result<f64, Missing> {
-        let awake = |(position, (gt, idle)): (usize, &(Folder, Mutex<Growth>))| {
+        let awake = |(position, (gt, idle)): (usize, &(Folder, Mutex<CounterDelta>))| {
             let milliseconds = gt.number(self.layout.idle);
             if position == 0 {
                 batch.set(IdleTime, milliseconds);

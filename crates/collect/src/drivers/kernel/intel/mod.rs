@@ -8,33 +8,33 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::*;
-use xpulse_model::{Missing, Moment, ProcessMetric, Source};
+use xpulse_model::{Missing, MonoTime, ProcessMetric, Source};
 
 use self::gt::Gts;
 use self::pmu::Pmu;
-use super::clients::{Survey, Work};
-use super::slot::{Common, Hardware};
+use super::clients::{ClientScan, Work};
+use super::device::{CommonState, Hardware};
 use crate::clock;
-use crate::drivers::Fallback;
-use crate::drivers::pcie::{self, PcieLink};
-use crate::drivers::sysfs::Folder;
-use crate::worker::Tier::{Fast, Inventory, Normal, Slow};
-use crate::worker::{Batch, Probe};
+use crate::driver::Fallback;
+use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
+use crate::driver::{Batch, Probe};
+use crate::hardware::pcie::{self, PcieLink};
+use crate::hardware::sysfs::Folder;
 
 const CHIP_SENSORS: &[&str] = &["pkg", ""];
 const ENGINES: &[(ProcessMetric, Work)] =
     &[(ProcessMetric::SmUtil, Work::Main), (ProcessMetric::VideoUtil, Work::Video)];
 
 /// The hardware's 32-bit energy counter is extended only when read, and can wrap in four minutes.
-const LONGEST_ENERGY_GAP: Duration = Duration::from_secs(200);
+const MAX_ENERGY_GAP: Duration = Duration::from_secs(200);
 
 pub(super) struct Intel {
-    common: Common,
+    common: CommonState,
     /// The card's end of the link to its slot.
     link_end: Folder,
     gts: Gts,
     pmu: Option<Mutex<Pmu>>,
-    energy_read: Mutex<Option<Moment>>,
+    energy_read: Mutex<Option<MonoTime>>,
 }
 
 impl Hardware for Intel {
@@ -56,7 +56,7 @@ impl Hardware for Intel {
         Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
     ];
 
-    fn open(common: Common) -> Self {
+    fn open(common: CommonState) -> Self {
         // A captured tree's PMU number would mean something else to this kernel.
         let pmu = common.context.may_load_library.then(|| Pmu::open(&common)).flatten();
         Self {
@@ -68,7 +68,7 @@ impl Hardware for Intel {
         }
     }
 
-    fn common(&self) -> &Common {
+    fn common(&self) -> &CommonState {
         &self.common
     }
 }
@@ -104,7 +104,7 @@ impl Intel {
     /// The PMU is exact. Clients' time is too, if none is hidden. Time awake is an upper bound.
     fn best_load(
         &self,
-        survey: &Survey,
+        survey: &ClientScan,
         batch: &mut Batch,
     ) -> (Source, Result<f64, Missing>, Result<f64, Missing>) {
         let awake = self.gts.share_awake(batch);
@@ -135,11 +135,8 @@ impl Intel {
         let microjoules = counting("energy1_input").or_if_unsupported(|| counting("energy2_input"));
         batch.set(Energy, microjoules.map(|microjoules| microjoules as f64 / 1e6));
         let now = clock::now();
-        let has_gap = self
-            .energy_read
-            .lock()
-            .replace(now)
-            .is_some_and(|at| now.since(at) > LONGEST_ENERGY_GAP);
+        let has_gap =
+            self.energy_read.lock().replace(now).is_some_and(|at| now.since(at) > MAX_ENERGY_GAP);
         // Power that is unsupported gets derived from the energy.
         batch.set(
             Power,
@@ -182,7 +179,7 @@ impl Intel {
         let link = PcieLink::of(&self.link_end, which)?;
         // A virtual machine is given the GPU without its switch, and so sees only the inner hop.
         let is_inner_hop = self.link_end == self.common.found.device
-            && link == PcieLink { generation: 1, lanes: 1 };
+            && link == PcieLink { generation: 1, devices: 1 };
         if is_inner_hop { Err(Missing::Unsupported) } else { Ok(link) }
     }
 

@@ -8,16 +8,16 @@ use std::os::fd::FromRawFd;
 
 use xpulse_model::Missing;
 
-use crate::drivers::growth::{Growth, share};
 use crate::drivers::kernel::clients::Work;
-use crate::drivers::kernel::slot::Common;
-use crate::drivers::sysfs::Folder;
+use crate::drivers::kernel::device::CommonState;
+use crate::hardware::counter_delta::{CounterDelta, share};
+use crate::hardware::sysfs::Folder;
 use crate::root::list;
 
 /// xe's engine classes, in the order of their numbers.
 const XE_CLASSES: [&str; 5] = ["rcs", "bcs", "vcs", "vecs", "ccs"];
 
-struct Counter(File, Growth);
+struct Counter(File, CounterDelta);
 
 impl Counter {
     fn open(pmu: &Folder, config: u64) -> Option<Self> {
@@ -40,7 +40,7 @@ impl Counter {
             )
         };
         // SAFETY: a result that is not negative is a new descriptor, which nothing else owns.
-        (fd >= 0).then(|| Self(unsafe { File::from_raw_fd(fd as i32) }, Growth::default()))
+        (fd >= 0).then(|| Self(unsafe { File::from_raw_fd(fd as i32) }, CounterDelta::default()))
     }
 
     fn growth(&mut self) -> Result<(f64, f64), Missing> {
@@ -66,7 +66,7 @@ pub(super) struct Busiest {
 pub(super) struct Pmu(Vec<Engine>);
 
 impl Pmu {
-    pub(super) fn open(common: &Common) -> Option<Self> {
+    pub(super) fn open(common: &CommonState) -> Option<Self> {
         let (found, all) =
             (&common.found, Folder(common.context.root.join("/sys/bus/event_source/devices")));
         let address = found.pci.as_deref()?;

@@ -8,14 +8,14 @@ use std::os::fd::AsRawFd;
 use rustix::thread::{CapabilitySet, capabilities};
 use xpulse_model::Missing;
 
-use crate::drivers::kernel::slot::Common;
+use crate::drivers::kernel::device::CommonState;
 use crate::process::holders::Node;
 
 const I915_QUERY: libc::Ioctl = 0xc010_6479_u32 as libc::Ioctl;
 const XE_DEVICE_QUERY: libc::Ioctl = 0xc028_6440_u32 as libc::Ioctl;
 const REGION_WORDS: usize = 11;
 const CLASS_VRAM: u16 = 1;
-const LONGEST_REPLY: u32 = 1 << 16;
+const MAX_REPLY: u32 = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Vram {
@@ -24,7 +24,7 @@ pub(super) struct Vram {
 }
 
 /// The node is opened for each query, so that xpulse is never a lasting client of the card.
-pub(super) fn query(Common { context, found, .. }: &Common) -> Result<Vram, Missing> {
+pub(super) fn query(CommonState { context, found, .. }: &CommonState) -> Result<Vram, Missing> {
     let render = found
         .nodes
         .iter()
@@ -34,7 +34,7 @@ pub(super) fn query(Common { context, found, .. }: &Common) -> Result<Vram, Miss
     )?;
     let is_xe = found.driver == "xe";
     let ask = if is_xe { ask_xe } else { ask_i915 };
-    let mut reply = vec![0; ask(&node, &mut [])?.min(LONGEST_REPLY).div_ceil(8) as usize];
+    let mut reply = vec![0; ask(&node, &mut [])?.min(MAX_REPLY).div_ceil(8) as usize];
     ask(&node, &mut reply)?;
 
     let count = reply.first().map_or(0, |&word| word as u32);

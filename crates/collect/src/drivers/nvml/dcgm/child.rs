@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-const LONGEST_LINE: u64 = 8192;
-const MOST_LINES: usize = 4096;
+const MAX_LINE: u64 = 8192;
+const MAX_LINES: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// It ends when this is dropped, and when the thread that started it does.
@@ -39,7 +39,7 @@ impl Dcgmi {
         let mut run = Self::start(arguments, Duration::ZERO)
             .map_err(|error| format!("dcgmi cannot be started: {error}"))?;
         let lines: Vec<_> = std::iter::from_fn(|| run.line().transpose())
-            .take(MOST_LINES)
+            .take(MAX_LINES)
             .collect::<Result<_, _>>()?;
         match (run.end(), lines.iter().find(|line| line.starts_with("Error"))) {
             (Some(status), Some(error)) if !status.success() => Err(error.clone()),
@@ -53,7 +53,7 @@ impl Dcgmi {
         let length = self
             .output
             .by_ref()
-            .take(LONGEST_LINE)
+            .take(MAX_LINE)
             .read_until(b'\n', &mut bytes)
             .or(Err("dcgmi has fallen silent"))?;
         Ok((length > 0)

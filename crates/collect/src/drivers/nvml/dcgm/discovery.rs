@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::drivers::pci;
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::drivers::nvml) struct Gpu {
     pub(super) id: u32,
@@ -30,7 +28,7 @@ pub(super) fn gpus(text: &str) -> Vec<Gpu> {
         match (gpus.last_mut(), fact.split_once(": ")) {
             (Some(gpu), Some(("Name", name))) => gpu.name = Some(name.into()),
             (Some(gpu), Some(("PCI Bus ID", address))) => {
-                gpu.address = pci::normalize(address).map(Into::into)
+                gpu.address = crate::pci_address::normalize(address).map(Into::into)
             }
             (Some(gpu), Some(("Device UUID", uuid))) => gpu.uuid = uuid.into(),
             _ => {}

@@ -1,11 +1,11 @@
 //! DCGM, through one `dcgmi dmon` child. Its host engine sees every GPU of the node and has numbers
 //! of its own for them, so GPUs are asked for by UUID and by nothing else.
 
-mod alone;
 mod child;
 mod discovery;
 mod dmon;
-mod meaning;
+mod fields;
+mod standalone;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,15 +14,16 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use xpulse_model::{Missing, Moment};
+use xpulse_model::{Missing, MonoTime};
 
-pub(super) use self::alone::start_alone;
 use self::child::Dcgmi;
 use self::dmon::{Entity, FIELDS, Fields, Line, Parser};
-use self::meaning::Latest;
+use self::fields::Latest;
+pub(super) use self::standalone::start_alone;
 use crate::clock;
-use crate::protocol::{DcgmSetup, Problem, Verdict};
-use crate::worker::{Reporter, answer_limit};
+use crate::driver::StatusReporter;
+use crate::ipc::answer_limit;
+use crate::ipc::{DcgmSetup, DriverError, DriverStatus};
 
 /// How long a child's start waits for a further GPU to be asked for.
 const GATHERING: Duration = Duration::from_millis(250);
@@ -44,7 +45,7 @@ struct State {
     wanted: BTreeSet<Arc<str>>,
     /// Why a GPU has no rows, where that is not just because it is early.
     obstacles: BTreeMap<Arc<str>, Missing>,
-    rows: BTreeMap<Key, (Fields, Moment)>,
+    rows: BTreeMap<Key, (Fields, MonoTime)>,
     has_run: bool,
 }
 
@@ -53,10 +54,11 @@ impl Dcgm {
     pub(super) fn start(
         setup: DcgmSetup,
         gpus: usize,
-        reporter: Reporter,
+        reporter: StatusReporter,
     ) -> io::Result<Arc<Self>> {
         let dcgm = Arc::new(Self { setup, state: Mutex::default(), changed: Condvar::new() });
-        let keeper = Keeper { dcgm: dcgm.clone(), reporter, refusal: None, unknown_lines: 0 };
+        let keeper =
+            DcgmiSupervisor { dcgm: dcgm.clone(), reporter, refusal: None, unknown_lines: 0 };
         thread::Builder::new().name("dcgm".into()).spawn(move || keeper.keep(gpus))?;
         Ok(dcgm)
     }
@@ -89,15 +91,15 @@ impl Dcgm {
     }
 }
 
-struct Keeper {
+struct DcgmiSupervisor {
     dcgm: Arc<Dcgm>,
-    reporter: Reporter,
+    reporter: StatusReporter,
     /// What DCGM said when it refused the profiling fields.
     refusal: Option<String>,
     unknown_lines: u64,
 }
 
-impl Keeper {
+impl DcgmiSupervisor {
     fn keep(mut self, gpus: usize) {
         let (dcgm, mut pause) = (self.dcgm.clone(), Duration::ZERO);
         loop {
@@ -123,7 +125,7 @@ impl Keeper {
             if let Some(error) = &failure {
                 self.reporter.tell(
                     "dcgm",
-                    Verdict::Failed(Problem::new(
+                    DriverStatus::Failed(DriverError::new(
                         format!("{}.", error.trim_end_matches('.')),
                         CURE,
                     )),
@@ -237,7 +239,7 @@ impl Keeper {
             }
             // A header is no sign of success, but a row is.
             if !warm.is_empty() && told.replace(self.unknown_lines) != Some(self.unknown_lines) {
-                self.reporter.tell("dcgm", Verdict::Working(self.describe(summary)));
+                self.reporter.tell("dcgm", DriverStatus::Working(self.describe(summary)));
             }
         }
         match (error, child.end()) {

@@ -7,9 +7,9 @@ use xpulse_model::DeviceMetric::{FabricHealth, FabricState};
 use xpulse_model::Missing;
 
 use super::Handle;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::nvml::calls::version;
-use crate::worker::Batch;
 
 pub(super) fn read(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let new = nvmlGpuFabricInfoV_t {

@@ -8,13 +8,13 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
 use super::Handle;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Field, Gpu, version};
 use crate::drivers::nvml::events::EventSet;
 use crate::drivers::nvml::library::Code;
-use crate::drivers::vet;
-use crate::protocol::Update;
-use crate::worker::Batch;
+use crate::hardware::sentinel;
+use crate::ipc::Update;
 
 const FIELD_POWER_CAP_TIME: u32 = 74;
 const FIELD_RECOVERY_ACTION: u32 = 230;
@@ -38,7 +38,7 @@ pub(super) fn ecc(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
         (EccUncorrectedAggregate, [1, 1]),
     ] {
         let count = gpu.counter(|nvml| &nvml.nvmlDeviceGetTotalEccErrors, kind_and_period);
-        batch.set(metric, count.and_then(vet::wide));
+        batch.set(metric, count.and_then(sentinel::wide));
     }
     note_request_for_reset(gpu, batch);
 }
@@ -46,28 +46,28 @@ pub(super) fn ecc(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 /// A call that returns RESET_REQUIRED ends the round, so the recovery action would not be read.
 fn note_request_for_reset(gpu: &Gpu, batch: &mut Batch) {
     if gpu.has_returned(Code::RESET_REQUIRED) {
-        batch.set(RecoveryAction, vet::name(1, RECOVERY_ACTIONS));
+        batch.set(RecoveryAction, sentinel::name(1, RECOVERY_ACTIONS));
     }
 }
 
 pub(super) fn repairs(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let rows = gpu.remapped_rows();
-    batch.set(RemappedCorrectable, rows.and_then(|rows| vet::gauge(rows[0])));
-    batch.set(RemappedUncorrectable, rows.and_then(|rows| vet::gauge(rows[1])));
-    batch.set(RemapPending, rows.and_then(|rows| vet::flag(rows[2])));
-    batch.set(RemapFailure, rows.and_then(|rows| vet::flag(rows[3])));
+    batch.set(RemappedCorrectable, rows.and_then(|rows| sentinel::gauge(rows[0])));
+    batch.set(RemappedUncorrectable, rows.and_then(|rows| sentinel::gauge(rows[1])));
+    batch.set(RemapPending, rows.and_then(|rows| sentinel::flag(rows[2])));
+    batch.set(RemapFailure, rows.and_then(|rows| sentinel::flag(rows[3])));
     if rows == Err(Missing::Unsupported) {
         batch.set(RetiredSbe, gpu.retired_pages(0));
         batch.set(RetiredDbe, gpu.retired_pages(1));
         let pending = gpu.get(|nvml| &nvml.nvmlDeviceGetRetiredPagesPendingStatus);
-        batch.set(RetiredPending, pending.and_then(vet::flag));
+        batch.set(RetiredPending, pending.and_then(sentinel::flag));
     }
     note_request_for_reset(gpu, batch);
 }
 
 pub(super) fn pcie_errors(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let replays = gpu.get(|nvml| &nvml.nvmlDeviceGetPcieReplayCounter);
-    batch.set(PcieReplays, replays.and_then(vet::count));
+    batch.set(PcieReplays, replays.and_then(sentinel::count));
     let counts = gpu.fields(&[173, 179, 180].map(|id| Field { id, scope: 0 }));
     for (metric, count) in [PcieCorrectable, PcieNonfatal, PcieFatal].into_iter().zip(counts) {
         batch.set(metric, count);
@@ -75,7 +75,8 @@ pub(super) fn pcie_errors(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 }
 
 pub(super) fn recovery_action(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    let name = |raw: u64| vet::name(raw.try_into().or(Err(Missing::Invalid))?, RECOVERY_ACTIONS);
+    let name =
+        |raw: u64| sentinel::name(raw.try_into().or(Err(Missing::Invalid))?, RECOVERY_ACTIONS);
     let action = gpu.field(FIELD_RECOVERY_ACTION);
     // Drivers older than 565 have no such field, and ask for a reset by failing other calls.
     let asks_for_reset = gpu.has_returned(Code::RESET_REQUIRED) && action.unwrap_or(0) == 0;
@@ -95,8 +96,8 @@ pub(super) fn inforom(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 pub(super) fn defects(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let empty = nvmlRowRemapperHistogramValues_t { max: 0, high: 0, partial: 0, low: 0, none: 0 };
     let banks = gpu.fill(|nvml| &nvml.nvmlDeviceGetRowRemapperHistogram, empty);
-    batch.set(RemapBanksExhausted, banks.and_then(|banks| vet::gauge(banks.none)));
-    batch.set(MemoryUnrepairable, gpu.unrepairable_memory_flag().and_then(vet::flag));
+    batch.set(RemapBanksExhausted, banks.and_then(|banks| sentinel::gauge(banks.none)));
+    batch.set(MemoryUnrepairable, gpu.unrepairable_memory_flag().and_then(sentinel::flag));
 
     let request = nvmlRepairStatus_t {
         version: version::<nvmlRepairStatus_t>(1),
@@ -107,7 +108,7 @@ pub(super) fn defects(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     batch.set(
         RepairPending,
         repairs.and_then(|it| {
-            Ok(vet::flag(it.bChannelRepairPending)? | vet::flag(it.bTpcRepairPending)?)
+            Ok(sentinel::flag(it.bChannelRepairPending)? | sentinel::flag(it.bTpcRepairPending)?)
         }),
     );
 
@@ -127,7 +128,7 @@ pub(super) fn defects(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
         bThresholdExceeded: 0,
     };
     let sram = gpu.fill(|nvml| &nvml.nvmlDeviceGetSramEccErrorStatus, request);
-    batch.set(SramThresholdExceeded, sram.and_then(|it| vet::flag(it.bThresholdExceeded)));
+    batch.set(SramThresholdExceeded, sram.and_then(|it| sentinel::flag(it.bThresholdExceeded)));
 }
 
 pub(super) fn events(Handle { gpu, events, .. }: &Handle, batch: &mut Batch) {
@@ -140,7 +141,7 @@ pub(super) fn violations(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let time = |policy| {
         let empty = nvmlViolationTime_t { referenceTime: 0, violationTime: 0 };
         let pick = |nvml: &'static NvmlLib| &nvml.nvmlDeviceGetViolationStatus;
-        vet::wide(gpu.fill_keyed(pick, policy, empty)?.violationTime)
+        sentinel::wide(gpu.fill_keyed(pick, policy, empty)?.violationTime)
     };
     batch.set(ViolationPower, time(0).or_if_unsupported(|| gpu.field(FIELD_POWER_CAP_TIME)));
     batch.set(ViolationThermal, time(1).or_if_unsupported(|| gpu.field(thermal_time_field(gpu)?)));

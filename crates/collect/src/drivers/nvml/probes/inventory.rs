@@ -7,13 +7,13 @@ use xpulse_model::{Missing, PciePath, Source, SystemMetric};
 
 use super::Handle;
 use super::samples::{CLOCK_GRAPHICS, CLOCK_MEMORY};
+use crate::driver::Batch;
 use crate::drivers::nvml::calls::Gpu;
-use crate::drivers::pci;
-use crate::drivers::pcie::PcieLink;
-use crate::drivers::sysfs::Folder;
-use crate::drivers::vet;
-use crate::protocol::Update;
-use crate::worker::Batch;
+use crate::hardware::pci;
+use crate::hardware::pcie::PcieLink;
+use crate::hardware::sentinel;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::Update;
 
 const FIELD_C2C_LINK_COUNT: u32 = 170;
 
@@ -58,9 +58,9 @@ pub(super) fn name(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 
 pub(super) fn identity(Handle { gpu, card, .. }: &Handle, batch: &mut Batch) {
     let brand = gpu.get(|nvml| &nvml.nvmlDeviceGetBrand);
-    batch.set(Brand, brand.and_then(|raw| vet::name(raw, BRANDS)));
+    batch.set(Brand, brand.and_then(|raw| sentinel::name(raw, BRANDS)));
     let architecture = gpu.get(|nvml| &nvml.nvmlDeviceGetArchitecture);
-    batch.set(Architecture, architecture.and_then(|raw| vet::name(raw, ARCHITECTURES)));
+    batch.set(Architecture, architecture.and_then(|raw| sentinel::name(raw, ARCHITECTURES)));
     let capability = gpu.pair(|nvml| &nvml.nvmlDeviceGetCudaComputeCapability);
     batch.set(
         ComputeCapability,
@@ -81,21 +81,21 @@ pub(super) fn identity(Handle { gpu, card, .. }: &Handle, batch: &mut Batch) {
 
 pub(super) fn settings(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let persistence = gpu.get(|nvml| &nvml.nvmlDeviceGetPersistenceMode);
-    batch.set(PersistenceMode, persistence.and_then(vet::flag));
+    batch.set(PersistenceMode, persistence.and_then(sentinel::flag));
     let mode = gpu.get(|nvml| &nvml.nvmlDeviceGetComputeMode);
-    batch.set(ComputeMode, mode.and_then(|raw| vet::name(raw, COMPUTE_MODES)));
+    batch.set(ComputeMode, mode.and_then(|raw| sentinel::name(raw, COMPUTE_MODES)));
     let ecc = gpu.pair(|nvml| &nvml.nvmlDeviceGetEccMode);
-    batch.set(EccEnabled, ecc.and_then(|(current, _pending)| vet::flag(current)));
+    batch.set(EccEnabled, ecc.and_then(|(current, _pending)| sentinel::flag(current)));
     batch.set(MigMaxInstances, gpu.get(|nvml| &nvml.nvmlDeviceGetMaxMigDeviceCount));
 }
 
 pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
     let gpu = &handle.gpu;
     let default = gpu.get(|nvml| &nvml.nvmlDeviceGetPowerManagementDefaultLimit);
-    batch.set(PowerLimitDefault, default.and_then(vet::watts));
+    batch.set(PowerLimitDefault, default.and_then(sentinel::watts));
     let range = gpu.pair(|nvml| &nvml.nvmlDeviceGetPowerManagementLimitConstraints);
-    batch.set(PowerLimitMin, range.and_then(|(low, _)| vet::watts(low)));
-    batch.set(PowerLimitMax, range.and_then(|(_, high)| vet::watts(high)));
+    batch.set(PowerLimitMin, range.and_then(|(low, _)| sentinel::watts(low)));
+    batch.set(PowerLimitMax, range.and_then(|(_, high)| sentinel::watts(high)));
     for (metric, clock) in [(ClockCoreMax, CLOCK_GRAPHICS), (ClockMemMax, CLOCK_MEMORY)] {
         batch.set(metric, gpu.keyed(|nvml| &nvml.nvmlDeviceGetMaxClockInfo, clock));
     }
@@ -104,13 +104,13 @@ pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
     // Some drivers give the card's own width, in a slot that is wired for fewer lanes.
     let port =
         handle.card.as_ref().and_then(|card| PcieLink::of_port(&Folder(card.folder.clone())).ok());
-    let lanes =
+    let devices =
         handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkWidth)).map(u64::from);
-    batch.set(PcieMaxWidth, lanes.map(|own| port.map_or(own, |port| own.min(port.lanes))));
+    batch.set(PcieMaxWidth, devices.map(|own| port.map_or(own, |port| own.min(port.devices))));
     batch.set_from(
         Source::Sysfs,
         PcieSlotWidth,
-        port.map(|it| it.lanes).ok_or(Missing::Unsupported),
+        port.map(|it| it.devices).ok_or(Missing::Unsupported),
     );
     batch.set(CpuLinkCount, gpu.field(FIELD_C2C_LINK_COUNT));
     let own = |gpu: &Gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetGpuMaxPcieLinkGeneration);
@@ -132,11 +132,11 @@ pub(super) fn versions(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 /// could hang too. Of each pair, the GPU that gets here later asks.
 pub(super) fn topology(Handle { gpu, nvml, id, .. }: &Handle, batch: &mut Batch) {
     let Some(id) = id else { return };
-    let mut surveyed = nvml.surveyed.lock();
-    surveyed.retain(|(other, other_id)| other.strong_count() > 0 && other_id != id);
-    let peers = surveyed.clone();
-    surveyed.push((Arc::downgrade(gpu), id.clone()));
-    drop(surveyed);
+    let mut is_fully_read = nvml.is_fully_read.lock();
+    is_fully_read.retain(|(other, other_id)| other.strong_count() > 0 && other_id != id);
+    let peers = is_fully_read.clone();
+    is_fully_read.push((Arc::downgrade(gpu), id.clone()));
+    drop(is_fully_read);
 
     let path = |other: &Gpu| match gpu.common_ancestor(other)? {
         0 => Ok(PciePath::SameBoard),

@@ -1,15 +1,15 @@
 //! NVLink.
 
 use xpulse_model::LinkMetric::*;
-use xpulse_model::{DeviceMetric, Link, Metric, Missing, Moment, Source};
+use xpulse_model::{DeviceMetric, Link, Metric, Missing, MonoTime, Source};
 
 use super::Handle;
 use crate::clock;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Field, Gpu};
-use crate::drivers::vet;
-use crate::protocol::Update;
-use crate::worker::Batch;
+use crate::hardware::sentinel;
+use crate::ipc::Update;
 
 const FIELD_LINK_COUNT: u32 = 91;
 const FIELD_SENT_KIB: u32 = 138;
@@ -18,7 +18,7 @@ const FIELDS_OF_BAD_PACKETS: [u32; 6] = [206, 207, 208, 209, 210, 212];
 const FIELD_INTEGRITY_ERRORS: u32 = 211;
 const FIELD_RECOVERIES: u32 = 215;
 const FIELD_SYMBOL_ERRORS: u32 = 221;
-const MOST_LINKS: u32 = 36;
+const MAX_LINKS: u32 = 36;
 
 /// nvmlDeviceGetNvLinkVersion gives a position in this list, not a version.
 const VERSIONS: &[(u32, &str)] = &[
@@ -35,9 +35,9 @@ const REMOTE_TYPES: &[(u32, &str)] = &[(0, "gpu"), (1, "cpu"), (2, "switch")];
 
 /// A link's details take seven calls, so they are kept for the slow tier or until its state changes.
 #[derive(Default)]
-pub(super) struct Known {
+pub(super) struct LinkCache {
     links: Vec<Link>,
-    detailed: Option<Moment>,
+    detailed: Option<MonoTime>,
 }
 
 pub(super) fn read(handle: &Handle, batch: &mut Batch) {
@@ -94,20 +94,20 @@ fn count(gpu: &Gpu) -> Result<u32, Missing> {
         _ => Err(Missing::Invalid),
     });
     reported.or_if_unsupported(|| {
-        let known = (0..MOST_LINKS).rfind(|&link| state(gpu, link).is_ok());
+        let known = (0..MAX_LINKS).rfind(|&link| state(gpu, link).is_ok());
         known.map(|last| last + 1).ok_or(Missing::Unsupported)
     })
 }
 
 fn state(gpu: &Gpu, link: u32) -> Result<bool, Missing> {
-    gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkState, link).and_then(vet::flag)
+    gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkState, link).and_then(sentinel::flag)
 }
 
 fn detail(gpu: &Gpu, number: u32, link: &mut Link) {
     let now = clock::now();
     let version = gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkVersion, number);
     let version = version.and_then(|raw| if raw == 0 { Err(Missing::Invalid) } else { Ok(raw) });
-    link.set(Version, version.and_then(|raw| vet::name(raw, VERSIONS)), Source::Nvml, now);
+    link.set(Version, version.and_then(|raw| sentinel::name(raw, VERSIONS)), Source::Nvml, now);
     let address = gpu.remote_pci(number).and_then(|pci| pci.address());
     link.set(RemotePciBusId, address, Source::Nvml, now);
     let remote = gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkRemoteDeviceType, number);
@@ -115,7 +115,7 @@ fn detail(gpu: &Gpu, number: u32, link: &mut Link) {
     link.set(RemoteType, remote.and_then(known).map(|known| known.1), Source::Nvml, now);
     for (counter, metric) in (0..).zip([ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData]) {
         let count = gpu.counter(|nvml| &nvml.nvmlDeviceGetNvLinkErrorCounter, [number, counter]);
-        link.set(metric, count.and_then(vet::wide), Source::Nvml, now);
+        link.set(metric, count.and_then(sentinel::wide), Source::Nvml, now);
     }
     if link.integer(ErrReplay) == Err(Missing::Unsupported) {
         read_nvlink5_errors(gpu, number, link);

@@ -6,13 +6,13 @@ use xpulse_model::{DeviceMetric, Missing, Partition, Source};
 use super::samples::Memory;
 use super::{Handle, profiling};
 use crate::clock;
+use crate::driver::Batch;
 use crate::drivers::nvml::calls::Gpu;
 use crate::drivers::nvml::library::Code;
-use crate::drivers::vet;
-use crate::protocol::Update;
-use crate::worker::Batch;
+use crate::hardware::sentinel;
+use crate::ipc::Update;
 
-const MOST_SLOTS: u32 = 64;
+const MAX_SLOTS: u32 = 64;
 
 pub(super) struct Instance {
     pub(super) gpu: Gpu,
@@ -28,9 +28,9 @@ pub(super) struct Instances {
 /// Reports the MIG mode and the partitions. `None` outside MIG mode.
 pub(super) fn read(handle: &Handle, batch: &mut Batch) -> Option<Instances> {
     let mode = handle.gpu.pair(|nvml| &nvml.nvmlDeviceGetMigMode);
-    let enabled = mode.and_then(|(current, _)| vet::flag(current));
+    let enabled = mode.and_then(|(current, _)| sentinel::flag(current));
     batch.set(DeviceMetric::MigEnabled, enabled);
-    batch.set(DeviceMetric::MigPending, mode.and_then(|(_, pending)| vet::flag(pending)));
+    batch.set(DeviceMetric::MigPending, mode.and_then(|(_, pending)| sentinel::flag(pending)));
     let enabled = enabled.ok()?;
     if handle.mig_enabled.lock().replace(enabled).is_some_and(|before| before != enabled) {
         batch.reconfigured();
@@ -49,7 +49,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) -> Option<Instances> {
 fn instances(parent: &Gpu) -> Instances {
     let slots = parent.get(|nvml| &nvml.nvmlDeviceGetMaxMigDeviceCount);
     let mut instances = Instances { found: Vec::new(), complete: slots.is_ok() };
-    for slot in 0..slots.unwrap_or(0).min(MOST_SLOTS) {
+    for slot in 0..slots.unwrap_or(0).min(MAX_SLOTS) {
         match parent.mig_device(slot) {
             Ok(gpu) => instances.found.push(Instance { partition: describe(&gpu), gpu }),
             Err(Code::NOT_FOUND) => {}
@@ -69,9 +69,9 @@ fn describe(gpu: &Gpu) -> Partition {
     partition.set(Name, name, Source::Nvml, now);
     partition.set(Id, gpu.text(|nvml| &nvml.nvmlDeviceGetUUID), Source::Nvml, now);
     let instance = gpu.get(|nvml| &nvml.nvmlDeviceGetGpuInstanceId);
-    partition.set(GpuInstance, instance.and_then(vet::gauge), Source::Nvml, now);
+    partition.set(GpuInstance, instance.and_then(sentinel::gauge), Source::Nvml, now);
     let instance = gpu.get(|nvml| &nvml.nvmlDeviceGetComputeInstanceId);
-    partition.set(ComputeInstance, instance.and_then(vet::gauge), Source::Nvml, now);
+    partition.set(ComputeInstance, instance.and_then(sentinel::gauge), Source::Nvml, now);
     let memory = Memory::of(gpu);
     partition.set(MemoryTotal, memory.and_then(Memory::total), Source::Nvml, now);
     partition.set(MemoryUsed, memory.and_then(Memory::used), Source::Nvml, now);

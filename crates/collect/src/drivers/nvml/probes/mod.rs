@@ -21,11 +21,11 @@ use super::Nvml;
 use super::calls::Gpu;
 use super::events::EventSet;
 use super::library::Code;
-use crate::drivers::pci::Card;
+use crate::driver::Probe;
+use crate::driver::Tier::{Fast, Inventory, Normal, Once, Slow};
+use crate::hardware::pci::PciCard;
+use crate::ipc::Identity;
 use crate::process::ProcessReader;
-use crate::protocol::Identity;
-use crate::worker::Probe;
-use crate::worker::Tier::{Fast, Inventory, Normal, Once, Slow};
 
 /// Within a tier, what the first screen shows comes first, and counters come before the calls
 /// that wait, so that a one-shot command's window has started by then.
@@ -74,7 +74,7 @@ pub(super) struct Handle {
     gpu: Arc<Gpu>,
     nvml: Arc<Nvml>,
     id: Option<Arc<str>>,
-    card: Option<Card>,
+    card: Option<PciCard>,
     memory_kind_known: AtomicBool,
     shares_memory: AtomicBool,
     is_busy: AtomicBool,
@@ -83,7 +83,7 @@ pub(super) struct Handle {
     samplers: Mutex<profiling::Samplers>,
     headroom: Mutex<temperature::Headroom>,
     mig_enabled: Mutex<Option<bool>>,
-    links: Mutex<links::Known>,
+    links: Mutex<links::LinkCache>,
     events: Mutex<Option<EventSet>>,
     processes: Mutex<ProcessReader>,
 }
@@ -95,7 +95,7 @@ impl Handle {
             gpu: Arc::new(gpu),
             nvml: nvml.clone(),
             id: identity.uuid.clone().or(identity.pci.clone()),
-            card: identity.pci.clone().map(|address| Card::at(root, address)),
+            card: identity.pci.clone().map(|address| PciCard::at(root, address)),
             memory_kind_known: false.into(),
             shares_memory: false.into(),
             is_busy: false.into(),

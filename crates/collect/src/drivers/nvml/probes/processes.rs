@@ -11,13 +11,13 @@ use xpulse_model::{DeviceMetric, Missing, Partition, PartitionMetric, Process, S
 use super::Handle;
 use super::mig::{self, Instances};
 use crate::clock;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Gpu, ListGetter};
 use crate::drivers::nvml::library::{Code, present};
-use crate::drivers::sleep::IDLE_CLIENT_BYTES;
-use crate::drivers::vet;
-use crate::protocol::Update;
-use crate::worker::Batch;
+use crate::hardware::sentinel;
+use crate::hardware::sleep::IDLE_CLIENT_BYTES;
+use crate::ipc::Update;
 
 const KINDS: [&str; 3] = ["compute", "graphics", "mps"];
 
@@ -150,7 +150,7 @@ fn entries(gpu: &Gpu, kind: usize) -> Result<Vec<Entry>, Missing> {
     let decode = |words: Vec<u64>, stride: usize| {
         let entry = |entry: &[u64]| Entry {
             pid: entry[0] as u32,
-            memory: vet::wide(entry[1]),
+            memory: sentinel::wide(entry[1]),
             instance: entry.get(2).map_or([u32::MAX; 2], |&ids| halves(ids)),
         };
         words.chunks_exact(stride).map(entry).filter(|entry| entry.pid != 0).collect()

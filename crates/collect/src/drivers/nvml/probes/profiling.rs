@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use xpulse_model::{Missing, Partition, PartitionMetric, Source};
 
 use super::Handle;
+use crate::driver::Batch;
 use crate::drivers::nvml::activity::Activity;
 use crate::drivers::nvml::gpm::{self, Sampler};
-use crate::worker::Batch;
 
 #[derive(Default)]
 pub(super) struct Samplers {

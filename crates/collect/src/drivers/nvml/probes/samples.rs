@@ -7,11 +7,11 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, ThrottleReasons};
 
 use super::Handle;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Gpu, version};
-use crate::drivers::vet;
+use crate::hardware::sentinel;
 use crate::host::HostMemory;
-use crate::worker::Batch;
 
 pub(super) const CLOCK_GRAPHICS: u32 = 0;
 pub(super) const CLOCK_MEMORY: u32 = 2;
@@ -52,7 +52,7 @@ impl Memory {
     }
 
     pub(super) fn total(self) -> Result<u64, Missing> {
-        vet::wide(self.total)
+        sentinel::wide(self.total)
     }
 
     pub(super) fn used(self) -> Result<u64, Missing> {
@@ -60,7 +60,7 @@ impl Memory {
     }
 
     fn part(self, bytes: u64) -> Result<u64, Missing> {
-        if bytes <= self.total { vet::wide(bytes) } else { Err(Missing::Invalid) }
+        if bytes <= self.total { sentinel::wide(bytes) } else { Err(Missing::Invalid) }
     }
 }
 
@@ -93,16 +93,17 @@ pub(super) fn fan(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
 }
 
 pub(super) fn power(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    batch.set(Power, gpu.get(|nvml| &nvml.nvmlDeviceGetPowerUsage).and_then(vet::watts));
+    batch.set(Power, gpu.get(|nvml| &nvml.nvmlDeviceGetPowerUsage).and_then(sentinel::watts));
 }
 
 pub(super) fn power_limit(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     let milliwatts = gpu.get(|nvml| &nvml.nvmlDeviceGetEnforcedPowerLimit);
-    batch.set(PowerLimit, milliwatts.and_then(vet::watts));
+    batch.set(PowerLimit, milliwatts.and_then(sentinel::watts));
 }
 
 pub(super) fn energy(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    let millijoules = gpu.get(|nvml| &nvml.nvmlDeviceGetTotalEnergyConsumption).and_then(vet::wide);
+    let millijoules =
+        gpu.get(|nvml| &nvml.nvmlDeviceGetTotalEnergyConsumption).and_then(sentinel::wide);
     batch.set(Energy, millijoules.map(|millijoules| millijoules as f64 / 1e3));
 }
 
@@ -116,7 +117,7 @@ pub(super) fn throttle_reasons(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
         .get(|nvml| &nvml.nvmlDeviceGetCurrentClocksEventReasons)
         .or_if_unsupported(|| gpu.get(|nvml| &nvml.nvmlDeviceGetCurrentClocksThrottleReasons));
     // ThrottleReasons has NVML's layout.
-    batch.set(Throttle, bits.and_then(vet::wide).map(ThrottleReasons));
+    batch.set(Throttle, bits.and_then(sentinel::wide).map(ThrottleReasons));
 }
 
 pub(super) fn performance_state(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
@@ -157,6 +158,6 @@ pub(super) fn pcie_traffic(handle: &Handle, batch: &mut Batch) {
             true => gpu.keyed(|nvml| &nvml.nvmlDeviceGetPcieThroughput, direction),
             false => Err(Missing::WarmingUp),
         });
-        batch.set(metric, kib.and_then(vet::count).map(|kib| u64::from(kib) * 1024));
+        batch.set(metric, kib.and_then(sentinel::count).map(|kib| u64::from(kib) * 1024));
     }
 }

@@ -5,9 +5,9 @@ use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::Missing;
 
 use super::Handle;
-use crate::drivers::Fallback;
+use crate::driver::Batch;
+use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Gpu, version};
-use crate::worker::Batch;
 
 const SENSOR_GPU: u32 = 0;
 const FIELD_MEMORY_TEMP: u32 = 82;

@@ -1,0 +1,116 @@
+//! Decides when a machine is busy enough to be kept awake.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// One thing that can keep the machine awake, at one time.
+pub struct Activity {
+    /// Tells it from the others, and names it to people.
+    pub name: String,
+    /// What cannot be read counts as idle, which the cooldown gives time to pass.
+    pub value: Option<f64>,
+    pub threshold: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Smoothing {
+    /// The weight of the newest value in each average.
+    pub alpha: f64,
+    pub after: Duration,
+    pub cooldown: Duration,
+}
+
+pub struct BusyDetector {
+    pace: Smoothing,
+    averages: BTreeMap<String, f64>,
+    busy_since: Option<Duration>,
+    last_busy: Duration,
+    /// Whom the machine is kept awake for, and when that one was last busy.
+    cause: Option<(String, Duration)>,
+}
+
+impl BusyDetector {
+    pub fn new(pace: Smoothing) -> Self {
+        Self {
+            pace,
+            averages: BTreeMap::new(),
+            busy_since: None,
+            last_busy: Duration::ZERO,
+            cause: None,
+        }
+    }
+
+    /// The name of the demand that the machine should now be kept awake for, if there is one.
+    pub fn observe(&mut self, demands: &[Activity], now: Duration) -> Option<&str> {
+        let Smoothing { alpha, after, cooldown } = self.pace;
+        let before = std::mem::take(&mut self.averages);
+        let mut busy = Vec::new();
+        for Activity { name, value, threshold } in demands {
+            let earlier = before.get(name).copied().unwrap_or(0.0);
+            let average = alpha * value.unwrap_or(0.0) + (1.0 - alpha) * earlier;
+            // An average only nears 0, which would keep it above a threshold of 0 for ever.
+            let average = if average < 0.01 { 0.0 } else { average };
+            self.averages.insert(name.clone(), average);
+            if average > *threshold {
+                busy.push(name);
+            }
+        }
+
+        let Some(&first) = busy.first() else {
+            self.busy_since = None;
+            self.cause.take_if(|_| now - self.last_busy >= cooldown);
+            return self.cause();
+        };
+        self.last_busy = now;
+        let since = *self.busy_since.get_or_insert(now);
+        match &mut self.cause {
+            Some((name, seen)) if busy.contains(&&*name) => *seen = now,
+            // Work that alternates between two devices is no news.
+            Some((_, seen)) if now - *seen < cooldown => {}
+            None if now - since < after => {}
+            _ => self.cause = Some((first.clone(), now)),
+        }
+        self.cause()
+    }
+
+    fn cause(&self) -> Option<&str> {
+        self.cause.as_ref().map(|(name, _)| name.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Who holds the machine awake in each second, given the loads of `a` and `b` in tens.
+    fn holders(alpha: f64, a: &str, b: &str) -> String {
+        let [after, cooldown] = [2, 3].map(Duration::from_secs);
+        let mut detector = BusyDetector::new(Smoothing { alpha, after, cooldown });
+        let second = |(second, (a, b)): (u64, (char, char))| {
+            let demands = [("a", a), ("b", b)].map(|(name, load)| Activity {
+                name: name.into(),
+                value: load.to_digit(10).map(|tens| f64::from(tens * 10)),
+                threshold: 20.0,
+            });
+            detector.observe(&demands, Duration::from_secs(second)).unwrap_or(".").to_owned()
+        };
+        (0..).zip(a.chars().zip(b.chars().cycle())).map(second).collect()
+    }
+
+    #[test]
+    fn only_lasting_work_takes_the_lock_and_a_pause_does_not_lose_it() {
+        assert_eq!(holders(1.0, "990999?09000", "0"), ".....aaaaaa.");
+    }
+
+    #[test]
+    fn each_device_has_its_own_average_and_they_are_not_added() {
+        assert_eq!(holders(1.0, "222222", "2"), "......");
+        assert_eq!(holders(0.3, "60006000", "0"), "........");
+        assert_eq!(holders(0.3, "9090900000", "0"), "....aaaaa.");
+    }
+
+    #[test]
+    fn the_reason_follows_the_work_once_it_has_moved_for_good() {
+        assert_eq!(holders(1.0, "9990900000", "0009099999"), "..aaaaabbb");
+    }
+}

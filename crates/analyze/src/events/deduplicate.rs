@@ -1,0 +1,143 @@
+//! One occurrence is one event, however many sources tell of it and however often.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use xpulse_model::{Event, EventKind, Severity, Source};
+
+/// How far apart two sources can tell of one occurrence.
+const DUPLICATE_WINDOW: SignedDuration = SignedDuration::from_secs(10);
+const QUIET: SignedDuration = SignedDuration::from_secs(60);
+
+/// These can go on all day, and are told once a minute with their count.
+const RATE_LIMITED: [EventKind; 3] =
+    [EventKind::EccSingleBit, EventKind::PcieReplay, EventKind::NvlinkErrors];
+
+/// Both a driver and the readings tell of these.
+const REPORTED_TWICE: [EventKind; 5] = [
+    EventKind::Xid,
+    EventKind::EccDoubleBit,
+    EventKind::RecoveryAction,
+    EventKind::GpuUnavailable,
+    EventKind::GpuReset,
+];
+
+#[derive(Clone, Copy)]
+struct LastSeen {
+    at: Timestamp,
+    source: Source,
+    severity: Severity,
+    /// The occurrences that no other source has told of yet, or that have been held back.
+    count: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Deduplicator(BTreeMap<(Option<Arc<str>>, EventKind, String), LastSeen>);
+
+impl Deduplicator {
+    /// Leaves a count of 0 in an event that is nothing new.
+    pub(super) fn remove_duplicates(&mut self, events: &mut [Event], now: Timestamp) {
+        self.0.retain(|_, last_seen| now.duration_since(last_seen.at) < QUIET * 2);
+        for event in events
+            .iter_mut()
+            .filter(|it| RATE_LIMITED.contains(&it.kind) || REPORTED_TWICE.contains(&it.kind))
+        {
+            // A reset's start and its end are two occurrences.
+            let stage = event.reset_stage().map_or("", |it| it.name());
+            let key =
+                (event.device_id.clone(), event.kind, format!("{}{stage}", event.attr("code")));
+            let last_seen = self.0.entry(key).or_insert(LastSeen {
+                at: Timestamp::MIN,
+                source: event.source,
+                severity: event.severity,
+                count: 0,
+            });
+            // The log's copy of an Xid can be graver than the library's, and must then be stored too.
+            let is_graver =
+                event.severity > std::mem::replace(&mut last_seen.severity, event.severity);
+            if is_graver && event.kind == EventKind::Xid {
+                last_seen.count = 0;
+            }
+            let (count, age) = (event.count(), event.time.duration_since(last_seen.at));
+            let new = match (RATE_LIMITED.contains(&event.kind), last_seen.source == event.source) {
+                (true, is_same) if age < QUIET => {
+                    last_seen.count += if is_same { count } else { 0 };
+                    0
+                }
+                (true, _) => {
+                    count
+                        + std::mem::replace(
+                            last_seen,
+                            LastSeen {
+                                at: event.time,
+                                source: event.source,
+                                count: 0,
+                                ..*last_seen
+                            },
+                        )
+                        .count
+                }
+                (false, false) if age < DUPLICATE_WINDOW && last_seen.count >= count => {
+                    last_seen.count -= count;
+                    0
+                }
+                (false, is_same) => {
+                    let open = if age < DUPLICATE_WINDOW { last_seen.count } else { 0 };
+                    let new = if is_same { count } else { count - open };
+                    *last_seen = LastSeen {
+                        at: event.time,
+                        source: event.source,
+                        count: if is_same { open + count } else { new },
+                        ..*last_seen
+                    };
+                    new
+                }
+            };
+            event.attrs.insert("count".into(), new.to_string());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is left of each event, which is a second, a source and a count.
+    fn counts(kind: EventKind, events: &[(i64, Source, u64)]) -> Vec<u64> {
+        let mut deduplicator = Deduplicator::default();
+        let left = |&(second, source, count): &(i64, Source, u64)| {
+            let (time, attrs) = (
+                Timestamp::from_second(second).unwrap(),
+                [("count".into(), count.to_string())].into(),
+            );
+            let mut events = [Event {
+                time,
+                kind,
+                severity: Severity::Info,
+                device_id: None,
+                message: String::new(),
+                source,
+                attrs,
+            }];
+            deduplicator.remove_duplicates(&mut events, time);
+            events[0].count()
+        };
+        events.iter().map(left).collect()
+    }
+
+    #[test]
+    fn each_occurrence_counts_once_whichever_source_is_first() {
+        let (log, library) = (Source::Kmsg, Source::Nvml);
+        let events =
+            [(0, log, 1), (1, log, 1), (2, library, 3), (3, log, 1), (4, log, 1), (30, library, 1)];
+        assert_eq!(counts(EventKind::Xid, &events), [1, 1, 1, 0, 1, 1]);
+    }
+
+    #[test]
+    fn what_goes_on_all_day_is_told_once_a_minute_with_its_count() {
+        let events = [(0, 5), (20, 6), (40, 7), (60, 8)]
+            .map(|(second, count)| (second, Source::Derived, count));
+        assert_eq!(counts(EventKind::EccSingleBit, &events), [5, 0, 0, 21]);
+    }
+}

@@ -1,0 +1,83 @@
+//! A snapshot of a moment in the past, from the little that is stored of it.
+
+use jiff::{SignedDuration, Timestamp};
+use xpulse_model::catalog::Unit;
+use xpulse_model::history::{Bucket, DEVICE_METRICS, HOST_METRICS, HistoryRange};
+use xpulse_model::{
+    Accelerator, DeviceMetric, Health, HealthStatus, Metric, MonoTime, Reason, Record, Severity,
+    Snapshot, Source, State, Value,
+};
+
+/// Its values are the means of the bucket that ends at `time` or holds it.
+pub fn snapshot_at(past: &HistoryRange, time: Timestamp) -> Snapshot {
+    let source = if past.node.simulated { Source::Simulated } else { Source::Derived };
+    let holds_it = |bucket: &&Bucket| {
+        let age = time.duration_since(bucket.time);
+        age.is_positive() && age <= SignedDuration::from_secs(past.step_s)
+    };
+    let mut snapshot = Snapshot { time, node: past.node.clone(), ..Snapshot::default() };
+    let holdings = past.holdings.iter().filter(|it| (it.since..=it.until).contains(&time));
+    snapshot.processes = holdings.map(|it| it.process.clone()).collect();
+    let spells = past.findings.iter().filter(|it| (it.since..=it.until).contains(&time));
+    snapshot.findings = spells.map(|it| it.finding.clone()).collect();
+    crate::link_causes(&mut snapshot.findings);
+    crate::rank(&mut snapshot.findings);
+    for track in &past.devices {
+        let Some(bucket) = track.buckets.iter().find(holds_it) else { continue };
+        let earlier = track.buckets.iter().rev().skip_while(|it| it.time > bucket.time);
+        let since =
+            earlier.take_while(|it| it.state == bucket.state).last().map_or(time, |it| it.time);
+        let mut device = Accelerator::new(bucket.state, since, track.identity.clone());
+        device.processes_complete = bucket.processes_complete;
+        device.health = health(track.id(), bucket.health, &snapshot);
+        if bucket.state == State::Ok {
+            fill(&mut device.readings, DEVICE_METRICS, bucket, source);
+            let reasons = bucket.throttle_reasons.ok_or(xpulse_model::Missing::Unsupported);
+            device.readings.set(DeviceMetric::Throttle, reasons, source, MonoTime::default());
+        }
+        device.readings.set(
+            DeviceMetric::HealthStatus,
+            Ok(bucket.health.name()),
+            source,
+            MonoTime::default(),
+        );
+        snapshot.accelerators.push(device);
+    }
+    if let Some(bucket) = past.host.iter().find(holds_it) {
+        fill(&mut snapshot.host.readings, HOST_METRICS, bucket, source);
+    }
+    snapshot.retain_devices(|_| true);
+    snapshot.jobs = crate::jobs::of(&snapshot, source);
+    snapshot
+}
+
+fn fill<M: Metric>(record: &mut Record<M>, metrics: &[M], bucket: &Bucket, source: Source) {
+    for (metric, stat) in metrics.iter().filter_map(|&it| Some((it, bucket.stat(it)?))) {
+        let value = if metric.spec().unit == Unit::Bytes {
+            Value::from(stat.mean as u64)
+        } else {
+            stat.mean.into()
+        };
+        record.set(metric, Ok(value), source, MonoTime::default());
+    }
+}
+
+fn health(id: &str, status: HealthStatus, snapshot: &Snapshot) -> Health {
+    let own = snapshot
+        .findings
+        .iter()
+        .filter(|it| it.severity > Severity::Info && it.device_ids.iter().any(|it| **it == *id));
+    let reasons = own.cloned().filter_map(|it| {
+        let points = crate::Rule::named(&it.code)?.points;
+        Some(Reason {
+            code: it.code,
+            severity: it.severity,
+            title: it.summary,
+            points,
+            evidence: it.evidence,
+            action: it.action,
+            caused_by: it.caused_by,
+        })
+    });
+    Health { status, reasons: reasons.collect(), ..Health::default() }
+}

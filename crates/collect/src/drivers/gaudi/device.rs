@@ -1,0 +1,118 @@
+//! One card's life: opened, reset, lost and opened again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use xpulse_model::{Missing, MonoTime, Source, State};
+
+use super::Gaudi;
+use super::hlml::{ask, text};
+use super::probes::{Handle, PROBES};
+use crate::clock;
+use crate::driver::Device;
+use crate::driver::{Priority, Probe, SerialExecutor};
+use crate::drivers::retry::Retry;
+use crate::hardware::sysfs::Folder;
+use crate::ipc::{DeviceError, Identity};
+
+/// A reset that is part of every job's end, or of the driver's start, is over long before this.
+const MAX_ROUTINE: Duration = Duration::from_secs(120);
+
+pub(super) struct GaudiDevice {
+    gaudi: Arc<Gaudi>,
+    index: u32,
+    identity: Identity,
+    folder: Option<Folder>,
+    handle: Option<Arc<Handle>>,
+    retry: Retry,
+    resetting_since: Option<MonoTime>,
+}
+
+impl GaudiDevice {
+    pub(super) fn new(gaudi: &Arc<Gaudi>, index: u32) -> Self {
+        let identity = Identity { vendor_index: Some(index), ..super::identity() };
+        let retry = Retry::every(gaudi.context.tiers.normal);
+        Self {
+            gaudi: gaudi.clone(),
+            index,
+            identity,
+            folder: None,
+            handle: None,
+            retry,
+            resetting_since: None,
+        }
+    }
+
+    fn open(&mut self) -> Result<Arc<Handle>, Missing> {
+        let (hlml, index) = (self.gaudi.hlml, self.index);
+        let (token, uuid, minor) = self.gaudi.executor.run(Priority::Next, move || {
+            let token = ask(hlml.hlml_device_get_handle_by_index, |get, out| get(index, out))?;
+            let minor = ask(hlml.hlml_device_get_minor_number, |get, out| get(token, out));
+            Ok::<_, Missing>((token, text(hlml.hlml_device_get_uuid, token), minor.ok()))
+        })?;
+        self.folder = minor.map(|minor| {
+            let paths = [
+                format!("/sys/class/accel/accel{minor}/device"),
+                format!("/sys/class/habanalabs/hl{minor}"),
+            ];
+            let [new, old] = paths.map(|path| self.gaudi.context.root.join(path));
+            Folder(if old.exists() { old } else { new })
+        });
+        let address = self
+            .folder
+            .as_ref()
+            .and_then(|folder| crate::pci_address::normalize(&folder.text("pci_addr").ok()?));
+        self.identity.pci = address.map(Into::into).or(self.identity.pci.take());
+        self.identity.uuid = uuid.ok().map(Into::into).or(self.identity.uuid.take());
+        Ok(Arc::new(Handle::new(&self.gaudi, token, minor, self.folder.clone())))
+    }
+
+    /// What the kernel says is the matter. While something is, the firmware answers nothing.
+    fn condition(&mut self) -> Option<DeviceError> {
+        let status = self.folder.as_ref()?.text("status").ok()?.to_lowercase();
+        let since = self.resetting_since.take().unwrap_or_else(clock::now);
+        let (state, advice) = match &*status {
+            "in reset after device release" | "in device creation"
+                if clock::now().since(since) < MAX_ROUTINE =>
+            {
+                (State::Starting, "That is routine, and soon over.")
+            }
+            "needs reset" | "disabled" => (State::Lost, "Look in dmesg, then reset it."),
+            status if status.starts_with("in ") => (State::Lost, "dmesg says why."),
+            _ => return None,
+        };
+        self.resetting_since = Some(since);
+        Some(DeviceError::new(state, format!("Its driver says: {status}. {advice}")))
+    }
+}
+
+impl Device for GaudiDevice {
+    type Handle = Handle;
+
+    const SOURCE: Source = Source::Hlml;
+    const PROBES: &'static [Probe<Handle>] = PROBES;
+
+    fn identity(&self) -> Option<Identity> {
+        Some(self.identity.clone())
+    }
+
+    fn executor(&self) -> Option<SerialExecutor> {
+        Some(self.gaudi.executor.clone())
+    }
+
+    fn attend(&mut self) -> Result<Arc<Handle>, DeviceError> {
+        if self.handle.is_none() && self.retry.is_due() {
+            self.handle = self.open().inspect_err(|&reason| _ = self.retry.note(reason)).ok();
+        }
+        if let Some(trouble) = self.condition() {
+            return Err(trouble);
+        }
+        self.handle.clone().ok_or_else(|| self.retry.trouble())
+    }
+
+    fn give_up(&mut self, reason: Missing) -> Option<DeviceError> {
+        self.handle = None;
+        let trouble = self.retry.note(reason);
+        self.condition().or(Some(trouble))
+    }
+}

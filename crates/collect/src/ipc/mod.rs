@@ -1,0 +1,177 @@
+//! The messages that the supervisor and a worker exchange.
+
+mod exit_code;
+mod framing;
+mod pods;
+mod raw_event;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xpulse_model::{
+    DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, Link, Missing,
+    MonoTime, Partition, PciePath, PortMetric, Process, Reading, Record, Source, SystemMetric,
+    Unavailability,
+};
+
+pub(crate) use self::exit_code::{CrashAttribution, attribute_to, crash_exit_code, crashed_slot};
+pub(crate) use self::framing::{Decoder, encode};
+pub(crate) use self::pods::{Pod, Pods, Workload, describe_pod};
+pub(crate) use self::raw_event::{RawEvent, RawEvents};
+pub(crate) use self::status::{DeviceError, DriverError, DriverStatus};
+use crate::{FileAccess, Tiers};
+
+/// The only argument of a worker process. Its standard input is the socket.
+pub const WORKER_ARGUMENT: &str = "--internal-worker";
+
+/// How long something that is asked every `period` may stay silent.
+pub(crate) fn answer_limit(period: Duration) -> Duration {
+    period.saturating_mul(3).max(Duration::from_secs(2))
+}
+
+/// A device's number within one worker.
+pub(crate) type Slot = u32;
+
+/// The first message to a worker. Every later one is a [`PollRequest`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) program: String,
+    pub(crate) drivers: Vec<String>,
+    /// The bytes of the path, which need not be text.
+    pub(crate) root: Option<Vec<u8>>,
+    pub(crate) may_load_library: bool,
+    pub(crate) scenario: Option<String>,
+    pub(crate) tiers: Tiers,
+    pub(crate) capture: bool,
+    pub(crate) dcgm: Option<DcgmSetup>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct DcgmSetup {
+    pub(crate) interval: Duration,
+    pub(crate) is_one_shot: bool,
+}
+
+/// A request to read whatever is due.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PollRequest {
+    pub(crate) number: u64,
+    pub(crate) at: MonoTime,
+    pub(crate) interval: Duration,
+    pub(crate) pass: PollKind,
+    /// Devices that must not be touched.
+    pub(crate) skip: Vec<Slot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum PollKind {
+    Ordinary,
+    /// Read nothing but which device is in each slot.
+    Identify,
+    /// Leave out the calls that measure a rate by waiting.
+    WithoutRates,
+    /// Read the counters again, each no sooner than this long after its last reading.
+    Recount(Duration),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// The cards on the bus, sent before the library is asked, in case it never answers.
+    PciDevice(Vec<PciDevice>),
+    WorkerStatus(DriverStatus),
+    /// What one driver found, in a worker that has several.
+    DriverStatus(String, DriverStatus),
+    /// What is in a slot; `None` for the host. Sent again when more becomes known.
+    Attached(Slot, Option<Identity>),
+    Readings {
+        slot: Slot,
+        are_samples: bool,
+        expires: MonoTime,
+        updates: Vec<Update>,
+    },
+    /// The end of a round that only identifies.
+    Identified {
+        slot: Slot,
+        round: u64,
+    },
+    /// The end of a round's fast work.
+    Sampled {
+        slot: Slot,
+        round: u64,
+        at: MonoTime,
+        took: Duration,
+        trouble: Option<DeviceError>,
+        /// Whether the worker's other devices had to wait for this one.
+        held_up_others: bool,
+    },
+    /// The end of all of a round's work.
+    Finished {
+        slot: Slot,
+        round: u64,
+        slow_calls: Vec<Arc<str>>,
+    },
+    CpuTime(Duration, MonoTime),
+    AccessKind(Vec<FileAccess>),
+}
+
+/// As much as is known about which device this is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) driver: Arc<str>,
+    pub(crate) vendor: Arc<str>,
+    pub(crate) class: Arc<str>,
+    pub(crate) uuid: Option<Arc<str>>,
+    pub(crate) pci: Option<Arc<str>>,
+    pub(crate) vendor_index: Option<u32>,
+    pub(crate) model: PciInfo,
+    pub(crate) source: Source,
+}
+
+/// What sysfs and pci.ids say of a device, even while it cannot be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PciInfo {
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) device_id: Option<Arc<str>>,
+    pub(crate) kernel_driver: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PciDevice {
+    pub(crate) identity: Identity,
+    /// A reason, known beforehand, why the driver will not list this card.
+    pub(crate) obstacle: Option<DeviceError>,
+    /// Why it is unavailable, should its driver work and not list it.
+    pub(crate) if_unlisted: Option<Unavailability>,
+    /// What sysfs can say of it, should its driver fail.
+    pub(crate) remark: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Update {
+    Device(DeviceMetric, Reading),
+    System(SystemMetric, Reading),
+    Host(HostMetric, Reading),
+    /// What the device's driver told of.
+    Events(RawEvents),
+    /// What the kernel's log told of, for any device.
+    Logged(RawEvents),
+    Links(Vec<Link>),
+    /// The bytes sent and received by each link, of which all else is as it was.
+    LinkTraffic(Vec<[Reading; 2]>),
+    Partitions(Vec<Partition>),
+    Processes {
+        rows: Vec<Process>,
+        complete: bool,
+    },
+    /// The driver would not tell, which is not to say that all have ended.
+    NoProcessList,
+    /// PCIe paths to other devices, by their ids.
+    Peers(Vec<(Arc<str>, Result<PciePath, Missing>)>),
+    Pods(Pods),
+    Filesystems(Vec<Record<FilesystemMetric>>),
+    Disks(Vec<Record<DiskMetric>>),
+    Interfaces(Vec<Record<InterfaceMetric>>),
+    Ports(Vec<Record<PortMetric>>),
+}

@@ -1,0 +1,405 @@
+//! A stretch of one machine's past, as the store and the agent give it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::json::{bare_record, known_rows, or_unknown, serialize_time};
+use crate::{
+    DeviceMetric, Event, EventKind, Finding, HealthStatus, HostMetric, Metric, Node, Process,
+    ProcessMetric, Record, Snapshot, State, ThrottleReasons, human,
+};
+
+/// The widths of the buckets that are kept, in seconds.
+pub const FINE: i64 = 5;
+pub const COARSE: i64 = 60;
+
+/// A fault that ends a job is often logged just after its last process was seen.
+pub const FAULT_GRACE: SignedDuration = SignedDuration::from_secs(15);
+
+pub const DEVICE_METRICS: &[DeviceMetric] = {
+    use DeviceMetric::*;
+    &[
+        Util,
+        EffectiveUtil,
+        RealUtil,
+        SmActive,
+        TensorActive,
+        DramActive,
+        MemoryBandwidthUtil,
+        MemoryUsed,
+        Temp,
+        MemoryTemp,
+        Power,
+        PowerLimit,
+        ClockCore,
+        PcieTx,
+        PcieRx,
+        NvlinkTx,
+        NvlinkRx,
+    ]
+};
+pub const HOST_METRICS: &[HostMetric] = &[
+    HostMetric::CpuUtil,
+    HostMetric::CpuIowait,
+    HostMetric::Load1,
+    HostMetric::MemoryUsed,
+    HostMetric::MemoryTotal,
+];
+
+/// What tells a device.
+pub const IDENTITY: &[DeviceMetric] = {
+    use DeviceMetric::*;
+    &[Id, Index, Name, Vendor, Class, PciBusId, MemoryTotal]
+};
+
+/// What tells a process and its job. Never its command line, which can hold secrets.
+pub const PROCESS_IDENTITY: &[ProcessMetric] = {
+    use ProcessMetric::*;
+    &[
+        Pid,
+        Name,
+        User,
+        Usage,
+        SlurmJob,
+        SlurmSluid,
+        ContainerId,
+        PodNamespace,
+        PodName,
+        PodUid,
+        WorkloadKind,
+        WorkloadName,
+    ]
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// The narrowest buckets that are wanted, in seconds; `None` for no buckets at all.
+    pub step: Option<i64>,
+    /// The most buckets of one device. The step grows to keep within it.
+    pub most_buckets: i64,
+    /// The keys of the metrics that are wanted; `None` for all.
+    pub keys: Option<Vec<&'static str>>,
+}
+
+impl Query {
+    /// Only what held the devices, what was found and what happened.
+    pub fn without_samples(since: Timestamp, until: Timestamp) -> Self {
+        Self { step: None, ..Self::finest(since, until) }
+    }
+
+    pub fn finest(since: Timestamp, until: Timestamp) -> Self {
+        Self { since, until, step: Some(FINE), most_buckets: 20_000, keys: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HistoryRange {
+    pub node: Node,
+    #[serde(serialize_with = "serialize_time")]
+    pub since: Timestamp,
+    #[serde(serialize_with = "serialize_time")]
+    pub until: Timestamp,
+    pub step_s: i64,
+    /// Whether the oldest holdings, findings or events were left out for their number.
+    pub truncated: bool,
+    pub devices: Vec<DeviceSeries>,
+    pub host: Vec<Bucket>,
+    pub holdings: Vec<ProcessSpan>,
+    #[serde(deserialize_with = "known_rows")]
+    pub findings: Vec<FindingSpan>,
+    #[serde(deserialize_with = "known_rows")]
+    pub events: Vec<Event>,
+    /// The parts of which some records were lost with a damaged page of the file.
+    #[serde(default, deserialize_with = "known_rows")]
+    pub damaged: Vec<Part>,
+    /// Whether some holdings lack their owners because /proc hides those processes from the reader.
+    #[serde(default)]
+    pub has_hidden_processes: bool,
+    /// Null for a temporary store, and for a reader who may not know the names of folders.
+    #[serde(default)]
+    pub files: Option<Files>,
+}
+
+/// A kind of record in history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Samples,
+    Processes,
+    Findings,
+    Events,
+    /// The names and indices of devices.
+    Devices,
+}
+
+/// The file that was read, and those beside it that may hold what it lacks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Files {
+    pub path: String,
+    /// Written under other host names within the stretch, which this file does not cover from its start.
+    pub other_hosts: Vec<String>,
+    /// Damaged files that were replaced by a repaired copy after the stretch began.
+    pub set_aside: Vec<String>,
+}
+
+impl HistoryRange {
+    /// The answer of a store that holds nothing.
+    pub fn empty(query: &Query) -> Self {
+        Self { since: query.since, until: query.until, step_s: FINE, ..Self::default() }
+    }
+
+    /// Whether a run's first reading only finds again a fault that began earlier and is told here.
+    pub fn has_told(&self, event: &Event, now: &Snapshot) -> bool {
+        let code = event.attrs.get("code").map(String::as_str);
+        let Some(device) = event.device_id.as_deref().and_then(|id| now.accelerator(id)) else {
+            return false;
+        };
+        // A device that is lost from the start has no UUID to go by.
+        let at_its_place = self.devices.iter().filter(|it| it.index() == Some(device.index()));
+        let ids: Vec<_> = at_its_place.map(DeviceSeries::id).chain([device.id()]).collect();
+        let went_on = |FindingSpan { since, until, finding }: &FindingSpan| {
+            let is_start = |it: &Event| {
+                (it.kind, it.attrs.get("code")) == (event.kind, event.attrs.get("code"))
+                    && it.device_id.as_ref().is_some_and(|id| finding.device_ids.contains(id))
+                    && since.duration_since(it.time) <= FAULT_GRACE
+                    && event.time.duration_since(it.time) > SignedDuration::from_secs(1)
+            };
+            code.map_or(finding.is_of_state(), |code| code == finding.code)
+                && finding.device_ids.iter().any(|id| ids.contains(&&**id))
+                && event.time.duration_since(*until) <= FAULT_GRACE
+                && self.events.iter().any(is_start)
+        };
+        [EventKind::GpuUnavailable, EventKind::HealthDegraded].contains(&event.kind)
+            && self.findings.iter().any(went_on)
+    }
+}
+
+/// One device's buckets, the oldest first. Where nothing was recorded there is none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceSeries {
+    #[serde(with = "bare_record")]
+    pub identity: Record<DeviceMetric>,
+    pub buckets: Vec<Bucket>,
+}
+
+impl DeviceSeries {
+    pub fn id(&self) -> &str {
+        self.identity.text(DeviceMetric::Id).unwrap_or_default()
+    }
+
+    /// `None` if it was lost with a damaged page of the file.
+    pub fn index(&self) -> Option<u64> {
+        self.identity.integer(DeviceMetric::Index).ok()
+    }
+}
+
+/// A process on a device, from when it was first seen there to when it last was.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessSpan {
+    pub device_id: Arc<str>,
+    #[serde(serialize_with = "serialize_time")]
+    pub since: Timestamp,
+    #[serde(serialize_with = "serialize_time")]
+    pub until: Timestamp,
+    pub peak_memory_bytes: Option<u64>,
+    #[serde(with = "bare_record")]
+    pub process: Process,
+}
+
+/// A finding on one device while it lasted, with its last evidence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindingSpan {
+    #[serde(serialize_with = "serialize_time")]
+    pub since: Timestamp,
+    #[serde(serialize_with = "serialize_time")]
+    pub until: Timestamp,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bucket {
+    /// Its start.
+    #[serde(serialize_with = "serialize_time")]
+    pub time: Timestamp,
+    /// How long there were samples, and how much of that was without load, or held back.
+    pub seconds: f64,
+    pub idle_s: f64,
+    pub throttled_s: f64,
+    /// The worst of each.
+    #[serde(deserialize_with = "or_unknown")]
+    pub state: State,
+    #[serde(deserialize_with = "or_unknown")]
+    pub health: HealthStatus,
+    pub processes_complete: bool,
+    /// Every reason that was seen.
+    #[serde(with = "reason_names")]
+    pub throttle_reasons: Option<ThrottleReasons>,
+    pub values: Stats,
+    /// The first and the last reading of the device's energy counter. They come with its power.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub energy_counter: Option<[EnergyReading; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EnergyReading {
+    #[serde(serialize_with = "serialize_time")]
+    pub time: Timestamp,
+    pub energy_j: f64,
+}
+
+impl Bucket {
+    pub fn empty(time: Timestamp) -> Self {
+        Self {
+            time,
+            seconds: 0.0,
+            idle_s: 0.0,
+            throttled_s: 0.0,
+            state: State::Ok,
+            health: HealthStatus::Ok,
+            processes_complete: true,
+            throttle_reasons: None,
+            values: Stats::default(),
+            energy_counter: None,
+        }
+    }
+
+    pub fn add_energy_reading(&mut self, reading: EnergyReading) {
+        let [first, last] = self.energy_counter.get_or_insert([reading; 2]);
+        if reading.time < first.time {
+            *first = reading;
+        } else if reading.time > last.time {
+            *last = reading;
+        }
+    }
+
+    /// Adds a share of another bucket to this one.
+    pub fn absorb(&mut self, other: &Self, share: f64) {
+        let badness = |state: State| (state.is_fault(), state != State::Ok);
+        if badness(other.state) > badness(self.state) {
+            self.state = other.state;
+        }
+        self.health = self.health.max(other.health);
+        self.processes_complete &= other.processes_complete;
+        self.seconds += other.seconds * share;
+        self.idle_s += other.idle_s * share;
+        self.throttled_s += other.throttled_s * share;
+        if let Some(reasons) = other.throttle_reasons {
+            self.throttle_reasons.get_or_insert_default().0 |= reasons.0;
+        }
+        other.energy_counter.into_iter().flatten().for_each(|it| self.add_energy_reading(it));
+        for (guess, &(key, new)) in other.values.0.iter().enumerate() {
+            let new = Stat { seconds: new.seconds * share, ..new };
+            let own = &mut self.values.0;
+            // Two buckets nearly always have the same metrics.
+            let place = own.get(guess).filter(|it| it.0 == key).map(|_| guess);
+            match place.or_else(|| own.iter().position(|it| it.0 == key)) {
+                Some(place) => own[place].1.absorb(new),
+                None => own.push((key, new)),
+            }
+        }
+    }
+
+    pub fn stat<M: Metric>(&self, metric: M) -> Option<Stat> {
+        self.values.get(metric.spec().key)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stat {
+    pub mean: f64,
+    pub min: f64,
+    pub max: f64,
+    /// The weight of the mean.
+    pub seconds: f64,
+}
+
+impl Stat {
+    fn absorb(&mut self, other: Self) {
+        self.seconds += other.seconds;
+        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        if self.seconds > 0.0 {
+            self.mean += (other.mean - self.mean) * other.seconds / self.seconds;
+        }
+    }
+}
+
+/// By their metrics' keys.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stats(pub Vec<(&'static str, Stat)>);
+
+impl Stats {
+    pub fn get(&self, key: &str) -> Option<Stat> {
+        self.0.iter().find(|it| it.0 == key).map(|it| it.1)
+    }
+}
+
+/// The key of each metric that has buckets.
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    DEVICE_METRICS.iter().map(|it| it.spec().key).chain(HOST_METRICS.iter().map(|it| it.spec().key))
+}
+
+impl Serialize for Stats {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let round = |it: Stat| Stat {
+            mean: human::round(it.mean),
+            seconds: human::round(it.seconds),
+            ..it
+        };
+        serializer.collect_map(self.0.iter().map(|&(key, stat)| (key, round(stat))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Stats {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let all = BTreeMap::<String, Stat>::deserialize(deserializer)?;
+        Ok(Self(keys().filter_map(|key| Some((key, *all.get(key)?))).collect()))
+    }
+}
+
+/// Tells the interval of snapshots from elsewhere, by their times. One long step is a gap.
+#[derive(Clone, Default)]
+pub struct IntervalEstimator {
+    latest: Option<Timestamp>,
+    steps: [Option<Duration>; 2],
+}
+
+impl IntervalEstimator {
+    pub fn note(&mut self, time: Timestamp) -> Duration {
+        let step = self
+            .latest
+            .replace(time)
+            .and_then(|latest| time.duration_since(latest).try_into().ok());
+        self.steps = [step, self.steps[0]];
+        self.interval()
+    }
+
+    pub fn interval(&self) -> Duration {
+        self.steps.into_iter().flatten().min().unwrap_or(Duration::from_secs(1))
+    }
+}
+
+mod reason_names {
+    use super::*;
+
+    pub(super) fn serialize<S: Serializer>(
+        reasons: &Option<ThrottleReasons>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        reasons.map(|it| it.names().collect::<Vec<_>>()).serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<ThrottleReasons>, D::Error> {
+        let names = Option::<Vec<String>>::deserialize(from)?;
+        Ok(names.map(|names| names.iter().map(|name| ThrottleReasons::named(name)).collect()))
+    }
+}

@@ -1,0 +1,118 @@
+//! The records that every member keeps a copy of. Copies agree whatever order the news came in.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::bits::Bits;
+use super::message::{Fact, Presence, Record};
+use super::time::{MAX_STAMP, Stamp};
+use crate::roster::Id;
+use crate::wire;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Topic {
+    Presence,
+    Halted,
+    Link(Id),
+    Transport(u8),
+    Devices,
+    Progress,
+    Address,
+}
+
+impl Fact {
+    pub(super) fn topic(&self) -> Topic {
+        match *self {
+            Self::Presence(_) => Topic::Presence,
+            Self::Halted(_) => Topic::Halted,
+            Self::Link { peer, .. } => Topic::Link(peer),
+            Self::Transport { slot, .. } => Topic::Transport(slot),
+            Self::Devices { .. } => Topic::Devices,
+            Self::Progress(_) => Topic::Progress,
+            Self::Address(_) => Topic::Address,
+        }
+    }
+}
+
+impl Topic {
+    /// What holds of a member that has said nothing, for the topics on which it has the last word.
+    pub(super) fn at_first(self) -> Option<Fact> {
+        match self {
+            Self::Presence => Some(Fact::Presence(Presence::Alive)),
+            Self::Halted => Some(Fact::Halted(None)),
+            Self::Link(peer) => Some(Fact::Link { peer, is_down: false }),
+            Self::Progress => Some(Fact::Progress(None)),
+            Self::Address => Some(Fact::Address(None)),
+            Self::Transport(_) | Self::Devices => None,
+        }
+    }
+}
+
+impl Record {
+    /// Within a version, a member's own word beats an accusation, and then the earlier onset wins.
+    fn rank(&self) -> (u64, bool, Reverse<Stamp>, &Fact) {
+        let is_accusation = matches!(self.fact, Fact::Presence(Presence::Lost { .. }));
+        (self.version, !is_accusation, Reverse(self.onset), &self.fact)
+    }
+
+    pub(super) fn digest(&self) -> u64 {
+        wire::hash([&*wire::encode(self)])
+    }
+}
+
+pub(super) struct GossipState {
+    records: BTreeMap<(Topic, Id), Record>,
+    /// Members that are lost, or have left or exited.
+    pub(super) gone: Bits,
+    pub(super) digest: u64,
+}
+
+impl GossipState {
+    pub(super) fn new(members: usize) -> Self {
+        Self { records: BTreeMap::new(), gone: Bits::empty(members), digest: 0 }
+    }
+
+    pub(super) fn get(&self, topic: Topic, subject: Id) -> Option<&Record> {
+        self.records.get(&(topic, subject))
+    }
+
+    pub(super) fn fact(&self, topic: Topic, subject: Id) -> Option<&Fact> {
+        self.get(topic, subject).map(|record| &record.fact)
+    }
+
+    pub(super) fn on(&self, topic: Topic) -> impl Iterator<Item = &Record> {
+        self.records.range((topic, 0)..=(topic, Id::MAX)).map(|(_, record)| record)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Record> {
+        self.records.values()
+    }
+
+    pub(super) fn is_lost(&self, member: Id) -> bool {
+        matches!(self.fact(Topic::Presence, member), Some(Fact::Presence(Presence::Lost { .. })))
+    }
+
+    pub(super) fn is_news(&self, record: &Record) -> bool {
+        let known = self.get(record.fact.topic(), record.subject);
+        known.is_none_or(|known| record.rank() > known.rank())
+    }
+
+    pub(super) fn put(&mut self, record: Record) {
+        if let Fact::Presence(presence) = &record.fact {
+            self.gone.set(record.subject, *presence != Presence::Alive);
+        }
+        self.digest ^= record.digest();
+        if let Some(old) = self.records.insert((record.fact.topic(), record.subject), record) {
+            self.digest ^= old.digest();
+        }
+    }
+
+    /// Follows a jump of the clock. Only sound while no other member has seen the records.
+    pub(super) fn postdate(&mut self, jump: u64) {
+        self.digest = 0;
+        for record in self.records.values_mut() {
+            record.onset = (record.onset + jump).min(MAX_STAMP);
+            self.digest ^= record.digest();
+        }
+    }
+}

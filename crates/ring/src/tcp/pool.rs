@@ -1,0 +1,197 @@
+//! A port and its connections, on one thread. Strangers get a bounded share of it.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token, Waker};
+use serde::Serialize;
+
+use super::connection::{Connection, ConnectionEvent, End};
+use crate::wire::{Credentials, Role};
+
+const LISTENER: Token = Token(0);
+const WAKER: Token = Token(1);
+const MAX_STRANGERS: usize = 128;
+const ACCEPTS_PER_TURN: usize = 32;
+/// For which a stranger with a good hello keeps its place in a crowd.
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(250);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+/// Names a connection, and is never used again.
+pub(crate) type ConnectionId = usize;
+
+pub(crate) struct ConnectionPool {
+    poll: Poll,
+    events: Events,
+    listener: Option<TcpListener>,
+    /// When to look for new connections without being told of any.
+    accept_at: Option<Instant>,
+    credentials: Credentials,
+    timeout: Duration,
+    connections: BTreeMap<ConnectionId, Connection>,
+    last_line: ConnectionId,
+}
+
+impl ConnectionPool {
+    /// A connection ends after `timeout`, unless it is kept.
+    pub(crate) fn new(
+        listener: Option<std::net::TcpListener>,
+        credentials: Credentials,
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+        let mut listener = listener.map(TcpListener::from_std);
+        if let Some(listener) = &mut listener {
+            poll.registry().register(listener, LISTENER, Interest::READABLE)?;
+        }
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(256),
+            listener,
+            accept_at: None,
+            credentials,
+            timeout,
+            connections: BTreeMap::new(),
+            last_line: WAKER.0,
+        })
+    }
+
+    /// Ends a `wait` from another thread. There can be only one.
+    pub(crate) fn waker(&self) -> io::Result<Waker> {
+        Waker::new(self.poll.registry(), WAKER)
+    }
+
+    pub(crate) fn dial(&mut self, remote: SocketAddr) -> io::Result<ConnectionId> {
+        self.add(TcpStream::connect(remote)?, remote, Role::Dialer)
+    }
+
+    pub(crate) fn remote(&self, line: ConnectionId) -> Option<SocketAddr> {
+        self.connections.get(&line).map(|connection| connection.remote)
+    }
+
+    /// How many bytes the peer has not taken yet.
+    pub(crate) fn backlog(&self, line: ConnectionId) -> usize {
+        self.connections.get(&line).map_or(0, |connection| connection.channel.outgoing.len())
+    }
+
+    /// It is written at the next `wait`.
+    pub(crate) fn send(&mut self, line: ConnectionId, value: &impl Serialize) {
+        if let Some(connection) = self.connections.get_mut(&line) {
+            connection.channel.send(value);
+        }
+    }
+
+    pub(crate) fn keep(&mut self, line: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&line) {
+            connection.deadline = None;
+        }
+    }
+
+    /// Sends what is left, and goes on reading until the peer closes too.
+    pub(crate) fn finish(&mut self, line: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&line) {
+            connection.is_finishing = true;
+            connection.deadline = Some(Instant::now() + self.timeout);
+        }
+    }
+
+    pub(crate) fn close(&mut self, line: ConnectionId) {
+        if let Some(mut connection) = self.connections.remove(&line) {
+            _ = connection.write();
+        }
+    }
+
+    /// Writes what has been sent, and sleeps until something happens or the time is up.
+    pub(crate) fn wait(
+        &mut self,
+        until: Option<Instant>,
+    ) -> io::Result<Vec<(ConnectionId, ConnectionEvent)>> {
+        let mut occurrences = Vec::new();
+        self.connections.retain(|&line, connection| {
+            connection
+                .write()
+                .map_err(|end| occurrences.push((line, ConnectionEvent::Ended(end))))
+                .is_ok()
+        });
+        let deadlines = self.connections.values().filter_map(|connection| connection.deadline);
+        let until = deadlines.chain(until).chain(self.accept_at).min();
+        let is_busy = !occurrences.is_empty() || self.connections.values().any(|it| it.is_readable);
+        let timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
+        match self.poll.poll(&mut self.events, if is_busy { Some(Duration::ZERO) } else { timeout })
+        {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(occurrences),
+            result => result?,
+        }
+
+        let now = Instant::now();
+        for event in &self.events {
+            if event.token() == LISTENER {
+                self.accept_at.get_or_insert(now);
+            } else if let Some(connection) = self.connections.get_mut(&event.token().0) {
+                connection.is_peer_done |= event.is_read_closed() || event.is_error();
+                connection.is_readable |= event.is_readable() || connection.is_peer_done;
+            }
+        }
+        if self.accept_at.is_some_and(|time| now >= time) {
+            self.accept_at = self.accept(now, &mut occurrences);
+        }
+        self.connections.retain(|&line, connection| {
+            let mut notify = |occurrence| occurrences.push((line, occurrence));
+            let read = if connection.is_readable { connection.read(&mut notify) } else { Ok(()) };
+            let is_late = connection.deadline.is_some_and(|deadline| now >= deadline);
+            let end = read.err().or(is_late.then_some(End::TimedOut));
+            end.map(|end| notify(ConnectionEvent::Ended(end))).is_none()
+        });
+        Ok(occurrences)
+    }
+
+    /// Returns when to go on, unless nobody is left waiting.
+    fn accept(
+        &mut self,
+        now: Instant,
+        occurrences: &mut Vec<(ConnectionId, ConnectionEvent)>,
+    ) -> Option<Instant> {
+        for _ in 0..ACCEPTS_PER_TURN {
+            let strangers = || {
+                let all = self.connections.iter();
+                all.filter_map(|(line, it)| Some((it.has_said_hello, it.stranger_since?, *line)))
+            };
+            let unwelcome = strangers().min().filter(|_| strangers().count() >= MAX_STRANGERS);
+            if unwelcome
+                .is_some_and(|(said_hello, since, _)| said_hello && now < since + HANDSHAKE_GRACE)
+            {
+                return Some(now + ACCEPT_PAUSE);
+            }
+            match self.listener.as_ref()?.accept() {
+                Ok((stream, remote)) => _ = self.add(stream, remote, Role::Acceptor),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(_) => return Some(now + ACCEPT_PAUSE),
+            }
+            if let Some((.., line)) = unwelcome {
+                self.connections.remove(&line);
+                occurrences.push((line, ConnectionEvent::Ended(End::TimedOut)));
+            }
+        }
+        Some(now)
+    }
+
+    fn add(
+        &mut self,
+        stream: TcpStream,
+        remote: SocketAddr,
+        role: Role,
+    ) -> io::Result<ConnectionId> {
+        let mut connection = Connection::new(stream, remote, &self.credentials, role)?;
+        connection.deadline = Some(Instant::now() + self.timeout);
+        self.last_line += 1;
+        let (token, both) = (Token(self.last_line), Interest::READABLE | Interest::WRITABLE);
+        self.poll.registry().register(&mut connection.stream, token, both)?;
+        self.connections.insert(self.last_line, connection);
+        Ok(self.last_line)
+    }
+}

@@ -1,0 +1,137 @@
+//! The agent's latest snapshot, and what it has counted since it started.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use hyper::body::Bytes;
+use jiff::Timestamp;
+use tokio::sync::watch;
+use xpulse_model::{DeviceMetric, EventKind, Severity, Snapshot, State};
+
+use crate::hide::{self, Visibility};
+use crate::redact::{self, AccessLevel};
+
+const MAX_XID_CODES: usize = 1024;
+const LOAD_MEMORY: Duration = Duration::from_secs(30);
+
+pub struct AgentState {
+    pub(crate) latest: watch::Sender<Arc<Published>>,
+    counters: Mutex<Counters>,
+    /// The collectors post at least once an interval, whatever the devices do.
+    longest_silence: Duration,
+}
+
+pub(crate) struct Published {
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) at: Instant,
+    pub(crate) is_stale: bool,
+    /// By audience.
+    lines: [OnceLock<Bytes>; 2],
+}
+
+/// By the devices' indices.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) events: BTreeMap<(Option<u64>, EventKind, Severity), u64>,
+    pub(crate) xids: BTreeMap<(u64, u32), u64>,
+    pub(crate) last_xids: BTreeMap<u64, u32>,
+    /// The average of late, and the seconds that have gone into it.
+    loads: BTreeMap<u64, (f64, f64)>,
+}
+
+impl Published {
+    fn new(snapshot: Arc<Snapshot>) -> Self {
+        Self { snapshot, at: Instant::now(), is_stale: false, lines: Default::default() }
+    }
+
+    pub(crate) fn line(&self, access_level: AccessLevel) -> Bytes {
+        let write = || {
+            let mut line = serde_json::to_vec(&redact::snapshot(&self.snapshot, access_level))
+                .unwrap_or_default();
+            line.push(b'\n');
+            line.into()
+        };
+        self.lines[access_level as usize].get_or_init(write).clone()
+    }
+}
+
+impl Counters {
+    pub(crate) fn load(&self, index: u64) -> Option<f64> {
+        self.loads.get(&index).map(|it| it.0)
+    }
+}
+
+impl AgentState {
+    pub fn new(first: Arc<Snapshot>, interval: Duration) -> Self {
+        let latest = watch::Sender::new(Arc::new(Published::new(Arc::default())));
+        let agent_state = Self {
+            latest,
+            counters: Mutex::default(),
+            longest_silence: (interval * 3).max(Duration::from_secs(10)),
+        };
+        agent_state.post(first);
+        agent_state
+    }
+
+    pub fn post(&self, snapshot: Arc<Snapshot>) {
+        let (mut counters, elapsed) =
+            (self.counters(), self.latest.borrow().at.elapsed().as_secs_f64());
+        for event in &snapshot.events {
+            let index = event
+                .device_id
+                .as_deref()
+                .and_then(|id| snapshot.accelerator(id))
+                .map(|it| it.index());
+            let add = |count: &mut u64| *count = count.saturating_add(event.count());
+            add(counters.events.entry((index, event.kind, event.severity)).or_default());
+            let code = event
+                .attrs
+                .get("code")
+                .and_then(|code| code.parse().ok())
+                .filter(|_| event.kind == EventKind::Xid);
+            if let Some(key) = index.zip(code).filter(|key| {
+                counters.xids.len() < MAX_XID_CODES || counters.xids.contains_key(key)
+            }) {
+                add(counters.xids.entry(key).or_default());
+                counters.last_xids.insert(key.0, key.1);
+            }
+        }
+        for device in &snapshot.accelerators {
+            let Ok(load) = device.readings.number(DeviceMetric::EffectiveUtil) else {
+                counters.loads.remove(&device.index());
+                continue;
+            };
+            let (mean, seconds) =
+                counters.loads.entry(device.index()).or_insert((load, f64::EPSILON));
+            *seconds = (*seconds + elapsed).min(LOAD_MEMORY.as_secs_f64());
+            *mean += (load - *mean) * (elapsed / *seconds).min(1.0);
+        }
+        self.latest.send_replace(Arc::new(Published::new(snapshot)));
+    }
+
+    pub(crate) fn counters(&self) -> MutexGuard<'_, Counters> {
+        self.counters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn current_for(&self, visibility: &Visibility) -> Arc<Published> {
+        let current = self.current();
+        let Visibility::OnlyUser(user) = visibility else { return current };
+        let visible = Published::new(hide::snapshot(&current.snapshot, user).into());
+        Arc::new(Published { at: current.at, is_stale: current.is_stale, ..visible })
+    }
+
+    /// Has no samples if the agent itself has stalled.
+    pub(crate) fn current(&self) -> Arc<Published> {
+        let latest = self.latest.borrow().clone();
+        if latest.at.elapsed() <= self.longest_silence {
+            return latest;
+        }
+        let empty = latest.snapshot.suspended(
+            State::Inaccessible,
+            "The agent has stalled.",
+            Timestamp::now(),
+        );
+        Arc::new(Published { at: latest.at, is_stale: true, ..Published::new(empty.into()) })
+    }
+}

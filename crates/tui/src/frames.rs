@@ -1,0 +1,148 @@
+//! What the screen has to show: now, the moment of a pause, or the past.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use xpulse_model::history::{FINE, IntervalEstimator};
+use xpulse_model::{Snapshot, State};
+
+use crate::history::History;
+use crate::timeline::Timeline;
+use crate::{HistoryRequest, HistoryResponse};
+
+/// What the live picture keeps by itself.
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+
+/// A machine as of one moment.
+#[derive(Clone, Default)]
+struct Frame {
+    snapshot: Arc<Snapshot>,
+    history: History,
+    timeline: Timeline,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum TimeMode {
+    Now,
+    Paused,
+    HistoryRange,
+}
+
+#[derive(Default)]
+pub(crate) struct Frames {
+    live: Frame,
+    paused: Option<Frame>,
+    /// The moment that the user has gone back to.
+    until: Option<Timestamp>,
+    recalled: Option<(HistoryRequest, Frame)>,
+    asked: Option<HistoryRequest>,
+    /// The time of the first snapshot, from which the live picture has everything.
+    started: Option<Timestamp>,
+    pub(crate) cadence: IntervalEstimator,
+}
+
+impl Frames {
+    pub(crate) fn add(&mut self, snapshot: Arc<Snapshot>, interval: Option<Duration>) {
+        let seen = self.cadence.note(snapshot.time);
+        self.started.get_or_insert(snapshot.time);
+        self.live.history.record(&snapshot, interval.unwrap_or(seen));
+        self.live.timeline.record(&snapshot.events);
+        self.live.snapshot = snapshot;
+    }
+
+    pub(crate) fn now(&self) -> &Snapshot {
+        &self.live.snapshot
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.is_some()
+    }
+
+    pub(crate) fn time_mode(&self) -> TimeMode {
+        match (&self.recalled, &self.paused) {
+            (Some((wish, _)), _) if wish.with_moment => TimeMode::HistoryRange,
+            (_, Some(_)) => TimeMode::Paused,
+            _ => TimeMode::Now,
+        }
+    }
+
+    pub(crate) fn shown(&self, window: Duration) -> (&Snapshot, &History, &Timeline) {
+        let present = self.paused.as_ref().unwrap_or(&self.live);
+        match &self.recalled {
+            Some((wish, it)) if wish.with_moment => (&it.snapshot, &it.history, &it.timeline),
+            Some((_, it)) if window > HOUR => (&present.snapshot, &it.history, &it.timeline),
+            _ => (&present.snapshot, &present.history, &present.timeline),
+        }
+    }
+
+    pub(crate) fn toggle_pause(&mut self) {
+        match self.time_mode() {
+            TimeMode::Now => self.paused = Some(self.live.clone()),
+            _ => self.return_to_now(),
+        }
+    }
+
+    pub(crate) fn return_to_now(&mut self) {
+        (self.paused, self.until) = (None, None);
+        self.recalled.take_if(|it| it.0.with_moment);
+    }
+
+    /// Lands on the end of a bucket.
+    pub(crate) fn step(&mut self, by: SignedDuration) {
+        let from = self.until.unwrap_or(self.paused.as_ref().unwrap_or(&self.live).snapshot.time);
+        match Timestamp::from_second((from.as_second() + by.as_secs()).div_euclid(FINE) * FINE) {
+            Ok(until) if self.now().time.duration_since(until).as_secs() >= FINE => {
+                self.until = Some(until)
+            }
+            _ => self.return_to_now(),
+        }
+    }
+
+    /// What the store must be asked for, unless it has been.
+    pub(crate) fn next_wish(&mut self, window: Duration) -> Option<HistoryRequest> {
+        let now = &self.paused.as_ref().unwrap_or(&self.live).snapshot;
+        let is_known = !now.accelerators.is_empty()
+            && now.accelerators.iter().all(|it| it.state != State::Starting);
+        let is_fresh = |asked: HistoryRequest| {
+            asked.window == window
+                && !asked.with_moment
+                && now.time.duration_since(asked.until).unsigned_abs() < window / 200
+        };
+        let wish = match (self.until, self.asked) {
+            (Some(until), _) => HistoryRequest { until, window, with_moment: true },
+            // What happened before the screen was opened.
+            (None, None) if is_known => {
+                HistoryRequest { until: now.time, window: HOUR, with_moment: false }
+            }
+            (None, Some(asked)) if window > HOUR && !is_fresh(asked) => {
+                HistoryRequest { until: now.time, window, with_moment: false }
+            }
+            _ => return None,
+        };
+        (self.asked.replace(wish) != Some(wish)).then_some(wish)
+    }
+
+    pub(crate) fn take(&mut self, HistoryResponse { wish, past, moment }: HistoryResponse) {
+        let snapshot = moment.map_or(self.live.snapshot.clone(), Arc::new);
+        let mut timeline = Timeline::default();
+        if wish.window <= HOUR && !wish.with_moment {
+            self.live.history.extend_back(&past, &snapshot);
+            let own = || self.live.timeline.iter().filter(|it| !past.has_told(it, &snapshot));
+            // The first snapshot has what the kernel log holds, and the store may have that too.
+            let is_new = |stored: &&xpulse_model::Event| {
+                Some(stored.time) < self.started && !own().any(|own| own.is_same(stored))
+            };
+            let mut events: Vec<_> =
+                past.events.iter().filter(is_new).chain(own()).cloned().collect();
+            events.sort_by_key(|event| event.time);
+            timeline.record(&events);
+            self.live.timeline = timeline;
+        } else if wish.with_moment == self.until.is_some() {
+            timeline.record(&past.events);
+            let unit = if wish.window <= HOUR { 1 } else { past.step_s };
+            let history = History::of(&past, &snapshot, unit, wish.until.as_second());
+            self.recalled = Some((wish, Frame { snapshot, history, timeline }));
+        }
+    }
+}

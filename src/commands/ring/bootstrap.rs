@@ -1,0 +1,106 @@
+//! From flags, files and the environment to a running member.
+
+use std::path::Path;
+
+use xpulse_ring::{Config, Error, Rendezvous, Ring, Roster, Uid};
+
+use super::launcher::{self, Launch};
+use super::{RunFlags, key_file};
+use crate::failure::{Failure, suggest};
+
+const MAX_FILE_MIB: u64 = 16;
+
+pub(super) struct Plan {
+    way: Discovery,
+    config: Config,
+}
+
+enum Discovery {
+    Listed(Roster, Uid),
+    Launched(Rendezvous),
+}
+
+impl Plan {
+    pub(super) fn new(flags: &RunFlags) -> Result<Self, Failure> {
+        let mut config = Config::default();
+        config.lost_after = flags.lost_after;
+        config.connect_timeout = flags.connect_timeout;
+        config.join_within = flags.join_within;
+        config.stuck_after = flags.stuck_after;
+        let way = match (&flags.members, &flags.own) {
+            (Some(path), Some(own)) => Discovery::Listed(read_roster(path, own)?, own.clone()),
+            _ => Discovery::Launched(rendezvous(flags, &mut config)?),
+        };
+        config.job = flags.job_id.clone().unwrap_or(config.job);
+        config.restart_count = flags.restart_count.unwrap_or(config.restart_count);
+        config.key = key_file::load(flags.key_file.as_deref())?;
+        Ok(Self { way, config })
+    }
+
+    /// This member, and how many there are.
+    pub(super) fn outline(&self) -> (Uid, usize) {
+        match &self.way {
+            Discovery::Listed(roster, own) => (own.clone(), roster.members().len()),
+            Discovery::Launched(rendezvous) => (rendezvous.uid.clone(), rendezvous.size as usize),
+        }
+    }
+
+    /// The same on all members of a job, and most likely on no others.
+    pub(super) fn fingerprint(&self) -> u32 {
+        let uids = match &self.way {
+            Discovery::Listed(roster, _) => roster.members(),
+            Discovery::Launched(_) => &[],
+        };
+        launcher::fingerprint(
+            &uids.iter().map(Uid::as_str).chain([&*self.config.job]).collect::<String>(),
+        )
+    }
+
+    /// Under a launcher, this waits for the other ranks.
+    pub(super) fn form(self) -> Result<Ring, Failure> {
+        let ring = match self.way {
+            Discovery::Listed(roster, own) => Ring::start(roster, &own, self.config),
+            Discovery::Launched(rendezvous) => rendezvous.join(self.config),
+        };
+        ring.map_err(|error| match error {
+            Error::KeyRequired(_) => Failure::Usage(format!(
+                "{error}. Make one with xpulse ring keygen and copy it to every node, or give --key-file"
+            )),
+            Error::Io { .. } => Failure::Refused(error.to_string()),
+            _ => Failure::Usage(error.to_string()),
+        })
+    }
+}
+
+fn rendezvous(flags: &RunFlags, config: &mut Config) -> Result<Rendezvous, Failure> {
+    let system = rustix::system::uname();
+    let launch =
+        Launch::detect(|name| std::env::var(name).ok(), &system.nodename().to_string_lossy());
+    let launch = launch.map_err(Failure::Usage)?.ok_or(Failure::Usage(
+        "give --members FILE and --self UID, or run this under srun or torchrun".into(),
+    ))?;
+    let addresses = match &flags.rendezvous {
+        Some(address) => vec![address.clone()],
+        None => launch.rendezvous().map_err(Failure::Usage)?,
+    };
+    let uid = flags.own.clone().map_or_else(|| launch.uid(), Ok);
+    let uid = uid.map_err(|error| Failure::Usage(error.to_string()))?;
+    let mut rendezvous = Rendezvous::new(addresses[0].clone(), launch.rank, launch.size, uid);
+    rendezvous.addresses = addresses;
+    (config.job, config.restart_count) = (launch.job, launch.restart_count);
+    Ok(rendezvous)
+}
+
+fn read_roster(path: &Path, own: &Uid) -> Result<Roster, Failure> {
+    let refusal = |problem: String| Failure::Usage(format!("{}: {problem}", path.display()));
+    let text = crate::text_file::read(path, MAX_FILE_MIB).map_err(Failure::Usage)?;
+    let roster: Roster = text.parse().map_err(|error: Error| refusal(error.to_string()))?;
+    if roster.members().binary_search(own).is_err() {
+        let names: Vec<_> = roster.members().iter().map(Uid::as_str).take(1000).collect();
+        return Err(refusal(format!(
+            "no line has the UID {own} of --self.{}",
+            suggest(own.as_str(), &names)
+        )));
+    }
+    Ok(roster)
+}
