@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn the_manual_shows_every_key_in_a_file_that_loads() {
-        let manual = include_str!("../../docs/configuration.md");
+        let manual = include_str!("../../docs/reference/configuration.md");
         let example = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
         let mut seen = HashSet::new();
         let table = DeTable::parse(example).unwrap();

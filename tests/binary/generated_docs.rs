@@ -80,12 +80,12 @@ fn the_metric_reference_is_current() {
         "Collector statuses",
         CollectorStatus::ALL.iter().map(|it| (it.name(), it.meaning())).collect(),
     );
-    assert_current("metrics.md", &page);
+    assert_current("reference/metrics.md", &page);
 }
 
 #[test]
 fn the_rules_of_health_are_current() {
-    let mut page = "# Rules, findings and Xids\n\nThis page is generated from the code; [health.md](health.md) explains it.\n".to_owned();
+    let mut page = "# Rules, findings and Xids\n\nThis page is generated from the code; [health.md](../concepts/health.md) explains it.\n".to_owned();
     let mut table = |title: &str, header: &str, rows: Vec<String>| {
         let rule = "|---".repeat(header.split('|').count());
         write!(page, "\n## {title}\n\n| {header} |\n{rule}|\n").unwrap();
@@ -131,7 +131,7 @@ fn the_rules_of_health_are_current() {
         The system\ntests add the captured files of real machines, which raise nothing either, and two real kernel logs. No rule has\nbeen tried on failing hardware."
     )
     .unwrap();
-    assert_current("health-rules.md", &page);
+    assert_current("reference/health-rules.md", &page);
 }
 
 #[test]
@@ -163,5 +163,5 @@ fn the_command_reference_is_current() {
     }
     let mut page = "# Command reference\n\nThis page is generated from `--help`.\n".to_owned();
     describe(&crate::machine().without_root(), "", &mut page);
-    assert_current("reference.md", &page.replace("xpulse \n", "xpulse\n"));
+    assert_current("reference/commands.md", &page.replace("xpulse \n", "xpulse\n"));
 }

@@ -1,4 +1,4 @@
-//! What happened earlier: one SQLite file for each host. `docs/history.md` has its layout.
+//! What happened earlier: one SQLite file for each host. `docs/concepts/history.md` has its layout.
 //!
 //! This package is internal to xpulse and its API changes without notice.
 

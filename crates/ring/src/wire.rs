@@ -1,4 +1,4 @@
-//! Frames: versioned, limited in size and authenticated. docs/ring-protocol.md has the layout.
+//! Frames: versioned, limited in size and authenticated. docs/reference/ring-protocol.md has the layout.
 
 use ring::{digest, hmac};
 use serde::Serialize;

@@ -87,7 +87,7 @@ fn torchrun(nodes: usize) -> String {
         // On Python 3.11, torchrun 1.13 cannot parse its own defaults for these.
         torchrun.args(["--redirects=1", "--tee=1"]);
         torchrun.args(["--no_python", XPULSE, "ring", "run", "--", "/usr/bin/python3"]);
-        torchrun.args(["tests/system/ring/train.py", "docs/ring.md"].map(in_repository));
+        torchrun.args(["tests/system/ring/train.py", "docs/concepts/ring.md"].map(in_repository));
         torchrun.env("TMPDIR", machine.scratch(""));
         Running::start(
             &mut network.on(node, &torchrun),
