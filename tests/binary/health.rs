@@ -219,7 +219,7 @@ fn why_ranks_its_findings_and_says_which_need_longer() {
         &[
             "1. GPU 3: ECC errors (critical)",
             "2. GPU 3: HW slowdown",
-            "costs 75% of its clock",
+            "75% slower",
             "3. GPU 3: narrow PCIe",
             "Next: Reseat",
             "need a longer --window",

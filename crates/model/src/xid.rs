@@ -23,13 +23,13 @@ pub enum XidTopic {
     Other,
 }
 
-const RESET: &str = "Drain the GPU and reset it (nvidia-smi -r), or reboot.";
+const RESET: &str = "Drain the GPU and reset it (nvidia-smi -r), or reboot the node.";
 const REBOOT: &str = "Drain the node and reboot it.";
-const DEBUG: &str = "Debug the program, as with compute-sanitizer. Suspect the GPU only if many programs fail on it.";
-const RESTART: &str = "Start that program again.";
+const DEBUG: &str = "Debug the program, for example with compute-sanitizer. Suspect the GPU only if many programs fail on it.";
+const RESTART: &str = "Restart the affected program.";
 const NOTHING: &str = "Nothing needs to be done.";
-const WATCH: &str = "Watch it, and contact its vendor if that goes on.";
-const LOOK_UP: &str = "Look it up in NVIDIA's Xid catalog.";
+const WATCH: &str = "Watch the GPU, and contact its vendor if this continues.";
+const LOOK_UP: &str = "Look up the code in NVIDIA's Xid catalog.";
 
 const fn xid(
     codes: &'static [u32],
@@ -54,55 +54,55 @@ impl Xid {
         xid(&[14, 37, 38, 44, 66, 67, 108], Info, "the driver reported an event that NVIDIA says to ignore", NOTHING),
         xid(&[31], Info, "a program used a bad address", DEBUG),
         xid(&[39, 40, 41, 70, 71, 72, 75, 76, 77, 85, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135], Info, "a copy engine faulted on a program's work", RESTART),
-        xid(&[43, 45], Info, "a program's work was stopped", "If it was not killed, look at the Xid before this one."),
+        xid(&[43, 45], Info, "a program's work was stopped", "If nobody killed the program, look at the Xid before this one."),
         xid(&[46, 158], Critical, "the GPU timed out", RESET),
         xid(&[48, 171, 172], Critical, "a memory error could not be corrected", RESET),
-        xid(&[54], Critical, "its auxiliary power is missing", "Power the host off, and check the card's cables."),
+        xid(&[54], Critical, "the GPU has no auxiliary power", "Power the host off, and check the card's cables."),
         xid(&[60, 68, 82, 83, 84, 86, 88, 89, 96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 139], Info, "a video or image engine faulted on a program's work", RESTART),
-        xid(&[62, 169], Critical, "one of its microcontrollers halted", RESET),
+        xid(&[62, 169], Critical, "one of the GPU's microcontrollers halted", RESET),
         xid(&[63], Info, "a memory row was marked for replacement", "Reset the GPU when it is next idle."),
         xid(&[64], Critical, "a memory row could not be replaced", "Reset the GPU, and contact its vendor."),
-        xid(&[74, 136, 155], Critical, "an NVLink failed", "Reset the GPU. If that recurs, have its links checked."),
-        xid(&[78], Warning, "a virtual GPU could not be started", "Check that the host's and the guest's drivers fit together."),
-        xid(&[79], Critical, "it fell off the bus", "Reboot the host. If that recurs, check its power, cooling and seating."),
+        xid(&[74, 136, 155], Critical, "an NVLink failed", "Reset the GPU. If this happens again, have its links checked."),
+        xid(&[78], Warning, "a virtual GPU could not be started", "Check that the host's and the guest's drivers are compatible."),
+        xid(&[79], Critical, "the GPU fell off the bus", "Reboot the host. If this happens again, check the GPU's power, cooling and seating."),
         xid(&[80], Info, "a program's commands arrived damaged", RESTART),
         // The catalog says to ignore 92 and 121, but to contact NVIDIA about them, since both tell of failing hardware.
-        xid(&[92], Warning, "it corrects many memory errors", WATCH),
-        xid(&[93], Info, "its InfoROM has been written too often", NOTHING),
+        xid(&[92], Warning, "the GPU is correcting many memory errors", WATCH),
+        xid(&[93], Info, "the GPU's InfoROM has been written too often", NOTHING),
         // The catalog says to restart the program, but the error is the hardware's.
         xid(&[94], Warning, "a memory error was contained in one program", RESTART),
         xid(&[95, 140], Critical, "a memory error was not contained", RESET),
         xid(&[106, 107], Info, "the driver wrote a test message", NOTHING),
         // The catalog says to reset, but NVIDIA's Kubernetes plugin counts it as a program's error.
-        xid(&[109], Warning, "a switch between programs timed out", "Start that program again. If that recurs, reset the GPU."),
-        xid(&[110], Critical, "it had a security fault", RESET),
-        xid(&[119], Critical, "its GSP firmware stopped answering", RESET),
-        xid(&[120], Critical, "its GSP firmware failed", RESET),
-        xid(&[121], Warning, "its link to the CPU corrected an error", WATCH),
+        xid(&[109], Warning, "a switch between programs timed out", "Restart the affected program. If this happens again, reset the GPU."),
+        xid(&[110], Critical, "the GPU had a security fault", RESET),
+        xid(&[119], Critical, "the GPU's GSP firmware stopped answering", RESET),
+        xid(&[120], Critical, "the GPU's GSP firmware failed", RESET),
+        xid(&[121], Warning, "the GPU's link to the CPU corrected an error", WATCH),
         xid(&[137], Info, "a program made a forbidden access over NVLink", DEBUG),
         xid(&[141], Info, "a copy engine had a transient error", NOTHING),
-        xid(&[142], Warning, "its video encoder had an error", WATCH),
-        xid(&[143], Critical, "it could not be initialized", RESET),
-        xid(&[144, 145, 146, 147, 148, 149, 150], Warning, "an NVLink had a fault", "If the kernel log calls it Fatal, reset the GPU."),
-        xid(&[151], Critical, "it could not renew its encryption keys", "Restart the virtual machine."),
-        xid(&[152, 153], Info, "its deep learning accelerator had an error", NOTHING),
-        xid(&[154], Info, "the driver's advice on recovery changed", "Do what health_counters.recovery_action says."),
+        xid(&[142], Warning, "the GPU's video encoder had an error", WATCH),
+        xid(&[143], Critical, "the GPU could not be initialized", RESET),
+        xid(&[144, 145, 146, 147, 148, 149, 150], Warning, "an NVLink had a fault", "If the kernel log calls the fault Fatal, reset the GPU."),
+        xid(&[151], Critical, "the GPU could not renew its encryption keys", "Restart the virtual machine."),
+        xid(&[152, 153], Info, "the GPU's deep learning accelerator had an error", NOTHING),
+        xid(&[154], Info, "the driver's advice on recovery changed", "Run xpulse --fields recovery_action to see what the driver asks for."),
         xid(&[156], Critical, "a part of the chip was taken out of use", RESET),
         xid(&[157], Info, "a part of the chip could not be replaced by a spare", NOTHING),
-        xid(&[159], Warning, "its link to the CPU was given bad data", WATCH),
+        xid(&[159], Warning, "the GPU's link to the CPU was given bad data", WATCH),
         xid(&[160, 161], Info, "the driver reported on the repair of a memory channel", NOTHING),
-        xid(&[162, 163], Info, "its power smoothing was switched on or off", NOTHING),
-        xid(&[164, 165], Warning, "its power smoothing is wearing out", WATCH),
+        xid(&[162, 163], Info, "the GPU's power smoothing was switched on or off", NOTHING),
+        xid(&[164, 165], Warning, "the GPU's power smoothing is wearing out", WATCH),
         xid(&[166, 168, 170], Warning, "the driver reported a fault in a link or in memory", LOOK_UP),
-        xid(&[167], Critical, "its PCIe link timed out for good", REBOOT),
-        xid(&[173], Critical, "its link to the CPU failed", REBOOT),
-        xid(&[175], Critical, "its memory system failed", RESET),
+        xid(&[167], Critical, "the GPU's PCIe link had a fatal timeout", REBOOT),
+        xid(&[173], Critical, "the GPU's link to the CPU failed", REBOOT),
+        xid(&[175], Critical, "the GPU's memory system failed", RESET),
     ];
 
     /// `text` is the rest of the kernel's line, which grades some codes. It is empty for an Xid
     /// that comes from NVML.
     pub fn of(code: u32, text: &str) -> Self {
-        let unknown = xid(&[], Warning, "a code that xpulse does not know", LOOK_UP);
+        let unknown = xid(&[], Warning, "xpulse does not know this code", LOOK_UP);
         let known =
             Self::KNOWN.iter().copied().find(|it| it.codes.contains(&code)).unwrap_or(unknown);
         let (severity, action) = match code {

@@ -1,4 +1,7 @@
-//! Every rule of health. The manual's table is generated from this one.
+//! The table of health rules. The manual's list of rules is generated from it.
+//!
+//! Findings with equal evidence on several devices are merged into one, so the evidence says
+//! "the device" or "the GPU" and never gives its number.
 
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::Severity::{self, Critical, Warning};
@@ -17,14 +20,14 @@ pub struct Rule {
     pub applies_when: &'static str,
     pub action: &'static str,
     pub(super) check: Check,
-    /// Whether its cause comes and goes, so that it is kept for a while after it was last seen.
+    /// Whether the finding stays for a while after it was last seen, because its cause is intermittent.
     pub(super) lingers: bool,
     pub(super) maker: DeviceFamily,
-    /// False where passing only says that a device can be reached, or that nothing was logged.
+    /// False if passing the rule only shows that the device can be reached, or that nothing was logged.
     pub(super) reads_sensor: bool,
-    /// Whether it rests on reported faults, which stay open until a reset is known of.
+    /// Whether the rule is based on logged faults, which stay open until xpulse learns of a reset.
     pub(super) reads_log: bool,
-    /// Whether an Xid's own advice replaces its action.
+    /// Whether the advice for the logged Xid replaces `action`.
     pub(super) follows_xid: bool,
 }
 
@@ -59,7 +62,7 @@ impl Rule {
         RULES.iter().find(|rule| rule.code == code)
     }
 
-    /// Whether it gives one finding and one event for the node, however many devices it affects.
+    /// Whether the rule gives one finding and one event for the node, however many devices it affects.
     pub fn is_for_node(&self) -> bool {
         matches!(self.check, Check::Node(_))
     }
@@ -108,93 +111,93 @@ impl Rule {
     }
 }
 
-/// Critical rules come first, and a cause usually comes before what follows from it.
+/// Critical rules come first, and a cause usually comes before its effects.
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
-    rule("lost", Critical, 100, ["lost", "Its driver says that it is gone, or gives only errors",
-        "Drain the node, read dmesg and reboot."], |it| it.is_in_state(State::Lost)).without_sensor().with_advice_of_xid(),
-    rule("unresponsive", Critical, 100, ["unresponsive", "It has not answered for 2 s or three intervals",
-        "Drain the node and read dmesg; it may need a reboot."], |it| it.is_in_state(State::Unresponsive)).without_sensor().with_advice_of_xid(),
-    node_rule("driver_failed", Critical, 100, ["driver down", "There are cards on the bus, but their driver does not start, or has been starting for a minute",
+    rule("lost", Critical, 100, ["lost", "The driver reports that the device is gone, or returns only errors for it",
+        "Drain the node, read dmesg, and reboot."], |it| it.is_in_state(State::Lost)).without_sensor().with_advice_of_xid(),
+    rule("unresponsive", Critical, 100, ["unresponsive", "The device has not answered for 2 s or three intervals, whichever is longer",
+        "Drain the node and read dmesg. The node may need a reboot."], |it| it.is_in_state(State::Unresponsive)).without_sensor().with_advice_of_xid(),
+    node_rule("driver_failed", Critical, 100, ["driver down", "There are cards on the PCI bus, but their driver does not start, or has been starting for a minute",
         "Drain the node and read dmesg. Check that the driver is installed for this kernel, and reboot."], |it| it.driver_failed()),
-    rule("start_failed", Critical, 100, ["not started", "Its driver logged that it could not start the card, and does not list it",
-        "Drain the node and power it off and on. If that recurs, have the card replaced."], |it| it.start_failed()).by_log(),
-    node_rule("device_missing", Critical, 100, ["GPU missing", "The kernel logged a critical fault of a device that is no longer on the bus, or that the log does not name",
-        "Drain the node, compare lspci with the cards that it should have, and reboot."], |it| it.device_missing()).by_log(),
-    node_rule("nvswitch", Critical, 60, ["switch fault", "An NVSwitch logged a fatal SXid, and the GPUs have not all been reset since",
+    rule("start_failed", Critical, 100, ["not started", "The driver logged that it could not start the card, and does not list the card",
+        "Drain the node and power it off and on. If this happens again, have the card replaced."], |it| it.start_failed()).by_log(),
+    node_rule("device_missing", Critical, 100, ["GPU missing", "The kernel logged a critical fault for a device that is no longer on the PCI bus, or without naming the device",
+        "Drain the node, compare the output of lspci with the cards that the node should have, and reboot."], |it| it.device_missing()).by_log(),
+    node_rule("nvswitch", Critical, 60, ["switch fault", "An NVSwitch logged a fatal error (an SXid), and not all GPUs have been reset since then",
         "Drain the node. Stop nvidia-fabricmanager and reset all GPUs (nvidia-smi -r), or reboot."], |it| it.switch_failed()).only(DeviceFamily::Nvidia).by_log(),
-    rule("remap_failure", Critical, 70, ["bad memory", "A memory row or page could not be replaced",
-        "Take it out of service, and contact its vendor."], |it| it.flags(&[(RemapFailure, "A bad memory row could not be replaced.")])),
-    rule("memory_unrepairable", Critical, 70, ["bad memory", "Its memory cannot be repaired, or has more SRAM errors or bad pages than its vendor allows",
-        "Take it out of service, and contact its vendor."], |it| it.unrepairable()),
-    rule("xid_reset", Critical, 60, ["needs reset", "It logged an Xid that needs a reset, and has had none since",
-        "Drain the GPU and reset it, or reboot."], |it| it.xid(Critical)).only(DeviceFamily::Nvidia).by_log().with_advice_of_xid(),
-    rule("ecc_uncorrected", Critical, 60, ["ECC errors", "It has had uncorrectable errors since its driver was loaded",
-        "Distrust the results of jobs since then. Drain and reset it."], |it| it.uncorrected(false)),
-    rule("recovery_action", Critical, 60, ["needs reset", "Its driver asks for a reset or a reboot",
-        "Drain it, and do what the driver asks."], |it| it.recovery(true)).only(DeviceFamily::Nvidia),
-    rule("driver_error", Critical, 60, ["driver error", "Its driver logged a critical error or a failed reset, or gave up on it, and no reset has succeeded since",
-        "Read dmesg, then reset it or reboot."], |it| it.logged(LoggedFault::Failed)).by_log(),
-    rule("pcie_fatal", Critical, 55, ["PCIe errors", "Its link has had fatal errors",
-        "Reboot. If that recurs, reseat the card and check its riser."], |it| it.count(PcieFatal, "Fatal errors on its PCIe link")),
-    rule("fabric_failed", Critical, 55, ["no fabric", "Its registration with the NVSwitch fabric has failed or is unfinished after 5 min, or its routes are broken",
-        "Read the log of nvidia-fabricmanager, and restart it."], |it| it.fabric_failed()).only(DeviceFamily::Nvidia),
-    rule("vendor_critical", Critical, 55, ["vendor alarm", "Ascend's own verdict is alarm or critical",
-        "Look the codes up in Huawei's manual, and reset the chip."], |it| it.vendor(&["alarm", "critical"])).only(DeviceFamily::Ascend),
-    rule("no_driver", Warning, 50, ["no driver", "No driver is bound to it, while a card of the same model works",
-        "Read dmesg. If it was unbound on purpose, run xpulse acknowledge."], |it| it.no_driver()).without_sensor(),
-    rule("power_brake", Warning, 30, ["power brake", "The power supply is braking it",
-        "Check the power supplies and the card's cables."], |it| it.slowed(Held::HW_POWER_BRAKE, Held::default())).lingering(),
-    rule("thermal_slowdown", Warning, 25, ["too hot", "Heat is slowing it, under load",
-        "Check its fans, its airflow and the inlet temperature."], |it| it.slowed(Held::THERMAL, Held::default())).lingering(),
-    rule("hw_slowdown", Warning, 30, ["HW slowdown", "The hardware is slowing it, under load, for another reason",
-        "Check its power cables and cooling."], |it| it.slowed(Held::HW_SLOWDOWN, Held(Held::THERMAL.0 | Held::HW_POWER_BRAKE.0))).lingering(),
-    rule("inforom_corrupt", Warning, 30, ["bad InfoROM", "Its InfoROM, which holds its records of errors and repairs, is corrupt",
-        "Reboot. If that does not help, contact its vendor."], |it| it.flags(&[(InforomCorrupt, "Its InfoROM is corrupt, so its records of errors cannot be trusted.")])).only(DeviceFamily::Nvidia),
-    rule("counters_stuck", Warning, 30, ["no counters", "It gives samples, but its error counters have timed out for 10 s",
-        "Read dmesg, and reset it when it is next idle. Until then, errors may go unseen."], |it| it.stuck_counters()).without_sensor(),
-    rule("counters_failed", Warning, 30, ["no counters", "It gives samples, but the calls for its error counters fail, from the start or for 10 s",
-        "Read dmesg, and reset it when it is next idle. Until then, errors may go unseen."], |it| it.failing_counters()).without_sensor(),
-    rule("ecc_contained", Warning, 20, ["ECC errors", "It has had uncorrectable errors that Xid 94 says were contained",
-        "Start the affected program again, and reset the GPU when it is idle."], |it| it.uncorrected(true)).only(DeviceFamily::Nvidia),
-    rule("ecc_deferred", Warning, 20, ["ECC errors", "It has found uncorrectable errors in data that nothing has read yet",
-        "Reset it when it is next idle. A program that reads that data will fail."], |it| it.count(EccDeferred, "Deferred uncorrectable memory errors")),
-    rule("xid", Warning, 10, ["Xid", "It logged an Xid that is a warning, or an unknown one, in the last hour",
+    rule("remap_failure", Critical, 70, ["bad memory", "The device could not replace a bad memory row or page with a spare",
+        "Take the device out of service, and contact its vendor."], |it| it.flags(&[(RemapFailure, "The device could not replace a bad memory row with a spare.")])),
+    rule("memory_unrepairable", Critical, 70, ["bad memory", "The device's memory cannot be repaired, or has more SRAM errors or bad pages than the vendor allows",
+        "Take the device out of service, and contact its vendor."], |it| it.unrepairable()),
+    rule("xid_reset", Critical, 60, ["needs reset", "The GPU logged an Xid that requires a reset, and has not been reset since then",
+        "Drain the GPU and reset it, or reboot the node."], |it| it.xid(Critical)).only(DeviceFamily::Nvidia).by_log().with_advice_of_xid(),
+    rule("ecc_uncorrected", Critical, 60, ["ECC errors", "The device has had uncorrectable errors since the driver was loaded",
+        "Do not trust the results of jobs that ran since then. Drain the device and reset it."], |it| it.uncorrected(false)),
+    rule("recovery_action", Critical, 60, ["needs reset", "The driver asks for a reset of the GPU or a reboot of the node",
+        "Drain the GPU, and then reset it or reboot the node, as the driver asks."], |it| it.recovery(true)).only(DeviceFamily::Nvidia),
+    rule("driver_error", Critical, 60, ["driver error", "The driver logged a critical error or a failed reset, or gave up on the device, and no reset has succeeded since then",
+        "Read dmesg, and then reset the device or reboot the node."], |it| it.logged(LoggedFault::Failed)).by_log(),
+    rule("pcie_fatal", Critical, 55, ["PCIe errors", "The PCIe link has had fatal errors",
+        "Reboot the node. If this happens again, reseat the card and check its riser."], |it| it.count(PcieFatal, "fatal PCIe error")),
+    rule("fabric_failed", Critical, 55, ["no fabric", "The GPU's registration with the NVSwitch fabric failed or is unfinished after 5 min, or the GPU's routes are broken",
+        "Read the log of nvidia-fabricmanager, and restart that service."], |it| it.fabric_failed()).only(DeviceFamily::Nvidia),
+    rule("vendor_critical", Critical, 55, ["vendor alarm", "Ascend's driver reports the chip's health as alarm or critical",
+        "Look up the error codes in Huawei's manual, and reset the chip."], |it| it.vendor(&["alarm", "critical"])).only(DeviceFamily::Ascend),
+    rule("no_driver", Warning, 50, ["no driver", "No driver is bound to the card, although another card of the same model works",
+        "Read dmesg. If you unbound the card on purpose, run xpulse acknowledge."], |it| it.no_driver()).without_sensor(),
+    rule("power_brake", Warning, 30, ["power brake", "The power supply has signalled the device to slow down",
+        "Check the power supplies and the card's power cables."], |it| it.slowed(Held::HW_POWER_BRAKE, Held::default())).lingering(),
+    rule("thermal_slowdown", Warning, 25, ["too hot", "The device is under load, and has lowered its clock because it is too hot",
+        "Check the device's fans and airflow, and the inlet temperature."], |it| it.slowed(Held::THERMAL, Held::default())).lingering(),
+    rule("hw_slowdown", Warning, 30, ["HW slowdown", "The device is under load, and the hardware has lowered its clock for a reason other than heat or the power brake",
+        "Check the device's power cables and cooling."], |it| it.slowed(Held::HW_SLOWDOWN, Held(Held::THERMAL.0 | Held::HW_POWER_BRAKE.0))).lingering(),
+    rule("inforom_corrupt", Warning, 30, ["bad InfoROM", "The GPU's InfoROM, which stores its records of errors and repairs, is corrupt",
+        "Reboot the node. If that does not help, contact the GPU's vendor."], |it| it.flags(&[(InforomCorrupt, "The GPU's InfoROM is corrupt, so its records of errors cannot be trusted.")])).only(DeviceFamily::Nvidia),
+    rule("counters_stuck", Warning, 30, ["no counters", "The device reports other values, but reading its error counters has timed out for 10 s",
+        "Read dmesg, and reset the device when it is next idle. Until then, xpulse may miss its errors."], |it| it.stuck_counters()).without_sensor(),
+    rule("counters_failed", Warning, 30, ["no counters", "The device reports other values, but reading its error counters has failed from the start or for 10 s",
+        "Read dmesg, and reset the device when it is next idle. Until then, xpulse may miss its errors."], |it| it.failing_counters()).without_sensor(),
+    rule("ecc_contained", Warning, 20, ["ECC errors", "The GPU has had uncorrectable errors, and Xid 94 says that they affected only one program",
+        "Restart the affected program, and reset the GPU when it is next idle."], |it| it.uncorrected(true)).only(DeviceFamily::Nvidia),
+    rule("ecc_deferred", Warning, 20, ["ECC errors", "The device has found uncorrectable errors in data that no program has read yet",
+        "Reset the device when it is next idle. A program that reads the damaged data will fail."], |it| it.count(EccDeferred, "deferred uncorrectable memory error")),
+    rule("xid", Warning, 10, ["Xid", "In the last hour, the GPU logged an Xid that is a warning or that xpulse does not know",
         "Read dmesg."], |it| it.xid(Warning)).only(DeviceFamily::Nvidia).by_log().with_advice_of_xid(),
-    rule("device_hang", Warning, 20, ["work hung", "Its driver logged a hang in the last hour, and no recovery from it",
-        "Read dmesg, and see whether its programs still run."], |it| it.logged(LoggedFault::Hang)).by_log(),
-    rule("drain_p2p", Warning, 20, ["drain P2P", "Its driver asks that the traffic between GPUs be stopped",
-        "Stop the programs that use its links. The driver then recovers by itself."], |it| it.recovery(false)).only(DeviceFamily::Nvidia),
-    rule("spares_exhausted", Warning, 25, ["no spares", "A memory bank has no spare row left, or it has retired 60 pages",
-        "Plan to replace it, since its next memory fault may be beyond repair."], |it| it.spares_exhausted()).only(DeviceFamily::Nvidia),
-    rule("remap_pending", Warning, 15, ["remap due", "A memory row, page or channel, or a processing cluster, waits for a reset to be replaced",
-        "Reset it when it is next idle."], |it| it.flags(&[
-            (RemapPending, "Bad memory stays in use until its next reset."),
-            (RetiredPending, "Bad memory stays in use until its next reset."),
-            (RepairPending, "A faulty memory channel or processing cluster stays in use until its next reset."),
+    rule("device_hang", Warning, 20, ["work hung", "In the last hour, the driver logged a hang, and has not logged a recovery from it",
+        "Read dmesg, and check whether the programs on the device still make progress."], |it| it.logged(LoggedFault::Hang)).by_log(),
+    rule("drain_p2p", Warning, 20, ["drain P2P", "The driver asks you to stop the peer-to-peer traffic between GPUs",
+        "Stop the programs that send data between GPUs. The driver then recovers by itself."], |it| it.recovery(false)).only(DeviceFamily::Nvidia),
+    rule("spares_exhausted", Warning, 25, ["no spares", "A memory bank has no spare row left, or the GPU has retired 60 memory pages",
+        "Plan to replace the GPU, because it may not be able to repair its next memory fault."], |it| it.spares_exhausted()).only(DeviceFamily::Nvidia),
+    rule("remap_pending", Warning, 15, ["remap due", "A bad memory row, page or channel, or a bad processing cluster, will be replaced at the next reset",
+        "Reset the device when it is next idle."], |it| it.flags(&[
+            (RemapPending, "Bad memory stays in use until the device is reset."),
+            (RetiredPending, "Bad memory stays in use until the device is reset."),
+            (RepairPending, "A faulty memory channel or processing cluster stays in use until the device is reset."),
         ])),
-    rule("ecc_corrected_rate", Warning, 20, ["ECC storm", "It corrected over 100 memory errors in a minute",
-        "Drain it, and contact its vendor if a reset does not help."], |it| it.growth(Errors::Memory, 100.0, "corrected memory errors")),
-    rule("link_down", Warning, 25, ["link down", "A fabric link is down that was up in this boot, that like GPUs have up, or that AMD's driver calls down",
-        "Reset it. If the link stays down, have it checked."], |it| it.links_down()),
-    rule("fabric_degraded", Warning, 20, ["slow fabric", "The fabric manager reports reduced bandwidth, or a recovery that is under way",
+    rule("ecc_corrected_rate", Warning, 20, ["ECC storm", "The device corrected more than 100 memory errors in a minute",
+        "Drain the device and reset it. If the errors continue, contact the vendor."], |it| it.growth(Errors::Memory, 100.0, "corrected memory errors")),
+    rule("link_down", Warning, 25, ["link down", "A link between devices is down, and either it was up earlier in this boot, or devices of the same model have more links up, or AMD's driver reports it as down",
+        "Reset the device. If the link stays down, have the hardware checked."], |it| it.links_down()),
+    rule("fabric_degraded", Warning, 20, ["slow fabric", "The fabric manager reports reduced bandwidth, or a recovery that is in progress",
         "Read the log of nvidia-fabricmanager."], |it| it.fabric_problems(false)).only(DeviceFamily::Nvidia),
-    node_rule("port_down", Warning, 15, ["IB port down", "An InfiniBand or RoCE port is down that has been up. An InfiniBand port also counts if most others are active",
-        "Check its cable and its switch (ibstat)."], |it| it.ports_down()),
-    rule("pcie_narrow", Warning, 20, ["narrow PCIe", "Its link has fewer lanes than card and slot allow. A GPU without ECC must be under load",
+    node_rule("port_down", Warning, 15, ["IB port down", "An InfiniBand or RoCE port that has been up is down, or an InfiniBand port is down while most others are active",
+        "Check the port's cable and switch. ibstat shows the state of each port."], |it| it.ports_down()),
+    rule("pcie_narrow", Warning, 20, ["narrow PCIe", "The PCIe link has fewer lanes than the card and its slot allow. A GPU without ECC is checked only under load",
         "Reseat the card, and check its riser."], |it| it.narrow_link()).lingering(),
-    rule("pcie_slow", Warning, 15, ["slow PCIe", "Its link is of an older generation than card and slot allow, under load",
+    rule("pcie_slow", Warning, 15, ["slow PCIe", "Under load, the PCIe link runs at an older generation than the card and its slot allow",
         "Check the slot's BIOS setting, and reseat the card."], |it| it.slow_link()).lingering(),
-    rule("pcie_replay_rate", Warning, 15, ["PCIe replays", "Its link replayed more packets in a minute than PCIe's error rate allows, which is 31 at Gen5 x16",
+    rule("pcie_replay_rate", Warning, 15, ["PCIe replays", "The PCIe link resent more packets in a minute than the PCIe specification's error rate allows, which is 31 for Gen5 x16",
         "Reseat the card, and check its riser."], |it| it.replays()),
-    rule("link_error_rate", Warning, 15, ["link errors", "In the last minute its fabric links had a replay, a recovery or a bad packet, or over 1,000 corrected errors",
-        "Find the link in the Links view, and have it checked."], |it| it.link_errors()),
-    rule("near_temp_limit", Warning, 10, ["near limit", "Its chip, hotspot or memory is within 3 °C of a limit",
-        "Check its fans, its airflow and the inlet temperature."], |it| it.near_limit()).lingering(),
-    rule("vendor_warning", Warning, 10, ["vendor alarm", "Ascend's own verdict is warning",
-        "Look the codes up in Huawei's manual."], |it| it.vendor(&["warning"])).only(DeviceFamily::Ascend),
-    rule("vendor_network", Warning, 15, ["network down", "An Ascend chip fails its network test, which most like chips pass",
-        "Check the port's cable and address (hccn_tool)."], |it| it.network_test()).only(DeviceFamily::Ascend),
+    rule("link_error_rate", Warning, 15, ["link errors", "In the last minute, the links to other devices had a replay, a recovery, a bad packet, or more than 1,000 corrected errors",
+        "Find the link in the Links view of the live screen, and have the hardware checked."], |it| it.link_errors()),
+    rule("near_temp_limit", Warning, 10, ["near limit", "The temperature of the chip, the hotspot or the memory is within 3 °C of its limit",
+        "Check the device's fans and airflow, and the inlet temperature."], |it| it.near_limit()).lingering(),
+    rule("vendor_warning", Warning, 10, ["vendor alarm", "Ascend's driver reports the chip's health as warning",
+        "Look up the error codes in Huawei's manual."], |it| it.vendor(&["warning"])).only(DeviceFamily::Ascend),
+    rule("vendor_network", Warning, 15, ["network down", "An Ascend chip fails its network test, although most chips of the same model pass",
+        "Check the port's cable, and check its address with hccn_tool."], |it| it.network_test()).only(DeviceFamily::Ascend),
 ];
 
 #[cfg(test)]

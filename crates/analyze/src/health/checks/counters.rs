@@ -4,11 +4,11 @@ use jiff::SignedDuration;
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::{LoggedFault, Metric, Missing, human};
 
-use super::{Facts, Verdict, either};
+use super::{Facts, Verdict, counted, either};
 use crate::health::device_state::{Condition, failing_counter};
 use crate::health::error_rates::Errors;
 
-/// Counters are also late or fail for a moment when a driver starts, or when xpulse was stopped.
+/// Healthy counters can be late or fail briefly while a driver starts, or after xpulse was suspended.
 const MAX_INTERRUPTION: SignedDuration = SignedDuration::from_secs(10);
 
 /// A GPU can retire 64 pages, and NVIDIA replaces it from 60.
@@ -22,9 +22,9 @@ impl Facts<'_> {
         Ok(flags.iter().find(|it| readings.is_set(it.0)).map(|it| it.1.into()))
     }
 
-    pub(in crate::health) fn count(&self, metric: DeviceMetric, what: &str) -> Verdict {
+    pub(in crate::health) fn count(&self, metric: DeviceMetric, noun: &str) -> Verdict {
         let count = self.number(metric)?;
-        Ok((count > 0.0).then(|| format!("{what}: {count}.")))
+        Ok((count > 0.0).then(|| format!("The device has had {}.", counted(count, noun))))
     }
 
     pub(in crate::health) fn unrepairable(&self) -> Verdict {
@@ -32,20 +32,24 @@ impl Facts<'_> {
             return Ok(Some(evidence));
         }
         self.flags(&[
-            (MemoryUnrepairable, "It has bad memory that no spare part can replace."),
-            (SramThresholdExceeded, "Its SRAM has had more errors than its vendor allows."),
+            (MemoryUnrepairable, "The device has bad memory that no spare part can replace."),
+            (
+                SramThresholdExceeded,
+                "The device's SRAM has had more errors than the vendor allows.",
+            ),
         ])
     }
 
     pub(in crate::health) fn spares_exhausted(&self) -> Verdict {
         let retired = self.number(RetiredSbe).and_then(|it| Ok(it + self.number(RetiredDbe)?));
         match (self.number(RemapBanksExhausted), retired) {
-            (Ok(banks), _) if banks > 0.0 => {
-                Ok(Some(format!("Memory banks that have no spare row left: {banks}.")))
-            }
-            (_, Ok(pages)) if pages >= MAX_RETIRED_PAGES => {
-                Ok(Some(format!("It has retired {pages} memory pages, and can retire at most 64.")))
-            }
+            (Ok(banks), _) if banks > 0.0 => Ok(Some(format!(
+                "The GPU has no spare row left in {}.",
+                counted(banks, "memory bank")
+            ))),
+            (_, Ok(pages)) if pages >= MAX_RETIRED_PAGES => Ok(Some(format!(
+                "The GPU has retired {pages} memory pages, and can retire at most 64."
+            ))),
             (banks, retired) => either(banks, retired).map(|_| None),
         }
     }
@@ -54,21 +58,24 @@ impl Facts<'_> {
         let count = either(self.number(RasUncorrected), self.number(EccUncorrectedVolatile))?;
         let saw = |code| self.faults().any(|it| it.xid() == Some(code));
         let applies = count > 0.0 && contained == (saw(94) && !saw(95));
-        Ok(applies.then(|| format!("Uncorrectable errors since its driver was loaded: {count}.")))
+        Ok(applies.then(|| {
+            let errors = counted(count, "uncorrectable error");
+            format!("The device has had {errors} since the driver was loaded.")
+        }))
     }
 
     /// Draining the traffic between GPUs is the only action that needs no reset.
     pub(in crate::health) fn recovery(&self, needs_reset: bool) -> Verdict {
         let action = self.text(RecoveryAction)?;
         let applies = action != "none" && needs_reset == (action != "drain_p2p");
-        Ok(applies.then(|| format!("Its driver asks for {action}.")))
+        Ok(applies.then(|| format!("The driver asks for the recovery action {action}.")))
     }
 
     pub(in crate::health) fn vendor(&self, bad: &[&str]) -> Verdict {
         let verdict = self.text(VendorHealth)?;
         Ok(bad.contains(&verdict).then(|| {
             let codes = human::metric(&self.device.readings, ErrorCodes);
-            format!("Its driver's verdict is {verdict}. Error codes: {codes}.")
+            format!("The driver reports the chip's health as {verdict}. Error codes: {codes}.")
         }))
     }
 
@@ -77,7 +84,7 @@ impl Facts<'_> {
         let since = self.state.counters_late_since;
         Ok(since.filter(|&since| self.now.duration_since(since) >= MAX_INTERRUPTION).map(|since| {
             let age = human::age(since, self.now);
-            format!("It gives samples, but its error counters have timed out for {age}.")
+            format!("Reading the device's error counters has timed out for {age}.")
         }))
     }
 
@@ -90,7 +97,7 @@ impl Facts<'_> {
         };
         let metric = failing_counter(self.device).filter(|_| has_lasted);
         Ok(metric
-            .map(|it| format!("Its driver returns an error when asked for {}.", it.spec().key)))
+            .map(|it| format!("The driver returns an error when asked for {}.", it.spec().key)))
     }
 
     pub(in crate::health) fn growth(
@@ -102,6 +109,6 @@ impl Facts<'_> {
         let (growth, span) = self.state.rates.growth(errors).ok_or(Missing::WarmingUp)?;
         let minutes = (span.as_secs_f64() / 60.0).max(1.0);
         Ok((growth / minutes > limit_per_minute)
-            .then(|| format!("It has had {growth} {what} in {}.", human::span(span))))
+            .then(|| format!("The device has had {growth} {what} in {}.", human::span(span))))
     }
 }

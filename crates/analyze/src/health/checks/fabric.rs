@@ -7,7 +7,7 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{Accelerator, HostMetric, Link, LinkMetric, Missing, human, summary};
 
-use super::{Facts, Verdict};
+use super::{Facts, Verdict, counted};
 use crate::health::device_state::Condition;
 use crate::health::error_rates::Errors;
 
@@ -38,7 +38,7 @@ impl<'a> Facts<'a> {
         )
     }
 
-    /// How long it has been waiting to be registered, at most; `None` if it is not waiting.
+    /// The longest that the GPU can have been waiting for registration, or `None` if it is not waiting.
     fn registration_wait(&self) -> Option<Duration> {
         let uptime = self.node.snapshot.host.readings.number(HostMetric::Uptime).ok();
         let uptime = uptime.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -54,10 +54,12 @@ impl<'a> Facts<'a> {
     pub(in crate::health) fn fabric_failed(&self) -> Verdict {
         let state = self.text(FabricState)?;
         match self.registration_wait() {
-            _ if state == "failed" => Ok(Some("Its fabric registration has failed.".into())),
+            _ if state == "failed" => {
+                Ok(Some("The GPU could not register with the NVSwitch fabric.".into()))
+            }
             Some(wait) if wait < REGISTRATION_TIME => Err(Missing::WarmingUp),
             Some(_) => Ok(Some(format!(
-                "Its fabric registration is still {state} after more than {}, so CUDA programs cannot start.",
+                "The GPU's fabric registration is still {state} after more than {}, so CUDA programs cannot start.",
                 human::span(REGISTRATION_TIME)
             ))),
             None => Ok(self.fabric_problems(true).unwrap_or_default()),
@@ -118,7 +120,7 @@ impl<'a> Facts<'a> {
         were_up.retain(|index| self.memory.links_up.contains(index));
         if !were_up.is_empty() {
             return Ok(Some(format!(
-                "Links that were up and are down: {}.",
+                "These links were up earlier and are now down: {}.",
                 summary::ranges(were_up)
             )));
         }
@@ -126,14 +128,15 @@ impl<'a> Facts<'a> {
         if down.is_empty() {
             return Ok(None);
         }
-        // AMD's table tells a link that is down from one that is not wired.
+        // AMD's driver distinguishes a link that is down from one that is not wired.
         if DeviceFamily::of(self.device) == DeviceFamily::Amd {
-            return Ok(Some(format!("XGMI links that are down: {}.", summary::ranges(down))));
+            return Ok(Some(format!("These XGMI links are down: {}.", summary::ranges(down))));
         }
         Ok(self.fewer_links_than_peers(down.len(), has_switches))
     }
 
-    /// NVML reports a link that is not wired as down, so only like GPUs show how many should be up.
+    /// NVML reports a link that is not wired as down, so only GPUs of the same model show how many
+    /// links should be up.
     fn fewer_links_than_peers(&self, down: usize, has_switches: bool) -> Option<String> {
         let up = self.internal_links().count() - down;
         let peers: Vec<_> =
@@ -142,7 +145,7 @@ impl<'a> Facts<'a> {
         if best.links_up() == 0 {
             let is_registered = up == 0 && self.text(FabricState) == Ok("completed");
             return is_registered.then(|| {
-                "It is registered with the fabric, but all of its links are down.".into()
+                "The GPU is registered with the fabric, but all of its links are down.".into()
             });
         }
         let should_match = if has_switches {
@@ -155,7 +158,8 @@ impl<'a> Facts<'a> {
         };
         (should_match && up < best.links_up()).then(|| {
             format!(
-                "It has {up} links up, where like GPUs in this machine have {}.",
+                "The device has {} up, but others of the same model in this machine have {}.",
+                counted(up as f64, "link"),
                 best.links_up()
             )
         })
@@ -194,6 +198,6 @@ impl<'a> Facts<'a> {
         let has_failed = self.text(NetworkHealth)? == "failed";
         let passes = self.peers().filter(|it| it.text(NetworkHealth) == Ok("ok")).count();
         Ok((has_failed && 2 * passes > self.peers().count())
-            .then(|| format!("Its network port fails its test, which {passes} like chips pass.")))
+            .then(|| format!("The chip fails its network test, which {passes} other chips pass.")))
     }
 }

@@ -13,14 +13,14 @@ const WARNING_TIME: SignedDuration = SignedDuration::from_hours(1);
 
 impl<'a> Facts<'a> {
     pub(in crate::health) fn faults(&self) -> impl Iterator<Item = &'a Fault> + use<'a> {
-        // Nothing can be judged yet of a card that is starting. One that went to a virtual machine
-        // was reset on its way there.
+        // A card that is starting cannot be judged yet. A card that was passed to a virtual machine
+        // was reset when it was handed over.
         let is_judged = self.device.state != State::Starting
             && self.device.unavailability != Some(Unavailability::OtherDriver);
         self.state.faults.open(has_started(self.device)).filter(move |_| is_judged)
     }
 
-    /// The Xid of this severity that explains the most, which is the first.
+    /// The earliest Xid of this severity. Later ones are usually its consequences.
     pub(in crate::health) fn first_xid(&self, severity: Severity) -> Option<&'a Fault> {
         let needs_no_recovery = self.text(RecoveryAction) == Ok("none");
         self.faults().find(|fault| match fault.xid() {
@@ -58,7 +58,7 @@ impl<'a> Facts<'a> {
             let later = later.filter_map(|it| Some(format!("{} × Xid {}", it.count(), it.xid()?)));
             match later.take(4).collect::<Vec<_>>().join(", ") {
                 later if later.is_empty() => first.describe(self.now),
-                later => format!("{} Then came {later}.", first.describe(self.now)),
+                later => format!("{} The driver then logged {later}.", first.describe(self.now)),
             }
         }))
     }
@@ -77,8 +77,8 @@ impl<'a> Facts<'a> {
         )
     }
 
-    /// A spare or integrated GPU is often left without a driver on purpose. One of several like
-    /// cards is not.
+    /// A spare or integrated GPU is often left without a driver on purpose. One of several cards
+    /// of the same model rarely is.
     pub(in crate::health) fn no_driver(&self) -> Verdict {
         if !self.is_unbound() {
             return Ok(None);
@@ -86,13 +86,13 @@ impl<'a> Facts<'a> {
         let twin = self.peers().find(|it| it.device.state == State::Ok);
         Ok(twin.map(|it| {
             format!(
-                "No driver is bound to it, although {} is of the same model and works.",
+                "No driver is bound to the card, although {} is of the same model and works.",
                 it.device.title()
             )
         }))
     }
 
-    /// Whether it has no driver, and the log does not say why.
+    /// Whether the card has no driver, and the log does not say why.
     pub(super) fn is_unbound(&self) -> bool {
         self.device.unavailability == Some(Unavailability::NoDriver)
             && self.first_logged(LoggedFault::StartFailed).is_none()

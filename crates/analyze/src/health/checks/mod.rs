@@ -1,4 +1,4 @@
-//! What the rules look at, and the evidence that they give.
+//! The inputs of the health rules, and the checks that produce their evidence.
 
 mod counters;
 mod fabric;
@@ -18,7 +18,7 @@ use super::device_state::DeviceState;
 use super::memory::{DeviceMemory, HealthMemory, key_of};
 use super::node_state::NodeState;
 
-/// The evidence if the rule applies; an error if it lacked data.
+/// The evidence if the rule applies, `None` if it does not, and an error if the check lacked data.
 pub(super) type Verdict = Result<Option<String>, Missing>;
 
 /// What is known of the node.
@@ -26,7 +26,7 @@ pub(super) type Verdict = Result<Option<String>, Missing>;
 pub(super) struct NodeFacts<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) state: &'a NodeState,
-    /// By the devices' indices.
+    /// Keyed by device index.
     pub(super) device_states: &'a BTreeMap<u64, DeviceState>,
     pub(super) memory: &'a HealthMemory,
     pub(super) sees_log: bool,
@@ -79,10 +79,15 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// The first that has a value; or else why one that the device supports has none.
+/// Returns the first value. If both are absent, it prefers a reason other than `Unsupported`.
 fn either<T>(first: Result<T, Missing>, second: Result<T, Missing>) -> Result<T, Missing> {
     match second {
         Err(Missing::Unsupported) => first,
         _ => first.or(second),
     }
+}
+
+/// A count with its noun, such as `1 lane` or `4 lanes`.
+fn counted(count: f64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1.0 { "" } else { "s" })
 }

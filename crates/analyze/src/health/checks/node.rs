@@ -13,9 +13,9 @@ use crate::health::node_state::{Unlisted, port_name};
 
 pub(in crate::health) struct NodeProblem {
     pub(in crate::health) evidence: String,
-    /// What to do, where that is better known than the rule's own advice.
+    /// Advice that is more specific than the rule's own, and replaces it.
     pub(in crate::health) action: Option<CowStr>,
-    /// The devices whose health it lowers.
+    /// The devices whose health score this problem lowers.
     pub(in crate::health) device_ids: Vec<Arc<str>>,
 }
 
@@ -122,7 +122,7 @@ impl<'a> NodeFacts<'a> {
                 .then_some(name)
         });
         let down = down.collect::<Vec<_>>().join(", ");
-        let evidence = format!("Ports that should be active and are down: {down}.");
+        let evidence = format!("These ports should be active but are down: {down}.");
         Ok((!down.is_empty()).then(|| self.problem(evidence, |it| it.device.state == State::Ok)))
     }
 }

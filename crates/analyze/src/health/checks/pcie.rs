@@ -1,12 +1,13 @@
 //! The rules about a device's PCIe link.
 //!
 //! A card's own maximum says little, because many servers wire fewer lanes on purpose. Where the
-//! slot is unknown, as in a virtual machine, a link is compared with its own past and with like cards.
+//! slot is unknown, as in a virtual machine, a link is compared with its own past and with other
+//! cards of the same model.
 
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::Missing;
 
-use super::{Facts, Verdict};
+use super::{Facts, Verdict, counted};
 use crate::health::error_rates::Errors;
 use crate::health::memory::BestPcie;
 
@@ -34,14 +35,14 @@ impl Facts<'_> {
             return Err(Missing::Unsupported);
         }
         if let (Ok(_), Ok(maximum)) = (self.number(PcieSlotWidth), self.number(maximum)) {
-            return Ok((current < maximum).then_some((maximum, "card and slot allow")));
+            return Ok((current < maximum).then_some((maximum, "the card and its slot allow")));
         }
         let own = best(&self.memory.best_pcie) as f64;
         let mut others: Vec<_> =
             self.peers().map(|it| best(&it.memory.best_pcie)).filter(|&it| it > 0).collect();
         others.sort_unstable();
         let usual = others.get(others.len() / 2).map_or(0.0, |&median| median as f64);
-        let references = [(own, "it has had"), (usual, "like cards in this machine have")];
+        let references = [(own, "earlier it had"), (usual, "other cards of the same model have")];
         Ok(references.into_iter().find(|reference| current < reference.0))
     }
 
@@ -55,7 +56,8 @@ impl Facts<'_> {
         if !self.device.readings.is_set(EccEnabled) && !self.is_under_load() {
             return Err(Missing::WarmingUp);
         }
-        Ok(Some(format!("Its PCIe link has {lanes} lanes, where {reference} {better}.")))
+        let lanes = counted(lanes, "lane");
+        Ok(Some(format!("The PCIe link has {lanes}, but {reference} {better}.")))
     }
 
     pub(in crate::health) fn slow_link(&self) -> Verdict {
@@ -71,7 +73,7 @@ impl Facts<'_> {
             return Err(Missing::WarmingUp);
         }
         Ok(Some(format!(
-            "Under load its PCIe link is Gen{generation}, where {reference} Gen{better}."
+            "Under load, the PCIe link runs at Gen{generation}, but {reference} Gen{better}."
         )))
     }
 

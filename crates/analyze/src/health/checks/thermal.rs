@@ -19,16 +19,13 @@ struct Sensor {
     limit: Option<f64>,
 }
 
-/// The share of its clock that a slowdown costs, and the same as the end of a sentence.
+/// How far the clock is below its maximum, as a percentage and as the end of a sentence.
 pub(crate) fn clock_cost(device: &Accelerator) -> Option<(f64, String)> {
     let [clock, highest] =
         [ClockCore, ClockCoreMax].map(|metric| device.readings.number(metric).ok());
     let (clock, highest) = clock.zip(highest).filter(|(clock, highest)| clock < highest)?;
     let percent = 100.0 * (1.0 - clock / highest);
-    Some((
-        percent,
-        format!("{clock:.0} of {highest:.0} MHz, which costs {percent:.0}% of its clock"),
-    ))
+    Some((percent, format!("{clock:.0} of {highest:.0} MHz, which is {percent:.0}% slower")))
 }
 
 impl Facts<'_> {
@@ -59,14 +56,16 @@ impl Facts<'_> {
         }
         let cause = match (by, self.hottest_sensor()) {
             (ThrottleReasons::THERMAL, Some(Sensor { name, celsius, .. })) => {
-                format!("Its {name} is at {celsius:.0} °C, and heat")
+                format!("The {name} is at {celsius:.0} °C, and heat")
             }
             (ThrottleReasons::THERMAL, None) => "Heat".into(),
             (ThrottleReasons::HW_POWER_BRAKE, _) => "The power supply's brake".into(),
             _ => "The hardware".into(),
         };
-        let effect = clock_cost(self.device).map_or("back".into(), |cost| format!("at {}", cost.1));
-        Ok(Some(format!("{cause} holds it {effect}.")))
+        Ok(Some(match clock_cost(self.device) {
+            Some((_, clock)) => format!("{cause} holds the clock at {clock}."),
+            None => format!("{cause} is slowing the device."),
+        }))
     }
 
     pub(in crate::health) fn near_limit(&self) -> Verdict {
@@ -74,6 +73,6 @@ impl Facts<'_> {
             return Err(Missing::Unsupported);
         };
         Ok((celsius >= limit - NEAR_LIMIT_C)
-            .then(|| format!("Its {name} is at {celsius:.0} °C, and the limit is {limit:.0} °C.")))
+            .then(|| format!("The {name} is at {celsius:.0} °C, and its limit is {limit:.0} °C.")))
     }
 }
