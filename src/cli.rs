@@ -15,10 +15,7 @@ use crate::duration;
 use crate::failure::choose;
 use crate::when::TimeRange;
 
-/// Shows who is using each accelerator, whether it is working, and why it is slow.
-///
-/// Without a command, xpulse opens its live screen, or prints one snapshot when standard output is
-/// not a terminal.
+/// Monitor GPUs and other accelerators: who uses them, how well, and whether they are healthy
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 pub(crate) struct Cli {
@@ -38,94 +35,99 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Print one reading of every device, its processes and the host
     Snapshot {
-        /// The time over which rates are measured; 0 skips them [default: 120ms]
+        /// Measure rates over this time, or skip them with 0 [default: 120ms]
         #[arg(long, value_name = "DUR", value_parser = duration::window, allow_hyphen_values = true)]
         window: Option<Duration>,
     },
-    /// Print a snapshot each interval; with --json, one per line
+    /// Print a new snapshot at every interval
     Stream {
         /// Stop after this many snapshots
         #[arg(long, short = 'n', value_name = "N")]
         count: Option<NonZeroU64>,
     },
-    /// Check each source: found or not, why, and the cure
+    /// Show which drivers and data sources work, and how to fix those that do not
     Doctor,
-    /// Say what a metric means, its unit and its source; without one, list them all
+    /// Show the meaning, unit and source of a metric, or list all metrics
     Explain {
-        /// A name such as util_percent or sample.power_w, or a group such as health_counters
+        /// A metric such as util_percent, a group such as health_counters, or a word such as power
         metric: Option<String>,
     },
     /// Print the ids of idle devices, for CUDA_VISIBLE_DEVICES
     Free {
-        /// Print exactly this many, and fail if there are fewer [default: all, and at least one]
+        /// Print exactly this many ids, and fail if fewer devices are idle [default: all idle
+        /// devices]
         #[arg(long, short = 'n', value_name = "N")]
         count: Option<NonZeroUsize>,
-        /// Only devices with this much memory free, such as 40GiB
+        /// Choose only devices with at least this much free memory, such as 40GiB
         #[arg(long, value_name = "SIZE", value_parser = size)]
         min_memory: Option<u64>,
-        /// Wait until there are enough
+        /// Wait until enough devices are idle
         #[arg(long)]
         wait: bool,
     },
-    /// Judge the devices' health. Exit 0 fine, 1 warning, 2 critical, 3 could not check
+    /// Check the health of the devices, and give the result as an exit code
     Check(CheckArgs),
-    /// Clear the faults that have been logged so far, after a reset or a repair
+    /// Clear logged faults after you have reset or repaired a device
     Acknowledge {
-        /// An index, an id or a PCI address [default: all devices, and the node's own faults]
+        /// The device's index, id or PCI address [default: all devices and the node itself]
         device: Option<String>,
     },
-    /// Say what limits the devices, with the evidence and a next step
+    /// Explain why a device is slow or unhealthy, and what to do next
     Why {
-        /// An index, an id or a PCI address [default: all]
+        /// The device's index, id or PCI address [default: all devices]
         device: Option<String>,
-        /// How long to watch
+        /// Watch the devices for this long
         #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "3s")]
         window: Duration,
     },
-    /// Print what has happened to the devices
+    /// List faults, resets, process starts and other events, by default of the last day
     Events {
-        /// Go on printing events as they happen
+        /// Keep printing new events as they happen
         #[arg(long, short, conflicts_with = "until")]
         follow: bool,
         #[command(flatten)]
         range: TimeRange,
     },
-    /// Print the stored metrics of a stretch of time, by default the last hour
+    /// Print recorded metrics, by default of the last hour
     History {
         #[command(flatten)]
         range: TimeRange,
-        /// The width of a bucket in JSON and CSV [default: the narrowest that is stored]
+        /// The time that each row covers in JSON and CSV [default: the shortest that is stored]
         #[arg(long, value_name = "DUR", value_parser = duration::age)]
         step: Option<Duration>,
     },
-    /// Say how well a job, a user or a stretch of time used the devices
+    /// Report how well a job, a user or the whole node used the devices
     Report(report::Flags),
-    /// Run a command, and then say how well it used its devices
+    /// Run a command, and report how well it used its devices when it ends
     Run {
-        /// Also write the report as one web page
+        /// Also write the report to this file as a web page
         #[arg(long, value_name = "FILE")]
         html: Option<PathBuf>,
+        /// The command to run, and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
-    /// Keep history, and serve /metrics and a read-only API
+    /// Run the service that records history and serves Prometheus metrics and an API
     Agent(agent::Flags),
-    /// Show many nodes, the sickest first
+    /// Show the health and load of many nodes, with the worst first
     Fleet(fleet::Flags),
-    /// Save what is read as a .tar.gz for a bug report, without serial numbers, names or commands
+    /// Save the files that xpulse reads as a .tar.gz archive, for a bug report
     Capture {
         /// The archive to write, which must not exist yet
         file: PathBuf,
     },
-    /// A heartbeat between ranks or nodes, which tells each of them who failed first
+    /// Find out which rank of a distributed job failed first
     #[command(subcommand)]
     Ring(crate::commands::ring::Action),
-    /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell that will load the script
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages into a folder, for packages
     #[command(hide = true)]
     ManPages { folder: PathBuf },
-    /// Hold off sleep while a device is busy
+    /// Keep the machine from suspending while a device is busy
     KeepAwake(keep_awake::Flags),
 }
 
@@ -144,80 +146,83 @@ pub(crate) struct OutputFlags {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "What is read")]
+#[command(next_help_heading = "Data sources")]
 pub(crate) struct SourceFlags {
-    /// The time between readings: 500ms, 2s, 1m or bare seconds [default: 1s]
+    /// The time between readings, such as 500ms, 2s or 1m [default: 1s]
     #[arg(long, short, global = true, value_name = "DUR", allow_hyphen_values = true)]
     #[arg(value_parser = duration::interval)]
     pub(crate) interval: Option<Duration>,
-    /// How long a one-shot command waits for a device [default: 10s]
+    /// How long to wait for a device or a node to answer [default: 10s]
     #[arg(long, global = true, value_name = "DUR", allow_hyphen_values = true)]
     #[arg(value_parser = duration::timeout)]
     pub(crate) timeout: Option<Duration>,
-    /// Show only these devices: indices, ids or PCI addresses
+    /// Use only these devices, given by index, id or PCI address
     #[arg(long, short, global = true, value_name = "LIST", value_delimiter = ',')]
     pub(crate) devices: Option<Vec<String>>,
-    /// Use only these drivers; xpulse doctor lists them
+    /// Use only these drivers, such as nvml or amdgpu. xpulse doctor lists them
     #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = driver)]
     pub(crate) drivers: Option<Vec<String>>,
-    /// Ask DCGM for profiling counters, as an A100 needs. This takes the profiler's lock
+    /// Read profiling counters from DCGM, as an A100 requires. Nsight cannot profile at the same
+    /// time
     #[arg(long, global = true)]
     pub(crate) dcgm: bool,
-    /// What real utilization is made of: ai, hpc, mem, or weights for SM,TENSOR,DRAM,ENGINE [default: ai]
+    /// The weights for real utilization: ai, hpc, mem, or four numbers for SM,TENSOR,DRAM,ENGINE
+    /// [default: ai]
     #[arg(long, global = true, value_name = "WEIGHTS", value_parser = weights)]
     pub(crate) weights: Option<Weights>,
-    /// Read this configuration file in place of the user's own
+    /// Read this file instead of ~/.config/xpulse/config.toml
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Run this program when an alert starts or clears, with the event as JSON on its input
+    /// Run this program when a health problem starts or ends. It gets the event as JSON on standard
+    /// input
     #[arg(long, global = true, value_name = "PROGRAM")]
     pub(crate) on_alert: Option<String>,
-    /// Show a simulated machine; --demo=list names the scenarios
+    /// Use a simulated machine. --demo=list shows the scenarios
     #[arg(long, global = true, value_name = "SCENARIO", value_parser = scenario)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "training")]
     pub(crate) demo: Option<String>,
-    /// Read /sys, /proc, /dev and /etc under this folder
+    /// Read /sys, /proc, /dev and /etc from this folder, such as an unpacked capture
     #[arg(long, global = true, value_name = "DIR", value_parser = folder)]
     pub(crate) root: Option<PathBuf>,
-    /// Read a recording from stream --json; - is standard input
+    /// Read a recording made with xpulse stream --json. Use - for standard input
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) replay: Option<PathBuf>,
-    /// Read another node: its agent's address, or ssh://HOST
+    /// Read another node, given as the address of its agent or as ssh://HOST
     #[arg(long, global = true, value_name = "URL")]
     pub(crate) remote: Option<String>,
-    /// The token for other nodes' agents, unless XPULSE_TOKEN holds it
+    /// Read the token for other nodes' agents from this file, unless XPULSE_TOKEN is set
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) remote_token_file: Option<PathBuf>,
-    /// Trust these certificates for https, in place of the system's
+    /// Trust the certificates in this file for HTTPS, instead of the system's
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) ca_file: Option<PathBuf>,
-    /// Where history is kept [default: ~/.local/state/xpulse]
+    /// Keep history in this folder [default: ~/.local/state/xpulse]
     #[arg(long, global = true, value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
-    /// Read this history file, such as another host's, in history, events or report
+    /// Read history from this file, such as another host's
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) history_file: Option<PathBuf>,
-    /// Neither keep nor read history
+    /// Do not record or read history
     #[arg(long, global = true)]
     pub(crate) no_history: bool,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Whose work is shown")]
+#[command(next_help_heading = "Filters")]
 pub(crate) struct OwnerFlags {
-    /// Only your own processes, and their devices
+    /// Show only your own processes and their devices
     #[arg(long, global = true, conflicts_with = "user")]
     pub(crate) mine: bool,
-    /// Only this user's
+    /// Show only this user's processes and their devices
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) user: Option<String>,
-    /// Only those of this Slurm job, workload, pod or container
+    /// Show only this Slurm job, Kubernetes workload, pod or container
     #[arg(long, global = true, value_name = "ID")]
     pub(crate) job: Option<String>,
-    /// Only those in this Kubernetes namespace
+    /// Show only this Kubernetes namespace
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) namespace: Option<String>,
-    /// Inside a Slurm job, show the whole node and not just the job's devices
+    /// Inside a Slurm job, show all devices of the node instead of only the job's
     #[arg(long, global = true)]
     pub(crate) all: bool,
 }
@@ -225,10 +230,10 @@ pub(crate) struct OwnerFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Live screen")]
 pub(crate) struct ScreenFlags {
-    /// Never send a signal to a process
+    /// Disable the keys that send signals to processes
     #[arg(long, global = true)]
     pub(crate) read_only: bool,
-    /// dark, light, or none for no colour [default: dark; none if NO_COLOR is set]
+    /// The colours: dark, light or none [default: dark, or none if NO_COLOR is set]
     #[arg(long, value_name = "NAME", value_parser = theme)]
     pub(crate) theme: Option<Theme>,
     /// Draw with ASCII characters only
@@ -236,8 +241,8 @@ pub(crate) struct ScreenFlags {
     pub(crate) ascii: bool,
 }
 
-/// Whether the command is one whose exit codes 1 and 2 are verdicts, so that a typo must not give
-/// them. The line may be one that does not parse.
+/// Whether the command reports a verdict with exit codes 1 and 2, so that wrong usage must exit
+/// with another code. This works on a command line that does not parse.
 pub(crate) fn is_gate() -> bool {
     let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
     let has = |name: &str| words.iter().any(|word| word == name);

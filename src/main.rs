@@ -9,6 +9,7 @@ mod config;
 mod duration;
 mod failure;
 mod filter;
+mod help;
 mod hosts;
 mod locale;
 mod origin;
@@ -24,7 +25,6 @@ mod wrapped;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
 use rustix::process::{Resource, getrlimit};
 
 use crate::failure::Failure;
@@ -48,7 +48,7 @@ fn run() -> ExitCode {
     }
     xpulse_collect::share_heap();
     let wrong_usage = || ExitCode::from(if cli::is_gate() { 3 } else { 2 });
-    let cli = match cli::Cli::try_parse() {
+    let cli = match help::parse() {
         Ok(cli) => cli,
         Err(message) => {
             _ = message.print();

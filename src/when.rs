@@ -35,10 +35,10 @@ pub(crate) enum Day {
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub(crate) struct TimeRange {
-    /// From when: 2h, 1w, yesterday, 3am, 03:10, "2026-12-25 03:10" or an RFC 3339 time
+    /// Start at this time, such as 2h, yesterday, 3am, 03:10 or "2026-12-25 03:10"
     #[arg(long, value_name = "TIME", value_parser = parse, allow_hyphen_values = true)]
     pub(crate) since: Option<When>,
-    /// Until when [default: now]
+    /// End at this time [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse, allow_hyphen_values = true)]
     pub(crate) until: Option<When>,
 }

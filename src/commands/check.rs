@@ -24,13 +24,13 @@ const EXPLAIN_TOO_FEW: [&str; 3] = ["driver_failed", "start_failed", "device_mis
 
 #[derive(clap::Args)]
 pub(crate) struct CheckArgs {
-    /// Fewer devices than this is critical
+    /// Report a critical problem if the node has fewer devices than this
     #[arg(long, value_name = "N")]
     expect_devices: Option<usize>,
-    /// Leave out the reasons with these codes
+    /// Ignore the health rules with these codes, such as pcie_narrow
     #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
     ignore: Vec<&'static str>,
-    /// warning, or critical to exit with 0 on warnings
+    /// The lowest severity that makes the check fail: warning or critical
     #[arg(long, value_name = "LEVEL", value_parser = level, default_value = "warning")]
     fail_on: Severity,
 }

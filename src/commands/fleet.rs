@@ -20,10 +20,10 @@ const PATIENCE: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 pub(crate) struct Hosts {
-    /// Nodes with an agent, such as gpu[01-64] or https://gpu[01-08]:9470,login
+    /// Ask the agents on these nodes, such as https://gpu[01-64]
     #[arg(long, value_name = "LIST")]
     hosts: Vec<String>,
-    /// A file of them, one a line, as for Open MPI. HOST:NUMBER names a port
+    /// Read the nodes from this file, with one HOST or HOST:PORT on each line
     #[arg(long, visible_alias = "host-file", value_name = "FILE")]
     hostfile: Option<PathBuf>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Hosts {
 pub(crate) struct Flags {
     #[command(flatten)]
     hosts: Hosts,
-    /// Ask this Prometheus for xpulse's or dcgm-exporter's series, in place of the agents
+    /// Read xpulse's or dcgm-exporter's series from this Prometheus instead of asking the agents
     #[arg(long, value_name = "URL", conflicts_with_all = ["hosts", "hostfile"])]
     prometheus: Option<String>,
 }

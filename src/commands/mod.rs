@@ -110,7 +110,9 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             clap_complete::generate(shell, &mut Cli::command(), "xpulse", &mut script);
             Ok(crate::output::print(&String::from_utf8_lossy(&script))?)
         }
-        Some(Command::ManPages { folder }) => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
+        Some(Command::ManPages { folder }) => {
+            Ok(clap_mangen::generate_to(crate::help::for_man_pages(), folder)?)
+        }
         Some(Command::Capture { file }) => capture::run(&settings()?, &file),
         Some(Command::KeepAwake(flags)) => {
             let mut settings = settings()?;

@@ -24,10 +24,10 @@ const MAX_AT_ONCE: usize = 32;
 pub(crate) struct Flags {
     #[command(flatten)]
     range: TimeRange,
-    /// user, for the device-hours that each held, used and wasted
+    /// Use user to list the device-hours that each user held, used and wasted
     #[arg(long, value_name = "WHAT", value_parser = |word: &str| choose("grouping", word, [("user", "user")]))]
     by: Option<&'static str>,
-    /// Also write it as one web page, with plots
+    /// Also write the report to this file as a web page with plots
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]

@@ -30,33 +30,33 @@ const RELEASED: &str =
 pub(crate) struct Flags {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Where to listen; may be repeated [default: 127.0.0.1:9470]
+    /// Listen on this address. You can give the option several times [default: 127.0.0.1:9470]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     listen: Vec<SocketAddr>,
-    /// Serve https with this certificate chain, in PEM form
+    /// Serve HTTPS with the certificate chain in this PEM file
     #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
-    /// The certificate's private key
+    /// The file with the certificate's private key
     #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,
-    /// The digests of the tokens to accept [default: ~/.config/xpulse/agent.tokens]
+    /// The file with the digests of the accepted tokens [default: ~/.config/xpulse/agent.tokens]
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Serve /metrics and /healthz to anybody, also on addresses other than loopback
+    /// Serve /metrics and /healthz without a token on every address
     #[arg(long)]
     public_metrics: bool,
-    /// dcgm, to add dcgm-exporter's default series
+    /// Use dcgm to also serve dcgm-exporter's default series
     #[arg(long, value_name = "NAME", value_parser = compat)]
     compat: Option<bool>,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print a new token, and add its digest to the token file
+    /// Create and print an access token, and add its digest to the token file
     Token,
-    /// Make the running agent let go of the drivers, so that a device can be reset
+    /// Make the running agent close the drivers, so that you can reset a device
     Release,
-    /// Make it take them up again
+    /// Make the running agent open the drivers again after a release
     Resume,
 }
 

@@ -7,32 +7,32 @@ use crate::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// The effective load above which a device is busy: 20, or 20,amd=40,0=5 to set it for a
-    /// vendor or a device [default: 20]
+    /// A device is busy above this load in percent. A list such as 20,amd=40,0=5 also sets it for a
+    /// vendor and for one device [default: 20]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = rules::threshold)]
     threshold: Vec<Threshold>,
-    /// Also stay awake while the use of all cores together is above this
+    /// Also stay awake while the average load of all CPU cores is above this
     #[arg(long, value_name = "PERCENT", value_parser = rules::percent)]
     cpu_threshold: Option<f64>,
-    /// Also stay awake while an interface moves more than this in a second, such as 2MiB
+    /// Also stay awake while a network interface transfers more than this per second, such as 2MiB
     #[arg(long, value_name = "SIZE", value_parser = rules::byte_rate)]
     network_threshold: Option<f64>,
-    /// Also stay awake while a disk moves more than this in a second
+    /// Also stay awake while a disk transfers more than this per second
     #[arg(long, value_name = "SIZE", value_parser = rules::byte_rate)]
     disk_threshold: Option<f64>,
-    /// The weight of the newest sample in each average; 1 for no smoothing [default: 0.3]
+    /// The weight of the newest sample in the moving average. Use 1 for no smoothing [default: 0.3]
     #[arg(long, value_name = "NUMBER", value_parser = rules::alpha)]
     ema_alpha: Option<f64>,
-    /// How long the machine must be busy before the lock is taken [default: 5s]
+    /// Block sleep after the machine has been busy for this long [default: 5s]
     #[arg(long, value_name = "DUR", value_parser = duration::window)]
     after: Option<Duration>,
-    /// How long it must be idle before the lock is released [default: 60s]
+    /// Allow sleep again after the machine has been idle for this long [default: 60s]
     #[arg(long, value_name = "DUR", value_parser = duration::window)]
     cooldown: Option<Duration>,
-    /// What to hold off, as systemd-inhibit names it [default: sleep:idle]
+    /// What to block, in the syntax of systemd-inhibit --what [default: sleep:idle]
     #[arg(long, value_name = "LOCKS", value_parser = rules::what)]
     what: Option<String>,
-    /// Say what would be done, and take no lock
+    /// Log what would happen, without blocking sleep
     #[arg(long)]
     pub(crate) dry_run: bool,
 }

@@ -26,37 +26,37 @@ use crate::settings::Settings;
 
 #[derive(Subcommand)]
 pub(crate) enum Action {
-    /// Be a member, alone or around a command. Under srun or torchrun it needs no options
+    /// Join the heartbeat ring, and optionally run a command under it
     Run(Box<RunFlags>),
-    /// Print the faults of the whole job. Exits with 0 if there is none, 1 if there is, else 3
+    /// List the faults of the whole job, and name the first cause
     Status(SocketFlag),
-    /// Tell every member of an error in the job's own transport
+    /// Tell all members that the job could not communicate with a peer
     Report {
-        /// The member at the other end
+        /// The member that could not be reached
         #[arg(long, value_name = "UID")]
         peer: Uid,
-        /// The transport's status code
+        /// The error code from the job's communication library
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         code: i64,
-        /// The id of this end, such as a GID
+        /// The id of this end of the connection, such as an InfiniBand GID
         #[arg(long, value_name = "ID")]
         local_endpoint: Option<String>,
-        /// The id of the other end
+        /// The id of the other end of the connection
         #[arg(long, value_name = "ID")]
         remote_endpoint: Option<String>,
         #[command(flatten)]
         socket: SocketFlag,
     },
-    /// Set this member's progress counter, so that a job that stands still is noticed
+    /// Report this rank's current step, so that the ring notices when the job is stuck
     Progress {
         /// The step that was just completed
         step: u64,
         #[command(flatten)]
         socket: SocketFlag,
     },
-    /// Make the key that members share
+    /// Create the key that members on different nodes must share
     Keygen {
-        /// Where to write it [default: ring.key in the configuration folder]
+        /// Write the key to this file [default: ~/.config/xpulse/ring.key]
         #[arg(long, value_name = "FILE")]
         key_file: Option<PathBuf>,
     },
@@ -64,56 +64,59 @@ pub(crate) enum Action {
 
 #[derive(Args)]
 pub(crate) struct SocketFlag {
-    /// The member's socket [default: $XPULSE_RING_SOCKET]
+    /// The Unix socket of the member to contact [default: $XPULSE_RING_SOCKET]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub(crate) struct RunFlags {
-    /// A file with one `UID HOST:PORT` a line
+    /// Read the members from this file, with one "UID HOST:PORT" on each line
     #[arg(long, value_name = "FILE", requires = "own", conflicts_with = "rendezvous")]
     members: Option<PathBuf>,
-    /// This member, such as pod0/node3/5 [default under a launcher: HOST/RANK]
+    /// The name of this member, such as pod0/node3/5 [default under a launcher: HOST/RANK]
     #[arg(long = "self", id = "own", value_name = "UID")]
     own: Option<Uid>,
-    /// Where rank 0 takes registrations [default: its node, on a port derived from the job]
+    /// The address at which the other ranks register with rank 0 [default: rank 0's node, on a port
+    /// derived from the job id]
     #[arg(long, value_name = "HOST:PORT")]
     rendezvous: Option<Address>,
-    /// The shared key, which is required off loopback [default: ring.key in the configuration folder]
+    /// The shared key, which is required unless all members use loopback [default:
+    /// ~/.config/xpulse/ring.key]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
-    /// Where to take status, report and progress [default: in a private temporary folder]
+    /// Listen for ring status, report and progress on this Unix socket [default: in a private
+    /// temporary folder]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// Members with different ids never mix [default: the launcher's]
+    /// Connect only to members with the same job id [default: from the launcher]
     #[arg(long, value_name = "ID")]
     job_id: Option<String>,
-    /// Nor do those with different counts [default: the launcher's]
+    /// Connect only to members with the same restart count [default: from the launcher]
     #[arg(long, value_name = "N")]
     restart_count: Option<u32>,
-    /// The silence after which a member is lost
+    /// Report a member as lost after it has been silent for this long
     #[arg(long, value_name = "DUR", value_parser = duration::timeout, default_value = "5s")]
     lost_after: Duration,
-    /// How long the setting up of a link may take before it is tried afresh
+    /// Retry a connection that has not been established after this long
     #[arg(long, value_name = "DUR", value_parser = duration::timeout, default_value = "5s")]
     connect_timeout: Duration,
-    /// How long a member may take to join before it is named
+    /// Report a member that has not joined after this long
     #[arg(long, value_name = "DUR", value_parser = duration::timeout, default_value = "30s")]
     join_within: Duration,
-    /// How long a progress counter may stand still
+    /// Report a rank as stuck if its step has not changed for this long
     #[arg(long, value_name = "DUR", value_parser = duration::timeout, default_value = "5m")]
     stuck_after: Duration,
-    /// How often one member of each node checks its devices; 0 for never
+    /// Check each node's devices this often, or never with 0
     #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "1m")]
     device_interval: Duration,
-    /// Whether to end the command too when a member has failed or is lost, to free its devices
+    /// When another member fails, only report the fault, or also terminate this rank's command
     #[arg(long, value_name = "ACTION", default_value = "report")]
     on_fault: OnFault,
-    /// How long a member must stay lost before the command is ended
+    /// With --on-fault terminate, wait this long for a lost member to return
     #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "30s")]
     terminate_after: Duration,
-    /// The command that this member stands for
+    /// The command to run, and its arguments
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }

@@ -1,0 +1,476 @@
+//! Adds examples to `--help`, and hides the global options that a subcommand does not use.
+//!
+//! Every global option is still accepted everywhere. The command line is parsed without this module,
+//! which only takes part once the user has asked for help.
+
+use clap::error::ErrorKind;
+use clap::{Arg, Command, CommandFactory, Parser};
+
+use crate::cli::Cli;
+
+const TEMPLATE: &str = "{about-with-newline}\n{usage-heading} {usage}{after-help}\n\n{all-args}";
+
+/// Parses the arguments of this process. A request for help is returned as an error, as clap does.
+pub(crate) fn parse() -> Result<Cli, clap::Error> {
+    Cli::try_parse().map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            document(Cli::command()).try_get_matches().err().unwrap_or(error)
+        }
+        _ => error,
+    })
+}
+
+/// The definition from which the man pages are generated.
+pub(crate) fn for_man_pages() -> Command {
+    document(Cli::command().disable_help_subcommand(true))
+}
+
+fn document(mut root: Command) -> Command {
+    // Building copies the global options into each subcommand, where they can be hidden separately.
+    root.build();
+    document_tree(root, "")
+}
+
+/// `path` is the subcommand as it is typed after `xpulse`, such as `ring run`.
+fn document_tree(mut command: Command, path: &str) -> Command {
+    for child in command.get_subcommands_mut() {
+        let child_path = format!("{path} {}", child.get_name());
+        *child = document_tree(std::mem::take(child), child_path.trim_start());
+    }
+    let Some(page) = PAGES.iter().find(|page| page.command == path) else { return command };
+    command
+        .help_template(TEMPLATE)
+        .after_help(page.text())
+        .mut_args(|option| if is_used_by(&option, path) { option } else { option.hide(true) })
+}
+
+fn is_used_by(option: &Arg, path: &str) -> bool {
+    // The top-level help lists every global option.
+    if path.is_empty() || !option.is_global_set() {
+        return true;
+    }
+    let name = option.get_long().unwrap_or_default();
+    let scope = SCOPES.iter().find(|scope| scope.options.contains(&name));
+    scope.is_none_or(|scope| scope.commands.contains(&path))
+}
+
+/// Some global options, and the subcommands whose help lists them.
+struct Scope {
+    options: &'static [&'static str],
+    commands: &'static [&'static str],
+}
+
+/// A global option that is not named here is listed for every subcommand.
+#[rustfmt::skip]
+const SCOPES: &[Scope] = &[
+    Scope {
+        options: &["json"],
+        commands: &["snapshot", "stream", "doctor", "explain", "free", "check", "why", "events", "history", "report", "run", "fleet", "ring status"],
+    },
+    Scope {
+        options: &["csv"],
+        commands: &["snapshot", "stream", "doctor", "explain", "free", "check", "why", "events", "history", "report", "run", "fleet"],
+    },
+    Scope { options: &["fields"], commands: &["snapshot", "stream", "history"] },
+    Scope {
+        options: &["interval"],
+        commands: &["stream", "free", "why", "events", "run", "agent", "fleet", "keep-awake"],
+    },
+    Scope {
+        options: &["timeout"],
+        commands: &["snapshot", "stream", "doctor", "free", "check", "acknowledge", "why", "events", "history", "report", "agent release", "agent resume", "fleet", "capture"],
+    },
+    Scope {
+        options: &["devices"],
+        commands: &["snapshot", "stream", "doctor", "free", "check", "why", "events", "history", "report", "run", "agent", "capture", "ring run", "keep-awake"],
+    },
+    Scope {
+        options: &["drivers", "root"],
+        commands: &["snapshot", "stream", "doctor", "free", "check", "acknowledge", "why", "events", "run", "agent", "capture", "ring run", "keep-awake"],
+    },
+    Scope {
+        options: &["demo"],
+        commands: &["snapshot", "stream", "doctor", "free", "check", "why", "events", "run", "agent", "ring run", "keep-awake"],
+    },
+    Scope { options: &["dcgm"], commands: &["snapshot", "stream", "doctor", "why", "run", "agent"] },
+    Scope { options: &["weights"], commands: &["snapshot", "stream", "why", "run", "agent"] },
+    Scope {
+        options: &["config"],
+        commands: &["snapshot", "stream", "doctor", "free", "check", "acknowledge", "why", "events", "history", "report", "run", "agent", "agent token", "fleet", "capture", "ring run", "keep-awake"],
+    },
+    Scope { options: &["on-alert"], commands: &["stream", "events", "agent"] },
+    Scope {
+        options: &["replay", "remote"],
+        commands: &["snapshot", "stream", "check", "why", "events", "history", "report"],
+    },
+    Scope {
+        options: &["remote-token-file", "ca-file"],
+        commands: &["snapshot", "stream", "check", "why", "events", "history", "report", "fleet"],
+    },
+    Scope { options: &["state-dir"], commands: &["doctor", "check", "why", "events", "history", "report", "agent"] },
+    Scope { options: &["no-history"], commands: &["check", "why", "events", "agent"] },
+    Scope { options: &["history-file"], commands: &["events", "history", "report"] },
+    Scope {
+        options: &["mine", "user", "job", "namespace"],
+        commands: &["snapshot", "stream", "why", "events", "history", "report"],
+    },
+    Scope { options: &["all"], commands: &["snapshot", "stream", "doctor", "free", "why", "events"] },
+    Scope { options: &["read-only"], commands: &[] },
+    Scope { options: &["token-file"], commands: &["agent", "agent token"] },
+];
+
+/// What a subcommand's help shows between the usage line and the options.
+struct Page {
+    command: &'static str,
+    /// What a user must know before running the subcommand. It may be empty.
+    note: &'static str,
+    /// Each is a description and a command line.
+    examples: &'static [(&'static str, &'static str)],
+}
+
+impl Page {
+    fn text(&self) -> String {
+        let examples = self.examples.iter().map(|(what, line)| format!("\n  # {what}\n  {line}"));
+        format!("{}\n\nExamples:{}", self.note, examples.collect::<String>()).trim_start().into()
+    }
+}
+
+const PAGES: &[Page] = &[
+    Page {
+        command: "",
+        note: "Without a command, xpulse opens the live screen. If standard output is not a \
+               terminal, it prints one snapshot instead.",
+        examples: &[
+            ("Open the live screen", "xpulse"),
+            ("Try it on a simulated machine", "xpulse --demo"),
+            ("Show the options and examples of one command", "xpulse free --help"),
+        ],
+    },
+    Page {
+        command: "snapshot",
+        note: "",
+        examples: &[
+            ("Show your own processes and their devices", "xpulse snapshot --mine"),
+            (
+                "Print a few values as CSV",
+                "xpulse snapshot --csv --fields index,util_percent,temp_c",
+            ),
+            ("Print everything as JSON", "xpulse snapshot --json"),
+        ],
+    },
+    Page {
+        command: "stream",
+        note: "With --json, each snapshot is one line.",
+        examples: &[
+            (
+                "Log power every 5 seconds",
+                "xpulse stream --interval 5s --csv --fields time,index,power_w",
+            ),
+            ("Make a recording for --replay", "xpulse stream --json >night.jsonl"),
+        ],
+    },
+    Page {
+        command: "doctor",
+        note: "The exit code is 0 even if a source does not work.",
+        examples: &[
+            ("Find out why a device or a value is missing", "xpulse doctor"),
+            ("Also test the connection to DCGM", "xpulse doctor --dcgm"),
+        ],
+    },
+    Page {
+        command: "explain",
+        note: "",
+        examples: &[
+            ("Explain the REAL column", "xpulse explain derived.real_util_percent"),
+            ("Find all metrics about power", "xpulse explain power"),
+        ],
+    },
+    Page {
+        command: "free",
+        note: "The exit code is 1 if too few devices are idle. Devices are not reserved, so two \
+               users can get the same one.",
+        examples: &[
+            ("List all idle devices", "xpulse free"),
+            (
+                "Wait for two devices with 40 GiB free, and train on them",
+                "ids=$(xpulse free -n 2 --min-memory 40GiB --wait) && CUDA_VISIBLE_DEVICES=$ids python train.py",
+            ),
+        ],
+    },
+    Page {
+        command: "check",
+        note: "The exit code is 0 if all is well, 1 for a warning, 2 for a critical problem, \
+               and 3 if xpulse could not check.",
+        examples: &[
+            ("Check this node", "xpulse check"),
+            (
+                "In a scheduler, fail only on a critical problem or a missing GPU",
+                "xpulse check --fail-on critical --expect-devices 8",
+            ),
+            ("See what a failure looks like", "xpulse check --demo=lost"),
+        ],
+    },
+    Page {
+        command: "acknowledge",
+        note: "Problems that the device still reports are not cleared. If an agent is running, \
+               you need root.",
+        examples: &[
+            ("Clear the faults of GPU 3", "sudo xpulse acknowledge 3"),
+            ("Clear all faults of this node", "sudo xpulse acknowledge"),
+        ],
+    },
+    Page {
+        command: "why",
+        note: "Some problems, such as slow data loading, can only be recognized with a longer \
+               --window.",
+        examples: &[
+            ("Explain all devices", "xpulse why"),
+            ("Watch GPU 3 for a minute", "xpulse why 3 --window 1m"),
+            ("See an example", "xpulse why --demo=starved-for-input"),
+        ],
+    },
+    Page {
+        command: "events",
+        note: "Past events come from the kernel log and from history, which the agent and the \
+               live screen record.",
+        examples: &[
+            ("List what has happened since 3 in the morning", "xpulse events --since 03:00"),
+            ("Print new events as JSON", "xpulse events --follow --json"),
+        ],
+    },
+    Page {
+        command: "history",
+        note: "History is recorded only while the agent or the live screen is running.",
+        examples: &[
+            (
+                "Show utilization and temperature over 12 hours",
+                "xpulse history --since 12h --fields util_percent,temp_c",
+            ),
+            (
+                "Export a week with one row for each device and hour",
+                "xpulse history --since 1w --step 1h --csv",
+            ),
+        ],
+    },
+    Page {
+        command: "report",
+        note: "The report is made from history, which is recorded only while the agent or the \
+               live screen is running.",
+        examples: &[
+            (
+                "Report on a Slurm job, and write a web page",
+                "xpulse report --job 4412 --html job.html",
+            ),
+            (
+                "List who held and who wasted devices in the last week",
+                "xpulse report --by user --since 7d",
+            ),
+        ],
+    },
+    Page {
+        command: "run",
+        note: "The report goes to standard error, and xpulse exits with the command's status.",
+        examples: &[
+            ("Report on a training run", "xpulse run -- python train.py"),
+            ("Also write a web page with plots", "xpulse run --html run.html -- python train.py"),
+        ],
+    },
+    Page {
+        command: "agent",
+        note: "",
+        examples: &[
+            ("Record history, and answer only on this machine", "xpulse agent"),
+            (
+                "Let Prometheus scrape this node",
+                "xpulse agent --listen 0.0.0.0:9470 --public-metrics",
+            ),
+        ],
+    },
+    Page {
+        command: "agent token",
+        note: "The token is printed only once. A running agent accepts it after a SIGHUP.",
+        examples: &[
+            ("Create a token and save it", "xpulse agent token >token"),
+            (
+                "Add a token to the service's file",
+                "sudo xpulse agent token --token-file /etc/xpulse/agent.tokens",
+            ),
+        ],
+    },
+    Page {
+        command: "agent release",
+        note: "",
+        examples: &[
+            (
+                "Reset GPU 3 while the agent is running",
+                "sudo xpulse agent release && sudo nvidia-smi -r -i 3 && sudo xpulse agent resume",
+            ),
+            ("Wait longer for the drivers to close", "sudo xpulse agent release --timeout 1m"),
+        ],
+    },
+    Page {
+        command: "agent resume",
+        note: "",
+        examples: &[
+            ("Continue monitoring after a reset", "sudo xpulse agent resume"),
+            (
+                "Continue monitoring, and check the devices",
+                "sudo xpulse agent resume && xpulse check",
+            ),
+        ],
+    },
+    Page {
+        command: "fleet",
+        note: "Each node must run an agent, or be in Prometheus. Agents on the network require \
+               TLS and a token.",
+        examples: &[
+            (
+                "Ask the agents of 64 nodes",
+                "xpulse fleet --hosts 'https://gpu[01-64]' --remote-token-file token",
+            ),
+            ("Ask Prometheus instead", "xpulse fleet --prometheus http://prometheus:9090"),
+        ],
+    },
+    Page {
+        command: "capture",
+        note: "The archive leaves out host names, user names and command lines, and replaces \
+               serial numbers.",
+        examples: &[
+            ("Save a capture", "xpulse capture report.tar.gz"),
+            ("Capture only the AMD GPUs", "xpulse capture --drivers amdgpu report.tar.gz"),
+        ],
+    },
+    Page {
+        command: "ring",
+        note: "Each rank runs under a ring member. The members exchange heartbeats, and all of \
+               them print the first failure.",
+        examples: &[
+            ("Run a Slurm job under the ring", "srun xpulse ring run -- python train.py"),
+            ("Ask a running job for its faults", "xpulse ring status"),
+        ],
+    },
+    Page {
+        command: "ring run",
+        note: "Under srun or torchrun, the members find each other without any options. A job \
+               on several nodes needs a key from xpulse ring keygen.",
+        examples: &[
+            (
+                "Under Slurm, end all ranks when one fails",
+                "srun xpulse ring run --on-fault terminate -- python train.py",
+            ),
+            (
+                "Under torchrun",
+                "torchrun --nproc_per_node=4 --no_python xpulse ring run -- python train.py",
+            ),
+            (
+                "Without a launcher",
+                "xpulse ring run --members members.txt --self node0/0 -- python train.py",
+            ),
+        ],
+    },
+    Page {
+        command: "ring status",
+        note: "The exit code is 0 if there is no fault, 1 if there is one, and 3 if no member \
+               could be asked.",
+        examples: &[
+            ("Ask the job that you are running on this node", "xpulse ring status"),
+            ("Print the faults as JSON", "xpulse ring status --json"),
+        ],
+    },
+    Page {
+        command: "ring report",
+        note: "Call this from a job that runs under xpulse ring run.",
+        examples: &[
+            (
+                "Report error 12 on the connection to node1/0",
+                "xpulse ring report --peer node1/0 --code 12",
+            ),
+            (
+                "Also name the local adapter",
+                "xpulse ring report --peer node1/0 --code 12 --local-endpoint mlx5_0",
+            ),
+        ],
+    },
+    Page {
+        command: "ring progress",
+        note: "Call this after each step, from a job that runs under xpulse ring run.",
+        examples: &[
+            ("Report that step 42 is complete", "xpulse ring progress 42"),
+            (
+                "Report to a member that was started with --socket",
+                "xpulse ring progress 42 --socket ring.sock",
+            ),
+        ],
+    },
+    Page {
+        command: "ring keygen",
+        note: "Every node needs a copy of the same key file.",
+        examples: &[
+            ("Create the key in the default place", "xpulse ring keygen"),
+            (
+                "Create the key on a shared file system",
+                "xpulse ring keygen --key-file /shared/alice/ring.key",
+            ),
+        ],
+    },
+    Page {
+        command: "completions",
+        note: "",
+        examples: &[
+            ("Enable completion in the current bash session", "source <(xpulse completions bash)"),
+            (
+                "Install completion for fish",
+                "xpulse completions fish >~/.config/fish/completions/xpulse.fish",
+            ),
+        ],
+    },
+    Page {
+        command: "keep-awake",
+        note: "This command needs systemd-logind.",
+        examples: &[
+            ("Stay awake while any device is busy", "xpulse keep-awake"),
+            (
+                "Try a lower threshold without blocking sleep",
+                "xpulse keep-awake --threshold 5 --dry-run",
+            ),
+        ],
+    },
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each visible command with its path, starting with `command` itself.
+    fn tree<'a>(command: &'a Command, path: &str) -> Vec<(String, &'a Command)> {
+        let mut found = vec![(path.to_owned(), command)];
+        for child in command.get_subcommands().filter(|child| !child.is_hide_set()) {
+            found.extend(tree(child, format!("{path} {}", child.get_name()).trim_start()));
+        }
+        found
+    }
+
+    #[test]
+    fn every_command_has_two_or_three_examples() {
+        for (path, _) in tree(&for_man_pages(), "") {
+            let page = PAGES.iter().find(|page| page.command == path);
+            let count = page.map_or(0, |page| page.examples.len());
+            assert!((2..=3).contains(&count), "xpulse {path} has {count} examples");
+        }
+    }
+
+    #[test]
+    fn scopes_name_only_commands_and_options_that_exist() {
+        let root = for_man_pages();
+        let commands = tree(&root, "");
+        for scope in SCOPES {
+            for path in scope.commands {
+                let (_, command) = commands.iter().find(|(known, _)| known == path).expect(path);
+                for &name in scope.options {
+                    let exists = command.get_arguments().any(|it| it.get_long() == Some(name));
+                    assert!(exists, "xpulse {path} has no --{name}");
+                }
+            }
+        }
+    }
+}
