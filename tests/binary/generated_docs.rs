@@ -30,7 +30,7 @@ fn the_schema_is_current() {
 
 #[test]
 fn the_metric_reference_is_current() {
-    let mut page = "# Metrics\n\nThis page is generated from the catalog; `xpulse explain NAME` prints the same.\n".to_owned();
+    let mut page = "# Metrics\n\nThis page lists every value that xpulse reports. It is generated from the code, and `xpulse explain NAME` prints the same text.\n".to_owned();
     let mut group = String::new();
     for entry in catalog::entries() {
         let (name, spec) = (entry.name(), entry.spec);
@@ -85,7 +85,7 @@ fn the_metric_reference_is_current() {
 
 #[test]
 fn the_rules_of_health_are_current() {
-    let mut page = "# Rules, findings and Xids\n\nThis page is generated from the code; [health.md](../concepts/health.md) explains it.\n".to_owned();
+    let mut page = "# Rules, findings and Xids\n\nThis page lists everything that `xpulse check` and `xpulse why` can report. It is generated from the code.\n**No rule has been tried on failing hardware.** [Health](../concepts/health.md) explains severities and points.\n".to_owned();
     let mut table = |title: &str, header: &str, rows: Vec<String>| {
         let rule = "|---".repeat(header.split('|').count());
         write!(page, "\n## {title}\n\n| {header} |\n{rule}|\n").unwrap();
@@ -98,7 +98,7 @@ fn the_rules_of_health_are_current() {
         )
     };
     table(
-        "Health",
+        "Health rules",
         "Code | Severity | Points | Applies when | Next step",
         RULES.iter().map(rule).collect(),
     );
@@ -126,27 +126,42 @@ fn the_rules_of_health_are_current() {
         [FAULTS, LOOK_ALIKES].map(|file| file.parse::<toml::Table>().unwrap().len());
     writeln!(
         page,
-        "\n## How they are tested\n\n{faults} faults each get the right first finding, and {healthy} healthy look-alikes raise nothing. These \
-        scenarios are\nsynthetic: files in `tests/scenarios` drive the real drivers through stand-in libraries and file trees. \
-        The system\ntests add the captured files of real machines, which raise nothing either, and two real kernel logs. No rule has\nbeen tried on failing hardware."
+        "\n## How they are tested\n\nThe tests simulate {faults} faults, and each gets the right first finding. They also simulate {healthy} healthy \
+        machines that look like\nfaulty ones, and none gets a finding. These scenarios are synthetic: the files in `tests/scenarios` drive \
+        xpulse's real\ndrivers through stand-in libraries and file trees. The system tests add two real kernel logs, and files captured \
+        from\nreal machines, which get no finding either."
     )
     .unwrap();
     assert_current("reference/health-rules.md", &page);
+}
+
+const GLOBAL_OPTIONS: &str = "You can write these options before or after a command, except `--theme` and `--ascii`, \
+    which must come before it.\nThe section of each command lists the global options that it uses.";
+
+/// Splits a help text before its first section of global options.
+fn split_at_global_options(help: &str) -> (&str, &str) {
+    let headings = ["\nOutput:\n", "\nData sources:\n", "\nFilters:\n"];
+    help.split_at(headings.iter().filter_map(|it| help.find(it)).min().unwrap_or(help.len()))
+}
+
+/// The long name of the option that a line of help introduces. It starts in the seventh column.
+fn option_name(line: &str) -> Option<&str> {
+    line.get(6..).filter(|rest| rest.starts_with("--"))?.split([' ', '[']).next()
 }
 
 #[test]
 fn the_command_reference_is_current() {
     fn describe(machine: &crate::Machine, words: &str, page: &mut String) {
         let help = machine.text(&format!("{words} -h"));
-        let (own, shared) = help.split_once("\nOutput:\n").unwrap_or((&help, ""));
+        let (own, global) = split_at_global_options(&help);
         writeln!(page, "\n## xpulse {words}\n\n```text\n{}\n```", own.trim_end()).unwrap();
         if words.is_empty() {
-            writeln!(
-                page,
-                "\nThese may stand before or after any command.\n\n```text\nOutput:\n{}\n```",
-                shared.trim_end()
-            )
-            .unwrap();
+            writeln!(page, "\n## Global options\n\n{GLOBAL_OPTIONS}\n\n```text{global}```")
+                .unwrap();
+        } else if !global.is_empty() {
+            let names: Vec<_> = global.lines().filter_map(option_name).collect();
+            writeln!(page, "\n[Global options](#global-options): `{}`.", names.join("`, `"))
+                .unwrap();
         }
         let listed = own
             .split("Commands:\n")

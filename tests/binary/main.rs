@@ -20,6 +20,7 @@ mod host;
 mod intel;
 mod keep_awake;
 mod kernel_devices;
+mod manual;
 mod nvml_fields;
 mod nvml_processes;
 mod one_thread_faults;
