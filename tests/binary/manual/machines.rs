@@ -38,7 +38,7 @@ pub(super) fn shared_machine() -> Setup {
             81_080 - used_mib
         )
     };
-    machine.script("only.0.processes = [{ pid = 4100, memory = '60 GiB', load = [87, 35, 0, 0] }]");
+    machine.script("only.0.processes = [{ pid = 4100, memory = '61440 MiB', load = [87, 35, 0, 0] }]");
     machine.script(&idle(1, 20_480, "{ pid = 4230, memory = '20480 MiB' }"));
     machine.script(&(idle(2, 0, "") + &idle(3, 0, "")));
     machine.add_process(4230, "python", "python\0-m\0ipykernel_launcher\0");
@@ -89,7 +89,7 @@ pub(super) fn morning_after_a_failure() -> Setup {
              temp_c = 330, temp_c_min = 330, temp_c_max = 330,
              power_w = 710, power_w_min = 710, power_w_max = 710
              WHERE time >= {failure};
-         UPDATE holdings SET since_ms = {start}000, until_ms = {failure}000 + 4000;
+         UPDATE holdings SET since_ms = {start}000, until_ms = {failure}000 + 12000;
          UPDATE findings SET since_ms = {failure}000, until_ms = {end}000,
              evidence = replace(evidence, 'its GSP', 'the GPU''s GSP');
          DELETE FROM events WHERE kind != 'xid';
