@@ -80,6 +80,8 @@ impl Default for Settings {
                 capture: false,
                 dcgm: false,
                 is_one_shot: false,
+                details: true,
+                worker_program: None,
             },
             origin: None,
             history: History {

@@ -1,40 +1,36 @@
-//! A call that may never return, made on another thread.
+//! Calls that may never return, such as `statvfs` on a dead mount. Each is made on a thread of its own.
 
-use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::thread;
+use std::time::Instant;
 
 use xpulse_model::Missing;
 
-use crate::crew::Crew;
-
-static CREW: LazyLock<Arc<Crew>> = LazyLock::new(|| Crew::new("errand", None, || {}));
-
-/// How long an errand waits behind others before it gets a thread of its own.
-const PATIENCE: Duration = Duration::from_millis(10);
-
-/// Keep an errand until it has answered, and start no second one for the same thing meanwhile:
-/// that is what bounds the number of stuck threads.
+/// Keep a call until it has answered, and do not start a second one for the same thing meanwhile.
+/// That is what limits the number of stuck threads.
 pub(crate) struct BlockingCall<T>(Receiver<T>);
 
 impl<T: Send + 'static> BlockingCall<T> {
     pub(crate) fn start(call: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, receiver) = sync_channel(1);
-        CREW.add_in_turn(move || _ = sender.send(call()));
+        let spawned = thread::Builder::new().name("blocking".into()).spawn(move || _ = sender.send(call()));
+        if let Err(error) = spawned {
+            tracing::warn!("A thread for a blocking call could not be started: {error}");
+        }
         Self(receiver)
     }
 
-    /// The answer; [`Missing::TimedOut`] while the call is still under way.
+    /// Returns [`Missing::TimedOut`] while the call is still running.
     pub(crate) fn wait(&self, until: Instant) -> Result<T, Missing> {
-        let left = || until.saturating_duration_since(Instant::now());
-        self.0.recv_timeout(left().min(PATIENCE)).or_else(|_| {
-            CREW.hurry().or(Err(Missing::Error))?;
-            self.0.recv_timeout(left()).or(Err(Missing::TimedOut))
+        self.0.recv_timeout(until.saturating_duration_since(Instant::now())).map_err(|error| match error {
+            RecvTimeoutError::Timeout => Missing::TimedOut,
+            RecvTimeoutError::Disconnected => Missing::Error,
         })
     }
 }
 
-/// A text that is asked for now and then, and its latest answer.
+/// A text that is looked up now and then. The last answer stays available during the next lookup.
 pub(crate) struct CachedLookup {
     call: Option<BlockingCall<Result<Arc<str>, Missing>>>,
     answer: Result<Arc<str>, Missing>,
@@ -43,10 +39,8 @@ pub(crate) struct CachedLookup {
 impl CachedLookup {
     pub(crate) const UNKNOWN: Self = Self { call: None, answer: Err(Missing::TimedOut) };
 
-    pub(crate) fn ask(
-        &mut self,
-        call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static,
-    ) {
+    /// Starts a lookup, unless one is still running.
+    pub(crate) fn ask(&mut self, call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static) {
         self.call.get_or_insert_with(|| BlockingCall::start(call));
     }
 
@@ -62,14 +56,15 @@ impl CachedLookup {
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc::channel;
+    use std::time::Duration;
 
     use super::*;
 
     #[test]
-    fn an_errand_is_answered_behind_one_that_never_returns() {
+    fn a_call_is_answered_while_an_earlier_one_never_returns() {
         let (_release, released) = channel::<()>();
-        let (stuck, quick) =
-            (BlockingCall::start(move || released.recv()), BlockingCall::start(|| 7));
+        let stuck = BlockingCall::start(move || released.recv());
+        let quick = BlockingCall::start(|| 7);
         assert_eq!(quick.wait(Instant::now() + Duration::from_secs(60)), Ok(7));
         assert_eq!(stuck.wait(Instant::now()), Err(Missing::TimedOut));
     }

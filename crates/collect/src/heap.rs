@@ -1,16 +1,16 @@
-//! The C library's allocator.
+//! Settings of the C library's allocator. They affect the whole process, so only the `xpulse` binary
+//! and the workers use them.
 #![allow(unsafe_code)]
 
-/// Makes all threads share one heap. They take turns anyway, and a heap each keeps a peak each.
+/// Makes all threads share one heap. They are seldom busy at once, and separate heaps would each keep
+/// their peak size.
 pub fn share_heap() {
-    // SAFETY: it only sets a limit, which glibc reads under its own lock.
+    // SAFETY: the call only sets a limit, which glibc reads under its own lock.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }
 
-/// Gives back what the start, or a large query, has left free: early on, and then now and then.
-pub(crate) fn tidy(round: u64) {
-    if round % 64 == 4 {
-        // SAFETY: it only releases pages that are free, under glibc's own lock.
-        unsafe { libc::malloc_trim(0) };
-    }
+/// Returns free pages to the kernel. Start-up and large queries leave many behind.
+pub fn release_free_memory() {
+    // SAFETY: the call only releases pages that are free, under glibc's own lock.
+    unsafe { libc::malloc_trim(0) };
 }

@@ -7,7 +7,6 @@ mod attribution;
 mod blocking;
 mod capture;
 mod clock;
-mod crew;
 mod driver;
 mod drivers;
 mod hardware;
@@ -24,7 +23,7 @@ mod worker;
 
 pub use capture::{AccessKind, FileAccess};
 pub use drivers::demo::demo_scenarios;
-pub use heap::share_heap;
+pub use heap::{release_free_memory, share_heap};
 pub use ipc::WORKER_ARGUMENT;
 pub use options::{Options, Selection, Tiers};
 pub use process::{SignalError, own_user, send_signal, user_name};

@@ -1,5 +1,6 @@
 //! What to collect, and how often.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,9 +22,15 @@ pub struct Options {
     pub first_answer: Duration,
     /// Whether DCGM is asked, which takes the profiler's lock.
     pub dcgm: bool,
+    /// Whether the command reads once and ends.
     pub is_one_shot: bool,
     /// Whether to note every file that is read.
     pub capture: bool,
+    /// Whether the values that a summary does not show, such as fans and video engines, are read at
+    /// every interval. If not, they are read less often, which saves calls to the driver.
+    pub details: bool,
+    /// The program that is started for each worker. By default it is the running one.
+    pub worker_program: Option<PathBuf>,
 }
 
 /// The periods of everything that is not read each interval.

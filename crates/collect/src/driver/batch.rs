@@ -6,9 +6,9 @@ use xpulse_model::{
 };
 
 use crate::clock;
-use crate::ipc::Update;
+use crate::ipc::{PollKind, PollRequest, Update};
 
-/// A metric that is reported by itself, rather than as part of a row.
+/// A metric that is reported by itself, and not as part of a table's row.
 pub(crate) trait ScalarMetric: Metric {
     fn update(self, reading: Reading) -> Update;
 }
@@ -31,7 +31,7 @@ impl ScalarMetric for HostMetric {
     }
 }
 
-/// How a probe went. Where its calls differ, the later variant counts.
+/// How a probe went. If its calls went differently, the variant that is declared last counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Outcome {
     #[default]
@@ -43,27 +43,39 @@ pub(crate) enum Outcome {
     Lost,
 }
 
+/// The readings of one run of a probe.
 pub(crate) struct Batch {
     source: Source,
     /// The time of all readings but counters, whose rates need a more exact one.
     started: MonoTime,
     /// Whether a probe may wait while the driver measures a rate.
     pub(crate) may_wait: bool,
+    /// Whether somebody looks at the values that a summary does not show.
+    pub(crate) wants_details: bool,
     pub(crate) updates: Vec<Update>,
     pub(crate) outcome: Outcome,
     pub(crate) reconfigured: bool,
+    /// The name of a probe that should run at the next poll.
+    pub(crate) stale_probe: Option<&'static str>,
 }
 
 impl Batch {
-    pub(crate) fn new(source: Source, started: MonoTime, may_wait: bool) -> Self {
+    pub(crate) fn new(source: Source, started: MonoTime, request: &PollRequest) -> Self {
         Self {
             source,
             started,
-            may_wait,
+            may_wait: request.kind != PollKind::WithoutRates,
+            wants_details: request.wants_details,
             updates: Vec::new(),
             outcome: Outcome::default(),
             reconfigured: false,
+            stale_probe: None,
         }
+    }
+
+    /// Makes the named probe run at the next poll, because something that it depends on has changed.
+    pub(crate) fn refresh(&mut self, probe: &'static str) {
+        self.stale_probe = Some(probe);
     }
 
     /// Makes this the usual source for the rest of the probe.
@@ -71,7 +83,7 @@ impl Batch {
         self.source = source;
     }
 
-    /// For a probe that leaves what it has read for the next one to report.
+    /// Counts the probe as successful, although it reports no value itself.
     pub(crate) fn answered(&mut self) {
         self.outcome = self.outcome.max(Outcome::Answered);
     }
@@ -119,7 +131,7 @@ impl Batch {
         self.outcome = outcome;
     }
 
-    /// Keeps the probe on its tier whatever it has read, without making the device count as well.
+    /// Keeps the probe on its tier whatever it has read, but does not count it as a success.
     pub(crate) fn try_again(&mut self) {
         self.outcome = Outcome::Undecided;
     }
@@ -130,7 +142,7 @@ impl Batch {
         self.updates.push(update);
     }
 
-    /// Says that the device's mode has changed, so that everything is worth asking for again.
+    /// Says that the device's mode has changed, so that all probes run again.
     pub(crate) fn reconfigured(&mut self) {
         self.reconfigured = true;
     }

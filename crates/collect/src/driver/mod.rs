@@ -1,81 +1,61 @@
 //! The interface that a driver implements.
+//!
+//! A [`Driver`] finds devices and adds them to a [`DeviceSink`]. A [`Device`] says how it is opened,
+//! and lists the [`Probe`]s that read it. The worker provides the threads, the timing and the retries.
 
 mod batch;
 mod executor;
+mod lifecycle;
 mod probe;
+mod sink;
 
-use std::sync::Arc;
-
-use xpulse_model::{Missing, Source};
+use xpulse_model::Missing;
 
 pub(crate) use self::batch::{Batch, Outcome};
 pub(crate) use self::executor::{Priority, SerialExecutor};
+pub(crate) use self::lifecycle::{Availability, Device, ManagedDevice, OpenDevice};
 pub(crate) use self::probe::{Plan, Probe, Tier};
-use crate::ipc::{DcgmSetup, DeviceError, DriverError, DriverStatus, Identity};
-pub(crate) use crate::worker::{DeviceSink, StatusReporter};
+pub(crate) use self::sink::{DeviceSink, StatusReporter};
+use crate::ipc::{DcgmSetup, DriverError, DriverStatus};
 use crate::{Root, Tiers};
 
 /// A library that claims more devices than any machine has would start as many threads.
 pub(crate) const MAX_DEVICES: u32 = 256;
 
+/// What a driver is told when it is created.
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) root: Root,
-    /// Those of the worker's drivers that are wanted.
+    /// The names of the worker's drivers that the user wants.
     pub(crate) drivers: Vec<String>,
     /// False under `--root`, unless `--drivers` names the driver.
     pub(crate) may_load_library: bool,
+    /// The scenario of `--demo`.
     pub(crate) scenario: Option<String>,
     pub(crate) tiers: Tiers,
     pub(crate) dcgm: Option<DcgmSetup>,
 }
 
 impl Context {
+    /// Fails if the vendor's library must not be loaded. `whose` is a name such as `NVIDIA's`.
     pub(crate) fn check_library(&self, whose: &str, driver: &str) -> Result<(), DriverStatus> {
-        let problem = || {
-            DriverError::new(
-                format!("{whose} library is not loaded under --root."),
-                format!("Add --drivers {driver} to load it."),
-            )
-        };
-        if self.may_load_library { Ok(()) } else { Err(DriverStatus::Absent(problem())) }
+        if self.may_load_library {
+            return Ok(());
+        }
+        Err(DriverStatus::Absent(DriverError::new(
+            format!("{whose} library is not loaded under --root."),
+            format!("Add --drivers {driver} to load it."),
+        )))
     }
 }
 
 pub(crate) trait Driver: Send {
-    /// Adds the devices that it has not added yet, and says in a few words how it reads them.
-    /// Runs at the start and then on the slow tier. Any other verdict ends the worker. It should
-    /// call [`DeviceSink::expect`] before anything slow, as later drivers number their devices by that.
+    /// Adds the devices that have not been added yet, and returns a sentence on how they are read.
+    /// An error ends the worker.
+    ///
+    /// This runs at the start and then on the slow tier. It should call [`DeviceSink::expect`] before
+    /// anything slow, because later drivers number their devices by that count.
     fn scan(&mut self, devices: &mut DeviceSink) -> Result<String, DriverStatus>;
-}
-
-pub(crate) trait Device: Send + 'static {
-    /// What the probes need in order to read the device.
-    type Handle: Send + Sync + 'static;
-
-    /// The source of readings that name no other.
-    const SOURCE: Source;
-
-    /// Within a round they run in this order, the fast ones first. A slow one that is stuck
-    /// does not hold up the next round's fast ones.
-    const PROBES: &'static [Probe<Self::Handle>];
-
-    /// `None` for the host.
-    fn identity(&self) -> Option<Identity>;
-
-    /// The thread that attends to it and runs its probes, but for those marked as apart.
-    fn executor(&self) -> Option<SerialExecutor> {
-        None
-    }
-
-    /// Runs before each round. Returns the same handle for as long as the device stays open.
-    fn attend(&mut self) -> Result<Arc<Self::Handle>, DeviceError>;
-
-    /// Runs when a sample says that the device is lost, or when none can be read. Returns the
-    /// device's state, or `None` if it should still count as ok.
-    fn give_up(&mut self, _reason: Missing) -> Option<DeviceError> {
-        None
-    }
 }
 
 /// Asks another source where the first does not exist.

@@ -2,8 +2,10 @@
 
 use super::batch::Batch;
 
+/// How often a probe runs. [`crate::Tiers`] has the periods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tier {
+    /// At every poll. These probes are the samples, which decide whether the device answers.
     Fast,
     Normal,
     Slow,
@@ -12,28 +14,43 @@ pub(crate) enum Tier {
     Once,
 }
 
-/// One question to a device: a call, or a few that belong together.
+/// One call to a device, or a few calls that belong together.
 pub(crate) struct Probe<T> {
-    pub(crate) plan: Plan,
-    pub(crate) read: fn(&T, &mut Batch),
-    pub(crate) skips_executor: bool,
+    pub(super) plan: Plan,
+    pub(super) read: fn(&T, &mut Batch),
 }
 
+/// Everything that the worker needs to schedule a probe.
 #[derive(Clone, Copy)]
 pub(crate) struct Plan {
     pub(crate) name: &'static str,
     pub(crate) tier: Tier,
+    /// The tier that applies while nobody wants details.
+    pub(crate) summary_tier: Tier,
     pub(crate) is_counter: bool,
+    pub(crate) skips_executor: bool,
+}
+
+impl Plan {
+    pub(crate) const fn new(tier: Tier, name: &'static str) -> Self {
+        Self { name, tier, summary_tier: tier, is_counter: false, skips_executor: false }
+    }
 }
 
 impl<T> Probe<T> {
     pub(crate) const fn new(tier: Tier, name: &'static str, read: fn(&T, &mut Batch)) -> Self {
-        Self { plan: Plan { name, tier, is_counter: false }, read, skips_executor: false }
+        Self { plan: Plan::new(tier, name), read }
     }
 
-    /// Marks a slower probe that does not call the library, and so keeps off the library's thread.
+    /// Marks a detail, which is read only on this slower tier while nobody looks at it.
+    pub(crate) const fn detail(mut self, summary_tier: Tier) -> Self {
+        self.plan.summary_tier = summary_tier;
+        self
+    }
+
+    /// Marks a slower probe that does not call the library, and so need not wait for its thread.
     pub(crate) const fn without_executor(mut self) -> Self {
-        self.skips_executor = true;
+        self.plan.skips_executor = true;
         self
     }
 

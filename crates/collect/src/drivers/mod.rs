@@ -5,4 +5,3 @@ pub(crate) mod demo;
 pub(crate) mod gaudi;
 pub(crate) mod kernel;
 pub(crate) mod nvml;
-mod retry;

@@ -84,7 +84,7 @@ impl Device for HostDevice {
         None
     }
 
-    fn attend(&mut self) -> Result<Arc<Host>, DeviceError> {
+    fn open(&mut self) -> Result<Arc<Host>, DeviceError> {
         Ok(self.0.clone())
     }
 }

@@ -2,6 +2,7 @@
 
 mod exit_code;
 mod framing;
+mod log_level;
 mod pods;
 mod raw_event;
 mod status;
@@ -18,6 +19,7 @@ use xpulse_model::{
 
 pub(crate) use self::exit_code::{CrashAttribution, attribute_to, crash_exit_code, crashed_slot};
 pub(crate) use self::framing::{Decoder, encode};
+pub(crate) use self::log_level::LogLevel;
 pub(crate) use self::pods::{Pod, Pods, Workload, describe_pod};
 pub(crate) use self::raw_event::{RawEvent, RawEvents};
 pub(crate) use self::status::{DeviceError, DriverError, DriverStatus};
@@ -46,6 +48,8 @@ pub(crate) struct Setup {
     pub(crate) tiers: Tiers,
     pub(crate) capture: bool,
     pub(crate) dcgm: Option<DcgmSetup>,
+    /// The most detailed level that the supervisor logs; `None` if it logs nothing.
+    pub(crate) log_level: Option<LogLevel>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -60,7 +64,9 @@ pub(crate) struct PollRequest {
     pub(crate) number: u64,
     pub(crate) at: MonoTime,
     pub(crate) interval: Duration,
-    pub(crate) pass: PollKind,
+    pub(crate) kind: PollKind,
+    /// Whether somebody looks at the values that a summary does not show.
+    pub(crate) wants_details: bool,
     /// Devices that must not be touched.
     pub(crate) skip: Vec<Slot>,
 }
@@ -79,7 +85,7 @@ pub(crate) enum PollKind {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
     /// The cards on the bus, sent before the library is asked, in case it never answers.
-    PciDevice(Vec<PciDevice>),
+    CardsOnBus(Vec<PciDevice>),
     WorkerStatus(DriverStatus),
     /// What one driver found, in a worker that has several.
     DriverStatus(String, DriverStatus),
@@ -91,32 +97,34 @@ pub(crate) enum Report {
         expires: MonoTime,
         updates: Vec<Update>,
     },
-    /// The end of a round that only identifies.
+    /// The end of a poll that only identifies.
     Identified {
         slot: Slot,
-        round: u64,
+        poll: u64,
     },
-    /// The end of a round's fast work.
+    /// The end of a poll's fast work.
     Sampled {
         slot: Slot,
-        round: u64,
+        poll: u64,
         at: MonoTime,
         took: Duration,
-        trouble: Option<DeviceError>,
+        error: Option<DeviceError>,
         /// Whether the worker's other devices had to wait for this one.
         held_up_others: bool,
     },
-    /// The end of all of a round's work.
+    /// The end of all of a poll's work.
     Finished {
         slot: Slot,
-        round: u64,
+        poll: u64,
         slow_calls: Vec<Arc<str>>,
     },
     CpuTime(Duration, MonoTime),
-    AccessKind(Vec<FileAccess>),
+    /// The files that were read for a capture.
+    FilesRead(Vec<FileAccess>),
+    Log(LogLevel, String),
 }
 
-/// As much as is known about which device this is.
+/// Everything that is known about which device this is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) driver: Arc<str>,
@@ -137,14 +145,15 @@ pub(crate) struct PciInfo {
     pub(crate) kernel_driver: Option<Arc<str>>,
 }
 
+/// A card on the PCI bus that a driver is expected to list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PciDevice {
     pub(crate) identity: Identity,
     /// A reason, known beforehand, why the driver will not list this card.
     pub(crate) obstacle: Option<DeviceError>,
-    /// Why it is unavailable, should its driver work and not list it.
+    /// Why it is unavailable if its driver works but does not list it.
     pub(crate) if_unlisted: Option<Unavailability>,
-    /// What sysfs can say of it, should its driver fail.
+    /// What sysfs says about it, to be shown if its driver fails.
     pub(crate) remark: Option<String>,
 }
 
@@ -153,19 +162,19 @@ pub(crate) enum Update {
     Device(DeviceMetric, Reading),
     System(SystemMetric, Reading),
     Host(HostMetric, Reading),
-    /// What the device's driver told of.
+    /// Events from the device's own library.
     Events(RawEvents),
-    /// What the kernel's log told of, for any device.
+    /// Events from the kernel log, which can be about any device.
     Logged(RawEvents),
     Links(Vec<Link>),
-    /// The bytes sent and received by each link, of which all else is as it was.
+    /// The bytes that each link has sent and received. Its other values are unchanged.
     LinkTraffic(Vec<[Reading; 2]>),
     Partitions(Vec<Partition>),
     Processes {
         rows: Vec<Process>,
         complete: bool,
     },
-    /// The driver would not tell, which is not to say that all have ended.
+    /// The driver gave no list. That does not mean that the processes have ended.
     NoProcessList,
     /// PCIe paths to other devices, by their ids.
     Peers(Vec<(Arc<str>, Result<PciePath, Missing>)>),

@@ -1,10 +1,10 @@
 //! How a driver is doing, and why a device cannot be read.
 
-use std::io;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use xpulse_model::{State, Unavailability};
+use xpulse_model::{Missing, State, Unavailability};
 
 /// What a driver found when it looked for devices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ impl DriverStatus {
         if has_cards { Self::Failed(problem) } else { Self::Absent(problem) }
     }
 
-    pub(crate) fn no_thread(error: io::Error) -> Self {
+    pub(crate) fn no_thread(error: impl Display) -> Self {
         Self::Failed(DriverError::new(
             format!("No thread could be started: {error}."),
             "Raise ulimit -u.",
@@ -74,7 +74,16 @@ impl DeviceError {
         Self { unavailability: Some(unavailability), ..self }
     }
 
-    /// Of a device that is no longer listed.
+    /// The usual explanation of a library call that failed for this reason.
+    pub(crate) fn of_failed_call(reason: Missing) -> Self {
+        match reason {
+            Missing::Denied => Self::new(State::Inaccessible, "This user, job or container may not open it."),
+            Missing::Lost => Self::new(State::Lost, "Its driver says it is lost. Look in dmesg, then reboot."),
+            _ => Self::new(State::Lost, "Its driver gives only errors. Look in dmesg, then reset it."),
+        }
+    }
+
+    /// The error of a device that its driver no longer lists.
     pub(crate) fn gone(detail: &str) -> Self {
         Self::new(State::Lost, detail).because(Unavailability::Gone)
     }

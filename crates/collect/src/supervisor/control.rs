@@ -10,9 +10,9 @@ use rustix::event::{EventfdFlags, eventfd};
 
 /// Controls a [`super::Supervisor`] from another thread.
 #[derive(Clone)]
-pub struct ControlHandle(Arc<Controls>);
+pub struct ControlHandle(Arc<Shared>);
 
-struct Controls {
+struct Shared {
     wakeup: OwnedFd,
     state: Mutex<ControlState>,
 }
@@ -20,39 +20,43 @@ struct Controls {
 #[derive(Clone, Copy)]
 pub(super) struct ControlState {
     pub(super) interval: Duration,
+    pub(super) wants_details: bool,
     pub(super) stop: bool,
 }
 
 impl ControlHandle {
-    pub(super) fn new(interval: Duration) -> io::Result<Self> {
+    pub(super) fn new(interval: Duration, wants_details: bool) -> io::Result<Self> {
         let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self(Arc::new(Controls {
-            wakeup,
-            state: Mutex::new(ControlState { interval, stop: false }),
-        })))
+        let state = Mutex::new(ControlState { interval, wants_details, stop: false });
+        Ok(Self(Arc::new(Shared { wakeup, state })))
     }
 
     pub(super) fn state(&self) -> ControlState {
         *self.0.state.lock()
     }
 
-    /// Readable once a wish has changed.
+    /// Becomes readable when the supervisor should look at the state again.
     pub(super) fn wakeup(&self) -> BorrowedFd<'_> {
         self.0.wakeup.as_fd()
     }
 
     pub fn set_interval(&self, interval: Duration) {
         self.0.state.lock().interval = interval;
-        self.ring();
+        self.wake();
+    }
+
+    /// Changes [`crate::Options::details`], from the next poll on.
+    pub fn set_details(&self, wants_details: bool) {
+        self.0.state.lock().wants_details = wants_details;
     }
 
     /// Makes the supervisor give up whatever it is waiting for.
     pub fn stop(&self) {
         self.0.state.lock().stop = true;
-        self.ring();
+        self.wake();
     }
 
-    fn ring(&self) {
+    fn wake(&self) {
         _ = rustix::io::write(&self.0.wakeup, &1u64.to_ne_bytes());
     }
 }

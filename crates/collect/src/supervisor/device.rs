@@ -28,7 +28,7 @@ pub(super) struct DeviceRow {
     /// When the oldest unanswered question was put.
     asked: Option<MonoTime>,
     answered: Option<MonoTime>,
-    trouble: Option<DeviceError>,
+    error: Option<DeviceError>,
     /// Whether it has ever been read.
     pub(super) was_read: bool,
     /// Whether everything has been read once.
@@ -61,7 +61,7 @@ impl DeviceRow {
             identity: identity.clone(),
             asked: Some(asked),
             answered: None,
-            trouble: None,
+            error: None,
             was_read: false,
             is_fully_read: false,
             is_slow_poll_late: false,
@@ -108,9 +108,9 @@ impl DeviceRow {
     }
 
     /// Notes the end of a round's samples, or why there are none.
-    pub(super) fn answer(&mut self, trouble: Option<DeviceError>, at: MonoTime) {
-        self.was_read |= trouble.is_none();
-        (self.asked, self.answered, self.trouble) = (None, Some(at), trouble);
+    pub(super) fn answer(&mut self, error: Option<DeviceError>, at: MonoTime) {
+        self.was_read |= error.is_none();
+        (self.asked, self.answered, self.error) = (None, Some(at), error);
     }
 
     pub(super) fn apply(&mut self, update: Update, expires: MonoTime) {
@@ -153,13 +153,13 @@ impl DeviceRow {
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.state == State::Lost)
+        self.error.as_ref().is_some_and(|error| error.state == State::Lost)
     }
 
     /// Whether there is still hope of an answer that a one-shot command should wait for.
-    pub(super) fn worth_waiting_for(&self, timing: &Timing) -> bool {
-        match self.trouble(timing) {
-            Some(trouble) => trouble.state == State::Starting,
+    pub(super) fn may_still_answer(&self, timing: &Timing) -> bool {
+        match self.error(timing) {
+            Some(error) => error.state == State::Starting,
             None => true,
         }
     }
@@ -168,22 +168,22 @@ impl DeviceRow {
         self.peers.iter().find(|peer| peer.0 == other.id).map(|peer| peer.1)
     }
 
-    fn trouble(&self, timing: &Timing) -> Option<DeviceError> {
+    fn error(&self, timing: &Timing) -> Option<DeviceError> {
         let waited = self.asked.map_or(Duration::ZERO, |asked| timing.now.since(asked));
-        let awaits_turn = self.held_up_until.is_some_and(|at| timing.now.since(at) <= timing.limit);
+        let waits_for_executor = self.held_up_until.is_some_and(|at| timing.now.since(at) <= timing.limit);
         let silence = match self.answered {
-            None if timing.first_answer_is_late(waited) && !awaits_turn => timing.first_answer,
+            None if timing.first_answer_is_late(waited) && !waits_for_executor => timing.first_answer,
             None => return Some(DeviceError::new(State::Starting, "Its first answer is awaited.")),
-            Some(_) if self.trouble.as_ref().is_some_and(|known| known.state.is_fault()) => {
-                return self.trouble.clone();
+            Some(_) if self.error.as_ref().is_some_and(|known| known.state.is_fault()) => {
+                return self.error.clone();
             }
             // Waking up, or starting over, takes as long as a first answer does.
-            Some(_) if self.trouble.is_some() && !timing.first_answer_is_late(waited) => {
-                return self.trouble.clone();
+            Some(_) if self.error.is_some() && !timing.first_answer_is_late(waited) => {
+                return self.error.clone();
             }
-            Some(_) if awaits_turn => return self.trouble.clone(),
+            Some(_) if waits_for_executor => return self.error.clone(),
             Some(at) if timing.now.since(at) > timing.limit && waited > MIN_WAIT => timing.limit,
-            Some(_) => return self.trouble.clone(),
+            Some(_) => return self.error.clone(),
         };
         let detail = format!(
             "A driver call has not returned for over {}. Look in dmesg; it may need a reset or a reboot.",
@@ -195,8 +195,8 @@ impl DeviceRow {
     /// The device as of now. Its processes are added to `processes`.
     pub(super) fn current(&mut self, timing: &Timing, processes: &mut Vec<Process>) -> Accelerator {
         let Timing { now, wall, .. } = *timing;
-        let trouble = self.trouble(timing);
-        let state = trouble.as_ref().map_or(State::Ok, |trouble| trouble.state);
+        let error = self.error(timing);
+        let state = error.as_ref().map_or(State::Ok, |error| error.state);
         let (_, state_since) = *self.shown.insert(match self.shown {
             Some(shown) if shown.0 == state => shown,
             _ => (state, wall),
@@ -210,9 +210,9 @@ impl DeviceRow {
         let mut device = Accelerator {
             state,
             state_since,
-            unavailability: trouble.as_ref().and_then(|trouble| trouble.unavailability),
+            unavailability: error.as_ref().and_then(|error| error.unavailability),
             health: Default::default(),
-            state_detail: trouble.map(|trouble| trouble.detail),
+            state_detail: error.map(|error| error.detail),
             sample_time: None,
             processes_complete: false,
             processes_listed: false,

@@ -1,4 +1,4 @@
-//! Runs the workers, paces their rounds and assembles snapshots.
+//! Runs the workers, paces their polls and assembles their readings.
 //!
 //! The supervisor reads sockets and nothing else, so no device can make it wait.
 
@@ -15,7 +15,7 @@ use std::io;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{self, PollFd, PollFlags};
 use xpulse_model::{MonoTime, Node, Snapshot};
 
 pub use self::control::ControlHandle;
@@ -29,20 +29,20 @@ use crate::ipc::{PollKind, PollRequest};
 use crate::registry::{DEMO, HARDWARE, HOST, KUBERNETES};
 use crate::{FileAccess, Options, clock};
 
-/// How long a snapshot waits for a round's slower work, and the pause between looks at late samples.
-const GATHERING: Duration = Duration::from_millis(40);
+/// How long the workers get for a poll before their reports are taken, and the pause between later looks.
+const COLLECTION_WAIT: Duration = Duration::from_millis(40);
 
 /// The longest that a snapshot is held back for a device that is late.
 const MAX_DELAY: Duration = Duration::from_millis(400);
 
 /// While a one-shot command waits for one device, the others are read this often to stay fresh.
-const KEEP_FRESH: Duration = Duration::from_millis(1500);
+const REPOLL_PERIOD: Duration = Duration::from_millis(1500);
 
-/// What a recount may take beyond its window once the command's own time is up.
-const LAST_CHANCE: Duration = Duration::from_millis(500);
+/// How long a recount may take beyond its window once the command's own time is up.
+const FINAL_WAIT: Duration = Duration::from_millis(500);
 
 /// How long workers wait for an earlier one to count its devices, before they number theirs.
-const COUNTING: Duration = Duration::from_millis(300);
+const COUNT_WAIT: Duration = Duration::from_millis(300);
 
 /// The time, and the limits that depend on it.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ struct Timing {
     /// How long a device that has answered before may stay silent.
     limit: Duration,
     first_answer: Duration,
-    /// Whether a one-shot command's time is up, whenever each wait began.
+    /// Whether a one-shot command's time is up, which makes every first answer late.
     out_of_time: bool,
 }
 
@@ -62,7 +62,7 @@ impl Timing {
     }
 }
 
-/// What ends a wait early, besides a crash, a chore and the remote control.
+/// Whether a report ends a wait early. A crash, a restart and the control handle always do.
 #[derive(Clone, Copy, PartialEq)]
 enum Wake {
     OnReport,
@@ -75,8 +75,8 @@ pub struct Supervisor {
     node: Node,
     workers: Vec<Worker>,
     table: DeviceTable,
-    round: PollRequest,
-    /// When the current round was due, from which the next is reckoned so that none drifts.
+    poll: PollRequest,
+    /// When the current poll was due. The next is counted from this, so that the polls do not drift.
     last_due: MonoTime,
     started: MonoTime,
     control: ControlHandle,
@@ -95,22 +95,23 @@ impl Supervisor {
         } else {
             HARDWARE.iter().chain([HOST, KUBERNETES]).collect()
         };
-        let worker = |program| Some(Worker::new(program, setup(program, &options)?));
+        let worker = |program| Some(Worker::new(program, setup(program, &options)?, options.worker_program.clone()));
         let interval = options.interval;
         Ok(Self {
             node: node(&options),
             workers: programs.into_iter().filter_map(worker).collect(),
             table: DeviceTable::default(),
-            round: PollRequest {
+            poll: PollRequest {
                 number: 0,
                 at: clock::now(),
                 interval,
-                pass: PollKind::Ordinary,
+                kind: PollKind::Ordinary,
+                wants_details: options.details,
                 skip: vec![],
             },
             last_due: clock::now(),
             started: clock::now(),
-            control: ControlHandle::new(interval)?,
+            control: ControlHandle::new(interval, options.details)?,
             gave_up: false,
             out_of_time: false,
             end: MonoTime(u64::MAX),
@@ -124,7 +125,7 @@ impl Supervisor {
     }
 
     pub fn interval(&self) -> Duration {
-        self.round.interval
+        self.poll.interval
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -136,31 +137,31 @@ impl Supervisor {
         self.end = self.started + time;
     }
 
-    /// Reads everything once, and waits for it for at most `patience`. With `rates` false, the
+    /// Reads everything once, and waits for it for at most `timeout`. With `rates` false, the
     /// calls that measure a rate by waiting are left out.
-    pub fn read_all(&mut self, rates: bool, patience: Duration) -> Snapshot {
-        let mut deadline = clock::now() + patience;
-        if self.first_pass() == PollKind::Identify {
-            self.begin_round(PollKind::Identify);
+    pub fn read_all(&mut self, rates: bool, timeout: Duration) -> Snapshot {
+        let mut deadline = clock::now() + timeout;
+        if self.first_poll_kind() == PollKind::Identify {
+            self.begin_poll(PollKind::Identify);
             self.await_work(deadline);
-            deadline = deadline.max(clock::now() + LAST_CHANCE);
+            deadline = deadline.max(clock::now() + FINAL_WAIT);
         }
-        self.begin_round(if rates { PollKind::Ordinary } else { PollKind::WithoutRates });
+        self.begin_poll(if rates { PollKind::Ordinary } else { PollKind::WithoutRates });
         self.gave_up = !self.await_work(deadline);
-        self.out_of_time = self.gave_up && patience >= self.options.first_answer;
+        self.out_of_time = self.gave_up && timeout >= self.options.first_answer;
         self.snapshot()
     }
 
     /// Reads the counters again, `window` after the reading that [`Self::read_all`] made.
     pub fn recount(&mut self, window: Duration) -> Snapshot {
-        // Each worker tops this up to the full window since it read the counter in question.
-        let start = self.round.at + window;
+        // Each worker then waits further, until the full window has passed since it read each counter.
+        let start = self.poll.at + window;
         while clock::now() < start && !self.is_stopped() {
-            self.pump(start, Wake::OnTime);
+            self.wait_and_receive(start, Wake::OnTime);
         }
-        let spare = if self.gave_up { LAST_CHANCE } else { self.options.first_answer };
-        self.begin_round(PollKind::Recount(window));
-        self.await_work(self.round.at + window + spare);
+        let spare = if self.gave_up { FINAL_WAIT } else { self.options.first_answer };
+        self.begin_poll(PollKind::Recount(window));
+        self.await_work(self.poll.at + window + spare);
         self.snapshot()
     }
 
@@ -178,18 +179,18 @@ impl Supervisor {
     /// Like [`Self::next_interval`], but while workers are starting it also returns what they have
     /// reported so far.
     pub fn next_change(&mut self) -> Snapshot {
-        if self.round.number == 0 {
-            self.begin_round(self.first_pass());
+        if self.poll.number == 0 {
+            self.begin_poll(self.first_poll_kind());
             return self.snapshot();
         }
-        if self.round.pass == PollKind::Identify {
-            self.await_work(self.round.at + KEEP_FRESH);
+        if self.poll.kind == PollKind::Identify {
+            self.await_work(self.poll.at + REPOLL_PERIOD);
             return self.sample();
         }
         let wake = if self.is_settled() { Wake::OnTime } else { Wake::OnReport };
         while self.await_interval(wake) {
             if wake == Wake::OnReport {
-                self.pump(clock::now() + GATHERING / 4, Wake::OnTime);
+                self.wait_and_receive(clock::now() + COLLECTION_WAIT / 4, Wake::OnTime);
                 return self.snapshot();
             }
         }
@@ -198,23 +199,23 @@ impl Supervisor {
 
     /// Whether every device has been found and read once, or given up on.
     pub fn is_settled(&self) -> bool {
-        !self.owes_work(1)
+        !self.has_pending_work(1)
     }
 
     /// Devices that `--devices` leaves out are asked for their names, and for nothing else.
-    fn first_pass(&self) -> PollKind {
-        let must_choose = self.round.number == 0 && !self.options.devices.0.is_empty();
+    fn first_poll_kind(&self) -> PollKind {
+        let must_choose = self.poll.number == 0 && !self.options.devices.0.is_empty();
         if must_choose { PollKind::Identify } else { PollKind::Ordinary }
     }
 
-    /// Waits until the next round is due. Returns true if something came first.
+    /// Waits until the next poll is due. Returns true if something came first.
     fn await_interval(&mut self, wake: Wake) -> bool {
         loop {
-            let ControlState { interval, stop } = self.control.state();
+            let ControlState { interval, stop, .. } = self.control.state();
             if stop || clock::now() >= self.last_due + interval {
                 return false;
             }
-            if self.pump(self.last_due + interval, wake) {
+            if self.wait_and_receive(self.last_due + interval, wake) {
                 return true;
             }
         }
@@ -222,70 +223,58 @@ impl Supervisor {
 
     fn sample(&mut self) -> Snapshot {
         if !self.is_stopped() {
-            self.begin_round(PollKind::Ordinary);
-            let PollRequest { number, at, interval, .. } = self.round;
-            let step = GATHERING.min(interval / 4);
-            self.gather(at + step);
+            self.begin_poll(PollKind::Ordinary);
+            let PollRequest { number, at, interval, .. } = self.poll;
+            let step = COLLECTION_WAIT.min(interval / 4);
+            self.wait_and_receive(at + step, Wake::OnTime);
             let deadline = at + MAX_DELAY.min(interval / 2);
-            while clock::now() < deadline && !self.is_stopped() && self.owes_samples(number) {
-                self.pump(deadline.min(clock::now() + step), Wake::OnTime);
+            while clock::now() < deadline && !self.is_stopped() && self.has_pending_samples(number) {
+                self.wait_and_receive(deadline.min(clock::now() + step), Wake::OnTime);
             }
         }
         self.snapshot()
     }
 
-    /// Waits for all of the round's work, at most until `until`. A quick worker answers in one piece,
-    /// which is cheapest to take while the caches are warm. A slow one's many are taken together.
-    fn gather(&mut self, until: MonoTime) {
-        for _ in 0..self.workers.iter().filter_map(Worker::socket).count() {
-            self.pump(until, Wake::OnReport);
-            if !self.owes_work(self.round.number) || clock::now() >= until || self.is_stopped() {
-                return;
-            }
-        }
-        self.pump(until, Wake::OnTime);
-    }
-
-    /// Returns whether all of the current round's work was done in time.
+    /// Returns whether all of the current poll's work was done in time.
     fn await_work(&mut self, deadline: MonoTime) -> bool {
-        let (number, deadline) = (self.round.number, deadline.min(self.end));
-        while self.owes_work(number) {
+        let (number, deadline) = (self.poll.number, deadline.min(self.end));
+        while self.has_pending_work(number) {
             let now = clock::now();
             if now >= deadline || self.is_stopped() {
                 return false;
             }
-            if now >= self.round.at + KEEP_FRESH {
-                self.begin_round(match self.round.pass {
+            if now >= self.poll.at + REPOLL_PERIOD {
+                self.begin_poll(match self.poll.kind {
                     PollKind::Recount(_) => PollKind::Ordinary,
-                    pass => pass,
+                    kind => kind,
                 });
             }
-            self.pump(deadline.min(now + GATHERING), Wake::OnReport);
+            self.wait_and_receive(deadline.min(now + COLLECTION_WAIT), Wake::OnReport);
         }
         true
     }
 
-    fn owes_work(&self, round: u64) -> bool {
+    fn has_pending_work(&self, poll: u64) -> bool {
         let timing = self.timing();
-        self.workers.iter().any(|worker| worker.owes_work(round, &self.table, &timing))
+        self.workers.iter().any(|worker| worker.has_pending_work(poll, &self.table, &timing))
     }
 
-    fn owes_samples(&self, round: u64) -> bool {
+    fn has_pending_samples(&self, poll: u64) -> bool {
         let timing = self.timing();
-        self.workers.iter().any(|worker| worker.owes_samples(round, &self.table, &timing))
+        self.workers.iter().any(|worker| worker.has_pending_samples(poll, &self.table, &timing))
     }
 
-    fn begin_round(&mut self, pass: PollKind) {
-        let (at, interval) = (clock::now(), self.control.state().interval);
+    fn begin_poll(&mut self, kind: PollKind) {
+        let at = clock::now();
+        let ControlState { interval, wants_details, .. } = self.control.state();
         let due = self.last_due + interval;
         self.last_due = if at >= due && at < due + interval / 2 { due } else { at };
-        self.round =
-            PollRequest { number: self.round.number + 1, at, interval, pass, skip: vec![] };
-        crate::heap::tidy(self.round.number);
+        self.poll =
+            PollRequest { number: self.poll.number + 1, at, interval, kind, wants_details, skip: vec![] };
         let unwanted = self.unwanted_rows();
         for worker in &mut self.workers {
             worker.maintain(&mut self.table, at);
-            worker.ask(&self.round, &mut self.table, &unwanted);
+            worker.ask(&self.poll, &mut self.table, &unwanted);
         }
     }
 
@@ -303,19 +292,19 @@ impl Supervisor {
             .collect()
     }
 
-    /// Waits at most until `until`, and then takes in what has come. Returns whether anything had.
-    fn pump(&mut self, until: MonoTime, wake: Wake) -> bool {
+    /// Waits at most until `until`, and then handles the reports that have come. Returns whether there were any.
+    fn wait_and_receive(&mut self, until: MonoTime, wake: Wake) -> bool {
         let now = clock::now();
         let chores = self.workers.iter().filter_map(|worker| worker.next_maintenance(now));
-        let heard = self.heard(now);
-        let counted = (heard < self.workers.len()).then_some(self.started + COUNTING);
+        let listened_workers = self.listened_workers(now);
+        let counted = (listened_workers < self.workers.len()).then_some(self.started + COUNT_WAIT);
         let timeout = chores.chain(counted).fold(until, MonoTime::min).since(now).try_into().ok();
         // A hang-up is reported whatever is asked for.
         let interest = if wake == Wake::OnReport { PollFlags::IN } else { PollFlags::empty() };
-        let sockets = self.workers[..heard].iter().filter_map(Worker::socket);
+        let sockets = self.workers[..listened_workers].iter().filter_map(Worker::socket);
         let mut watched: Vec<_> = sockets.map(|socket| PollFd::new(socket, interest)).collect();
         watched.push(PollFd::from_borrowed_fd(self.control.wakeup(), PollFlags::IN));
-        _ = poll(&mut watched, timeout.as_ref());
+        _ = event::poll(&mut watched, timeout.as_ref());
         if watched.last().is_some_and(|wakeup| !wakeup.revents().is_empty()) {
             _ = rustix::io::read(self.control.wakeup(), &mut [0; 8]);
         }
@@ -323,7 +312,7 @@ impl Supervisor {
         let now = clock::now();
         let mut any = false;
         for position in 0..self.workers.len() {
-            if position < self.heard(now) {
+            if position < self.listened_workers(now) {
                 any |= self.workers[position].receive(&mut self.table, &mut self.buffer, now);
             }
         }
@@ -331,7 +320,7 @@ impl Supervisor {
         for worker in &mut self.workers {
             if worker.maintain(&mut self.table, now) {
                 worker.ask(
-                    &PollRequest { at: now, ..self.round.clone() },
+                    &PollRequest { at: now, ..self.poll.clone() },
                     &mut self.table,
                     &unwanted,
                 );
@@ -343,16 +332,16 @@ impl Supervisor {
 
     /// How many workers are listened to. Devices get the same indices in every run because each
     /// worker's reports wait until those before it have counted theirs.
-    fn heard(&self, now: MonoTime) -> usize {
+    fn listened_workers(&self, now: MonoTime) -> usize {
         let counting = self.workers.iter().position(|worker| !worker.is_counted());
-        counting.filter(|_| now < self.started + COUNTING).map_or(self.workers.len(), |at| at + 1)
+        counting.filter(|_| now < self.started + COUNT_WAIT).map_or(self.workers.len(), |at| at + 1)
     }
 
     fn timing(&self) -> Timing {
         Timing {
             now: clock::now(),
             wall: Timestamp::now(),
-            limit: answer_limit(self.round.interval),
+            limit: answer_limit(self.poll.interval),
             first_answer: self.options.first_answer,
             out_of_time: self.out_of_time,
         }

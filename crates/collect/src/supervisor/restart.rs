@@ -1,4 +1,4 @@
-//! When to try again, and what becomes of workers that have ended or were told to.
+//! When to try again, and the reaping of workers that have ended or were told to end.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -15,7 +15,7 @@ use crate::ipc::Slot;
 pub(super) const KILL_AFTER: Duration = Duration::from_millis(300);
 
 /// A worker stuck in the kernel outlives SIGKILL. With this many of them, no other is started.
-const MAX_UNDEAD: usize = 2;
+const MAX_UNKILLABLE: usize = 2;
 
 /// Delays that double while failures keep coming.
 #[derive(Default)]
@@ -54,7 +54,7 @@ struct Exiting {
 #[derive(Default)]
 pub(super) struct Reaper {
     exiting: Vec<Exiting>,
-    /// What was in the slots of the last one, to tell whom its exit code blames.
+    /// What was in the slots of the last one, to find the device that its exit code names.
     pub(super) targets: BTreeMap<Slot, Target>,
 }
 
@@ -83,13 +83,13 @@ impl Reaper {
         crash
     }
 
-    /// Whether a worker is still on its way out, rather than gone or beyond reach.
+    /// Whether a worker is still on its way out, and has not yet been reaped or killed.
     pub(super) fn is_pending(&self) -> bool {
         self.exiting.iter().any(|exiting| !exiting.killed)
     }
 
     pub(super) fn leaves_room(&self) -> bool {
-        !self.is_pending() && self.exiting.len() < MAX_UNDEAD
+        !self.is_pending() && self.exiting.len() < MAX_UNKILLABLE
     }
 
     pub(super) fn next_check(&self, now: MonoTime) -> Option<MonoTime> {

@@ -3,10 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use tracing::level_filters::LevelFilter;
 use xpulse_model::Node;
 
 use crate::Options;
-use crate::ipc::{DcgmSetup, Setup};
+use crate::ipc::{DcgmSetup, LogLevel, Setup};
 use crate::registry::{HARDWARE, WorkerSpec};
 use crate::root::read_text;
 
@@ -36,6 +37,7 @@ pub(super) fn setup(program: &WorkerSpec, options: &Options) -> Option<Setup> {
             },
             is_one_shot: options.is_one_shot,
         }),
+        log_level: LevelFilter::current().into_level().map(LogLevel::of),
     })
 }
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::io::Write;
 
 use crate::ipc::crash_exit_code;
 
@@ -11,7 +12,10 @@ pub(super) fn install_handlers() {
     }
 
     // A thread that merely unwound would leave its device silent for good.
-    std::panic::set_hook(Box::new(|_| exit_now(crash_exit_code())));
+    std::panic::set_hook(Box::new(|panic| {
+        _ = writeln!(std::io::stderr(), "{panic}");
+        exit_now(crash_exit_code())
+    }));
     for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
         // SAFETY: the handler reads a plain thread-local and calls `_exit`, which is
         // async-signal-safe.

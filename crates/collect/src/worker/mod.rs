@@ -1,17 +1,18 @@
-//! The worker process: one driver, its devices, and a socket.
+//! The worker process, which runs one driver and reports to the supervisor over a socket.
 //!
-//! The main thread never calls the driver, so it always hears the alarm and the hang-up.
+//! The main thread only passes the supervisor's requests on. It never calls the driver, so it always
+//! notices when the supervisor hangs up. One thread scans for devices, and each device has two more.
 
 mod crash;
-mod duty;
-mod lane;
-mod lanes;
-mod listener;
+mod inbox;
+mod logging;
 mod outbox;
+mod poller;
 mod schedule;
+mod task;
 
 use std::ffi::{CString, OsString};
-use std::io::{self};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
@@ -21,19 +22,15 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use xpulse_model::MonoTime;
 
-use self::duty::Duty;
-use self::lanes::{Audience, Discovery};
-pub(crate) use self::lanes::{DeviceSink, StatusReporter};
-use self::listener::{Inbox, Listener};
+use self::inbox::Inbox;
 use self::outbox::Outbox;
-use crate::crew::{Alarm, Crew};
-use crate::driver::Context;
-use crate::ipc::{DriverStatus, Report, Setup};
-use crate::registry;
-use crate::{Root, Tiers, capture};
+use self::poller::{DevicePoller, PollerContext};
+use self::task::CoalescingTask;
+use crate::driver::{Context, DeviceSink, Driver};
+use crate::ipc::{DriverStatus, PollRequest, Report, Setup};
+use crate::{Root, Tiers, capture, clock, heap, registry};
 
 /// How long the driver gets to shut down in order.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
@@ -42,22 +39,41 @@ const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
 pub fn run_worker() -> ! {
     crash::install_handlers();
     crash::ignore_sighup();
-    crash::exit_now(i32::from(serve().is_err()))
+    let result = serve().inspect_err(|error| _ = writeln!(io::stderr(), "{error}"));
+    crash::exit_now(i32::from(result.is_err()))
 }
 
 fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let outbox = Arc::new(Outbox::new(socket.try_clone()?));
-    let sender = outbox.clone();
-    let alarm = Alarm::new()?;
-    let crew = Crew::new("read", Some(alarm.clone()), move || sender.flush());
-    let mut inbox = Inbox::new(socket.try_clone()?);
-    let setup: Setup = inbox.receive()?;
+    let mut inbox = Inbox::new(socket);
+    let Some(setup) = inbox.receive::<Setup>()? else { return Ok(()) };
     rustix::thread::set_name(&CString::new(format!("xpulse-{}", setup.program))?)?;
-
+    if let Some(level) = setup.log_level {
+        logging::start(level, outbox.clone());
+    }
     if setup.capture {
         capture::begin();
     }
+
+    let tiers = setup.tiers;
+    let (is_running, all_ended) = mpsc::channel();
+    let is_stopping = Arc::<AtomicBool>::default();
+    let pollers = Arc::<Mutex<Pollers>>::default();
+    let context = PollerContext { outbox: outbox.clone(), tiers, is_stopping: is_stopping.clone(), _is_running: is_running };
+    let mut scanner = Scanner::new(create_driver(setup)?, context, pollers.clone());
+    let scans = CoalescingTask::start("scan", None, move |()| scanner.scan())
+        .inspect_err(|error| outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(error))))?;
+
+    let result = pass_requests_on(&mut inbox, &outbox, &pollers, &scans, tiers);
+    is_stopping.store(true, Relaxed);
+    pollers.lock().all.clear();
+    drop(scans);
+    _ = all_ended.recv_timeout(SHUTDOWN_GRACE);
+    result
+}
+
+fn create_driver(setup: Setup) -> io::Result<Box<dyn Driver>> {
     let context = Context {
         drivers: setup.drivers,
         root: Root::new(setup.root.map(|path| OsString::from_vec(path).into())),
@@ -66,40 +82,85 @@ fn serve() -> io::Result<()> {
         tiers: setup.tiers,
         dcgm: setup.dcgm,
     };
-    let driver = registry::create(&setup.program, context).ok_or(io::ErrorKind::NotFound)?;
-    let (alive, all_ended) = mpsc::channel();
-    let shared = Arc::new(Shared {
-        outbox,
-        crew: crew.clone(),
-        tiers: setup.tiers,
-        audience: Mutex::default(),
-        is_dismissed: false.into(),
-    });
-    let mut discovery = Discovery::new(driver, shared.clone(), alive);
-    let scans = Duty::new(duty::any_of(&crew), None, move |()| discovery.scan());
+    registry::create(&setup.program, context).ok_or_else(|| io::Error::other(format!("There is no {} worker.", setup.program)))
+}
 
-    let listener = Listener { inbox, shared: shared.clone(), scans, next_scan: None };
-    if let Err(error) = crew.add(move || listener.listen()) {
-        shared.outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(error)));
+fn pass_requests_on(
+    inbox: &mut Inbox,
+    outbox: &Outbox,
+    pollers: &Mutex<Pollers>,
+    scans: &CoalescingTask<()>,
+    tiers: Tiers,
+) -> io::Result<()> {
+    let mut next_scan = MonoTime::default();
+    while let Some(request) = inbox.receive::<PollRequest>()? {
+        // A thread that is stuck has not sent what it read before.
+        outbox.flush();
+        outbox.push(&Report::CpuTime(clock::own_cpu_time(), clock::now()));
+        if request.number % 64 == 4 {
+            heap::release_free_memory();
+        }
+        let is_scan_due = request.at >= next_scan;
+        if is_scan_due {
+            next_scan = request.at + tiers.slow;
+        }
+        pollers.lock().broadcast(Arc::new(request));
+        if is_scan_due {
+            scans.request(());
+        }
     }
-
-    // A hang-up is reported whatever is asked for.
-    let mut watched =
-        [PollFd::new(&socket, PollFlags::empty()), PollFd::new(&alarm, PollFlags::IN)];
-    while watched[0].revents().is_empty() {
-        retry_on_intr(|| poll(&mut watched, None))?;
-        _ = crew.hurry();
-    }
-    shared.is_dismissed.store(true, Relaxed);
-    // Nothing is ever sent: this returns once everything has dropped its sender.
-    _ = all_ended.recv_timeout(SHUTDOWN_GRACE);
     Ok(())
 }
 
-struct Shared {
+#[derive(Default)]
+struct Pollers {
+    all: Vec<DevicePoller>,
+    /// A new device starts with this request, and need not wait for the next.
+    latest: Option<Arc<PollRequest>>,
+}
+
+impl Pollers {
+    fn add(&mut self, poller: DevicePoller) {
+        if let Some(request) = &self.latest {
+            poller.request(request.clone());
+        }
+        self.all.push(poller);
+    }
+
+    fn broadcast(&mut self, request: Arc<PollRequest>) {
+        self.all.iter().for_each(|poller| poller.request(request.clone()));
+        self.latest = Some(request);
+    }
+}
+
+/// The driver comes first, so that it has shut down by the time that the context is dropped.
+struct Scanner {
+    driver: Box<dyn Driver>,
+    devices: DeviceSink,
     outbox: Arc<Outbox>,
-    crew: Arc<Crew>,
-    tiers: Tiers,
-    audience: Mutex<Audience>,
-    is_dismissed: AtomicBool,
+}
+
+impl Scanner {
+    fn new(driver: Box<dyn Driver>, context: PollerContext, pollers: Arc<Mutex<Pollers>>) -> Self {
+        let context = Arc::new(context);
+        let outbox = context.outbox.clone();
+        let retry_after = context.tiers.normal;
+        let add_device = move |slot, device| match poller::start(slot, device, &context) {
+            Ok(poller) => {
+                let mut pollers = pollers.lock();
+                if !context.is_stopping.load(Relaxed) {
+                    pollers.add(poller);
+                }
+            }
+            Err(error) => context.outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(&error))),
+        };
+        let reports = outbox.clone();
+        Self { driver, devices: DeviceSink::new(add_device, move |report| reports.send(report), retry_after), outbox }
+    }
+
+    fn scan(&mut self) {
+        let status = self.driver.scan(&mut self.devices).map_or_else(|it| it, DriverStatus::Working);
+        tracing::debug!(devices = self.devices.len(), "The scan for devices has ended.");
+        self.outbox.send(&Report::WorkerStatus(status));
+    }
 }

@@ -7,8 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::capture;
 use crate::ipc::{Report, encode};
 
-/// One buffer for all threads: it saves a write per report, and what a thread pushed before it got
-/// stuck leaves with the next flush.
+/// One buffer for all threads. It saves a write for each report, and whatever a thread pushed before it
+/// got stuck is sent with the next flush.
 pub(super) struct Outbox {
     socket: UnixStream,
     pending: Mutex<Vec<u8>>,
@@ -36,7 +36,10 @@ impl Outbox {
     pub(super) fn flush(&self) {
         let mut pending = self.pending();
         if let Some(file_accesses) = capture::take() {
-            encode(&Report::AccessKind(file_accesses), &mut pending);
+            encode(&Report::FilesRead(file_accesses), &mut pending);
+        }
+        if pending.is_empty() {
+            return;
         }
         // If the supervisor is gone, the main thread sees that too and ends the process.
         _ = (&self.socket).write_all(&pending);

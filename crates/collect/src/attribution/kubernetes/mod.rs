@@ -76,7 +76,7 @@ impl Device for Arc<Node> {
         None
     }
 
-    fn attend(&mut self) -> Result<Self, DeviceError> {
+    fn open(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }
@@ -123,7 +123,7 @@ impl Node {
             message
         });
         self.reporter
-            .tell("kubernetes", status.map_or_else(DriverStatus::Failed, DriverStatus::Working));
+            .report_on("kubernetes", status.map_or_else(DriverStatus::Failed, DriverStatus::Working));
         known.report(batch);
     }
 }

@@ -1,4 +1,4 @@
-//! One chip's life: opened, lost and opened again.
+//! How an Ascend chip is addressed and opened.
 
 use std::sync::Arc;
 
@@ -9,7 +9,6 @@ use super::probes::{Handle, PROBES};
 use crate::Root;
 use crate::driver::{Context, Device};
 use crate::driver::{Priority, Probe, SerialExecutor};
-use crate::drivers::retry::Retry;
 use crate::hardware::ffi::Padded;
 use crate::ipc::{DeviceError, Identity};
 
@@ -76,8 +75,6 @@ pub(super) struct AscendDevice {
     executor: SerialExecutor,
     root: Root,
     identity: Identity,
-    handle: Option<Arc<Handle>>,
-    retry: Retry,
 }
 
 impl AscendDevice {
@@ -96,8 +93,6 @@ impl AscendDevice {
             executor: executor.clone(),
             root: context.root.clone(),
             identity,
-            handle: None,
-            retry: Retry::every(context.tiers.normal),
         }
     }
 }
@@ -116,22 +111,17 @@ impl Device for AscendDevice {
         Some(self.executor.clone())
     }
 
-    fn attend(&mut self) -> Result<Arc<Handle>, DeviceError> {
-        if self.handle.is_none() && self.retry.is_due() {
-            let chip = self.chip;
-            let (die, address) = self.executor.run(Priority::Next, move || chip.names());
-            let address = address.map(Arc::<str>::from).or(self.identity.pci.take());
-            self.identity.uuid = die.map(Into::into).or(self.identity.uuid.take());
-            // The chips of a 310P card share one address, which then names only the first.
-            self.identity.pci =
-                address.clone().filter(|_| chip.number == 0 || self.identity.uuid.is_some());
-            self.handle = Some(Arc::new(Handle::new(chip, &self.root, address)));
-        }
-        self.handle.clone().ok_or_else(|| self.retry.trouble())
+    fn open(&mut self) -> Result<Arc<Handle>, DeviceError> {
+        let chip = self.chip;
+        let (die, address) = self.executor.run(Priority::Sample, move || chip.names());
+        let address = address.map(Arc::<str>::from).or(self.identity.pci.take());
+        self.identity.uuid = die.map(Into::into).or(self.identity.uuid.take());
+        // The chips of a 310P card share one address, which then names only the first.
+        self.identity.pci = address.clone().filter(|_| chip.number == 0 || self.identity.uuid.is_some());
+        Ok(Arc::new(Handle::new(chip, &self.root, address)))
     }
 
-    fn give_up(&mut self, reason: Missing) -> Option<DeviceError> {
-        self.handle = None;
-        Some(self.retry.note(reason))
+    fn explain_failure(&mut self, _: &Handle, reason: Missing) -> Option<DeviceError> {
+        Some(DeviceError::of_failed_call(reason))
     }
 }

@@ -50,9 +50,9 @@ impl Driver for AscendDriver {
             None => {
                 self.context.check_library("Huawei's", "ascend")?;
                 let (executor, has_cards) =
-                    (SerialExecutor::open().map_err(DriverStatus::no_thread)?, !cards.is_empty());
+                    (SerialExecutor::start().map_err(DriverStatus::no_thread)?, !cards.is_empty());
                 let root = self.context.root.clone();
-                let chips = executor.run(Priority::Next, move || start(&root, has_cards))?;
+                let chips = executor.run(Priority::Sample, move || start(&root, has_cards))?;
                 chips.into_iter().for_each(|chip| {
                     devices.add(AscendDevice::new(chip, devices.len(), &executor, &self.context))
                 });

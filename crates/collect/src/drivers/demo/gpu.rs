@@ -12,10 +12,9 @@ use xpulse_model::{
 
 use super::faults::Effect;
 use super::job::{Job, row};
-use crate::driver::Device;
+use crate::driver::{Availability, Device};
 use crate::driver::Tier::{Fast, Inventory, Normal, Once};
 use crate::driver::{Batch, Probe};
-use crate::drivers::retry::failing;
 use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{RawEvent, RawEvents};
 
@@ -60,20 +59,20 @@ impl Device for Arc<SimulatedGpu> {
         })
     }
 
-    fn attend(&mut self) -> Result<Self, DeviceError> {
+    fn check(&mut self, _: Option<&SimulatedGpu>) -> Availability {
         while self.suffers(Effect::Hangs) {
             std::thread::park();
         }
-        if self.suffers(Effect::Lost) && self.has_logged.load(Relaxed) {
-            return Err(failing(Missing::Lost));
-        }
-        for effect in self.faults().filter(|_| self.has_logged.load(Relaxed)) {
-            if let Effect::Unavailable(why, detail) = effect {
-                return Err(
-                    DeviceError::new(xpulse_model::State::Inaccessible, detail).because(why)
-                );
-            }
-        }
+        // The device is read once before it fails, so that it can report its events.
+        let error = self.faults().filter(|_| self.has_logged.load(Relaxed)).find_map(|effect| match effect {
+            Effect::Lost => Some(DeviceError::of_failed_call(Missing::Lost)),
+            Effect::Unavailable(why, detail) => Some(DeviceError::new(xpulse_model::State::Inaccessible, detail).because(why)),
+            _ => None,
+        });
+        error.map_or(Availability::Ready, Availability::Closed)
+    }
+
+    fn open(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }

@@ -31,7 +31,7 @@ impl Device for Arc<SimulatedHost> {
         None
     }
 
-    fn attend(&mut self) -> Result<Self, DeviceError> {
+    fn open(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }

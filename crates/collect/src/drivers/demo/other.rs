@@ -97,7 +97,7 @@ impl Device for Arc<Simulated> {
         })
     }
 
-    fn attend(&mut self) -> Result<Self, DeviceError> {
+    fn open(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }

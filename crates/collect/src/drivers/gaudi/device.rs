@@ -1,4 +1,4 @@
-//! One card's life: opened, reset, lost and opened again.
+//! How a Gaudi card is opened, and what the kernel says about its resets.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +9,8 @@ use super::Gaudi;
 use super::hlml::{ask, text};
 use super::probes::{Handle, PROBES};
 use crate::clock;
-use crate::driver::Device;
+use crate::driver::{Availability, Device};
 use crate::driver::{Priority, Probe, SerialExecutor};
-use crate::drivers::retry::Retry;
 use crate::hardware::sysfs::Folder;
 use crate::ipc::{DeviceError, Identity};
 
@@ -23,29 +22,24 @@ pub(super) struct GaudiDevice {
     index: u32,
     identity: Identity,
     folder: Option<Folder>,
-    handle: Option<Arc<Handle>>,
-    retry: Retry,
     resetting_since: Option<MonoTime>,
 }
 
 impl GaudiDevice {
     pub(super) fn new(gaudi: &Arc<Gaudi>, index: u32) -> Self {
         let identity = Identity { vendor_index: Some(index), ..super::identity() };
-        let retry = Retry::every(gaudi.context.tiers.normal);
         Self {
             gaudi: gaudi.clone(),
             index,
             identity,
             folder: None,
-            handle: None,
-            retry,
             resetting_since: None,
         }
     }
 
-    fn open(&mut self) -> Result<Arc<Handle>, Missing> {
+    fn open_handle(&mut self) -> Result<Arc<Handle>, Missing> {
         let (hlml, index) = (self.gaudi.hlml, self.index);
-        let (token, uuid, minor) = self.gaudi.executor.run(Priority::Next, move || {
+        let (token, uuid, minor) = self.gaudi.executor.run(Priority::Sample, move || {
             let token = ask(hlml.hlml_device_get_handle_by_index, |get, out| get(index, out))?;
             let minor = ask(hlml.hlml_device_get_minor_number, |get, out| get(token, out));
             Ok::<_, Missing>((token, text(hlml.hlml_device_get_uuid, token), minor.ok()))
@@ -67,7 +61,7 @@ impl GaudiDevice {
         Ok(Arc::new(Handle::new(&self.gaudi, token, minor, self.folder.clone())))
     }
 
-    /// What the kernel says is the matter. While something is, the firmware answers nothing.
+    /// The problem that the kernel reports, if any. The firmware answers nothing while there is one.
     fn condition(&mut self) -> Option<DeviceError> {
         let status = self.folder.as_ref()?.text("status").ok()?.to_lowercase();
         let since = self.resetting_since.take().unwrap_or_else(clock::now);
@@ -100,19 +94,17 @@ impl Device for GaudiDevice {
         Some(self.gaudi.executor.clone())
     }
 
-    fn attend(&mut self) -> Result<Arc<Handle>, DeviceError> {
-        if self.handle.is_none() && self.retry.is_due() {
-            self.handle = self.open().inspect_err(|&reason| _ = self.retry.note(reason)).ok();
-        }
-        if let Some(trouble) = self.condition() {
-            return Err(trouble);
-        }
-        self.handle.clone().ok_or_else(|| self.retry.trouble())
+    fn check(&mut self, _: Option<&Handle>) -> Availability {
+        self.condition().map_or(Availability::Ready, Availability::Paused)
     }
 
-    fn give_up(&mut self, reason: Missing) -> Option<DeviceError> {
-        self.handle = None;
-        let trouble = self.retry.note(reason);
-        self.condition().or(Some(trouble))
+    fn open(&mut self) -> Result<Arc<Handle>, DeviceError> {
+        let handle = self.open_handle().map_err(DeviceError::of_failed_call);
+        // The card's folder in sysfs is known only now.
+        self.condition().map_or(handle, Err)
+    }
+
+    fn explain_failure(&mut self, _: &Handle, reason: Missing) -> Option<DeviceError> {
+        self.condition().or(Some(DeviceError::of_failed_call(reason)))
     }
 }

@@ -84,9 +84,9 @@ impl GaudiDriver {
             return Err(DriverStatus::unusable(problem, !self.cards.is_empty()));
         }
         self.context.check_library("Intel's", "gaudi")?;
-        let executor = SerialExecutor::open().map_err(DriverStatus::no_thread)?;
+        let executor = SerialExecutor::start().map_err(DriverStatus::no_thread)?;
         let hlml: &Hlml = executor
-            .run(Priority::Next, || {
+            .run(Priority::Sample, || {
                 Ok(&*Box::leak(Box::new(Hlml::find(ffi::load(
                     "libhlml.so",
                     &["/usr/lib/habanalabs"],
@@ -98,7 +98,7 @@ impl GaudiDriver {
                     "Install habanalabs-firmware-tools, or add its folder to LD_LIBRARY_PATH.",
                 )
             })?;
-        match executor.run(Priority::Next, || hlml.hlml_init.map(|init| init())) {
+        match executor.run(Priority::Sample, || hlml.hlml_init.map(|init| init())) {
             Some(0 | ALREADY_INITIALIZED) => {}
             Some(code) => {
                 // HLML has no error code for a missing permission.
@@ -127,7 +127,7 @@ impl GaudiDriver {
         }));
         let count = gaudi
             .executor
-            .run(Priority::Next, || ask(hlml.hlml_device_get_count, |get, out| get(out)));
+            .run(Priority::Sample, || ask(hlml.hlml_device_get_count, |get, out| get(out)));
         let count = count.ok().filter(|&count| count > 0).ok_or_else(|| {
             let problem = DriverError::new(
                 "Intel's driver lists no Gaudi card.",
@@ -143,7 +143,7 @@ impl GaudiDriver {
 impl Drop for Gaudi {
     fn drop(&mut self) {
         let shutdown = self.hlml.hlml_shutdown;
-        self.executor.run(Priority::Last, move || shutdown.map(|shutdown| shutdown()));
+        self.executor.run(Priority::Background, move || shutdown.map(|shutdown| shutdown()));
     }
 }
 

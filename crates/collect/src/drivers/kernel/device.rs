@@ -1,5 +1,6 @@
-//! One kernel device's life: opened, let go, unplugged and opened again.
+//! How a device that the kernel describes is opened, and found again after it was unplugged.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,7 @@ use super::discover::{self, KernelNode};
 use super::unbound;
 use crate::clock;
 use crate::driver::{Batch, Probe};
-use crate::driver::{Context, Device};
+use crate::driver::{Availability, Context, Device};
 use crate::hardware::pci;
 use crate::hardware::sleep::SleepGuard;
 use crate::hardware::sysfs::Hwmon;
@@ -53,8 +54,8 @@ pub(super) struct KernelDevice<H> {
     found: KernelNode,
     identity: Identity,
     guard: SleepGuard,
-    handle: Option<Arc<H>>,
     is_gone: bool,
+    hardware: PhantomData<H>,
 }
 
 impl<H> KernelDevice<H> {
@@ -71,13 +72,13 @@ impl<H> KernelDevice<H> {
             found,
             identity,
             guard,
-            handle: None,
             is_gone: false,
+            hardware: PhantomData,
         }
     }
 
     /// A device that comes back may have other nodes, and other sensors' folders.
-    fn is_present(&mut self) -> bool {
+    fn locate(&mut self, is_open: bool) -> Availability {
         let entry = match (&self.found.card, self.found.nodes.first()) {
             (Some(card), _) => card.0.clone(),
             (_, Some(Node::Accel(minor))) => {
@@ -89,17 +90,21 @@ impl<H> KernelDevice<H> {
             _ => Default::default(),
         };
         if entry.exists() && self.found.device.0.exists() && !self.is_gone {
-            return true;
+            return Availability::Ready;
         }
-        let again =
-            discover::all(&self.context.root).into_iter().find(|it| it.is_same_device(&self.found));
+        let again = discover::all(&self.context.root).into_iter().find(|it| it.is_same_device(&self.found));
         self.is_gone = again.is_none();
-        if let Some(found) =
-            again.filter(|found| found.nodes != self.found.nodes || self.handle.is_none())
-        {
-            (self.guard, self.handle, self.found) = (SleepGuard::new(&found.device.0), None, found);
+        match again {
+            None => Availability::Closed(unbound::obstacle(&self.context.root, &self.identity).unwrap_or_else(|| {
+                DeviceError::gone("The kernel no longer lists it: it was unplugged, or has failed.")
+            })),
+            Some(found) if found.nodes != self.found.nodes || !is_open => {
+                self.guard = SleepGuard::new(&found.device.0);
+                self.found = found;
+                Availability::Changed
+            }
+            Some(_) => Availability::Ready,
         }
-        !self.is_gone
     }
 }
 
@@ -113,33 +118,23 @@ impl<H: Hardware> Device for KernelDevice<H> {
         Some(self.identity.clone())
     }
 
-    fn attend(&mut self) -> Result<Arc<H>, DeviceError> {
-        let is_idle = |handle: &Arc<H>| {
-            let common = handle.common();
-            !common.is_busy.load(Relaxed)
-                && common.clients.try_lock().is_some_and(|clients| clients.are_idle())
-        };
-        let is_idle = self.handle.as_ref().is_some_and(is_idle);
-        let permit = match self.is_present() {
-            true => self.guard.permit(is_idle, clock::now()),
-            false => {
-                Err(unbound::obstacle(&self.context.root, &self.identity).unwrap_or_else(|| {
-                    DeviceError::gone(
-                        "The kernel no longer lists it: it was unplugged, or has failed.",
-                    )
-                }))
-            }
-        };
-        permit.inspect_err(|_| self.handle = None)?;
-        let open = || {
-            Arc::new(H::open(CommonState {
-                context: self.context.clone(),
-                found: self.found.clone(),
-                hwmon: Hwmon::of(&self.found.device),
-                clients: Mutex::new(Clients::new(&self.context.root, &self.scanner, &self.found)),
-                is_busy: false.into(),
-            }))
-        };
-        Ok(self.handle.get_or_insert_with(open).clone())
+    fn check(&mut self, handle: Option<&H>) -> Availability {
+        let is_idle = handle.map(H::common).is_some_and(|common| {
+            !common.is_busy.load(Relaxed) && common.clients.try_lock().is_some_and(|clients| clients.are_idle())
+        });
+        match self.locate(handle.is_some()) {
+            gone @ Availability::Closed(_) => gone,
+            present => self.guard.permit(is_idle, clock::now()).map_or_else(Availability::Closed, |()| present),
+        }
+    }
+
+    fn open(&mut self) -> Result<Arc<H>, DeviceError> {
+        Ok(Arc::new(H::open(CommonState {
+            context: self.context.clone(),
+            found: self.found.clone(),
+            hwmon: Hwmon::of(&self.found.device),
+            clients: Mutex::new(Clients::new(&self.context.root, &self.scanner, &self.found)),
+            is_busy: false.into(),
+        })))
     }
 }

@@ -1,16 +1,15 @@
-//! One GPU's life: opened, lost, let go and opened again.
+//! How an NVIDIA GPU is opened, and why it cannot be.
 
 use std::sync::Arc;
 
-use xpulse_model::{Missing, MonoTime, Source, State};
+use xpulse_model::{Missing, Source, State};
 
 use super::Nvml;
 use super::library::{Code, Session};
 use super::probes::{Handle, PROBES};
 use crate::clock;
-use crate::driver::Device;
+use crate::driver::{Availability, Device};
 use crate::driver::Probe;
-use crate::drivers::retry::failing;
 use crate::hardware::pci::PciCard;
 use crate::hardware::sleep::SleepGuard;
 use crate::ipc::{DeviceError, Identity};
@@ -22,9 +21,6 @@ pub(super) struct NvmlDevice {
     index: Option<u32>,
     guard: Option<SleepGuard>,
     session: Option<Arc<Session>>,
-    handle: Option<Arc<Handle>>,
-    /// Why it could not be read, and when that was.
-    failure: Option<(DeviceError, MonoTime)>,
 }
 
 impl NvmlDevice {
@@ -48,8 +44,56 @@ impl NvmlDevice {
             index,
             guard: card.map(|card| SleepGuard::new(&card.folder)),
             session: None,
-            handle: None,
-            failure: None,
+        }
+    }
+
+    /// Two return codes need more specific advice than the usual.
+    fn explain_codes(&self, reason: Missing, has_returned: impl Fn(Code) -> bool) -> DeviceError {
+        let telling = [Code::INSUFFICIENT_POWER, Code::RESET_REQUIRED];
+        let code =
+            telling.into_iter().find(|&it| has_returned(it) && !has_returned(Code::GPU_IS_LOST));
+        code.map_or_else(|| DeviceError::of_failed_call(reason), |code| self.explain_code(code))
+    }
+
+    fn explain_code(&self, code: Code) -> DeviceError {
+        let was_read = self.identity.uuid.is_some();
+        match code {
+            Code::RESET_REQUIRED => DeviceError::new(
+                State::Lost,
+                "Its driver says that it needs a reset (nvidia-smi -r).",
+            ),
+            Code::INSUFFICIENT_POWER => DeviceError::new(
+                State::Lost,
+                "Its power cables are not all attached. Power the host off, and check them.",
+            ),
+            Code::NOT_FOUND | Code::INVALID_ARGUMENT if was_read || self.index.is_some() => {
+                DeviceError::gone("Its driver no longer lists it. Look in dmesg.")
+            }
+            Code::NOT_FOUND => DeviceError::of_failed_call(Missing::Denied),
+            _ => DeviceError::of_failed_call(code.into()),
+        }
+    }
+}
+
+impl Device for NvmlDevice {
+    type Handle = Handle;
+
+    const SOURCE: Source = Source::Nvml;
+    const PROBES: &'static [Probe<Handle>] = PROBES;
+
+    fn identity(&self) -> Option<Identity> {
+        Some(self.identity.clone())
+    }
+
+    fn check(&mut self, handle: Option<&Handle>) -> Availability {
+        let is_idle = handle.is_some_and(Handle::is_idle);
+        match self.guard.as_mut().map(|guard| guard.permit(is_idle, clock::now())) {
+            Some(Err(asleep)) => {
+                // An open session would keep the GPU awake.
+                self.session = None;
+                Availability::Closed(asleep)
+            }
+            _ => Availability::Ready,
         }
     }
 
@@ -60,10 +104,10 @@ impl NvmlDevice {
             (Some(index), _) => session.gpu_by_index(index),
             (None, address) => session.gpu_by_address(address.as_deref().unwrap_or_default()),
         };
-        let gpu = gpu.map_err(|code| self.trouble(code))?;
+        let gpu = gpu.map_err(|code| self.explain_code(code))?;
         let uuid = match gpu.text(|nvml| &nvml.nvmlDeviceGetUUID) {
             Err(reason @ (Missing::Lost | Missing::Error)) => {
-                return Err(self.explain_failure(reason, |code| gpu.has_returned(code)));
+                return Err(self.explain_codes(reason, |code| gpu.has_returned(code)));
             }
             uuid => uuid.ok().map(Arc::from),
         };
@@ -84,72 +128,7 @@ impl NvmlDevice {
         Ok(Arc::new(Handle::new(gpu, &self.nvml, &self.identity)))
     }
 
-    /// Two return codes call for other advice than the usual.
-    fn explain_failure(&self, reason: Missing, has_returned: impl Fn(Code) -> bool) -> DeviceError {
-        let telling = [Code::INSUFFICIENT_POWER, Code::RESET_REQUIRED];
-        let code =
-            telling.into_iter().find(|&it| has_returned(it) && !has_returned(Code::GPU_IS_LOST));
-        code.map_or_else(|| failing(reason), |code| self.trouble(code))
-    }
-
-    fn trouble(&self, code: Code) -> DeviceError {
-        let was_read = self.identity.uuid.is_some();
-        match code {
-            Code::RESET_REQUIRED => DeviceError::new(
-                State::Lost,
-                "Its driver says that it needs a reset (nvidia-smi -r).",
-            ),
-            Code::INSUFFICIENT_POWER => DeviceError::new(
-                State::Lost,
-                "Its power cables are not all attached. Power the host off, and check them.",
-            ),
-            Code::NOT_FOUND | Code::INVALID_ARGUMENT if was_read || self.index.is_some() => {
-                DeviceError::gone("Its driver no longer lists it. Look in dmesg.")
-            }
-            Code::NOT_FOUND => failing(Missing::Denied),
-            _ => failing(code.into()),
-        }
-    }
-}
-
-impl Device for NvmlDevice {
-    type Handle = Handle;
-
-    const SOURCE: Source = Source::Nvml;
-    const PROBES: &'static [Probe<Handle>] = PROBES;
-
-    fn identity(&self) -> Option<Identity> {
-        Some(self.identity.clone())
-    }
-
-    fn attend(&mut self) -> Result<Arc<Handle>, DeviceError> {
-        let now = clock::now();
-        let idle = self.handle.as_ref().is_some_and(|handle| handle.is_idle());
-        if let Some(Err(rest)) = self.guard.as_mut().map(|guard| guard.permit(idle, now)) {
-            (self.handle, self.session, self.failure) = (None, None, None);
-            return Err(rest);
-        }
-        if let Some(handle) = &self.handle {
-            return Ok(handle.clone());
-        }
-        match &self.failure {
-            Some((trouble, at)) if now.since(*at) < self.nvml.context.tiers.normal => {
-                Err(trouble.clone())
-            }
-            _ => {
-                let opened = self.open();
-                self.failure = opened.as_ref().err().map(|trouble| (trouble.clone(), clock::now()));
-                self.handle = opened.as_ref().ok().cloned();
-                opened
-            }
-        }
-    }
-
-    fn give_up(&mut self, reason: Missing) -> Option<DeviceError> {
-        let handle = self.handle.take();
-        let has_returned = |code| handle.as_ref().is_some_and(|it| it.has_returned(code));
-        let trouble = self.explain_failure(reason, has_returned);
-        self.failure = Some((trouble.clone(), clock::now()));
-        Some(trouble)
+    fn explain_failure(&mut self, handle: &Handle, reason: Missing) -> Option<DeviceError> {
+        Some(self.explain_codes(reason, |code| handle.has_returned(code)))
     }
 }

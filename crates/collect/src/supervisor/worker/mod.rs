@@ -8,6 +8,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use crate::ipc::crashed_slot;
 use crate::ipc::{DeviceError, DriverError, DriverStatus, PciDevice, PollRequest, Setup, Slot};
 use crate::registry::WorkerSpec;
 
-/// How a worker's run stands, or how the last one ended.
+/// The state of a worker's run, or how the last one ended.
 enum WorkerState {
     Starting,
     Working(Arc<str>),
@@ -33,7 +34,7 @@ enum WorkerState {
 
 struct SlotState {
     target: Target,
-    /// The last rounds whose samples, and whose whole work, were done.
+    /// The numbers of the last poll whose samples were taken, and of the last whose work was all done.
     sampled: u64,
     finished: u64,
     /// When the slot was last asked with no work outstanding, or last got some of it done.
@@ -51,15 +52,18 @@ struct Quarantine {
 
 pub(super) struct Worker {
     name: &'static str,
-    /// The drivers that it runs. Where there are several, each has a standing of its own.
+    /// The drivers that it runs. Where there are several, each has a state of its own.
     drivers: Vec<(&'static str, Option<WorkerState>)>,
     setup: Setup,
+    executable: Option<PathBuf>,
+    /// The last line that the worker printed before it crashed.
+    last_output: Option<String>,
     process: Option<WorkerProcess>,
     reaper: Reaper,
     started: MonoTime,
     restart_at: MonoTime,
     backoff: Backoff,
-    state_of_worker: WorkerState,
+    state: WorkerState,
     /// Whether the running process has listed its devices.
     listed: bool,
     /// Whether it is known how many devices to expect.
@@ -70,14 +74,14 @@ pub(super) struct Worker {
     expected: Vec<PciDevice>,
     slots: BTreeMap<Slot, SlotState>,
     quarantine: BTreeMap<Slot, Quarantine>,
-    /// The slots that the latest round left out.
+    /// The slots that the latest poll left out.
     skipped: Vec<Slot>,
     all_lost_since: Option<MonoTime>,
     cpu_time: Option<(Duration, MonoTime)>,
 }
 
 impl Worker {
-    pub(super) fn new(program: &'static WorkerSpec, setup: Setup) -> Self {
+    pub(super) fn new(program: &'static WorkerSpec, setup: Setup, executable: Option<PathBuf>) -> Self {
         let wanted =
             program.drivers.iter().filter(|&name| setup.drivers.iter().any(|it| it == name));
         Self {
@@ -89,12 +93,14 @@ impl Worker {
                 .collect(),
             counted: false,
             setup,
+            executable,
+            last_output: None,
             process: None,
             reaper: Reaper::default(),
             started: MonoTime::default(),
             restart_at: MonoTime::default(),
             backoff: Backoff::default(),
-            state_of_worker: WorkerState::Starting,
+            state: WorkerState::Starting,
             listed: false,
             crashes: 0,
             failed_starts: 0,
@@ -109,7 +115,7 @@ impl Worker {
 
     /// Whether later workers can number their devices.
     pub(super) fn is_counted(&self) -> bool {
-        self.counted || !matches!(self.state_of_worker, WorkerState::Starting)
+        self.counted || !matches!(self.state, WorkerState::Starting)
     }
 
     pub(super) fn socket(&self) -> Option<&UnixStream> {
@@ -122,7 +128,7 @@ impl Worker {
         self.reaper.next_check(now).into_iter().chain(restart).min()
     }
 
-    /// Buries the dead, and starts a worker if one is due. Returns whether it started one.
+    /// Reaps the workers that have ended, and starts a worker if one is due. Returns whether it started one.
     pub(super) fn maintain(&mut self, table: &mut DeviceTable, now: MonoTime) -> bool {
         if let Some(status) = self.reaper.reap(now) {
             self.explain_crash(status, table, now);
@@ -135,35 +141,36 @@ impl Worker {
             return false;
         }
         (self.started, self.listed) = (now, false);
-        match WorkerProcess::spawn(&self.setup) {
+        match WorkerProcess::spawn(self.executable.as_deref(), &self.setup) {
             Ok(process) => self.process = Some(process),
             Err(error) => {
                 let message = format!("Its worker process could not be started: {error}.");
                 let cure = "Check that /proc is mounted, and the limit on processes (ulimit -u).";
-                self.conclude(DriverStatus::Failed(DriverError::new(message, cure)), table, now);
+                self.apply_status(DriverStatus::Failed(DriverError::new(message, cure)), table, now);
             }
         }
         self.process.is_some()
     }
 
-    /// Starts a round, for all devices but those that `unwanted` picks out.
-    pub(super) fn ask(&mut self, round: &PollRequest, table: &mut DeviceTable, unwanted: &[usize]) {
-        let held = self.quarantine.iter().filter(|(_, held)| round.at < held.until);
-        self.skipped = held.map(|(&slot, _)| slot).collect();
+    /// Starts a poll of all devices but those in the `unwanted` rows.
+    pub(super) fn ask(&mut self, poll: &PollRequest, table: &mut DeviceTable, unwanted: &[usize]) {
+        let quarantine = self.quarantine.iter().filter(|(_, quarantine)| poll.at < quarantine.until);
+        self.skipped = quarantine.map(|(&slot, _)| slot).collect();
         self.skip_rows(unwanted);
 
-        // Until a driver that gave its reason is tried again, nobody is asked, and so nobody is late.
+        // While a driver that has failed waits for its restart, its devices are not asked, and so cannot be late.
         if self.process.is_some()
-            || !matches!(self.state_of_worker, WorkerState::Absent(_) | WorkerState::Failed(_))
+            || !matches!(self.state, WorkerState::Absent(_) | WorkerState::Failed(_))
         {
             let own = table.devices.iter_mut().filter(|row| row.worker == self.name);
-            own.for_each(|row| row.ask(round.at));
+            own.for_each(|row| row.ask(poll.at));
         }
-        for state in self.slots.values_mut().filter(|state| state.finished + 1 >= round.number) {
-            state.progress = round.at;
+        for state in self.slots.values_mut().filter(|state| state.finished + 1 >= poll.number) {
+            state.progress = poll.at;
         }
-        if let Some(process) = &self.process {
-            process.send(&PollRequest { skip: self.skipped.clone(), ..round.clone() });
+        if let Some(process) = &mut self.process {
+            process.read_stderr(self.name);
+            process.send(&PollRequest { skip: self.skipped.clone(), ..poll.clone() });
         }
     }
 
@@ -177,7 +184,7 @@ impl Worker {
         }
     }
 
-    /// Files the reports that have arrived. Returns whether there were any.
+    /// Handles the reports that have arrived. Returns whether there were any.
     pub(super) fn receive(
         &mut self,
         table: &mut DeviceTable,
@@ -187,12 +194,14 @@ impl Worker {
         let mut any = false;
         while let Some(process) = &mut self.process {
             match process.receive(buffer) {
-                Ok(Some(report)) => self.file(report, table, now),
+                Ok(Some(report)) => self.handle_report(report, table, now),
                 Ok(None) => break,
-                Err(_) => {
+                Err(error) => {
+                    self.last_output = process.read_stderr(self.name).map(Into::into);
+                    tracing::warn!(worker = self.name, "The connection to the worker has ended: {error}");
                     self.crashes += 1;
                     self.failed_starts = if self.listed { 0 } else { self.failed_starts + 1 };
-                    self.state_of_worker =
+                    self.state =
                         WorkerState::Crashed(self.crash_problem("ended unexpectedly"));
                     self.restart_at = now + self.backoff.next(now, Backoff::AFTER_CRASH);
                     self.retire(now, true);
@@ -203,10 +212,17 @@ impl Worker {
         any
     }
 
-    fn conclude(&mut self, status: DriverStatus, table: &mut DeviceTable, now: MonoTime) {
-        let (state_of_worker, delay) = match status {
+    fn apply_status(&mut self, status: DriverStatus, table: &mut DeviceTable, now: MonoTime) {
+        match &status {
+            DriverStatus::Working(_) if self.listed => {}
+            DriverStatus::Working(message) => tracing::info!(worker = self.name, "{message}"),
+            DriverStatus::Absent(error) => tracing::info!(worker = self.name, "{}", error.message),
+            DriverStatus::Failed(error) => tracing::warn!(worker = self.name, "{}", error.message),
+            DriverStatus::Outdated => tracing::info!(worker = self.name, "The set of devices has changed."),
+        }
+        let (state, delay) = match status {
             DriverStatus::Working(message) => {
-                (self.state_of_worker, self.listed) = (WorkerState::Working(message.into()), true);
+                (self.state, self.listed) = (WorkerState::Working(message.into()), true);
                 return;
             }
             DriverStatus::Outdated => return self.retire(now, false),
@@ -222,12 +238,13 @@ impl Worker {
                 (WorkerState::Failed(problem), self.backoff.next(now, Backoff::AFTER_FAILURE))
             }
         };
-        (self.state_of_worker, self.restart_at) = (state_of_worker, now + delay);
+        (self.state, self.restart_at) = (state, now + delay);
         self.retire(now, false);
     }
 
     fn retire(&mut self, now: MonoTime, crashed: bool) {
-        if let Some(process) = self.process.take() {
+        if let Some(mut process) = self.process.take() {
+            process.read_stderr(self.name);
             self.reaper.add(process, now, crashed);
         }
         let slots = std::mem::take(&mut self.slots);
@@ -236,7 +253,8 @@ impl Worker {
     }
 
     fn crash_problem(&self, what: &str) -> DriverError {
-        let message = format!("The {} worker {what}, and is being started again.", self.name);
+        let mut message = format!("The {} worker {what}, and is being started again.", self.name);
+        message.extend(self.last_output.iter().map(|line| format!(" Its last output was: {line}")));
         let cure = "If that goes on, look in dmesg and reinstall the vendor's driver.";
         DriverError { is_broken: self.failed_starts >= 2, ..DriverError::new(message, cure) }
     }
@@ -248,16 +266,17 @@ impl Worker {
         now: MonoTime,
     ) {
         let what = status.signal().map_or("crashed".into(), |n| format!("was ended by signal {n}"));
-        self.state_of_worker = WorkerState::Crashed(self.crash_problem(&what));
+        tracing::warn!(worker = self.name, "The worker {what} ({status}).");
+        self.state = WorkerState::Crashed(self.crash_problem(&what));
         // The loader and a library that calls `exit` have codes of their own, such as 127.
         let culprit = status.code().and_then(crashed_slot);
         let Some((&slot, &target)) = culprit.and_then(|it| self.reaper.targets.get_key_value(&it))
         else {
             return;
         };
-        let held = self.quarantine.entry(slot).or_default();
-        held.until = now + held.backoff.next(now, Backoff::QUARANTINE);
-        // With the culprit left out, the other devices need not wait.
+        let quarantine = self.quarantine.entry(slot).or_default();
+        quarantine.until = now + quarantine.backoff.next(now, Backoff::QUARANTINE);
+        // With that device left out, the other devices need not wait.
         self.restart_at = now;
         if let Target::Device(row) = target {
             let detail = "Its driver's library crashed while reading it; xpulse will try again.";
@@ -273,31 +292,31 @@ impl Worker {
     ) -> impl Iterator<Item = &'a SlotState> {
         let asked = self.slots.iter().filter(|(slot, _)| !self.skipped.contains(slot));
         asked.map(|(_, state)| state).filter(|state| match state.target {
-            Target::Device(row) => table.devices[row].worth_waiting_for(timing),
+            Target::Device(row) => table.devices[row].may_still_answer(timing),
             Target::Host => true,
         })
     }
 
-    /// Whether a device that kept up until now has yet to send this round's samples.
-    pub(super) fn owes_samples(&self, round: u64, table: &DeviceTable, timing: &Timing) -> bool {
+    /// Whether a device that kept up until now has yet to send this poll's samples.
+    pub(super) fn has_pending_samples(&self, poll: u64, table: &DeviceTable, timing: &Timing) -> bool {
         self.awaited_slots(table, timing)
-            .any(|state| state.sampled > 0 && state.sampled + 1 == round)
+            .any(|state| state.sampled > 0 && state.sampled + 1 == poll)
     }
 
-    /// Whether any work of this round or a later one is still to come.
-    pub(super) fn owes_work(&self, round: u64, table: &DeviceTable, timing: &Timing) -> bool {
+    /// Whether any work of this poll or a later one is still to come.
+    pub(super) fn has_pending_work(&self, poll: u64, table: &DeviceTable, timing: &Timing) -> bool {
         let running = self.process.is_some();
         let coming_back =
-            matches!(self.state_of_worker, WorkerState::Starting | WorkerState::Working(_))
-                || matches!(self.state_of_worker, WorkerState::Crashed(_))
+            matches!(self.state, WorkerState::Starting | WorkerState::Working(_))
+                || matches!(self.state, WorkerState::Crashed(_))
                     && self.restart_at < timing.now + timing.limit;
         if !running || !self.listed {
             return coming_back && !timing.first_answer_is_late(timing.now.since(self.started));
         }
         self.awaited_slots(table, timing).any(|state| {
             // Work that is stuck may hold up the samples too, and then decides the device's state.
-            let owes_samples = matches!(state.target, Target::Device(row) if state.sampled == 0 || table.devices[row].is_asked());
-            state.finished < round && (owes_samples || timing.now.since(state.progress) <= timing.limit)
+            let has_pending_samples = matches!(state.target, Target::Device(row) if state.sampled == 0 || table.devices[row].is_asked());
+            state.finished < poll && (has_pending_samples || timing.now.since(state.progress) <= timing.limit)
         })
     }
 

@@ -9,17 +9,17 @@ use crate::supervisor::Timing;
 use crate::supervisor::device_table::{DeviceTable, Target};
 
 impl Worker {
-    pub(super) fn file(&mut self, report: Report, table: &mut DeviceTable, now: MonoTime) {
+    pub(super) fn handle_report(&mut self, report: Report, table: &mut DeviceTable, now: MonoTime) {
         match report {
-            Report::PciDevice(cards) => {
+            Report::CardsOnBus(cards) => {
                 table.reserve(self.name, cards.len());
                 (self.expected, self.counted) = (cards, true);
             }
             Report::DriverStatus(name, status) => {
-                for (_, state_of_worker) in
+                for (_, state) in
                     self.drivers.iter_mut().filter(|driver| driver.0 == name)
                 {
-                    *state_of_worker = match status.clone() {
+                    *state = match status.clone() {
                         DriverStatus::Working(message) => {
                             Some(WorkerState::Working(message.into()))
                         }
@@ -29,8 +29,9 @@ impl Worker {
                     };
                 }
             }
-            Report::AccessKind(file_accesses) => table.file_accesses.extend(file_accesses),
-            Report::WorkerStatus(status) => self.conclude(status, table, now),
+            Report::FilesRead(file_accesses) => table.file_accesses.extend(file_accesses),
+            Report::Log(level, line) => level.log(self.name, &line),
+            Report::WorkerStatus(status) => self.apply_status(status, table, now),
             Report::CpuTime(used, at) => self.cpu_time = Some((used, at)),
             Report::Attached(slot, identity) => {
                 let admit = |mut identity: Identity| {
@@ -55,35 +56,35 @@ impl Worker {
                 }
                 updates.into_iter().for_each(|update| table.apply(state.target, update, expires));
             }
-            Report::Sampled { slot, round, at, took, trouble, held_up_others } => {
+            Report::Sampled { slot, poll, at, took, error, held_up_others } => {
                 let Some(state) = self.slots.get_mut(&slot) else { return };
                 if state.sampled <= state.finished {
                     state.progress = now;
                 }
-                (state.sampled, state.took) = (round, took);
-                if trouble.is_some() {
-                    state.finished = round;
+                (state.sampled, state.took) = (poll, took);
+                if error.is_some() {
+                    state.finished = poll;
                 }
                 // The call that crashed the last worker may be among those still to come.
                 let is_on_trial = state.finished == 0 && self.quarantine.contains_key(&slot);
                 if let (Target::Device(row), false) = (state.target, is_on_trial) {
-                    table.devices[row].answer(trouble, at);
+                    table.devices[row].answer(error, at);
                 }
                 for row in self.rows().filter(|_| held_up_others) {
                     table.devices[row].held_up_until = Some(at);
                 }
             }
-            Report::Identified { slot, round } => {
-                self.slots.entry(slot).and_modify(|state| state.finished = round);
+            Report::Identified { slot, poll } => {
+                self.slots.entry(slot).and_modify(|state| state.finished = poll);
             }
-            Report::Finished { slot, round, slow_calls } => {
+            Report::Finished { slot, poll, slow_calls } => {
                 let Some(state) = self.slots.get_mut(&slot) else { return };
                 if let (Target::Device(row), 0) = (state.target, state.finished)
                     && self.quarantine.contains_key(&slot)
                 {
                     table.devices[row].answer(None, now);
                 }
-                (state.finished, state.slow_calls) = (state.finished.max(round), slow_calls);
+                (state.finished, state.slow_calls) = (state.finished.max(poll), slow_calls);
                 state.progress = now;
                 match state.target {
                     Target::Host => table.host.is_fully_read |= self.name != KUBERNETES.name,
@@ -113,14 +114,14 @@ impl Worker {
                 (false, true) => Some(Unavailability::DriverBroken),
                 _ => card.and_then(|card| card.if_unlisted),
             };
-            let mut trouble = obstacle.unwrap_or_else(|| DeviceError {
+            let mut error = obstacle.unwrap_or_else(|| DeviceError {
                 unavailability,
                 ..problem.as_device_error(state)
             });
             if let Some(remark) = card.and_then(|card| card.remark.as_ref()) {
-                trouble.detail = format!("{} {remark}", trouble.detail).into();
+                error.detail = format!("{} {remark}", error.detail).into();
             }
-            row.answer(Some(trouble), now);
+            row.answer(Some(error), now);
         }
     }
 
@@ -135,14 +136,14 @@ impl Worker {
         }
         if !self.listed {
             let late = timing.first_answer_is_late(now.since(self.started));
-            if late || matches!(self.state_of_worker, WorkerState::Crashed(_)) {
+            if late || matches!(self.state, WorkerState::Crashed(_)) {
                 for card in &self.expected {
                     table.admit(self.name, card.identity.clone(), self.started);
                 }
             }
             // A library that crashes as it starts has asked no device anything.
             if let (WorkerState::Crashed(problem), true) =
-                (&self.state_of_worker, self.reaper.targets.is_empty())
+                (&self.state, self.reaper.targets.is_empty())
                 && table.devices.iter().all(|row| row.worker != self.name || !row.was_read)
             {
                 self.fail_all_devices(table, problem, false, now);

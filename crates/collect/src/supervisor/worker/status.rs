@@ -46,18 +46,18 @@ impl Worker {
         timing: &Timing,
     ) -> Collector {
         let has_nothing = matches!(own, Some(WorkerState::Absent(_)));
-        let state_of_worker =
-            own.filter(|_| has_nothing || matches!(self.state_of_worker, WorkerState::Working(_)));
+        let state =
+            own.filter(|_| has_nothing || matches!(self.state, WorkerState::Working(_)));
         let is_awaited =
-            name != self.name && matches!(self.state_of_worker, WorkerState::Working(_));
-        let usual = if is_awaited { &WorkerState::Starting } else { &self.state_of_worker };
+            name != self.name && matches!(self.state, WorkerState::Working(_));
+        let usual = if is_awaited { &WorkerState::Starting } else { &self.state };
         let hung = self.process.is_some()
             && !self.listed
             && timing.first_answer_is_late(timing.now.since(self.started));
         let with_cure = |status, DriverError { message, cure, .. }: &DriverError| {
             (status, message.clone(), Some(cure.clone()))
         };
-        let (status, message, cure) = match state_of_worker.unwrap_or(usual) {
+        let (status, message, cure) = match state.unwrap_or(usual) {
             _ if hung && !has_nothing => {
                 let waited = human::span(timing.first_answer);
                 let message = format!("It has not finished starting in {waited}.");
@@ -70,7 +70,7 @@ impl Worker {
             WorkerState::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
             WorkerState::Crashed(problem) => with_cure(CollectorStatus::Crashed, problem),
         };
-        let is_broken = match state_of_worker.unwrap_or(usual) {
+        let is_broken = match state.unwrap_or(usual) {
             _ if hung && !has_nothing => timing.now.since(self.started) >= MAX_START,
             WorkerState::Failed(problem) | WorkerState::Crashed(problem) => problem.is_broken,
             _ => false,

@@ -17,6 +17,7 @@ fn worker(table: &mut DeviceTable) -> Worker {
         tiers: Tiers::default(),
         capture: false,
         dcgm: None,
+        log_level: None,
     };
     let identity = Identity {
         driver: "nvml".into(),
@@ -28,8 +29,8 @@ fn worker(table: &mut DeviceTable) -> Worker {
         model: Default::default(),
         source: xpulse_model::Source::Sysfs,
     };
-    let mut worker = Worker::new(DEMO, setup);
-    worker.file(Report::Attached(0, Some(identity)), table, START);
+    let mut worker = Worker::new(DEMO, setup, None);
+    worker.handle_report(Report::Attached(0, Some(identity)), table, START);
     worker
 }
 
@@ -37,11 +38,11 @@ fn worker(table: &mut DeviceTable) -> Worker {
 fn a_card_without_a_driver_stays_inaccessible_while_nobody_asks_it() {
     let mut table = DeviceTable::default();
     let mut worker = worker(&mut table);
-    worker.conclude(DriverStatus::Absent(DriverError::new("None.", "Get one.")), &mut table, START);
+    worker.apply_status(DriverStatus::Absent(DriverError::new("None.", "Get one.")), &mut table, START);
     let interval = Duration::from_secs(1);
-    let round =
-        PollRequest { number: 2, at: START, interval, pass: PollKind::Ordinary, skip: vec![] };
-    worker.ask(&round, &mut table, &[]);
+    let poll =
+        PollRequest { number: 2, at: START, interval, kind: PollKind::Ordinary, wants_details: true, skip: vec![] };
+    worker.ask(&poll, &mut table, &[]);
     let timing = Timing {
         now: START + 100 * interval,
         wall: Default::default(),

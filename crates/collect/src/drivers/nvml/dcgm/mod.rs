@@ -123,7 +123,7 @@ impl DcgmiSupervisor {
                 ended => ended.err(),
             };
             if let Some(error) = &failure {
-                self.reporter.tell(
+                self.reporter.report_on(
                     "dcgm",
                     DriverStatus::Failed(DriverError::new(
                         format!("{}.", error.trim_end_matches('.')),
@@ -239,7 +239,7 @@ impl DcgmiSupervisor {
             }
             // A header is no sign of success, but a row is.
             if !warm.is_empty() && told.replace(self.unknown_lines) != Some(self.unknown_lines) {
-                self.reporter.tell("dcgm", DriverStatus::Working(self.describe(summary)));
+                self.reporter.report_on("dcgm", DriverStatus::Working(self.describe(summary)));
             }
         }
         match (error, child.end()) {

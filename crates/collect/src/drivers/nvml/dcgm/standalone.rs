@@ -87,7 +87,7 @@ impl Device for Arc<DcgmDevice> {
         })
     }
 
-    fn attend(&mut self) -> Result<Self, DeviceError> {
+    fn open(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }
