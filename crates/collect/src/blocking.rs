@@ -14,7 +14,8 @@ pub(crate) struct BlockingCall<T>(Receiver<T>);
 impl<T: Send + 'static> BlockingCall<T> {
     pub(crate) fn start(call: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, receiver) = sync_channel(1);
-        let spawned = thread::Builder::new().name("blocking".into()).spawn(move || _ = sender.send(call()));
+        let spawned =
+            thread::Builder::new().name("blocking".into()).spawn(move || _ = sender.send(call()));
         if let Err(error) = spawned {
             tracing::warn!("A thread for a blocking call could not be started: {error}");
         }
@@ -23,9 +24,11 @@ impl<T: Send + 'static> BlockingCall<T> {
 
     /// Returns [`Missing::TimedOut`] while the call is still running.
     pub(crate) fn wait(&self, until: Instant) -> Result<T, Missing> {
-        self.0.recv_timeout(until.saturating_duration_since(Instant::now())).map_err(|error| match error {
-            RecvTimeoutError::Timeout => Missing::TimedOut,
-            RecvTimeoutError::Disconnected => Missing::Error,
+        self.0.recv_timeout(until.saturating_duration_since(Instant::now())).map_err(|error| {
+            match error {
+                RecvTimeoutError::Timeout => Missing::TimedOut,
+                RecvTimeoutError::Disconnected => Missing::Error,
+            }
         })
     }
 }
@@ -40,7 +43,10 @@ impl CachedLookup {
     pub(crate) const UNKNOWN: Self = Self { call: None, answer: Err(Missing::TimedOut) };
 
     /// Starts a lookup, unless one is still running.
-    pub(crate) fn ask(&mut self, call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static) {
+    pub(crate) fn ask(
+        &mut self,
+        call: impl FnOnce() -> Result<Arc<str>, Missing> + Send + 'static,
+    ) {
         self.call.get_or_insert_with(|| BlockingCall::start(call));
     }
 

@@ -21,6 +21,9 @@ pub trait Controls {
 
     fn set_interval(&mut self, _interval: Duration) {}
 
+    /// Says whether the open view shows details, which cost more calls to the driver.
+    fn set_details(&mut self, _are_shown: bool) {}
+
     /// Whether the demo was started by [`Self::toggle_demo`].
     fn can_leave_demo(&self) -> bool {
         false

@@ -89,6 +89,10 @@ impl Controls for Live {
         self.running.remote.set_interval(interval);
     }
 
+    fn set_details(&mut self, are_shown: bool) {
+        self.running.remote.set_details(are_shown);
+    }
+
     fn can_leave_demo(&self) -> bool {
         self.borrowed_demo
     }

@@ -57,7 +57,9 @@ impl Queue {
     fn take(&self, previous: Priority) -> Option<Job> {
         let mut jobs = self.jobs.lock();
         self.changed.wait_while(&mut jobs, |jobs| jobs.is_empty());
-        let is_overdue = |job: &Job| job.priority == Priority::Background && job.queued.elapsed() > MAX_BACKGROUND_WAIT;
+        let is_overdue = |job: &Job| {
+            job.priority == Priority::Background && job.queued.elapsed() > MAX_BACKGROUND_WAIT
+        };
         let overdue = jobs.iter().position(is_overdue).filter(|_| previous == Priority::Sample);
         jobs.remove(overdue.unwrap_or(0))
     }
@@ -79,7 +81,11 @@ impl SerialExecutor {
     }
 
     /// Waits for the job's result. Called from within another job, it runs the job at once.
-    pub(crate) fn run<T: Send + 'static>(&self, priority: Priority, job: impl FnOnce() -> T + Send + 'static) -> T {
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        priority: Priority,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         if IS_EXECUTOR_THREAD.get() {
             return job();
         }
@@ -106,7 +112,9 @@ mod tests {
         let (started, has_started) = mpsc::channel();
         let (release, released) = mpsc::channel::<()>();
         thread::scope(|scope| {
-            scope.spawn(|| executor.run(Background, move || started.send(()).map(|()| released.recv())));
+            scope.spawn(|| {
+                executor.run(Background, move || started.send(()).map(|()| released.recv()))
+            });
             has_started.recv().unwrap();
             let jobs = [(Background, 'c'), (Sample, 'a'), (Background, 'd'), (Sample, 'b')];
             for (waiting, (priority, name)) in jobs.into_iter().enumerate() {

@@ -77,9 +77,16 @@ impl DeviceError {
     /// The usual explanation of a library call that failed for this reason.
     pub(crate) fn of_failed_call(reason: Missing) -> Self {
         match reason {
-            Missing::Denied => Self::new(State::Inaccessible, "This user, job or container may not open it."),
-            Missing::Lost => Self::new(State::Lost, "Its driver says it is lost. Look in dmesg, then reboot."),
-            _ => Self::new(State::Lost, "Its driver gives only errors. Look in dmesg, then reset it."),
+            Missing::Denied => {
+                Self::new(State::Inaccessible, "This user, job or container may not open it.")
+            }
+            Missing::Lost => {
+                Self::new(State::Lost, "Its driver says it is lost. Look in dmesg, then reboot.")
+            }
+            _ => Self::new(
+                State::Lost,
+                "Its driver gives only errors. Look in dmesg, then reset it.",
+            ),
         }
     }
 

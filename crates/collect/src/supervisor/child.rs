@@ -81,7 +81,9 @@ impl WorkerProcess {
         let mut bytes = Vec::new();
         // The read ends with `WouldBlock` once it has taken all that is there.
         _ = (&self.stderr).take(256 << 10).read_to_end(&mut bytes);
-        for line in String::from_utf8_lossy(&bytes).lines().map(str::trim).filter(|it| !it.is_empty()) {
+        for line in
+            String::from_utf8_lossy(&bytes).lines().map(str::trim).filter(|it| !it.is_empty())
+        {
             LogLevel::Warn.log(worker, line);
             self.last_error = Some(human::printable(line).chars().take(MAX_ERROR_CHARS).collect());
         }

@@ -170,9 +170,12 @@ impl DeviceRow {
 
     fn error(&self, timing: &Timing) -> Option<DeviceError> {
         let waited = self.asked.map_or(Duration::ZERO, |asked| timing.now.since(asked));
-        let waits_for_executor = self.held_up_until.is_some_and(|at| timing.now.since(at) <= timing.limit);
+        let waits_for_executor =
+            self.held_up_until.is_some_and(|at| timing.now.since(at) <= timing.limit);
         let silence = match self.answered {
-            None if timing.first_answer_is_late(waited) && !waits_for_executor => timing.first_answer,
+            None if timing.first_answer_is_late(waited) && !waits_for_executor => {
+                timing.first_answer
+            }
             None => return Some(DeviceError::new(State::Starting, "Its first answer is awaited.")),
             Some(_) if self.error.as_ref().is_some_and(|known| known.state.is_fault()) => {
                 return self.error.clone();

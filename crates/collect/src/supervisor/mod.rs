@@ -95,7 +95,9 @@ impl Supervisor {
         } else {
             HARDWARE.iter().chain([HOST, KUBERNETES]).collect()
         };
-        let worker = |program| Some(Worker::new(program, setup(program, &options)?, options.worker_program.clone()));
+        let worker = |program| {
+            Some(Worker::new(program, setup(program, &options)?, options.worker_program.clone()))
+        };
         let interval = options.interval;
         Ok(Self {
             node: node(&options),
@@ -228,7 +230,8 @@ impl Supervisor {
             let step = COLLECTION_WAIT.min(interval / 4);
             self.wait_and_receive(at + step, Wake::OnTime);
             let deadline = at + MAX_DELAY.min(interval / 2);
-            while clock::now() < deadline && !self.is_stopped() && self.has_pending_samples(number) {
+            while clock::now() < deadline && !self.is_stopped() && self.has_pending_samples(number)
+            {
                 self.wait_and_receive(deadline.min(clock::now() + step), Wake::OnTime);
             }
         }
@@ -269,8 +272,14 @@ impl Supervisor {
         let ControlState { interval, wants_details, .. } = self.control.state();
         let due = self.last_due + interval;
         self.last_due = if at >= due && at < due + interval / 2 { due } else { at };
-        self.poll =
-            PollRequest { number: self.poll.number + 1, at, interval, kind, wants_details, skip: vec![] };
+        self.poll = PollRequest {
+            number: self.poll.number + 1,
+            at,
+            interval,
+            kind,
+            wants_details,
+            skip: vec![],
+        };
         let unwanted = self.unwanted_rows();
         for worker in &mut self.workers {
             worker.maintain(&mut self.table, at);

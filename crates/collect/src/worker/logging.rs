@@ -38,7 +38,8 @@ impl<'a> MakeWriter<'a> for Forwarder {
 impl Write for EventWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // It is sent at once, because the next thing that the thread does may be to hang or crash.
-        self.outbox.send(&Report::Log(self.level, String::from_utf8_lossy(bytes).trim_end().into()));
+        self.outbox
+            .send(&Report::Log(self.level, String::from_utf8_lossy(bytes).trim_end().into()));
         Ok(bytes.len())
     }
 

@@ -60,7 +60,12 @@ fn serve() -> io::Result<()> {
     let (is_running, all_ended) = mpsc::channel();
     let is_stopping = Arc::<AtomicBool>::default();
     let pollers = Arc::<Mutex<Pollers>>::default();
-    let context = PollerContext { outbox: outbox.clone(), tiers, is_stopping: is_stopping.clone(), _is_running: is_running };
+    let context = PollerContext {
+        outbox: outbox.clone(),
+        tiers,
+        is_stopping: is_stopping.clone(),
+        _is_running: is_running,
+    };
     let mut scanner = Scanner::new(create_driver(setup)?, context, pollers.clone());
     let scans = CoalescingTask::start("scan", None, move |()| scanner.scan())
         .inspect_err(|error| outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(error))))?;
@@ -82,7 +87,8 @@ fn create_driver(setup: Setup) -> io::Result<Box<dyn Driver>> {
         tiers: setup.tiers,
         dcgm: setup.dcgm,
     };
-    registry::create(&setup.program, context).ok_or_else(|| io::Error::other(format!("There is no {} worker.", setup.program)))
+    registry::create(&setup.program, context)
+        .ok_or_else(|| io::Error::other(format!("There is no {} worker.", setup.program)))
 }
 
 fn pass_requests_on(
@@ -152,14 +158,21 @@ impl Scanner {
                     pollers.add(poller);
                 }
             }
-            Err(error) => context.outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(&error))),
+            Err(error) => {
+                context.outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(&error)))
+            }
         };
         let reports = outbox.clone();
-        Self { driver, devices: DeviceSink::new(add_device, move |report| reports.send(report), retry_after), outbox }
+        Self {
+            driver,
+            devices: DeviceSink::new(add_device, move |report| reports.send(report), retry_after),
+            outbox,
+        }
     }
 
     fn scan(&mut self) {
-        let status = self.driver.scan(&mut self.devices).map_or_else(|it| it, DriverStatus::Working);
+        let status =
+            self.driver.scan(&mut self.devices).map_or_else(|it| it, DriverStatus::Working);
         tracing::debug!(devices = self.devices.len(), "The scan for devices has ended.");
         self.outbox.send(&Report::WorkerStatus(status));
     }

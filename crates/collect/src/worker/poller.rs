@@ -51,7 +51,11 @@ struct Sampler {
     context: Arc<PollerContext>,
 }
 
-pub(super) fn start(slot: Slot, device: Box<dyn ManagedDevice>, context: &Arc<PollerContext>) -> io::Result<DevicePoller> {
+pub(super) fn start(
+    slot: Slot,
+    device: Box<dyn ManagedDevice>,
+    context: &Arc<PollerContext>,
+) -> io::Result<DevicePoller> {
     let executor = device.executor();
     let background_executor = executor.clone();
     let poll_slowly = move |(session, request): (Arc<Session>, Arc<PollRequest>)| {
@@ -85,7 +89,10 @@ impl Sampler {
         if request.kind == PollKind::Identify {
             drop(self.device.open());
             self.announce();
-            return self.context.outbox.send(&Report::Identified { slot: self.slot, poll: request.number });
+            return self
+                .context
+                .outbox
+                .send(&Report::Identified { slot: self.slot, poll: request.number });
         }
         let started = clock::now();
         let result = self.sample(request);
@@ -119,7 +126,12 @@ impl Sampler {
     fn log_change(&mut self, error: &Option<DeviceError>) {
         if *error != self.last_error {
             match error {
-                Some(error) => tracing::warn!(slot = self.slot, "The device is {}. {}", error.state, error.detail),
+                Some(error) => tracing::warn!(
+                    slot = self.slot,
+                    "The device is {}. {}",
+                    error.state,
+                    error.detail
+                ),
                 None => tracing::info!(slot = self.slot, "The device answers again."),
             }
             self.last_error.clone_from(error);
@@ -140,7 +152,12 @@ impl Sampler {
                 self.announce();
                 tracing::debug!(slot = self.slot, identity = ?self.announced, "The device is open.");
                 let schedule = Mutex::new(Schedule::new(device.plans(), self.context.tiers));
-                Arc::new(Session { device, schedule, slot: self.slot, context: self.context.clone() })
+                Arc::new(Session {
+                    device,
+                    schedule,
+                    slot: self.slot,
+                    context: self.context.clone(),
+                })
             }
         };
         let due = session.schedule.lock().due(Thread::Sampling, request);
@@ -157,7 +174,11 @@ impl Sampler {
 }
 
 impl Session {
-    fn poll_slowly(self: &Arc<Self>, request: &Arc<PollRequest>, executor: Option<&SerialExecutor>) {
+    fn poll_slowly(
+        self: &Arc<Self>,
+        request: &Arc<PollRequest>,
+        executor: Option<&SerialExecutor>,
+    ) {
         let due = self.schedule.lock().due(Thread::Background, request);
         for probe in due {
             sleep_until(probe.not_before);
@@ -183,7 +204,13 @@ impl Session {
         let started = clock::now();
         let mut batch = Batch::new(self.device.source(), started, request);
         self.device.read(position, &mut batch);
-        let expires = self.schedule.lock().record(self.slot, position, request, started..clock::now(), &batch);
+        let expires = self.schedule.lock().record(
+            self.slot,
+            position,
+            request,
+            started..clock::now(),
+            &batch,
+        );
         self.context.outbox.push(&Report::Readings {
             slot: self.slot,
             are_samples: thread == Thread::Sampling,
@@ -196,7 +223,11 @@ impl Session {
 
     fn finish(&self, request: &PollRequest) {
         let slow_calls = self.schedule.lock().slow_calls();
-        self.context.outbox.push(&Report::Finished { slot: self.slot, poll: request.number, slow_calls });
+        self.context.outbox.push(&Report::Finished {
+            slot: self.slot,
+            poll: request.number,
+            slow_calls,
+        });
     }
 }
 

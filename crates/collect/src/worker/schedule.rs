@@ -51,7 +51,11 @@ struct ProbeState {
 
 impl ProbeState {
     fn thread(&self) -> Thread {
-        if self.plan.tier == Tier::Fast && !self.is_demoted { Thread::Sampling } else { Thread::Background }
+        if self.plan.tier == Tier::Fast && !self.is_demoted {
+            Thread::Sampling
+        } else {
+            Thread::Background
+        }
     }
 }
 
@@ -69,17 +73,28 @@ impl Schedule {
     pub(super) fn due(&self, thread: Thread, request: &PollRequest) -> Vec<DueProbe> {
         // If the usual samples fail, only the others can show whether the whole device has.
         let is_summary_sample = |plan: &Plan| plan.summary_tier == Tier::Fast;
-        let wants_details = request.wants_details || self.failure_among(is_summary_sample).is_some();
+        let wants_details =
+            request.wants_details || self.failure_among(is_summary_sample).is_some();
         let due = |(position, probe): (usize, &ProbeState)| {
             let tier = if wants_details { probe.plan.tier } else { probe.plan.summary_tier };
             let not_before = self.start_time(probe, tier, request)?;
             Some(DueProbe { position, not_before, skips_executor: probe.plan.skips_executor })
         };
-        self.probes.iter().enumerate().filter(|(_, probe)| probe.thread() == thread).filter_map(due).collect()
+        self.probes
+            .iter()
+            .enumerate()
+            .filter(|(_, probe)| probe.thread() == thread)
+            .filter_map(due)
+            .collect()
     }
 
     /// `None` if the probe is not due in this poll.
-    fn start_time(&self, probe: &ProbeState, tier: Tier, request: &PollRequest) -> Option<MonoTime> {
+    fn start_time(
+        &self,
+        probe: &ProbeState,
+        tier: Tier,
+        request: &PollRequest,
+    ) -> Option<MonoTime> {
         let Some(last) = probe.last.filter(|_| !probe.is_stale) else { return Some(request.at) };
         let mut period = self.period(probe, tier);
         if let PollKind::Recount(window) = request.kind {
@@ -128,8 +143,10 @@ impl Schedule {
         if outcome != Outcome::Answered && probe.last.is_none_or(|last| last.outcome != outcome) {
             tracing::debug!(slot, probe = name, ?outcome, "A probe gave no value.");
         }
-        let is_slow_again = took > SLOW_CALL && probe.last.is_some_and(|last| last.took > SLOW_CALL);
-        let is_demoted = probe.plan.tier == Tier::Fast && is_slow_again && (probe.is_demoted || has_room);
+        let is_slow_again =
+            took > SLOW_CALL && probe.last.is_some_and(|last| last.took > SLOW_CALL);
+        let is_demoted =
+            probe.plan.tier == Tier::Fast && is_slow_again && (probe.is_demoted || has_room);
         if is_demoted && !probe.is_demoted {
             tracing::info!(slot, probe = name, ?took, "A slow probe moves to the background.");
         }
@@ -141,7 +158,12 @@ impl Schedule {
         let probe = &self.probes[position];
         let expires = match probe.plan.tier {
             Tier::Inventory | Tier::Once => MonoTime(u64::MAX),
-            _ => time.end + answer_limit(self.period(probe, probe.plan.summary_tier).max(request.interval)),
+            _ => {
+                time.end
+                    + answer_limit(
+                        self.period(probe, probe.plan.summary_tier).max(request.interval),
+                    )
+            }
         };
         for probe in &mut self.probes {
             probe.is_stale |= batch.stale_probe == Some(probe.plan.name);
@@ -179,7 +201,10 @@ mod tests {
     use super::*;
 
     fn schedule(tiers: &[Tier]) -> Schedule {
-        Schedule::new(tiers.iter().map(|&tier| Plan::new(tier, "probe")).collect(), Tiers::default())
+        Schedule::new(
+            tiers.iter().map(|&tier| Plan::new(tier, "probe")).collect(),
+            Tiers::default(),
+        )
     }
 
     fn with_a_detail() -> Schedule {
@@ -199,13 +224,24 @@ mod tests {
     }
 
     /// Runs one poll in which every call takes `millis`. Returns the number of probes on each thread.
-    fn poll(schedule: &mut Schedule, request: &PollRequest, millis: u64, probe: impl Fn(&mut Batch)) -> [usize; 2] {
+    fn poll(
+        schedule: &mut Schedule,
+        request: &PollRequest,
+        millis: u64,
+        probe: impl Fn(&mut Batch),
+    ) -> [usize; 2] {
         [Thread::Sampling, Thread::Background].map(|thread| {
             let due = schedule.due(thread, request);
             for it in &due {
                 let mut batch = Batch::new(Source::Sysfs, request.at, request);
                 probe(&mut batch);
-                schedule.record(0, it.position, request, request.at..request.at + Duration::from_millis(millis), &batch);
+                schedule.record(
+                    0,
+                    it.position,
+                    request,
+                    request.at..request.at + Duration::from_millis(millis),
+                    &batch,
+                );
             }
             due.len()
         })
@@ -235,7 +271,10 @@ mod tests {
             batch.refresh("detail");
         };
         assert_eq!(poll(&mut schedule, &request(63), 1, refresh), [1, 0]);
-        assert_eq!([64, 65].map(|second| run(&mut schedule, second, 1, Outcome::Answered)[0]), [2, 1]);
+        assert_eq!(
+            [64, 65].map(|second| run(&mut schedule, second, 1, Outcome::Answered)[0]),
+            [2, 1]
+        );
     }
 
     #[test]

@@ -30,7 +30,11 @@ impl<T> Mailbox<T> {
 
 impl<T: Send + 'static> CoalescingTask<T> {
     /// A crash of the thread counts against `slot`. `serve` is dropped on that thread too.
-    pub(super) fn start(name: &str, slot: Option<Slot>, mut serve: impl FnMut(T) + Send + 'static) -> io::Result<Self> {
+    pub(super) fn start(
+        name: &str,
+        slot: Option<Slot>,
+        mut serve: impl FnMut(T) + Send + 'static,
+    ) -> io::Result<Self> {
         let state = Mutex::new(State { latest: None, is_closed: false });
         let mailbox = Arc::new(Mailbox { state, changed: Condvar::new() });
         let shared = mailbox.clone();

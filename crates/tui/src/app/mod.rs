@@ -164,6 +164,7 @@ impl<'a> App<'a> {
     }
 
     pub(crate) fn draw(&mut self, grid: &mut Grid) {
+        self.controls.set_details(matches!(self.tab, Tab::Device | Tab::Links));
         if let Some(wish) = self.frames.next_wish(self.preferences.window) {
             self.controls.recall(wish);
         }

@@ -96,6 +96,16 @@ const FIELDS: &[(u32, &str, bool)] = &[
     (269, "269", true),
 ];
 
+/// The damaged data packets of all links, which it stores in `total`.
+fn total_data_errors<'a>(question: &Question, total: &'a mut Value) -> Answer<&'a Value> {
+    let links = question.number(question.value_of("nvlink")?.get("count"))? as u32;
+    let count = |link| question.number(question.link(link, "errors")?.get(3));
+    *total = Value::Integer(
+        (0..links).map(count).try_fold(0i64, |sum, it| it.map(|it| sum.wrapping_add(it as i64)))?,
+    );
+    Ok(total)
+}
+
 pub(crate) fn field_values(question: &Question, count: i32, entries: Out) -> Answer {
     for entry in (0..count.max(0) as usize).map(|position| entries.at(position * 40)) {
         let (id, scope) = (entry.read_u32(0), entry.read_u32(4));
@@ -107,8 +117,25 @@ pub(crate) fn field_values(question: &Question, count: i32, entries: Out) -> Ans
             entry.write(32, offset.unwrap_or(0) as i32);
             continue;
         }
+        let mut total = Value::Integer(0);
         let value = match id {
             206..=221 => question.link(scope, "fields").map(|all| (all.get(id.to_string()), true)),
+            45 => total_data_errors(question, &mut total).map(|value| (Some(value), true)),
+            83 => question
+                .value_of("fields")
+                .and(question.value_of("TotalEnergyConsumption"))
+                .map(|value| (Some(value), true)),
+            94 => question
+                .value_of("fields")
+                .and(question.value_of("PcieReplayCounter"))
+                .map(|value| (Some(value), false)),
+            161..=163 => {
+                question.link(scope, "errors").map(|all| (all.get(id as usize - 161), true))
+            }
+            165 => question
+                .value_of("fields")
+                .and(question.link(scope, "state"))
+                .map(|value| (Some(value), false)),
             138 => question.link(scope, "sent_kib").map(|value| (Some(value), true)),
             139 => question.link(scope, "received_kib").map(|value| (Some(value), true)),
             _ => FIELDS

@@ -18,8 +18,13 @@ impl Facts<'_> {
     /// Gives the evidence of the first flag that is set.
     pub(in crate::health) fn flags(&self, flags: &[(DeviceMetric, &str)]) -> Verdict {
         let readings = &self.device.readings;
-        flags.iter().map(|it| readings.value(it.0)).fold(Err(Missing::Unsupported), either)?;
-        Ok(flags.iter().find(|it| readings.is_set(it.0)).map(|it| it.1.into()))
+        if let Some((_, evidence)) = flags.iter().find(|it| readings.is_set(it.0)) {
+            return Ok(Some((*evidence).into()));
+        }
+        // A flag whose call fails may still be set, so the others do not show that all is well.
+        let values = || flags.iter().map(|it| readings.value(it.0));
+        let failed = values().find(|it| matches!(it, Err(Missing::Error | Missing::TimedOut)));
+        failed.unwrap_or_else(|| values().fold(Err(Missing::Unsupported), either)).map(|_| None)
     }
 
     pub(in crate::health) fn count(&self, metric: DeviceMetric, what: &str) -> Verdict {

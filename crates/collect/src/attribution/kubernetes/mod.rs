@@ -122,8 +122,10 @@ impl Node {
             known.by_api = pods;
             message
         });
-        self.reporter
-            .report_on("kubernetes", status.map_or_else(DriverStatus::Failed, DriverStatus::Working));
+        self.reporter.report_on(
+            "kubernetes",
+            status.map_or_else(DriverStatus::Failed, DriverStatus::Working),
+        );
         known.report(batch);
     }
 }

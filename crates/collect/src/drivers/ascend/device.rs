@@ -88,12 +88,7 @@ impl AscendDevice {
             vendor_index: Some(chip.logical_id.unwrap_or(position)),
             ..super::identity()
         };
-        Self {
-            chip,
-            executor: executor.clone(),
-            root: context.root.clone(),
-            identity,
-        }
+        Self { chip, executor: executor.clone(), root: context.root.clone(), identity }
     }
 }
 
@@ -117,7 +112,8 @@ impl Device for AscendDevice {
         let address = address.map(Arc::<str>::from).or(self.identity.pci.take());
         self.identity.uuid = die.map(Into::into).or(self.identity.uuid.take());
         // The chips of a 310P card share one address, which then names only the first.
-        self.identity.pci = address.clone().filter(|_| chip.number == 0 || self.identity.uuid.is_some());
+        self.identity.pci =
+            address.clone().filter(|_| chip.number == 0 || self.identity.uuid.is_some());
         Ok(Arc::new(Handle::new(chip, &self.root, address)))
     }
 

@@ -12,8 +12,8 @@ use xpulse_model::{
 
 use super::faults::Effect;
 use super::job::{Job, row};
-use crate::driver::{Availability, Device};
 use crate::driver::Tier::{Fast, Inventory, Normal, Once};
+use crate::driver::{Availability, Device};
 use crate::driver::{Batch, Probe};
 use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{RawEvent, RawEvents};
@@ -64,11 +64,16 @@ impl Device for Arc<SimulatedGpu> {
             std::thread::park();
         }
         // The device is read once before it fails, so that it can report its events.
-        let error = self.faults().filter(|_| self.has_logged.load(Relaxed)).find_map(|effect| match effect {
-            Effect::Lost => Some(DeviceError::of_failed_call(Missing::Lost)),
-            Effect::Unavailable(why, detail) => Some(DeviceError::new(xpulse_model::State::Inaccessible, detail).because(why)),
-            _ => None,
-        });
+        let error =
+            self.faults().filter(|_| self.has_logged.load(Relaxed)).find_map(
+                |effect| match effect {
+                    Effect::Lost => Some(DeviceError::of_failed_call(Missing::Lost)),
+                    Effect::Unavailable(why, detail) => Some(
+                        DeviceError::new(xpulse_model::State::Inaccessible, detail).because(why),
+                    ),
+                    _ => None,
+                },
+            );
         error.map_or(Availability::Ready, Availability::Closed)
     }
 

@@ -28,13 +28,7 @@ pub(super) struct GaudiDevice {
 impl GaudiDevice {
     pub(super) fn new(gaudi: &Arc<Gaudi>, index: u32) -> Self {
         let identity = Identity { vendor_index: Some(index), ..super::identity() };
-        Self {
-            gaudi: gaudi.clone(),
-            index,
-            identity,
-            folder: None,
-            resetting_since: None,
-        }
+        Self { gaudi: gaudi.clone(), index, identity, folder: None, resetting_since: None }
     }
 
     fn open_handle(&mut self) -> Result<Arc<Handle>, Missing> {

@@ -13,8 +13,8 @@ use super::clients::Clients;
 use super::discover::{self, KernelNode};
 use super::unbound;
 use crate::clock;
-use crate::driver::{Batch, Probe};
 use crate::driver::{Availability, Context, Device};
+use crate::driver::{Batch, Probe};
 use crate::hardware::pci;
 use crate::hardware::sleep::SleepGuard;
 use crate::hardware::sysfs::Hwmon;
@@ -92,12 +92,17 @@ impl<H> KernelDevice<H> {
         if entry.exists() && self.found.device.0.exists() && !self.is_gone {
             return Availability::Ready;
         }
-        let again = discover::all(&self.context.root).into_iter().find(|it| it.is_same_device(&self.found));
+        let again =
+            discover::all(&self.context.root).into_iter().find(|it| it.is_same_device(&self.found));
         self.is_gone = again.is_none();
         match again {
-            None => Availability::Closed(unbound::obstacle(&self.context.root, &self.identity).unwrap_or_else(|| {
-                DeviceError::gone("The kernel no longer lists it: it was unplugged, or has failed.")
-            })),
+            None => Availability::Closed(
+                unbound::obstacle(&self.context.root, &self.identity).unwrap_or_else(|| {
+                    DeviceError::gone(
+                        "The kernel no longer lists it: it was unplugged, or has failed.",
+                    )
+                }),
+            ),
             Some(found) if found.nodes != self.found.nodes || !is_open => {
                 self.guard = SleepGuard::new(&found.device.0);
                 self.found = found;
@@ -120,11 +125,15 @@ impl<H: Hardware> Device for KernelDevice<H> {
 
     fn check(&mut self, handle: Option<&H>) -> Availability {
         let is_idle = handle.map(H::common).is_some_and(|common| {
-            !common.is_busy.load(Relaxed) && common.clients.try_lock().is_some_and(|clients| clients.are_idle())
+            !common.is_busy.load(Relaxed)
+                && common.clients.try_lock().is_some_and(|clients| clients.are_idle())
         });
         match self.locate(handle.is_some()) {
             gone @ Availability::Closed(_) => gone,
-            present => self.guard.permit(is_idle, clock::now()).map_or_else(Availability::Closed, |()| present),
+            present => self
+                .guard
+                .permit(is_idle, clock::now())
+                .map_or_else(Availability::Closed, |()| present),
         }
     }
 

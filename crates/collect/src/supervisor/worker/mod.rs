@@ -81,7 +81,11 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(program: &'static WorkerSpec, setup: Setup, executable: Option<PathBuf>) -> Self {
+    pub(super) fn new(
+        program: &'static WorkerSpec,
+        setup: Setup,
+        executable: Option<PathBuf>,
+    ) -> Self {
         let wanted =
             program.drivers.iter().filter(|&name| setup.drivers.iter().any(|it| it == name));
         Self {
@@ -146,7 +150,11 @@ impl Worker {
             Err(error) => {
                 let message = format!("Its worker process could not be started: {error}.");
                 let cure = "Check that /proc is mounted, and the limit on processes (ulimit -u).";
-                self.apply_status(DriverStatus::Failed(DriverError::new(message, cure)), table, now);
+                self.apply_status(
+                    DriverStatus::Failed(DriverError::new(message, cure)),
+                    table,
+                    now,
+                );
             }
         }
         self.process.is_some()
@@ -154,7 +162,8 @@ impl Worker {
 
     /// Starts a poll of all devices but those in the `unwanted` rows.
     pub(super) fn ask(&mut self, poll: &PollRequest, table: &mut DeviceTable, unwanted: &[usize]) {
-        let quarantine = self.quarantine.iter().filter(|(_, quarantine)| poll.at < quarantine.until);
+        let quarantine =
+            self.quarantine.iter().filter(|(_, quarantine)| poll.at < quarantine.until);
         self.skipped = quarantine.map(|(&slot, _)| slot).collect();
         self.skip_rows(unwanted);
 
@@ -198,11 +207,13 @@ impl Worker {
                 Ok(None) => break,
                 Err(error) => {
                     self.last_output = process.read_stderr(self.name).map(Into::into);
-                    tracing::warn!(worker = self.name, "The connection to the worker has ended: {error}");
+                    tracing::warn!(
+                        worker = self.name,
+                        "The connection to the worker has ended: {error}"
+                    );
                     self.crashes += 1;
                     self.failed_starts = if self.listed { 0 } else { self.failed_starts + 1 };
-                    self.state =
-                        WorkerState::Crashed(self.crash_problem("ended unexpectedly"));
+                    self.state = WorkerState::Crashed(self.crash_problem("ended unexpectedly"));
                     self.restart_at = now + self.backoff.next(now, Backoff::AFTER_CRASH);
                     self.retire(now, true);
                 }
@@ -218,7 +229,9 @@ impl Worker {
             DriverStatus::Working(message) => tracing::info!(worker = self.name, "{message}"),
             DriverStatus::Absent(error) => tracing::info!(worker = self.name, "{}", error.message),
             DriverStatus::Failed(error) => tracing::warn!(worker = self.name, "{}", error.message),
-            DriverStatus::Outdated => tracing::info!(worker = self.name, "The set of devices has changed."),
+            DriverStatus::Outdated => {
+                tracing::info!(worker = self.name, "The set of devices has changed.")
+            }
         }
         let (state, delay) = match status {
             DriverStatus::Working(message) => {
@@ -298,7 +311,12 @@ impl Worker {
     }
 
     /// Whether a device that kept up until now has yet to send this poll's samples.
-    pub(super) fn has_pending_samples(&self, poll: u64, table: &DeviceTable, timing: &Timing) -> bool {
+    pub(super) fn has_pending_samples(
+        &self,
+        poll: u64,
+        table: &DeviceTable,
+        timing: &Timing,
+    ) -> bool {
         self.awaited_slots(table, timing)
             .any(|state| state.sampled > 0 && state.sampled + 1 == poll)
     }
@@ -306,10 +324,9 @@ impl Worker {
     /// Whether any work of this poll or a later one is still to come.
     pub(super) fn has_pending_work(&self, poll: u64, table: &DeviceTable, timing: &Timing) -> bool {
         let running = self.process.is_some();
-        let coming_back =
-            matches!(self.state, WorkerState::Starting | WorkerState::Working(_))
-                || matches!(self.state, WorkerState::Crashed(_))
-                    && self.restart_at < timing.now + timing.limit;
+        let coming_back = matches!(self.state, WorkerState::Starting | WorkerState::Working(_))
+            || matches!(self.state, WorkerState::Crashed(_))
+                && self.restart_at < timing.now + timing.limit;
         if !running || !self.listed {
             return coming_back && !timing.first_answer_is_late(timing.now.since(self.started));
         }

@@ -16,9 +16,7 @@ impl Worker {
                 (self.expected, self.counted) = (cards, true);
             }
             Report::DriverStatus(name, status) => {
-                for (_, state) in
-                    self.drivers.iter_mut().filter(|driver| driver.0 == name)
-                {
+                for (_, state) in self.drivers.iter_mut().filter(|driver| driver.0 == name) {
                     *state = match status.clone() {
                         DriverStatus::Working(message) => {
                             Some(WorkerState::Working(message.into()))

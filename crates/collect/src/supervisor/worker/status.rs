@@ -46,10 +46,8 @@ impl Worker {
         timing: &Timing,
     ) -> Collector {
         let has_nothing = matches!(own, Some(WorkerState::Absent(_)));
-        let state =
-            own.filter(|_| has_nothing || matches!(self.state, WorkerState::Working(_)));
-        let is_awaited =
-            name != self.name && matches!(self.state, WorkerState::Working(_));
+        let state = own.filter(|_| has_nothing || matches!(self.state, WorkerState::Working(_)));
+        let is_awaited = name != self.name && matches!(self.state, WorkerState::Working(_));
         let usual = if is_awaited { &WorkerState::Starting } else { &self.state };
         let hung = self.process.is_some()
             && !self.listed

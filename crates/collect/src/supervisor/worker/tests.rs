@@ -38,10 +38,20 @@ fn worker(table: &mut DeviceTable) -> Worker {
 fn a_card_without_a_driver_stays_inaccessible_while_nobody_asks_it() {
     let mut table = DeviceTable::default();
     let mut worker = worker(&mut table);
-    worker.apply_status(DriverStatus::Absent(DriverError::new("None.", "Get one.")), &mut table, START);
+    worker.apply_status(
+        DriverStatus::Absent(DriverError::new("None.", "Get one.")),
+        &mut table,
+        START,
+    );
     let interval = Duration::from_secs(1);
-    let poll =
-        PollRequest { number: 2, at: START, interval, kind: PollKind::Ordinary, wants_details: true, skip: vec![] };
+    let poll = PollRequest {
+        number: 2,
+        at: START,
+        interval,
+        kind: PollKind::Ordinary,
+        wants_details: true,
+        skip: vec![],
+    };
     worker.ask(&poll, &mut table, &[]);
     let timing = Timing {
         now: START + 100 * interval,

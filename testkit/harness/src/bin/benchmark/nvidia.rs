@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use xpulse_testkit::{Machine, Terminal};
 
-use crate::{SIZE, Sleepers, WARM_UP, key_times, milliseconds, spread, steady_cost, time_of};
+use crate::{Cost, SIZE, Sleepers, WARM_UP, key_times, milliseconds, spread, steady_cost, time_of};
 
 const GPUS: usize = 8;
 const PROCESSES: usize = 32;
@@ -27,6 +27,7 @@ const MOVING: &str = "
     nvlink.sent_kib = { start = 0, per_second = 5_000_000 }
     nvlink.received_kib = { start = 0, per_second = 5_000_000 }
 ";
+const BLOCKING_CALLS: &str = "faults = [{ delay_ms = 0.1 }]";
 const SLOW_CALLS: &str =
     "faults = [{ call = 'PcieThroughput', delay_ms = 20 }, { delay_ms = 0.1 }]";
 
@@ -81,19 +82,18 @@ pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
         SIZE.0, SIZE.1
     );
     println!("| Measure | xpulse | nvtop |\n|---|---|---|");
-    let peers = |machine: &Machine| [machine.command(""), nvtop_command(machine, nvtop)];
-    // Both run at once, so that they meet the same machine.
-    let [ours, theirs] = std::thread::scope(|scope| {
-        let mut delay = [Duration::ZERO, Duration::from_millis(500)].into_iter();
-        let start = |command| {
-            std::thread::sleep(delay.next().unwrap_or_default());
-            scope.spawn(move || steady_cost(command, ("H100", GPUS), [warm_up, time]))
-        };
-        peers(&machine).map(start).map(|it| it.join().expect("it was measured"))
-    });
-    println!("| CPU, ms/s | {:.2} | {:.2} |", ours.cpu, theirs.cpu);
+    let (blocking, _blocking_clients) = node_with(xpulse, BLOCKING_CALLS);
+    let [ours, theirs] = side_by_side(&blocking, nvtop, [warm_up, time]);
+    println!(
+        "| CPU with calls that block for 0.1 ms, ms/s | {:.2} | {:.2} |",
+        ours.cpu, theirs.cpu
+    );
+    let [our_calls, their_calls] = calls_per_second(xpulse, nvtop, time);
+    println!("| Calls to the driver a second | {our_calls:.0} | {their_calls:.0} |");
     println!("| PSS, MiB | {:.1} | {:.1} |", ours.pss, theirs.pss);
     println!("| Written to the terminal, KiB/s | {:.1} | {:.1} |", ours.written, theirs.written);
+    let [ours, theirs] = side_by_side(&machine, nvtop, [warm_up, time]);
+    println!("| CPU with calls that return at once, ms/s | {:.2} | {:.2} |", ours.cpu, theirs.cpu);
     let (key, idle_bytes) = keys(&machine);
     println!("| Key to finished frame, ms | {} | |", spread(key));
     println!("| Written in 3 s without new data or input, bytes | {idle_bytes} | |");
@@ -128,6 +128,43 @@ pub(crate) fn run(xpulse: &Path, nvtop: &Path, time: Duration) {
     println!("| `snapshot --json` with slow calls, ms | {} | |", spread(snapshots(&machine)));
     machine.script("library.serialize = true");
     println!("| The same with all calls serialized, ms | {} | |", spread(snapshots(&machine)));
+}
+
+fn node_with(xpulse: &Path, changes: &str) -> (Machine, Sleepers) {
+    let (mut machine, clients) = node(xpulse, GPUS, PROCESSES);
+    machine.script(changes);
+    (machine, clients)
+}
+
+/// Both programs run at once, so that they meet the same machine.
+fn side_by_side(machine: &Machine, nvtop: &Path, times: [Duration; 2]) -> [Cost; 2] {
+    std::thread::scope(|scope| {
+        let start = |command| scope.spawn(move || steady_cost(command, ("H100", GPUS), times));
+        let ours = start(machine.command(""));
+        std::thread::sleep(Duration::from_millis(500));
+        let theirs = start(nvtop_command(machine, nvtop));
+        [ours, theirs].map(|it| it.join().expect("it was measured"))
+    })
+}
+
+/// The stand-in's log of calls costs time, so they are counted in runs of their own.
+fn calls_per_second(xpulse: &Path, nvtop: &Path, time: Duration) -> [f64; 2] {
+    let count = |is_nvtop: bool| {
+        let (mut machine, _clients) = node_with(xpulse, BLOCKING_CALLS);
+        let log = machine.scratch("counted-calls");
+        machine.script(&format!("library.log = {log:?}"));
+        let command = if is_nvtop { nvtop_command(&machine, nvtop) } else { machine.command("") };
+        let mut screen = Terminal::start(command, SIZE);
+        screen.watch(WARM_UP);
+        let calls = || std::fs::read_to_string(&log).expect("calls were logged").lines().count();
+        let before = calls();
+        screen.watch(time);
+        (calls() - before) as f64 / time.as_secs_f64()
+    };
+    std::thread::scope(|scope| {
+        let runs = [false, true].map(|is_nvtop| scope.spawn(move || count(is_nvtop)));
+        runs.map(|it| it.join().expect("they were counted"))
+    })
 }
 
 fn nvtop_command(machine: &Machine, nvtop: &Path) -> Command {

@@ -1,13 +1,15 @@
 //! Error counters, events, and the time spent throttled.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use nvml_wrapper_sys::bindings::{
     NvmlLib, nvmlEccSramErrorStatus_t, nvmlRepairStatus_t, nvmlRowRemapperHistogramValues_t,
     nvmlViolationTime_t,
 };
-use xpulse_model::DeviceMetric::*;
+use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::Missing;
 
-use super::Handle;
+use super::{Handle, LIFETIME_ECC};
 use crate::driver::Batch;
 use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Field, Gpu, version};
@@ -17,6 +19,11 @@ use crate::hardware::sentinel;
 use crate::ipc::Update;
 
 const FIELD_POWER_CAP_TIME: u32 = 74;
+const FIELD_PCIE_REPLAYS: u32 = 94;
+const PCIE_ERROR_FIELDS: [(DeviceMetric, u32); 3] =
+    [(PcieCorrectable, 173), (PcieNonfatal, 179), (PcieFatal, 180)];
+const ECC_VOLATILE: u32 = 0;
+const ECC_AGGREGATE: u32 = 1;
 const FIELD_RECOVERY_ACTION: u32 = 230;
 
 const RECOVERY_ACTIONS: &[(u32, &str)] = &[
@@ -30,20 +37,32 @@ const RECOVERY_ACTIONS: &[(u32, &str)] = &[
     (7, "reboot_system"),
 ];
 
-pub(super) fn ecc(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    for (metric, kind_and_period) in [
-        (EccCorrectedVolatile, [0, 0]),
-        (EccUncorrectedVolatile, [1, 0]),
-        (EccCorrectedAggregate, [0, 1]),
-        (EccUncorrectedAggregate, [1, 1]),
-    ] {
-        let count = gpu.counter(|nvml| &nvml.nvmlDeviceGetTotalEccErrors, kind_and_period);
-        batch.set(metric, count.and_then(sentinel::wide));
+/// Reads the corrected and the uncorrected errors of one period.
+fn ecc_counts(gpu: &Gpu, period: u32) -> [Result<u64, Missing>; 2] {
+    [0, 1].map(|kind| {
+        gpu.counter(|nvml| &nvml.nvmlDeviceGetTotalEccErrors, [kind, period])
+            .and_then(sentinel::wide)
+    })
+}
+
+pub(super) fn ecc(Handle { gpu, ecc_errors, .. }: &Handle, batch: &mut Batch) {
+    let [corrected, uncorrected] = ecc_counts(gpu, ECC_VOLATILE);
+    batch.set(EccCorrectedVolatile, corrected);
+    batch.set(EccUncorrectedVolatile, uncorrected);
+    let sum = corrected.unwrap_or(0).wrapping_add(uncorrected.unwrap_or(0));
+    if ecc_errors.swap(sum, Relaxed) != sum {
+        batch.refresh(LIFETIME_ECC);
     }
     note_request_for_reset(gpu, batch);
 }
 
-/// A call that returns RESET_REQUIRED ends the round, so the recovery action would not be read.
+pub(super) fn lifetime_ecc(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let [corrected, uncorrected] = ecc_counts(gpu, ECC_AGGREGATE);
+    batch.set(EccCorrectedAggregate, corrected);
+    batch.set(EccUncorrectedAggregate, uncorrected);
+}
+
+/// A call that returns RESET_REQUIRED ends the poll, so the recovery action would not be read.
 fn note_request_for_reset(gpu: &Gpu, batch: &mut Batch) {
     if gpu.has_returned(Code::RESET_REQUIRED) {
         batch.set(RecoveryAction, sentinel::name(1, RECOVERY_ACTIONS));
@@ -65,19 +84,26 @@ pub(super) fn repairs(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     note_request_for_reset(gpu, batch);
 }
 
-pub(super) fn pcie_errors(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    let replays = gpu.get(|nvml| &nvml.nvmlDeviceGetPcieReplayCounter);
-    batch.set(PcieReplays, replays.and_then(sentinel::count));
-    let counts = gpu.fields(&[173, 179, 180].map(|id| Field { id, scope: 0 }));
-    for (metric, count) in [PcieCorrectable, PcieNonfatal, PcieFatal].into_iter().zip(counts) {
+pub(super) fn pcie_errors_and_recovery_action(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let ids = [FIELD_RECOVERY_ACTION, FIELD_PCIE_REPLAYS]
+        .into_iter()
+        .chain(PCIE_ERROR_FIELDS.map(|it| it.1));
+    let values = gpu.fields(&ids.map(|id| Field { id, scope: 0 }).collect::<Vec<_>>());
+    let replays = values[1].or_if_unsupported(|| {
+        gpu.get(|nvml| &nvml.nvmlDeviceGetPcieReplayCounter)
+            .and_then(sentinel::count)
+            .map(u64::from)
+    });
+    batch.set(PcieReplays, replays);
+    for ((metric, _), &count) in PCIE_ERROR_FIELDS.into_iter().zip(&values[2..]) {
         batch.set(metric, count);
     }
+    report_recovery_action(gpu, values[0], batch);
 }
 
-pub(super) fn recovery_action(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+fn report_recovery_action(gpu: &Gpu, action: Result<u64, Missing>, batch: &mut Batch) {
     let name =
         |raw: u64| sentinel::name(raw.try_into().or(Err(Missing::Invalid))?, RECOVERY_ACTIONS);
-    let action = gpu.field(FIELD_RECOVERY_ACTION);
     // Drivers older than 565 have no such field, and ask for a reset by failing other calls.
     let asks_for_reset = gpu.has_returned(Code::RESET_REQUIRED) && action.unwrap_or(0) == 0;
     batch.set(RecoveryAction, if asks_for_reset { Ok(1) } else { action }.and_then(name));

@@ -1,7 +1,7 @@
 //! NVLink.
 
-use xpulse_model::LinkMetric::*;
-use xpulse_model::{DeviceMetric, Link, Metric, Missing, MonoTime, Source};
+use xpulse_model::LinkMetric::{self, *};
+use xpulse_model::{DeviceMetric, Link, Metric, Missing, MonoTime, Reading, Source};
 
 use super::Handle;
 use crate::clock;
@@ -12,8 +12,13 @@ use crate::hardware::sentinel;
 use crate::ipc::Update;
 
 const FIELD_LINK_COUNT: u32 = 91;
-const FIELD_SENT_KIB: u32 = 138;
-const FIELD_RECEIVED_KIB: u32 = 139;
+/// The KiB sent and received, the state, the link's replays, recoveries and damaged control units, and
+/// the damaged data packets of all links, for which there is no field of one link.
+const LINK_FIELDS: [u32; 7] = [138, 139, 165, 161, 162, 163, 45];
+const STATE_FIELD: usize = 2;
+const FIRST_ERROR_FIELD: usize = 3;
+/// In the order of `nvmlNvLinkErrorCounter_t`.
+const ERROR_COUNTERS: [LinkMetric; 4] = [ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData];
 const FIELDS_OF_BAD_PACKETS: [u32; 6] = [206, 207, 208, 209, 210, 212];
 const FIELD_INTEGRITY_ERRORS: u32 = 211;
 const FIELD_RECOVERIES: u32 = 215;
@@ -33,59 +38,112 @@ const VERSIONS: &[(u32, &str)] = &[
 ];
 const REMOTE_TYPES: &[(u32, &str)] = &[(0, "gpu"), (1, "cpu"), (2, "switch")];
 
-/// A link's details take seven calls, so they are kept for the slow tier or until its state changes.
+/// The links as they were last read.
+///
+/// Reading one link takes up to eight calls. So one batched call fetches a few fields of all links, and a
+/// link's own calls are made only if its fields have changed, or if the driver lacks those fields.
 #[derive(Default)]
 pub(super) struct LinkCache {
     links: Vec<Link>,
-    detailed: Option<MonoTime>,
+    indicators: Vec<Indicators>,
+    errors_read: Option<MonoTime>,
+    fully_read: Option<MonoTime>,
+}
+
+/// The fields that show whether a link is worth reading. `None` where the driver did not give them.
+#[derive(Clone, Default)]
+struct Indicators {
+    state: Option<u64>,
+    errors: Option<Vec<u64>>,
+}
+
+/// Stores the new value, and returns whether it may differ from the old one.
+fn has_changed<T: PartialEq>(old: &mut Option<T>, new: Option<T>) -> bool {
+    let has_changed = new.is_none() || new != *old;
+    *old = new;
+    has_changed
 }
 
 pub(super) fn read(handle: &Handle, batch: &mut Batch) {
-    let (gpu, mut known) = (&handle.gpu, handle.links.lock());
-    let now = clock::now();
-    let stale = known.detailed.is_none_or(|at| now.since(at) >= handle.nvml.context.tiers.slow);
-    if stale {
+    let gpu = &handle.gpu;
+    let cache = &mut *handle.links.lock();
+    let (now, tiers) = (clock::now(), handle.nvml.context.tiers);
+    let is_due = |last: Option<MonoTime>, period| last.is_none_or(|at| now.since(at) >= period);
+    let reads_all = is_due(cache.fully_read, tiers.inventory);
+    let reads_errors = reads_all || is_due(cache.errors_read, tiers.slow);
+    if reads_errors {
         let count = count(gpu);
         batch.set(DeviceMetric::LinkCount, count);
         if let Ok(count) = count {
-            known.links.resize_with(count as usize, Link::default);
-            known.detailed = Some(now);
+            cache.links.resize_with(count as usize, Link::default);
+            cache.indicators.resize_with(count as usize, Indicators::default);
+            cache.errors_read = Some(now);
+            cache.fully_read = if reads_all { Some(now) } else { cache.fully_read };
         }
     }
-    if known.links.is_empty() {
+    if cache.links.is_empty() {
         return;
     }
 
-    let both = |scope| [FIELD_SENT_KIB, FIELD_RECEIVED_KIB].map(|id| Field { id, scope });
-    let traffic = gpu.fields(&(0..known.links.len() as u32).flat_map(both).collect::<Vec<_>>());
-    let counted = clock::now();
-    let bytes = |kib: Result<u64, Missing>| {
-        let bytes = kib.and_then(|kib| kib.checked_mul(1024).ok_or(Missing::Invalid));
-        TxBytes.spec().check(bytes.map(Into::into), Source::Nvml, counted)
-    };
-    let traffic: Vec<_> =
-        traffic.as_chunks().0.iter().map(|both: &[_; 2]| both.map(bytes)).collect();
-    let mut has_news = stale;
-    for (number, link) in (0..).zip(&mut known.links) {
-        let up = state(gpu, number);
-        let word = up.map(|up| if up { "up" } else { "down" });
-        let changed = up.is_ok_and(|up| up != link.is_up());
-        if stale || word != link.text(State) {
+    let ids = if reads_errors { &LINK_FIELDS[..] } else { &LINK_FIELDS[..FIRST_ERROR_FIELD] };
+    let fields = (0..cache.links.len() as u32)
+        .flat_map(|scope| ids.iter().map(move |&id| Field { id, scope }));
+    let values = gpu.fields(&fields.collect::<Vec<_>>());
+    let traffic = traffic(&values, ids.len());
+    let mut has_news = false;
+    for ((number, values), (link, indicators)) in
+        (0..).zip(values.chunks(ids.len())).zip(cache.links.iter_mut().zip(&mut cache.indicators))
+    {
+        let mut is_new = reads_all || link[Index].is_err();
+        if has_changed(&mut indicators.state, values[STATE_FIELD].ok())
+            || is_new
+            || link[State].is_err()
+        {
+            let state = state(gpu, number).map(|up| if up { "up" } else { "down" });
+            has_news |= state != link.text(State);
+            is_new |= state.is_ok() && state != link.text(State);
             link.set(Index, Ok(number), Source::Nvml, now);
-            link.set(State, word, Source::Nvml, now);
-            has_news = true;
+            link.set(State, state, Source::Nvml, now);
+            if state == Err(Missing::Lost) {
+                break;
+            }
         }
-        if up == Err(Missing::Lost) {
-            break;
+        if is_new || reads_errors && link[Version] == Err(Missing::Error) {
+            read_connection(gpu, number, link);
         }
-        if stale || changed {
-            detail(gpu, number, link);
+        let errors = || values[FIRST_ERROR_FIELD..].iter().map(|it| it.ok()).collect();
+        let has_new_errors =
+            reads_errors && (has_changed(&mut indicators.errors, errors()) || batch.wants_details);
+        if is_new || has_new_errors {
+            read_errors(gpu, number, link);
+        } else if reads_errors {
+            confirm_errors(link, now);
         }
+        has_news |= is_new || reads_errors;
     }
     if has_news {
-        batch.list(Update::Links(known.links.clone()));
+        batch.list(Update::Links(cache.links.clone()));
     }
     batch.list(Update::LinkTraffic(traffic));
+}
+
+/// The bytes that each link has sent and received. Each link has `stride` of the values.
+fn traffic(values: &[Result<u64, Missing>], stride: usize) -> Vec<[Reading; 2]> {
+    let now = clock::now();
+    let bytes = |kib: Result<u64, Missing>| {
+        let bytes = kib.and_then(|kib| kib.checked_mul(1024).ok_or(Missing::Invalid));
+        TxBytes.spec().check(bytes.map(Into::into), Source::Nvml, now)
+    };
+    values.chunks(stride).map(|link| [bytes(link[0]), bytes(link[1])]).collect()
+}
+
+/// Dates the error counters anew, so that their rate is known to be zero.
+fn confirm_errors(link: &mut Link, now: MonoTime) {
+    for metric in ERROR_COUNTERS {
+        if let Ok(count) = &mut link[metric] {
+            count.at = now;
+        }
+    }
 }
 
 fn count(gpu: &Gpu) -> Result<u32, Missing> {
@@ -103,7 +161,7 @@ fn state(gpu: &Gpu, link: u32) -> Result<bool, Missing> {
     gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkState, link).and_then(sentinel::flag)
 }
 
-fn detail(gpu: &Gpu, number: u32, link: &mut Link) {
+fn read_connection(gpu: &Gpu, number: u32, link: &mut Link) {
     let now = clock::now();
     let version = gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkVersion, number);
     let version = version.and_then(|raw| if raw == 0 { Err(Missing::Invalid) } else { Ok(raw) });
@@ -113,7 +171,11 @@ fn detail(gpu: &Gpu, number: u32, link: &mut Link) {
     let remote = gpu.keyed(|nvml| &nvml.nvmlDeviceGetNvLinkRemoteDeviceType, number);
     let known = |raw| REMOTE_TYPES.iter().find(|known| known.0 == raw).ok_or(Missing::Invalid);
     link.set(RemoteType, remote.and_then(known).map(|known| known.1), Source::Nvml, now);
-    for (counter, metric) in (0..).zip([ErrReplay, ErrRecovery, ErrCrcFlit, ErrCrcData]) {
+}
+
+fn read_errors(gpu: &Gpu, number: u32, link: &mut Link) {
+    let now = clock::now();
+    for (counter, metric) in (0..).zip(ERROR_COUNTERS) {
         let count = gpu.counter(|nvml| &nvml.nvmlDeviceGetNvLinkErrorCounter, [number, counter]);
         link.set(metric, count.and_then(sentinel::wide), Source::Nvml, now);
     }

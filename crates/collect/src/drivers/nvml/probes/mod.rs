@@ -11,8 +11,8 @@ mod samples;
 mod temperature;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use xpulse_model::Missing;
@@ -27,26 +27,32 @@ use crate::hardware::pci::PciCard;
 use crate::ipc::Identity;
 use crate::process::ProcessReader;
 
-/// Within a tier, what the first screen shows comes first, and counters come before the calls
-/// that wait, so that a one-shot command's window has started by then.
+/// The probe that the one for utilization asks to run again.
+const PCIE_LINK: &str = "PCIe link";
+/// The probe that the one for ECC asks to run again.
+const LIFETIME_ECC: &str = "lifetime ECC";
+
+/// Within a tier, what the first screen shows comes first. Counters come before the calls that wait,
+/// so that a one-shot command's window has started by then.
 pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Fast, "utilization", samples::utilization),
     Probe::new(Fast, "memory", samples::memory),
     Probe::new(Fast, "temperature", temperature::read),
     Probe::new(Fast, "power", samples::power),
-    Probe::new(Fast, "energy", samples::energy).counter(),
-    Probe::new(Fast, "power limit", samples::power_limit),
-    Probe::new(Fast, "clocks", samples::clocks),
+    Probe::new(Fast, "energy and memory temperature", samples::energy_and_memory_temperature)
+        .counter(),
+    Probe::new(Fast, "power limit", samples::power_limit).detail(Normal),
+    Probe::new(Fast, "core clock", samples::core_clock),
+    Probe::new(Fast, "memory clock", samples::memory_clock).detail(Slow),
     Probe::new(Fast, "throttle reasons", samples::throttle_reasons),
-    Probe::new(Fast, "performance state", samples::performance_state),
+    Probe::new(Fast, "performance state", samples::performance_state).detail(Slow),
     Probe::new(Fast, "profiling", profiling::read).counter(),
-    Probe::new(Fast, "encoder", samples::encoder),
-    Probe::new(Fast, "decoder", samples::decoder),
-    Probe::new(Fast, "JPEG decoder", samples::jpeg),
-    Probe::new(Fast, "optical flow", samples::optical_flow),
-    Probe::new(Fast, "memory temperature", temperature::memory),
-    Probe::new(Fast, "fan", samples::fan),
-    Probe::new(Fast, "PCIe link", samples::pcie_link),
+    Probe::new(Fast, "encoder", samples::encoder).detail(Normal),
+    Probe::new(Fast, "decoder", samples::decoder).detail(Normal),
+    Probe::new(Fast, "JPEG decoder", samples::jpeg).detail(Slow),
+    Probe::new(Fast, "optical flow", samples::optical_flow).detail(Slow),
+    Probe::new(Fast, "fan", samples::fan).detail(Normal),
+    Probe::new(Fast, PCIE_LINK, samples::pcie_link).detail(Normal),
     Probe::new(Inventory, "name", inventory::name),
     Probe::new(Normal, "DCGM's only run", profiling::await_dcgm),
     Probe::new(Normal, "processes", processes::read).counter(),
@@ -58,13 +64,14 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     Probe::new(Inventory, "versions", inventory::versions),
     Probe::new(Normal, "ECC", health::ecc).counter(),
     Probe::new(Normal, "memory repairs", health::repairs),
-    Probe::new(Normal, "PCIe errors", health::pcie_errors).counter(),
-    Probe::new(Normal, "recovery action", health::recovery_action),
+    Probe::new(Normal, LIFETIME_ECC, health::lifetime_ecc).detail(Slow),
+    Probe::new(Normal, "PCIe errors and recovery action", health::pcie_errors_and_recovery_action)
+        .counter(),
     Probe::new(Slow, "memory defects", health::defects),
     Probe::new(Inventory, "InfoROM", health::inforom),
     Probe::new(Slow, "fabric", fabric::read),
     Probe::new(Normal, "events", health::events).counter(),
-    Probe::new(Normal, "time throttled", health::violations),
+    Probe::new(Normal, "time throttled", health::violations).detail(Slow),
     Probe::new(Normal, "PCIe traffic", samples::pcie_traffic),
     Probe::new(Once, "topology", inventory::topology),
 ];
@@ -78,6 +85,9 @@ pub(super) struct Handle {
     memory_kind_known: AtomicBool,
     shares_memory: AtomicBool,
     is_busy: AtomicBool,
+    is_under_load: AtomicBool,
+    /// The sum of the volatile ECC counters at the last reading.
+    ecc_errors: AtomicU64,
     has_no_clients: AtomicBool,
     has_profiled_pcie: AtomicBool,
     samplers: Mutex<profiling::Samplers>,
@@ -99,6 +109,8 @@ impl Handle {
             memory_kind_known: false.into(),
             shares_memory: false.into(),
             is_busy: false.into(),
+            is_under_load: false.into(),
+            ecc_errors: 0.into(),
             has_no_clients: false.into(),
             has_profiled_pcie: false.into(),
             samplers: Mutex::default(),

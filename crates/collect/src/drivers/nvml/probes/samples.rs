@@ -6,21 +6,29 @@ use nvml_wrapper_sys::bindings::{nvmlMemory_t, nvmlMemory_v2_t, nvmlUtilization_
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, ThrottleReasons};
 
-use super::Handle;
+use super::{Handle, PCIE_LINK};
 use crate::driver::Batch;
 use crate::driver::Fallback;
-use crate::drivers::nvml::calls::{Gpu, version};
+use crate::drivers::nvml::calls::{Field, Gpu, version};
 use crate::hardware::sentinel;
 use crate::host::HostMemory;
 
 pub(super) const CLOCK_GRAPHICS: u32 = 0;
 pub(super) const CLOCK_MEMORY: u32 = 2;
 const PSTATE_UNKNOWN: u32 = 32;
+const FIELD_MEMORY_TEMP: u32 = 82;
+const FIELD_ENERGY: u32 = 83;
+const UNDER_LOAD_PERCENT: u32 = 50;
 
 pub(super) fn utilization(handle: &Handle, batch: &mut Batch) {
     let empty = nvmlUtilization_t { gpu: 0, memory: 0 };
     let rates = handle.gpu.fill(|nvml| &nvml.nvmlDeviceGetUtilizationRates, empty);
     handle.is_busy.store(rates.is_ok_and(|rates| (1..=100).contains(&rates.gpu)), Relaxed);
+    // The link speeds up with the load, and health must not judge the idle link's reading by the new load.
+    let is_under_load = rates.is_ok_and(|rates| rates.gpu >= UNDER_LOAD_PERCENT);
+    if !handle.is_under_load.swap(is_under_load, Relaxed) && is_under_load {
+        batch.refresh(PCIE_LINK);
+    }
     batch.set(Util, rates.map(|rates| rates.gpu));
     batch.set(MemoryBandwidthUtil, rates.map(|rates| rates.memory));
 }
@@ -101,14 +109,19 @@ pub(super) fn power_limit(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     batch.set(PowerLimit, milliwatts.and_then(sentinel::watts));
 }
 
-pub(super) fn energy(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+pub(super) fn energy_and_memory_temperature(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+    let values = gpu.fields(&[FIELD_ENERGY, FIELD_MEMORY_TEMP].map(|id| Field { id, scope: 0 }));
     let millijoules =
-        gpu.get(|nvml| &nvml.nvmlDeviceGetTotalEnergyConsumption).and_then(sentinel::wide);
-    batch.set(Energy, millijoules.map(|millijoules| millijoules as f64 / 1e3));
+        values[0].or_if_unsupported(|| gpu.get(|nvml| &nvml.nvmlDeviceGetTotalEnergyConsumption));
+    batch.set(Energy, millijoules.and_then(sentinel::wide).map(|it| it as f64 / 1e3));
+    batch.set(MemoryTemp, values[1]);
 }
 
-pub(super) fn clocks(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
+pub(super) fn core_clock(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     batch.set(ClockCore, gpu.keyed(|nvml| &nvml.nvmlDeviceGetClockInfo, CLOCK_GRAPHICS));
+}
+
+pub(super) fn memory_clock(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
     batch.set(ClockMem, gpu.keyed(|nvml| &nvml.nvmlDeviceGetClockInfo, CLOCK_MEMORY));
 }
 

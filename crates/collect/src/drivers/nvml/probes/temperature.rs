@@ -10,7 +10,6 @@ use crate::driver::Fallback;
 use crate::drivers::nvml::calls::{Gpu, version};
 
 const SENSOR_GPU: u32 = 0;
-const FIELD_MEMORY_TEMP: u32 = 82;
 
 /// Each limit, its number in `nvmlDeviceGetTemperatureThreshold`, and the field that says how much
 /// headroom is left when the GPU reaches it. Newer drivers give only the field on Ada and later.
@@ -49,10 +48,6 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     if handle.headroom.lock().is_needed {
         batch.set(TempHeadroom, margin(&handle.gpu));
     }
-}
-
-pub(super) fn memory(Handle { gpu, .. }: &Handle, batch: &mut Batch) {
-    batch.set(MemoryTemp, gpu.field(FIELD_MEMORY_TEMP));
 }
 
 pub(super) fn limits(handle: &Handle, batch: &mut Batch) {

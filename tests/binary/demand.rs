@@ -1,0 +1,63 @@
+//! The screen asks the driver for details only while it shows them, and health loses nothing by that.
+
+use xpulse_testkit::{Terminal, eventually};
+
+use crate::*;
+
+/// The slower tiers are so slow that only a view or a change can cause a call.
+fn open_screen(node: &Machine, tiers: &str) -> Terminal {
+    node.write("/etc/xpulse/config.toml", format!("interval = '100ms'\ntiers = {{ {tiers} }}\n"));
+    let mut screen = Terminal::start(node.command(""), (160, 50));
+    screen.wait_for("python");
+    screen
+}
+
+/// How often each of these calls is made during twenty samples of all four GPUs.
+fn calls_in_a_while<const N: usize>(
+    node: &Machine,
+    screen: &mut Terminal,
+    calls: [&str; N],
+) -> [usize; N] {
+    let before = calls.map(|call| node.count_calls(call));
+    let enough = node.count_calls("UtilizationRates") + 80;
+    eventually("more samples", || {
+        screen.pump(std::time::Duration::from_millis(20));
+        (node.count_calls("UtilizationRates") >= enough).then_some(())
+    });
+    std::array::from_fn(|at| node.count_calls(calls[at]) - before[at])
+}
+
+#[test]
+fn details_are_read_only_while_the_device_view_is_open() {
+    let node = one_job();
+    let mut screen = open_screen(&node, "normal = '200ms', slow = '1h', inventory = '1h'");
+    let details = ["PerformanceState", "JpgUtilization", "ViolationStatus", "NvLinkState"];
+    calls_in_a_while(&node, &mut screen, []);
+    assert_eq!(calls_in_a_while(&node, &mut screen, details), [0; 4]);
+    screen.press("2");
+    screen.wait_for("Identity");
+    let counts = calls_in_a_while(&node, &mut screen, details);
+    assert!(counts[..3].iter().all(|&count| count > 0), "{counts:?}");
+}
+
+#[test]
+fn a_links_own_counters_are_read_only_when_the_batched_fields_move() {
+    let mut node = one_job();
+    let mut screen = open_screen(&node, "normal = '200ms', slow = '400ms', inventory = '1h'");
+    calls_in_a_while(&node, &mut screen, []);
+    assert_eq!(calls_in_a_while(&node, &mut screen, ["NvLinkErrorCounter"]), [0]);
+    node.script("gpu.nvlink.4.errors = [41, 43, 43, 44]");
+    screen.wait_for("link errors");
+    node.script("gpu.nvlink.5.state = 0");
+    screen.wait_for("link down");
+}
+
+#[test]
+fn a_link_that_was_read_at_idle_is_read_again_when_load_arrives() {
+    let mut node = one_job();
+    node.script("gpu = { UtilizationRates = [0, 0], CurrPcieLinkGeneration = 1 }");
+    let mut screen = open_screen(&node, "normal = '1h', slow = '1h', inventory = '1h'");
+    node.script("gpu = { UtilizationRates = [90, 40], CurrPcieLinkGeneration = 4 }\nonly.2.CurrPcieLinkGeneration = 3");
+    let text = screen.wait_for("GPU 2: slow PCIe");
+    assert!(!text.contains("is Gen1"), "{text}");
+}
