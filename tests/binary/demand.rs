@@ -12,19 +12,20 @@ fn open_screen(node: &Machine, tiers: &str) -> Terminal {
     screen
 }
 
-/// How often each of these calls is made during twenty samples of all four GPUs.
+/// How often each of these calls is made for GPU 0 during twenty of its samples.
 fn calls_in_a_while<const N: usize>(
     node: &Machine,
     screen: &mut Terminal,
     calls: [&str; N],
 ) -> [usize; N] {
-    let before = calls.map(|call| node.count_calls(call));
-    let enough = node.count_calls("UtilizationRates") + 80;
+    let count = |call: &str| node.count_calls(&format!("{call} 0"));
+    let before = calls.map(count);
+    let enough = count("UtilizationRates") + 20;
     eventually("more samples", || {
         screen.pump(std::time::Duration::from_millis(20));
-        (node.count_calls("UtilizationRates") >= enough).then_some(())
+        (count("UtilizationRates") >= enough).then_some(())
     });
-    std::array::from_fn(|at| node.count_calls(calls[at]) - before[at])
+    std::array::from_fn(|at| count(calls[at]) - before[at])
 }
 
 #[test]

@@ -104,7 +104,7 @@ impl Chrome {
             (Some(Playback { has_ended: true, .. }), _) => dated("REPLAY ENDED"),
             (Some(Playback { is_paused: true, .. }), _) => dated("REPLAY PAUSED"),
             (Some(Playback { speed, .. }), _) => dated(&format!("REPLAY ×{speed}")),
-            (_, TimeMode::HistoryRange) => dated("PAST"),
+            (_, TimeMode::Past) => dated("PAST"),
             (_, TimeMode::Paused) => styled(format!("PAUSED {time} "), palette.warning),
             (_, TimeMode::Now) => styled(format!("{time} "), palette.dim),
         };
@@ -153,7 +153,7 @@ impl Chrome {
                     [pause(it.is_paused), Hint::pair(", .", "seek"), Hint::pair("[ ]", "speed")],
                 )
             }
-            (_, TimeMode::HistoryRange) => {
+            (_, TimeMode::Past) => {
                 _ = hints.splice(
                     ..0,
                     [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")],

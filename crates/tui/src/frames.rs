@@ -26,7 +26,7 @@ struct Frame {
 pub(crate) enum TimeMode {
     Now,
     Paused,
-    HistoryRange,
+    Past,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Frames {
 
     pub(crate) fn time_mode(&self) -> TimeMode {
         match (&self.recalled, &self.paused) {
-            (Some((wish, _)), _) if wish.with_moment => TimeMode::HistoryRange,
+            (Some((wish, _)), _) if wish.with_moment => TimeMode::Past,
             (_, Some(_)) => TimeMode::Paused,
             _ => TimeMode::Now,
         }

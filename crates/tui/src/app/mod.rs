@@ -135,7 +135,7 @@ impl<'a> App<'a> {
     fn why_no_signals(&self) -> Option<&'static str> {
         self.controls
             .why_no_signals()
-            .or((self.frames.time_mode() == TimeMode::HistoryRange).then_some("this is the past"))
+            .or((self.frames.time_mode() == TimeMode::Past).then_some("this is the past"))
     }
 
     /// The scene, and the parts that change while it is looked at.
@@ -148,7 +148,7 @@ impl<'a> App<'a> {
             timeline,
             fleet: self.fleet.as_ref(),
             has_node: self.fleet.is_none() || self.frames.has_started(),
-            is_past: self.frames.time_mode() == TimeMode::HistoryRange,
+            is_past: self.frames.time_mode() == TimeMode::Past,
             is_now: self.frames.time_mode() == TimeMode::Now && self.controls.playback().is_none(),
             palette: Palette::of(self.preferences.theme),
             preferences: &self.preferences,
