@@ -20,7 +20,7 @@ pub(crate) fn attribute_to(slot: Option<Slot>) {
     EXIT_CODE.set(slot.and_then(code).map_or(UNATTRIBUTED, i32::from));
 }
 
-/// Whom a crash counts against, for a thread that works on another's behalf.
+/// The device that a crash counts against. A thread that runs a job for another takes it over.
 #[derive(Clone, Copy)]
 pub(crate) struct CrashAttribution(i32);
 

@@ -14,7 +14,7 @@ pub(crate) struct Workload {
     pub(crate) is_inferred: bool,
 }
 
-/// By UID.
+/// The key is the pod's UID.
 pub(crate) type Pods = BTreeMap<Arc<str>, Pod>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(crate) struct Pod {
     pub(crate) name: Arc<str>,
     pub(crate) namespace: Arc<str>,
     pub(crate) workload: Option<Workload>,
-    /// Their names, by their ids.
+    /// The names of its containers, by their ids.
     pub(crate) containers: BTreeMap<Arc<str>, Arc<str>>,
 }
 

@@ -1,4 +1,4 @@
-//! Events as a worker reports them, gathered so that a flood of them takes bounded memory.
+//! Events as a worker reports them. Similar ones are coalesced, so that a flood takes bounded memory.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use xpulse_model::{Event, EventKind, Severity, Source, Xid};
 
-/// Of one kind on one device, this many stay apart. Further ones add to the last one's count.
+/// This many similar events of one device are listed separately. Further ones are added to the
+/// count of the last.
 const MAX_SIMILAR: usize = 8;
 const MAX_EVENTS: usize = 256;
 const MAX_TEXT: usize = 300;
@@ -21,7 +22,7 @@ pub(crate) struct RawEvent {
     pub(crate) source: Source,
     pub(crate) count: u64,
     pub(crate) age: Duration,
-    /// The start of its device's PCI address, where the slot does not tell the device.
+    /// The start of its device's PCI address, for an event from the kernel log.
     pub(crate) address: Option<String>,
     pub(crate) attrs: BTreeMap<String, String>,
 }

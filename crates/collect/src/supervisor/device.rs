@@ -1,4 +1,4 @@
-//! All that is known of one device. It outlives workers, and the device itself.
+//! Everything that is known about one device. Its row remains when a worker ends or the device disappears.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,8 +16,8 @@ use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{Pods, describe_pod};
 use crate::options::DeviceNames;
 
-/// A question must have waited this long before silence is held against a device: after Ctrl-Z,
-/// or a much longer interval, its last answer is old through no fault of its own.
+/// A device counts as unresponsive only if a poll has waited this long. After Ctrl-Z, or
+/// after a much longer interval, its last answer is old although nothing is wrong with it.
 const MIN_WAIT: Duration = Duration::from_millis(1900);
 
 pub(super) struct DeviceRow {
@@ -25,7 +25,7 @@ pub(super) struct DeviceRow {
     pub(super) index: u64,
     pub(super) id: Arc<str>,
     pub(super) identity: Identity,
-    /// When the oldest unanswered question was put.
+    /// When the oldest unanswered poll was sent.
     asked: Option<MonoTime>,
     answered: Option<MonoTime>,
     error: Option<DeviceError>,
@@ -34,7 +34,7 @@ pub(super) struct DeviceRow {
     /// Whether everything has been read once.
     pub(super) is_fully_read: bool,
     pub(super) is_slow_poll_late: bool,
-    /// When its library's one thread last got through any device's samples.
+    /// When its library's single thread last finished the samples of any device.
     pub(super) held_up_until: Option<MonoTime>,
     shown: Option<(State, Timestamp)>,
     readings: Store<DeviceMetric>,
@@ -43,7 +43,7 @@ pub(super) struct DeviceRow {
     processes: Rows<ProcessMetric>,
     processes_complete: bool,
     peers: Vec<(Arc<str>, PciePath)>,
-    /// Those that no snapshot has had yet.
+    /// The events that have not been in a sample yet.
     pub(super) events: Vec<Event>,
 }
 
@@ -107,7 +107,7 @@ impl DeviceRow {
         self.asked.is_some()
     }
 
-    /// Notes the end of a round's samples, or why there are none.
+    /// Notes the end of a poll's samples, or why there are none.
     pub(super) fn answer(&mut self, error: Option<DeviceError>, at: MonoTime) {
         self.was_read |= error.is_none();
         (self.asked, self.answered, self.error) = (None, Some(at), error);
@@ -156,7 +156,7 @@ impl DeviceRow {
         self.error.as_ref().is_some_and(|error| error.state == State::Lost)
     }
 
-    /// Whether there is still hope of an answer that a one-shot command should wait for.
+    /// Whether a one-shot command should go on waiting for this device.
     pub(super) fn may_still_answer(&self, timing: &Timing) -> bool {
         match self.error(timing) {
             Some(error) => error.state == State::Starting,
@@ -278,7 +278,7 @@ impl DeviceRow {
         }
     }
 
-    /// Fills in from sysfs what its driver has not told.
+    /// Fills in from sysfs what its driver has not reported.
     fn write_model(&self, record: &mut Record<DeviceMetric>, now: MonoTime) {
         let model = &self.identity.model;
         for (metric, text) in [

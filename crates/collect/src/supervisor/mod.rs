@@ -41,7 +41,7 @@ const REPOLL_PERIOD: Duration = Duration::from_millis(1500);
 /// How long a recount may take beyond its window once the command's own time is up.
 const FINAL_WAIT: Duration = Duration::from_millis(500);
 
-/// How long workers wait for an earlier one to count its devices, before they number theirs.
+/// How long the devices of later workers wait for their indices, while an earlier worker counts its cards.
 const COUNT_WAIT: Duration = Duration::from_millis(300);
 
 /// The time, and the limits that depend on it.
@@ -301,7 +301,8 @@ impl Supervisor {
             .collect()
     }
 
-    /// Waits at most until `until`, and then handles the reports that have come. Returns whether there were any.
+    /// Waits at most until `until`, and then handles the reports that have come. Returns whether
+    /// there were any.
     fn wait_and_receive(&mut self, until: MonoTime, wake: Wake) -> bool {
         let now = clock::now();
         let chores = self.workers.iter().filter_map(|worker| worker.next_maintenance(now));
@@ -372,7 +373,7 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         let now = clock::now();
         let mut all: Vec<_> = self.workers.iter_mut().map(|worker| worker.dismiss(now)).collect();
-        // One that outlives SIGKILL is left to init: it holds no stream of ours.
+        // A worker that outlives SIGKILL is left to init. It holds none of this process's streams open.
         while all.iter().any(restart::Reaper::is_pending) {
             std::thread::sleep(Duration::from_micros(500));
             all.iter_mut().for_each(|reaper| _ = reaper.reap(clock::now()));

@@ -1,4 +1,4 @@
-//! What follows from the options: each worker's setup, and the node's name.
+//! Derives each worker's setup and the node's name from the options.
 
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::ipc::{DcgmSetup, LogLevel, Setup};
 use crate::registry::{HARDWARE, WorkerSpec};
 use crate::root::read_text;
 
-/// DCGM's counters are refreshed this often, and read sooner they give false zeros.
+/// DCGM's counters are refreshed this often, and give false zeros if they are read sooner.
 const MIN_DCGM_INTERVAL: Duration = Duration::from_millis(100);
 
 /// `None` if none of the program's drivers is wanted.

@@ -49,7 +49,7 @@ fn goes_stale(metric: impl Metric, reading: &Reading) -> bool {
     metric.spec().kind != Kind::Info && *reading != Err(Missing::Unsupported)
 }
 
-/// Takes a value away, unless it is of the kind that stays true.
+/// Replaces a value by the reason for its absence, unless it is a fact that cannot go stale.
 pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Missing) {
     if goes_stale(metric, &record[metric]) {
         record[metric] = Err(reason);

@@ -19,7 +19,8 @@ impl Outbox {
         Self { socket, pending: Mutex::default() }
     }
 
-    /// Many threads may want it at once, and parking_lot's lock would spin on that.
+    /// This is the standard library's mutex, because parking_lot's would spin when many threads
+    /// want it at once.
     fn pending(&self) -> MutexGuard<'_, Vec<u8>> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }

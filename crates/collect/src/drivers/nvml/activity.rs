@@ -1,4 +1,4 @@
-//! What the parts of a GPU are doing, as GPM and DCGM both tell it.
+//! The profiling figures that both GPM and DCGM report.
 
 use xpulse_model::{DeviceMetric as Device, Missing, Partition, PartitionMetric as Part, Source};
 
@@ -7,7 +7,7 @@ use crate::driver::Batch;
 
 pub(super) struct ProfilingField {
     pub(super) of_device: Device,
-    /// The shares of time have one. The rates of traffic do not.
+    /// Only the shares of time have one, and not the traffic rates.
     pub(super) of_partition: Option<Part>,
     pub(super) gpm: u32,
     pub(super) dcgm: &'static str,
@@ -58,7 +58,7 @@ impl Activity {
         self.values.last_chunk().is_some_and(|[sent, received]| sent.and(*received).is_ok())
     }
 
-    /// PCIe traffic is left to another probe unless it is known here.
+    /// Reports the figures. If PCIe traffic is not among them, another probe reads it.
     pub(super) fn report(&self, batch: &mut Batch) {
         let count = FIGURES.len() - if self.has_pcie() { 0 } else { 2 };
         for (figure, value) in FIGURES.iter().zip(self.values).take(count) {

@@ -1,4 +1,4 @@
-//! NVML's calls, one safe wrapper for each shape of signature.
+//! Safe wrappers for NVML's calls, one for each shape of signature.
 //!
 //! A caller picks a function out of the library, and the compiler checks its shape. The wrappers
 //! are for getters that write exactly one value through each pointer.
@@ -28,7 +28,7 @@ const _: () = {
     assert!(size_of::<nvmlProcessUtilizationSample_t>() == 32);
 };
 
-/// More entries than any list of the driver's holds. A larger count is garbage.
+/// No list of the driver has this many entries, so a larger count is garbage.
 const MAX_LIST: u32 = 1 << 16;
 
 /// Picks one function out of the library.
@@ -115,7 +115,7 @@ unsafe impl Send for Gpu {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Gpu {}
 
-/// The place of a value in `nvmlDeviceGetFieldValues`.
+/// Names one value for `nvmlDeviceGetFieldValues`. The scope selects a link.
 #[derive(Clone, Copy)]
 pub(super) struct Field {
     pub(super) id: u32,
@@ -197,7 +197,7 @@ impl Gpu {
         self.fill(pick, T::default())
     }
 
-    /// For a struct, which may carry its version and other input.
+    /// Calls a getter that fills a struct, which may carry its version and other input.
     pub(super) fn fill<T: 'static, E: 'static>(
         &self,
         pick: impl Pick<Getter<T>, E>,
@@ -219,7 +219,7 @@ impl Gpu {
         Ok(pair)
     }
 
-    /// For a value that the device has several of: a sensor's, a clock's or a link's.
+    /// Calls a getter that takes the number of a sensor, a clock or a link.
     pub(super) fn keyed<E: 'static>(
         &self,
         pick: impl Pick<KeyedGetter<u32>, E>,
@@ -282,7 +282,8 @@ impl Gpu {
         Ok(level)
     }
 
-    /// Correctable rows, uncorrectable rows, whether one is pending and whether one failed.
+    /// Returns the rows remapped for correctable and for uncorrectable errors, and the flags for a
+    /// pending and a failed remap.
     pub(super) fn remapped_rows(&self) -> Result<[u32; 4], Missing> {
         let (get, mut values) = (self.function(|nvml| &nvml.nvmlDeviceGetRemappedRows)?, [0; 4]);
         let [a, b, c, d] = &mut values;
@@ -298,7 +299,7 @@ impl Gpu {
         Ok(pages.len() as u32)
     }
 
-    /// A process list, with `words` 8-byte words to each entry.
+    /// Returns a process list in which each entry has `words` 8-byte words.
     pub(super) fn processes<T>(
         &self,
         get: ListGetter<T>,
@@ -309,7 +310,7 @@ impl Gpu {
         Ok(list(words, |count, entries| unsafe { get(self.raw, count, entries.cast()) })?)
     }
 
-    /// The samples of process load since a wall-clock time in microseconds, four words to each.
+    /// Returns the samples of process load since a wall-clock time in microseconds. Each has four words.
     pub(super) fn process_samples(&self, since: u64) -> Result<Vec<u64>, Missing> {
         let get = self.function(|nvml| &nvml.nvmlDeviceGetProcessUtilization)?;
         // SAFETY: the handle's session is alive, and `list` has room for `count` 32-byte samples.
@@ -323,12 +324,12 @@ impl Gpu {
         self.fields(&[Field { id, scope: 0 }])[0]
     }
 
-    /// One answer for each field.
+    /// Reads all of these fields in one call, and returns a result for each.
     pub(super) fn fields(&self, fields: &[Field]) -> Vec<Result<u64, Missing>> {
         self.decoded_fields(fields, field_value)
     }
 
-    /// For a field that can be negative.
+    /// Reads a field whose value can be negative.
     pub(super) fn signed_field(&self, id: u32) -> Result<i32, Missing> {
         let decode = |value_type, bits| match value_type {
             1..=5 => Ok(bits as i32),
@@ -348,7 +349,7 @@ impl Gpu {
             timestamp: 0,
             latencyUsec: 0,
             valueType: 0,
-            // What stands here if the library passes an entry over.
+            // This code remains if the library skips the entry.
             nvmlReturn: Code::NOT_SUPPORTED.0,
             value: nvmlValue_t { ullVal: 0 },
         };
@@ -385,7 +386,7 @@ fn field_value(value_type: u32, bits: u64) -> Result<u64, Missing> {
     value.ok_or(Missing::Invalid).and_then(sentinel::wide)
 }
 
-/// Gets a list that may grow between two calls, as `words` words to each entry.
+/// Gets a list that may grow between two calls. Each entry has `words` words.
 fn list(words: usize, call: impl Fn(*mut u32, *mut u64) -> u32) -> Result<Vec<u64>, Code> {
     /// Early R535 drivers write 32-byte process entries where their header says 24.
     const MAX_WORDS: usize = 4;

@@ -1,4 +1,4 @@
-//! A GPU's event set: Xids and memory errors, from when it was opened on.
+//! A GPU's event set, which receives the Xids and memory errors that occur after it is opened.
 #![allow(unsafe_code)]
 
 use std::ptr;
@@ -23,7 +23,7 @@ const OTHERS: [(u64, EventKind, Severity, &str); 5] = [
     (RECOVERY_ACTION, EventKind::RecoveryAction, Severity::Critical, "needs to be recovered, says its driver."),
 ];
 
-/// The most that one look takes in. The driver keeps or drops the rest.
+/// One poll takes at most this many events. The driver keeps or drops the rest.
 const MAX_AT_ONCE: usize = 50_000;
 
 pub(super) struct EventSet {

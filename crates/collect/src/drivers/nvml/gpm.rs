@@ -55,7 +55,7 @@ pub(super) fn is_supported(gpu: &Gpu) -> Result<(), Missing> {
     if support.isSupportedDevice == 1 { Ok(()) } else { Err(Missing::Unsupported) }
 }
 
-/// Two samples of a GPU or of one of its MIG instances, which take turns at being the older.
+/// Two samples of a GPU or of one of its MIG instances. Each reading overwrites the older one.
 pub(super) struct Sampler {
     session: Arc<Session>,
     instance: Option<u32>,

@@ -9,7 +9,7 @@ use xpulse_model::Missing;
 
 const FILE: &str = "libnvidia-ml.so.1";
 
-/// Where installers, container runtimes and WSL2 put it without always telling the loader.
+/// Where installers, container runtimes and WSL2 put the library. The loader does not always search there.
 const USUAL_FOLDERS: &[&str] = &[
     "/usr/lib/wsl/lib",
     "/usr/lib/x86_64-linux-gnu/nvidia/current",
@@ -22,7 +22,7 @@ const USUAL_FOLDERS: &[&str] = &[
     "/run/opengl-driver/lib",
 ];
 
-/// Loads the library for good: unloading would pull its code from under a stuck call.
+/// Loads the library and never unloads it, because a stuck call may still be running its code.
 pub(super) fn load() -> Result<&'static NvmlLib, String> {
     // SAFETY: loading runs the library's initializers, which are trusted like the rest of it. A
     // crash in them ends only this worker.
@@ -64,7 +64,7 @@ impl Code {
 impl From<Code> for Missing {
     fn from(code: Code) -> Self {
         match code {
-            // A driver that predates a sensor, a field or a struct version calls it invalid.
+            // A driver that predates a sensor, a field or a struct version returns "invalid argument" for it.
             Code::INVALID_ARGUMENT
             | Code::NOT_SUPPORTED
             | Code::FUNCTION_NOT_FOUND

@@ -53,7 +53,7 @@ struct Nvml {
     by_address: bool,
     session: Mutex<Weak<Session>>,
     dcgm: OnceLock<Arc<Dcgm>>,
-    /// The GPUs that have been read through once, with their ids.
+    /// The GPUs on which every probe has run once, with their ids.
     is_fully_read: Mutex<Vec<(Weak<Gpu>, Arc<str>)>>,
 }
 
@@ -151,7 +151,8 @@ impl NvmlDriver {
         }
         start_dcgm(count as usize, devices)?;
         for index in 0..count {
-            // NVML numbers GPUs by address, which names one that is too sick to name itself.
+            // NVML numbers GPUs in the order of their addresses. That identifies a GPU which cannot
+            // report its own address.
             let card =
                 nvml.cards.get(index as usize).filter(|_| nvml.cards.len() == count as usize);
             devices.add(NvmlDevice::by_index(&nvml, index, card.cloned(), session.clone()));
@@ -161,7 +162,7 @@ impl NvmlDriver {
 }
 
 impl Nvml {
-    /// The running session, or a new one if every GPU has been let go.
+    /// The running session, or a new one if the last was closed to let the GPUs sleep.
     fn session(&self) -> Result<Arc<Session>, Code> {
         let mut current = self.session.lock();
         if let Some(session) = current.upgrade() {
@@ -252,7 +253,8 @@ fn identity(card: Option<&PciCard>, vendor_index: Option<u32>) -> Identity {
     }
 }
 
-/// A link that is up tells a missing library from a card that has fallen off the bus.
+/// Describes the PCIe link. If it is up, only the library is missing, and the card has not fallen
+/// off the bus.
 fn link(card: &PciCard) -> Option<String> {
     let is_awake = !is_sleepy(card);
     let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;

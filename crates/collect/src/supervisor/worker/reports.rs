@@ -1,4 +1,4 @@
-//! What a worker's reports, and their absence, say of its devices.
+//! Updates the device table from a worker's reports, and from the lack of them.
 
 use xpulse_model::{MonoTime, State, Unavailability};
 
@@ -64,8 +64,8 @@ impl Worker {
                     state.finished = poll;
                 }
                 // The call that crashed the last worker may be among those still to come.
-                let is_on_trial = state.finished == 0 && self.quarantine.contains_key(&slot);
-                if let (Target::Device(row), false) = (state.target, is_on_trial) {
+                let is_retried_after_crash = state.finished == 0 && self.quarantine.contains_key(&slot);
+                if let (Target::Device(row), false) = (state.target, is_retried_after_crash) {
                     table.devices[row].answer(error, at);
                 }
                 for row in self.rows().filter(|_| held_up_others) {
@@ -92,7 +92,7 @@ impl Worker {
         }
     }
 
-    /// Gives every device of this driver, seen or expected, the driver's problem as its own.
+    /// Marks every device of this driver, seen or expected, with the driver's error.
     pub(super) fn fail_all_devices(
         &self,
         table: &mut DeviceTable,
@@ -123,7 +123,7 @@ impl Worker {
         }
     }
 
-    /// Draws the conclusions that need all of a worker's answers, or their absence.
+    /// Finds the devices that are late or unlisted, which no single report can show.
     pub(in crate::supervisor) fn review(&mut self, table: &mut DeviceTable, timing: &Timing) {
         let now = timing.now;
         for state in self.slots.values() {
@@ -139,7 +139,7 @@ impl Worker {
                     table.admit(self.name, card.identity.clone(), self.started);
                 }
             }
-            // A library that crashes as it starts has asked no device anything.
+            // If the library crashed while it started, no single device is at fault.
             if let (WorkerState::Crashed(problem), true) =
                 (&self.state, self.reaper.targets.is_empty())
                 && table.devices.iter().all(|row| row.worker != self.name || !row.was_read)

@@ -12,7 +12,7 @@ use crate::supervisor::Timing;
 const MAX_START: Duration = Duration::from_secs(60);
 
 impl Worker {
-    /// One for each driver. What the worker costs is put down to the first that has work.
+    /// Returns one collector for each driver. The worker's cost is attributed to the first that has devices.
     pub(in crate::supervisor) fn collectors(&self, timing: &Timing) -> Vec<Collector> {
         let mut all: Vec<_> = self
             .drivers

@@ -6,7 +6,7 @@ use crate::registry::DEMO;
 
 const START: MonoTime = MonoTime(1_000_000);
 
-/// Its first slot is filled, and it runs no process.
+/// Makes a worker that has one device and no process.
 fn worker(table: &mut DeviceTable) -> Worker {
     let setup = Setup {
         program: DEMO.name.into(),

@@ -17,7 +17,7 @@ fn cells(line: &str) -> Option<(&str, &str)> {
     Some((first.trim(), second.trim()))
 }
 
-/// From `discovery -l`. A GPU without a UUID cannot be told from another, and is left out.
+/// Parses `discovery -l`. A GPU without a UUID cannot be identified, and is left out.
 pub(super) fn gpus(text: &str) -> Vec<Gpu> {
     let is_count = |line: &&str| line.contains(" found") && !line.starts_with('|');
     let table =
@@ -38,7 +38,7 @@ pub(super) fn gpus(text: &str) -> Vec<Gpu> {
     gpus
 }
 
-/// From `discovery -c`, where each instance stands under its GPU.
+/// Parses `discovery -c`, which lists each instance under its GPU.
 pub(super) fn add_instances(text: &str, gpus: &mut [Gpu]) {
     let mut parent = None;
     for (place, what) in text.lines().filter_map(cells) {

@@ -1,4 +1,4 @@
-//! Turns the text of `dcgmi dmon` into records, in DCGM's own words. It gives them no meaning.
+//! Parses the output of `dcgmi dmon` into records. `fields.rs` converts those to metrics.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ pub(super) const FIELDS: &[(u32, &str, &str)] = &[
 /// The width of the label in version 3.3, which leaves a cell out if its field has no value.
 const SHIFTING_LAYOUT: usize = 10;
 
-/// By DCGM's own number.
+/// Holds DCGM's own number for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Entity {
     Gpu(u32),
@@ -43,7 +43,7 @@ pub(super) enum Line {
 
 #[derive(Default)]
 pub(super) struct Parser {
-    /// Where each column starts, by the latest header.
+    /// Where each column starts, according to the latest header.
     columns: Vec<(usize, Option<&'static str>)>,
 }
 
@@ -87,7 +87,7 @@ impl Parser {
         let mut fields = Fields::new();
         for (&(start, name), end) in self.columns.iter().zip(ends) {
             let cell = line.get(start.min(line.len())..end.min(line.len()))?;
-            // Which cell was left out cannot be told, so none can be trusted.
+            // It is not known which cell was left out, so no cell can be trusted.
             if cell.starts_with(' ') != cell.trim().is_empty() && !cell.is_empty()
                 || cell.trim().is_empty() && self.columns[0].0 == SHIFTING_LAYOUT
             {

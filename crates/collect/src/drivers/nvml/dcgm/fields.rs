@@ -1,4 +1,4 @@
-//! What DCGM's fields are in xpulse's terms.
+//! Converts DCGM's fields to xpulse's metrics.
 
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, Source};
@@ -28,11 +28,11 @@ impl Latest {
         Activity { source: Source::Dcgm, values }
     }
 
-    /// What NVML would have said.
+    /// Reports the values that NVML would otherwise give.
     pub(super) fn report_plain_fields(&self, batch: &mut Batch) {
         for (metric, name) in [
             (Util, "DEV_GPU_UTIL"),
-            // Despite its name, this is the time that memory was busy, and no copy engine's.
+            // Despite its name, this is the time that memory was busy, and not the load of a copy engine.
             (MemoryBandwidthUtil, "DEV_MEM_COPY_UTIL"),
             (Temp, "DEV_GPU_TEMP"),
             (MemoryTemp, "DEV_MEMORY_TEMP"),

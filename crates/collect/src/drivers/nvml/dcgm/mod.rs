@@ -25,7 +25,7 @@ use crate::driver::StatusReporter;
 use crate::ipc::answer_limit;
 use crate::ipc::{DcgmSetup, DriverError, DriverStatus};
 
-/// How long a child's start waits for a further GPU to be asked for.
+/// How long the start of `dcgmi` is delayed in case more GPUs are requested.
 const GATHERING: Duration = Duration::from_millis(250);
 const FIRST_PROFILING_FIELD: u32 = 1001;
 const CURE: &str =
@@ -43,14 +43,14 @@ pub(super) struct Dcgm {
 #[derive(Default)]
 struct State {
     wanted: BTreeSet<Arc<str>>,
-    /// Why a GPU has no rows, where that is not just because it is early.
+    /// Why a GPU has no rows, unless they have simply not arrived yet.
     obstacles: BTreeMap<Arc<str>, Missing>,
     rows: BTreeMap<Key, (Fields, MonoTime)>,
     has_run: bool,
 }
 
 impl Dcgm {
-    /// `gpus` is how many are likely to be asked for.
+    /// `gpus` is the number of GPUs that are likely to be requested.
     pub(super) fn start(
         setup: DcgmSetup,
         gpus: usize,
@@ -63,7 +63,7 @@ impl Dcgm {
         Ok(dcgm)
     }
 
-    /// Asking for a GPU is what makes it watched.
+    /// The first request for a GPU adds it to those that DCGM watches.
     pub(super) fn latest(&self, uuid: &Arc<str>, instance: Option<u32>) -> Latest {
         let mut state = self.state.lock();
         if state.wanted.insert(uuid.clone()) {
@@ -141,7 +141,7 @@ impl DcgmiSupervisor {
             if dcgm.setup.is_one_shot {
                 return;
             }
-            // The profiler that was in the way may have gone too.
+            // The profiler that held the lock may have ended by now.
             self.refusal = None;
             pause =
                 if clock::now().since(started).as_secs() > 60 { Duration::ZERO } else { pause * 2 };
@@ -223,7 +223,7 @@ impl DcgmiSupervisor {
                 Line::Row(entity, fields) => {
                     let (mut state, is_cold) = (self.dcgm.state.lock(), warm.insert(entity));
                     if let Some(key) = keys.get(&entity).filter(|_| is_one_shot || !is_cold) {
-                        // In a one-shot, the last value that is not N/A counts.
+                        // In a one-shot command, the last value that is not N/A counts.
                         let mut all =
                             state.rows.remove(key).filter(|_| is_one_shot).unwrap_or_default().0;
                         all.extend(fields);
@@ -237,7 +237,7 @@ impl DcgmiSupervisor {
                 Line::Unknown => self.unknown_lines += 1,
                 Line::Nothing => {}
             }
-            // A header is no sign of success, but a row is.
+            // Only a row shows that DCGM works, since it prints a header in any case.
             if !warm.is_empty() && told.replace(self.unknown_lines) != Some(self.unknown_lines) {
                 self.reporter.report_on("dcgm", DriverStatus::Working(self.describe(summary)));
             }

@@ -1,4 +1,4 @@
-//! What a GPU is, and its limits.
+//! A GPU's identity, settings and limits.
 
 use std::sync::Arc;
 

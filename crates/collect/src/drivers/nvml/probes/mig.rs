@@ -21,7 +21,7 @@ pub(super) struct Instance {
 
 pub(super) struct Instances {
     pub(super) found: Vec<Instance>,
-    /// False if some slot would not say what it holds.
+    /// False if the call for some slot failed.
     pub(super) complete: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What is asked of a GPU, and how often.
+//! The table of NVIDIA's probes, and the state that they share.
 
 mod fabric;
 mod health;
@@ -27,9 +27,9 @@ use crate::hardware::pci::PciCard;
 use crate::ipc::Identity;
 use crate::process::ProcessReader;
 
-/// The probe that the one for utilization asks to run again.
+/// The utilization probe refreshes this probe by its name.
 const PCIE_LINK: &str = "PCIe link";
-/// The probe that the one for ECC asks to run again.
+/// The ECC probe refreshes this probe by its name.
 const LIFETIME_ECC: &str = "lifetime ECC";
 
 /// Within a tier, what the first screen shows comes first. Counters come before the calls that wait,

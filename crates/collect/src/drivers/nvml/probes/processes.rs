@@ -103,7 +103,7 @@ impl Clients {
         clients
     }
 
-    /// The parent knows of all, but tells only the privileged. Each instance knows its own.
+    /// The parent GPU lists all clients, but only to a privileged user. Each instance lists its own.
     fn of_instances(parent: &Gpu, instances: &Instances) -> Self {
         let numbers = |partition: &Partition| {
             [PartitionMetric::GpuInstance, PartitionMetric::ComputeInstance]
@@ -127,7 +127,7 @@ impl Clients {
         clients
     }
 
-    /// Each list that names a process repeats its memory.
+    /// Every list that names a process gives its whole memory, so the values are not added up.
     fn add(&mut self, key: (u32, Option<usize>), new: Client) {
         let known = self.all.entry(key).or_insert(Client { ..new });
         known.kinds = std::array::from_fn(|kind| known.kinds[kind] || new.kinds[kind]);
@@ -201,7 +201,7 @@ fn loads(handle: &Handle) -> Result<BTreeMap<u32, [u32; 4]>, Missing> {
     let mut samples: Vec<_> =
         words.chunks_exact(4).filter(|sample| sample[0] as u32 != 0).collect();
     if samples.is_empty() && handle.is_busy.load(Relaxed) {
-        // Somebody is working, so calling everybody idle would be false.
+        // The GPU is busy, so it would be wrong to report every process as idle.
         return Err(Missing::WarmingUp);
     }
     samples.sort_by_key(|sample| sample[1]);

@@ -13,7 +13,7 @@ use crate::drivers::nvml::gpm::{self, Sampler};
 #[derive(Default)]
 pub(super) struct Samplers {
     whole: Option<Sampler>,
-    /// By the partition's id and profile: the instance's number alone is used again.
+    /// The key is the partition's id and profile, because the driver reuses instance numbers.
     partitions: BTreeMap<[String; 2], Sampler>,
 }
 
@@ -39,7 +39,7 @@ fn sampler(handle: &Handle, instance: Option<u32>) -> Result<Sampler, Missing> {
 
 pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     let activity = choose(handle, None, || {
-        // Its own lock is not held meanwhile, as the other thread needs it for the partitions.
+        // The lock is released during the call, because the background thread needs it for the partitions.
         let known = handle.samplers.lock().whole.take();
         let mut sampler = known.map_or_else(|| sampler(handle, None), Ok)?;
         let activity = sampler.read(&handle.gpu);
@@ -55,7 +55,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     }
 }
 
-/// A one-shot command has only this chance of DCGM's figures.
+/// Waits for DCGM's figures in a one-shot command, which has no later poll to get them.
 pub(super) fn await_dcgm(handle: &Handle, batch: &mut Batch) {
     let dcgm = handle.nvml.dcgm.get().zip(handle.id.as_ref());
     if let Some(activity) =

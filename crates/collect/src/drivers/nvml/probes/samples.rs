@@ -83,7 +83,7 @@ pub(super) fn memory(handle: &Handle, batch: &mut Batch) {
         };
         handle.shares_memory.store(shared, Relaxed);
         if shared {
-            // What is used comes with the processes, whose sum it is.
+            // The used memory is the sum over the processes, so their probe reports it.
             return host.report_as_shared(batch);
         }
         batch.set(MemoryShared, memory.map(|_| false));
