@@ -36,7 +36,7 @@ fn details_are_read_only_while_the_device_view_is_open() {
     calls_in_a_while(&node, &mut screen, []);
     assert_eq!(calls_in_a_while(&node, &mut screen, details), [0; 4]);
     screen.press("2");
-    screen.wait_for("Identity");
+    screen.wait_for("Performance state");
     let counts = calls_in_a_while(&node, &mut screen, details);
     assert!(counts[..3].iter().all(|&count| count > 0), "{counts:?}");
 }
