@@ -55,7 +55,7 @@ fn history_that_cannot_be_read_is_a_failure_and_none_at_all_is_not() {
         assert_eq!((status, &*output), (Some(1), ""), "{arguments}: {message}");
         assert!(message.contains(cause) && !message.contains("nothing"), "{message}");
     };
-    fs::create_dir(node.scratch("state")).unwrap();
+    fs::create_dir_all(node.scratch("state")).unwrap();
     fs::write(file(&node), "not a database".repeat(1000)).unwrap();
     for command in ["events", "events --json", "history", "report"] {
         assert_fails(&format!("{command} {}", node.state()), "not a database");

@@ -128,7 +128,7 @@ fn a_finding_that_outlasts_a_job_is_timed_within_the_job() {
 #[test]
 fn an_owners_report_is_cut_to_the_window_like_a_devices() {
     let mut node = one_job();
-    node.script("count = 1\ngpu.CurrPcieLinkWidth = 4");
+    node.script("count = 2\nonly.1.processes = []\nonly.0.CurrPcieLinkWidth = 4");
     let mut snapshot = node.snapshot();
     let start: jiff::Timestamp = "2026-12-25T03:00:00Z".parse().unwrap();
     let line = |minute| {

@@ -9,7 +9,7 @@ use crate::health::device_state::{Condition, failing_counter};
 use crate::health::error_rates::Errors;
 
 /// Counters are also late or fail for a moment when a driver starts, or when xpulse was stopped.
-const LONGEST_INTERRUPTION: SignedDuration = SignedDuration::from_secs(10);
+const MAX_INTERRUPTION: SignedDuration = SignedDuration::from_secs(10);
 
 /// A GPU can retire 64 pages, and NVIDIA replaces it from 60.
 const MAX_RETIRED_PAGES: f64 = 60.0;
@@ -18,8 +18,13 @@ impl Facts<'_> {
     /// Gives the evidence of the first flag that is set.
     pub(in crate::health) fn flags(&self, flags: &[(DeviceMetric, &str)]) -> Verdict {
         let readings = &self.device.readings;
-        flags.iter().map(|it| readings.value(it.0)).fold(Err(Missing::Unsupported), either)?;
-        Ok(flags.iter().find(|it| readings.is_set(it.0)).map(|it| it.1.into()))
+        if let Some((_, evidence)) = flags.iter().find(|it| readings.is_set(it.0)) {
+            return Ok(Some((*evidence).into()));
+        }
+        // A flag whose call fails may still be set, so the others do not show that all is well.
+        let values = || flags.iter().map(|it| readings.value(it.0));
+        let failed = values().find(|it| matches!(it, Err(Missing::Error | Missing::TimedOut)));
+        failed.unwrap_or_else(|| values().fold(Err(Missing::Unsupported), either)).map(|_| None)
     }
 
     pub(in crate::health) fn count(&self, metric: DeviceMetric, what: &str) -> Verdict {
@@ -75,12 +80,10 @@ impl Facts<'_> {
     pub(in crate::health) fn stuck_counters(&self) -> Verdict {
         self.device.state.absence().map_or(Ok(()), Err)?;
         let since = self.state.counters_late_since;
-        Ok(since.filter(|&since| self.now.duration_since(since) >= LONGEST_INTERRUPTION).map(
-            |since| {
-                let age = human::age(since, self.now);
-                format!("It gives samples, but its error counters have timed out for {age}.")
-            },
-        ))
+        Ok(since.filter(|&since| self.now.duration_since(since) >= MAX_INTERRUPTION).map(|since| {
+            let age = human::age(since, self.now);
+            format!("It gives samples, but its error counters have timed out for {age}.")
+        }))
     }
 
     pub(in crate::health) fn failing_counters(&self) -> Verdict {
@@ -88,7 +91,7 @@ impl Facts<'_> {
         let has_lasted = match self.state.counters_failing {
             Condition::NotYetSeen | Condition::No => false,
             Condition::FromTheStart(_) => true,
-            Condition::Since(since) => self.now.duration_since(since) >= LONGEST_INTERRUPTION,
+            Condition::Since(since) => self.now.duration_since(since) >= MAX_INTERRUPTION,
         };
         let metric = failing_counter(self.device).filter(|_| has_lasted);
         Ok(metric
