@@ -80,7 +80,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "3s")]
         window: Duration,
     },
-    /// List faults, resets, process starts and other events, by default of the last day
+    /// List faults, resets and other events. The default range is the last day
     Events {
         /// Keep printing new events as they happen
         #[arg(long, short, conflicts_with = "until")]
@@ -88,7 +88,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         range: TimeRange,
     },
-    /// Print recorded metrics, by default of the last hour
+    /// Print recorded metrics. The default range is the last hour
     History {
         #[command(flatten)]
         range: TimeRange,

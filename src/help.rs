@@ -291,10 +291,7 @@ const PAGES: &[Page] = &[
         note: "The token is printed only once. A running agent accepts it after a SIGHUP.",
         examples: &[
             ("Create a token and save it", "xpulse agent token >token"),
-            (
-                "Add a token to the service's file",
-                "sudo xpulse agent token --token-file /etc/xpulse/agent.tokens",
-            ),
+            ("Add a token to another file", "xpulse agent token --token-file agent.tokens >token"),
         ],
     },
     Page {

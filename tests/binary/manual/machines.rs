@@ -38,7 +38,8 @@ pub(super) fn shared_machine() -> Setup {
             81_080 - used_mib
         )
     };
-    machine.script("only.0.processes = [{ pid = 4100, memory = '61440 MiB', load = [87, 35, 0, 0] }]");
+    machine
+        .script("only.0.processes = [{ pid = 4100, memory = '61440 MiB', load = [87, 35, 0, 0] }]");
     machine.script(&idle(1, 20_480, "{ pid = 4230, memory = '20480 MiB' }"));
     machine.script(&(idle(2, 0, "") + &idle(3, 0, "")));
     machine.add_process(4230, "python", "python\0-m\0ipykernel_launcher\0");

@@ -92,7 +92,8 @@ fn run(steps: &[Step], setup: &Setup) -> Vec<String> {
 /// The words of an output, with a placeholder for each number, time and sparkline. An output that is
 /// a single word, such as an exit code, is kept as it is.
 fn stable_words(output: &str) -> Vec<&str> {
-    let words: Vec<_> = output.split_whitespace().collect();
+    let words = output.split(|c: char| c.is_whitespace() || c == ',');
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     if words.len() == 1 {
         return words;
     }
@@ -157,5 +158,6 @@ fn commands_print_what_the_manual_shows() {
 fn only_measured_values_and_spacing_may_differ() {
     assert_eq!(stable_words("GPU 3  88°C ▇▇▁"), stable_words("GPU 3 101°C\n▇▆▁"));
     assert_ne!(stable_words("GPU 3 88°C"), stable_words("GPU 3 N/A"));
+    assert_ne!(stable_words("0,87,sw_power_cap"), stable_words("0,87,none"));
     assert_ne!(stable_words("2\n"), stable_words("0\n"));
 }
