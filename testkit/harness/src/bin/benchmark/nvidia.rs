@@ -32,7 +32,14 @@ const SLOW_CALLS: &str =
     "faults = [{ call = 'PcieThroughput', delay_ms = 20 }, { delay_ms = 0.1 }]";
 
 /// Of NVIDIA's metrics, those that the scenario does not offer. All others must have been read.
-const UNSUPPORTED: [&str; 8] = [
+const UNSUPPORTED: &[&str] = &[
+    "device.cpu_link_count",
+    "device.pcie_slot_width",
+    "health_counters.fabric_health",
+    "sample.temp_headroom_c",
+    "links.err_packets",
+    "links.err_integrity",
+    "links.err_symbols",
     "device.kernel_driver",
     "device.numa_node",
     "health_counters.retired_pages_dbe",
