@@ -101,7 +101,7 @@ fn stable_words(output: &str) -> Vec<&str> {
     words.into_iter().map(|word| if varies(word) { "#" } else { word }).collect()
 }
 
-fn check(mut page: Page, setup: fn() -> Setup) {
+fn check(mut page: Page, setup: MakeSetup) {
     let steps = steps(&page);
     let mut differences = Vec::new();
     for _ in 0..ATTEMPTS {
@@ -128,8 +128,10 @@ fn check(mut page: Page, setup: fn() -> Setup) {
     );
 }
 
+type MakeSetup = fn() -> Setup;
+
 /// The pages that describe another machine than `machines::shared_machine`.
-const SETUPS: &[(&str, fn() -> Setup)] = &[
+const SETUPS: &[(&str, MakeSetup)] = &[
     ("guides/overnight.md", machines::morning_after_a_failure),
     ("guides/slurm.md", machines::faulty_node),
     ("guides/prometheus.md", machines::faulty_node_with_agent),
@@ -147,8 +149,7 @@ fn commands_print_what_the_manual_shows() {
     std::thread::scope(|scope| {
         for page in pages {
             let special = SETUPS.iter().find(|(name, _)| page.path.ends_with(name));
-            let setup: fn() -> Setup =
-                special.map_or(machines::shared_machine, |(_, setup)| *setup);
+            let setup: MakeSetup = special.map_or(machines::shared_machine, |(_, setup)| *setup);
             scope.spawn(move || check(page, setup));
         }
     });
