@@ -28,18 +28,14 @@ struct Explanation {
 
 pub(super) fn run(name: Option<&str>, format: Format) -> Result<(), Failure> {
     let entries = name.map_or_else(|| Ok(catalog::entries().collect()), lookup::every_match)?;
+    let vendors = xpulse_collect::vendors();
     let metrics = entries.iter().map(|entry| Explanation {
         name: entry.name(),
         label: entry.spec.label,
         unit: entry.spec.unit.code(),
         kind: entry.spec.kind.name(),
         description: entry.spec.description,
-        sources: entry
-            .spec
-            .origins
-            .iter()
-            .map(|(maker, text)| (maker.name().to_lowercase(), *text))
-            .collect(),
+        sources: vendors.origins(*entry).map(|it| (it.vendor.to_lowercase(), it.text)).collect(),
     });
     Ok(match format {
         Format::Json => output::print_json(&Explanations {
@@ -68,8 +64,8 @@ fn article(entry: &Entry) -> String {
     let spec = entry.spec;
     let mut text = format!("{} ({}, {})\n", entry.name(), spec.unit.name(), spec.kind.name());
     text += &output::wrap(spec.description, "  ", "  ");
-    for (maker, origin) in spec.origins {
-        text += &output::wrap(origin, &format!("  Source, {}: ", maker.name()), "    ");
+    for origin in xpulse_collect::vendors().origins(*entry) {
+        text += &output::wrap(origin.text, &format!("  Source, {}: ", origin.vendor), "    ");
     }
     if spec.unit == Unit::Reasons {
         text.extend(

@@ -43,10 +43,9 @@ fn the_metric_reference_is_current() {
             write!(page, "\n## {group}\n\n| Name | Unit | Meaning | Source | Prometheus |\n|---|---|---|---|---|\n")
                 .unwrap();
         }
-        let origins: Vec<_> = spec
-            .origins
-            .iter()
-            .map(|(maker, text)| format!("**{}:** {text}", maker.name()))
+        let origins: Vec<_> = xpulse_collect::vendors()
+            .origins(entry)
+            .map(|origin| format!("**{}:** {}", origin.vendor, origin.text))
             .collect();
         let series =
             xpulse_serve::series_name(entry).map_or(String::new(), |name| format!("`{name}`"));

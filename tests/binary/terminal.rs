@@ -79,8 +79,13 @@ fn a_panic_is_reported_on_a_restored_terminal() {
     }
 
     if std::env::var_os("BE_THE_SCREEN").is_some() {
-        return xpulse_tui::run(Default::default(), xpulse_tui::channel().1, &mut Panicking)
-            .unwrap();
+        return xpulse_tui::run(
+            Default::default(),
+            xpulse_collect::vendors(),
+            xpulse_tui::channel().1,
+            &mut Panicking,
+        )
+        .unwrap();
     }
     let mut command = machine().program(std::env::current_exe().unwrap());
     command.args(["a_panic_is_reported", "--nocapture"]).env("BE_THE_SCREEN", "1");

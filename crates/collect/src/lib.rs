@@ -28,7 +28,7 @@ pub use heap::share_heap;
 pub use ipc::WORKER_ARGUMENT;
 pub use options::{Options, Selection, Tiers};
 pub use process::{SignalError, own_user, send_signal, user_name};
-pub use registry::driver_names;
+pub use registry::{driver_names, vendors};
 pub use root::Root;
 pub use supervisor::{ControlHandle, Supervisor, node};
 pub use worker::run_worker;

@@ -22,7 +22,7 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
         borrowed_demo: false,
         feed,
     };
-    let shown = xpulse_tui::run(settings.screen, inbox, &mut live);
+    let shown = xpulse_tui::run(settings.screen, xpulse_collect::vendors(), inbox, &mut live);
     live.running.stop()?;
     Ok(shown?)
 }

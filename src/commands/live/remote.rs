@@ -26,6 +26,7 @@ pub(super) fn run(settings: Settings, node: Remote) -> Result<(), Failure> {
     first.into_iter().next().unwrap_or(Ok(()))?;
     Ok(xpulse_tui::run(
         settings.screen.clone(),
+        xpulse_collect::vendors(),
         inbox,
         &mut RemoteControls { following: Some(following), settings, feed },
     )?)
@@ -50,6 +51,7 @@ pub(in crate::commands) fn run_fleet(settings: Settings, watch: Watch) -> Result
     })?;
     Ok(xpulse_tui::run(
         settings.screen.clone(),
+        xpulse_collect::vendors(),
         inbox,
         &mut RemoteControls { following: None, settings, feed },
     )?)

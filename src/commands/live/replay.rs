@@ -48,7 +48,7 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
         _ = failed.send(player.play());
         player.feed.end();
     })?;
-    xpulse_tui::run(settings.screen.clone(), inbox, &mut deck)?;
+    xpulse_tui::run(settings.screen.clone(), xpulse_collect::vendors(), inbox, &mut deck)?;
     failure.try_recv().unwrap_or(Ok(()))
 }
 

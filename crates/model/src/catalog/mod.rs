@@ -4,6 +4,7 @@
 mod device;
 mod host;
 mod rows;
+mod vendors;
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
@@ -16,6 +17,7 @@ pub use self::host::{
     CollectorMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, PortMetric,
 };
 pub use self::rows::{JobMetric, LinkMetric, PartitionMetric, ProcessMetric};
+pub use self::vendors::{Origin, VendorDescription, Vendors};
 use crate::{Accelerator, Measured, Missing, MonoTime, Reading, Source, Value};
 
 /// The metrics of one [`Scope`].
@@ -168,7 +170,7 @@ impl Unit {
     }
 }
 
-/// Whose devices a source applies to.
+/// The kinds of device that some rules treat specially. A new vendor is `Other` until it needs that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceFamily {
     Any,
@@ -194,18 +196,6 @@ impl DeviceFamily {
             _ => Self::Other,
         }
     }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Any => "All",
-            Self::Nvidia => "NVIDIA",
-            Self::Amd => "AMD",
-            Self::Intel => "Intel",
-            Self::Gaudi => "Gaudi",
-            Self::Ascend => "Ascend",
-            Self::Other => "Other",
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -217,22 +207,18 @@ pub struct Spec {
     pub unit: Unit,
     pub plausible: RangeInclusive<f64>,
     pub description: &'static str,
-    /// What is read to get the value, per maker.
-    pub origins: &'static [(DeviceFamily, &'static str)],
+    /// What is read to get the value, if that is the same for all vendors. Everything else is in
+    /// each [`VendorDescription`].
+    pub origin: Option<&'static str>,
 }
 
 impl Spec {
     const fn new(kind: Kind, key: &'static str, label: &'static str, unit: Unit) -> Self {
-        Self { key, label, kind, unit, plausible: unit.plausible(), description: "", origins: &[] }
+        Self { key, label, kind, unit, plausible: unit.plausible(), description: "", origin: None }
     }
 
     const fn within(self, low: f64, high: f64) -> Self {
         Self { plausible: low..=high, ..self }
-    }
-
-    /// Whether any device of this maker can have the metric.
-    pub fn applies_to(&self, maker: DeviceFamily) -> bool {
-        self.origins.iter().any(|origin| origin.0 == maker || origin.0 == DeviceFamily::Any)
     }
 
     /// Makes a reading of a value, unless the value is impossible.
@@ -292,7 +278,7 @@ macro_rules! catalog {
             $(#[doc = $doc:literal])+
             $variant:ident = $kind:ident($key:literal, $label:literal, $unit:ident)
                 $(within $low:literal..=$high:literal)?
-                $(, $maker:ident: $origin:literal)*;
+                $(, Any: $origin:literal)?;
         )*}
     ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -307,11 +293,11 @@ macro_rules! catalog {
             }
 
             fn spec(self) -> &'static super::Spec {
-                use super::{Kind, DeviceFamily, Spec, Unit};
+                use super::{Kind, Spec, Unit};
                 static SPECS: &[Spec] = &[$(
                     Spec {
                         description: concat!($($doc),+).trim_ascii_start(),
-                        origins: &[$((DeviceFamily::$maker, $origin)),*],
+                        $(origin: Some($origin),)?
                         ..Spec::new(Kind::$kind, $key, $label, Unit::$unit)
                             $(.within($low, $high))?
                     },
@@ -330,11 +316,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_unique_and_every_metric_names_its_origin() {
+    fn names_are_unique() {
         let mut seen = HashSet::new();
         for entry in entries() {
             assert!(seen.insert(entry.name()), "{} is declared twice", entry.name());
-            assert!(!entry.spec.origins.is_empty(), "{} has no origin", entry.name());
         }
     }
 

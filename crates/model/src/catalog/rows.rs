@@ -5,33 +5,23 @@ use super::catalog;
 catalog! {
     pub enum LinkMetric in Link {
         /// The link's number on its device.
-        Index = Info("index", "Link", Count), Nvidia: "the NVLink number",
-            Amd: "the XGMI port",
-            Gaudi: "the NIC port";
+        Index = Info("index", "Link", Count);
         /// Whether the link carries traffic: up or down. A card without a bridge has links that
         /// are always down.
-        State = Gauge("state", "State", Text), Nvidia: "nvmlDeviceGetNvLinkState",
-            Amd: "gpu_metrics 1.7 and later",
-            Gaudi: "hlml_nic_get_link, every 30 s";
+        State = Gauge("state", "State", Text);
         /// The version of the link's protocol.
-        Version = Info("version", "Version", Text), Nvidia: "nvmlDeviceGetNvLinkVersion";
+        Version = Info("version", "Version", Text);
         /// The PCI address of the other end.
-        RemotePciBusId = Info("remote_pci_bus_id", "Remote address", Text),
-            Nvidia: "nvmlDeviceGetNvLinkRemotePciInfo_v2";
+        RemotePciBusId = Info("remote_pci_bus_id", "Remote address", Text);
         /// What the other end is: gpu, hpu, switch, cpu or network.
-        RemoteType = Info("remote_type", "Remote type", Text),
-            Nvidia: "nvmlDeviceGetNvLinkRemoteDeviceType",
-            Gaudi: "whether hlml_get_mac_addr_info calls the port external";
+        RemoteType = Info("remote_type", "Remote type", Text);
         /// The id of the other end, where that is a device of this machine.
         RemoteId = Info("remote_id", "Remote device", Text),
             Any: "the device at remote_pci_bus_id";
         /// Payload sent over the link.
-        TxBytes = Counter("tx_bytes", "Sent", Bytes), Nvidia: "field NVLINK_THROUGHPUT_DATA_TX",
-            Amd: "gpu_metrics";
+        TxBytes = Counter("tx_bytes", "Sent", Bytes);
         /// Payload received over the link.
-        RxBytes = Counter("rx_bytes", "Received", Bytes),
-            Nvidia: "field NVLINK_THROUGHPUT_DATA_RX",
-            Amd: "gpu_metrics";
+        RxBytes = Counter("rx_bytes", "Received", Bytes);
         /// The rate at which payload is sent.
         TxRate = Gauge("tx_bps", "Sending", BytesPerSecond) within 0.0..=1e12,
             Any: "the growth of tx_bytes";
@@ -39,103 +29,70 @@ catalog! {
         RxRate = Gauge("rx_bps", "Receiving", BytesPerSecond) within 0.0..=1e12,
             Any: "the growth of rx_bytes";
         /// Packets that had to be sent again.
-        ErrReplay = Counter("err_replay", "Replays", Count),
-            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        ErrReplay = Counter("err_replay", "Replays", Count);
         /// Times that the link had to be trained again.
-        ErrRecovery = Counter("err_recovery", "Recoveries", Count),
-            Nvidia: "nvmlDeviceGetNvLinkErrorCounter, else field NVLINK_COUNT_LINK_RECOVERY_EVENTS";
+        ErrRecovery = Counter("err_recovery", "Recoveries", Count);
         /// Control units that arrived damaged.
-        ErrCrcFlit = Counter("err_crc_flit", "CRC, control", Count),
-            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        ErrCrcFlit = Counter("err_crc_flit", "CRC, control", Count);
         /// Data packets that arrived damaged.
-        ErrCrcData = Counter("err_crc_data", "CRC, data", Count),
-            Nvidia: "nvmlDeviceGetNvLinkErrorCounter";
+        ErrCrcData = Counter("err_crc_data", "CRC, data", Count);
         /// Packets that were malformed, damaged or discarded, on NVLink 5 and later.
-        ErrPackets = Counter("err_packets", "Bad packets", Count),
-            Nvidia: "the sum of the NVLINK_COUNT fields for receive errors, overruns and discards";
+        ErrPackets = Counter("err_packets", "Bad packets", Count);
         /// Times that the link's errors passed its own threshold, on NVLink 5 and later.
-        ErrIntegrity = Counter("err_integrity", "Integrity errors", Count),
-            Nvidia: "field NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS";
+        ErrIntegrity = Counter("err_integrity", "Integrity errors", Count);
         /// Symbols that arrived damaged, on NVLink 5 and later.
-        ErrSymbols = Counter("err_symbols", "Symbol errors", Count),
-            Nvidia: "field NVLINK_COUNT_SYMBOL_ERRORS";
+        ErrSymbols = Counter("err_symbols", "Symbol errors", Count);
     }
 }
 
 catalog! {
     pub enum PartitionMetric in Partition {
         /// The partition's id. On NVIDIA it is a UUID, which CUDA_VISIBLE_DEVICES accepts.
-        Id = Info("id", "ID", Text), Nvidia: "nvmlDeviceGetUUID of the MIG device",
-            Amd: "the GPU's PCI address and the number of the KFD node within it";
+        Id = Info("id", "ID", Text);
         /// The partition's name.
-        Name = Info("name", "Name", Text), Nvidia: "nvmlDeviceGetName of the MIG device",
-            Amd: "its render node";
+        Name = Info("name", "Name", Text);
         /// The partition's size, such as 3g.40gb.
-        Profile = Info("profile", "Profile", Text), Nvidia: "the end of the MIG device's name",
-            Amd: "current_compute_partition";
+        Profile = Info("profile", "Profile", Text);
         /// The GPU instance, which owns the memory. The number is reused once it is destroyed.
-        GpuInstance = Info("gpu_instance_id", "GPU instance", Count),
-            Nvidia: "nvmlDeviceGetGpuInstanceId";
+        GpuInstance = Info("gpu_instance_id", "GPU instance", Count);
         /// The compute instance within that GPU instance.
-        ComputeInstance = Info("compute_instance_id", "Compute instance", Count),
-            Nvidia: "nvmlDeviceGetComputeInstanceId";
+        ComputeInstance = Info("compute_instance_id", "Compute instance", Count);
         /// The partition's number, which ROCR_VISIBLE_DEVICES accepts.
-        VendorIndex = Info("vendor_index", "Vendor index", Count),
-            Amd: "the order of the KFD nodes that xpulse may use";
+        VendorIndex = Info("vendor_index", "Vendor index", Count);
         /// The number of processes that compute on the partition, whoever owns them.
-        ProcessCount = Gauge("process_count", "Processes", Count),
-            Amd: "KFD's processes that have memory or a queue on its node";
+        ProcessCount = Gauge("process_count", "Processes", Count);
         /// The partition's memory. Compute instances of one GPU instance share it and repeat the
         /// figure, so do not add those up.
-        MemoryTotal = Gauge("memory_total_bytes", "Memory total", Bytes) within 1.0..=1e14,
-            Nvidia: "the memory calls, on the MIG device",
-            Amd: "the KFD node's memory bank, which several partitions may share";
+        MemoryTotal = Gauge("memory_total_bytes", "Memory total", Bytes) within 1.0..=1e14;
         /// The part of that memory which is allocated.
-        MemoryUsed = Gauge("memory_used_bytes", "Memory used", Bytes) within 0.0..=1e14,
-            Nvidia: "the memory calls, on the MIG device",
-            Amd: "the sum of what KFD's processes hold on its node";
+        MemoryUsed = Gauge("memory_used_bytes", "Memory used", Bytes) within 0.0..=1e14;
         /// The share of time in which the partition had work.
-        Util = Gauge("util_percent", "Utilization", Percent),
-            Amd: "the mean over its dies, in gpu_metrics 1.6 to 1.8, else in its xcp_metrics";
+        Util = Gauge("util_percent", "Utilization", Percent);
         /// As sample.gr_engine_active_percent, for its GPU instance.
-        EngineActive = Gauge("gr_engine_active_percent", "Engine active", Percent),
-            Nvidia: "GPM or DCGM";
+        EngineActive = Gauge("gr_engine_active_percent", "Engine active", Percent);
         /// As sample.sm_active_percent, for its GPU instance.
-        SmActive = Gauge("sm_active_percent", "SM active", Percent),
-            Nvidia: "GPM or DCGM";
+        SmActive = Gauge("sm_active_percent", "SM active", Percent);
         /// As sample.sm_occupancy_percent, for its GPU instance.
-        SmOccupancy = Gauge("sm_occupancy_percent", "SM occupancy", Percent),
-            Nvidia: "GPM or DCGM";
+        SmOccupancy = Gauge("sm_occupancy_percent", "SM occupancy", Percent);
         /// As sample.tensor_active_percent, for its GPU instance.
-        TensorActive = Gauge("tensor_active_percent", "Tensor active", Percent),
-            Nvidia: "GPM or DCGM";
+        TensorActive = Gauge("tensor_active_percent", "Tensor active", Percent);
         /// As sample.dram_active_percent, for its GPU instance.
-        DramActive = Gauge("dram_active_percent", "DRAM active", Percent),
-            Nvidia: "GPM or DCGM";
+        DramActive = Gauge("dram_active_percent", "DRAM active", Percent);
         /// As sample.fp64_active_percent, for its GPU instance.
-        Fp64Active = Gauge("fp64_active_percent", "FP64 active", Percent),
-            Nvidia: "GPM or DCGM";
+        Fp64Active = Gauge("fp64_active_percent", "FP64 active", Percent);
         /// As sample.fp32_active_percent, for its GPU instance.
-        Fp32Active = Gauge("fp32_active_percent", "FP32 active", Percent),
-            Nvidia: "GPM or DCGM";
+        Fp32Active = Gauge("fp32_active_percent", "FP32 active", Percent);
         /// As sample.fp16_active_percent, for its GPU instance.
-        Fp16Active = Gauge("fp16_active_percent", "FP16 active", Percent),
-            Nvidia: "GPM or DCGM";
+        Fp16Active = Gauge("fp16_active_percent", "FP16 active", Percent);
         /// As derived.real_util_percent, for its GPU instance.
-        RealUtil = Gauge("real_util_percent", "Real", Percent),
-            Nvidia: "its profiling counters";
+        RealUtil = Gauge("real_util_percent", "Real", Percent);
     }
 }
 
 catalog! {
     pub enum ProcessMetric in Process {
         /// The process id, as the driver reports it.
-        Pid = Info("pid", "PID", Count), Nvidia: "nvmlDeviceGet*RunningProcesses",
-            Amd: "the holders of its nodes in /proc/PID/fd, and KFD's processes",
-            Intel: "the holders of its nodes in /proc/PID/fd",
-            Other: "the holders of its nodes in /proc/PID/fd",
-            Gaudi: "the holders of its compute node in /proc/PID/fd",
-            Ascend: "dcmi_get_device_resource_info";
+        Pid = Info("pid", "PID", Count);
         /// Whether the id belongs to the host while xpulse runs in a nested PID namespace, as in a
         /// container. The id is then not looked up in /proc, where it could be anybody's, and
         /// cannot be sent a signal. Share the host's namespace (docker --pid=host, hostPID) to see
@@ -144,17 +101,10 @@ catalog! {
         /// The device that the process uses. A process on several devices has a row for each.
         DeviceId = Info("device_id", "Device", Text), Any: "device.id";
         /// The partition that the process uses.
-        PartitionId = Info("partition_id", "Partition", Text),
-            Nvidia: "the MIG device with the process's instance numbers",
-            Amd: "the KFD or render node that it uses";
+        PartitionId = Info("partition_id", "Partition", Text);
         /// How the process uses the device: compute, graphics or mps, joined by + where several
         /// apply.
-        Usage = Info("kind", "Kind", Text), Nvidia: "which of the three process lists name it",
-            Amd: "compute if it uses KFD, else graphics",
-            Intel: "always graphics",
-            Other: "compute on an NPU, else graphics",
-            Gaudi: "always compute",
-            Ascend: "always compute";
+        Usage = Info("kind", "Kind", Text);
         /// The program's name, at most 15 bytes of it.
         Name = Info("name", "Name", Text), Any: "/proc/PID/stat";
         /// The user who runs it; a number if the user has no name.
@@ -167,39 +117,17 @@ catalog! {
         /// Clock ticks from boot to the start, which tell a process from a later one with its id.
         StartTicks = Internal("start_ticks", "Start ticks", Count), Any: "/proc/PID/stat";
         /// Device memory that the process holds.
-        MemoryUsed = Gauge("memory_used_bytes", "Device memory", Bytes) within 0.0..=1e14,
-            Nvidia: "nvmlDeviceGet*RunningProcesses; not offered under WSL2",
-            Amd: "the larger of fdinfo's VRAM and KFD's; on an APU, with GTT. Shared buffers \
-                count in every holder",
-            Intel: "resident VRAM in fdinfo; if integrated, all resident memory",
-            Other: "resident memory in fdinfo",
-            Gaudi: "what the framework publishes in /dev/shm/mem_usage_accelN; for PyTorch, the \
-                part of its pool that is in use",
-            Ascend: "dcmi_get_device_resource_info";
+        MemoryUsed = Gauge("memory_used_bytes", "Device memory", Bytes) within 0.0..=1e14;
         /// The share of time in which the process had work running on the device.
-        SmUtil = Gauge("sm_util_percent", "Device load", Percent),
-            Nvidia: "nvmlDeviceGetProcessUtilization: the latest sample; a process without one \
-                was idle. Not offered in MIG mode",
-            Amd: "its busiest engine in fdinfo, apart from video. Not offered for ROCm, whose \
-                queues the kernel does not time",
-            Intel: "its busiest engine in fdinfo, apart from video",
-            Other: "its busiest engine in fdinfo, apart from video",
-            Gaudi: "the device's utilization, for its only holder or its only publisher";
+        SmUtil = Gauge("sm_util_percent", "Device load", Percent);
         /// The share of time in which the process read or wrote device memory.
-        MemUtil = Gauge("mem_util_percent", "Memory busy", Percent),
-            Nvidia: "nvmlDeviceGetProcessUtilization";
+        MemUtil = Gauge("mem_util_percent", "Memory busy", Percent);
         /// The process's load on the video encoders.
-        EncUtil = Gauge("enc_util_percent", "Encoder", Percent),
-            Nvidia: "nvmlDeviceGetProcessUtilization",
-            Amd: "the enc engines in fdinfo";
+        EncUtil = Gauge("enc_util_percent", "Encoder", Percent);
         /// The process's load on the video decoders.
-        DecUtil = Gauge("dec_util_percent", "Decoder", Percent),
-            Nvidia: "nvmlDeviceGetProcessUtilization",
-            Amd: "the dec and jpeg engines in fdinfo";
+        DecUtil = Gauge("dec_util_percent", "Decoder", Percent);
         /// The process's load on its busiest video engine of any kind.
-        VideoUtil = Gauge("video_util_percent", "Video", Percent),
-            Amd: "fdinfo",
-            Intel: "fdinfo";
+        VideoUtil = Gauge("video_util_percent", "Video", Percent);
         /// CPU use, where 100% is one core. The kernel counts in steps of 10 ms, so a short window
         /// gives a coarse figure.
         Cpu = Gauge("cpu_percent", "CPU", Percent) within 0.0..=1e6,

@@ -13,6 +13,7 @@ use jiff::tz::TimeZone;
 use ratatui_core::layout::Rect;
 use xpulse_model::Snapshot;
 use xpulse_model::catalog::Entry;
+use xpulse_model::catalog::Vendors;
 use xpulse_model::fleet::Fleet;
 
 use crate::canvas::{Canvas, take_bottom, take_top};
@@ -55,6 +56,7 @@ pub(crate) enum Outcome {
 pub(crate) struct App<'a> {
     controls: &'a mut dyn Controls,
     preferences: Preferences,
+    vendors: Vendors,
     time_zone: TimeZone,
     source: u64,
     frames: Frames,
@@ -72,12 +74,14 @@ pub(crate) struct App<'a> {
 impl<'a> App<'a> {
     pub(crate) fn new(
         preferences: Preferences,
+        vendors: Vendors,
         controls: &'a mut dyn Controls,
         time_zone: TimeZone,
     ) -> Self {
         Self {
             controls,
             preferences,
+            vendors,
             time_zone,
             source: 0,
             frames: Frames::default(),
@@ -152,6 +156,7 @@ impl<'a> App<'a> {
             is_now: self.frames.time_mode() == TimeMode::Now && self.controls.playback().is_none(),
             palette: Palette::of(self.preferences.theme),
             preferences: &self.preferences,
+            vendors: &self.vendors,
             time_zone: &self.time_zone,
             tab: self.tab,
             device: self.device,
@@ -345,7 +350,8 @@ impl<'a> App<'a> {
                 self.notice = Some(opened.map_or_else(|why| why, |()| format!("Asking {url}…")));
             }
             Action::Explain(entry) => {
-                self.dialog = Some(Dialog::explain(entry, &self.frames.now().accelerators))
+                self.dialog =
+                    Some(Dialog::explain(entry, &self.vendors, &self.frames.now().accelerators))
             }
         }
         Outcome::Changed

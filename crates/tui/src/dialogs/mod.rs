@@ -7,7 +7,7 @@ use ratatui_core::layout::{Margin, Rect};
 use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use unicode_width::UnicodeWidthStr;
-use xpulse_model::catalog::{DeviceFamily, Entry, Unit};
+use xpulse_model::catalog::{Entry, Unit, Vendors};
 use xpulse_model::{Accelerator, Process, ThrottleReasons};
 
 use self::signal::SignalQuestion;
@@ -74,18 +74,15 @@ impl Dialog {
         Self::text("Keys".into(), HELP.iter().copied())
     }
 
-    pub(crate) fn explain(entry: Entry, devices: &[Accelerator]) -> Self {
+    pub(crate) fn explain(entry: Entry, vendors: &Vendors, devices: &[Accelerator]) -> Self {
         let spec = entry.spec;
         let mut paragraphs =
             vec![("Meaning".to_owned(), spec.description), ("Unit".into(), spec.unit.name())];
         paragraphs.extend(
-            spec.origins
-                .iter()
-                .filter(|origin| {
-                    origin.0 == DeviceFamily::Any
-                        || devices.iter().any(|it| DeviceFamily::of(it) == origin.0)
-                })
-                .map(|(maker, origin)| (format!("Source, {}", maker.name()), *origin)),
+            vendors
+                .of_devices(devices)
+                .origins(entry)
+                .map(|it| (format!("Source, {}", it.vendor), it.text)),
         );
         if spec.unit == Unit::Reasons {
             paragraphs.extend(ThrottleReasons::known().map(|(name, words)| (name.into(), words)));

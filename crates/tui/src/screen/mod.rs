@@ -6,6 +6,7 @@ mod terminal;
 use std::io;
 
 use jiff::tz::TimeZone;
+use xpulse_model::catalog::Vendors;
 
 use self::terminal::Terminal;
 use crate::app::{App, Outcome};
@@ -13,11 +14,16 @@ use crate::feed::Message;
 use crate::{Controls, Inbox, Preferences};
 
 /// Shows what arrives in `inbox` until the user quits or the terminal goes away.
-pub fn run(preferences: Preferences, inbox: Inbox, controls: &mut dyn Controls) -> io::Result<()> {
+pub fn run(
+    preferences: Preferences,
+    vendors: Vendors,
+    inbox: Inbox,
+    controls: &mut dyn Controls,
+) -> io::Result<()> {
     inputs::watch_signals(&inbox.sender)?;
     let mut terminal = Terminal::enter(preferences.mouse)?;
     inputs::watch_terminal(&inbox.sender)?;
-    let mut app = App::new(preferences, controls, TimeZone::system());
+    let mut app = App::new(preferences, vendors, controls, TimeZone::system());
     match serve(&mut app, &mut terminal, &inbox) {
         Err(_) if inputs::has_hung_up() => Ok(()),
         served => served,

@@ -71,8 +71,9 @@ fn every_device_can_be_reached_at_every_size() {
 #[test]
 fn the_device_view_shows_every_metric_that_its_maker_can_have() {
     let text = Screen::showing((80, 200), machine::node(1, 0)).press("2");
+    let nvidia = xpulse_collect::vendors().of_devices(&machine::node(1, 0).accelerators);
     for metric in DeviceMetric::published() {
-        let applies = metric.spec().applies_to(xpulse_model::catalog::DeviceFamily::Nvidia);
+        let applies = nvidia.offer(xpulse_model::catalog::Entry::of(metric));
         assert!(text.contains(metric.spec().label) || !applies, "{metric:?}");
     }
     assert!(!text.contains("GTT"));

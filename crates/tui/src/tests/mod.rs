@@ -53,7 +53,11 @@ impl Screen {
     fn new(size: (u16, u16), preferences: Preferences) -> Self {
         let signalled = Signalled::default();
         let controls = Box::leak(Box::new(Recorder(signalled.clone())));
-        Self { app: App::new(preferences, controls, TimeZone::UTC), size, signalled }
+        Self {
+            app: App::new(preferences, xpulse_collect::vendors(), controls, TimeZone::UTC),
+            size,
+            signalled,
+        }
     }
 
     fn showing(size: (u16, u16), snapshot: Snapshot) -> Self {

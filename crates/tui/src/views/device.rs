@@ -175,8 +175,9 @@ fn sections(device: &Accelerator, context: &RenderContext, page_width: u16) -> V
         );
     }
     let maker = DeviceFamily::of(device);
+    let vendors = context.vendors.of_devices(std::slice::from_ref(device));
     let is_relevant =
-        |metric: DeviceMetric| device.readings[metric].is_ok() || metric.spec().applies_to(maker);
+        |metric: DeviceMetric| device.readings[metric].is_ok() || vendors.offer(Entry::of(metric));
     for title in GROUPS {
         let mut metrics: Vec<_> = DeviceMetric::published()
             .filter(|&metric| group(metric) == title && is_relevant(metric))

@@ -15,6 +15,7 @@ use jiff::tz::TimeZone;
 use ratatui_core::layout::Rect;
 use ratatui_core::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
+use xpulse_model::catalog::Vendors;
 use xpulse_model::fleet::Fleet;
 use xpulse_model::{Accelerator, Snapshot, summary};
 
@@ -40,6 +41,7 @@ pub(crate) struct RenderContext<'a> {
     pub(crate) is_now: bool,
     pub(crate) palette: &'static Palette,
     pub(crate) preferences: &'a Preferences,
+    pub(crate) vendors: &'a Vendors,
     pub(crate) time_zone: &'a TimeZone,
     pub(crate) tab: Tab,
     /// The selected device's position in the snapshot.

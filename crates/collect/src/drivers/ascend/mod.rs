@@ -3,6 +3,7 @@
 mod dcmi;
 mod device;
 mod probes;
+pub(crate) mod sources;
 
 use xpulse_model::Source;
 

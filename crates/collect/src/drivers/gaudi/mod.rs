@@ -6,6 +6,7 @@ mod naming;
 mod probes;
 mod processes;
 pub(crate) mod sensors;
+pub(crate) mod sources;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;

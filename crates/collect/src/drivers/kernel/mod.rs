@@ -8,9 +8,12 @@ mod device;
 mod discover;
 mod generic;
 mod intel;
+mod sources;
 mod unbound;
 
 use std::sync::Arc;
+
+use xpulse_model::catalog::VendorDescription;
 
 use self::device::KernelDevice;
 use self::discover::{Family, KernelNode};
@@ -21,6 +24,8 @@ use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice};
 use crate::process::holders::Scanner;
 
 pub(crate) const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
+pub(crate) const VENDORS: &[VendorDescription] =
+    &[amdgpu::sources::DESCRIPTION, intel::sources::DESCRIPTION, sources::DESCRIPTION];
 
 pub(crate) fn create(context: Context) -> Box<dyn Driver> {
     Box::new(KernelDriver { context, scanner: None, added: Vec::new(), names: PciNames::default() })

@@ -8,6 +8,7 @@ mod events;
 mod gpm;
 mod library;
 mod probes;
+pub(crate) mod sources;
 
 use std::sync::{Arc, OnceLock, Weak};
 

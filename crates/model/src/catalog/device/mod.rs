@@ -22,13 +22,10 @@ identity! {}
 catalog! {
     pub enum SystemMetric in System {
         /// The version of the kernel driver.
-        DriverVersion = Info("driver_version", "Driver", Text),
-            Nvidia: "nvmlSystemGetDriverVersion";
+        DriverVersion = Info("driver_version", "Driver", Text);
         /// The version of the management library.
-        LibraryVersion = Info("library_version", "Library", Text),
-            Nvidia: "nvmlSystemGetNVMLVersion";
+        LibraryVersion = Info("library_version", "Library", Text);
         /// The newest CUDA version that the driver can run, which need not be the one installed.
-        RuntimeVersion = Info("runtime_version", "CUDA", Text),
-            Nvidia: "nvmlSystemGetCudaDriverVersion_v2";
+        RuntimeVersion = Info("runtime_version", "CUDA", Text);
     }
 }

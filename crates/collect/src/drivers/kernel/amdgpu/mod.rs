@@ -6,6 +6,7 @@ pub(super) mod kfd;
 pub(crate) mod metrics;
 mod processes;
 mod samples;
+pub(super) mod sources;
 mod throttle;
 
 use std::sync::atomic::AtomicBool;

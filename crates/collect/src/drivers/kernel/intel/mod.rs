@@ -2,6 +2,7 @@
 
 mod gt;
 mod pmu;
+pub(super) mod sources;
 mod vram;
 
 use std::time::Duration;

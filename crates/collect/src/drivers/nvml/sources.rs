@@ -1,0 +1,180 @@
+//! What is read to get each metric of an NVIDIA GPU.
+
+use xpulse_model::DeviceMetric::*;
+use xpulse_model::catalog::{DeviceFamily, VendorDescription};
+use xpulse_model::{LinkMetric, PartitionMetric, ProcessMetric, SystemMetric};
+
+#[rustfmt::skip]
+pub(crate) const DESCRIPTION: VendorDescription = VendorDescription {
+    name: "NVIDIA",
+    recognizes: Some(|device| DeviceFamily::of(device) == DeviceFamily::Nvidia),
+    device: &[
+        (Id, "nvmlDeviceGetUUID"),
+        (VendorIndex, "NVML's index, as nvidia-smi shows it"),
+        (Name, "nvmlDeviceGetName"),
+        (Brand, "nvmlDeviceGetBrand"),
+        (Architecture, "nvmlDeviceGetArchitecture"),
+        (ComputeCapability, "nvmlDeviceGetCudaComputeCapability"),
+        (Serial, "nvmlDeviceGetSerial"),
+        (PartNumber, "nvmlDeviceGetBoardPartNumber"),
+        (Firmware, "nvmlDeviceGetVbiosVersion"),
+        (PciBusId, "nvmlDeviceGetPciInfo_v3"),
+        (PciDeviceId, "nvmlDeviceGetPciInfo_v3"),
+        (MemorySize, "nvmlDeviceGetMemoryInfo_v2, else nvmlDeviceGetMemoryInfo"),
+        (MemoryShared, "the memory calls are unsupported, or give 0 or the host's total"),
+        (PersistenceMode, "nvmlDeviceGetPersistenceMode"),
+        (ComputeMode, "nvmlDeviceGetComputeMode"),
+        (EccEnabled, "nvmlDeviceGetEccMode"),
+        (PowerLimitDefault, "nvmlDeviceGetPowerManagementDefaultLimit"),
+        (PowerLimitMin, "nvmlDeviceGetPowerManagementLimitConstraints"),
+        (PowerLimitMax, "nvmlDeviceGetPowerManagementLimitConstraints"),
+        (TempSlowdown, "nvmlDeviceGetTemperatureThreshold, else the temperature plus its \
+            headroom"),
+        (TempShutdown, "nvmlDeviceGetTemperatureThreshold, else the temperature plus its \
+            headroom"),
+        (TempMaxOperating, "nvmlDeviceGetTemperatureThreshold, else the temperature plus its \
+            headroom"),
+        (MemoryTempMax, "nvmlDeviceGetTemperatureThreshold; Ada and later may not offer it"),
+        (ClockCoreMax, "nvmlDeviceGetMaxClockInfo (graphics)"),
+        (ClockMemMax, "nvmlDeviceGetMaxClockInfo (memory)"),
+        (PcieMaxGen, "nvmlDeviceGetMaxPcieLinkGeneration"),
+        (PcieMaxWidth, "nvmlDeviceGetMaxPcieLinkWidth, and its port's max_link_width"),
+        (PcieDeviceMaxGen, "nvmlDeviceGetGpuMaxPcieLinkGeneration"),
+        (MigEnabled, "nvmlDeviceGetMigMode"),
+        (MigPending, "nvmlDeviceGetMigMode"),
+        (MigMaxInstances, "nvmlDeviceGetMaxMigDeviceCount"),
+        (LinkCount, "field NVLINK_LINK_COUNT, else the links that nvmlDeviceGetNvLinkState \
+            knows"),
+        (CpuLinkCount, "field C2C_LINK_COUNT"),
+        (Util, "nvmlDeviceGetUtilizationRates: time with at least one kernel running, over the \
+            last 1/6 s to 1 s. Video engines do not count. Not offered in MIG mode"),
+        (MemoryBandwidthUtil, "nvmlDeviceGetUtilizationRates"),
+        (EngineActive, "GPM metric 1 on Hopper and later, or field 1001 with --dcgm"),
+        (SmActive, "GPM metric 2 on Hopper and later, or field 1002 with --dcgm"),
+        (SmOccupancy, "GPM metric 3 on Hopper and later, or field 1003 with --dcgm"),
+        (TensorActive, "GPM metric 5 on Hopper and later, or field 1004 with --dcgm"),
+        (DramActive, "GPM metric 10 on Hopper and later, or field 1005 with --dcgm"),
+        (Fp64Active, "GPM metric 11 on Hopper and later, or field 1006 with --dcgm"),
+        (Fp32Active, "GPM metric 12 on Hopper and later, or field 1007 with --dcgm"),
+        (Fp16Active, "GPM metric 13 on Hopper and later, or field 1008 with --dcgm"),
+        (EncoderUtil, "nvmlDeviceGetEncoderUtilization"),
+        (DecoderUtil, "nvmlDeviceGetDecoderUtilization"),
+        (JpegUtil, "nvmlDeviceGetJpgUtilization"),
+        (OfaUtil, "nvmlDeviceGetOfaUtilization"),
+        (MemoryTotal, "nvmlDeviceGetMemoryInfo_v2, else nvmlDeviceGetMemoryInfo; MemTotal if \
+            shared"),
+        (MemoryUsed, "nvmlDeviceGetMemoryInfo_v2; the older call includes reserved memory. If \
+            shared, the sum over the device's processes"),
+        (MemoryFree, "nvmlDeviceGetMemoryInfo_v2, else nvmlDeviceGetMemoryInfo; MemAvailable if \
+            shared"),
+        (MemoryReserved, "nvmlDeviceGetMemoryInfo_v2"),
+        (Temp, "nvmlDeviceGetTemperatureV, else nvmlDeviceGetTemperature"),
+        (HotspotTemp, "none: NVML does not offer it, and xpulse does not estimate it"),
+        (TempHeadroom, "nvmlDeviceGetMarginTemperature"),
+        (MemoryTemp, "field MEMORY_TEMP"),
+        (Fan, "nvmlDeviceGetFanSpeed"),
+        (Power, "nvmlDeviceGetPowerUsage: the whole board, averaged over 1 s on Ampere (except the \
+            A100) and later, instantaneous before"),
+        (PowerLimit, "nvmlDeviceGetEnforcedPowerLimit"),
+        (Energy, "nvmlDeviceGetTotalEnergyConsumption"),
+        (ClockCore, "nvmlDeviceGetClockInfo (graphics)"),
+        (ClockMem, "nvmlDeviceGetClockInfo (memory)"),
+        (Pstate, "nvmlDeviceGetPerformanceState"),
+        (Throttle, "nvmlDeviceGetCurrentClocksEventReasons, else \
+            nvmlDeviceGetCurrentClocksThrottleReasons"),
+        (PcieGen, "nvmlDeviceGetCurrPcieLinkGeneration"),
+        (PcieWidth, "nvmlDeviceGetCurrPcieLinkWidth"),
+        (PcieTx, "GPM or DCGM: the average since the previous sample. Else \
+            nvmlDeviceGetPcieThroughput: a 20 ms measurement, every 3 s. NVML's byte counters can \
+            wrap several times a second, so they are not used"),
+        (PcieRx, "GPM or DCGM: the average since the previous sample. Else \
+            nvmlDeviceGetPcieThroughput: a 20 ms measurement, every 3 s. NVML's byte counters can \
+            wrap several times a second, so they are not used"),
+        (NvlinkTx, "GPM metric 61 on Hopper and later, or field 1011 with --dcgm"),
+        (NvlinkRx, "GPM metric 60 on Hopper and later, or field 1012 with --dcgm"),
+        (EccCorrectedVolatile, "nvmlDeviceGetTotalEccErrors"),
+        (EccUncorrectedVolatile, "nvmlDeviceGetTotalEccErrors"),
+        (EccCorrectedAggregate, "nvmlDeviceGetTotalEccErrors"),
+        (EccUncorrectedAggregate, "nvmlDeviceGetTotalEccErrors"),
+        (RemappedCorrectable, "nvmlDeviceGetRemappedRows (Ampere and later)"),
+        (RemappedUncorrectable, "nvmlDeviceGetRemappedRows (Ampere and later)"),
+        (RemapPending, "nvmlDeviceGetRemappedRows (Ampere and later)"),
+        (RemapFailure, "nvmlDeviceGetRemappedRows (Ampere and later)"),
+        (RetiredSbe, "nvmlDeviceGetRetiredPages, on devices that do not remap rows"),
+        (RetiredDbe, "nvmlDeviceGetRetiredPages, on devices that do not remap rows"),
+        (RetiredPending, "nvmlDeviceGetRetiredPagesPendingStatus, on devices that do not remap \
+            rows"),
+        (RemapBanksExhausted, "nvmlDeviceGetRowRemapperHistogram"),
+        (MemoryUnrepairable, "nvmlDeviceGetUnrepairableMemoryFlag_v1"),
+        (SramThresholdExceeded, "nvmlDeviceGetSramEccErrorStatus, which needs root"),
+        (RepairPending, "nvmlDeviceGetRepairStatus"),
+        (InforomCorrupt, "nvmlDeviceValidateInforom, or any call that returns CORRUPTED_INFOROM"),
+        (PcieReplays, "nvmlDeviceGetPcieReplayCounter"),
+        (PcieCorrectable, "field PCIE_COUNT_CORRECTABLE_ERRORS"),
+        (PcieNonfatal, "field PCIE_COUNT_NON_FATAL_ERROR"),
+        (PcieFatal, "field PCIE_COUNT_FATAL_ERROR"),
+        (RecoveryAction, "field GET_GPU_RECOVERY_ACTION"),
+        (FabricState, "nvmlDeviceGetGpuFabricInfoV"),
+        (FabricHealth, "the health mask of nvmlDeviceGetGpuFabricInfoV"),
+        (ViolationPower, "nvmlDeviceGetViolationStatus, else field \
+            CLOCKS_EVENT_REASON_SW_POWER_CAP"),
+        (ViolationThermal, "nvmlDeviceGetViolationStatus, else field \
+            CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN"),
+        (EffectiveUtil, "utilization × clock / the highest of the current, the rated and any \
+            earlier clock; or the encoder or decoder, if busier"),
+        (RealUtil, "the profiling counters and --weights; absent if one that has weight is"),
+        (Workload, "the profiling counters; absent if one that would decide it is"),
+    ],
+    links: &[
+        (LinkMetric::Index, "the NVLink number"),
+        (LinkMetric::State, "nvmlDeviceGetNvLinkState"),
+        (LinkMetric::Version, "nvmlDeviceGetNvLinkVersion"),
+        (LinkMetric::RemotePciBusId, "nvmlDeviceGetNvLinkRemotePciInfo_v2"),
+        (LinkMetric::RemoteType, "nvmlDeviceGetNvLinkRemoteDeviceType"),
+        (LinkMetric::TxBytes, "field NVLINK_THROUGHPUT_DATA_TX"),
+        (LinkMetric::RxBytes, "field NVLINK_THROUGHPUT_DATA_RX"),
+        (LinkMetric::ErrReplay, "nvmlDeviceGetNvLinkErrorCounter"),
+        (LinkMetric::ErrRecovery, "nvmlDeviceGetNvLinkErrorCounter, else field \
+            NVLINK_COUNT_LINK_RECOVERY_EVENTS"),
+        (LinkMetric::ErrCrcFlit, "nvmlDeviceGetNvLinkErrorCounter"),
+        (LinkMetric::ErrCrcData, "nvmlDeviceGetNvLinkErrorCounter"),
+        (LinkMetric::ErrPackets, "the sum of the NVLINK_COUNT fields for receive errors, overruns \
+            and discards"),
+        (LinkMetric::ErrIntegrity, "field NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS"),
+        (LinkMetric::ErrSymbols, "field NVLINK_COUNT_SYMBOL_ERRORS"),
+    ],
+    partitions: &[
+        (PartitionMetric::Id, "nvmlDeviceGetUUID of the MIG device"),
+        (PartitionMetric::Name, "nvmlDeviceGetName of the MIG device"),
+        (PartitionMetric::Profile, "the end of the MIG device's name"),
+        (PartitionMetric::GpuInstance, "nvmlDeviceGetGpuInstanceId"),
+        (PartitionMetric::ComputeInstance, "nvmlDeviceGetComputeInstanceId"),
+        (PartitionMetric::MemoryTotal, "the memory calls, on the MIG device"),
+        (PartitionMetric::MemoryUsed, "the memory calls, on the MIG device"),
+        (PartitionMetric::EngineActive, "GPM or DCGM"),
+        (PartitionMetric::SmActive, "GPM or DCGM"),
+        (PartitionMetric::SmOccupancy, "GPM or DCGM"),
+        (PartitionMetric::TensorActive, "GPM or DCGM"),
+        (PartitionMetric::DramActive, "GPM or DCGM"),
+        (PartitionMetric::Fp64Active, "GPM or DCGM"),
+        (PartitionMetric::Fp32Active, "GPM or DCGM"),
+        (PartitionMetric::Fp16Active, "GPM or DCGM"),
+        (PartitionMetric::RealUtil, "its profiling counters"),
+    ],
+    processes: &[
+        (ProcessMetric::Pid, "nvmlDeviceGet*RunningProcesses"),
+        (ProcessMetric::PartitionId, "the MIG device with the process's instance numbers"),
+        (ProcessMetric::Usage, "which of the three process lists name it"),
+        (ProcessMetric::MemoryUsed, "nvmlDeviceGet*RunningProcesses; not offered under WSL2"),
+        (ProcessMetric::SmUtil, "nvmlDeviceGetProcessUtilization: the latest sample; a process \
+            without one was idle. Not offered in MIG mode"),
+        (ProcessMetric::MemUtil, "nvmlDeviceGetProcessUtilization"),
+        (ProcessMetric::EncUtil, "nvmlDeviceGetProcessUtilization"),
+        (ProcessMetric::DecUtil, "nvmlDeviceGetProcessUtilization"),
+    ],
+    system: &[
+        (SystemMetric::DriverVersion, "nvmlSystemGetDriverVersion"),
+        (SystemMetric::LibraryVersion, "nvmlSystemGetNVMLVersion"),
+        (SystemMetric::RuntimeVersion, "nvmlSystemGetCudaDriverVersion_v2"),
+    ],
+};
