@@ -1,39 +1,21 @@
 //! The list of workers, and the drivers that each of them runs.
 
-use xpulse_model::catalog::{VendorDescription, Vendors};
+use xpulse_model::catalog::Vendors;
 
-use crate::attribution::kubernetes;
-use crate::driver::{Context, Driver};
-use crate::drivers::{ascend, demo, gaudi, kernel, nvml};
-use crate::host;
-
-/// What runs in one worker.
-pub(crate) struct WorkerSpec {
-    pub(crate) name: &'static str,
-    /// Its drivers, by the names that `--drivers` accepts.
-    pub(crate) drivers: &'static [&'static str],
-    vendors: &'static [VendorDescription],
-    create: fn(Context) -> Box<dyn Driver>,
-}
+use crate::driver::{Context, Driver, WorkerSpec};
+use crate::{attribution, drivers, host};
 
 /// The workers of real hardware, in the order in which their devices are numbered.
 #[rustfmt::skip]
 pub(crate) const HARDWARE: &[WorkerSpec] = &[
-    WorkerSpec { name: "nvml", drivers: &["nvml"], vendors: &[nvml::sources::DESCRIPTION], create: nvml::create },
-    WorkerSpec { name: "gaudi", drivers: &["gaudi"], vendors: &[gaudi::sources::DESCRIPTION], create: gaudi::create },
-    WorkerSpec { name: "ascend", drivers: &["ascend"], vendors: &[ascend::sources::DESCRIPTION], create: ascend::create },
-    WorkerSpec { name: "kernel", drivers: kernel::NAMES, vendors: kernel::VENDORS, create: kernel::create },
+    drivers::nvml::WORKER,
+    drivers::gaudi::WORKER,
+    drivers::ascend::WORKER,
+    drivers::kernel::WORKER,
 ];
-pub(crate) const HOST: &WorkerSpec =
-    &WorkerSpec { name: "host", drivers: &["host", "kmsg"], vendors: &[], create: host::create };
-pub(crate) const KUBERNETES: &WorkerSpec = &WorkerSpec {
-    name: "kubernetes",
-    drivers: &["kubernetes"],
-    vendors: &[],
-    create: kubernetes::create,
-};
-pub(crate) const DEMO: &WorkerSpec =
-    &WorkerSpec { name: "demo", drivers: &["demo"], vendors: &[], create: demo::create };
+pub(crate) const HOST: &WorkerSpec = &host::WORKER;
+pub(crate) const KUBERNETES: &WorkerSpec = &attribution::kubernetes::WORKER;
+pub(crate) const DEMO: &WorkerSpec = &drivers::demo::WORKER;
 
 /// The description of every vendor that has a driver.
 pub fn vendors() -> Vendors {
@@ -42,13 +24,13 @@ pub fn vendors() -> Vendors {
 
 /// The names that `--drivers` accepts.
 pub fn driver_names() -> impl Iterator<Item = &'static str> {
-    HARDWARE.iter().flat_map(|program| program.drivers).copied()
+    HARDWARE.iter().flat_map(|worker| worker.drivers).copied()
 }
 
 pub(crate) fn create(name: &str, context: Context) -> Option<Box<dyn Driver>> {
-    let program =
-        HARDWARE.iter().chain([HOST, KUBERNETES, DEMO]).find(|program| program.name == name)?;
-    Some((program.create)(context))
+    let worker =
+        HARDWARE.iter().chain([HOST, KUBERNETES, DEMO]).find(|worker| worker.name == name)?;
+    Some((worker.create)(context))
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod executor;
 mod lifecycle;
 mod probe;
 mod sink;
+mod spec;
 
 use xpulse_model::Missing;
 
@@ -16,6 +17,7 @@ pub(crate) use self::executor::{Priority, SerialExecutor};
 pub(crate) use self::lifecycle::{Availability, Device, ManagedDevice, OpenDevice};
 pub(crate) use self::probe::{Plan, Probe, Tier};
 pub(crate) use self::sink::{DeviceSink, StatusReporter};
+pub(crate) use self::spec::WorkerSpec;
 use crate::ipc::{DcgmSetup, DriverError, DriverStatus};
 use crate::{Root, Tiers};
 

@@ -18,12 +18,14 @@ use self::kernel_log::KernelLog;
 pub(crate) use self::memory::HostMemory;
 use crate::Root;
 use crate::driver::Tier::{Fast, Normal, Slow};
-use crate::driver::{Context, Device, Driver};
+use crate::driver::{Context, Device, Driver, WorkerSpec};
 use crate::driver::{DeviceSink, Probe};
 use crate::ipc::{DeviceError, DriverStatus, Identity};
 use crate::root::{CachedFile, parse, read_text};
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec::new("host", &["host", "kmsg"], create);
+
+fn create(context: Context) -> Box<dyn Driver> {
     let [stat, loadavg, meminfo] = ["/proc/stat", "/proc/loadavg", "/proc/meminfo"]
         .map(|path| Mutex::new(CachedFile::new(&context.root, path)));
     Box::new(HostDevice(Arc::new(Host {

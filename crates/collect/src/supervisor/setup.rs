@@ -7,8 +7,9 @@ use tracing::level_filters::LevelFilter;
 use xpulse_model::Node;
 
 use crate::Options;
+use crate::driver::WorkerSpec;
 use crate::ipc::{DcgmSetup, LogLevel, Setup};
-use crate::registry::{HARDWARE, WorkerSpec};
+use crate::registry::HARDWARE;
 use crate::root::read_text;
 
 /// DCGM's counters are refreshed this often, and read sooner they give false zeros.
@@ -18,7 +19,8 @@ const MIN_DCGM_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) fn setup(program: &WorkerSpec, options: &Options) -> Option<Setup> {
     let is_named = |name: &&str| options.drivers.iter().flatten().any(|named| named == name);
     let is_hardware = HARDWARE.iter().any(|hardware| hardware.name == program.name);
-    let is_wanted = |name: &&&str| !is_hardware || options.drivers.is_none() || is_named(name);
+    let wants_all = options.drivers.is_none() && (program.suits_machine)(&options.root);
+    let is_wanted = |name: &&&str| !is_hardware || wants_all || is_named(name);
     let drivers: Vec<_> =
         program.drivers.iter().filter(is_wanted).map(|&name| name.into()).collect();
     (!drivers.is_empty()).then(|| Setup {

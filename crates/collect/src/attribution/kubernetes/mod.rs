@@ -13,10 +13,12 @@ use self::api::Api;
 use crate::clock;
 use crate::driver::Tier::{Fast, Normal};
 use crate::driver::{Batch, DeviceSink, Probe, StatusReporter};
-use crate::driver::{Context, Device, Driver};
+use crate::driver::{Context, Device, Driver, WorkerSpec};
 use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, Pods, Update};
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec::new("kubernetes", &["kubernetes"], create);
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(Kubernetes(context))
 }
 

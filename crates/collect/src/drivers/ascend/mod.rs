@@ -3,13 +3,13 @@
 mod dcmi;
 mod device;
 mod probes;
-pub(crate) mod sources;
+mod sources;
 
 use xpulse_model::Source;
 
 use self::dcmi::{Cards, Dcmi, NOT_SUPPORTED, ask};
 use self::device::{AscendDevice, Chip};
-use crate::driver::{Context, Driver};
+use crate::driver::{Context, Driver, WorkerSpec};
 use crate::driver::{DeviceSink, Priority, SerialExecutor};
 use crate::hardware::ffi;
 use crate::hardware::pci::{self, PciCard};
@@ -24,7 +24,12 @@ const ACCELERATOR_CLASS: u32 = 0x12;
 const FOLDERS: &[&str] =
     &["/usr/local/dcmi", "/usr/local/Ascend/driver/lib64/driver", "/usr/lib64"];
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec {
+    vendors: &[sources::DESCRIPTION],
+    ..WorkerSpec::new("ascend", &["ascend"], create)
+};
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(AscendDriver { context, cards: None, names: PciNames::default() })
 }
 

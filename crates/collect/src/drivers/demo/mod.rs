@@ -15,7 +15,7 @@ use self::host::SimulatedHost;
 use self::job::Job;
 use self::other::{ARC, ASCEND, GAUDI, INSTINCT, Product, Simulated};
 use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver};
+use crate::driver::{Context, Driver, WorkerSpec};
 use crate::ipc::DriverStatus;
 
 #[derive(Clone, Copy)]
@@ -80,7 +80,9 @@ pub fn demo_scenarios() -> impl Iterator<Item = (&'static str, &'static str)> {
     scenarios().map(|scenario| (scenario.name, scenario.about))
 }
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec::new("demo", &["demo"], create);
+
+fn create(context: Context) -> Box<dyn Driver> {
     let named = scenarios().find(|known| Some(known.name) == context.scenario.as_deref());
     Box::new(named.unwrap_or(SCENARIOS[0]))
 }

@@ -6,7 +6,7 @@ mod naming;
 mod probes;
 mod processes;
 pub(crate) mod sensors;
-pub(crate) mod sources;
+mod sources;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -16,7 +16,7 @@ use xpulse_model::Source;
 
 use self::device::GaudiDevice;
 use self::hlml::{ALREADY_INITIALIZED, Hlml, ask};
-use crate::driver::{Context, Driver, MAX_DEVICES};
+use crate::driver::{Context, Driver, MAX_DEVICES, WorkerSpec};
 use crate::driver::{DeviceSink, Priority, SerialExecutor};
 use crate::hardware::ffi;
 use crate::hardware::pci::{self, PciCard};
@@ -30,7 +30,10 @@ const PCI_VENDOR: u32 = 0x1da3;
 /// HLML's temperature call leaks about 260 bytes. After a megabyte of that, the worker starts over.
 const MAX_LEAKS: u32 = 4096;
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec =
+    WorkerSpec { vendors: &[sources::DESCRIPTION], ..WorkerSpec::new("gaudi", &["gaudi"], create) };
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(GaudiDriver { context, gaudi: None, cards: Vec::new(), names: PciNames::default() })
 }
 

@@ -13,21 +13,22 @@ mod unbound;
 
 use std::sync::Arc;
 
-use xpulse_model::catalog::VendorDescription;
-
 use self::device::KernelDevice;
 use self::discover::{Family, KernelNode};
 use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver};
+use crate::driver::{Context, Driver, WorkerSpec};
 use crate::hardware::pci_names::PciNames;
 use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice};
 use crate::process::holders::Scanner;
 
-pub(crate) const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
-pub(crate) const VENDORS: &[VendorDescription] =
-    &[amdgpu::sources::DESCRIPTION, intel::sources::DESCRIPTION, sources::DESCRIPTION];
+const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec {
+    vendors: &[amdgpu::sources::DESCRIPTION, intel::sources::DESCRIPTION, sources::DESCRIPTION],
+    ..WorkerSpec::new("kernel", NAMES, create)
+};
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(KernelDriver { context, scanner: None, added: Vec::new(), names: PciNames::default() })
 }
 

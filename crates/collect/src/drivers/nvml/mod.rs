@@ -8,7 +8,7 @@ mod events;
 mod gpm;
 mod library;
 mod probes;
-pub(crate) mod sources;
+mod sources;
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -22,7 +22,7 @@ use self::device::NvmlDevice;
 use self::library::{Code, Session};
 use crate::Root;
 use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver, MAX_DEVICES};
+use crate::driver::{Context, Driver, MAX_DEVICES, WorkerSpec};
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::hardware::pcie::PcieLink;
@@ -34,7 +34,10 @@ use crate::root::read_text;
 const PCI_VENDOR: u32 = 0x10de;
 const DISPLAY_CLASS: u32 = 0x03;
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec =
+    WorkerSpec { vendors: &[sources::DESCRIPTION], ..WorkerSpec::new("nvml", &["nvml"], create) };
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(NvmlDriver { context, nvml: None, names: PciNames::default() })
 }
 

@@ -19,9 +19,9 @@ use super::child::WorkerProcess;
 use super::device_table::{DeviceTable, Target};
 use super::restart::{Backoff, Reaper};
 use crate::Tiers;
+use crate::driver::WorkerSpec;
 use crate::ipc::crashed_slot;
 use crate::ipc::{DeviceError, DriverError, DriverStatus, PciDevice, PollRequest, Setup, Slot};
-use crate::registry::WorkerSpec;
 
 /// The state of a worker's run, or how the last one ended.
 enum WorkerState {
