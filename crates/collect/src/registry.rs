@@ -27,6 +27,11 @@ pub fn driver_names() -> impl Iterator<Item = &'static str> {
     HARDWARE.iter().flat_map(|worker| worker.drivers).copied()
 }
 
+/// The worker whose devices this worker supplements.
+pub(crate) fn primary_of(name: &str) -> Option<&'static str> {
+    HARDWARE.iter().find(|worker| worker.name == name)?.supplements
+}
+
 pub(crate) fn create(name: &str, context: Context) -> Option<Box<dyn Driver>> {
     let worker =
         HARDWARE.iter().chain([HOST, KUBERNETES, DEMO]).find(|worker| worker.name == name)?;

@@ -16,6 +16,9 @@ pub(crate) struct WorkerSpec {
     /// `--drivers` names it. This runs once, in the main process, so it may read only files that
     /// no device can block.
     pub(crate) suits_machine: fn(&Root) -> bool,
+    /// Another worker that may list the same devices. Each such device is then shown once, and
+    /// this worker's readings fill in what the other lacks.
+    pub(crate) supplements: Option<&'static str>,
 }
 
 impl WorkerSpec {
@@ -24,6 +27,6 @@ impl WorkerSpec {
         drivers: &'static [&'static str],
         create: fn(Context) -> Box<dyn Driver>,
     ) -> Self {
-        Self { name, drivers, create, vendors: &[], suits_machine: |_| true }
+        Self { name, drivers, create, vendors: &[], suits_machine: |_| true, supplements: None }
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use xpulse_model::{
     Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PartitionMetric,
-    PciePath, Process, ProcessMetric, Record, Source, State, Value, human,
+    PciePath, ProcessMetric, Record, Source, State, Value, human,
 };
 
 use super::Timing;
 use super::store::{Rows, Store, withhold};
+use super::supplement::DeviceView;
 use crate::ipc::RawEvent;
 use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{Pods, describe_pod};
@@ -25,6 +26,8 @@ pub(super) struct DeviceRow {
     pub(super) index: u64,
     pub(super) id: Arc<str>,
     pub(super) identity: Identity,
+    /// The position of the row that this one supplements, if another worker lists the same device.
+    pub(super) primary: Option<usize>,
     /// When the oldest unanswered question was put.
     asked: Option<MonoTime>,
     answered: Option<MonoTime>,
@@ -59,6 +62,7 @@ impl DeviceRow {
             index,
             id: Arc::default(),
             identity: identity.clone(),
+            primary: None,
             asked: Some(asked),
             answered: None,
             error: None,
@@ -91,6 +95,15 @@ impl DeviceRow {
         self.id = known.uuid.clone().or(known.pci.clone()).unwrap_or_else(|| {
             format!("{}-{}", known.driver, known.vendor_index.map_or(self.index, u64::from)).into()
         });
+        self.store_identity(self.answered.or(self.asked).unwrap_or_default());
+        self.claim_processes();
+    }
+
+    /// Makes this row a supplement of another, whose index and id it takes.
+    pub(super) fn link_to(&mut self, primary: usize, index: u64, id: Arc<str>) {
+        self.primary = Some(primary);
+        self.index = index;
+        self.id = id;
         self.store_identity(self.answered.or(self.asked).unwrap_or_default());
         self.claim_processes();
     }
@@ -195,8 +208,8 @@ impl DeviceRow {
         Some(DeviceError::new(State::Unresponsive, detail))
     }
 
-    /// The device as of now. Its processes are added to `processes`.
-    pub(super) fn current(&mut self, timing: &Timing, processes: &mut Vec<Process>) -> Accelerator {
+    /// The device and its processes as of now.
+    pub(super) fn current(&mut self, timing: &Timing) -> DeviceView {
         let Timing { now, wall, .. } = *timing;
         let error = self.error(timing);
         let state = error.as_ref().map_or(State::Ok, |error| error.state);
@@ -223,6 +236,7 @@ impl DeviceRow {
             links: Arc::default(),
             partitions: Vec::new(),
         };
+        let mut processes = Vec::new();
         if let Some(absence) = state.absence() {
             for &metric in DeviceMetric::ALL {
                 withhold(&mut device.readings, metric, absence);
@@ -238,7 +252,7 @@ impl DeviceRow {
             }
         }
         self.write_model(&mut device.readings, now);
-        device
+        DeviceView { device, processes }
     }
 
     /// The source of what xpulse itself decides about the device.

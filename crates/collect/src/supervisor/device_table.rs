@@ -10,10 +10,11 @@ use xpulse_model::{
 use super::Timing;
 use super::device::DeviceRow;
 use super::store::{HostStore, Store};
-use crate::FileAccess;
+use super::supplement;
 use crate::ipc::Pods;
 use crate::ipc::{Identity, Update};
 use crate::ipc::{RawEvent, RawEvents};
+use crate::{FileAccess, registry};
 
 /// Where a slot's readings go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,15 +68,55 @@ impl DeviceTable {
     /// The device's row, which is new if the device is. `asked` is when the wait for it began.
     pub(super) fn admit(&mut self, worker: &'static str, new: Identity, asked: MonoTime) -> usize {
         self.topology = None;
-        if let Some(row) = self.find(&new) {
-            self.devices[row].learn(new);
-            return row;
+        let row = match self.find(&new) {
+            Some(row) => {
+                self.devices[row].learn(new);
+                row
+            }
+            None => {
+                let index = self.index_for(worker, &new);
+                self.devices.push(DeviceRow::new(worker, index, new, asked));
+                self.devices.len() - 1
+            }
+        };
+        self.link_supplements();
+        row
+    }
+
+    /// The index of a new row: that of the same device under another worker, else the next free one.
+    fn index_for(&mut self, worker: &'static str, new: &Identity) -> u64 {
+        let primary = registry::primary_of(worker);
+        let is_same_device = |row: &&DeviceRow| {
+            let is_related = primary == Some(row.worker)
+                || row.primary.is_none() && registry::primary_of(row.worker) == Some(worker);
+            is_related && row.identity.pci == new.pci
+        };
+        if let Some(row) = self.devices.iter().rfind(is_same_device) {
+            return row.index;
         }
+        // The primary worker has counted every card on the bus, including this one.
+        let owner = primary.filter(|_| new.pci.is_some()).unwrap_or(worker);
         let index =
-            self.reserved.get_mut(worker).and_then(Iterator::next).unwrap_or(self.next_index);
+            self.reserved.get_mut(owner).and_then(Iterator::next).unwrap_or(self.next_index);
         self.next_index = self.next_index.max(index + 1);
-        self.devices.push(DeviceRow::new(worker, index, new, asked));
-        self.devices.len() - 1
+        index
+    }
+
+    /// Two rows are the same device if they have the same PCI address, or if neither has one. A
+    /// machine has at most one device of a vendor that is not on the PCI bus.
+    fn link_supplements(&mut self) {
+        for position in 0..self.devices.len() {
+            let row = &self.devices[position];
+            let Some(worker) = registry::primary_of(row.worker) else { continue };
+            let is_primary =
+                |it: &DeviceRow| it.worker == worker && it.identity.pci == row.identity.pci;
+            if let Some(primary) = row.primary.or_else(|| self.devices.iter().position(is_primary))
+            {
+                let index = self.devices[primary].index;
+                let id = self.devices[primary].id.clone();
+                self.devices[position].link_to(primary, index, id);
+            }
+        }
     }
 
     pub(super) fn apply(&mut self, target: Target, update: Update, expires: MonoTime) {
@@ -120,13 +161,24 @@ impl DeviceTable {
 
     pub(super) fn snapshot(&mut self, timing: &Timing, all_are_listed: bool) -> Snapshot {
         let mut events = self.take_logged(all_are_listed);
+        let mut order: Vec<_> =
+            (0..self.devices.len()).filter(|&row| self.devices[row].primary.is_none()).collect();
+        order.sort_by_key(|&row| self.devices[row].index);
+        let mut accelerators = Vec::new();
         let mut processes = Vec::new();
-        let mut rows: Vec<_> = self.devices.iter_mut().collect();
-        rows.sort_by_key(|row| row.index);
-        let accelerators: Vec<_> =
-            rows.iter_mut().map(|row| row.current(timing, &mut processes)).collect();
-        let topology = self.topology.get_or_insert_with(|| topology(&rows)).clone();
-        events.extend(rows.iter_mut().flat_map(|row| row.events.drain(..)));
+        for &row in &order {
+            let mut view = self.devices[row].current(timing);
+            events.append(&mut self.devices[row].events);
+            for other in self.devices.iter_mut().filter(|other| other.primary == Some(row)) {
+                view = supplement::merge(view, other.current(timing));
+                events.append(&mut other.events);
+            }
+            accelerators.push(view.device);
+            processes.append(&mut view.processes);
+        }
+        let rows = order.iter().map(|&row| &self.devices[row]);
+        let topology =
+            self.topology.get_or_insert_with(|| topology(&rows.collect::<Vec<_>>())).clone();
         let no_versions = match accelerators.first() {
             Some(_) if self.devices.iter().any(|row| row.is_fully_read) => Missing::Unsupported,
             Some(device) => device.state.absence().unwrap_or(Missing::WarmingUp),
@@ -157,13 +209,14 @@ fn device_of<'a>(
         return devices.iter().rfind(|row| row.identity.pci.as_deref().is_some_and(is_there));
     }
     let vendor = xpulse_model::vendor_of_kernel_driver(logged.attrs.get("driver")?)?;
-    let mut candidates = devices.iter().filter(|row| *row.identity.vendor == *vendor);
+    let mut candidates =
+        devices.iter().filter(|row| row.primary.is_none() && *row.identity.vendor == *vendor);
     let is_for_all =
         logged.attrs.get("stage").is_some_and(|it| it == ResetStage::DriverLoaded.name());
     candidates.next().filter(|_| all_are_listed && !is_for_all && candidates.next().is_none())
 }
 
-fn topology(rows: &[&mut DeviceRow]) -> Vec<TopologyEdge> {
+fn topology(rows: &[&DeviceRow]) -> Vec<TopologyEdge> {
     let pairs = rows.iter().enumerate().flat_map(|(position, a)| {
         rows[position + 1..].iter().map(move |b| TopologyEdge {
             a: a.id.clone(),

@@ -9,6 +9,7 @@ mod device_table;
 mod restart;
 mod setup;
 mod store;
+mod supplement;
 mod worker;
 
 use std::io;
