@@ -21,6 +21,8 @@ const NOT_FOR_US: &[&str] = &[
     "ast", "mgag200", "hibmc-drm", "bochs", "bochs-drm", "cirrus", "cirrus-qemu", "qxl", "vboxvideo",
     "virtio-pci", "virtio_gpu", "vmwgfx", "hyperv_drm", "simple-framebuffer", "vkms", "vgem",
     "faux_driver", "evdi", "udl", "nvidia", "habanalabs",
+    // Tegra's video engines and its display controller, which both have render nodes.
+    "drm", "nv_platform",
 ];
 
 /// Drivers of accelerators. Any other counts only if it offers rendering or computing.
