@@ -76,6 +76,12 @@ macro_rules! samples {
         /// The power of a card whose chips have no figures of their own. Only its first chip has
         /// it.
         CardPower = Gauge("sample.card_power_w", "Power of the card", Watts);
+        /// The power of a supply rail that feeds the device together with other parts of the same
+        /// chip, such as the CPU. The device's own power is less, and cannot be measured.
+        SharedRailPower = Gauge("sample.shared_rail_power_w", "Power of shared rail", Watts);
+        /// The input power of the whole computer that the device is part of, including its CPU and
+        /// memory.
+        SystemPower = Gauge("sample.system_power_w", "Power of the system", Watts);
         /// The power limit in force.
         PowerLimit = Gauge("sample.power_limit_w", "Power limit", Watts) within 1.0..=20_000.0;
         /// The energy used since the driver was loaded or the device was reset.
