@@ -49,10 +49,15 @@ impl Power {
     }
 
     /// How long the device must be left alone before it sleeps.
-    fn delay(&self) -> Duration {
+    pub(crate) fn autosuspend_delay(&self) -> Duration {
         Duration::from_millis(
             read_number::<u32>(self.folder.join("autosuspend_delay_ms")).unwrap_or(0).into(),
         )
+    }
+
+    /// Whether the kernel may suspend the device when it is idle.
+    pub(crate) fn is_automatic(&self) -> bool {
+        read_text(self.folder.join("control")).is_ok_and(|control| control == "auto")
     }
 
     fn has_slept(&self) -> bool {
@@ -66,7 +71,7 @@ impl Power {
             self.device.sysfs_root().is_some_and(|sys| is_laptop(&sys))
                 && self.device.number("boot_vga") != Ok(1)
         };
-        read_text(self.folder.join("control")).is_ok_and(|control| control == "auto")
+        self.is_automatic()
             && (self.has_slept() || *self.is_laptops_second_gpu.get_or_init(is_laptops_second_gpu))
     }
 }
@@ -125,7 +130,7 @@ impl SleepGuard {
                 }
             }
             Phase::Released { since } => {
-                if now.since(since) >= self.patience.max(self.power.delay() * 2) {
+                if now.since(since) >= self.patience.max(self.power.autosuspend_delay() * 2) {
                     self.phase = Phase::Held { since: now };
                     self.patience = (self.patience * 2).min(MAX_PATIENCE);
                 }
