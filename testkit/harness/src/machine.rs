@@ -57,6 +57,12 @@ impl Machine {
         self
     }
 
+    /// Adds a driver to those that `--drivers` names.
+    pub fn with_driver(mut self, name: &str) -> Self {
+        self.flags.extend(["--drivers".into(), name.into()]);
+        self
+    }
+
     /// A machine whose root is this one's capture, unpacked.
     pub fn captured_again(&self) -> Self {
         let (copy, archive) = (Self::new(&self.binary), self.scratch("capture.tar.gz"));
