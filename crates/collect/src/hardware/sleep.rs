@@ -1,7 +1,7 @@
 //! Keeps xpulse from waking a laptop's GPU, and from keeping an idle one awake.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use xpulse_model::{MonoTime, State};
@@ -31,7 +31,7 @@ pub(crate) const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 pub(crate) struct Power {
     device: Folder,
     folder: PathBuf,
-    is_laptops_second_gpu: OnceCell<bool>,
+    is_laptops_second_gpu: OnceLock<bool>,
 }
 
 impl Power {
@@ -39,7 +39,7 @@ impl Power {
         Self {
             device: Folder(device_folder.into()),
             folder: device_folder.join("power"),
-            is_laptops_second_gpu: OnceCell::new(),
+            is_laptops_second_gpu: OnceLock::new(),
         }
     }
 
