@@ -20,22 +20,22 @@ pub(super) fn merge(primary: DeviceView, supplement: DeviceView) -> DeviceView {
     } else {
         (primary, supplement)
     };
-    let has_samples = base.device.state == State::Ok;
+    let absence = base.device.state.absence();
     // A row that its driver cannot open has the same reason for every metric, which says nothing
     // about whether the device has that metric.
     let has_useful_reasons = other.device.state != State::Inaccessible;
     for &metric in DeviceMetric::ALL {
         let offered = &other.device.readings[metric];
-        let is_better = match (&base.device.readings[metric], offered) {
-            (Err(_), Ok(_)) => has_samples || metric.spec().kind == Kind::Info,
-            (Err(Missing::Unsupported), Err(_)) => has_useful_reasons,
-            _ => false,
+        let replacement = match (&base.device.readings[metric], offered, absence) {
+            // A device that is not ok has no samples, whichever worker could still read them.
+            (Err(_), Ok(_), Some(absence)) if metric.spec().kind != Kind::Info => Err(absence),
+            (Err(_), Ok(_), _) => offered.clone(),
+            (Err(Missing::Unsupported), Err(_), _) if has_useful_reasons => offered.clone(),
+            _ => continue,
         };
-        if is_better {
-            base.device.readings[metric] = offered.clone();
-        }
+        base.device.readings[metric] = replacement;
     }
-    if has_samples && !base.device.processes_listed {
+    if absence.is_none() && !base.device.processes_listed {
         base.device.processes_listed = other.device.processes_listed;
         base.device.processes_complete = other.device.processes_complete;
         base.processes = other.processes;
