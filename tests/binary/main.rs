@@ -19,6 +19,7 @@ mod history;
 mod history_faults;
 mod host;
 mod intel;
+mod jetson;
 mod keep_awake;
 mod kernel_devices;
 mod nvml_fields;

@@ -9,6 +9,7 @@ use crate::{attribution, drivers, host};
 #[rustfmt::skip]
 pub(crate) const HARDWARE: &[WorkerSpec] = &[
     drivers::nvml::WORKER,
+    drivers::jetson::WORKER,
     drivers::gaudi::WORKER,
     drivers::ascend::WORKER,
     drivers::kernel::WORKER,

@@ -3,5 +3,6 @@
 pub(crate) mod ascend;
 pub(crate) mod demo;
 pub(crate) mod gaudi;
+pub(crate) mod jetson;
 pub(crate) mod kernel;
 pub(crate) mod nvml;
