@@ -1,4 +1,4 @@
-//! Notes what a worker reads, for `xpulse capture`. Nothing is noted unless that asks for it.
+//! Records the files that a worker reads, for `xpulse capture`. Other commands record nothing.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AccessKind {
-    /// Only the name, in a listing.
+    /// Only the name was read, as part of a folder's listing.
     Name,
     File(Vec<u8>),
-    /// The lines that matter, of a large file.
+    /// The relevant lines of a large file.
     Lines(String),
     /// A symbolic link whose target was read as text, and not followed.
     Link(Vec<u8>),
     Unreadable,
 }
 
-/// The bytes of a path as it was opened, and what was there.
+/// A path as it was opened, in bytes, and what was read from it.
 pub type FileAccess = (Vec<u8>, AccessKind);
 
 static NOTED: OnceLock<Mutex<Vec<FileAccess>>> = OnceLock::new();
@@ -28,7 +28,7 @@ pub(crate) fn begin() {
     NOTED.get_or_init(Mutex::default);
 }
 
-/// What has been noted since the last call; `None` unless a capture is being made.
+/// Returns the accesses since the last call, or `None` if no capture is being made.
 pub(crate) fn take() -> Option<Vec<FileAccess>> {
     NOTED.get().map(|noted| std::mem::take(&mut *noted.lock()))
 }

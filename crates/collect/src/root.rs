@@ -12,7 +12,7 @@ use xpulse_model::Missing;
 
 use crate::{AccessKind, capture};
 
-/// More than /proc/stat or the mount table of the largest machines.
+/// This is more than the size of /proc/stat or the mount table on the largest machines.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default)]
@@ -23,7 +23,7 @@ impl Root {
         Self(folder)
     }
 
-    /// The folder that stands in for `/`, if any does.
+    /// The folder that replaces `/`, if `--root` was given.
     pub fn folder(&self) -> Option<&Path> {
         self.0.as_deref()
     }
@@ -59,10 +59,12 @@ pub(crate) fn trimmed(bytes: &[u8]) -> Result<String, Missing> {
     }
 }
 
-/// A file in /proc that is read again and again. Opening it costs more than reading it does.
+/// A file in /proc that is read repeatedly. It is kept open, because opening it costs more than
+/// reading it.
 pub(crate) struct CachedFile {
     path: PathBuf,
-    /// The files of a built tree are replaced, not rewritten.
+    /// False under `--root`, where a file is updated by replacing it, which an open descriptor
+    /// would miss.
     may_stay_open: bool,
     file: Option<File>,
 }
@@ -79,7 +81,8 @@ impl CachedFile {
         let mut page = [0; 4096];
         match self.file.as_ref().map(|file| file.read_at(&mut page, 0)) {
             Some(Ok(length)) if length < page.len() => return trimmed(&page[..length]),
-            // It is long, or its process has ended and the PID may be another's by now.
+            // The file is longer than a page, or its process has ended and the PID may have been
+            // reused.
             Some(_) => self.close(),
             None => {}
         }
@@ -133,13 +136,13 @@ pub(crate) fn exists(path: &Path) -> bool {
     exists
 }
 
-/// The last part of a symbolic link's target.
-/// Whether this process may read and write the file. Nothing is opened to find out.
+/// Whether this process may read and write the file. The file is not opened to find out.
 pub(crate) fn may_open(path: &Path) -> bool {
     use rustix::fs::Access;
     rustix::fs::access(path, Access::READ_OK | Access::WRITE_OK).is_ok()
 }
 
+/// The last component of a symbolic link's target.
 pub(crate) fn link_name(link: impl AsRef<Path>) -> Option<String> {
     let target = fs::read_link(&link).ok()?;
     let name = target.file_name()?;

@@ -1,6 +1,7 @@
-//! What the path of a process's cgroup says about it.
+//! Derives a process's job, container and pod from the path of its cgroup.
 //!
-//! Runtimes and nested clusters add parts before and after, so each part is looked at by itself.
+//! Runtimes and nested clusters add their own components to the path, so each component is examined
+//! separately.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ const RUNTIMES: [(&str, &str); 6] = [
     ("nerdctl-", "containerd"),
 ];
 
-/// The starts of paths that belong to no job, container or pod.
+/// The first components of paths that belong to no job, container or pod.
 const ORDINARY: [&str; 4] = ["user.slice", "system.slice", "init.scope", "machine.slice"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,12 +31,12 @@ pub(crate) struct Owner {
     runtime: Word,
     pod: Word,
     qos: Word,
-    /// The path, if its shape is not known.
+    /// The whole path, if its format is not recognized.
     unknown: Word,
 }
 
 impl Owner {
-    /// From the text of /proc/PID/cgroup, which has a line for each hierarchy.
+    /// Parses the text of /proc/PID/cgroup, which has a line for each hierarchy.
     pub(crate) fn parse(text: &str) -> Self {
         let paths = || text.lines().filter_map(|line| line.splitn(3, ':').nth(2)).map(str::trim);
         let mut owner = Self::default();
@@ -71,7 +72,8 @@ impl Owner {
             } else if let Some(uid) = pod_uid(name) {
                 let class =
                     ["besteffort", "burstable"].into_iter().find(|class| path.contains(class));
-                // Seen from a container, the level that names the class can be out of sight.
+                // In a container's cgroup namespace, the component that names the class can be
+                // hidden.
                 self.qos =
                     class.or(path.contains("kubepods").then_some("guaranteed")).map(Into::into);
                 self.pod = Some(uid.into());
@@ -101,7 +103,7 @@ impl Owner {
         }
     }
 
-    /// The row must have its user already.
+    /// Writes the owner into a process's row, whose user must already be set.
     pub(crate) fn describe(&self, row: &mut Process, now: MonoTime) {
         let mut set = |source, metrics: &[(_, &Word)]| {
             for &(metric, word) in metrics {
@@ -151,7 +153,7 @@ fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// systemd writes its dashes as underscores, and a static pod's has none.
+/// With systemd, the UID has underscores in place of dashes. A static pod's UID has neither.
 fn pod_uid(name: &str) -> Option<String> {
     let uid = name
         .rsplit_once("pod")

@@ -1,4 +1,4 @@
-//! Whose a process is: its Slurm job, its container and its pod.
+//! Finds the Slurm job, the container and the pod that a process belongs to.
 
 pub(crate) mod cgroup;
 pub(crate) mod kubernetes;

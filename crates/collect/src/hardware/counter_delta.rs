@@ -1,4 +1,5 @@
-//! A counter of time, for the drivers that must choose among several ways to a load figure.
+//! The growth of a counter between two readings. Drivers use this where they must compute a load
+//! themselves, in order to choose between several sources.
 
 use xpulse_model::{Missing, MonoTime};
 
@@ -8,7 +9,7 @@ use crate::clock;
 pub(crate) struct CounterDelta(Option<(u64, MonoTime)>);
 
 impl CounterDelta {
-    /// How far the counter has grown since its last reading, and in how many seconds.
+    /// Returns the counter's growth since its last reading, and the seconds between the two.
     pub(crate) fn since_last(
         &mut self,
         count: Result<u64, Missing>,
@@ -16,7 +17,8 @@ impl CounterDelta {
         self.advance(count, clock::now())
     }
 
-    /// The percentage of that time which a counter of `per_second` steps to the second has counted.
+    /// For a counter of time with `per_second` steps in a second, returns its growth as a
+    /// percentage of the time since its last reading.
     pub(crate) fn share_of_time(
         &mut self,
         count: Result<u64, Missing>,
@@ -37,7 +39,8 @@ impl CounterDelta {
     }
 }
 
-/// The device's clock and ours are not read at one instant, so a part can just pass its whole.
+/// Returns `part` as a percentage of `whole`. The device's clock and the host's are not read at the
+/// same instant, so a small excess counts as 100%.
 pub(crate) fn share(part: f64, whole: f64) -> Result<f64, Missing> {
     match part / whole {
         share @ ..1.25 => Ok(100.0 * share.min(1.0)),

@@ -1,4 +1,4 @@
-//! Loads a vendor's library that has no bindings, and gives its calls room to write in.
+//! Loads a vendor's library that has no Rust bindings, and provides buffers for its outputs.
 #![allow(unsafe_code)]
 
 use std::error::Error;
@@ -7,7 +7,7 @@ use std::path::Path;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use xpulse_model::Missing;
 
-/// Loads it for good, through the system loader or else from one of its usual folders.
+/// Loads a library through the system loader, or else from one of `folders`. It is never unloaded.
 pub(crate) fn load(file: &str, folders: &[&str]) -> Result<&'static Library, String> {
     // SAFETY: loading runs the library's initializers, which are trusted like the rest of it. A
     // crash in them ends only this worker.
@@ -22,8 +22,8 @@ pub(crate) fn load(file: &str, folders: &[&str]) -> Result<&'static Library, Str
 
 /// Declares a library's functions. Each is `None` if the library lacks it.
 ///
-/// Outputs are references, so what remains to be trusted is the declaration, and any length that a
-/// caller passes.
+/// Output arguments are references, so a call is safe as long as the declaration matches the
+/// vendor's header and the caller passes correct lengths.
 macro_rules! functions {
     (struct $name:ident returns $code:ty { $($function:ident($($argument:ty),*);)* }) => {
         #[allow(non_snake_case)]
@@ -43,8 +43,8 @@ macro_rules! functions {
 }
 pub(crate) use functions;
 
-/// Zeroed room for an output. These libraries write the size of their own structs, which have
-/// grown from release to release, and an older one leaves the newer fields at 0.
+/// A zeroed output buffer with spare bytes after it. A library writes its own version of a struct,
+/// and those have grown from release to release. An older library leaves the newer fields at 0.
 #[repr(C, align(8))]
 pub(crate) struct Padded<T> {
     pub(crate) value: T,
@@ -52,7 +52,7 @@ pub(crate) struct Padded<T> {
 }
 
 impl<T: Default> Padded<T> {
-    /// The output counts only if the call succeeds.
+    /// Returns the output if the call succeeds.
     pub(crate) fn fill<E>(call: impl FnOnce(&mut Self) -> Result<(), E>) -> Result<T, E> {
         let mut room = Self { value: T::default(), tail: [0; 512] };
         call(&mut room).map(|()| room.value)

@@ -22,7 +22,7 @@ impl PciCard {
         Self { folder: root.join(DEVICES).join(&*address), address }
     }
 
-    /// The base class.
+    /// The base class, which is the first byte of the class code.
     pub(crate) fn class(&self) -> Option<u32> {
         hex(&self.folder, "class").map(|class| class >> 16)
     }
@@ -34,7 +34,7 @@ impl PciCard {
 }
 
 impl PciDevice {
-    /// `identity` says whose card it is.
+    /// `identity` provides the driver, vendor and class. The rest comes from the card.
     pub(crate) fn of(card: &PciCard, identity: Identity, model: PciInfo) -> Self {
         let obstacle = model
             .kernel_driver
@@ -58,7 +58,7 @@ pub(crate) fn numa_node(device: &Path) -> Result<u32, Missing> {
     read_number::<i32>(device.join("numa_node"))?.try_into().or(Err(Missing::Unsupported))
 }
 
-/// The vendor's and the device's number.
+/// The PCI vendor id and device id.
 pub(crate) fn id_of(device: &Path) -> Option<(u16, u16)> {
     let number = |file| hex(device, file)?.try_into().ok();
     number("vendor").zip(number("device"))

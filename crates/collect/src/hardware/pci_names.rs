@@ -12,7 +12,7 @@ use crate::{AccessKind, Root, capture};
 const FILES: [&str; 3] =
     ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids"];
 
-/// Remembers what it has looked up, since the file is over a megabyte.
+/// Caches the names that have been looked up, because the file is over a megabyte.
 #[derive(Default)]
 pub(crate) struct PciNames(BTreeMap<(u16, u16), PciInfo>);
 
@@ -43,7 +43,8 @@ impl PciNames {
     }
 }
 
-/// Of `Navi 21 [Radeon RX 6900 XT]`, the part in brackets.
+/// Finds a device's name. For an entry such as `Navi 21 [Radeon RX 6900 XT]`, that is the part in
+/// brackets.
 fn find(mut file: impl BufRead, vendor: u16, device: u16) -> Option<Arc<str>> {
     let (vendor, device) = (format!("{vendor:04x} "), format!("\t{device:04x} "));
     let starts = |line: &[u8], id: &str| {

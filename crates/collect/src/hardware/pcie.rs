@@ -51,13 +51,14 @@ impl PcieLink {
         Self::new(speed, device.number(&format!("{which}_link_width"))?)
     }
 
-    /// The best that the port above a device can do. A virtual machine's ports are made up, and
-    /// say nothing of the slot that the card is really in.
+    /// The highest speed and width of the port above a device. A virtual machine's ports are
+    /// emulated, and say nothing about the slot that the card is really in.
     pub(crate) fn of_port(device: &Folder) -> Result<Self, Missing> {
         let is_pci_device = |folder: &Folder| folder.text("vendor").is_ok();
         let ports: Vec<_> = device.ancestors().into_iter().take_while(is_pci_device).collect();
         let port = ports.first().ok_or(Missing::Unsupported)?;
-        // A hypervisor can give its ports the ids of real switches, but its host bridge tells.
+        // A hypervisor can give its ports the ids of real switches, but its host bridge is still
+        // emulated.
         let host_bridge =
             device.sysfs_root().map(|sys| sys.child("devices/pci0000:00/0000:00:00.0"));
         if ports.iter().chain(&host_bridge).any(is_emulated) {
@@ -89,10 +90,11 @@ pub(crate) fn two_ports_above(device: &Folder) -> Option<[Folder; 2]> {
 
 /// What limits a card's link.
 pub(crate) struct Limits {
-    /// The best that the card can do, whatever its slot.
+    /// The highest speed and width of the card itself, in any slot.
     pub(crate) card: Result<PcieLink, Missing>,
     pub(crate) slot: Result<PcieLink, Missing>,
-    /// The best that the driver will use, if it tells. It has taken the slot into account.
+    /// The highest speed and width that the driver will use, if it reports them. These already take
+    /// the slot into account.
     pub(crate) driver: Option<PcieLink>,
 }
 
@@ -101,7 +103,8 @@ impl Limits {
         let Self { card, slot, driver } = self;
         let known = [card.ok(), slot.ok(), driver].into_iter().flatten();
         let best = driver.map_or(card, Ok).map(|first| known.fold(first, PcieLink::limited_by));
-        // Cards often sit in slots of an older generation, so the card's own says too little.
+        // Cards often sit in slots of an older generation, so the highest generation is reported
+        // only if the slot's limit is known.
         let best_in_slot = best.and_then(|best| driver.map_or(slot, Ok).map(|_| best));
         batch.set(PcieDeviceMaxGen, card.map(|link| link.generation));
         batch.set(PcieSlotWidth, slot.map(|link| link.devices));
@@ -119,7 +122,7 @@ pub(crate) fn report(
     batch.set(devices, link.map(|link| link.devices));
 }
 
-/// `own` is the best that the card can do, whatever its slot.
+/// `own` is the highest speed and width of the card itself, in any slot.
 pub(crate) fn report_limits(own: Result<PcieLink, Missing>, device: &Folder, batch: &mut Batch) {
     let slot = own.and_then(|_| PcieLink::of_port(device));
     Limits { card: own, slot, driver: None }.report(batch);

@@ -1,5 +1,5 @@
-//! Placeholders that a library returns with success. They are caught before any scaling, after
-//! which 65,535 mW would pass for 65.5 W.
+//! Detects the placeholder values that a library returns together with a success code. They must be
+//! caught before any scaling, or 65,535 mW would be shown as 65.5 W.
 
 use xpulse_model::Missing;
 
@@ -7,7 +7,7 @@ fn unless<T>(placeholder: bool, value: T) -> Result<T, Missing> {
     if placeholder { Err(Missing::Invalid) } else { Ok(value) }
 }
 
-/// A 32-bit counter or rate, which can honestly pass through 0xFFFF.
+/// A 32-bit counter or rate, for which 0xFFFF is a legitimate value.
 pub(crate) fn count(raw: u32) -> Result<u32, Missing> {
     unless(matches!(raw, 0x7fff_fff0..=0x7fff_ffff | u32::MAX), raw)
 }
@@ -34,7 +34,7 @@ pub(crate) fn flag(raw: u32) -> Result<bool, Missing> {
     unless(raw > 1, raw == 1)
 }
 
-/// The name of an enumeration's value. One that is newer than xpulse keeps its number.
+/// The name of an enumeration's value. A value that xpulse does not know is shown by its number.
 pub(crate) fn name(raw: u32, names: &[(u32, &str)]) -> Result<String, Missing> {
     let known = names.iter().find(|name| name.0 == raw);
     known.map_or_else(|| Ok(format!("unknown_{}", gauge(raw)?)), |name| Ok(name.1.into()))

@@ -13,18 +13,22 @@ use crate::root::{list, read_number, read_text};
 /// An idle device is read for this long, so that a one-shot command gets its samples.
 const MIN_HOLD: Duration = Duration::from_secs(2);
 
-/// How long a device that was let go gets to fall asleep. If it stays awake it is probably in use,
-/// so it is read again; and if it is idle after all, it gets twice as long the next time.
+/// How long a released device is left alone so that it can suspend. If it stays awake, it is
+/// probably in use and is read again. If it then proves to be idle, the next release is twice as
+/// long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PATIENCE: Duration = Duration::from_secs(80);
 
-/// How long a device that has never slept is read again, after it was let go and stayed awake.
+/// How long a device is read before the next release, if it has never suspended and stayed awake
+/// during the last one.
 const TRIAL_INTERVAL: Duration = Duration::from_secs(600);
 
-/// SMBIOS's portable, laptop, notebook, handheld, subnotebook, tablet, convertible and detachable.
+/// The SMBIOS chassis types portable, laptop, notebook, handheld, subnotebook, tablet, convertible
+/// and detachable.
 const PORTABLE_CHASSIS_TYPES: [u64; 8] = [8, 9, 10, 11, 14, 30, 31, 32];
 
-/// A desktop's display server keeps a few MiB on a laptop's GPU, which sleeps all the same.
+/// A client with less memory than this does not count as using the GPU. A display server keeps a
+/// few MiB on a laptop's GPU, which still suspends.
 pub(crate) const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 
 /// A device's runtime power management. Reading these files does not wake it.
@@ -64,8 +68,10 @@ impl Power {
         read_number(self.folder.join("runtime_suspended_time")).is_ok_and(|ms: u64| ms > 0)
     }
 
-    /// Servers may have `auto` too, but their GPUs have never slept. Nor has a laptop's second GPU
-    /// if xpulse has been reading it since the boot, so that one is taken to be able to.
+    /// Whether the device would suspend if it were left alone. The setting `auto` is not enough,
+    /// because servers have it too, so the device must also have suspended before. A laptop's
+    /// second GPU is assumed to be able to, since xpulse itself may have kept it awake since the
+    /// boot.
     pub(crate) fn can_sleep(&self) -> bool {
         let is_laptops_second_gpu = || {
             self.device.sysfs_root().is_some_and(|sys| is_laptop(&sys))
@@ -110,7 +116,8 @@ impl SleepGuard {
         }
     }
 
-    /// A device that did not take its chance to sleep may be unable to, and should then be shown.
+    /// A device that stayed awake while it was released may be unable to suspend, so it is read for
+    /// much longer before the next attempt.
     fn hold(&self) -> Duration {
         if self.has_been_released && !self.power.has_slept() { TRIAL_INTERVAL } else { MIN_HOLD }
     }

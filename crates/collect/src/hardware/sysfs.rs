@@ -19,7 +19,7 @@ impl Folder {
         Self(self.0.join(name))
     }
 
-    /// The folders that a device's folder is in, the nearest first, whichever link led to it.
+    /// The real parent folders of this one, the nearest first, with symbolic links resolved.
     pub(crate) fn ancestors(&self) -> Vec<Self> {
         let path = fs::canonicalize(&self.0).unwrap_or_default();
         path.ancestors().skip(1).map(|folder| Self(folder.into())).collect()
@@ -62,7 +62,7 @@ impl Folder {
         }
     }
 
-    /// A sensor's value, given in `parts` of our unit.
+    /// A sensor's value, divided by `parts` to convert it to the metric's unit.
     pub(crate) fn scaled(&self, file: &str, parts: f64) -> Result<f64, Missing> {
         match self.number(file)? {
             0xffff => Err(Missing::Invalid),
@@ -76,7 +76,7 @@ impl Folder {
     }
 }
 
-/// A device's sensors. A device without any has none of these files.
+/// A device's hwmon sensors. If it has none, every reading is unsupported.
 pub(crate) struct Hwmon {
     pub(crate) folder: Folder,
     pub(crate) exists: bool,
@@ -113,7 +113,7 @@ impl Hwmon {
         }
     }
 
-    /// The first of these files that the device has.
+    /// The power in the first of these files that the device has.
     pub(crate) fn watts(&self, files: &[&str]) -> Result<f64, Missing> {
         let mut readings = files.iter().map(|file| self.folder.scaled(file, 1e6));
         readings

@@ -10,7 +10,8 @@ use crate::root::{list, parse, read_number};
 /// The most CPUs that the kernel can be built for.
 const MAX_CPUS: usize = 8192;
 
-/// Reading a clock can interrupt its core, so a large machine's mean comes from a spread of them.
+/// Reading a core's clock can interrupt that core, so on a large machine the mean is taken over
+/// this many evenly spaced cores.
 const MAX_CLOCKS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +22,7 @@ struct Ticks {
     steal: u64,
 }
 
-/// By CPU number, with a gap for each core that is offline.
+/// Returns the ticks by CPU number, with `None` for each core that is offline.
 fn parse_ticks(stat: &str) -> Vec<Option<Ticks>> {
     let core = |line: &str| {
         let (number, counts) = line.strip_prefix("cpu")?.split_once(' ')?;

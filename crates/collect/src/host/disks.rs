@@ -9,7 +9,7 @@ use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::root::{list, parse, read_text};
 
-/// /proc/diskstats counts in these whatever the disk's own sector size.
+/// /proc/diskstats counts sectors of this size, whatever the disk's own sector size is.
 const SECTOR_BYTES: u64 = 512;
 
 pub(super) fn read(host: &Host, batch: &mut Batch) {

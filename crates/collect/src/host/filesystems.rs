@@ -1,4 +1,5 @@
-//! Mounted file systems. Each is asked on an errand, since a dead server never answers.
+//! Mounted file systems. Each is queried on a thread of its own, because a call to a file server
+//! that is down never returns.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -17,7 +18,7 @@ use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::root::read_bytes;
 
-/// How long all mounts together are waited for.
+/// The total time to wait for the answers of all mounts.
 const PATIENCE: Duration = Duration::from_millis(100);
 const MAX_MOUNTS: usize = 64;
 
@@ -30,7 +31,7 @@ const PSEUDO: &[&str] = &[
     "rootfs", "rpc_pipefs", "securityfs", "selinuxfs", "squashfs", "sysfs", "tracefs",
 ];
 
-/// The mounts whose latest question is still open.
+/// The `statvfs` calls that have not returned yet, by mount point.
 pub(super) type PendingCalls = HashMap<PathBuf, BlockingCall<Result<StatVfs, Missing>>>;
 
 #[derive(Debug, PartialEq)]

@@ -11,7 +11,7 @@ use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::root::{list, parse, read_text};
 
-/// A counter's file in a port's folder, and how many of our units one of its steps is.
+/// A counter's file in a port's folder, and the factor that converts it to the metric's unit.
 type CounterFile = (&'static str, u64);
 
 /// The first file that a port has is the one that counts. `counters` is the same on all adapters

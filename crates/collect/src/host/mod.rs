@@ -1,4 +1,4 @@
-//! The machine around the devices, read like a device in a worker of its own.
+//! The host's CPUs, memory, disks and network. A worker of its own reads them like a device.
 
 mod cpu;
 mod disks;

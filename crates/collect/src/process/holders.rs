@@ -1,7 +1,9 @@
-//! Finds the processes that hold a device node open: one walk of /proc, for every driver.
+//! Finds the processes that hold a device node open. All drivers of a worker share one scan of
+//! /proc.
 //!
-//! Looking at every descriptor of every process is too dear to repeat each second. So a process
-//! is looked at in each of its first seconds, when most open their device, and then in a slow sweep.
+//! Inspecting every descriptor of every process costs too much to repeat each second. Most programs
+//! open their device soon after they start, so a process is inspected in each of its first seconds.
+//! After that, a slow sweep over all processes reaches it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
@@ -22,17 +24,17 @@ const MIN_PAUSE: Duration = Duration::from_millis(700);
 const YOUTH: Duration = Duration::from_secs(10);
 const SWEEP: Duration = Duration::from_secs(50);
 
-/// How often the whole of /proc is listed, which finds what has ended.
+/// How often all of /proc is listed, to find the processes that have ended.
 const RELIST: Duration = Duration::from_secs(15);
 
-/// The longest that one step may take. What is left waits for the next.
+/// The longest that one step may take. The remaining processes wait for the next step.
 const BUDGET: Duration = Duration::from_millis(50);
 
 const COMMON_DEVICES: [&str; 7] = ["null", "zero", "urandom", "pts/", "tty", "shm/", "nvidia"];
 const DRM_MAJOR: u32 = 226;
 const ACCEL_MAJOR: u32 = 261;
 
-/// What a descriptor is open on, by the name that its process knows.
+/// The kind of file that a descriptor refers to, judged by the path that its process sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
     Drm(u32),
@@ -40,7 +42,7 @@ pub(crate) enum Node {
     Kfd,
     /// The file in which a framework publishes its use of a Gaudi card's memory.
     GaudiUsage(u32),
-    /// A device under a name that says nothing.
+    /// A device whose name does not show its kind.
     Other,
 }
 
@@ -65,7 +67,7 @@ pub(crate) struct Holder {
     pub(crate) pid: u32,
     pub(crate) fd: u32,
     pub(crate) node: Node,
-    /// A container can give a device any name, but not another number.
+    /// The device number. A container can rename a device, but cannot change its number.
     pub(crate) number: Option<u64>,
 }
 
@@ -87,7 +89,8 @@ impl Holder {
             return None;
         }
         let descriptor = descriptor();
-        // Anybody can make such a file, on a file system that never answers.
+        // Any user can create a file with such a name on a file system that hangs, so only cached
+        // attributes are read.
         let cached = || statx(CWD, &descriptor, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE).ok();
         let file = (!path.starts_with("shm/")).then(cached).flatten();
         let number = match file.map(|it| (FileType::from_raw_mode(it.stx_mode.into()), it)) {
@@ -127,7 +130,7 @@ struct Found {
 
 #[derive(Default)]
 struct ProcScan {
-    /// In order.
+    /// All known PIDs, sorted.
     pids: Vec<u32>,
     young: Vec<(u32, MonoTime)>,
     due: VecDeque<u32>,
@@ -145,7 +148,7 @@ pub(crate) struct Scanner {
 }
 
 impl Scanner {
-    /// Looks at every process, however long that takes.
+    /// Inspects every process once, however long that takes.
     pub(crate) fn start(root: &Root) -> Self {
         let scanner =
             Self { proc: root.join("/proc"), walk: Mutex::default(), found: Mutex::default() };
@@ -158,8 +161,8 @@ impl Scanner {
         scanner
     }
 
-    /// The holders that are wanted, in the order of their PIDs, and whether none can be hidden.
-    /// Some may have ended, or have closed their descriptor, since they were looked at.
+    /// Returns the wanted holders in the order of their PIDs, and whether every process was
+    /// visible. A holder may have ended, or closed its descriptor, since it was inspected.
     pub(crate) fn holders(&self, is_wanted: impl Fn(&Holder) -> bool) -> (Vec<Holder>, bool) {
         if let Some(mut walk) = self.walk.try_lock_for(BUDGET) {
             self.step(&mut walk, clock::now());
@@ -179,7 +182,8 @@ impl Scanner {
         walk.young.extend(new.into_iter().map(|pid| (pid, now)));
         let pids = &walk.pids;
 
-        // The newest come first, and a storm of them can delay the sweep but not pile up.
+        // New processes are inspected first. A flood of them can delay the sweep, but the queue
+        // stays bounded.
         let is_behind = !walk.due.is_empty();
         let waiting = walk.young.iter().filter(|&&(_, born)| !is_behind || born == now);
         waiting.for_each(|&(pid, _)| walk.due.push_front(pid));
@@ -252,7 +256,8 @@ impl Scanner {
         let folder = self.proc.join(pid.to_string());
         let holders = Self::descriptors(&folder.join("fd"), pid);
         let (is_denied, mut holders) = (holders == Err(Errno::ACCESS), holders.unwrap_or_default());
-        // These keep descriptors on behalf of a compositor, or just to ask for the memory size.
+        // These programs do no work on a device. They hold descriptors for a compositor, or to
+        // query the memory size.
         let is_keeper = |name: String| {
             matches!(&*name, "systemd" | "systemd-logind" | "xpulse-kernel" | "xpulse-gaudi")
         };

@@ -1,4 +1,4 @@
-//! What /proc knows about the processes that a driver names.
+//! Adds the details from /proc to the processes that a driver lists.
 
 pub(crate) mod holders;
 mod pids;
@@ -29,10 +29,12 @@ use crate::{Root, clock};
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const MAX_COMMAND: u64 = 32 << 10;
 
-/// How long one list waits for its new processes' command lines and users, all together.
+/// The total time that one process list waits for the command lines and user names of its new
+/// processes.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-/// Programs retitle themselves and drop privileges, mostly while they are young.
+/// How often a process's details are read again. Programs change their title and drop privileges
+/// mostly soon after they start, so the period grows with a process's age.
 const LOOK_AGAIN: RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(600);
 
 pub(crate) struct ProcessReader {
@@ -44,7 +46,8 @@ pub(crate) struct ProcessReader {
     stats: HashMap<u64, CachedFile>,
 }
 
-/// What is seldom read. A command line takes a lock that a process stuck in its GPU's driver may hold.
+/// The details of a process that are cached. The command line is read on another thread, because
+/// that takes a lock which a process may hold while it is stuck in its GPU's driver.
 struct ProcessEntry {
     name: Arc<str>,
     start_time: Result<Arc<str>, Missing>,
@@ -53,7 +56,7 @@ struct ProcessEntry {
     command: CachedLookup,
     uid: Result<u32, Missing>,
     owner: Owner,
-    /// From the environment, for a cgroup that does not name it.
+    /// The Slurm job id from the environment, for a cgroup whose path does not contain it.
     job: CachedLookup,
 }
 
@@ -91,7 +94,7 @@ impl ProcessReader {
                 let target = std::fs::read_link(descriptors.join(descriptor)).unwrap_or_default();
                 target.to_string_lossy().starts_with("/dev/nvidia")
             };
-            // This worker holds them too, but the driver never lists it.
+            // This worker holds NVIDIA's device nodes too, but the driver never lists it.
             let is_own = root.folder().is_none() && pid == u64::from(std::process::id());
             !is_own && list(&descriptors).iter().any(is_nvidia_node)
         });
@@ -141,7 +144,7 @@ impl ProcessReader {
             if let Some(known) = key.ok().and_then(|key| self.known.get_mut(&key)) {
                 let user = known.uid.and_then(|uid| users::name(&self.root, uid, deadline));
                 row.set(User, user, Source::Procfs, started);
-                // What was already stuck last time is not waited for again.
+                // A lookup that timed out in an earlier poll is not waited for again.
                 let deadline = if known.asked >= started { deadline } else { Instant::now() };
                 row.set(Command, known.command.get(deadline), Source::Procfs, started);
                 if known.owner.sluid.is_some() {
@@ -237,7 +240,7 @@ fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
     }
 }
 
-/// Not through `read_bytes`: an environment holds secrets, which no capture should come near.
+/// This avoids `read_bytes`, because an environment holds secrets that must never reach a capture.
 fn slurm_job(environment: &Path) -> Result<Arc<str>, Missing> {
     let variables = std::fs::read(environment)?;
     let job = variables.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"SLURM_JOB_ID="));

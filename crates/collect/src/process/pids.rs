@@ -1,4 +1,5 @@
-//! Lists the processes in /proc. That takes microseconds for each, so mostly only new ones are.
+//! Lists the processes in /proc. Each entry costs microseconds, so most calls list only the new
+//! ones.
 
 use std::mem::MaybeUninit;
 use std::path::Path;
@@ -7,10 +8,10 @@ use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 
 use crate::root::{link_name, read_text};
 
-/// The kernel places each process in the folder at its PID plus a little more than this.
+/// In /proc, a process's directory offset is its PID plus a little more than this.
 const FIRST_PROCESS_OFFSET: u64 = 256;
 
-/// In order, from about `first` on if this is a real /proc.
+/// Returns the PIDs up to `last`, sorted. On a real /proc, the listing starts near `first`.
 pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
     let Ok(folder) = rustix::fs::open(proc, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
     else {
@@ -31,7 +32,7 @@ pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
     pids
 }
 
-/// The PID that was given out last, where /proc is the kernel's and of our own namespace.
+/// The most recently assigned PID, if `proc` is a real /proc of this process's own PID namespace.
 pub(super) fn newest(proc: &Path) -> Option<u32> {
     link_name(proc.join("self")).filter(|own| own.parse() == Ok(std::process::id()))?;
     read_text(proc.join("loadavg")).ok()?.rsplit(' ').next()?.parse().ok().filter(|&pid| pid > 0)

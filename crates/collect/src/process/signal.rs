@@ -36,7 +36,8 @@ pub fn send_signal(process: &Process, signal: Signal) -> Result<(), SignalError>
         return Err(SignalError::Foreign);
     }
     let started = process.integer(ProcessMetric::StartTicks).or(Err(SignalError::Gone))?;
-    // An open /proc folder stays tied to its process, so the check and the signal cannot part ways.
+    // An open /proc folder stays tied to its process, so the signal reaches the same process whose
+    // start time is checked.
     let folder = File::open(format!("/proc/{}", process.pid()))?;
     let stat = openat(&folder, "stat", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     let mut bytes = Vec::new();

@@ -13,10 +13,10 @@ use crate::root::{parse, read_text};
 
 const KEPT: Duration = Duration::from_secs(300);
 
-/// One question for each user, however many processes come and go while it is stuck.
+/// There is at most one pending lookup for each user, however many processes appear while it hangs.
 static NAMES: Mutex<BTreeMap<u32, (Instant, CachedLookup)>> = Mutex::new(BTreeMap::new());
 
-/// Waits only for a question that it has just asked.
+/// Waits until `deadline` for a new lookup, but not for one that is pending from an earlier call.
 pub(super) fn name(root: &Root, uid: u32, deadline: Instant) -> Result<Arc<str>, Missing> {
     let (mut names, now) = (NAMES.lock(), Instant::now());
     let (due, name) = names.entry(uid).or_insert((now, CachedLookup::UNKNOWN));

@@ -1,4 +1,4 @@
-//! The in-cluster API, asked for one node's pods and for what owns them.
+//! Queries the cluster's API server for one node's pods and their owners.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -90,7 +90,8 @@ pub(super) struct Api {
 }
 
 impl Api {
-    /// Every pod has the server's address. Only one that is told its node means it to be asked.
+    /// Kubernetes gives every pod the server's address, so the server is queried only if
+    /// `NODE_NAME` is set as well.
     pub(super) fn of_this_pod(root: &Root) -> Option<Self> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let (host, port) = (
@@ -113,11 +114,11 @@ impl Api {
     pub(super) fn pods(&mut self) -> Result<Pods, DriverError> {
         self.list().map_err(|error| match error {
             ureq::Error::StatusCode(code @ (401 | 403)) => DriverError::new(
-                format!("The API server will not list this node's pods ({code})."),
+                format!("The API server refuses to list this node's pods ({code})."),
                 "Bind xpulse's service account to the role in deploy/kubernetes/rbac.yaml.",
             ),
             error => DriverError::new(
-                format!("The API server cannot be asked ({error})."),
+                format!("The request to the API server failed ({error})."),
                 "Check the network policy, and that the service account is mounted.",
             ),
         })
@@ -220,7 +221,8 @@ impl Client {
             "Job" => ("batch", "jobs"),
             _ => return owner.into(),
         };
-        // Whoever makes a pod can write anything as its owner's name.
+        // A pod's creator can write any text as its owner's name, and that name becomes part of a
+        // URL.
         let is_name = |text: &str| {
             !text.starts_with('.')
                 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))

@@ -9,7 +9,7 @@ pub(super) fn exist(root: &Root) -> bool {
     root.join(PODS).exists()
 }
 
-/// Not through [`crate::root::list`], which would put these names into a capture.
+/// This avoids [`crate::root::list`], which would put the names of pods into a capture.
 fn names(root: &Root, folder: &str) -> impl Iterator<Item = String> {
     let entries = std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok())

@@ -1,4 +1,5 @@
-//! The names of this node's pods, in a worker of their own so that no server can hold up a sample.
+//! Finds the names of this node's pods. It has a worker of its own, so that a slow API server
+//! cannot delay any sample.
 
 mod api;
 mod logs;
@@ -32,7 +33,7 @@ impl Driver for Kubernetes {
                 let cure =
                     "On a Kubernetes node, mount /var/log/pods or set NODE_NAME in xpulse's pod.";
                 return Err(DriverStatus::Absent(DriverError::new(
-                    "There are no pods' logs, and no API server to ask.",
+                    "/var/log/pods does not exist, and no Kubernetes API server is configured.",
                     cure,
                 )));
             }
@@ -60,7 +61,7 @@ struct PodCache {
     by_logs: Pods,
     by_api: Pods,
     looked: Option<MonoTime>,
-    /// When the server is to be asked again; at once if the logs have changed.
+    /// The time of the next request. A change in the log folders makes it due at once.
     next_request: MonoTime,
 }
 
@@ -68,7 +69,8 @@ impl Device for Arc<Node> {
     type Handle = Node;
 
     const SOURCE: Source = Source::Kubernetes;
-    // On two threads, so that the logs are read while the server keeps silent.
+    // The two tiers run on different threads, so the log folders are read even while the server
+    // hangs.
     const PROBES: &'static [Probe<Node>] = &[
         Probe::new(Fast, "pods' logs", Node::read_logs),
         Probe::new(Normal, "API server", Node::ask_server),

@@ -1,8 +1,8 @@
-//! What a pod belongs to, and what can be guessed of that from a name.
+//! Infers the workload that a pod belongs to from the pod's name.
 
 use crate::ipc::Workload;
 
-/// Kubernetes makes its suffixes of these, so that none spells a word.
+/// Kubernetes generates suffixes from these characters, which cannot spell words.
 fn is_generated(suffix: &str) -> bool {
     suffix.chars().all(|c| "bcdfghjklmnpqrstvwxz2456789".contains(c))
 }

@@ -1,4 +1,5 @@
-//! Huawei's DCMI: its functions, structs and return codes. Call it from the desk only.
+//! Huawei's DCMI: its functions, structs and return codes. It is not thread-safe, so every call
+//! must run on the driver's `SerialExecutor`.
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
@@ -42,7 +43,8 @@ pub(super) struct Hbm {
     pub(super) bandwidth_percent: u32,
 }
 
-/// Its start. The rest, about huge pages, lands in the padding.
+/// The first fields of the vendor's struct. The library writes the rest, about huge pages, into the
+/// padding.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Ddr {
@@ -51,12 +53,13 @@ pub(super) struct Ddr {
     pub(super) megahertz: u32,
 }
 
-/// The part on which Huawei's two headers agree.
+/// The fields that are the same in both versions of Huawei's header.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Ecc {
     pub(super) enabled: u32,
-    /// Errors, errors ever and pages isolated: each for one bit and then for two.
+    /// The current errors, the lifetime errors and the isolated pages. Each has a count for
+    /// single-bit errors and then one for double-bit errors.
     pub(super) counts: [u32; 6],
 }
 
@@ -67,7 +70,7 @@ pub(super) struct Client {
     pub(super) bytes: u64,
 }
 
-/// Room for `N` entries.
+/// An output buffer for `N` entries.
 #[repr(transparent)]
 pub(super) struct List<T, const N: usize>([T; N]);
 
@@ -80,7 +83,7 @@ impl<T: Copy + Default, const N: usize> Default for List<T, N> {
 impl<T: Copy, const N: usize> List<T, N> {
     pub(super) const CAPACITY: i32 = N as i32;
 
-    /// `count` is what the library says that it wrote.
+    /// Returns the entries that were written. `count` is the number that the library reported.
     pub(super) fn first(&self, count: i32) -> Result<Vec<T>, Missing> {
         usize::try_from(count)
             .ok()
@@ -136,14 +139,15 @@ functions! {
 
 pub(super) const NOT_SUPPORTED: i32 = -8255;
 
-/// The output of a function that the library may lack.
+/// Calls a function and returns its output. A function that the library lacks is unsupported.
 pub(super) fn ask<F, T: Default>(
     function: Option<F>,
     call: impl FnOnce(F, &mut Padded<T>) -> i32,
 ) -> Result<T, Missing> {
     Padded::fill(|out| match call(function.ok_or(Missing::Unsupported)?, out) {
         0 => Ok(()),
-        // A driver that predates a kind of load or clock calls it an invalid parameter.
+        // An older driver reports a kind of load or clock that it does not know as an invalid
+        // parameter.
         NOT_SUPPORTED | -8001 => Err(Missing::Unsupported),
         -8002 | -8013 | -8020 => Err(Missing::Denied),
         -8006 => Err(Missing::TimedOut),

@@ -17,7 +17,7 @@ use crate::hardware::pci_names::PciNames;
 use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::root::{self, Root};
 
-/// Huawei's other hardware has this number too, but is of another class.
+/// Huawei's other hardware has the same vendor id, but a different PCI class.
 const PCI_VENDOR: u32 = 0x19e5;
 const ACCELERATOR_CLASS: u32 = 0x12;
 
@@ -35,7 +35,7 @@ fn create(context: Context) -> Box<dyn Driver> {
 
 struct AscendDriver {
     context: Context,
-    /// Those on the bus when the library started, which is when it lists them for good.
+    /// The cards that were on the bus when the library started. It never lists any later ones.
     cards: Option<Vec<PciCard>>,
     names: PciNames,
 }
@@ -100,13 +100,14 @@ fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, DriverStatus> {
     let cards = ask(dcmi.dcmi_get_card_list, |list, out| list(&mut count, out, Cards::CAPACITY));
     let mut chips = Vec::new();
     for card in cards.and_then(|cards| cards.first(count)).unwrap_or_default() {
-        // A card that will not say how many chips it has still has a row.
+        // A card that does not report its number of chips still gets one row.
         let count = ask(dcmi.dcmi_get_device_num_in_card, |get, out| get(card, out))
             .unwrap_or(1)
             .clamp(1, 4);
         chips.extend((0..count).map(|number| Chip::new(dcmi, card, number, count == 1)));
     }
-    // Positions stand in for logical ids, and the two must not be mixed.
+    // If any chip has no logical id, all are numbered by position, because a mix could repeat a
+    // number.
     if chips.iter().any(|chip| chip.logical_id.is_none()) {
         chips.iter_mut().for_each(|chip| chip.logical_id = None);
     }

@@ -1,4 +1,4 @@
-//! What is asked of a chip, and how often.
+//! What is read from an Ascend chip, and how often.
 
 use std::sync::Arc;
 

@@ -12,7 +12,7 @@ pub(super) enum Effect {
     Sets(DeviceMetric),
     TimesOut(DeviceMetric),
     Fails(DeviceMetric),
-    /// By this much each second.
+    /// The metric grows by this much each second.
     Grows(DeviceMetric, u64),
     HeldBy(Held),
     /// Utilization, which the profiling counters follow.
@@ -32,7 +32,7 @@ pub(super) enum Effect {
     LinkErrors,
     LosesPort,
     NoProcess,
-    /// The effects after this one set in once the job has been seen healthy.
+    /// The effects after this one begin only after the job has run normally for a moment.
     Later,
 }
 

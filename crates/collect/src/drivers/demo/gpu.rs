@@ -28,7 +28,7 @@ pub(super) struct SimulatedGpu {
     job: Arc<Job>,
     index: u32,
     hot: bool,
-    /// Whether its Xid has been told.
+    /// Whether its Xid has been reported.
     has_logged: AtomicBool,
 }
 
@@ -92,7 +92,7 @@ impl SimulatedGpu {
         Self { hot: gpu.suffers(Effect::Hot), ..gpu }
     }
 
-    /// They befall GPU 3, or the only one.
+    /// The faults of this GPU. A scenario's faults apply to GPU 3, or to the only GPU.
     fn faults(&self) -> impl Iterator<Item = Effect> {
         self.job.faults().filter(|_| self.index == 3 || self.job.gpus == 1)
     }
@@ -101,7 +101,7 @@ impl SimulatedGpu {
         self.faults().any(|it| it == effect)
     }
 
-    /// Overrides what has been set.
+    /// Replaces the healthy readings in the batch with those of the faults.
     fn spoil(&self, batch: &mut Batch) {
         for effect in self.faults() {
             match effect {

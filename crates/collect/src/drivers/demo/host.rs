@@ -1,4 +1,4 @@
-//! The simulated machine around the GPUs.
+//! The simulated host.
 
 use std::sync::Arc;
 

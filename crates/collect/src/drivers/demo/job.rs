@@ -28,7 +28,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    /// The process on a device, with what that device says of it.
+    /// The job's process on a device, together with that device's readings for it.
     pub(super) fn rank<const N: usize>(
         &self,
         index: u32,
@@ -56,7 +56,7 @@ impl Job {
         Self { gpus, faults, started: Timestamp::now() - HEAD_START, demo_started: clock::now() }
     }
 
-    /// Those that have set in.
+    /// The faults that have begun by now.
     pub(super) fn faults(&self) -> impl Iterator<Item = Effect> {
         let is_later = clock::now().since(self.demo_started) > HEALTHY_START;
         self.faults.iter().copied().take_while(move |&effect| is_later || effect != Effect::Later)

@@ -1,4 +1,4 @@
-//! One simulated accelerator of another vendor than NVIDIA.
+//! One simulated accelerator of a vendor other than NVIDIA.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Intel's HLML: its functions, structs and return codes. Call it from the desk only.
+//! Intel's HLML: its functions, structs and return codes. It is not thread-safe, so every call must
+//! run on the driver's `SerialExecutor`.
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
@@ -24,7 +25,7 @@ pub(super) struct Memory {
 #[repr(C)]
 pub(super) struct Utilization {
     pub(super) aip: u32,
-    /// How full the memory is, which `Memory` tells better.
+    /// The percentage of memory in use. `Memory` has the exact figures.
     memory: u32,
 }
 
@@ -91,7 +92,8 @@ pub(super) const ALREADY_INITIALIZED: u32 = 5;
 pub(super) fn check(code: u32) -> Result<(), Missing> {
     match code {
         0 => Ok(()),
-        // A library that predates a sensor or a counter calls it invalid.
+        // An older library reports a sensor or a counter that it does not know as an invalid
+        // argument.
         2 | 3 => Err(Missing::Unsupported),
         10 => Err(Missing::TimedOut),
         6 | 9 | 15 => Err(Missing::Lost),
@@ -100,7 +102,7 @@ pub(super) fn check(code: u32) -> Result<(), Missing> {
     }
 }
 
-/// The output of a function that the library may lack.
+/// Calls a function and returns its output. A function that the library lacks is unsupported.
 pub(super) fn ask<F, T: Default>(
     function: Option<F>,
     call: impl FnOnce(F, &mut Padded<T>) -> u32,

@@ -27,7 +27,8 @@ use crate::root;
 
 const PCI_VENDOR: u32 = 0x1da3;
 
-/// HLML's temperature call leaks about 260 bytes. After a megabyte of that, the worker starts over.
+/// HLML's temperature call leaks about 260 bytes. After this many calls, which is a megabyte, the
+/// worker is restarted.
 const MAX_LEAKS: u32 = 4096;
 
 pub(crate) const WORKER: WorkerSpec =
@@ -135,7 +136,7 @@ impl GaudiDriver {
         let count = count.ok().filter(|&count| count > 0).ok_or_else(|| {
             let problem = DriverError::new(
                 "Intel's driver lists no Gaudi card.",
-                "In a container, pass the cards in; else look in dmesg.",
+                "In a container, pass the cards in. Otherwise, look in dmesg.",
             );
             DriverStatus::unusable(problem, !self.cards.is_empty())
         })?;

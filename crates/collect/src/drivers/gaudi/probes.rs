@@ -1,4 +1,4 @@
-//! What is asked of a card, and how often.
+//! What is read from a Gaudi card, and how often.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -25,7 +25,7 @@ use crate::process::ProcessReader;
 const CLOCK_SOC: u32 = 0;
 const SENSOR_DIE: u32 = 0;
 
-/// The clock's own event is left out, as the throttle reasons say more.
+/// The event for a clock change is left out, because the throttle reasons are more informative.
 #[rustfmt::skip]
 const EVENTS: [(u64, EventKind, Severity, &str); 3] = [
     (0x01 | 0x08, EventKind::EccDoubleBit, Severity::Critical, "had a memory error that could not be corrected."),
@@ -43,7 +43,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
         batch.set(ClockCore, it.keyed(it.hlml.hlml_device_get_clock_info, CLOCK_SOC))
     }),
     Probe::new(Fast, "throttle reasons", Handle::throttle_reasons),
-    // Each of a card's 8 to 16 sensors is a question to its firmware.
+    // Reading each of a card's 8 to 16 sensors takes a request to its firmware.
     Probe::new(Normal, "temperature", Handle::temperature).without_executor(),
     Probe::new(Inventory, "inventory", Handle::inventory),
     Probe::new(Normal, "processes", processes::read).counter().without_executor(),
@@ -194,7 +194,8 @@ impl Handle {
             (EccCorrectedAggregate, 0, 1),
             (EccUncorrectedAggregate, 1, 1),
         ] {
-            // Each of the two calls knows one kind of error, and which one depends on the release.
+            // Each of the two calls supports only one kind of error, and which one depends on the
+            // release.
             let in_dram = || {
                 ask(hlml.hlml_device_get_memory_error_counter, |get, out| {
                     get(token, kind, span, 1, out)
@@ -267,7 +268,7 @@ impl Handle {
         };
         let Ok(set) = *self.events.get_or_init(subscribe) else { return };
         let next = || ask(self.hlml.hlml_event_set_wait, |wait, out| wait(set, out, 1)).ok();
-        // A storm must not keep the samples waiting.
+        // The number is limited, so that a flood of events cannot delay the samples.
         let seen: Vec<_> = std::iter::from_fn(next).take(64).map(|event| event.kinds).collect();
         let event = |(bits, kind, severity, what): (u64, EventKind, Severity, &str)| {
             let count = seen.iter().filter(|&kinds| kinds & bits != 0).count() as u64;

@@ -16,7 +16,7 @@ use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::process::holders::{Holder, Node};
 
-/// Frameworks publish every second, and promise to every ten.
+/// Frameworks update their usage file every second, and guarantee an update every ten.
 const MAX_SILENCE_SECONDS: u64 = 30;
 
 pub(super) fn read(handle: &Handle, batch: &mut Batch) {
@@ -66,7 +66,8 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     batch.list(Update::Processes { rows, complete: sees_all && !reader.is_nested() });
 }
 
-/// Which of a process's files is for the card that it knows as `seen`, and the host as `minor`.
+/// Finds the usage file of one card among a process's descriptors. The process knows that card as
+/// `seen`, and the host knows it as `minor`.
 fn usage_file<'a>(seen: Node, minor: u32, own: &[&'a Holder]) -> Option<&'a Holder> {
     let files = || {
         own.iter().filter_map(|&holder| {
@@ -80,7 +81,8 @@ fn usage_file<'a>(seen: Node, minor: u32, own: &[&'a Holder]) -> Option<&'a Hold
     let has_one_of_each =
         cards.len() <= 1 && files().map(|file| file.0).collect::<BTreeSet<_>>().len() == 1;
     let by_name = files().find(|file| Node::Accel(file.0) == seen);
-    // A file under the host's number may be that of another card, which the process knows by it.
+    // A file named with the host's number may belong to another card, which has that number in the
+    // process's container.
     let by_minor = || files().find(|file| file.0 == minor && !cards.contains(&minor));
     by_name
         .or_else(by_minor)
@@ -88,8 +90,9 @@ fn usage_file<'a>(seen: Node, minor: u32, own: &[&'a Holder]) -> Option<&'a Hold
         .map(|file| file.1)
 }
 
-/// Anybody can put anything there, and the descriptor may by now be that of a compute node. So it
-/// is pinned without being opened, and opened only if it is a plain file.
+/// Any user can create such a file, and the descriptor may have been reused for a compute node,
+/// which must never be opened. So it is first pinned with `O_PATH`, and opened only if it is a
+/// regular file.
 fn used_bytes(descriptor: &Path) -> Result<u64, Missing> {
     let open = |path: &Path, flags| File::options().read(true).custom_flags(flags).open(path);
     let pinned = open(descriptor, libc::O_PATH)?;

@@ -1,4 +1,5 @@
-//! Which hwmon channels are on the die. They have no labels, but the driver's lm-sensors file has.
+//! Finds the hwmon channels that are on the die. They have no labels in sysfs, but the driver's
+//! lm-sensors configuration names them.
 
 use std::collections::BTreeSet;
 
@@ -32,7 +33,8 @@ impl DieSensors {
         (is_whole && channels.iter().all(exists)).then_some(Self { folder, channels })
     }
 
-    /// In whole degrees, as HLML gives it. Without one channel, the hottest is not known.
+    /// The highest temperature in whole degrees, as HLML gives it. It is absent if any channel
+    /// cannot be read.
     pub(super) fn hottest(&self) -> Result<u64, Missing> {
         let read = |channel| Ok(self.folder.scaled(&format!("temp{channel}_input"), 1e3)? as u64);
         self.channels
@@ -41,7 +43,7 @@ impl DieSensors {
     }
 }
 
-/// As lm-sensors writes it, such as `HL225-pci-b300`.
+/// The chip's name in the format of lm-sensors, such as `HL225-pci-b300`.
 fn chip_name(name: &str, address: &str) -> Option<String> {
     let parts: Vec<_> = address
         .split([':', '.'])

@@ -14,8 +14,8 @@ use crate::process::holders::Node;
 use crate::root::{link_name, list};
 use crate::{AccessKind, Root, capture};
 
-/// Server management chips, virtual machines' framebuffers and USB displays, and what has a
-/// driver of its own in xpulse.
+/// The drivers of server management chips, virtual framebuffers and USB displays, and of the
+/// devices that another xpulse driver reads.
 #[rustfmt::skip]
 const NOT_FOR_US: &[&str] = &[
     "ast", "mgag200", "hibmc-drm", "bochs", "bochs-drm", "cirrus", "cirrus-qemu", "qxl", "vboxvideo",
@@ -25,7 +25,8 @@ const NOT_FOR_US: &[&str] = &[
     "drm", "nv_platform",
 ];
 
-/// Drivers of accelerators. Any other counts only if it offers rendering or computing.
+/// The kernel drivers of known accelerators, each with its vendor. A device under any other driver
+/// is listed only if it has a render or accel node.
 const KNOWN: &[(&str, &str)] = &[
     ("adreno", "qualcomm"),
     ("amdgpu", "amd"),
@@ -137,7 +138,7 @@ pub(super) fn all(root: &Root) -> Vec<KernelNode> {
 }
 
 impl KernelNode {
-    /// `by_class` is the same folder as `device`, through the link that found it.
+    /// `by_class` is the same folder as `device`, reached through its link in /sys/class.
     fn at(device: Folder, by_class: &Folder) -> Option<Self> {
         let uevent = by_class.text("uevent").unwrap_or_default();
         let value =
@@ -200,13 +201,14 @@ impl KernelNode {
             .text("unique_id")
             .ok()
             .filter(|id| u64::from_str_radix(id, 16).is_ok_and(|id| id != 0));
-        // Beside ROCm's numbers, a position would name another GPU.
+        // Where ROCm numbers the GPUs, a position used as a fallback could equal another GPU's
+        // number.
         let is_numbered_by_rocm = self.family == Family::Amd && kfd::is_present(root);
         Identity {
             driver: self.family.name().into(),
             vendor: self.vendor().into(),
             class: if self.is_npu() { "npu" } else { "gpu" }.into(),
-            // As ROCm writes it.
+            // This is the format that ROCm uses.
             uuid: serial.map(|id| format!("GPU-{id}").into()),
             pci: self.pci.clone(),
             vendor_index: if is_numbered_by_rocm { self.rocm_index } else { Some(position) },

@@ -17,7 +17,7 @@ use crate::root::list;
 pub(super) struct Generic {
     common: CommonState,
     devfreq: Folder,
-    /// Intel's NPU counts its own busy time, and no client's.
+    /// Intel's NPU reports its total busy time, but none for each client.
     npu_busy: Option<Mutex<CounterDelta>>,
 }
 
@@ -60,7 +60,8 @@ impl Generic {
         found.pci.is_none() || ["amdxdna", "intel_vpu", "ivpu"].contains(&&*found.driver)
     }
 
-    /// Whether a client that worked would show it, so that having no client means being idle.
+    /// Whether the driver accounts for engine time. Only then does having no client prove that the
+    /// device is idle.
     fn counts_engine_time(&self) -> bool {
         let found = &self.common.found;
         match &*found.driver {

@@ -51,7 +51,7 @@ impl Driver for KernelDriver {
                 let position =
                     self.added.iter().filter(|(added, _)| added.family == found.family).count();
                 let mut identity = found.identity(position as u32, &context.root, &mut self.names);
-                // Two cards must not become one because their firmware repeats a number.
+                // Firmware can report the same id for two cards, which must still get a row each.
                 identity.uuid.take_if(|uuid| {
                     self.added.iter().any(|(_, it)| it.uuid.as_ref() == Some(uuid))
                 });
@@ -93,11 +93,11 @@ impl Driver for KernelDriver {
                     "Each {kind} is read from sysfs, and its clients from /proc."
                 ))
             } else if unbound.iter().any(|card| &*card.identity.driver == family.name()) {
-                // This is no fault of the collector: many servers leave their integrated GPU so.
+                // This is not a failure: many servers leave their integrated GPU without a driver.
                 DriverStatus::Absent(no_driver())
             } else {
                 let cure = format!(
-                    "If there is one, see whether {modules} kernel module is loaded (lspci -k)."
+                    "If the machine has one, check that {modules} kernel module is loaded (lspci -k)."
                 );
                 DriverStatus::Absent(DriverError::new(
                     format!("There is no {kind} in /sys/class/drm."),
@@ -122,6 +122,6 @@ impl Driver for KernelDriver {
 fn no_driver() -> DriverError {
     DriverError::new(
         "The device is on the PCI bus, but no GPU driver has started it.",
-        "See which driver has it (lspci -k), and look in dmesg.",
+        "Run lspci -k to see which driver it is bound to, and look in dmesg.",
     )
 }

@@ -23,8 +23,8 @@ const ATI_SERVER_GRAPHICS: [u16; 4] = [0x4752, 0x5159, 0x515e, 0x5969];
 /// Intel's other devices of the accelerator class are FPGAs and the like, which xpulse never reads.
 const INTEL_NPUS: [u16; 6] = [0x643e, 0x7d1d, 0xad1d, 0xb03e, 0xd71d, 0xfd3e];
 
-/// The drivers that keep a device for a virtual machine are the first two. A device that is bound
-/// to one of the others and has no DRM node is stuck in its start, or was left in a recovery mode.
+/// The first two drivers reserve a device for a virtual machine. A device that is bound to one of
+/// the others and has no DRM node failed to start, or was left in a recovery mode.
 const DRIVERS: [&str; 7] = ["vfio-pci", "pci-stub", "amdgpu", "radeon", "i915", "xe", "intel_vpu"];
 
 /// `is_listed` tells whether the device at a PCI address has been found through its driver.
@@ -40,7 +40,7 @@ pub(super) fn all(
         .collect()
 }
 
-/// Why a device that was read before no longer can be, if it has gone to a virtual machine.
+/// Explains why a device can no longer be read, if it has been passed to a virtual machine.
 pub(super) fn obstacle(root: &Root, identity: &Identity) -> Option<DeviceError> {
     let card = PciCard::at(root, identity.pci.clone()?);
     let model = PciInfo { kernel_driver: card.driver().map(Into::into), ..PciInfo::default() };

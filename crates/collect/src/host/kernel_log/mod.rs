@@ -1,4 +1,4 @@
-//! What drivers say about their devices in the kernel's log, from its start on.
+//! Reads the faults and resets that drivers have written to the kernel log since the boot.
 
 mod messages;
 mod nvidia;
@@ -16,13 +16,14 @@ use crate::ipc::{DriverError, DriverStatus, Update};
 use crate::root::read_text;
 use crate::{Root, clock};
 
-/// What a storm may take of each round. The rest waits for the next.
+/// The longest that one poll reads the log. In a flood of messages, the rest waits for the next
+/// poll.
 const BUDGET: Duration = Duration::from_millis(80);
 const FIRST_BUDGET: Duration = Duration::from_secs(2);
 
 pub(super) struct KernelLog {
     root: Root,
-    /// One read gives one record, and needs room for the longest.
+    /// Each read returns one record, so the buffer must be large enough for the longest.
     reader: BufReader<File>,
     parser: Parser,
     budget: Duration,
@@ -84,7 +85,7 @@ impl KernelLog {
         batch.list(Update::Logged(events));
     }
 
-    /// The log's clock stands still during a suspend, as the monotonic one does.
+    /// The time on the log's clock, which like the monotonic clock stops during a system suspend.
     fn uptime(&self) -> Option<Duration> {
         if self.root.folder().is_none() {
             return Some(clock::now().since(Default::default()));

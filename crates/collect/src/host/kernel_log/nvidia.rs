@@ -47,7 +47,7 @@ pub(super) fn interpret_switch(message: &str) -> Option<RawEvent> {
     Some(event.with("code", &code.to_string()).with("text", message))
 }
 
-/// From `PCI:0000:9b:00): 119, text`.
+/// Splits `PCI:0000:9b:00): 119, text` into its code and its text.
 fn code_and_text(rest: &str) -> Option<(u32, &str)> {
     let (_, rest) = rest.split_once("): ")?;
     let (code, text) = rest.split_once(',').unwrap_or((rest, ""));

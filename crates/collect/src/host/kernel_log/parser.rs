@@ -81,7 +81,8 @@ fn split_header(line: &str) -> Option<(Option<Duration>, &str)> {
     }
     let (header, message) = line.split_once(';')?;
     let mut fields = header.split(',').map(|field| field.parse::<u64>().ok());
-    // Any other facility is a program's, which could write what it likes.
+    // A priority below 8 means the kernel's facility. Other records come from programs, which could
+    // forge a driver's message.
     fields.next()?.filter(|&priority| priority < 8)?;
     Some((fields.nth(1)?.map(Duration::from_micros), message))
 }

@@ -23,7 +23,7 @@ pub(super) fn ras(amd: &Amd, batch: &mut Batch) {
     let folder = amd.device().child("ras");
     let read = |(block, file): (String, String)| (block, read_counts(&folder, &file));
     let blocks: Vec<_> = count_files(&folder).into_iter().map(read).collect();
-    // One block that will not answer leaves the sum unknown.
+    // If one block cannot be read, the sum is unknown.
     let sum = |only: Option<&str>, key| {
         let chosen = blocks.iter().filter(|(block, _)| only.is_none_or(|only| only == block));
         let counts = chosen.map(|(_, text)| Folder::entry(text.as_ref().map_err(|&why| why)?, key));
@@ -70,7 +70,7 @@ fn failure(reason: Missing) -> Missing {
 
 pub(super) fn retired_pages(amd: &Amd, batch: &mut Batch) {
     const FILE: &str = "ras/gpu_vram_bad_pages";
-    // Here, an empty file is good news.
+    // An empty file means that there are no bad pages.
     let pages = amd.device().bytes(FILE).map_err(|reason| {
         if amd.device().child(FILE).0.exists() { failure(reason) } else { Missing::Unsupported }
     });

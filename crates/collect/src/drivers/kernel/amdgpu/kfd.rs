@@ -105,9 +105,9 @@ fn pci_function(
 }
 
 pub(super) struct Client {
-    /// The host's.
+    /// The PID in the host's namespace.
     pub(super) pid: u32,
-    /// By the position of each node that it uses.
+    /// The bytes held on each node that it uses, by the node's position.
     pub(super) memory: BTreeMap<usize, u64>,
 }
 

@@ -37,8 +37,8 @@ pub(super) enum Field {
 
 use Field::*;
 
-/// Where a field's values are: the first one's offset, the bytes in each, and how many there are.
-/// Last comes what a value is divided by to be in our unit.
+/// A field, the offset of its first value, the bytes in each value, the number of values, and the
+/// divisor that converts a value to the metric's unit.
 type Place = (Field, usize, usize, usize, f64);
 
 const fn word(field: Field, offset: usize) -> Place {
@@ -55,7 +55,7 @@ const fn scaled(field: Field, offset: usize, width: usize, parts: f64) -> Place 
 
 const ENERGY_STEPS_PER_JOULE: f64 = 65_536.0;
 
-/// Versions 1.1 and 1.2 are this, cut short.
+/// Versions 1.1 and 1.2 are prefixes of this layout.
 #[rustfmt::skip]
 const V1_3: &[Place] = &[
     word(EdgeTemp, 4), word(HotspotTemp, 6), word(MemoryTemp, 8), word(Activity, 16),
@@ -196,7 +196,8 @@ impl Table {
         self.raw(field).first().copied().flatten().ok_or(Missing::Unsupported)
     }
 
-    /// In our unit. Where each die or engine has its own, the highest.
+    /// A field's value in the metric's unit. If each die or engine has its own value, this is the
+    /// highest.
     pub(super) fn number(&self, field: Field) -> Result<f64, Missing> {
         let parts = self.places.iter().find(|place| place.0 == field).map_or(1.0, |place| place.4);
         match self.raw(field).into_iter().flatten().max() {
@@ -217,7 +218,7 @@ impl Table {
         mean((0..8).map(|die| integer(&self.bytes, first + partition * size + die * 4, 4)))
     }
 
-    /// The same, in a partition's own table.
+    /// The mean load over the dies in a partition's own table, in percent.
     pub(super) fn die_activity(&self) -> Result<f64, Missing> {
         mean(self.raw(DieActivity))
     }
@@ -233,7 +234,7 @@ fn mean(values: impl IntoIterator<Item = Option<u64>>) -> Result<f64, Missing> {
     }
 }
 
-/// The table starts out as all ones, so that is what "not provided" looks like.
+/// The kernel fills the table with ones first, so a value of all ones was not provided.
 fn integer(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
     let bytes =
         bytes.get(offset..offset + width).filter(|bytes| bytes.iter().any(|&byte| byte != 0xff))?;

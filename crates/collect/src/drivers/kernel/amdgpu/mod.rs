@@ -83,8 +83,8 @@ impl Hardware for Amd {
     }
 }
 
-/// The ports of a card's switch carry ATI's vendor id or AMD's. The inner one has ATI's, except
-/// on Vega 10, which is what tells it from the ports of an AMD mainboard.
+/// The ports of a card's own switch have ATI's or AMD's vendor id. The inner port has ATI's, which
+/// distinguishes it from the ports of an AMD mainboard. Vega 10 is the exception.
 fn outer_switch_port(device: &Folder) -> Option<Folder> {
     const VEGA_10_INNER_PORT: (u16, u16) = (0x1022, 0x1471);
     let [inner, outer] = pcie::two_ports_above(device)?;
@@ -103,7 +103,8 @@ impl Amd {
         read(self.table.lock().as_ref().map_err(|&reason| reason)?)
     }
 
-    /// sysfs has normalized what it offers, so the table only fills in for it.
+    /// The kernel has already converted the units of its sysfs files, so the table is only a
+    /// fallback.
     fn or_table(&self, from_sysfs: Result<f64, Missing>, field: Field) -> Result<f64, Missing> {
         from_sysfs.or_if_unsupported(|| self.with_table(|table| table.number(field)))
     }

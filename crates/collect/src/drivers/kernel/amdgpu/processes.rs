@@ -47,7 +47,7 @@ pub(super) fn has_divided_mode(device: &Folder) -> bool {
     matches!(mode.as_deref(), Ok("DPX" | "TPX" | "QPX" | "CPX"))
 }
 
-/// From version 1.9, `gpu_metrics` leaves this to a table of each partition's own.
+/// From version 1.9 of `gpu_metrics` on, each partition's load is in a separate table.
 fn partition_load(amd: &Amd, node: &KfdNode) -> Result<f64, Missing> {
     amd.with_table(|table| table.partition_activity(node.partition)).or_if_unsupported(|| {
         let minor = node.render_minor.ok_or(Missing::Unsupported)?;
@@ -145,7 +145,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         usage.computes = true;
         usage.partition =
             client.memory.keys().next().and_then(|&first| partition_id(amd, &nodes[first], &nodes));
-        // The two accounts overlap, so they are not added.
+        // KFD's figure and DRM's overlap, so the larger is used and not their sum.
         let held = client.memory.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
         if !usage.memory.is_ok_and(|known| known > held) {
             (usage.memory, usage.memory_source) = (Ok(held), Source::Sysfs);

@@ -11,13 +11,14 @@ use crate::driver::Fallback;
 use crate::host::HostMemory;
 use crate::ipc::Update;
 
-/// How close to its limit the hotspot must be for its throttle bit to be believed, in °C.
+/// The hotspot's throttle bit is trusted only if the hotspot is within this many °C of its limit.
 const HOTSPOT_MARGIN: f64 = 3.0;
 
 /// The step of the MI200's energy counter, as AMD's own library has it.
 const MI200_ENERGY_STEP_JOULES: f64 = 15.3e-6;
 
-/// Reads `gpu_metrics` for the probes that follow, and reports what only it knows.
+/// Reads `gpu_metrics` for the probes that follow, and reports the metrics that have no other
+/// source.
 pub(super) fn table(amd: &Amd, batch: &mut Batch) {
     let table = amd.device().bytes("gpu_metrics").and_then(Table::parse);
     amd.table.lock().clone_from(&table);
@@ -98,7 +99,7 @@ pub(super) fn memory(amd: &Amd, batch: &mut Batch) {
     let (vram_free, gtt_free) =
         (pool("vram", [MemoryUsed, MemoryTotal]), pool("gtt", [GttUsed, GttTotal]));
     if amd.is_apu() {
-        // Once the carve-out is full, the GPU goes on in the host's memory, as far as there is any.
+        // Once its reserved memory is full, an APU allocates from the host's available memory.
         let beyond = gtt_free
             .and_then(|free| Ok(free.min(HostMemory::read(&amd.common.context.root).available?)));
         let free =

@@ -1,4 +1,4 @@
-//! Why the clock is held, from whichever form this chip's `gpu_metrics` says it in.
+//! Decodes the throttle reasons, which each generation's `gpu_metrics` reports in a different form.
 
 use xpulse_model::{Missing, ThrottleReasons as Reasons};
 
@@ -16,7 +16,8 @@ const COMMON: [(u64, Reasons); 6] = [
     (1 << 57, Reasons::RELIABILITY),
 ];
 
-/// PROCHOT, the power limits, and then the temperatures, of which an APU has one more of each.
+/// The reason for the counter at a position. PROCHOT comes first, then the power limits, and then
+/// the temperature limits. An APU has three power limits, and other chips have one.
 fn cause(position: usize, is_apu: bool) -> Reasons {
     match position {
         0 => Reasons::HW_SLOWDOWN,

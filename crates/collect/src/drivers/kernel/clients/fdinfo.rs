@@ -74,7 +74,8 @@ impl<'a> Fdinfo<'a> {
         })
     }
 
-    /// What the client holds of the device's own memory or, where that is the host's, of all.
+    /// The bytes that the client holds in the device's own memory or, if the device shares the
+    /// host's, in all regions.
     pub(super) fn memory(&self, is_shared: bool) -> Option<u64> {
         let counts = |name: &str| match name {
             "cpu" => false,

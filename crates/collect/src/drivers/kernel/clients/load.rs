@@ -6,7 +6,7 @@ use xpulse_model::{Missing, MonoTime};
 
 use super::fdinfo::{Engine, Fdinfo};
 
-/// Percent of each engine, by its name.
+/// The load of each engine in percent, by the engine's name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::drivers::kernel) struct Loads(BTreeMap<String, f64>);
 
@@ -46,7 +46,7 @@ impl Loads {
     }
 }
 
-/// The highest counters seen of one client: the kernel lets them step back for a while.
+/// The highest counter values seen for one client. The kernel allows them to decrease temporarily.
 pub(super) struct Baseline {
     at: MonoTime,
     engines: BTreeMap<String, Engine>,

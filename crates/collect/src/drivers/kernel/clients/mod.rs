@@ -69,7 +69,7 @@ pub(super) struct ClientScan {
 }
 
 impl ClientScan {
-    /// The sum over all clients, which is only true if none is hidden.
+    /// The sum over all clients. It is absent if any client may be hidden.
     pub(super) fn loads(&self) -> Result<Loads, Missing> {
         let add = |sum: Loads, usage: &Usage| {
             Ok::<_, Missing>(sum.plus(usage.loads.as_ref().map_err(|&why| why)?))
@@ -78,7 +78,8 @@ impl ClientScan {
         if self.is_complete { Ok(sum) } else { Err(Missing::Denied) }
     }
 
-    /// For a device with no memory of its own: what its clients hold, and what the host has left.
+    /// Reports the memory of a device that uses the host's: what its clients hold, and what the
+    /// host has left.
     pub(super) fn report_shared_memory(&self, root: &Root, batch: &mut Batch) {
         let held =
             self.processes.values().try_fold(0u64, |sum, it| Ok(sum.saturating_add(it.memory?)));

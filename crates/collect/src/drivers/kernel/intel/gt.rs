@@ -22,7 +22,7 @@ const REASONS: [(&str, Reasons); 8] = [
 
 struct Layout {
     idle: &'static str,
-    /// The actual, the requested and the highest.
+    /// The files of the actual, the requested and the highest clock.
     clocks: [&'static str; 3],
     throttled: &'static str,
     reason: &'static str,

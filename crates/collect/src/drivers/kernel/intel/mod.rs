@@ -102,7 +102,8 @@ impl Intel {
         batch.set_from(source, VideoUtil, video);
     }
 
-    /// The PMU is exact. Clients' time is too, if none is hidden. Time awake is an upper bound.
+    /// Picks the best source of the load. The PMU is exact, and so is the clients' engine time if
+    /// no client is hidden. The time awake is only an upper bound.
     fn best_load(
         &self,
         survey: &ClientScan,
@@ -138,7 +139,8 @@ impl Intel {
         let now = clock::now();
         let has_gap =
             self.energy_read.lock().replace(now).is_some_and(|at| now.since(at) > MAX_ENERGY_GAP);
-        // Power that is unsupported gets derived from the energy.
+        // If the power is unsupported, it is derived from the energy. After a long gap the counter
+        // may have wrapped, so the power is marked as invalid instead.
         batch.set(
             Power,
             Err::<f64, _>(if has_gap && microjoules.is_ok() {

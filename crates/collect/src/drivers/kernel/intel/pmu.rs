@@ -1,4 +1,4 @@
-//! The engines' exact busy time, through perf events. That takes CAP_PERFMON, or a
+//! Reads the engines' exact busy time through perf events. That requires CAP_PERFMON, or a
 //! `perf_event_paranoid` of 0 or less.
 #![allow(unsafe_code)]
 
@@ -72,7 +72,8 @@ impl Pmu {
         let address = found.pci.as_deref()?;
         let own = all.child(format!("{}_{}", found.driver, address.replace(':', "_")));
         let engines = match &*found.driver {
-            // An open xe counter keeps the GPU powered, which is harmless only where it is anyway.
+            // An open xe counter keeps the GPU powered, so it is used only if the GPU never
+            // suspends anyway.
             "xe" if found.device.text("power/control").as_deref() == Ok("on") => xe_engines(&own),
             "i915" if own.0.exists() => i915_engines(&own),
             "i915" if address.ends_with(":00:02.0") => i915_engines(&all.child("i915")),
@@ -118,7 +119,8 @@ fn i915_engines(pmu: &Folder) -> Vec<Engine> {
         .collect()
 }
 
-/// xe does not list its engines here, but refuses those that it lacks.
+/// xe does not list its engines in sysfs, so each possible one is tried. Opening fails for those
+/// that do not exist.
 fn xe_engines(pmu: &Folder) -> Vec<Engine> {
     // Such as `config:20-27`.
     let shift = |part: &str| {

@@ -1,4 +1,4 @@
-//! A discrete card's memory, which only an ioctl on its render node tells.
+//! A discrete card's memory use, which is available only through an ioctl on its render node.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -61,7 +61,8 @@ fn may_monitor() -> bool {
     })
 }
 
-/// Each of these fills `reply` or, if that is empty, only returns the bytes that it would need.
+/// Fills `reply` and returns its size in bytes. With an empty `reply`, it only returns the size
+/// needed. `query_xe` works in the same way.
 fn ask_i915(node: &File, reply: &mut [u64]) -> Result<u32, Missing> {
     const MEMORY_REGIONS: u64 = 4;
     // The query's id, the length and flags, and the data.
