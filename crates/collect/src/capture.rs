@@ -22,20 +22,20 @@ pub enum AccessKind {
 /// A path as it was opened, in bytes, and what was read from it.
 pub type FileAccess = (Vec<u8>, AccessKind);
 
-static NOTED: OnceLock<Mutex<Vec<FileAccess>>> = OnceLock::new();
+static ACCESSES: OnceLock<Mutex<Vec<FileAccess>>> = OnceLock::new();
 
 pub(crate) fn begin() {
-    NOTED.get_or_init(Mutex::default);
+    ACCESSES.get_or_init(Mutex::default);
 }
 
 /// Returns the accesses since the last call, or `None` if no capture is being made.
 pub(crate) fn take() -> Option<Vec<FileAccess>> {
-    NOTED.get().map(|noted| std::mem::take(&mut *noted.lock()))
+    ACCESSES.get().map(|accesses| std::mem::take(&mut *accesses.lock()))
 }
 
-pub(crate) fn note(path: &Path, seen: impl FnOnce() -> AccessKind) {
-    if let Some(noted) = NOTED.get() {
-        noted.lock().push((path.as_os_str().as_bytes().into(), seen()));
+pub(crate) fn note(path: &Path, kind: impl FnOnce() -> AccessKind) {
+    if let Some(accesses) = ACCESSES.get() {
+        accesses.lock().push((path.as_os_str().as_bytes().into(), kind()));
     }
 }
 

@@ -87,10 +87,10 @@ impl CachedFile {
             None => {}
         }
         let text = read_text(&self.path)?;
-        let borrow =
+        let reserve_descriptor =
             || SPARE_DESCRIPTORS.try_update(Relaxed, Relaxed, |spare| spare.checked_sub(1));
         if self.may_stay_open && text.len() < page.len() / 2 {
-            self.file = File::open(&self.path).ok().filter(|_| borrow().is_ok());
+            self.file = File::open(&self.path).ok().filter(|_| reserve_descriptor().is_ok());
         }
         Ok(text)
     }

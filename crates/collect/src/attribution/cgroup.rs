@@ -8,7 +8,7 @@ use std::sync::Arc;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::{Missing, MonoTime, Process, Source};
 
-type Word = Option<Arc<str>>;
+type Field = Option<Arc<str>>;
 
 const RUNTIMES: [(&str, &str); 6] = [
     ("cri-containerd-", "containerd"),
@@ -24,15 +24,15 @@ const ORDINARY: [&str; 4] = ["user.slice", "system.slice", "init.scope", "machin
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Owner {
-    pub(crate) job: Word,
-    pub(crate) sluid: Word,
-    step: Word,
-    container: Word,
-    runtime: Word,
-    pod: Word,
-    qos: Word,
+    pub(crate) job: Field,
+    pub(crate) sluid: Field,
+    step: Field,
+    container: Field,
+    runtime: Field,
+    pod: Field,
+    qos: Field,
     /// The whole path, if its format is not recognized.
-    unknown: Word,
+    unknown: Field,
 }
 
 impl Owner {
@@ -105,9 +105,9 @@ impl Owner {
 
     /// Writes the owner into a process's row, whose user must already be set.
     pub(crate) fn describe(&self, row: &mut Process, now: MonoTime) {
-        let mut set = |source, metrics: &[(_, &Word)]| {
-            for &(metric, word) in metrics {
-                word.iter().for_each(|word| row.set(metric, Ok(word.clone()), source, now));
+        let mut set = |source, metrics: &[(_, &Field)]| {
+            for &(metric, field) in metrics {
+                field.iter().for_each(|field| row.set(metric, Ok(field.clone()), source, now));
             }
         };
         set(
@@ -177,10 +177,10 @@ mod tests {
 
     const UID: &str = "0a1b2c3d-1111-2222-3333-444455556666";
 
-    fn words(owner: &Owner) -> String {
+    fn fields(owner: &Owner) -> String {
         let Owner { job, sluid, step, container, runtime, pod, qos, unknown } = owner;
         let all = [job, sluid, step, container, runtime, pod, qos, unknown].into_iter().flatten();
-        all.map(|word| word.replace(&"ab".repeat(32), "ID").replace(UID, "UID"))
+        all.map(|field| field.replace(&"ab".repeat(32), "ID").replace(UID, "UID"))
             .collect::<Vec<_>>()
             .join(" ")
     }
@@ -218,7 +218,7 @@ mod tests {
         #[test]
         fn each_shape_is_known_in_any_hierarchy((path, expected) in prop::sample::select(SHAPES), start in "0::|3:cpuset:/\n2:cpu,cpuacct:") {
             let path = path.replace("UID", UID).replace("U_D", &UID.replace('-', "_")).replace("ID", &"ab".repeat(32));
-            prop_assert_eq!(words(&Owner::parse(&format!("{start}{path}\n"))), expected);
+            prop_assert_eq!(fields(&Owner::parse(&format!("{start}{path}\n"))), expected);
         }
 
         #[test]

@@ -54,8 +54,8 @@ pub(crate) struct Padded<T> {
 impl<T: Default> Padded<T> {
     /// Returns the output if the call succeeds.
     pub(crate) fn fill<E>(call: impl FnOnce(&mut Self) -> Result<(), E>) -> Result<T, E> {
-        let mut room = Self { value: T::default(), tail: [0; 512] };
-        call(&mut room).map(|()| room.value)
+        let mut buffer = Self { value: T::default(), tail: [0; 512] };
+        call(&mut buffer).map(|()| buffer.value)
     }
 }
 

@@ -18,11 +18,11 @@ pub(crate) struct PciNames(BTreeMap<(u16, u16), PciInfo>);
 
 impl PciNames {
     pub(crate) fn of_card(&mut self, root: &Root, card: &PciCard) -> PciInfo {
-        let model = pci::id_of(&card.folder).map(|id| self.model(root, id)).unwrap_or_default();
-        PciInfo { kernel_driver: card.driver().map(Into::into), ..model }
+        let info = pci::id_of(&card.folder).map(|id| self.by_id(root, id)).unwrap_or_default();
+        PciInfo { kernel_driver: card.driver().map(Into::into), ..info }
     }
 
-    pub(crate) fn model(&mut self, root: &Root, (vendor, device): (u16, u16)) -> PciInfo {
+    pub(crate) fn by_id(&mut self, root: &Root, (vendor, device): (u16, u16)) -> PciInfo {
         let look_up = || {
             // A captured root has no such file, and any machine's copy names the same cards.
             let paths = FILES.iter().map(|file| root.join(file)).chain(FILES.map(Into::into));

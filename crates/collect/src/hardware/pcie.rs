@@ -28,15 +28,15 @@ const EMULATED_BRIDGES: [(u16, u16); 8] = [
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) struct PcieLink {
     pub(crate) generation: u64,
-    pub(crate) devices: u64,
+    pub(crate) lanes: u64,
 }
 
 impl PcieLink {
-    pub(crate) fn new(gigatransfers: f64, devices: u64) -> Result<Self, Missing> {
+    pub(crate) fn new(gigatransfers: f64, lanes: u64) -> Result<Self, Missing> {
         let generation = (1..)
             .zip([2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0])
             .find(|known| known.1 == gigatransfers);
-        generation.map(|(generation, _)| Self { generation, devices }).ok_or(Missing::Invalid)
+        generation.map(|(generation, _)| Self { generation, lanes }).ok_or(Missing::Invalid)
     }
 
     /// `which` is `current` or `max`.
@@ -66,13 +66,13 @@ impl PcieLink {
         }
         let link = Self::of(port, "max")?;
         // The kernel writes 0 or 255 for a width that it does not know.
-        if (1..=32).contains(&link.devices) { Ok(link) } else { Err(Missing::Unsupported) }
+        if (1..=32).contains(&link.lanes) { Ok(link) } else { Err(Missing::Unsupported) }
     }
 
     fn limited_by(self, other: Self) -> Self {
         Self {
             generation: self.generation.min(other.generation),
-            devices: self.devices.min(other.devices),
+            lanes: self.lanes.min(other.lanes),
         }
     }
 }
@@ -107,19 +107,19 @@ impl Limits {
         // only if the slot's limit is known.
         let best_in_slot = best.and_then(|best| driver.map_or(slot, Ok).map(|_| best));
         batch.set(PcieDeviceMaxGen, card.map(|link| link.generation));
-        batch.set(PcieSlotWidth, slot.map(|link| link.devices));
+        batch.set(PcieSlotWidth, slot.map(|link| link.lanes));
         batch.set(PcieMaxGen, best_in_slot.map(|link| link.generation));
-        batch.set(PcieMaxWidth, best.map(|link| link.devices));
+        batch.set(PcieMaxWidth, best.map(|link| link.lanes));
     }
 }
 
 pub(crate) fn report(
     link: Result<PcieLink, Missing>,
-    [generation, devices]: [DeviceMetric; 2],
+    [generation, lanes]: [DeviceMetric; 2],
     batch: &mut Batch,
 ) {
     batch.set(generation, link.map(|link| link.generation));
-    batch.set(devices, link.map(|link| link.devices));
+    batch.set(lanes, link.map(|link| link.lanes));
 }
 
 /// `own` is the highest speed and width of the card itself, in any slot.

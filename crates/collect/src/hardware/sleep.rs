@@ -16,12 +16,12 @@ const MIN_HOLD: Duration = Duration::from_secs(2);
 /// How long a released device is left alone so that it can suspend. If it stays awake, it is
 /// probably in use and is read again. If it then proves to be idle, the next release is twice as
 /// long.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
-const MAX_PATIENCE: Duration = Duration::from_secs(80);
+const FIRST_RELEASE_TIME: Duration = Duration::from_secs(10);
+const MAX_RELEASE_TIME: Duration = Duration::from_secs(80);
 
 /// How long a device is read before the next release, if it has never suspended and stayed awake
 /// during the last one.
-const TRIAL_INTERVAL: Duration = Duration::from_secs(600);
+const HOLD_IF_NEVER_SLEPT: Duration = Duration::from_secs(600);
 
 /// The SMBIOS chassis types portable, laptop, notebook, handheld, subnotebook, tablet, convertible
 /// and detachable.
@@ -32,13 +32,13 @@ const PORTABLE_CHASSIS_TYPES: [u64; 8] = [8, 9, 10, 11, 14, 30, 31, 32];
 pub(crate) const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 
 /// A device's runtime power management. Reading these files does not wake it.
-pub(crate) struct Power {
+pub(crate) struct RuntimePower {
     device: Folder,
     folder: PathBuf,
     is_laptops_second_gpu: OnceLock<bool>,
 }
 
-impl Power {
+impl RuntimePower {
     pub(crate) fn of(device_folder: &Path) -> Self {
         Self {
             device: Folder(device_folder.into()),
@@ -100,46 +100,50 @@ enum Phase {
 }
 
 pub(crate) struct SleepGuard {
-    power: Power,
+    power: RuntimePower,
     phase: Phase,
-    patience: Duration,
+    release_time: Duration,
     has_been_released: bool,
 }
 
 impl SleepGuard {
     pub(crate) fn new(device_folder: &Path) -> Self {
         Self {
-            power: Power::of(device_folder),
+            power: RuntimePower::of(device_folder),
             phase: Phase::Asleep,
-            patience: FIRST_PATIENCE,
+            release_time: FIRST_RELEASE_TIME,
             has_been_released: false,
         }
     }
 
     /// A device that stayed awake while it was released may be unable to suspend, so it is read for
     /// much longer before the next attempt.
-    fn hold(&self) -> Duration {
-        if self.has_been_released && !self.power.has_slept() { TRIAL_INTERVAL } else { MIN_HOLD }
+    fn hold_time(&self) -> Duration {
+        if self.has_been_released && !self.power.has_slept() {
+            HOLD_IF_NEVER_SLEPT
+        } else {
+            MIN_HOLD
+        }
     }
 
     /// Whether the device may be touched now. `idle` is whether its last reading showed no client.
     pub(crate) fn permit(&mut self, idle: bool, now: MonoTime) -> Result<(), DeviceError> {
         if self.power.is_suspended() {
-            (self.phase, self.patience) = (Phase::Asleep, FIRST_PATIENCE);
+            (self.phase, self.release_time) = (Phase::Asleep, FIRST_RELEASE_TIME);
             let detail = "It is powered down, and reading it would wake it.";
             return Err(DeviceError::new(State::Asleep, detail));
         }
         match self.phase {
             Phase::Asleep => self.phase = Phase::Held { since: now },
             Phase::Held { since } => {
-                if idle && self.power.can_sleep() && now.since(since) >= self.hold() {
+                if idle && self.power.can_sleep() && now.since(since) >= self.hold_time() {
                     (self.phase, self.has_been_released) = (Phase::Released { since: now }, true);
                 }
             }
             Phase::Released { since } => {
-                if now.since(since) >= self.patience.max(self.power.autosuspend_delay() * 2) {
+                if now.since(since) >= self.release_time.max(self.power.autosuspend_delay() * 2) {
                     self.phase = Phase::Held { since: now };
-                    self.patience = (self.patience * 2).min(MAX_PATIENCE);
+                    self.release_time = (self.release_time * 2).min(MAX_RELEASE_TIME);
                 }
             }
         }

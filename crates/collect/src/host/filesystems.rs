@@ -19,7 +19,7 @@ use crate::ipc::Update;
 use crate::root::read_bytes;
 
 /// The total time to wait for the answers of all mounts.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_MOUNTS: usize = 64;
 
 /// File systems that hold no user's data, or are always full.
@@ -60,18 +60,18 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
     mounts.retain(|m| m.holds_data() && (m.kind == "tmpfs" || devices.insert(m.device.clone())));
     mounts.truncate(MAX_MOUNTS);
 
-    let mut unanswered = host.mounts.lock();
+    let mut pending_calls = host.mounts.lock();
     let mut new = HashSet::new();
     for Mount { point, .. } in &mounts {
-        unanswered.entry(point.clone()).or_insert_with(|| {
+        pending_calls.entry(point.clone()).or_insert_with(|| {
             new.insert(point);
             let path = host.root.join(point);
             BlockingCall::start(move || Ok(statvfs(&path).map_err(std::io::Error::from)?))
         });
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut answers = HashMap::new();
-    unanswered.retain(|point, call| {
+    pending_calls.retain(|point, call| {
         let answer = call.wait(if new.contains(point) { deadline } else { Instant::now() });
         let pending = matches!(answer, Err(Missing::TimedOut));
         answers.insert(point.clone(), answer.flatten());

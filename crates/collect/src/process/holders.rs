@@ -20,15 +20,15 @@ use super::pids;
 use crate::root::read_text;
 use crate::{AccessKind, Root, capture, clock};
 
-const MIN_PAUSE: Duration = Duration::from_millis(700);
-const YOUTH: Duration = Duration::from_secs(10);
-const SWEEP: Duration = Duration::from_secs(50);
+const MIN_STEP_INTERVAL: Duration = Duration::from_millis(700);
+const NEW_PROCESS_AGE: Duration = Duration::from_secs(10);
+const SWEEP_PERIOD: Duration = Duration::from_secs(50);
 
 /// How often all of /proc is listed, to find the processes that have ended.
-const RELIST: Duration = Duration::from_secs(15);
+const FULL_LIST_PERIOD: Duration = Duration::from_secs(15);
 
 /// The longest that one step may take. The remaining processes wait for the next step.
-const BUDGET: Duration = Duration::from_millis(50);
+const MAX_STEP_TIME: Duration = Duration::from_millis(50);
 
 const COMMON_DEVICES: [&str; 7] = ["null", "zero", "urandom", "pts/", "tty", "shm/", "nvidia"];
 const DRM_MAJOR: u32 = 226;
@@ -121,7 +121,7 @@ impl Holder {
 }
 
 #[derive(Default)]
-struct Found {
+struct ScanResults {
     holders: BTreeMap<u32, Vec<Holder>>,
     denied: BTreeSet<u32>,
     /// False where /proc is missing, or hides other users' processes.
@@ -132,99 +132,101 @@ struct Found {
 struct ProcScan {
     /// All known PIDs, sorted.
     pids: Vec<u32>,
-    young: Vec<(u32, MonoTime)>,
+    recent: Vec<(u32, MonoTime)>,
     due: VecDeque<u32>,
     /// The last PID of the sweep, and the part of a process that it is behind by.
     swept: (u32, f64),
-    stepped: MonoTime,
-    listed: MonoTime,
+    last_step: MonoTime,
+    last_full_list: MonoTime,
     newest: Option<u32>,
 }
 
 pub(crate) struct Scanner {
     proc: PathBuf,
-    walk: Mutex<ProcScan>,
-    found: Mutex<Found>,
+    scan: Mutex<ProcScan>,
+    results: Mutex<ScanResults>,
 }
 
 impl Scanner {
     /// Inspects every process once, however long that takes.
     pub(crate) fn start(root: &Root) -> Self {
         let scanner =
-            Self { proc: root.join("/proc"), walk: Mutex::default(), found: Mutex::default() };
-        let mut walk = ProcScan { stepped: clock::now(), ..ProcScan::default() };
+            Self { proc: root.join("/proc"), scan: Mutex::default(), results: Mutex::default() };
+        let mut scan = ProcScan { last_step: clock::now(), ..ProcScan::default() };
         scanner
-            .update_list(&mut walk, clock::now())
+            .update_list(&mut scan, clock::now())
             .into_iter()
-            .for_each(|pid| scanner.look_at(pid));
-        *scanner.walk.lock() = walk;
+            .for_each(|pid| scanner.inspect(pid));
+        *scanner.scan.lock() = scan;
         scanner
     }
 
     /// Returns the wanted holders in the order of their PIDs, and whether every process was
     /// visible. A holder may have ended, or closed its descriptor, since it was inspected.
     pub(crate) fn holders(&self, is_wanted: impl Fn(&Holder) -> bool) -> (Vec<Holder>, bool) {
-        if let Some(mut walk) = self.walk.try_lock_for(BUDGET) {
-            self.step(&mut walk, clock::now());
+        if let Some(mut scan) = self.scan.try_lock_for(MAX_STEP_TIME) {
+            self.step(&mut scan, clock::now());
         }
-        let found = self.found.lock();
-        let holders = found.holders.values().flatten().copied().filter(is_wanted);
-        (holders.collect(), found.lists_all && found.denied.is_empty())
+        let results = self.results.lock();
+        let holders = results.holders.values().flatten().copied().filter(is_wanted);
+        (holders.collect(), results.lists_all && results.denied.is_empty())
     }
 
-    fn step(&self, walk: &mut ProcScan, now: MonoTime) {
-        let elapsed = now.since(walk.stepped);
-        if elapsed < MIN_PAUSE {
+    fn step(&self, scan: &mut ProcScan, now: MonoTime) {
+        let elapsed = now.since(scan.last_step);
+        if elapsed < MIN_STEP_INTERVAL {
             return;
         }
-        let new = self.update_list(walk, now);
-        walk.young.retain(|(_, born)| now.since(*born) < YOUTH);
-        walk.young.extend(new.into_iter().map(|pid| (pid, now)));
-        let pids = &walk.pids;
+        let new = self.update_list(scan, now);
+        scan.recent.retain(|(_, first_seen)| now.since(*first_seen) < NEW_PROCESS_AGE);
+        scan.recent.extend(new.into_iter().map(|pid| (pid, now)));
+        let pids = &scan.pids;
 
         // New processes are inspected first. A flood of them can delay the sweep, but the queue
         // stays bounded.
-        let is_behind = !walk.due.is_empty();
-        let waiting = walk.young.iter().filter(|&&(_, born)| !is_behind || born == now);
-        waiting.for_each(|&(pid, _)| walk.due.push_front(pid));
-        walk.due.truncate(pids.len());
-        let share = pids.len() as f64 * elapsed.div_duration_f64(SWEEP).min(1.0) + walk.swept.1;
-        let (done, rest) = pids.split_at(pids.partition_point(|&pid| pid <= walk.swept.0));
+        let is_behind = !scan.due.is_empty();
+        let waiting =
+            scan.recent.iter().filter(|&&(_, first_seen)| !is_behind || first_seen == now);
+        waiting.for_each(|&(pid, _)| scan.due.push_front(pid));
+        scan.due.truncate(pids.len());
+        let share =
+            pids.len() as f64 * elapsed.div_duration_f64(SWEEP_PERIOD).min(1.0) + scan.swept.1;
+        let (done, rest) = pids.split_at(pids.partition_point(|&pid| pid <= scan.swept.0));
         let next = rest.iter().chain(done).take(share as usize);
-        walk.swept = (next.clone().last().copied().unwrap_or(walk.swept.0), share.fract());
-        walk.due.extend(next);
-        walk.stepped = now;
+        scan.swept = (next.clone().last().copied().unwrap_or(scan.swept.0), share.fract());
+        scan.due.extend(next);
+        scan.last_step = now;
 
         let started = clock::now();
-        while let Some(pid) = walk.due.pop_front_if(|_| clock::now().since(started) < BUDGET) {
-            self.look_at(pid);
+        while let Some(pid) = scan.due.pop_front_if(|_| clock::now().since(started) < MAX_STEP_TIME)
+        {
+            self.inspect(pid);
         }
     }
 
     /// Returns the PIDs that are new.
-    fn update_list(&self, walk: &mut ProcScan, now: MonoTime) -> Vec<u32> {
-        let (before, newest) = (walk.newest, pids::newest(&self.proc));
-        walk.newest = newest;
+    fn update_list(&self, scan: &mut ProcScan, now: MonoTime) -> Vec<u32> {
+        let (before, newest) = (scan.newest, pids::newest(&self.proc));
+        scan.newest = newest;
         let is_in = |pids: &[u32], pid: &u32| pids.binary_search(pid).is_ok();
-        if let Some((before, newest)) = before
-            .zip(newest)
-            .filter(|(before, newest)| before <= newest && now.since(walk.listed) < RELIST)
-        {
+        if let Some((before, newest)) = before.zip(newest).filter(|(before, newest)| {
+            before <= newest && now.since(scan.last_full_list) < FULL_LIST_PERIOD
+        }) {
             let mut new = pids::list(&self.proc, before, newest);
-            new.retain(|&pid| pid > before || !is_in(&walk.pids, &pid));
-            walk.pids.extend(&new);
-            walk.pids.sort();
-            walk.pids.dedup();
+            new.retain(|&pid| pid > before || !is_in(&scan.pids, &pid));
+            scan.pids.extend(&new);
+            scan.pids.sort();
+            scan.pids.dedup();
             return new;
         }
         let pids = pids::list(&self.proc, 0, u32::MAX);
-        let new = pids.iter().copied().filter(|pid| !is_in(&walk.pids, pid)).collect();
-        walk.young.retain(|(pid, _)| is_in(&pids, pid));
-        let mut found = self.found.lock();
-        found.lists_all = pids.first() == Some(&1);
-        found.holders.retain(|pid, _| is_in(&pids, pid));
-        found.denied.retain(|pid| is_in(&pids, pid));
-        (walk.pids, walk.listed) = (pids, now);
+        let new = pids.iter().copied().filter(|pid| !is_in(&scan.pids, pid)).collect();
+        scan.recent.retain(|(pid, _)| is_in(&pids, pid));
+        let mut results = self.results.lock();
+        results.lists_all = pids.first() == Some(&1);
+        results.holders.retain(|pid, _| is_in(&pids, pid));
+        results.denied.retain(|pid| is_in(&pids, pid));
+        (scan.pids, scan.last_full_list) = (pids, now);
         new
     }
 
@@ -252,24 +254,24 @@ impl Scanner {
         Ok(holders)
     }
 
-    fn look_at(&self, pid: u32) {
+    fn inspect(&self, pid: u32) {
         let folder = self.proc.join(pid.to_string());
         let holders = Self::descriptors(&folder.join("fd"), pid);
         let (is_denied, mut holders) = (holders == Err(Errno::ACCESS), holders.unwrap_or_default());
         // These programs do no work on a device. They hold descriptors for a compositor, or to
         // query the memory size.
-        let is_keeper = |name: String| {
+        let only_holds_for_others = |name: String| {
             matches!(&*name, "systemd" | "systemd-logind" | "xpulse-kernel" | "xpulse-gaudi")
         };
-        if !holders.is_empty() && read_text(folder.join("comm")).is_ok_and(is_keeper) {
+        if !holders.is_empty() && read_text(folder.join("comm")).is_ok_and(only_holds_for_others) {
             holders.clear();
         }
-        let mut found = self.found.lock();
-        _ = if is_denied { found.denied.insert(pid) } else { found.denied.remove(&pid) };
+        let mut results = self.results.lock();
+        _ = if is_denied { results.denied.insert(pid) } else { results.denied.remove(&pid) };
         _ = if holders.is_empty() {
-            found.holders.remove(&pid)
+            results.holders.remove(&pid)
         } else {
-            found.holders.insert(pid, holders)
+            results.holders.insert(pid, holders)
         };
         if pid == 1 && !is_denied {
             capture::note(&folder, || AccessKind::Name);
@@ -291,13 +293,13 @@ mod tests {
         };
         (1..=120).for_each(|pid| open(pid, "/dev/null"));
         let scanner = Scanner::start(&Root::new(Some(folder.path().into())));
-        let mut walk = scanner.walk.lock();
+        let mut scan = scanner.scan.lock();
         let mut after = |seconds| {
             for _ in 0..seconds {
-                let now = walk.stepped + Duration::from_secs(1);
-                scanner.step(&mut walk, now);
+                let now = scan.last_step + Duration::from_secs(1);
+                scanner.step(&mut scan, now);
             }
-            scanner.found.lock().holders.keys().copied().collect::<Vec<_>>()
+            scanner.results.lock().holders.keys().copied().collect::<Vec<_>>()
         };
 
         open(120, "/dev/dri/renderD128");

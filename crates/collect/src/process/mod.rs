@@ -27,15 +27,15 @@ use crate::{Root, clock};
 
 /// The kernel gives the first PID namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
-const MAX_COMMAND: u64 = 32 << 10;
+const MAX_COMMAND_BYTES: u64 = 32 << 10;
 
 /// The total time that one process list waits for the command lines and user names of its new
 /// processes.
-const PATIENCE: Duration = Duration::from_millis(200);
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How often a process's details are read again. Programs change their title and drop privileges
 /// mostly soon after they start, so the period grows with a process's age.
-const LOOK_AGAIN: RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(600);
+const REFRESH_PERIOD: RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(600);
 
 pub(crate) struct ProcessReader {
     root: Root,
@@ -43,7 +43,7 @@ pub(crate) struct ProcessReader {
     boot_time: Option<Result<i64, Missing>>,
     /// By PID and start time, for the processes of the latest list only.
     known: HashMap<(u64, u64), ProcessEntry>,
-    stats: HashMap<u64, CachedFile>,
+    stat_files: HashMap<u64, CachedFile>,
 }
 
 /// The details of a process that are cached. The command line is read on another thread, because
@@ -51,8 +51,8 @@ pub(crate) struct ProcessReader {
 struct ProcessEntry {
     name: Arc<str>,
     start_time: Result<Arc<str>, Missing>,
-    found: MonoTime,
-    asked: MonoTime,
+    first_seen: MonoTime,
+    refreshed: MonoTime,
     command: CachedLookup,
     uid: Result<u32, Missing>,
     owner: Owner,
@@ -69,7 +69,7 @@ impl ProcessReader {
             nested,
             boot_time: None,
             known: HashMap::new(),
-            stats: HashMap::new(),
+            stat_files: HashMap::new(),
         }
     }
 
@@ -119,17 +119,17 @@ impl ProcessReader {
     /// Fills in rows whose PIDs are valid in this /proc.
     pub(crate) fn describe(&mut self, rows: &mut [Process]) {
         let mut before = std::mem::take(&mut self.known);
-        let (started, deadline) = (clock::now(), Instant::now() + PATIENCE);
-        let mut stats = std::mem::take(&mut self.stats);
+        let (started, deadline) = (clock::now(), Instant::now() + LOOKUP_TIMEOUT);
+        let mut stat_files = std::mem::take(&mut self.stat_files);
         for row in rows.iter_mut() {
             row.set(ForeignPid, Ok(false), Source::Procfs, started);
             let pid = row.pid();
-            let watch = || {
-                stats
+            let open_stat = || {
+                stat_files
                     .remove(&pid)
                     .unwrap_or_else(|| CachedFile::new(&self.root, format!("/proc/{pid}/stat")))
             };
-            match self.stats.entry(pid).or_insert_with(watch).text() {
+            match self.stat_files.entry(pid).or_insert_with(open_stat).text() {
                 Ok(text) => match Stat::parse(&text) {
                     Ok(stat) => self.describe_one(row, &stat, &mut before),
                     Err(reason) => withhold(row, reason),
@@ -145,7 +145,7 @@ impl ProcessReader {
                 let user = known.uid.and_then(|uid| users::name(&self.root, uid, deadline));
                 row.set(User, user, Source::Procfs, started);
                 // A lookup that timed out in an earlier poll is not waited for again.
-                let deadline = if known.asked >= started { deadline } else { Instant::now() };
+                let deadline = if known.refreshed >= started { deadline } else { Instant::now() };
                 row.set(Command, known.command.get(deadline), Source::Procfs, started);
                 if known.owner.sluid.is_some() {
                     known.owner.job = known.job.get(deadline).ok();
@@ -172,8 +172,8 @@ impl ProcessReader {
             let new = || ProcessEntry {
                 name: "\0".into(),
                 start_time: start_time(&self.root, &mut self.boot_time, stat.start_ticks / hertz),
-                found: now,
-                asked: now,
+                first_seen: now,
+                refreshed: now,
                 command: CachedLookup::UNKNOWN,
                 uid: Err(Missing::WarmingUp),
                 owner: Owner::default(),
@@ -181,10 +181,10 @@ impl ProcessReader {
             };
             before.remove(&key).unwrap_or_else(new)
         });
-        let pause =
-            (known.asked.since(known.found) * 3).clamp(*LOOK_AGAIN.start(), *LOOK_AGAIN.end());
-        if *known.name != *stat.name || now.since(known.asked) >= pause {
-            (known.name, known.asked) = (stat.name.into(), now);
+        let period = (known.refreshed.since(known.first_seen) * 3)
+            .clamp(*REFRESH_PERIOD.start(), *REFRESH_PERIOD.end());
+        if *known.name != *stat.name || now.since(known.refreshed) >= period {
+            (known.name, known.refreshed) = (stat.name.into(), now);
             let folder = self.root.join(format!("/proc/{}", row.pid()));
             let cmdline = folder.join("cmdline");
             known.owner = Owner::parse(&read_text(folder.join("cgroup")).unwrap_or_default());
@@ -232,7 +232,7 @@ fn withhold(row: &mut Process, reason: Missing) {
 }
 
 fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
-    let bytes = read_bytes(cmdline, MAX_COMMAND)?;
+    let bytes = read_bytes(cmdline, MAX_COMMAND_BYTES)?;
     match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
         // A zombie or a kernel thread.
         "" => Err(Missing::Unsupported),

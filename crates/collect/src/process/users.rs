@@ -11,7 +11,7 @@ use crate::Root;
 use crate::blocking::CachedLookup;
 use crate::root::{parse, read_text};
 
-const KEPT: Duration = Duration::from_secs(300);
+const CACHE_TIME: Duration = Duration::from_secs(300);
 
 /// There is at most one pending lookup for each user, however many processes appear while it hangs.
 static NAMES: Mutex<BTreeMap<u32, (Instant, CachedLookup)>> = Mutex::new(BTreeMap::new());
@@ -24,7 +24,7 @@ pub(super) fn name(root: &Root, uid: u32, deadline: Instant) -> Result<Arc<str>,
         return name.get(now);
     }
     let root = root.clone();
-    *due = now + KEPT;
+    *due = now + CACHE_TIME;
     name.ask(move || Ok(user_name(&root, uid).into()));
     name.get(deadline)
 }

@@ -38,42 +38,42 @@ impl Driver for Kubernetes {
                 )));
             }
             let (context, reporter) = (self.0.clone(), devices.reporter());
-            devices.add(Arc::new(Node {
+            devices.add(Arc::new(PodSources {
                 context,
                 reporter,
                 api: api.map(Mutex::new),
-                known: Mutex::default(),
+                cache: Mutex::default(),
             }));
         }
         Ok("Pods are named from /var/log/pods, and workloads are inferred. Set NODE_NAME in a pod to ask the API.".into())
     }
 }
 
-struct Node {
+struct PodSources {
     context: Context,
     reporter: StatusReporter,
     api: Option<Mutex<Api>>,
-    known: Mutex<PodCache>,
+    cache: Mutex<PodCache>,
 }
 
 #[derive(Default)]
 struct PodCache {
     by_logs: Pods,
     by_api: Pods,
-    looked: Option<MonoTime>,
+    logs_read_at: Option<MonoTime>,
     /// The time of the next request. A change in the log folders makes it due at once.
     next_request: MonoTime,
 }
 
-impl Device for Arc<Node> {
-    type Handle = Node;
+impl Device for Arc<PodSources> {
+    type Handle = PodSources;
 
     const SOURCE: Source = Source::Kubernetes;
     // The two tiers run on different threads, so the log folders are read even while the server
     // hangs.
-    const PROBES: &'static [Probe<Node>] = &[
-        Probe::new(Fast, "pods' logs", Node::read_logs),
-        Probe::new(Normal, "API server", Node::ask_server),
+    const PROBES: &'static [Probe<PodSources>] = &[
+        Probe::new(Fast, "pods' logs", PodSources::read_logs),
+        Probe::new(Normal, "API server", PodSources::query_api),
     ];
 
     fn identity(&self) -> Option<Identity> {
@@ -96,40 +96,40 @@ impl PodCache {
     }
 }
 
-impl Node {
+impl PodSources {
     fn read_logs(&self, batch: &mut Batch) {
-        let (mut known, now) = (self.known.lock(), clock::now());
+        let (mut cache, now) = (self.cache.lock(), clock::now());
         batch.answered();
-        if known.looked.is_none_or(|at| now.since(at) >= self.context.tiers.normal) {
+        if cache.logs_read_at.is_none_or(|at| now.since(at) >= self.context.tiers.normal) {
             let pods = logs::pods(&self.context.root);
-            known.looked = Some(now);
-            if pods != known.by_logs {
-                (known.by_logs, known.next_request) = (pods, now);
-                known.report(batch);
+            cache.logs_read_at = Some(now);
+            if pods != cache.by_logs {
+                (cache.by_logs, cache.next_request) = (pods, now);
+                cache.report(batch);
             }
         }
     }
 
-    fn ask_server(&self, batch: &mut Batch) {
+    fn query_api(&self, batch: &mut Batch) {
         let (Some(api), tiers, now) = (&self.api, self.context.tiers, clock::now()) else { return };
         batch.answered();
-        if now < self.known.lock().next_request {
+        if now < self.cache.lock().next_request {
             return;
         }
-        let (answer, mut known) = (api.lock().pods(), self.known.lock());
-        let is_settled = answer.is_ok() && !known.by_logs.is_empty();
-        if known.next_request <= now {
-            known.next_request = now + if is_settled { tiers.inventory } else { tiers.slow };
+        let (answer, mut cache) = (api.lock().pods(), self.cache.lock());
+        let is_settled = answer.is_ok() && !cache.by_logs.is_empty();
+        if cache.next_request <= now {
+            cache.next_request = now + if is_settled { tiers.inventory } else { tiers.slow };
         }
         let status = answer.map(|pods| {
             let message = format!("The API server names this node's pods: {}.", pods.len());
-            known.by_api = pods;
+            cache.by_api = pods;
             message
         });
         self.reporter.report_on(
             "kubernetes",
             status.map_or_else(DriverStatus::Failed, DriverStatus::Working),
         );
-        known.report(batch);
+        cache.report(batch);
     }
 }

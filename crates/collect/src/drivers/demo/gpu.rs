@@ -102,7 +102,7 @@ impl SimulatedGpu {
     }
 
     /// Replaces the healthy readings in the batch with those of the faults.
-    fn spoil(&self, batch: &mut Batch) {
+    fn apply_faults(&self, batch: &mut Batch) {
         for effect in self.faults() {
             match effect {
                 Effect::Is(metric, value) => batch.set(metric, Ok(value)),
@@ -214,7 +214,7 @@ impl SimulatedGpu {
             batch.set(metric, Ok(value));
         }
         batch.set(Throttle, Ok(reasons));
-        self.spoil(batch);
+        self.apply_faults(batch);
     }
 
     fn inventory(&self, batch: &mut Batch) {
@@ -288,7 +288,7 @@ impl SimulatedGpu {
         batch.set(ViolationPower, share(if self.hot { 0.0 } else { 0.06 }));
         batch.set(ViolationThermal, share(if self.hot { 1.0 } else { 0.0 }));
         batch.set(FabricState, Ok("completed"));
-        self.spoil(batch);
+        self.apply_faults(batch);
     }
 
     fn link_count(&self) -> u32 {

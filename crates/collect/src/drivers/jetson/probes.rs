@@ -14,7 +14,7 @@ use super::nvmap;
 use super::sensors::Sensors;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
 use crate::driver::{Batch, Probe};
-use crate::hardware::sleep::Power as RuntimePower;
+use crate::hardware::sleep::RuntimePower;
 use crate::host::HostMemory;
 use crate::ipc::Update;
 use crate::process::ProcessReader;

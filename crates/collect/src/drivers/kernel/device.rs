@@ -32,26 +32,26 @@ pub(super) trait Hardware: Send + Sync + Sized + 'static {
 
 pub(super) struct CommonState {
     pub(super) context: Context,
-    pub(super) found: KernelNode,
+    pub(super) kernel_node: KernelNode,
     pub(super) hwmon: Hwmon,
     pub(super) clients: Mutex<Clients>,
     pub(super) is_busy: AtomicBool,
 }
 
 impl CommonState {
-    pub(super) fn note_load(&self, percent: Result<f64, Missing>) {
+    pub(super) fn record_load(&self, percent: Result<f64, Missing>) {
         self.is_busy.store(percent.is_ok_and(|percent| percent >= 2.0), Relaxed);
     }
 
     pub(super) fn inventory(&self, batch: &mut Batch) {
-        batch.set(NumaNode, pci::numa_node(&self.found.device.0));
+        batch.set(NumaNode, pci::numa_node(&self.kernel_node.device.0));
     }
 }
 
 pub(super) struct KernelDevice<H> {
     context: Context,
     scanner: Arc<Scanner>,
-    found: KernelNode,
+    kernel_node: KernelNode,
     identity: Identity,
     guard: SleepGuard,
     is_gone: bool,
@@ -60,16 +60,16 @@ pub(super) struct KernelDevice<H> {
 
 impl<H> KernelDevice<H> {
     pub(super) fn new(
-        found: KernelNode,
+        kernel_node: KernelNode,
         identity: Identity,
         context: &Context,
         scanner: &Arc<Scanner>,
     ) -> Self {
-        let guard = SleepGuard::new(&found.device.0);
+        let guard = SleepGuard::new(&kernel_node.device.0);
         Self {
             context: context.clone(),
             scanner: scanner.clone(),
-            found,
+            kernel_node,
             identity,
             guard,
             is_gone: false,
@@ -79,7 +79,7 @@ impl<H> KernelDevice<H> {
 
     /// A device that comes back may have other nodes, and other sensors' folders.
     fn locate(&mut self, is_open: bool) -> Availability {
-        let entry = match (&self.found.card, self.found.nodes.first()) {
+        let entry = match (&self.kernel_node.card, self.kernel_node.nodes.first()) {
             (Some(card), _) => card.0.clone(),
             (_, Some(Node::Accel(minor))) => {
                 self.context.root.join(format!("/sys/class/accel/accel{minor}"))
@@ -89,11 +89,12 @@ impl<H> KernelDevice<H> {
             }
             _ => Default::default(),
         };
-        if entry.exists() && self.found.device.0.exists() && !self.is_gone {
+        if entry.exists() && self.kernel_node.device.0.exists() && !self.is_gone {
             return Availability::Ready;
         }
-        let again =
-            discover::all(&self.context.root).into_iter().find(|it| it.is_same_device(&self.found));
+        let again = discover::all(&self.context.root)
+            .into_iter()
+            .find(|it| it.is_same_device(&self.kernel_node));
         self.is_gone = again.is_none();
         match again {
             None => Availability::Closed(
@@ -103,9 +104,9 @@ impl<H> KernelDevice<H> {
                     )
                 }),
             ),
-            Some(found) if found.nodes != self.found.nodes || !is_open => {
-                self.guard = SleepGuard::new(&found.device.0);
-                self.found = found;
+            Some(kernel_node) if kernel_node.nodes != self.kernel_node.nodes || !is_open => {
+                self.guard = SleepGuard::new(&kernel_node.device.0);
+                self.kernel_node = kernel_node;
                 Availability::Changed
             }
             Some(_) => Availability::Ready,
@@ -140,9 +141,9 @@ impl<H: Hardware> Device for KernelDevice<H> {
     fn open(&mut self) -> Result<Arc<H>, DeviceError> {
         Ok(Arc::new(H::open(CommonState {
             context: self.context.clone(),
-            found: self.found.clone(),
-            hwmon: Hwmon::of(&self.found.device),
-            clients: Mutex::new(Clients::new(&self.context.root, &self.scanner, &self.found)),
+            kernel_node: self.kernel_node.clone(),
+            hwmon: Hwmon::of(&self.kernel_node.device),
+            clients: Mutex::new(Clients::new(&self.context.root, &self.scanner, &self.kernel_node)),
             is_busy: false.into(),
         })))
     }

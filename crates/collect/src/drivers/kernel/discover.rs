@@ -17,7 +17,7 @@ use crate::{AccessKind, Root, capture};
 /// The drivers of server management chips, virtual framebuffers and USB displays, and of the
 /// devices that another xpulse driver reads.
 #[rustfmt::skip]
-const NOT_FOR_US: &[&str] = &[
+const IGNORED_DRIVERS: &[&str] = &[
     "ast", "mgag200", "hibmc-drm", "bochs", "bochs-drm", "cirrus", "cirrus-qemu", "qxl", "vboxvideo",
     "virtio-pci", "virtio_gpu", "vmwgfx", "hyperv_drm", "simple-framebuffer", "vkms", "vgem",
     "faux_driver", "evdi", "udl", "nvidia", "habanalabs",
@@ -27,7 +27,7 @@ const NOT_FOR_US: &[&str] = &[
 
 /// The kernel drivers of known accelerators, each with its vendor. A device under any other driver
 /// is listed only if it has a render or accel node.
-const KNOWN: &[(&str, &str)] = &[
+const ACCELERATOR_DRIVERS: &[(&str, &str)] = &[
     ("adreno", "qualcomm"),
     ("amdgpu", "amd"),
     ("amdxdna", "amd"),
@@ -164,8 +164,8 @@ impl KernelNode {
             self.pci.is_none() && self.device.0.to_string_lossy().contains("amdgpu_xcp");
         let does_work = self.nodes.len() > usize::from(self.card.is_some());
         !is_partition
-            && !NOT_FOR_US.contains(&&*self.driver)
-            && (does_work || KNOWN.iter().any(|known| known.0 == self.driver))
+            && !IGNORED_DRIVERS.contains(&&*self.driver)
+            && (does_work || ACCELERATOR_DRIVERS.iter().any(|known| known.0 == self.driver))
     }
 
     pub(super) fn is_same_device(&self, other: &Self) -> bool {
@@ -178,12 +178,15 @@ impl KernelNode {
     }
 
     pub(super) fn vendor(&self) -> &str {
-        KNOWN.iter().find(|known| known.0 == self.driver).map_or(&self.driver, |known| known.1)
+        ACCELERATOR_DRIVERS
+            .iter()
+            .find(|known| known.0 == self.driver)
+            .map_or(&self.driver, |known| known.1)
     }
 
     /// `position` counts the devices of its family that were found before it.
     pub(super) fn identity(&self, position: u32, root: &Root, names: &mut PciNames) -> Identity {
-        let mut model = self.pci_id.map(|id| names.model(root, id)).unwrap_or_default();
+        let mut model = self.pci_id.map(|id| names.by_id(root, id)).unwrap_or_default();
         let by_tree = || {
             let uevent = self.device.text("uevent").ok()?;
             uevent.lines().find_map(|line| line.strip_prefix("OF_COMPATIBLE_0=")).map(Arc::from)

@@ -36,11 +36,13 @@ impl Hardware for Generic {
         // Asking for it more than once a second slows the NPU's own work.
         Probe::new(Normal, "busy time", Self::npu_load).counter(),
         Probe::new(Inventory, "inventory", Self::inventory),
-        Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
+        Probe::new(Slow, "PCIe errors", |it, batch| {
+            pcie::errors(&it.common.kernel_node.device, batch)
+        }),
     ];
 
     fn open(common: CommonState) -> Self {
-        let device = &common.found.device;
+        let device = &common.kernel_node.device;
         let devfreq = device.child("devfreq");
         Self {
             devfreq: devfreq.child(list(&devfreq.0).first().map_or("", String::as_str)),
@@ -56,35 +58,36 @@ impl Hardware for Generic {
 
 impl Generic {
     fn shares_memory(&self) -> bool {
-        let found = &self.common.found;
-        found.pci.is_none() || ["amdxdna", "intel_vpu", "ivpu"].contains(&&*found.driver)
+        let kernel_node = &self.common.kernel_node;
+        kernel_node.pci.is_none()
+            || ["amdxdna", "intel_vpu", "ivpu"].contains(&&*kernel_node.driver)
     }
 
     /// Whether the driver accounts for engine time. Only then does having no client prove that the
     /// device is idle.
     fn counts_engine_time(&self) -> bool {
-        let found = &self.common.found;
-        match &*found.driver {
+        let kernel_node = &self.common.kernel_node;
+        match &*kernel_node.driver {
             "adreno" | "msm" | "msm_dpu" | "v3d" => true,
-            _ => found.device.number("profiling").is_ok_and(|switch| switch != 0),
+            _ => kernel_node.device.number("profiling").is_ok_and(|switch| switch != 0),
         }
     }
 
     fn processes(&self, batch: &mut Batch) {
-        let CommonState { context, found, clients, .. } = &self.common;
+        let CommonState { context, kernel_node, clients, .. } = &self.common;
         let mut clients = clients.lock();
-        let survey = clients.survey(self.shares_memory());
-        clients.report(&survey, &[(ProcessMetric::SmUtil, Work::Main)], batch);
+        let scan = clients.scan(self.shares_memory());
+        clients.report(&scan, &[(ProcessMetric::SmUtil, Work::Main)], batch);
         if self.npu_busy.is_none() {
-            let is_counted = !survey.processes.is_empty() || self.counts_engine_time();
-            let loads = if is_counted { survey.loads() } else { Err(Missing::Unsupported) };
+            let is_counted = !scan.processes.is_empty() || self.counts_engine_time();
+            let loads = if is_counted { scan.loads() } else { Err(Missing::Unsupported) };
             let util = loads.map(|loads| loads.busiest(&[Work::Main, Work::Video]));
-            self.common.note_load(util);
+            self.common.record_load(util);
             batch.set_from(Source::Fdinfo, Util, util);
         }
         if self.shares_memory() {
-            survey.report_shared_memory(&context.root, batch);
-            if let own @ Ok(_) = found.device.number("npu_memory_utilization") {
+            scan.report_shared_memory(&context.root, batch);
+            if let own @ Ok(_) = kernel_node.device.number("npu_memory_utilization") {
                 batch.set(MemoryUsed, own);
             }
         }
@@ -92,14 +95,15 @@ impl Generic {
 
     fn npu_load(&self, batch: &mut Batch) {
         let Some(busy) = &self.npu_busy else { return };
-        let util =
-            busy.lock().share_of_time(self.common.found.device.number("npu_busy_time_us"), 1e6);
-        self.common.note_load(util);
+        let util = busy
+            .lock()
+            .share_of_time(self.common.kernel_node.device.number("npu_busy_time_us"), 1e6);
+        self.common.record_load(util);
         batch.set(Util, util);
     }
 
     fn clock(&self, batch: &mut Batch) {
-        let npu = || self.common.found.device.scaled("npu_current_frequency_mhz", 1.0);
+        let npu = || self.common.kernel_node.device.scaled("npu_current_frequency_mhz", 1.0);
         batch.set(ClockCore, self.devfreq.scaled("cur_freq", 1e6).or_if_unsupported(npu));
     }
 
@@ -112,16 +116,16 @@ impl Generic {
         if self.shares_memory() {
             Err(Missing::Unsupported)
         } else {
-            PcieLink::of(&self.common.found.device, which)
+            PcieLink::of(&self.common.kernel_node.device, which)
         }
     }
 
     fn inventory(&self, batch: &mut Batch) {
         self.common.inventory(batch);
-        let npu = || self.common.found.device.scaled("npu_max_frequency_mhz", 1.0);
+        let npu = || self.common.kernel_node.device.scaled("npu_max_frequency_mhz", 1.0);
         batch.set(ClockCoreMax, self.devfreq.scaled("max_freq", 1e6).or_if_unsupported(npu));
         batch.set(TempSlowdown, self.common.hwmon.celsius(&[""], "crit"));
         batch.set(TempShutdown, self.common.hwmon.celsius(&[""], "emergency"));
-        pcie::report_limits(self.link("max"), &self.common.found.device, batch);
+        pcie::report_limits(self.link("max"), &self.common.kernel_node.device, batch);
     }
 }

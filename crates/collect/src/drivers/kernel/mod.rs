@@ -44,18 +44,23 @@ impl Driver for KernelDriver {
         let context = &self.context;
         let is_wanted = |family: Family| context.drivers.iter().any(|name| name == family.name());
         let known = self.added.len();
-        for found in
-            discover::all(&context.root).into_iter().filter(|found| is_wanted(found.family))
+        for kernel_node in discover::all(&context.root)
+            .into_iter()
+            .filter(|kernel_node| is_wanted(kernel_node.family))
         {
-            if !self.added.iter().any(|(added, _)| added.is_same_device(&found)) {
-                let position =
-                    self.added.iter().filter(|(added, _)| added.family == found.family).count();
-                let mut identity = found.identity(position as u32, &context.root, &mut self.names);
+            if !self.added.iter().any(|(added, _)| added.is_same_device(&kernel_node)) {
+                let position = self
+                    .added
+                    .iter()
+                    .filter(|(added, _)| added.family == kernel_node.family)
+                    .count();
+                let mut identity =
+                    kernel_node.identity(position as u32, &context.root, &mut self.names);
                 // Firmware can report the same id for two cards, which must still get a row each.
                 identity.uuid.take_if(|uuid| {
                     self.added.iter().any(|(_, it)| it.uuid.as_ref() == Some(uuid))
                 });
-                self.added.push((found, identity));
+                self.added.push((kernel_node, identity));
             }
         }
         let is_listed =
@@ -69,17 +74,28 @@ impl Driver for KernelDriver {
             remark: None,
         });
         devices.expect(listed.chain(unbound.iter().cloned()).collect());
-        for (found, identity) in self.added[known..].iter().cloned() {
+        for (kernel_node, identity) in self.added[known..].iter().cloned() {
             let scanner =
                 self.scanner.get_or_insert_with(|| Arc::new(Scanner::start(&context.root)));
-            match found.family {
-                Family::Amd => {
-                    devices.add(KernelDevice::<amdgpu::Amd>::new(found, identity, context, scanner))
-                }
-                Family::Intel => devices
-                    .add(KernelDevice::<intel::Intel>::new(found, identity, context, scanner)),
-                Family::Other => devices
-                    .add(KernelDevice::<generic::Generic>::new(found, identity, context, scanner)),
+            match kernel_node.family {
+                Family::Amd => devices.add(KernelDevice::<amdgpu::Amd>::new(
+                    kernel_node,
+                    identity,
+                    context,
+                    scanner,
+                )),
+                Family::Intel => devices.add(KernelDevice::<intel::Intel>::new(
+                    kernel_node,
+                    identity,
+                    context,
+                    scanner,
+                )),
+                Family::Other => devices.add(KernelDevice::<generic::Generic>::new(
+                    kernel_node,
+                    identity,
+                    context,
+                    scanner,
+                )),
             }
         }
 

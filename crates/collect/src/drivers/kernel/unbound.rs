@@ -36,7 +36,7 @@ pub(super) fn all(
     let cards = [AMD, INTEL].into_iter().flat_map(|vendor| pci::cards(root, vendor));
     cards
         .filter(|card| !is_listed(&card.address))
-        .filter_map(|it| expect(root, &it, names))
+        .filter_map(|it| as_pci_device(root, &it, names))
         .collect()
 }
 
@@ -47,7 +47,7 @@ pub(super) fn obstacle(root: &Root, identity: &Identity) -> Option<DeviceError> 
     PciDevice::of(&card, identity.clone(), model).obstacle
 }
 
-fn expect(root: &Root, card: &PciCard, names: &mut PciNames) -> Option<PciDevice> {
+fn as_pci_device(root: &Root, card: &PciCard, names: &mut PciNames) -> Option<PciDevice> {
     let identity = identify(card)?;
     let is_expected = match card.driver() {
         Some(driver) => DRIVERS.contains(&driver.as_str()),

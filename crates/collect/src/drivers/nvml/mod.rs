@@ -26,7 +26,7 @@ use crate::driver::{Context, Driver, MAX_DEVICES, WorkerSpec};
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::hardware::pcie::PcieLink;
-use crate::hardware::sleep::Power;
+use crate::hardware::sleep::RuntimePower;
 use crate::hardware::sysfs::Folder;
 use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::root::read_text;
@@ -240,7 +240,7 @@ fn has_started(root: &Root, card: &PciCard) -> bool {
 }
 
 fn is_sleepy(card: &PciCard) -> bool {
-    let power = Power::of(&card.folder);
+    let power = RuntimePower::of(&card.folder);
     power.is_suspended() || power.can_sleep()
 }
 
@@ -262,5 +262,5 @@ fn identity(card: Option<&PciCard>, vendor_index: Option<u32>) -> Identity {
 fn link(card: &PciCard) -> Option<String> {
     let is_awake = !is_sleepy(card);
     let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;
-    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.devices))
+    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.lanes))
 }

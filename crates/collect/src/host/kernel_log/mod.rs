@@ -18,15 +18,15 @@ use crate::{Root, clock};
 
 /// The longest that one poll reads the log. In a flood of messages, the rest waits for the next
 /// poll.
-const BUDGET: Duration = Duration::from_millis(80);
-const FIRST_BUDGET: Duration = Duration::from_secs(2);
+const MAX_READ_TIME: Duration = Duration::from_millis(80);
+const MAX_FIRST_READ_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct KernelLog {
     root: Root,
     /// Each read returns one record, so the buffer must be large enough for the longest.
     reader: BufReader<File>,
     parser: Parser,
-    budget: Duration,
+    max_read_time: Duration,
 }
 
 impl KernelLog {
@@ -38,7 +38,7 @@ impl KernelLog {
                     root: root.clone(),
                     reader: BufReader::with_capacity(16 << 10, file),
                     parser: Parser::default(),
-                    budget: FIRST_BUDGET,
+                    max_read_time: MAX_FIRST_READ_TIME,
                 };
                 (
                     Some(log),
@@ -62,7 +62,7 @@ impl KernelLog {
     }
 
     pub(super) fn read(&mut self, batch: &mut Batch) {
-        let deadline = clock::now() + std::mem::replace(&mut self.budget, BUDGET);
+        let deadline = clock::now() + std::mem::replace(&mut self.max_read_time, MAX_READ_TIME);
         let (mut events, mut line, mut uptime) = (RawEvents::default(), Vec::new(), None);
         while clock::now() < deadline {
             line.clear();

@@ -39,25 +39,25 @@ use Field::*;
 
 /// A field, the offset of its first value, the bytes in each value, the number of values, and the
 /// divisor that converts a value to the metric's unit.
-type Place = (Field, usize, usize, usize, f64);
+type FieldLayout = (Field, usize, usize, usize, f64);
 
-const fn word(field: Field, offset: usize) -> Place {
+const fn word(field: Field, offset: usize) -> FieldLayout {
     (field, offset, 2, 1, 1.0)
 }
 
-const fn list(field: Field, offset: usize, width: usize, count: usize) -> Place {
+const fn list(field: Field, offset: usize, width: usize, count: usize) -> FieldLayout {
     (field, offset, width, count, 1.0)
 }
 
-const fn scaled(field: Field, offset: usize, width: usize, parts: f64) -> Place {
-    (field, offset, width, 1, parts)
+const fn scaled(field: Field, offset: usize, width: usize, divisor: f64) -> FieldLayout {
+    (field, offset, width, 1, divisor)
 }
 
 const ENERGY_STEPS_PER_JOULE: f64 = 65_536.0;
 
 /// Versions 1.1 and 1.2 are prefixes of this layout.
 #[rustfmt::skip]
-const V1_3: &[Place] = &[
+const V1_3: &[FieldLayout] = &[
     word(EdgeTemp, 4), word(HotspotTemp, 6), word(MemoryTemp, 8), word(Activity, 16),
     word(MemoryActivity, 18), word(VideoActivity, 20), word(Power, 22), word(CoreClock, 40),
     word(MemoryClock, 58), word(PcieLanes, 74), word(PcieSpeed, 76),
@@ -65,20 +65,20 @@ const V1_3: &[Place] = &[
 ];
 
 #[rustfmt::skip]
-const MI300: &[Place] = &[
+const MI300: &[FieldLayout] = &[
     word(HotspotTemp, 4), word(MemoryTemp, 6), word(Power, 10), word(Activity, 12),
     word(MemoryActivity, 14),
 ];
 
 /// The offsets of energy, the core and memory clocks, PCIe lanes and replays, and XGMI reads.
-const fn mi300(offsets: [usize; 6]) -> [Place; 8] {
-    let [energy, core, memory, devices, replays, xgmi] = offsets;
+const fn mi300(offsets: [usize; 6]) -> [FieldLayout; 8] {
+    let [energy, core, memory, lanes, replays, xgmi] = offsets;
     [
         scaled(Energy, energy, 8, ENERGY_STEPS_PER_JOULE),
         list(CoreClock, core, 2, 8),
         word(MemoryClock, memory),
-        word(PcieLanes, devices),
-        word(PcieSpeed, devices + 2),
+        word(PcieLanes, lanes),
+        word(PcieSpeed, lanes + 2),
         list(PcieReplays, replays, 8, 1),
         list(XgmiRead, xgmi, 8, 8),
         list(XgmiWritten, xgmi + 64, 8, 8),
@@ -86,7 +86,7 @@ const fn mi300(offsets: [usize; 6]) -> [Place; 8] {
 }
 
 /// Activity and power are left out: their units depend on the firmware, and sysfs has both.
-const V2: &[Place] = &[
+const V2: &[FieldLayout] = &[
     scaled(EdgeTemp, 4, 2, 100.0),
     word(CoreClock, 64),
     word(MemoryClock, 68),
@@ -94,7 +94,7 @@ const V2: &[Place] = &[
 ];
 
 #[rustfmt::skip]
-const V3_0: &[Place] = &[
+const V3_0: &[FieldLayout] = &[
     scaled(EdgeTemp, 4, 2, 100.0), word(Activity, 42), word(VideoActivity, 44),
     scaled(Power, 112, 4, 1000.0), word(CoreClock, 174), word(MemoryClock, 186),
     list(Residencies, 228, 4, 7),
@@ -113,7 +113,7 @@ const V1_9: &[(u64, Field)] = &[
 #[derive(Clone, Debug)]
 pub(super) struct Table {
     bytes: Vec<u8>,
-    places: Vec<Place>,
+    layouts: Vec<FieldLayout>,
     /// The offset of the partition count, that of the first partition's block, and a block's size.
     partitions: Option<[usize; 3]>,
 }
@@ -122,9 +122,9 @@ impl Table {
     pub(super) fn parse(mut bytes: Vec<u8>) -> Result<Self, Missing> {
         let [low, high, format, content] = *bytes.first_chunk().ok_or(Missing::Invalid)?;
         let size = usize::from(u16::from_le_bytes([low, high]));
-        let later = |offsets, extra: &[Place]| [MI300, &mi300(offsets), extra].concat();
+        let later = |offsets, extra: &[FieldLayout]| [MI300, &mi300(offsets), extra].concat();
         let (video, status) = (list(VideoActivity, 16, 2, 4), list(XgmiStatus, 264, 2, 8));
-        let (expected, places, partitions) = match (format, content) {
+        let (expected, layouts, partitions) = match (format, content) {
             (1, 1..=3) => ([96, 104, 120][usize::from(content) - 1], V1_3.into(), None),
             (1, 4) => (
                 288,
@@ -151,7 +151,8 @@ impl Table {
             }
             (1, 9) => (
                 size,
-                described(bytes.get(..size).ok_or(Missing::Invalid)?).ok_or(Missing::Invalid)?,
+                self_described_layouts(bytes.get(..size).ok_or(Missing::Invalid)?)
+                    .ok_or(Missing::Invalid)?,
                 None,
             ),
             (2, 1..=4) => ([120, 128, 152, 168][usize::from(content) - 1], V2.into(), None),
@@ -162,7 +163,7 @@ impl Table {
             return Err(Missing::Invalid);
         }
         bytes.truncate(size);
-        Ok(Self { bytes, places, partitions })
+        Ok(Self { bytes, layouts, partitions })
     }
 
     /// The table in a partition's `xcp_metrics`.
@@ -170,14 +171,14 @@ impl Table {
         let [low, high, format, content] = *bytes.first_chunk().ok_or(Missing::Invalid)?;
         let size = usize::from(u16::from_le_bytes([low, high]));
         let whole = bytes.get(..size).ok_or(Missing::Invalid)?;
-        let places = match (format, content) {
+        let layouts = match (format, content) {
             (1, 0) if size == 488 => vec![list(DieActivity, 48, 4, 8)],
             (1, 0) => return Err(Missing::Invalid),
-            (1, 1) => described(whole).ok_or(Missing::Invalid)?,
+            (1, 1) => self_described_layouts(whole).ok_or(Missing::Invalid)?,
             _ => return Err(Missing::Unsupported),
         };
         bytes.truncate(size);
-        Ok(Self { bytes, places, partitions: None })
+        Ok(Self { bytes, layouts, partitions: None })
     }
 
     pub(super) fn is_of_an_apu(&self) -> bool {
@@ -186,10 +187,10 @@ impl Table {
 
     /// Each of a field's values as it is stored; `None` where the firmware has not filled it in.
     pub(super) fn raw(&self, field: Field) -> Vec<Option<u64>> {
-        let values = |&(_, offset, width, count, _): &Place| {
+        let values = |&(_, offset, width, count, _): &FieldLayout| {
             (0..count).map(move |n| integer(&self.bytes, offset + n * width, width))
         };
-        self.places.iter().filter(|place| place.0 == field).flat_map(values).collect()
+        self.layouts.iter().filter(|layout| layout.0 == field).flat_map(values).collect()
     }
 
     pub(super) fn integer(&self, field: Field) -> Result<u64, Missing> {
@@ -199,13 +200,14 @@ impl Table {
     /// A field's value in the metric's unit. If each die or engine has its own value, this is the
     /// highest.
     pub(super) fn number(&self, field: Field) -> Result<f64, Missing> {
-        let parts = self.places.iter().find(|place| place.0 == field).map_or(1.0, |place| place.4);
+        let divisor =
+            self.layouts.iter().find(|layout| layout.0 == field).map_or(1.0, |layout| layout.4);
         match self.raw(field).into_iter().flatten().max() {
             None => Err(Missing::Unsupported),
             Some(0) if matches!(field, EdgeTemp | HotspotTemp | MemoryTemp | Energy) => {
                 Err(Missing::Invalid)
             }
-            Some(raw) => Ok(raw as f64 / parts),
+            Some(raw) => Ok(raw as f64 / divisor),
         }
     }
 
@@ -241,28 +243,28 @@ fn integer(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
     Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
-fn described(bytes: &[u8]) -> Option<Vec<Place>> {
+fn self_described_layouts(bytes: &[u8]) -> Option<Vec<FieldLayout>> {
     let (mut found, mut offset) = (Vec::new(), 8);
     for _ in 0..integer(bytes, 4, 4)? {
         let tag = integer(bytes, offset, 8)?;
         let (count, id, kind) = ((tag & 0x3ff) as usize, tag >> 10 & 0x3ff, tag >> 20 & 0xf);
         let width = [1, 2, 4, 8].get(kind as usize / 2).copied()?;
         if let Some(&(_, field)) = V1_9.iter().find(|known| known.0 == id) {
-            let parts = if field == Energy { ENERGY_STEPS_PER_JOULE } else { 1.0 };
-            found.push((id, (field, offset + 8, width, count, parts)));
+            let divisor = if field == Energy { ENERGY_STEPS_PER_JOULE } else { 1.0 };
+            found.push((id, (field, offset + 8, width, count, divisor)));
         }
         offset += 8 + count * width;
     }
     found.sort_by_key(|&(id, _)| id);
-    (offset <= bytes.len()).then(|| found.into_iter().map(|(_, place)| place).collect())
+    (offset <= bytes.len()).then(|| found.into_iter().map(|(_, layout)| layout).collect())
 }
 
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(bytes: &[u8]) {
     _ = Table::parse_partition(bytes.into()).and_then(|table| table.die_activity());
     let Ok(table) = Table::parse(bytes.into()) else { return };
-    for place in &table.places {
-        _ = (table.raw(place.0), table.integer(place.0), table.number(place.0));
+    for layout in &table.layouts {
+        _ = (table.raw(layout.0), table.integer(layout.0), table.number(layout.0));
     }
     (0..9).for_each(|partition| _ = table.partition_activity(partition));
 }
@@ -305,7 +307,7 @@ mod tests {
         fn records_that_describe_themselves_stay_inside_the_table(records in 0u8..4, body in prop::collection::vec(0u8..40, 0..60)) {
             let bytes = |content| [&[8 + body.len() as u8, 0, 1, content, records, 0, 0, 0], &body[..]].concat();
             for table in [Table::parse(bytes(9)), Table::parse_partition(bytes(1))].into_iter().flatten() {
-                prop_assert!(table.places.iter().all(|place| place.1 + place.2 * place.3 <= table.bytes.len()));
+                prop_assert!(table.layouts.iter().all(|layout| layout.1 + layout.2 * layout.3 <= table.bytes.len()));
             }
         }
     }

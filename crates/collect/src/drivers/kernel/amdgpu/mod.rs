@@ -64,11 +64,11 @@ impl Hardware for Amd {
     ];
 
     fn open(common: CommonState) -> Self {
-        let slot_port = outer_switch_port(&common.found.device);
-        let is_mi200 = common.found.pci_id.is_some_and(|(_, device)| MI200.contains(&device));
+        let slot_port = outer_switch_port(&common.kernel_node.device);
+        let is_mi200 = common.kernel_node.pci_id.is_some_and(|(_, device)| MI200.contains(&device));
         let kfd_nodes = Mutex::new(processes::own_nodes(&common));
         Self {
-            has_divided_mode: processes::has_divided_mode(&common.found.device).into(),
+            has_divided_mode: processes::has_divided_mode(&common.kernel_node.device).into(),
             common,
             slot_port,
             is_mi200,
@@ -96,7 +96,7 @@ fn outer_switch_port(device: &Folder) -> Option<Folder> {
 
 impl Amd {
     fn device(&self) -> &Folder {
-        &self.common.found.device
+        &self.common.kernel_node.device
     }
 
     fn with_table<T>(&self, read: impl FnOnce(&Table) -> Result<T, Missing>) -> Result<T, Missing> {

@@ -26,7 +26,7 @@ const ENGINES: &[(ProcessMetric, Work)] = &[
 
 pub(super) fn own_nodes(common: &CommonState) -> Vec<KfdNode> {
     let mut nodes = kfd::nodes(&common.context.root);
-    nodes.retain(|node| common.found.pci.as_deref() == Some(&node.address));
+    nodes.retain(|node| common.kernel_node.pci.as_deref() == Some(&node.address));
     nodes
 }
 
@@ -109,9 +109,9 @@ pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
 
 pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let mut clients = amd.common.clients.lock();
-    let mut survey = clients.survey(amd.is_apu());
+    let mut scan = clients.scan(amd.is_apu());
     let nodes = amd.kfd_nodes.lock();
-    for usage in survey.processes.values_mut() {
+    for usage in scan.processes.values_mut() {
         let node = nodes.iter().find(|node| node.render_minor.map(Node::Drm) == Some(usage.node));
         usage.partition = node.and_then(|node| partition_id(amd, node, &nodes));
     }
@@ -121,8 +121,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let mut is_matched_here = false;
     if clients.is_nested() {
         for holder in clients.scanner.holders(|holder| holder.node == Node::Kfd).0 {
-            survey
-                .processes
+            scan.processes
                 .entry(holder.pid)
                 .and_modify(|usage| (usage.computes, is_matched_here) = (true, true));
         }
@@ -133,7 +132,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         kfd::clients(&amd.common.context.root, &nodes)
     };
     for client in rocm {
-        if clients.is_nested() && survey.processes.contains_key(&client.pid) {
+        if clients.is_nested() && scan.processes.contains_key(&client.pid) {
             continue;
         }
         let unknown = || Usage {
@@ -141,7 +140,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
             is_host_pid: true,
             ..Usage::on(Node::Kfd)
         };
-        let usage = survey.processes.entry(client.pid).or_insert_with(unknown);
+        let usage = scan.processes.entry(client.pid).or_insert_with(unknown);
         usage.computes = true;
         usage.partition =
             client.memory.keys().next().and_then(|&first| partition_id(amd, &nodes[first], &nodes));
@@ -152,5 +151,5 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         }
     }
     drop(nodes);
-    clients.report(&survey, ENGINES, batch);
+    clients.report(&scan, ENGINES, batch);
 }

@@ -79,7 +79,7 @@ pub(super) fn utilization(amd: &Amd, batch: &mut Batch) {
     let read = |file, field| amd.or_table(amd.device().scaled(file, 1.0), field);
     let (util, video) =
         (read("gpu_busy_percent", Field::Activity), read("vcn_busy_percent", Field::VideoActivity));
-    amd.common.note_load(util.map(|util| util.max(video.unwrap_or(0.0))));
+    amd.common.record_load(util.map(|util| util.max(video.unwrap_or(0.0))));
     batch.set(Util, util);
     batch.set(VideoUtil, video);
     batch.set(MemoryBandwidthUtil, read("mem_busy_percent", Field::MemoryActivity));

@@ -39,8 +39,8 @@ impl<'a> Fdinfo<'a> {
                 ("pdev", value) => info.address = Some(value),
                 ("client-id", value) => info.client = value.parse().ok(),
                 (key, value) => {
-                    if let Some(place) = info.place(key) {
-                        *place = amount(value);
+                    if let Some(field) = info.field(key) {
+                        *field = amount(value);
                     }
                 }
             }
@@ -49,7 +49,7 @@ impl<'a> Fdinfo<'a> {
     }
 
     /// Names may hold hyphens, so the longer prefixes must be tried first.
-    fn place(&mut self, key: &'a str) -> Option<&mut Option<u64>> {
+    fn field(&mut self, key: &'a str) -> Option<&mut Option<u64>> {
         let prefixes = [
             "engine-capacity-",
             "total-cycles-",

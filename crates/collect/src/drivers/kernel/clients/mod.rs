@@ -93,12 +93,12 @@ impl ClientScan {
 }
 
 impl Clients {
-    pub(super) fn new(root: &Root, scanner: &Arc<Scanner>, found: &KernelNode) -> Self {
+    pub(super) fn new(root: &Root, scanner: &Arc<Scanner>, kernel_node: &KernelNode) -> Self {
         Self {
             root: root.clone(),
             scanner: scanner.clone(),
-            nodes: found.nodes.clone(),
-            address: found.pci.clone(),
+            nodes: kernel_node.nodes.clone(),
+            address: kernel_node.pci.clone(),
             baselines: BTreeMap::new(),
             reader: ProcessReader::new(root),
             are_idle: false,
@@ -122,7 +122,7 @@ impl Clients {
     }
 
     /// Reads the known holders. A client on several descriptors counts once, for the lowest PID.
-    pub(super) fn survey(&mut self, memory_is_shared: bool) -> ClientScan {
+    pub(super) fn scan(&mut self, memory_is_shared: bool) -> ClientScan {
         let (holders, sees_all) =
             self.scanner.holders(|holder| self.nodes.contains(&holder.host_node()));
         let mut before = std::mem::take(&mut self.baselines);
@@ -161,7 +161,7 @@ impl Clients {
     /// `engines` pairs each metric that this driver can fill with the work that it stands for.
     pub(super) fn report(
         &mut self,
-        survey: &ClientScan,
+        scan: &ClientScan,
         engines: &[(ProcessMetric, Work)],
         batch: &mut Batch,
     ) {
@@ -172,7 +172,7 @@ impl Clients {
                 .is_ok_and(|loads| loads.busiest(&[Work::Main, Work::Video]) > 0.0);
             !works && !usage.computes && !usage.memory.is_ok_and(|bytes| bytes >= IDLE_CLIENT_BYTES)
         };
-        self.are_idle = survey.processes.values().all(is_idle);
+        self.are_idle = scan.processes.values().all(is_idle);
 
         let now = clock::now();
         let row = |(&pid, usage): (&u32, &Usage)| {
@@ -212,7 +212,7 @@ impl Clients {
             row
         };
         let is_foreign = |process: &(&u32, &Usage)| process.1.is_host_pid && self.is_nested();
-        let (foreign, local): (Vec<_>, Vec<_>) = survey.processes.iter().partition(is_foreign);
+        let (foreign, local): (Vec<_>, Vec<_>) = scan.processes.iter().partition(is_foreign);
         let [mut foreign, mut rows]: [Vec<_>; 2] =
             [foreign, local].map(|some| some.into_iter().map(row).collect());
         self.reader.describe(&mut rows);
@@ -220,6 +220,6 @@ impl Clients {
             self.reader.describe_host_pids(&mut foreign);
         }
         rows.append(&mut foreign);
-        batch.list(Update::Processes { rows, complete: survey.is_complete });
+        batch.list(Update::Processes { rows, complete: scan.is_complete });
     }
 }

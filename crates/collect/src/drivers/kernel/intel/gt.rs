@@ -50,13 +50,14 @@ pub(super) struct Gts {
 }
 
 impl Gts {
-    pub(super) fn of(found: &KernelNode) -> Self {
+    pub(super) fn of(kernel_node: &KernelNode) -> Self {
         let gts = |parent: Folder| parent.numbered("gt").into_iter().map(|(_, gt)| gt);
-        let (layout, main, all): (_, _, Vec<_>) = if found.driver == "xe" {
-            let all = found.device.numbered("tile").into_iter().flat_map(|(_, tile)| gts(tile));
-            (&XE, found.device.child("tile0/gt0"), all.collect())
+        let (layout, main, all): (_, _, Vec<_>) = if kernel_node.driver == "xe" {
+            let all =
+                kernel_node.device.numbered("tile").into_iter().flat_map(|(_, tile)| gts(tile));
+            (&XE, kernel_node.device.child("tile0/gt0"), all.collect())
         } else {
-            let card = found.card.clone().unwrap_or_else(|| found.device.clone());
+            let card = kernel_node.card.clone().unwrap_or_else(|| kernel_node.device.clone());
             let all: Vec<_> = gts(card.child("gt")).collect();
             let all = if all.is_empty() { vec![card.child("power")] } else { all };
             (&I915, card, all)

@@ -54,15 +54,17 @@ impl Hardware for Intel {
         Probe::new(Normal, "PCIe link", |it, batch| {
             pcie::report(it.link("current"), [PcieGen, PcieWidth], batch)
         }),
-        Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
+        Probe::new(Slow, "PCIe errors", |it, batch| {
+            pcie::errors(&it.common.kernel_node.device, batch)
+        }),
     ];
 
     fn open(common: CommonState) -> Self {
         // A captured tree's PMU number would mean something else to this kernel.
         let pmu = common.context.may_load_library.then(|| Pmu::open(&common)).flatten();
         Self {
-            link_end: link_end(&common.found.device),
-            gts: Gts::of(&common.found),
+            link_end: link_end(&common.kernel_node.device),
+            gts: Gts::of(&common.kernel_node),
             pmu: pmu.map(Mutex::new),
             energy_read: Mutex::default(),
             common,
@@ -86,18 +88,18 @@ fn link_end(device: &Folder) -> Folder {
 impl Intel {
     fn is_integrated(&self) -> bool {
         !self.common.hwmon.exists
-            && self.common.found.pci.as_ref().is_some_and(|at| at.ends_with(":00:02.0"))
+            && self.common.kernel_node.pci.as_ref().is_some_and(|at| at.ends_with(":00:02.0"))
     }
 
     fn load(&self, batch: &mut Batch) {
         let mut clients = self.common.clients.lock();
-        let survey = clients.survey(self.is_integrated());
-        clients.report(&survey, ENGINES, batch);
+        let scan = clients.scan(self.is_integrated());
+        clients.report(&scan, ENGINES, batch);
         if self.is_integrated() {
-            survey.report_shared_memory(&self.common.context.root, batch);
+            scan.report_shared_memory(&self.common.context.root, batch);
         }
-        let (source, util, video) = self.best_load(&survey, batch);
-        self.common.note_load(util);
+        let (source, util, video) = self.best_load(&scan, batch);
+        self.common.record_load(util);
         batch.set_from(source, Util, util);
         batch.set_from(source, VideoUtil, video);
     }
@@ -106,7 +108,7 @@ impl Intel {
     /// no client is hidden. The time awake is only an upper bound.
     fn best_load(
         &self,
-        survey: &ClientScan,
+        scan: &ClientScan,
         batch: &mut Batch,
     ) -> (Source, Result<f64, Missing>, Result<f64, Missing>) {
         let awake = self.gts.share_awake(batch);
@@ -114,8 +116,8 @@ impl Intel {
             let loads = pmu.lock().busiest();
             return (Source::Pmu, loads.map(|it| it.any), loads.and_then(|it| it.video));
         }
-        match survey.loads() {
-            Ok(loads) if !survey.processes.is_empty() || awake == Err(Missing::Unsupported) => (
+        match scan.loads() {
+            Ok(loads) if !scan.processes.is_empty() || awake == Err(Missing::Unsupported) => (
                 Source::Fdinfo,
                 Ok(loads.busiest(&[Work::Main, Work::Video])),
                 Ok(loads.busiest(&[Work::Video])),
@@ -181,8 +183,8 @@ impl Intel {
     fn link(&self, which: &str) -> Result<PcieLink, Missing> {
         let link = PcieLink::of(&self.link_end, which)?;
         // A virtual machine is given the GPU without its switch, and so sees only the inner hop.
-        let is_inner_hop = self.link_end == self.common.found.device
-            && link == PcieLink { generation: 1, devices: 1 };
+        let is_inner_hop = self.link_end == self.common.kernel_node.device
+            && link == PcieLink { generation: 1, lanes: 1 };
         if is_inner_hop { Err(Missing::Unsupported) } else { Ok(link) }
     }
 

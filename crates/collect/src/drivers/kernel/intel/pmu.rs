@@ -67,14 +67,18 @@ pub(super) struct Pmu(Vec<Engine>);
 
 impl Pmu {
     pub(super) fn open(common: &CommonState) -> Option<Self> {
-        let (found, all) =
-            (&common.found, Folder(common.context.root.join("/sys/bus/event_source/devices")));
-        let address = found.pci.as_deref()?;
-        let own = all.child(format!("{}_{}", found.driver, address.replace(':', "_")));
-        let engines = match &*found.driver {
+        let (kernel_node, all) = (
+            &common.kernel_node,
+            Folder(common.context.root.join("/sys/bus/event_source/devices")),
+        );
+        let address = kernel_node.pci.as_deref()?;
+        let own = all.child(format!("{}_{}", kernel_node.driver, address.replace(':', "_")));
+        let engines = match &*kernel_node.driver {
             // An open xe counter keeps the GPU powered, so it is used only if the GPU never
             // suspends anyway.
-            "xe" if found.device.text("power/control").as_deref() == Ok("on") => xe_engines(&own),
+            "xe" if kernel_node.device.text("power/control").as_deref() == Ok("on") => {
+                xe_engines(&own)
+            }
             "i915" if own.0.exists() => i915_engines(&own),
             "i915" if address.ends_with(":00:02.0") => i915_engines(&all.child("i915")),
             _ => Vec::new(),

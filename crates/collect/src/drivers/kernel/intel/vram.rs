@@ -24,18 +24,20 @@ pub(super) struct Vram {
 }
 
 /// The node is opened for each query, so that xpulse is never a lasting client of the card.
-pub(super) fn query(CommonState { context, found, .. }: &CommonState) -> Result<Vram, Missing> {
-    let render = found
+pub(super) fn query(
+    CommonState { context, kernel_node, .. }: &CommonState,
+) -> Result<Vram, Missing> {
+    let render = kernel_node
         .nodes
         .iter()
         .find_map(|node| if let Node::Drm(minor @ 128..) = node { Some(minor) } else { None });
     let node = File::open(
         context.root.join(format!("/dev/dri/renderD{}", render.ok_or(Missing::Unsupported)?)),
     )?;
-    let is_xe = found.driver == "xe";
-    let ask = if is_xe { ask_xe } else { ask_i915 };
-    let mut reply = vec![0; ask(&node, &mut [])?.min(MAX_REPLY).div_ceil(8) as usize];
-    ask(&node, &mut reply)?;
+    let is_xe = kernel_node.driver == "xe";
+    let run_query = if is_xe { query_xe } else { query_i915 };
+    let mut reply = vec![0; run_query(&node, &mut [])?.min(MAX_REPLY).div_ceil(8) as usize];
+    run_query(&node, &mut reply)?;
 
     let count = reply.first().map_or(0, |&word| word as u32);
     let regions =
@@ -63,7 +65,7 @@ fn may_monitor() -> bool {
 
 /// Fills `reply` and returns its size in bytes. With an empty `reply`, it only returns the size
 /// needed. `query_xe` works in the same way.
-fn ask_i915(node: &File, reply: &mut [u64]) -> Result<u32, Missing> {
+fn query_i915(node: &File, reply: &mut [u64]) -> Result<u32, Missing> {
     const MEMORY_REGIONS: u64 = 4;
     // The query's id, the length and flags, and the data.
     let mut item = [MEMORY_REGIONS, size_of_val(reply) as u64, reply.as_mut_ptr() as u64];
@@ -73,7 +75,7 @@ fn ask_i915(node: &File, reply: &mut [u64]) -> Result<u32, Missing> {
     (item[1] as i32).try_into().or(Err(Missing::Unsupported))
 }
 
-fn ask_xe(node: &File, reply: &mut [u64]) -> Result<u32, Missing> {
+fn query_xe(node: &File, reply: &mut [u64]) -> Result<u32, Missing> {
     const MEMORY_REGIONS: u64 = 1;
     // Extensions, the query's id and the size, the data, and two reserved words.
     let mut request =

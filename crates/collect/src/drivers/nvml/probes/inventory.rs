@@ -106,11 +106,11 @@ pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
         handle.card.as_ref().and_then(|card| PcieLink::of_port(&Folder(card.folder.clone())).ok());
     let devices =
         handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkWidth)).map(u64::from);
-    batch.set(PcieMaxWidth, devices.map(|own| port.map_or(own, |port| own.min(port.devices))));
+    batch.set(PcieMaxWidth, devices.map(|own| port.map_or(own, |port| own.min(port.lanes))));
     batch.set_from(
         Source::Sysfs,
         PcieSlotWidth,
-        port.map(|it| it.devices).ok_or(Missing::Unsupported),
+        port.map(|it| it.lanes).ok_or(Missing::Unsupported),
     );
     batch.set(CpuLinkCount, gpu.field(FIELD_C2C_LINK_COUNT));
     let own = |gpu: &Gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetGpuMaxPcieLinkGeneration);
