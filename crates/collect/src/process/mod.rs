@@ -78,7 +78,7 @@ impl ProcessReader {
         self.nested
     }
 
-    /// Fills in rows whose PIDs a driver gave, and which therefore are the host's.
+    /// Fills in rows whose PIDs come from a kernel driver, and so belong to the host's namespace.
     pub(crate) fn describe_host_pids(&mut self, rows: &mut [Process]) {
         self.describe_confirmed(rows, |_| false);
     }

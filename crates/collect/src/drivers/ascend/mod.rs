@@ -1,5 +1,6 @@
 //! Huawei Ascend, through libdcmi. A card can hold several chips, and each chip is a device.
 
+mod chip;
 mod dcmi;
 mod device;
 mod probes;
@@ -7,8 +8,9 @@ mod sources;
 
 use xpulse_model::Source;
 
+use self::chip::Chip;
 use self::dcmi::{Cards, Dcmi, NOT_SUPPORTED, ask};
-use self::device::{AscendDevice, Chip};
+use self::device::AscendDevice;
 use crate::driver::{Context, Driver, WorkerSpec};
 use crate::driver::{DeviceSink, Priority, SerialExecutor};
 use crate::hardware::ffi;
@@ -115,7 +117,7 @@ fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, DriverStatus> {
     if chips.is_empty() {
         let problem = DriverError::new(
             "Huawei's driver lists no Ascend card.",
-            "In a container, pass the chips in; else look in dmesg.",
+            "In a container, pass the chips in. Otherwise, look in dmesg.",
         );
         return Err(DriverStatus::unusable(problem, has_cards));
     }

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, Process, ProcessMetric, Source};
 
+use super::chip::Chip;
 use super::dcmi::{Client, Faults, Hbm, ask};
-use super::device::Chip;
 use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal};
 use crate::driver::{Batch, Probe};

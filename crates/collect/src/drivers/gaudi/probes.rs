@@ -46,7 +46,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
     // Reading each of a card's 8 to 16 sensors takes a request to its firmware.
     Probe::new(Normal, "temperature", Handle::temperature).without_executor(),
     Probe::new(Inventory, "inventory", Handle::inventory),
-    Probe::new(Normal, "processes", processes::read).counter().without_executor(),
+    Probe::new(Normal, "processes", Handle::processes).counter().without_executor(),
     Probe::new(Normal, "status", Handle::status).without_executor(),
     Probe::new(Normal, "temperature by HLML", Handle::leaking_temperature),
     Probe::new(Normal, "energy", Handle::energy).counter(),
@@ -59,15 +59,15 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
 ];
 
 pub(super) struct Handle {
-    pub(super) gaudi: Arc<Gaudi>,
+    gaudi: Arc<Gaudi>,
     hlml: &'static Hlml,
     token: Token,
-    pub(super) minor: Option<u32>,
+    minor: Option<u32>,
     folder: Option<Folder>,
     sensors: Option<DieSensors>,
     events: OnceLock<Result<Token, Missing>>,
-    pub(super) util: Mutex<Result<u32, Missing>>,
-    pub(super) processes: Mutex<ProcessReader>,
+    util: Mutex<Result<u32, Missing>>,
+    processes: Mutex<ProcessReader>,
 }
 
 impl Handle {
@@ -114,6 +114,12 @@ impl Handle {
         let util = self.get(self.hlml.hlml_device_get_utilization_rates).map(|rates| rates.aip);
         *self.util.lock() = util;
         batch.set(Util, util);
+    }
+
+    fn processes(&self, batch: &mut Batch) {
+        let Some(minor) = self.minor else { return };
+        let util = *self.util.lock();
+        processes::read(&self.gaudi, minor, util, &mut self.processes.lock(), batch);
     }
 
     fn memory(&self, batch: &mut Batch) {

@@ -10,17 +10,25 @@ use jiff::Timestamp;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::{Missing, Process, Source};
 
-use super::probes::Handle;
+use super::Gaudi;
 use crate::clock;
 use crate::driver::Batch;
 use crate::ipc::Update;
+use crate::process::ProcessReader;
 use crate::process::holders::{Holder, Node};
 
 /// Frameworks update their usage file every second, and guarantee an update every ten.
 const MAX_SILENCE_SECONDS: u64 = 30;
 
-pub(super) fn read(handle: &Handle, batch: &mut Batch) {
-    let (Some(minor), root) = (handle.minor, &handle.gaudi.context.root) else { return };
+/// `minor` is the number of the card's compute node, and `util` is the card's latest load.
+pub(super) fn read(
+    gaudi: &Gaudi,
+    minor: u32,
+    util: Result<u32, Missing>,
+    reader: &mut ProcessReader,
+    batch: &mut Batch,
+) {
+    let root = &gaudi.context.root;
     let nodes = [format!("/dev/accel/accel{minor}"), format!("/dev/hl{minor}")];
     let node = nodes.iter().find_map(|node| fs::metadata(root.join(node)).ok());
     let number = node.filter(|node| node.file_type().is_char_device()).map(|node| node.rdev());
@@ -29,7 +37,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
         None => holder.host_node() == Node::Accel(minor),
     };
     let descriptor = |holder: &Holder| root.join(format!("/proc/{}/fd/{}", holder.pid, holder.fd));
-    let (all, sees_all) = handle.gaudi.scanner.holders(|_| true);
+    let (all, sees_all) = gaudi.scanner.holders(|_| true);
     let is_current =
         |holder: &&Holder| Holder::at(&descriptor(holder), holder.pid, holder.fd) == Some(**holder);
     let mut owners: Vec<_> =
@@ -44,7 +52,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
     };
     let memories: Vec<_> = owners.iter().map(published).collect();
     let publishers = memories.iter().filter(|memory| memory.is_ok()).count();
-    let (util, now) = (*handle.util.lock(), clock::now());
+    let now = clock::now();
     let row = |(owner, memory): (&&Holder, Result<u64, Missing>)| {
         let mut row = Process::default();
         row.set(Pid, Ok(owner.pid), Source::Procfs, now);
@@ -61,7 +69,6 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
         row
     };
     let mut rows: Vec<_> = owners.iter().zip(memories.clone()).map(row).collect();
-    let mut reader = handle.processes.lock();
     reader.describe(&mut rows);
     batch.list(Update::Processes { rows, complete: sees_all && !reader.is_nested() });
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xpulse_model::Source;
 
-use super::amdgpu::kfd;
+use super::kfd;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::hardware::sysfs::Folder;

@@ -8,6 +8,7 @@ mod device;
 mod discover;
 mod generic;
 mod intel;
+mod kfd;
 mod sources;
 mod unbound;
 

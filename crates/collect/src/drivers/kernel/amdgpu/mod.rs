@@ -2,7 +2,6 @@
 
 mod dpm;
 mod health;
-pub(super) mod kfd;
 pub(crate) mod metrics;
 mod processes;
 mod samples;
@@ -15,9 +14,9 @@ use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
-use self::kfd::KfdNode;
 use self::metrics::{Field, Table};
 use super::device::{CommonState, Hardware};
+use super::kfd::KfdNode;
 use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
 use crate::driver::{Batch, Probe};

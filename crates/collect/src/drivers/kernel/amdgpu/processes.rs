@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use xpulse_model::{DeviceMetric, Missing, Partition, PartitionMetric, ProcessMetric, Source};
 
 use super::Amd;
-use super::kfd::{self, KfdNode};
 use super::metrics::Table;
 use crate::clock;
 use crate::driver::Batch;
 use crate::driver::Fallback;
 use crate::drivers::kernel::clients::{Usage, Work};
 use crate::drivers::kernel::device::CommonState;
+use crate::drivers::kernel::kfd::{self, KfdNode};
 use crate::hardware::sysfs::Folder;
 use crate::ipc::Update;
 use crate::process::holders::Node;

@@ -104,9 +104,9 @@ pub(super) fn limits(handle: &Handle, batch: &mut Batch) {
     // Some drivers give the card's own width, in a slot that is wired for fewer lanes.
     let port =
         handle.card.as_ref().and_then(|card| PcieLink::of_port(&Folder(card.folder.clone())).ok());
-    let devices =
+    let lanes =
         handle.pcie(|gpu| gpu.get(|nvml| &nvml.nvmlDeviceGetMaxPcieLinkWidth)).map(u64::from);
-    batch.set(PcieMaxWidth, devices.map(|own| port.map_or(own, |port| own.min(port.lanes))));
+    batch.set(PcieMaxWidth, lanes.map(|own| port.map_or(own, |port| own.min(port.lanes))));
     batch.set_from(
         Source::Sysfs,
         PcieSlotWidth,

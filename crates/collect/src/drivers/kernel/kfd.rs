@@ -12,26 +12,26 @@ use crate::root::{exists, list};
 
 const KFD: &str = "/sys/class/kfd/kfd";
 
-pub(in crate::drivers::kernel) struct KfdNode {
+pub(super) struct KfdNode {
     pub(super) gpu_id: u64,
-    pub(in crate::drivers::kernel) address: String,
-    pub(in crate::drivers::kernel) pci_id: Option<(u16, u16)>,
-    pub(in crate::drivers::kernel) render_minor: Option<u32>,
+    pub(super) address: String,
+    pub(super) pci_id: Option<(u16, u16)>,
+    pub(super) render_minor: Option<u32>,
     /// The number that `ROCR_VISIBLE_DEVICES` takes, unless ROCm could not open the node from here.
-    pub(in crate::drivers::kernel) rocm_index: Option<u32>,
+    pub(super) rocm_index: Option<u32>,
     pub(super) partition: usize,
     pub(super) memory: Result<u64, Missing>,
     pub(super) hive: Result<u64, Missing>,
 }
 
 /// Whether there is a KFD, even one that shows this job no GPU.
-pub(in crate::drivers::kernel) fn is_present(root: &Root) -> bool {
+pub(super) fn is_present(root: &Root) -> bool {
     !list(root.join(KFD).join("topology/nodes")).is_empty()
 }
 
 /// The GPU nodes that this job may see, in KFD's order. The kernel refuses to describe those that
 /// the job's cgroup denies, and ROCm leaves them out of its numbering in the same way.
-pub(in crate::drivers::kernel) fn nodes(root: &Root) -> Vec<KfdNode> {
+pub(super) fn nodes(root: &Root) -> Vec<KfdNode> {
     let mut nodes = Vec::new();
     for (_, folder) in Folder(root.join(KFD)).child("topology/nodes").numbered("") {
         nodes.extend(read_node(root, &folder, &nodes));
