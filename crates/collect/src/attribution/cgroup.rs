@@ -57,7 +57,8 @@ impl Owner {
     }
 
     fn add(&mut self, path: &str) {
-        let (mut previous, mut in_slurm) = ("", false);
+        let mut previous = "";
+        let mut in_slurm = false;
         for part in path.split(['/', ':']) {
             let name = part.trim_end_matches(".scope").trim_end_matches(".slice");
             let container = RUNTIMES
@@ -68,7 +69,8 @@ impl Owner {
                 .or_else(|| Some((id_of_scope(part)?, None)))
                 .unwrap_or((name, by_parent.map(|it| it.1)));
             if is_hex(id, 64) {
-                (self.container, self.runtime) = (Some(id.into()), runtime.map(Into::into));
+                self.container = Some(id.into());
+                self.runtime = runtime.map(Into::into);
             } else if let Some(uid) = pod_uid(name) {
                 let class =
                     ["besteffort", "burstable"].into_iter().find(|class| path.contains(class));

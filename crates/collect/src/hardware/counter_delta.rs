@@ -67,7 +67,8 @@ mod tests {
         let growths = readings.map(|(second, count)| {
             counter.advance(count, MonoTime(second * 1_000_000)).map(|it| it.0)
         });
-        let (first, invalid) = (Err(Missing::WarmingUp), Err(Missing::Invalid));
+        let first = Err(Missing::WarmingUp);
+        let invalid = Err(Missing::Invalid);
         assert_eq!(
             growths,
             [first, Ok(30.0), invalid, Ok(10.0), invalid, Err(Missing::Error), first]

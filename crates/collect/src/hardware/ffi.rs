@@ -7,8 +7,13 @@ use std::path::Path;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use xpulse_model::Missing;
 
+/// The dynamic loader's explanation of why a library could not be loaded.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.source().unwrap_or(.0))]
+pub(crate) struct LoadError(libloading::Error);
+
 /// Loads a library through the system loader, or else from one of `folders`. It is never unloaded.
-pub(crate) fn load(file: &str, folders: &[&str]) -> Result<&'static Library, String> {
+pub(crate) fn load(file: &str, folders: &[&str]) -> Result<&'static Library, LoadError> {
     // SAFETY: loading runs the library's initializers, which are trusted like the rest of it. A
     // crash in them ends only this worker.
     let open = |path: &Path| unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
@@ -16,7 +21,7 @@ pub(crate) fn load(file: &str, folders: &[&str]) -> Result<&'static Library, Str
         || folders.iter().map(|folder| Path::new(folder).join(file)).find(|path| path.exists());
     match open(file.as_ref()).or_else(|error| installed().map_or(Err(error), |path| open(&path))) {
         Ok(library) => Ok(Box::leak(Box::new(library))),
-        Err(error) => Err(error.source().unwrap_or(&error).to_string()),
+        Err(error) => Err(LoadError(error)),
     }
 }
 

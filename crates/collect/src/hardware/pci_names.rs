@@ -46,11 +46,13 @@ impl PciNames {
 /// Finds a device's name. For an entry such as `Navi 21 [Radeon RX 6900 XT]`, that is the part in
 /// brackets.
 fn find(mut file: impl BufRead, vendor: u16, device: u16) -> Option<Arc<str>> {
-    let (vendor, device) = (format!("{vendor:04x} "), format!("\t{device:04x} "));
+    let vendor = format!("{vendor:04x} ");
+    let device = format!("\t{device:04x} ");
     let starts = |line: &[u8], id: &str| {
         line.get(..id.len()).is_some_and(|it| it.eq_ignore_ascii_case(id.as_bytes()))
     };
-    let (mut line, mut is_under_vendor) = (Vec::new(), false);
+    let mut line = Vec::new();
+    let mut is_under_vendor = false;
     loop {
         line.clear();
         file.read_until(b'\n', &mut line).ok().filter(|&length| length > 0)?;

@@ -129,7 +129,8 @@ impl SleepGuard {
     /// Whether the device may be touched now. `idle` is whether its last reading showed no client.
     pub(crate) fn permit(&mut self, idle: bool, now: MonoTime) -> Result<(), DeviceError> {
         if self.power.is_suspended() {
-            (self.phase, self.release_time) = (Phase::Asleep, FIRST_RELEASE_TIME);
+            self.phase = Phase::Asleep;
+            self.release_time = FIRST_RELEASE_TIME;
             let detail = "It is powered down, and reading it would wake it.";
             return Err(DeviceError::new(State::Asleep, detail));
         }
@@ -137,7 +138,8 @@ impl SleepGuard {
             Phase::Asleep => self.phase = Phase::Held { since: now },
             Phase::Held { since } => {
                 if idle && self.power.can_sleep() && now.since(since) >= self.hold_time() {
-                    (self.phase, self.has_been_released) = (Phase::Released { since: now }, true);
+                    self.phase = Phase::Released { since: now };
+                    self.has_been_released = true;
                 }
             }
             Phase::Released { since } => {
@@ -198,7 +200,8 @@ mod tests {
 
     #[test]
     fn only_a_laptops_second_gpu_is_let_go_before_it_has_ever_slept() {
-        let (chassis, supply) = ("class/dmi/id/chassis_type", "class/power_supply/BAT0/type");
+        let chassis = "class/dmi/id/chassis_type";
+        let supply = "class/power_supply/BAT0/type";
         let trials: Vec<_> = (2..12).chain(612..632).collect();
         assert_eq!(released_seconds(&[(chassis, "10")]), trials);
         assert_eq!(released_seconds(&[(supply, "Battery")]), trials);

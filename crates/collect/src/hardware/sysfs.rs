@@ -91,7 +91,8 @@ impl Hwmon {
         let mut all = device.child("hwmon").numbered("hwmon").into_iter().map(|(_, folder)| folder);
         // i915 adds one for each tile beside that of the card.
         let found = all.find(|folder| !folder.text("name").is_ok_and(|name| name.contains("_gt")));
-        let (exists, folder) = (found.is_some(), found.unwrap_or_else(|| device.child("hwmon")));
+        let exists = found.is_some();
+        let folder = found.unwrap_or_else(|| device.child("hwmon"));
         let channel =
             |file: &String| file.strip_prefix("temp")?.strip_suffix("_input")?.parse().ok();
         let labelled =

@@ -101,7 +101,9 @@ fn parse_table(table: &[u8]) -> Vec<Mount> {
     let mount = |line: &[u8]| {
         let mut words = line.split(|&byte| byte == b' ').map(unescape);
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        let (device, point, kind) = (words.next()?, words.next()?, words.next()?);
+        let device = words.next()?;
+        let point = words.next()?;
+        let kind = words.next()?;
         Some(Mount {
             device: text(device),
             point: OsString::from_vec(point).into(),

@@ -50,7 +50,8 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
 }
 
 fn port(adapter: &str, number: &str, folder: &Path) -> Record<PortMetric> {
-    let (mut port, now) = (Record::default(), clock::now());
+    let mut port = Record::default();
+    let now = clock::now();
     port.set(Device, Ok(adapter), Source::Host, now);
     port.set(Port, parse::<u32>(Some(number)), Source::Host, now);
     port.set(LinkLayer, read_text(folder.join("link_layer")), Source::Host, now);

@@ -18,8 +18,7 @@ use self::kernel_log::KernelLog;
 pub(crate) use self::memory::HostMemory;
 use crate::Root;
 use crate::driver::Tier::{Fast, Normal, Slow};
-use crate::driver::{Context, Device, Driver, WorkerSpec};
-use crate::driver::{DeviceSink, Probe};
+use crate::driver::{Context, Device, DeviceSink, Driver, Probe, WorkerSpec};
 use crate::ipc::{DeviceError, DriverStatus, Identity};
 use crate::root::{CachedFile, parse, read_text};
 

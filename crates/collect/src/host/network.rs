@@ -18,7 +18,8 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
     for interface in &mut interfaces {
         let folder =
             host.root.join("/sys/class/net").join(interface.text(Name).unwrap_or_default());
-        let (state, now) = (read_text(folder.join("operstate")), clock::now());
+        let state = read_text(folder.join("operstate"));
+        let now = clock::now();
         // Only a link that is up has a speed, and asking for it takes the kernel's network lock.
         if state.as_deref() == Ok("up") {
             let megabits = read_number::<u32>(folder.join("speed")).or(Err(Missing::Unsupported));

@@ -134,8 +134,10 @@ struct ProcScan {
     pids: Vec<u32>,
     recent: Vec<(u32, MonoTime)>,
     due: VecDeque<u32>,
-    /// The last PID of the sweep, and the part of a process that it is behind by.
-    swept: (u32, f64),
+    /// The PID that the sweep reached last.
+    sweep_position: u32,
+    /// The fraction of a process that the sweep carries over to its next step.
+    sweep_remainder: f64,
     last_step: MonoTime,
     last_full_list: MonoTime,
     newest: Option<u32>,
@@ -189,11 +191,12 @@ impl Scanner {
             scan.recent.iter().filter(|&&(_, first_seen)| !is_behind || first_seen == now);
         waiting.for_each(|&(pid, _)| scan.due.push_front(pid));
         scan.due.truncate(pids.len());
-        let share =
-            pids.len() as f64 * elapsed.div_duration_f64(SWEEP_PERIOD).min(1.0) + scan.swept.1;
-        let (done, rest) = pids.split_at(pids.partition_point(|&pid| pid <= scan.swept.0));
+        let share = pids.len() as f64 * elapsed.div_duration_f64(SWEEP_PERIOD).min(1.0)
+            + scan.sweep_remainder;
+        let (done, rest) = pids.split_at(pids.partition_point(|&pid| pid <= scan.sweep_position));
         let next = rest.iter().chain(done).take(share as usize);
-        scan.swept = (next.clone().last().copied().unwrap_or(scan.swept.0), share.fract());
+        scan.sweep_position = next.clone().last().copied().unwrap_or(scan.sweep_position);
+        scan.sweep_remainder = share.fract();
         scan.due.extend(next);
         scan.last_step = now;
 
@@ -206,7 +209,8 @@ impl Scanner {
 
     /// Returns the PIDs that are new.
     fn update_list(&self, scan: &mut ProcScan, now: MonoTime) -> Vec<u32> {
-        let (before, newest) = (scan.newest, pids::newest(&self.proc));
+        let before = scan.newest;
+        let newest = pids::newest(&self.proc);
         scan.newest = newest;
         let is_in = |pids: &[u32], pid: &u32| pids.binary_search(pid).is_ok();
         if let Some((before, newest)) = before.zip(newest).filter(|(before, newest)| {
@@ -226,7 +230,8 @@ impl Scanner {
         results.lists_all = pids.first() == Some(&1);
         results.holders.retain(|pid, _| is_in(&pids, pid));
         results.denied.retain(|pid| is_in(&pids, pid));
-        (scan.pids, scan.last_full_list) = (pids, now);
+        scan.pids = pids;
+        scan.last_full_list = now;
         new
     }
 
@@ -234,7 +239,8 @@ impl Scanner {
     fn descriptors(folder: &Path, pid: u32) -> rustix::io::Result<Vec<Holder>> {
         let listing = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let (mut buffer, mut target) = ([MaybeUninit::uninit(); 4096], [0; 256]);
-        let (mut entries, mut holders) = (RawDir::new(&listing, &mut buffer), Vec::new());
+        let mut entries = RawDir::new(&listing, &mut buffer);
+        let mut holders = Vec::new();
         while let Some(Ok(entry)) = entries.next() {
             let Some(fd) = entry.file_name().to_str().ok().and_then(|fd| fd.parse::<u32>().ok())
             else {
@@ -257,7 +263,8 @@ impl Scanner {
     fn inspect(&self, pid: u32) {
         let folder = self.proc.join(pid.to_string());
         let holders = Self::descriptors(&folder.join("fd"), pid);
-        let (is_denied, mut holders) = (holders == Err(Errno::ACCESS), holders.unwrap_or_default());
+        let is_denied = holders == Err(Errno::ACCESS);
+        let mut holders = holders.unwrap_or_default();
         // These programs do no work on a device. They hold descriptors for a compositor, or to
         // query the memory size.
         let only_holds_for_others = |name: String| {
@@ -267,12 +274,16 @@ impl Scanner {
             holders.clear();
         }
         let mut results = self.results.lock();
-        _ = if is_denied { results.denied.insert(pid) } else { results.denied.remove(&pid) };
-        _ = if holders.is_empty() {
-            results.holders.remove(&pid)
+        if is_denied {
+            results.denied.insert(pid);
         } else {
-            results.holders.insert(pid, holders)
-        };
+            results.denied.remove(&pid);
+        }
+        if holders.is_empty() {
+            results.holders.remove(&pid);
+        } else {
+            results.holders.insert(pid, holders);
+        }
         if pid == 1 && !is_denied {
             capture::note(&folder, || AccessKind::Name);
         }

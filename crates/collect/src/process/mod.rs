@@ -119,7 +119,8 @@ impl ProcessReader {
     /// Fills in rows whose PIDs are valid in this /proc.
     pub(crate) fn describe(&mut self, rows: &mut [Process]) {
         let mut before = std::mem::take(&mut self.known);
-        let (started, deadline) = (clock::now(), Instant::now() + LOOKUP_TIMEOUT);
+        let started = clock::now();
+        let deadline = Instant::now() + LOOKUP_TIMEOUT;
         let mut stat_files = std::mem::take(&mut self.stat_files);
         for row in rows.iter_mut() {
             row.set(ForeignPid, Ok(false), Source::Procfs, started);
@@ -161,7 +162,8 @@ impl ProcessReader {
         stat: &Stat,
         before: &mut HashMap<(u64, u64), ProcessEntry>,
     ) {
-        let (now, hertz) = (clock::now(), clock_ticks_per_second());
+        let now = clock::now();
+        let hertz = clock_ticks_per_second();
         row.set(StartTicks, Ok(stat.start_ticks), Source::Procfs, now);
         row.set(CpuTime, Ok(stat.cpu_ticks as f64 / hertz as f64), Source::Procfs, now);
         let resident = stat.resident_pages.checked_mul(page_size() as u64).ok_or(Missing::Invalid);
@@ -184,7 +186,8 @@ impl ProcessReader {
         let period = (known.refreshed.since(known.first_seen) * 3)
             .clamp(*REFRESH_PERIOD.start(), *REFRESH_PERIOD.end());
         if *known.name != *stat.name || now.since(known.refreshed) >= period {
-            (known.name, known.refreshed) = (stat.name.into(), now);
+            known.name = stat.name.into();
+            known.refreshed = now;
             let folder = self.root.join(format!("/proc/{}", row.pid()));
             let cmdline = folder.join("cmdline");
             known.owner = Owner::parse(&read_text(folder.join("cgroup")).unwrap_or_default());

@@ -21,7 +21,8 @@ pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
         _ = rustix::fs::seek(&folder, SeekFrom::Start(FIRST_PROCESS_OFFSET + u64::from(first)));
     }
     let mut buffer = [MaybeUninit::uninit(); 2048];
-    let (mut entries, mut pids) = (RawDir::new(&folder, &mut buffer), Vec::new());
+    let mut entries = RawDir::new(&folder, &mut buffer);
+    let mut pids = Vec::new();
     while let Some(Ok(entry)) = entries.next() {
         match entry.file_name().to_str().ok().and_then(|name| name.parse::<u32>().ok()) {
             Some(pid) if pid > last => break,
@@ -48,7 +49,8 @@ mod tests {
         let before = newest(proc).unwrap();
         let mut child = std::process::Command::new("true").spawn().unwrap();
         let after = newest(proc).unwrap();
-        let (found, own) = (list(proc, before, after), std::process::id());
+        let found = list(proc, before, after);
+        let own = std::process::id();
         child.wait().unwrap();
         assert!(after < before || found.contains(&child.id()), "{found:?}");
         assert!(before < own + 3 || !found.contains(&own));

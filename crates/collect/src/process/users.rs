@@ -18,7 +18,8 @@ static NAMES: Mutex<BTreeMap<u32, (Instant, CachedLookup)>> = Mutex::new(BTreeMa
 
 /// Waits until `deadline` for a new lookup, but not for one that is pending from an earlier call.
 pub(super) fn name(root: &Root, uid: u32, deadline: Instant) -> Result<Arc<str>, Missing> {
-    let (mut names, now) = (NAMES.lock(), Instant::now());
+    let mut names = NAMES.lock();
+    let now = Instant::now();
     let (due, name) = names.entry(uid).or_insert((now, CachedLookup::UNKNOWN));
     if now < *due {
         return name.get(now);

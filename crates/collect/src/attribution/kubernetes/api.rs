@@ -10,8 +10,7 @@ use serde::de::DeserializeOwned;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use crate::Root;
-use crate::ipc::DriverError;
-use crate::ipc::{Pod, Pods, Workload};
+use crate::ipc::{DriverError, Pod, Pods, Workload};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const PAGE: &str = "100";
@@ -94,10 +93,8 @@ impl Api {
     /// `NODE_NAME` is set as well.
     pub(super) fn of_this_pod(root: &Root) -> Option<Self> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let (host, port) = (
-            variable("KUBERNETES_SERVICE_HOST")?,
-            variable("KUBERNETES_SERVICE_PORT").unwrap_or("443".into()),
-        );
+        let host = variable("KUBERNETES_SERVICE_HOST")?;
+        let port = variable("KUBERNETES_SERVICE_PORT").unwrap_or("443".into());
         let server = if host.contains(':') {
             format!("https://[{host}]:{port}")
         } else {
@@ -125,9 +122,11 @@ impl Api {
     }
 
     fn list(&mut self) -> Result<Pods, ureq::Error> {
-        let (client, selector) = (self.client()?, format!("spec.nodeName={}", self.node));
-        let (mut pods, mut before, mut next) =
-            (Pods::new(), std::mem::take(&mut self.workloads), String::new());
+        let client = self.client()?;
+        let selector = format!("spec.nodeName={}", self.node);
+        let mut pods = Pods::new();
+        let mut before = std::mem::take(&mut self.workloads);
+        let mut next = String::new();
         for _ in 0..MAX_PAGES {
             let page: Object = client.get(
                 "/api/v1/pods",
@@ -168,10 +167,8 @@ impl Api {
     #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, and builds quickly")]
     fn client(&self) -> Result<Client, ureq::Error> {
         let account = self.root.join(ACCOUNT);
-        let (token, pem) = (
-            std::fs::read_to_string(account.join("token"))?,
-            std::fs::read(account.join("ca.crt"))?,
-        );
+        let token = std::fs::read_to_string(account.join("token"))?;
+        let pem = std::fs::read(account.join("ca.crt"))?;
         let roots = parse_pem(&pem).filter_map(|item| {
             if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None }
         });

@@ -13,8 +13,9 @@ use xpulse_model::{MonoTime, Source};
 use self::api::Api;
 use crate::clock;
 use crate::driver::Tier::{Fast, Normal};
-use crate::driver::{Batch, DeviceSink, Probe, StatusReporter};
-use crate::driver::{Context, Device, Driver, WorkerSpec};
+use crate::driver::{
+    Batch, Context, Device, DeviceSink, Driver, Probe, StatusReporter, WorkerSpec,
+};
 use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, Pods, Update};
 
 pub(crate) const WORKER: WorkerSpec = WorkerSpec::new("kubernetes", &["kubernetes"], create);
@@ -37,7 +38,8 @@ impl Driver for Kubernetes {
                     cure,
                 )));
             }
-            let (context, reporter) = (self.0.clone(), devices.reporter());
+            let context = self.0.clone();
+            let reporter = devices.reporter();
             devices.add(Arc::new(PodSources {
                 context,
                 reporter,
@@ -98,13 +100,15 @@ impl PodCache {
 
 impl PodSources {
     fn read_logs(&self, batch: &mut Batch) {
-        let (mut cache, now) = (self.cache.lock(), clock::now());
+        let mut cache = self.cache.lock();
+        let now = clock::now();
         batch.answered();
         if cache.logs_read_at.is_none_or(|at| now.since(at) >= self.context.tiers.normal) {
             let pods = logs::pods(&self.context.root);
             cache.logs_read_at = Some(now);
             if pods != cache.by_logs {
-                (cache.by_logs, cache.next_request) = (pods, now);
+                cache.by_logs = pods;
+                cache.next_request = now;
                 cache.report(batch);
             }
         }
@@ -116,7 +120,8 @@ impl PodSources {
         if now < self.cache.lock().next_request {
             return;
         }
-        let (answer, mut cache) = (api.lock().pods(), self.cache.lock());
+        let answer = api.lock().pods();
+        let mut cache = self.cache.lock();
         let is_settled = answer.is_ok() && !cache.by_logs.is_empty();
         if cache.next_request <= now {
             cache.next_request = now + if is_settled { tiers.inventory } else { tiers.slow };

@@ -7,8 +7,7 @@ use xpulse_model::{Missing, Source};
 use super::chip::Chip;
 use super::probes::{Handle, PROBES};
 use crate::Root;
-use crate::driver::{Context, Device};
-use crate::driver::{Priority, Probe, SerialExecutor};
+use crate::driver::{Context, Device, Priority, Probe, SerialExecutor};
 use crate::ipc::{DeviceError, Identity};
 
 pub(super) struct AscendDevice {

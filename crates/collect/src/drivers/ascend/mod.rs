@@ -11,8 +11,7 @@ use xpulse_model::Source;
 use self::chip::Chip;
 use self::dcmi::{Cards, Dcmi, NOT_SUPPORTED, ask};
 use self::device::AscendDevice;
-use crate::driver::{Context, Driver, WorkerSpec};
-use crate::driver::{DeviceSink, Priority, SerialExecutor};
+use crate::driver::{Context, DeviceSink, Driver, Priority, SerialExecutor, WorkerSpec};
 use crate::hardware::ffi;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
@@ -57,8 +56,8 @@ impl Driver for AscendDriver {
             Some(_) => {}
             None => {
                 self.context.check_library("Huawei's", "ascend")?;
-                let (executor, has_cards) =
-                    (SerialExecutor::start().map_err(DriverStatus::no_thread)?, !cards.is_empty());
+                let executor = SerialExecutor::start().map_err(DriverStatus::no_thread)?;
+                let has_cards = !cards.is_empty();
                 let root = self.context.root.clone();
                 let chips = executor.run(Priority::Sample, move || start(&root, has_cards))?;
                 chips.into_iter().for_each(|chip| {

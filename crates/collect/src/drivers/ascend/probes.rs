@@ -8,9 +8,8 @@ use xpulse_model::{Missing, Process, ProcessMetric, Source};
 
 use super::chip::Chip;
 use super::dcmi::{Client, Faults, Hbm, ask};
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::ffi::Text;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pcie::{self, PcieLink};
@@ -82,7 +81,8 @@ impl Handle {
 
     fn health(&self, batch: &mut Batch) {
         const NOT_READY: i32 = -8012;
-        let (Chip { dcmi, card, number, .. }, mut code) = (self.chip, 0);
+        let Chip { dcmi, card, number, .. } = self.chip;
+        let mut code = 0;
         let health = ask(dcmi.dcmi_get_device_health, |get, out| {
             code = get(card, number, out);
             code
@@ -177,7 +177,8 @@ impl Handle {
     }
 
     fn describe_processes(&self, batch: &mut Batch) {
-        let (clients, now) = (self.clients.lock().clone(), clock::now());
+        let clients = self.clients.lock().clone();
+        let now = clock::now();
         let row = |client: &Client| {
             let mut row = Process::default();
             row.set(
@@ -198,7 +199,8 @@ impl Handle {
     }
 
     fn faults(&self, batch: &mut Batch) {
-        let (Chip { dcmi, card, number, .. }, mut count) = (self.chip, 0);
+        let Chip { dcmi, card, number, .. } = self.chip;
+        let mut count = 0;
         let codes = ask(dcmi.dcmi_get_device_errorcode_v2, |list, out| {
             list(card, number, &mut count, out, Faults::CAPACITY)
         });
@@ -246,7 +248,8 @@ impl Handle {
     }
 
     fn inventory(&self, batch: &mut Batch) {
-        let (chip, dcmi) = (self.chip, self.chip.dcmi);
+        let chip = self.chip;
+        let dcmi = self.chip.dcmi;
         let info = chip.get(dcmi.dcmi_get_device_chip_info);
         let family = info.and_then(|info| info.kind.get()).unwrap_or_else(|_| "Ascend".into());
         batch.set(

@@ -13,10 +13,8 @@ use xpulse_model::{
 use super::faults::Effect;
 use super::job::{Job, row};
 use crate::driver::Tier::{Fast, Inventory, Normal, Once};
-use crate::driver::{Availability, Device};
-use crate::driver::{Batch, Probe};
-use crate::ipc::{DeviceError, Identity, Update};
-use crate::ipc::{RawEvent, RawEvents};
+use crate::driver::{Availability, Batch, Device, Probe};
+use crate::ipc::{DeviceError, Identity, RawEvent, RawEvents, Update};
 
 const MIB: u64 = 1 << 20;
 const MEMORY_TOTAL: u64 = 81_559 * MIB;
@@ -164,7 +162,8 @@ impl SimulatedGpu {
 
     fn samples(&self, batch: &mut Batch) {
         let time = self.job.now();
-        let (wobble, slowed) = (time.wobble(self.index), self.hot && time.is_computing());
+        let wobble = time.wobble(self.index);
+        let slowed = self.hot && time.is_computing();
         let (watts, top_temp) =
             if self.hot { (330.0, 89.0) } else { (630.0, 64.0 + f64::from(self.index * 5 % 9)) };
         let temp = top_temp - 13.0 * (1.0 - time.warmth()) + wobble;

@@ -8,9 +8,8 @@ use xpulse_model::{
 
 use super::faults::Effect;
 use super::job::{Job, JobTime, row};
-use crate::driver::Device;
 use crate::driver::Tier::{Fast, Normal};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Device, Probe};
 use crate::ipc::{DeviceError, Identity, Update};
 
 const GIB: u64 = 1 << 30;
@@ -43,7 +42,8 @@ fn counter(time: JobTime, computing: f64, saving: f64) -> Value {
 impl SimulatedHost {
     fn cpu_and_memory(&self, batch: &mut Batch) {
         use HostMetric::*;
-        let (time, gpus) = (self.0.now(), self.0.gpus);
+        let time = self.0.now();
+        let gpus = self.0.gpus;
         // Each rank keeps one core busy, and has a few more loading its data.
         let busy = |core: u32| match core % 12 {
             0 => time.total(99.0, 99.0),

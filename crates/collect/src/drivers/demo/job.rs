@@ -123,8 +123,8 @@ mod tests {
     #[test]
     fn a_counter_grows_at_the_rate_of_its_phase() {
         for tenths in 0..1000 {
-            let (before, after) =
-                (JobTime(f64::from(tenths) / 10.0 + 0.01), f64::from(tenths) / 10.0 + 0.02);
+            let before = JobTime(f64::from(tenths) / 10.0 + 0.01);
+            let after = f64::from(tenths) / 10.0 + 0.02;
             let rate = (JobTime(after).total(600.0, 100.0) - before.total(600.0, 100.0)) / 0.01;
             assert!((rate - before.pick(600.0, 100.0)).abs() < 1.0, "{rate} at {after} s");
         }

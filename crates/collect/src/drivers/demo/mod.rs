@@ -14,8 +14,7 @@ use self::gpu::SimulatedGpu;
 use self::host::SimulatedHost;
 use self::job::Job;
 use self::other::{ARC, ASCEND, GAUDI, INSTINCT, Product, Simulated};
-use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver, WorkerSpec};
+use crate::driver::{Context, DeviceSink, Driver, WorkerSpec};
 use crate::ipc::DriverStatus;
 
 #[derive(Clone, Copy)]

@@ -6,9 +6,8 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::{LinkMetric, ProcessMetric, Source, ThrottleReasons};
 
 use super::job::{Job, row};
-use crate::driver::Device;
 use crate::driver::Tier::{Fast, Normal};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Device, Probe};
 use crate::ipc::{DeviceError, Identity, Update};
 
 pub(super) struct Product {
@@ -113,7 +112,8 @@ impl Simulated {
     }
 
     fn samples(&self, batch: &mut Batch) {
-        let (product, total) = (self.product, self.product.memory_gib << 30);
+        let product = self.product;
+        let total = self.product.memory_gib << 30;
         batch.set(Name, Ok(product.name));
         batch.set(Util, Ok(self.util()));
         batch.set(

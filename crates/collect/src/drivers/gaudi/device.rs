@@ -9,8 +9,7 @@ use super::Gaudi;
 use super::hlml::{ask, text};
 use super::probes::{Handle, PROBES};
 use crate::clock;
-use crate::driver::{Availability, Device};
-use crate::driver::{Priority, Probe, SerialExecutor};
+use crate::driver::{Availability, Device, Priority, Probe, SerialExecutor};
 use crate::hardware::sysfs::Folder;
 use crate::ipc::{DeviceError, Identity};
 
@@ -32,7 +31,8 @@ impl GaudiDevice {
     }
 
     fn open_handle(&mut self) -> Result<Arc<Handle>, Missing> {
-        let (hlml, index) = (self.gaudi.hlml, self.index);
+        let hlml = self.gaudi.hlml;
+        let index = self.index;
         let (token, uuid, minor) = self.gaudi.executor.run(Priority::Sample, move || {
             let token = ask(hlml.hlml_device_get_handle_by_index, |get, out| get(index, out))?;
             let minor = ask(hlml.hlml_device_get_minor_number, |get, out| get(token, out));

@@ -16,8 +16,9 @@ use xpulse_model::Source;
 
 use self::device::GaudiDevice;
 use self::hlml::{ALREADY_INITIALIZED, Hlml, ask};
-use crate::driver::{Context, Driver, MAX_DEVICES, WorkerSpec};
-use crate::driver::{DeviceSink, Priority, SerialExecutor};
+use crate::driver::{
+    Context, DeviceSink, Driver, MAX_DEVICES, Priority, SerialExecutor, WorkerSpec,
+};
 use crate::hardware::ffi;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
@@ -97,7 +98,7 @@ impl GaudiDriver {
                     &["/usr/lib/habanalabs"],
                 )?))))
             })
-            .map_err(|error: String| {
+            .map_err(|error: ffi::LoadError| {
                 failed(
                     &format!("Intel's libhlml.so cannot be loaded ({error})."),
                     "Install habanalabs-firmware-tools, or add its folder to LD_LIBRARY_PATH.",
@@ -122,7 +123,8 @@ impl GaudiDriver {
                 ));
             }
         }
-        let (context, scanner) = (self.context.clone(), Scanner::start(&self.context.root));
+        let context = self.context.clone();
+        let scanner = Scanner::start(&self.context.root);
         let gaudi = self.gaudi.insert(Arc::new(Gaudi {
             context,
             hlml,

@@ -11,15 +11,13 @@ use super::hlml::{Hlml, Token, ask, check, text};
 use super::sensors::DieSensors;
 use super::{Gaudi, naming, processes};
 use crate::clock;
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::ffi::Padded;
 use crate::hardware::pcie::{self, PcieLink};
 use crate::hardware::sysfs::Folder;
 use crate::hardware::{pci, sentinel};
-use crate::ipc::Update;
-use crate::ipc::{RawEvent, RawEvents};
+use crate::ipc::{RawEvent, RawEvents, Update};
 use crate::process::ProcessReader;
 
 const CLOCK_SOC: u32 = 0;
@@ -193,7 +191,8 @@ impl Handle {
     }
 
     fn errors(&self, batch: &mut Batch) {
-        let (hlml, token) = (self.hlml, self.token);
+        let hlml = self.hlml;
+        let token = self.token;
         for (metric, kind, span) in [
             (EccCorrectedVolatile, 0, 0),
             (EccUncorrectedVolatile, 1, 0),
@@ -239,7 +238,8 @@ impl Handle {
         let link = |port: u32| {
             let is_up = ask(self.hlml.hlml_nic_get_link, |get, out| get(self.token, port, out))
                 .and_then(|up| sentinel::flag(up.into()));
-            let (mut link, now) = (Link::default(), clock::now());
+            let mut link = Link::default();
+            let now = clock::now();
             link.set(LinkMetric::Index, Ok(port), Source::Hlml, now);
             link.set(
                 LinkMetric::State,
@@ -285,10 +285,11 @@ impl Handle {
     }
 
     fn inventory(&self, batch: &mut Batch) {
-        let (hlml, token) = (self.hlml, self.token);
+        let hlml = self.hlml;
+        let token = self.token;
         let kind = self.sysfs().and_then(|folder| folder.text("device_type"));
-        let (kind, board) =
-            (kind.as_deref().map_err(|&why| why), text(hlml.hlml_device_get_name, token));
+        let kind = kind.as_deref().map_err(|&why| why);
+        let board = text(hlml.hlml_device_get_name, token);
         batch.set(Name, naming::name(kind.ok(), board.as_deref().ok()).map_or(board, Ok));
         batch.set(Serial, text(hlml.hlml_device_get_serial, token));
         batch.set(Firmware, text(hlml.hlml_get_firmware_fit_version, token));

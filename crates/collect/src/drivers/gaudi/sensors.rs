@@ -54,7 +54,9 @@ fn chip_name(name: &str, address: &str) -> Option<String> {
 }
 
 fn on_chip(configuration: &str, chip: &str) -> BTreeSet<u32> {
-    let (mut labelled, mut ignored, mut applies) = (BTreeSet::new(), BTreeSet::new(), false);
+    let mut labelled = BTreeSet::new();
+    let mut ignored = BTreeSet::new();
+    let mut applies = false;
     let chip = chip.to_lowercase();
     let channel = |word: &str| word.strip_prefix("temp")?.parse::<u32>().ok();
     for line in configuration.trim_start_matches('\u{feff}').to_lowercase().lines() {

@@ -114,7 +114,9 @@ pub(super) fn all(root: &Root) -> Vec<KernelNode> {
     for partition in kfd::nodes(root) {
         if !found.iter().any(|known| known.pci.as_deref() == Some(&partition.address)) {
             let PciCard { address, folder } = PciCard::at(root, partition.address.as_str().into());
-            let (device, pci, pci_id) = (Folder(folder), Some(address), partition.pci_id);
+            let device = Folder(folder);
+            let pci = Some(address);
+            let pci_id = partition.pci_id;
             found.push(KernelNode {
                 family: Family::Amd,
                 driver: "amdgpu".into(),

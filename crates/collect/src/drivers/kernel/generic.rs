@@ -6,9 +6,8 @@ use xpulse_model::{Missing, ProcessMetric, Source};
 
 use super::clients::Work;
 use super::device::{CommonState, Hardware};
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::counter_delta::CounterDelta;
 use crate::hardware::pcie::{self, PcieLink};
 use crate::hardware::sysfs::Folder;

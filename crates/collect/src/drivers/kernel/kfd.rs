@@ -54,7 +54,8 @@ fn read_node(root: &Root, folder: &Folder, earlier: &[KfdNode]) -> Option<KfdNod
     let properties = folder.text("properties").ok()?;
     let property = |key| Folder::entry(&properties, key);
     let short = |key| u16::try_from(property(key).ok()?).ok();
-    let (location, domain) = (short("location_id ")?, property("domain ").unwrap_or(0));
+    let location = short("location_id ")?;
+    let domain = property("domain ").unwrap_or(0);
     let slot = format!("{domain:04x}:{:02x}:{:02x}", location >> 8, location >> 3 & 0x1f);
     let render_minor = short("drm_render_minor ").map(Into::into);
     let function = pci_function(root, &slot, location & 7, render_minor, earlier.last());

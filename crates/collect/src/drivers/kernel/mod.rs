@@ -16,8 +16,7 @@ use std::sync::Arc;
 
 use self::device::KernelDevice;
 use self::discover::{Family, KernelNode};
-use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver, WorkerSpec};
+use crate::driver::{Context, DeviceSink, Driver, WorkerSpec};
 use crate::hardware::pci_names::PciNames;
 use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice};
 use crate::process::holders::Scanner;

@@ -11,9 +11,7 @@ use std::time::Duration;
 
 use self::parser::Parser;
 use crate::driver::Batch;
-use crate::ipc::RawEvents;
-use crate::ipc::{DriverError, DriverStatus, Update};
-use crate::root::read_text;
+use crate::ipc::{DriverError, DriverStatus, RawEvents, Update};
 use crate::{Root, clock};
 
 /// The longest that one poll reads the log. In a flood of messages, the rest waits for the next
@@ -63,7 +61,9 @@ impl KernelLog {
 
     pub(super) fn read(&mut self, batch: &mut Batch) {
         let deadline = clock::now() + std::mem::replace(&mut self.max_read_time, MAX_READ_TIME);
-        let (mut events, mut line, mut uptime) = (RawEvents::default(), Vec::new(), None);
+        let mut events = RawEvents::default();
+        let mut line = Vec::new();
+        let mut uptime = None;
         while clock::now() < deadline {
             line.clear();
             match io::Read::take(&mut self.reader, 16 << 10).read_until(b'\n', &mut line) {
@@ -90,10 +90,7 @@ impl KernelLog {
         if self.root.folder().is_none() {
             return Some(clock::now().since(Default::default()));
         }
-        Duration::try_from_secs_f64(
-            read_text(self.root.join("/proc/uptime")).ok()?.split(' ').next()?.parse().ok()?,
-        )
-        .ok()
+        super::read_uptime(&self.root).ok()
     }
 }
 

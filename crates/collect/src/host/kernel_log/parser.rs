@@ -93,11 +93,15 @@ fn split_header(line: &str) -> Option<(Option<Duration>, &str)> {
 /// `[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ` and `xe 0000:09:00.0: [drm] Tile0: GT0: ` are
 /// examples. Matching only what follows keeps the name of a process from being read as a message.
 fn split_prefixes(message: &str) -> Option<(Option<&str>, Option<String>, &str)> {
-    let (mut driver, mut address, mut text) = (None, None, message);
+    let mut driver = None;
+    let mut address = None;
+    let mut text = message;
     if !message.starts_with("[drm") {
         let (sender, rest) = message.split_once(": ")?;
         let (name, device) = sender.split_once(' ').unwrap_or((sender, ""));
-        (driver, address, text) = (Some(name), parse_address(device), rest);
+        driver = Some(name);
+        address = parse_address(device);
+        text = rest;
     }
     while let Some((word, rest)) = text.trim_start().split_once(' ') {
         let is_numbered = |name| {

@@ -7,8 +7,7 @@ use xpulse_model::Missing;
 
 use super::Amd;
 use super::metrics::Field;
-use crate::driver::Batch;
-use crate::driver::Fallback;
+use crate::driver::{Batch, Fallback};
 use crate::hardware::pcie;
 use crate::hardware::sysfs::Folder;
 use crate::root::list;

@@ -123,7 +123,8 @@ impl Table {
         let [low, high, format, content] = *bytes.first_chunk().ok_or(Missing::Invalid)?;
         let size = usize::from(u16::from_le_bytes([low, high]));
         let later = |offsets, extra: &[FieldLayout]| [MI300, &mi300(offsets), extra].concat();
-        let (video, status) = (list(VideoActivity, 16, 2, 4), list(XgmiStatus, 264, 2, 8));
+        let video = list(VideoActivity, 16, 2, 4);
+        let status = list(XgmiStatus, 264, 2, 8);
         let (expected, layouts, partitions) = match (format, content) {
             (1, 1..=3) => ([96, 104, 120][usize::from(content) - 1], V1_3.into(), None),
             (1, 4) => (
@@ -244,10 +245,13 @@ fn integer(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
 }
 
 fn self_described_layouts(bytes: &[u8]) -> Option<Vec<FieldLayout>> {
-    let (mut found, mut offset) = (Vec::new(), 8);
+    let mut found = Vec::new();
+    let mut offset = 8;
     for _ in 0..integer(bytes, 4, 4)? {
         let tag = integer(bytes, offset, 8)?;
-        let (count, id, kind) = ((tag & 0x3ff) as usize, tag >> 10 & 0x3ff, tag >> 20 & 0xf);
+        let count = (tag & 0x3ff) as usize;
+        let id = tag >> 10 & 0x3ff;
+        let kind = tag >> 20 & 0xf;
         let width = [1, 2, 4, 8].get(kind as usize / 2).copied()?;
         if let Some(&(_, field)) = V1_9.iter().find(|known| known.0 == id) {
             let divisor = if field == Energy { ENERGY_STEPS_PER_JOULE } else { 1.0 };

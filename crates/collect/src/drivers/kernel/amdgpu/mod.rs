@@ -17,9 +17,8 @@ use xpulse_model::Missing;
 use self::metrics::{Field, Table};
 use super::device::{CommonState, Hardware};
 use super::kfd::KfdNode;
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::pci;
 use crate::hardware::pcie::{self, Limits, PcieLink};
 use crate::hardware::sysfs::Folder;
@@ -136,7 +135,8 @@ impl Amd {
     }
 
     fn inventory(&self, batch: &mut Batch) {
-        let (device, hwmon) = (self.device(), &self.common.hwmon);
+        let device = self.device();
+        let hwmon = &self.common.hwmon;
         self.common.inventory(batch);
         // Consumer cards have these files, and leave them empty.
         let text = |file| {

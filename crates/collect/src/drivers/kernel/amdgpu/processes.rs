@@ -8,8 +8,7 @@ use xpulse_model::{DeviceMetric, Missing, Partition, PartitionMetric, ProcessMet
 use super::Amd;
 use super::metrics::Table;
 use crate::clock;
-use crate::driver::Batch;
-use crate::driver::Fallback;
+use crate::driver::{Batch, Fallback};
 use crate::drivers::kernel::clients::{Usage, Work};
 use crate::drivers::kernel::device::CommonState;
 use crate::drivers::kernel::kfd::{self, KfdNode};
@@ -80,7 +79,8 @@ pub(super) fn partition_mode(amd: &Amd, batch: &mut Batch) {
 
 pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
     use PartitionMetric::*;
-    let (mode, now) = (amd.device().text("current_compute_partition"), clock::now());
+    let mode = amd.device().text("current_compute_partition");
+    let now = clock::now();
     let nodes = amd.kfd_nodes.lock();
     let clients = match is_divided(amd, &nodes) {
         true => kfd::clients(&amd.common.context.root, &nodes),
@@ -121,9 +121,10 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let mut is_matched_here = false;
     if clients.is_nested() {
         for holder in clients.scanner.holders(|holder| holder.node == Node::Kfd).0 {
-            scan.processes
-                .entry(holder.pid)
-                .and_modify(|usage| (usage.computes, is_matched_here) = (true, true));
+            if let Some(usage) = scan.processes.get_mut(&holder.pid) {
+                usage.computes = true;
+                is_matched_here = true;
+            }
         }
     }
     let rocm = if nodes.is_empty() || is_matched_here {
@@ -147,7 +148,8 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         // KFD's figure and DRM's overlap, so the larger is used and not their sum.
         let held = client.memory.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
         if !usage.memory.is_ok_and(|known| known > held) {
-            (usage.memory, usage.memory_source) = (Ok(held), Source::Sysfs);
+            usage.memory = Ok(held);
+            usage.memory_source = Source::Sysfs;
         }
     }
     drop(nodes);

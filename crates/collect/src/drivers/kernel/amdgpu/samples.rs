@@ -6,8 +6,7 @@ use xpulse_model::{Link, LinkMetric, Missing, Source};
 use super::metrics::{Field, Table};
 use super::{Amd, CHIP_SENSORS, dpm, throttle};
 use crate::clock;
-use crate::driver::Batch;
-use crate::driver::Fallback;
+use crate::driver::{Batch, Fallback};
 use crate::host::HostMemory;
 use crate::ipc::Update;
 
@@ -48,7 +47,8 @@ fn energy(amd: &Amd, table: &Table) -> Result<f64, Missing> {
 }
 
 fn xgmi_links(table: &Table) -> Vec<Link> {
-    let (statuses, now) = (table.raw(Field::XgmiStatus), clock::now());
+    let statuses = table.raw(Field::XgmiStatus);
+    let now = clock::now();
     let traffic = table.raw(Field::XgmiRead).into_iter().zip(table.raw(Field::XgmiWritten));
     let link = |(index, (read, written)): (usize, (Option<u64>, Option<u64>))| {
         let status = statuses.get(index).copied().flatten();
@@ -77,8 +77,8 @@ fn xgmi_links(table: &Table) -> Vec<Link> {
 
 pub(super) fn utilization(amd: &Amd, batch: &mut Batch) {
     let read = |file, field| amd.or_table(amd.device().scaled(file, 1.0), field);
-    let (util, video) =
-        (read("gpu_busy_percent", Field::Activity), read("vcn_busy_percent", Field::VideoActivity));
+    let util = read("gpu_busy_percent", Field::Activity);
+    let video = read("vcn_busy_percent", Field::VideoActivity);
     amd.common.record_load(util.map(|util| util.max(video.unwrap_or(0.0))));
     batch.set(Util, util);
     batch.set(VideoUtil, video);
@@ -96,8 +96,8 @@ pub(super) fn memory(amd: &Amd, batch: &mut Batch) {
         batch.set(total_metric, total);
         total.and_then(|total| Ok(total - used?))
     };
-    let (vram_free, gtt_free) =
-        (pool("vram", [MemoryUsed, MemoryTotal]), pool("gtt", [GttUsed, GttTotal]));
+    let vram_free = pool("vram", [MemoryUsed, MemoryTotal]);
+    let gtt_free = pool("gtt", [GttUsed, GttTotal]);
     if amd.is_apu() {
         // Once its reserved memory is full, an APU allocates from the host's available memory.
         let beyond = gtt_free

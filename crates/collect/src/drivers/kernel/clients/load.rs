@@ -78,8 +78,8 @@ impl Baseline {
                 Ok(loads)
             });
             let highest = highest.unwrap_or(engine);
-            let (busy_ns, cycles) =
-                (highest.busy_ns.max(engine.busy_ns), highest.cycles.max(engine.cycles));
+            let busy_ns = highest.busy_ns.max(engine.busy_ns);
+            let cycles = highest.cycles.max(engine.cycles);
             engines.insert(name.into(), Engine { busy_ns, cycles, ..engine });
         }
         (Self { at: now, engines }, loads)
@@ -146,8 +146,8 @@ mod tests {
 
     #[test]
     fn no_engine_is_idle_on_amdgpu_and_unknown_elsewhere() {
-        let (idle, used) =
-            ("drm-driver: amdgpu", "drm-driver: amdgpu\ndrm-engine-dec: 100000000 ns");
+        let idle = "drm-driver: amdgpu";
+        let used = "drm-driver: amdgpu\ndrm-engine-dec: 100000000 ns";
         assert_eq!(loads(&[idle, idle, used])[1..], [Ok(0.0), Ok(10.0)]);
         assert_eq!(loads(&["drm-driver: panfrost"; 2])[1], Err(Missing::Unsupported));
     }

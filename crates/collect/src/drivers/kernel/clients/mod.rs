@@ -49,7 +49,8 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) fn on(node: Node) -> Self {
-        let (memory, loads) = (Ok(0), Ok(Loads::default()));
+        let memory = Ok(0);
+        let loads = Ok(Loads::default());
         Self {
             memory,
             memory_source: Source::Fdinfo,
@@ -128,7 +129,8 @@ impl Clients {
         let mut before = std::mem::take(&mut self.baselines);
         let mut processes = BTreeMap::new();
         for holder in holders {
-            let (Holder { pid, fd, .. }, node) = (holder, holder.host_node());
+            let Holder { pid, fd, .. } = holder;
+            let node = holder.host_node();
             let text = read_text(self.root.join(format!("/proc/{pid}/fdinfo/{fd}")));
             let info = Fdinfo::parse(text.as_deref().unwrap_or_default());
             let is_ours = match info.address {

@@ -16,9 +16,8 @@ use self::pmu::Pmu;
 use super::clients::{ClientScan, Work};
 use super::device::{CommonState, Hardware};
 use crate::clock;
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::pcie::{self, PcieLink};
 use crate::hardware::sysfs::Folder;
 

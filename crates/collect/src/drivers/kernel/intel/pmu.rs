@@ -67,10 +67,8 @@ pub(super) struct Pmu(Vec<Engine>);
 
 impl Pmu {
     pub(super) fn open(common: &CommonState) -> Option<Self> {
-        let (kernel_node, all) = (
-            &common.kernel_node,
-            Folder(common.context.root.join("/sys/bus/event_source/devices")),
-        );
+        let kernel_node = &common.kernel_node;
+        let all = Folder(common.context.root.join("/sys/bus/event_source/devices"));
         let address = kernel_node.pci.as_deref()?;
         let own = all.child(format!("{}_{}", kernel_node.driver, address.replace(':', "_")));
         let engines = match &*kernel_node.driver {
@@ -88,7 +86,8 @@ impl Pmu {
 
     pub(super) fn busiest(&mut self) -> Result<Busiest, Missing> {
         let load = |engine: &mut Engine| {
-            let (busy, total) = (engine.busy.growth(), engine.total.as_mut().map(Counter::growth));
+            let busy = engine.busy.growth();
+            let total = engine.total.as_mut().map(Counter::growth);
             let (busy, seconds) = busy?;
             Ok((
                 engine.is_video,
@@ -144,8 +143,8 @@ fn xe_engines(pmu: &Folder) -> Vec<Engine> {
             .iter()
             .zip(shifts)
             .try_fold(0, |config, (part, shift)| Some(config | part.checked_shl(shift?)?))?;
-        let (busy, total) =
-            (Counter::open(pmu, config | active?)?, Counter::open(pmu, config | total?)?);
+        let busy = Counter::open(pmu, config | active?)?;
+        let total = Counter::open(pmu, config | total?)?;
         Some(Engine {
             is_video: Work::Video.is_done_by(XE_CLASSES[place[1] as usize]),
             busy,
