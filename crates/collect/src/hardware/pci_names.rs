@@ -12,17 +12,17 @@ use crate::{AccessKind, Root, capture};
 const FILES: [&str; 3] =
     ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids"];
 
-/// Remembers what it has looked up, since the file is over a megabyte.
+/// Caches the names that have been looked up, because the file is over a megabyte.
 #[derive(Default)]
 pub(crate) struct PciNames(BTreeMap<(u16, u16), PciInfo>);
 
 impl PciNames {
     pub(crate) fn of_card(&mut self, root: &Root, card: &PciCard) -> PciInfo {
-        let model = pci::id_of(&card.folder).map(|id| self.model(root, id)).unwrap_or_default();
-        PciInfo { kernel_driver: card.driver().map(Into::into), ..model }
+        let info = pci::id_of(&card.folder).map(|id| self.by_id(root, id)).unwrap_or_default();
+        PciInfo { kernel_driver: card.driver().map(Into::into), ..info }
     }
 
-    pub(crate) fn model(&mut self, root: &Root, (vendor, device): (u16, u16)) -> PciInfo {
+    pub(crate) fn by_id(&mut self, root: &Root, (vendor, device): (u16, u16)) -> PciInfo {
         let look_up = || {
             // A captured root has no such file, and any machine's copy names the same cards.
             let paths = FILES.iter().map(|file| root.join(file)).chain(FILES.map(Into::into));
@@ -43,13 +43,16 @@ impl PciNames {
     }
 }
 
-/// Of `Navi 21 [Radeon RX 6900 XT]`, the part in brackets.
+/// Finds a device's name. For an entry such as `Navi 21 [Radeon RX 6900 XT]`, that is the part in
+/// brackets.
 fn find(mut file: impl BufRead, vendor: u16, device: u16) -> Option<Arc<str>> {
-    let (vendor, device) = (format!("{vendor:04x} "), format!("\t{device:04x} "));
+    let vendor = format!("{vendor:04x} ");
+    let device = format!("\t{device:04x} ");
     let starts = |line: &[u8], id: &str| {
         line.get(..id.len()).is_some_and(|it| it.eq_ignore_ascii_case(id.as_bytes()))
     };
-    let (mut line, mut is_under_vendor) = (Vec::new(), false);
+    let mut line = Vec::new();
+    let mut is_under_vendor = false;
     loop {
         line.clear();
         file.read_until(b'\n', &mut line).ok().filter(|&length| length > 0)?;

@@ -1,7 +1,7 @@
 //! Keeps xpulse from waking a laptop's GPU, and from keeping an idle one awake.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use xpulse_model::{MonoTime, State};
@@ -13,33 +13,37 @@ use crate::root::{list, read_number, read_text};
 /// An idle device is read for this long, so that a one-shot command gets its samples.
 const MIN_HOLD: Duration = Duration::from_secs(2);
 
-/// How long a device that was let go gets to fall asleep. If it stays awake it is probably in use,
-/// so it is read again; and if it is idle after all, it gets twice as long the next time.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
-const MAX_PATIENCE: Duration = Duration::from_secs(80);
+/// How long a released device is left alone so that it can suspend. If it stays awake, it is
+/// probably in use and is read again. If it then proves to be idle, the next release is twice as
+/// long.
+const FIRST_RELEASE_TIME: Duration = Duration::from_secs(10);
+const MAX_RELEASE_TIME: Duration = Duration::from_secs(80);
 
-/// How long a device that has never slept is read again, after it was let go and stayed awake.
-const TRIAL_INTERVAL: Duration = Duration::from_secs(600);
+/// How long a device is read before the next release, if it has never suspended and stayed awake
+/// during the last one.
+const HOLD_IF_NEVER_SLEPT: Duration = Duration::from_secs(600);
 
-/// SMBIOS's portable, laptop, notebook, handheld, subnotebook, tablet, convertible and detachable.
+/// The SMBIOS chassis types portable, laptop, notebook, handheld, subnotebook, tablet, convertible
+/// and detachable.
 const PORTABLE_CHASSIS_TYPES: [u64; 8] = [8, 9, 10, 11, 14, 30, 31, 32];
 
-/// A desktop's display server keeps a few MiB on a laptop's GPU, which sleeps all the same.
+/// A client with less memory than this does not count as using the GPU. A display server keeps a
+/// few MiB on a laptop's GPU, which still suspends.
 pub(crate) const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 
 /// A device's runtime power management. Reading these files does not wake it.
-pub(crate) struct Power {
+pub(crate) struct RuntimePower {
     device: Folder,
     folder: PathBuf,
-    is_laptops_second_gpu: OnceCell<bool>,
+    is_laptops_second_gpu: OnceLock<bool>,
 }
 
-impl Power {
+impl RuntimePower {
     pub(crate) fn of(device_folder: &Path) -> Self {
         Self {
             device: Folder(device_folder.into()),
             folder: device_folder.join("power"),
-            is_laptops_second_gpu: OnceCell::new(),
+            is_laptops_second_gpu: OnceLock::new(),
         }
     }
 
@@ -49,24 +53,31 @@ impl Power {
     }
 
     /// How long the device must be left alone before it sleeps.
-    fn delay(&self) -> Duration {
+    pub(crate) fn autosuspend_delay(&self) -> Duration {
         Duration::from_millis(
             read_number::<u32>(self.folder.join("autosuspend_delay_ms")).unwrap_or(0).into(),
         )
+    }
+
+    /// Whether the kernel may suspend the device when it is idle.
+    pub(crate) fn is_automatic(&self) -> bool {
+        read_text(self.folder.join("control")).is_ok_and(|control| control == "auto")
     }
 
     fn has_slept(&self) -> bool {
         read_number(self.folder.join("runtime_suspended_time")).is_ok_and(|ms: u64| ms > 0)
     }
 
-    /// Servers may have `auto` too, but their GPUs have never slept. Nor has a laptop's second GPU
-    /// if xpulse has been reading it since the boot, so that one is taken to be able to.
+    /// Whether the device would suspend if it were left alone. The setting `auto` is not enough,
+    /// because servers have it too, so the device must also have suspended before. A laptop's
+    /// second GPU is assumed to be able to, since xpulse itself may have kept it awake since the
+    /// boot.
     pub(crate) fn can_sleep(&self) -> bool {
         let is_laptops_second_gpu = || {
             self.device.sysfs_root().is_some_and(|sys| is_laptop(&sys))
                 && self.device.number("boot_vga") != Ok(1)
         };
-        read_text(self.folder.join("control")).is_ok_and(|control| control == "auto")
+        self.is_automatic()
             && (self.has_slept() || *self.is_laptops_second_gpu.get_or_init(is_laptops_second_gpu))
     }
 }
@@ -89,45 +100,52 @@ enum Phase {
 }
 
 pub(crate) struct SleepGuard {
-    power: Power,
+    power: RuntimePower,
     phase: Phase,
-    patience: Duration,
+    release_time: Duration,
     has_been_released: bool,
 }
 
 impl SleepGuard {
     pub(crate) fn new(device_folder: &Path) -> Self {
         Self {
-            power: Power::of(device_folder),
+            power: RuntimePower::of(device_folder),
             phase: Phase::Asleep,
-            patience: FIRST_PATIENCE,
+            release_time: FIRST_RELEASE_TIME,
             has_been_released: false,
         }
     }
 
-    /// A device that did not take its chance to sleep may be unable to, and should then be shown.
-    fn hold(&self) -> Duration {
-        if self.has_been_released && !self.power.has_slept() { TRIAL_INTERVAL } else { MIN_HOLD }
+    /// A device that stayed awake while it was released may be unable to suspend, so it is read for
+    /// much longer before the next attempt.
+    fn hold_time(&self) -> Duration {
+        if self.has_been_released && !self.power.has_slept() {
+            HOLD_IF_NEVER_SLEPT
+        } else {
+            MIN_HOLD
+        }
     }
 
     /// Whether the device may be touched now. `idle` is whether its last reading showed no client.
     pub(crate) fn permit(&mut self, idle: bool, now: MonoTime) -> Result<(), DeviceError> {
         if self.power.is_suspended() {
-            (self.phase, self.patience) = (Phase::Asleep, FIRST_PATIENCE);
+            self.phase = Phase::Asleep;
+            self.release_time = FIRST_RELEASE_TIME;
             let detail = "It is powered down, and reading it would wake it.";
             return Err(DeviceError::new(State::Asleep, detail));
         }
         match self.phase {
             Phase::Asleep => self.phase = Phase::Held { since: now },
             Phase::Held { since } => {
-                if idle && self.power.can_sleep() && now.since(since) >= self.hold() {
-                    (self.phase, self.has_been_released) = (Phase::Released { since: now }, true);
+                if idle && self.power.can_sleep() && now.since(since) >= self.hold_time() {
+                    self.phase = Phase::Released { since: now };
+                    self.has_been_released = true;
                 }
             }
             Phase::Released { since } => {
-                if now.since(since) >= self.patience.max(self.power.delay() * 2) {
+                if now.since(since) >= self.release_time.max(self.power.autosuspend_delay() * 2) {
                     self.phase = Phase::Held { since: now };
-                    self.patience = (self.patience * 2).min(MAX_PATIENCE);
+                    self.release_time = (self.release_time * 2).min(MAX_RELEASE_TIME);
                 }
             }
         }
@@ -182,7 +200,8 @@ mod tests {
 
     #[test]
     fn only_a_laptops_second_gpu_is_let_go_before_it_has_ever_slept() {
-        let (chassis, supply) = ("class/dmi/id/chassis_type", "class/power_supply/BAT0/type");
+        let chassis = "class/dmi/id/chassis_type";
+        let supply = "class/power_supply/BAT0/type";
         let trials: Vec<_> = (2..12).chain(612..632).collect();
         assert_eq!(released_seconds(&[(chassis, "10")]), trials);
         assert_eq!(released_seconds(&[(supply, "Battery")]), trials);

@@ -1,4 +1,5 @@
-//! Lists the processes in /proc. That takes microseconds for each, so mostly only new ones are.
+//! Lists the processes in /proc. Each entry costs microseconds, so most calls list only the new
+//! ones.
 
 use std::mem::MaybeUninit;
 use std::path::Path;
@@ -7,10 +8,10 @@ use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 
 use crate::root::{link_name, read_text};
 
-/// The kernel places each process in the folder at its PID plus a little more than this.
+/// In /proc, a process's directory offset is its PID plus a little more than this.
 const FIRST_PROCESS_OFFSET: u64 = 256;
 
-/// In order, from about `first` on if this is a real /proc.
+/// Returns the PIDs up to `last`, sorted. On a real /proc, the listing starts near `first`.
 pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
     let Ok(folder) = rustix::fs::open(proc, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
     else {
@@ -20,7 +21,8 @@ pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
         _ = rustix::fs::seek(&folder, SeekFrom::Start(FIRST_PROCESS_OFFSET + u64::from(first)));
     }
     let mut buffer = [MaybeUninit::uninit(); 2048];
-    let (mut entries, mut pids) = (RawDir::new(&folder, &mut buffer), Vec::new());
+    let mut entries = RawDir::new(&folder, &mut buffer);
+    let mut pids = Vec::new();
     while let Some(Ok(entry)) = entries.next() {
         match entry.file_name().to_str().ok().and_then(|name| name.parse::<u32>().ok()) {
             Some(pid) if pid > last => break,
@@ -31,7 +33,7 @@ pub(super) fn list(proc: &Path, first: u32, last: u32) -> Vec<u32> {
     pids
 }
 
-/// The PID that was given out last, where /proc is the kernel's and of our own namespace.
+/// The most recently assigned PID, if `proc` is a real /proc of this process's own PID namespace.
 pub(super) fn newest(proc: &Path) -> Option<u32> {
     link_name(proc.join("self")).filter(|own| own.parse() == Ok(std::process::id()))?;
     read_text(proc.join("loadavg")).ok()?.rsplit(' ').next()?.parse().ok().filter(|&pid| pid > 0)
@@ -47,7 +49,8 @@ mod tests {
         let before = newest(proc).unwrap();
         let mut child = std::process::Command::new("true").spawn().unwrap();
         let after = newest(proc).unwrap();
-        let (found, own) = (list(proc, before, after), std::process::id());
+        let found = list(proc, before, after);
+        let own = std::process::id();
         child.wait().unwrap();
         assert!(after < before || found.contains(&child.id()), "{found:?}");
         assert!(before < own + 3 || !found.contains(&own));

@@ -1,35 +1,42 @@
 //! Huawei Ascend, through libdcmi. A card can hold several chips, and each chip is a device.
 
+mod chip;
 mod dcmi;
 mod device;
 mod probes;
+mod sources;
 
 use xpulse_model::Source;
 
+use self::chip::Chip;
 use self::dcmi::{Cards, Dcmi, NOT_SUPPORTED, ask};
-use self::device::{AscendDevice, Chip};
-use crate::driver::{Context, Driver};
-use crate::driver::{DeviceSink, Priority, SerialExecutor};
+use self::device::AscendDevice;
+use crate::driver::{Context, DeviceSink, Driver, Priority, SerialExecutor, WorkerSpec};
 use crate::hardware::ffi;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::root::{self, Root};
 
-/// Huawei's other hardware has this number too, but is of another class.
+/// Huawei's other hardware has the same vendor id, but a different PCI class.
 const PCI_VENDOR: u32 = 0x19e5;
 const ACCELERATOR_CLASS: u32 = 0x12;
 
 const FOLDERS: &[&str] =
     &["/usr/local/dcmi", "/usr/local/Ascend/driver/lib64/driver", "/usr/lib64"];
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec {
+    vendors: &[sources::DESCRIPTION],
+    ..WorkerSpec::new("ascend", &["ascend"], create)
+};
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(AscendDriver { context, cards: None, names: PciNames::default() })
 }
 
 struct AscendDriver {
     context: Context,
-    /// Those on the bus when the library started, which is when it lists them for good.
+    /// The cards that were on the bus when the library started. It never lists any later ones.
     cards: Option<Vec<PciCard>>,
     names: PciNames,
 }
@@ -49,8 +56,8 @@ impl Driver for AscendDriver {
             Some(_) => {}
             None => {
                 self.context.check_library("Huawei's", "ascend")?;
-                let (executor, has_cards) =
-                    (SerialExecutor::start().map_err(DriverStatus::no_thread)?, !cards.is_empty());
+                let executor = SerialExecutor::start().map_err(DriverStatus::no_thread)?;
+                let has_cards = !cards.is_empty();
                 let root = self.context.root.clone();
                 let chips = executor.run(Priority::Sample, move || start(&root, has_cards))?;
                 chips.into_iter().for_each(|chip| {
@@ -94,13 +101,14 @@ fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, DriverStatus> {
     let cards = ask(dcmi.dcmi_get_card_list, |list, out| list(&mut count, out, Cards::CAPACITY));
     let mut chips = Vec::new();
     for card in cards.and_then(|cards| cards.first(count)).unwrap_or_default() {
-        // A card that will not say how many chips it has still has a row.
+        // A card that does not report its number of chips still gets one row.
         let count = ask(dcmi.dcmi_get_device_num_in_card, |get, out| get(card, out))
             .unwrap_or(1)
             .clamp(1, 4);
         chips.extend((0..count).map(|number| Chip::new(dcmi, card, number, count == 1)));
     }
-    // Positions stand in for logical ids, and the two must not be mixed.
+    // If any chip has no logical id, all are numbered by position, because a mix could repeat a
+    // number.
     if chips.iter().any(|chip| chip.logical_id.is_none()) {
         chips.iter_mut().for_each(|chip| chip.logical_id = None);
     }
@@ -108,7 +116,7 @@ fn start(root: &Root, has_cards: bool) -> Result<Vec<Chip>, DriverStatus> {
     if chips.is_empty() {
         let problem = DriverError::new(
             "Huawei's driver lists no Ascend card.",
-            "In a container, pass the chips in; else look in dmesg.",
+            "In a container, pass the chips in. Otherwise, look in dmesg.",
         );
         return Err(DriverStatus::unusable(problem, has_cards));
     }

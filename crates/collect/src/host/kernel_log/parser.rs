@@ -81,7 +81,8 @@ fn split_header(line: &str) -> Option<(Option<Duration>, &str)> {
     }
     let (header, message) = line.split_once(';')?;
     let mut fields = header.split(',').map(|field| field.parse::<u64>().ok());
-    // Any other facility is a program's, which could write what it likes.
+    // A priority below 8 means the kernel's facility. Other records come from programs, which could
+    // forge a driver's message.
     fields.next()?.filter(|&priority| priority < 8)?;
     Some((fields.nth(1)?.map(Duration::from_micros), message))
 }
@@ -92,11 +93,15 @@ fn split_header(line: &str) -> Option<(Option<Duration>, &str)> {
 /// `[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ` and `xe 0000:09:00.0: [drm] Tile0: GT0: ` are
 /// examples. Matching only what follows keeps the name of a process from being read as a message.
 fn split_prefixes(message: &str) -> Option<(Option<&str>, Option<String>, &str)> {
-    let (mut driver, mut address, mut text) = (None, None, message);
+    let mut driver = None;
+    let mut address = None;
+    let mut text = message;
     if !message.starts_with("[drm") {
         let (sender, rest) = message.split_once(": ")?;
         let (name, device) = sender.split_once(' ').unwrap_or((sender, ""));
-        (driver, address, text) = (Some(name), parse_address(device), rest);
+        driver = Some(name);
+        address = parse_address(device);
+        text = rest;
     }
     while let Some((word, rest)) = text.trim_start().split_once(' ') {
         let is_numbered = |name| {

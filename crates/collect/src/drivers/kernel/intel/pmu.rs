@@ -1,4 +1,4 @@
-//! The engines' exact busy time, through perf events. That takes CAP_PERFMON, or a
+//! Reads the engines' exact busy time through perf events. That requires CAP_PERFMON, or a
 //! `perf_event_paranoid` of 0 or less.
 #![allow(unsafe_code)]
 
@@ -67,13 +67,16 @@ pub(super) struct Pmu(Vec<Engine>);
 
 impl Pmu {
     pub(super) fn open(common: &CommonState) -> Option<Self> {
-        let (found, all) =
-            (&common.found, Folder(common.context.root.join("/sys/bus/event_source/devices")));
-        let address = found.pci.as_deref()?;
-        let own = all.child(format!("{}_{}", found.driver, address.replace(':', "_")));
-        let engines = match &*found.driver {
-            // An open xe counter keeps the GPU powered, which is harmless only where it is anyway.
-            "xe" if found.device.text("power/control").as_deref() == Ok("on") => xe_engines(&own),
+        let kernel_node = &common.kernel_node;
+        let all = Folder(common.context.root.join("/sys/bus/event_source/devices"));
+        let address = kernel_node.pci.as_deref()?;
+        let own = all.child(format!("{}_{}", kernel_node.driver, address.replace(':', "_")));
+        let engines = match &*kernel_node.driver {
+            // An open xe counter keeps the GPU powered, so it is used only if the GPU never
+            // suspends anyway.
+            "xe" if kernel_node.device.text("power/control").as_deref() == Ok("on") => {
+                xe_engines(&own)
+            }
             "i915" if own.0.exists() => i915_engines(&own),
             "i915" if address.ends_with(":00:02.0") => i915_engines(&all.child("i915")),
             _ => Vec::new(),
@@ -83,7 +86,8 @@ impl Pmu {
 
     pub(super) fn busiest(&mut self) -> Result<Busiest, Missing> {
         let load = |engine: &mut Engine| {
-            let (busy, total) = (engine.busy.growth(), engine.total.as_mut().map(Counter::growth));
+            let busy = engine.busy.growth();
+            let total = engine.total.as_mut().map(Counter::growth);
             let (busy, seconds) = busy?;
             Ok((
                 engine.is_video,
@@ -118,7 +122,8 @@ fn i915_engines(pmu: &Folder) -> Vec<Engine> {
         .collect()
 }
 
-/// xe does not list its engines here, but refuses those that it lacks.
+/// xe does not list its engines in sysfs, so each possible one is tried. Opening fails for those
+/// that do not exist.
 fn xe_engines(pmu: &Folder) -> Vec<Engine> {
     // Such as `config:20-27`.
     let shift = |part: &str| {
@@ -138,8 +143,8 @@ fn xe_engines(pmu: &Folder) -> Vec<Engine> {
             .iter()
             .zip(shifts)
             .try_fold(0, |config, (part, shift)| Some(config | part.checked_shl(shift?)?))?;
-        let (busy, total) =
-            (Counter::open(pmu, config | active?)?, Counter::open(pmu, config | total?)?);
+        let busy = Counter::open(pmu, config | active?)?;
+        let total = Counter::open(pmu, config | total?)?;
         Some(Engine {
             is_video: Work::Video.is_done_by(XE_CLASSES[place[1] as usize]),
             busy,

@@ -12,26 +12,26 @@ use crate::root::{exists, list};
 
 const KFD: &str = "/sys/class/kfd/kfd";
 
-pub(in crate::drivers::kernel) struct KfdNode {
+pub(super) struct KfdNode {
     pub(super) gpu_id: u64,
-    pub(in crate::drivers::kernel) address: String,
-    pub(in crate::drivers::kernel) pci_id: Option<(u16, u16)>,
-    pub(in crate::drivers::kernel) render_minor: Option<u32>,
+    pub(super) address: String,
+    pub(super) pci_id: Option<(u16, u16)>,
+    pub(super) render_minor: Option<u32>,
     /// The number that `ROCR_VISIBLE_DEVICES` takes, unless ROCm could not open the node from here.
-    pub(in crate::drivers::kernel) rocm_index: Option<u32>,
+    pub(super) rocm_index: Option<u32>,
     pub(super) partition: usize,
     pub(super) memory: Result<u64, Missing>,
     pub(super) hive: Result<u64, Missing>,
 }
 
 /// Whether there is a KFD, even one that shows this job no GPU.
-pub(in crate::drivers::kernel) fn is_present(root: &Root) -> bool {
+pub(super) fn is_present(root: &Root) -> bool {
     !list(root.join(KFD).join("topology/nodes")).is_empty()
 }
 
 /// The GPU nodes that this job may see, in KFD's order. The kernel refuses to describe those that
 /// the job's cgroup denies, and ROCm leaves them out of its numbering in the same way.
-pub(in crate::drivers::kernel) fn nodes(root: &Root) -> Vec<KfdNode> {
+pub(super) fn nodes(root: &Root) -> Vec<KfdNode> {
     let mut nodes = Vec::new();
     for (_, folder) in Folder(root.join(KFD)).child("topology/nodes").numbered("") {
         nodes.extend(read_node(root, &folder, &nodes));
@@ -54,7 +54,8 @@ fn read_node(root: &Root, folder: &Folder, earlier: &[KfdNode]) -> Option<KfdNod
     let properties = folder.text("properties").ok()?;
     let property = |key| Folder::entry(&properties, key);
     let short = |key| u16::try_from(property(key).ok()?).ok();
-    let (location, domain) = (short("location_id ")?, property("domain ").unwrap_or(0));
+    let location = short("location_id ")?;
+    let domain = property("domain ").unwrap_or(0);
     let slot = format!("{domain:04x}:{:02x}:{:02x}", location >> 8, location >> 3 & 0x1f);
     let render_minor = short("drm_render_minor ").map(Into::into);
     let function = pci_function(root, &slot, location & 7, render_minor, earlier.last());
@@ -105,9 +106,9 @@ fn pci_function(
 }
 
 pub(super) struct Client {
-    /// The host's.
+    /// The PID in the host's namespace.
     pub(super) pid: u32,
-    /// By the position of each node that it uses.
+    /// The bytes held on each node that it uses, by the node's position.
     pub(super) memory: BTreeMap<usize, u64>,
 }
 
