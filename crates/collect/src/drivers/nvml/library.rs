@@ -1,7 +1,6 @@
 //! Finding NVIDIA's library, and starting and stopping it.
 #![allow(unsafe_code)]
 
-use std::error::Error;
 use std::path::Path;
 
 use nvml_wrapper_sys::bindings::{NVML_INIT_FLAG_NO_ATTACH, NvmlLib};
@@ -23,15 +22,13 @@ const USUAL_FOLDERS: &[&str] = &[
 ];
 
 /// Loads the library and never unloads it, because a stuck call may still be running its code.
-pub(super) fn load() -> Result<&'static NvmlLib, String> {
+pub(super) fn load() -> Result<&'static NvmlLib, libloading::Error> {
     // SAFETY: loading runs the library's initializers, which are trusted like the rest of it. A
     // crash in them ends only this worker.
     let open = |path: &Path| unsafe { NvmlLib::new(path) };
     let elsewhere = || USUAL_FOLDERS.iter().find_map(|dir| open(&Path::new(dir).join(FILE)).ok());
-    match open(FILE.as_ref()).or_else(|error| elsewhere().ok_or(error)) {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
-        Err(error) => Err(error.source().unwrap_or(&error).to_string()),
-    }
+    let library = open(FILE.as_ref()).or_else(|error| elsewhere().ok_or(error))?;
+    Ok(Box::leak(Box::new(library)))
 }
 
 /// An NVML return code other than success.

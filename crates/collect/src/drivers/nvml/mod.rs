@@ -217,7 +217,9 @@ impl Nvml {
     }
 }
 
-fn no_library(error: &str, has_cards: bool) -> DriverStatus {
+fn no_library(error: &dyn std::error::Error, has_cards: bool) -> DriverStatus {
+    // The loader's own message is in the source, where there is one.
+    let error = error.source().unwrap_or(error);
     let cure = "Install NVIDIA's driver, or add its library's folder to LD_LIBRARY_PATH.";
     if has_cards {
         DriverStatus::Failed(DriverError::new(

@@ -16,7 +16,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use xpulse_model::{Missing, MonoTime};
 
-use self::child::Dcgmi;
+use self::child::{DcgmError, Dcgmi};
 use self::dmon::{Entity, FIELDS, Fields, Line, Parser};
 use self::fields::Latest;
 pub(super) use self::standalone::start_alone;
@@ -26,7 +26,7 @@ use crate::ipc::answer_limit;
 use crate::ipc::{DcgmSetup, DriverError, DriverStatus};
 
 /// How long the start of `dcgmi` is delayed in case more GPUs are requested.
-const GATHERING: Duration = Duration::from_millis(250);
+const START_DELAY: Duration = Duration::from_millis(250);
 const FIRST_PROFILING_FIELD: u32 = 1001;
 const CURE: &str =
     "Install DCGM and start nv-hostengine (systemctl start nvidia-dcgm), or leave --dcgm out.";
@@ -59,7 +59,7 @@ impl Dcgm {
         let dcgm = Arc::new(Self { setup, state: Mutex::default(), changed: Condvar::new() });
         let keeper =
             DcgmiSupervisor { dcgm: dcgm.clone(), reporter, refusal: None, unknown_lines: 0 };
-        thread::Builder::new().name("dcgm".into()).spawn(move || keeper.keep(gpus))?;
+        thread::Builder::new().name("dcgm".into()).spawn(move || keeper.run(gpus))?;
         Ok(dcgm)
     }
 
@@ -100,22 +100,20 @@ struct DcgmiSupervisor {
 }
 
 impl DcgmiSupervisor {
-    fn keep(mut self, gpus: usize) {
+    fn run(mut self, gpus: usize) {
         let (dcgm, mut pause) = (self.dcgm.clone(), Duration::ZERO);
         loop {
             let mut state = dcgm.state.lock();
             dcgm.changed.wait_while(&mut state, |state| state.wanted.is_empty());
             while state.wanted.len() < gpus
-                && !dcgm.changed.wait_for(&mut state, GATHERING).timed_out()
+                && !dcgm.changed.wait_for(&mut state, START_DELAY).timed_out()
             {}
             let wanted = state.wanted.clone();
             drop(state);
 
             let started = clock::now();
             let failure = match self.watch(&wanted) {
-                Err(error)
-                    if self.refusal.is_none() && error.starts_with("Error setting watches") =>
-                {
+                Err(DcgmError::WatchesRefused(error)) if self.refusal.is_none() => {
                     self.refusal = Some(error);
                     continue;
                 }
@@ -126,7 +124,7 @@ impl DcgmiSupervisor {
                 self.reporter.report_on(
                     "dcgm",
                     DriverStatus::Failed(DriverError::new(
-                        format!("{}.", error.trim_end_matches('.')),
+                        format!("{}.", error.to_string().trim_end_matches('.')),
                         CURE,
                     )),
                 );
@@ -151,7 +149,7 @@ impl DcgmiSupervisor {
     }
 
     /// Runs one child, until it ends or other GPUs are wanted.
-    fn watch(&mut self, wanted: &BTreeSet<Arc<str>>) -> Result<(), String> {
+    fn watch(&mut self, wanted: &BTreeSet<Arc<str>>) -> Result<(), DcgmError> {
         let version = Dcgmi::output(&["--version"])?
             .split_whitespace()
             .last()
@@ -160,7 +158,7 @@ impl DcgmiSupervisor {
         let mut gpus = discovery::gpus(&Dcgmi::output(&["discovery", "-l"])?);
         gpus.retain(|gpu| wanted.contains(&gpu.uuid));
         if gpus.is_empty() {
-            return Err("DCGM lists none of these GPUs' UUIDs, and xpulse does not guess".into());
+            return Err(DcgmError::NoSuchGpu);
         }
         discovery::add_instances(
             &Dcgmi::output(&["discovery", "-c"]).unwrap_or_default(),
@@ -189,7 +187,7 @@ impl DcgmiSupervisor {
         keys: &BTreeMap<Entity, Key>,
         wanted: usize,
         summary: &str,
-    ) -> Result<(), String> {
+    ) -> Result<(), DcgmError> {
         let DcgmSetup { interval, is_one_shot } = self.dcgm.setup;
         let ids = FIELDS
             .iter()
@@ -213,16 +211,18 @@ impl DcgmiSupervisor {
             "-c",
             if is_one_shot { "2" } else { "0" },
         ];
-        let mut child = Dcgmi::start(&arguments, interval)
-            .map_err(|error| format!("dcgmi cannot be started: {error}"))?;
+        let mut child = Dcgmi::start(&arguments, interval).map_err(DcgmError::Start)?;
 
-        let (mut parser, mut warm, mut error, mut told) =
-            (Parser::default(), BTreeSet::new(), None, None);
+        let mut parser = Parser::default();
+        let mut has_row = BTreeSet::new();
+        let mut error = None;
+        let mut reported_lines = None;
         while let Some(line) = child.line()? {
             match parser.line(&line) {
                 Line::Row(entity, fields) => {
-                    let (mut state, is_cold) = (self.dcgm.state.lock(), warm.insert(entity));
-                    if let Some(key) = keys.get(&entity).filter(|_| is_one_shot || !is_cold) {
+                    let (mut state, is_first_row) =
+                        (self.dcgm.state.lock(), has_row.insert(entity));
+                    if let Some(key) = keys.get(&entity).filter(|_| is_one_shot || !is_first_row) {
                         // In a one-shot command, the last value that is not N/A counts.
                         let mut all =
                             state.rows.remove(key).filter(|_| is_one_shot).unwrap_or_default().0;
@@ -238,17 +238,16 @@ impl DcgmiSupervisor {
                 Line::Nothing => {}
             }
             // Only a row shows that DCGM works, since it prints a header in any case.
-            if !warm.is_empty() && told.replace(self.unknown_lines) != Some(self.unknown_lines) {
+            if !has_row.is_empty()
+                && reported_lines.replace(self.unknown_lines) != Some(self.unknown_lines)
+            {
                 self.reporter.report_on("dcgm", DriverStatus::Working(self.describe(summary)));
             }
         }
         match (error, child.end()) {
-            (Some(error), _) => Err(error),
-            _ if is_one_shot && !warm.is_empty() => Ok(()),
-            (_, status) => Err(format!(
-                "dcgmi has ended ({})",
-                status.map_or("cause unknown".into(), |it| it.to_string())
-            )),
+            (Some(error), _) => Err(DcgmError::printed(error)),
+            _ if is_one_shot && !has_row.is_empty() => Ok(()),
+            (_, status) => Err(DcgmError::Ended(status)),
         }
     }
 
