@@ -28,7 +28,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    /// The process on a device, with what that device says of it.
+    /// The job's process on a device, together with that device's readings for it.
     pub(super) fn rank<const N: usize>(
         &self,
         index: u32,
@@ -56,7 +56,7 @@ impl Job {
         Self { gpus, faults, started: Timestamp::now() - HEAD_START, demo_started: clock::now() }
     }
 
-    /// Those that have set in.
+    /// The faults that have begun by now.
     pub(super) fn faults(&self) -> impl Iterator<Item = Effect> {
         let is_later = clock::now().since(self.demo_started) > HEALTHY_START;
         self.faults.iter().copied().take_while(move |&effect| is_later || effect != Effect::Later)
@@ -123,8 +123,8 @@ mod tests {
     #[test]
     fn a_counter_grows_at_the_rate_of_its_phase() {
         for tenths in 0..1000 {
-            let (before, after) =
-                (JobTime(f64::from(tenths) / 10.0 + 0.01), f64::from(tenths) / 10.0 + 0.02);
+            let before = JobTime(f64::from(tenths) / 10.0 + 0.01);
+            let after = f64::from(tenths) / 10.0 + 0.02;
             let rate = (JobTime(after).total(600.0, 100.0) - before.total(600.0, 100.0)) / 0.01;
             assert!((rate - before.pick(600.0, 100.0)).abs() < 1.0, "{rate} at {after} s");
         }

@@ -6,6 +6,7 @@ mod naming;
 mod probes;
 mod processes;
 pub(crate) mod sensors;
+mod sources;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -15,8 +16,9 @@ use xpulse_model::Source;
 
 use self::device::GaudiDevice;
 use self::hlml::{ALREADY_INITIALIZED, Hlml, ask};
-use crate::driver::{Context, Driver, MAX_DEVICES};
-use crate::driver::{DeviceSink, Priority, SerialExecutor};
+use crate::driver::{
+    Context, DeviceSink, Driver, MAX_DEVICES, Priority, SerialExecutor, WorkerSpec,
+};
 use crate::hardware::ffi;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
@@ -26,10 +28,14 @@ use crate::root;
 
 const PCI_VENDOR: u32 = 0x1da3;
 
-/// HLML's temperature call leaks about 260 bytes. After a megabyte of that, the worker starts over.
+/// HLML's temperature call leaks about 260 bytes. After this many calls, which is a megabyte, the
+/// worker is restarted.
 const MAX_LEAKS: u32 = 4096;
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec =
+    WorkerSpec { vendors: &[sources::DESCRIPTION], ..WorkerSpec::new("gaudi", &["gaudi"], create) };
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(GaudiDriver { context, gaudi: None, cards: Vec::new(), names: PciNames::default() })
 }
 
@@ -92,7 +98,7 @@ impl GaudiDriver {
                     &["/usr/lib/habanalabs"],
                 )?))))
             })
-            .map_err(|error: String| {
+            .map_err(|error: ffi::LoadError| {
                 failed(
                     &format!("Intel's libhlml.so cannot be loaded ({error})."),
                     "Install habanalabs-firmware-tools, or add its folder to LD_LIBRARY_PATH.",
@@ -117,7 +123,8 @@ impl GaudiDriver {
                 ));
             }
         }
-        let (context, scanner) = (self.context.clone(), Scanner::start(&self.context.root));
+        let context = self.context.clone();
+        let scanner = Scanner::start(&self.context.root);
         let gaudi = self.gaudi.insert(Arc::new(Gaudi {
             context,
             hlml,
@@ -131,7 +138,7 @@ impl GaudiDriver {
         let count = count.ok().filter(|&count| count > 0).ok_or_else(|| {
             let problem = DriverError::new(
                 "Intel's driver lists no Gaudi card.",
-                "In a container, pass the cards in; else look in dmesg.",
+                "In a container, pass the cards in. Otherwise, look in dmesg.",
             );
             DriverStatus::unusable(problem, !self.cards.is_empty())
         })?;

@@ -1,4 +1,4 @@
-//! What is asked of a card, and how often.
+//! What is read from a Gaudi card, and how often.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -11,21 +11,19 @@ use super::hlml::{Hlml, Token, ask, check, text};
 use super::sensors::DieSensors;
 use super::{Gaudi, naming, processes};
 use crate::clock;
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::ffi::Padded;
 use crate::hardware::pcie::{self, PcieLink};
 use crate::hardware::sysfs::Folder;
 use crate::hardware::{pci, sentinel};
-use crate::ipc::Update;
-use crate::ipc::{RawEvent, RawEvents};
+use crate::ipc::{RawEvent, RawEvents, Update};
 use crate::process::ProcessReader;
 
 const CLOCK_SOC: u32 = 0;
 const SENSOR_DIE: u32 = 0;
 
-/// The clock's own event is left out, as the throttle reasons say more.
+/// The event for a clock change is left out, because the throttle reasons are more informative.
 #[rustfmt::skip]
 const EVENTS: [(u64, EventKind, Severity, &str); 3] = [
     (0x01 | 0x08, EventKind::EccDoubleBit, Severity::Critical, "had a memory error that could not be corrected."),
@@ -43,10 +41,10 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
         batch.set(ClockCore, it.keyed(it.hlml.hlml_device_get_clock_info, CLOCK_SOC))
     }),
     Probe::new(Fast, "throttle reasons", Handle::throttle_reasons),
-    // Each of a card's 8 to 16 sensors is a question to its firmware.
+    // Reading each of a card's 8 to 16 sensors takes a request to its firmware.
     Probe::new(Normal, "temperature", Handle::temperature).without_executor(),
     Probe::new(Inventory, "inventory", Handle::inventory),
-    Probe::new(Normal, "processes", processes::read).counter().without_executor(),
+    Probe::new(Normal, "processes", Handle::processes).counter().without_executor(),
     Probe::new(Normal, "status", Handle::status).without_executor(),
     Probe::new(Normal, "temperature by HLML", Handle::leaking_temperature),
     Probe::new(Normal, "energy", Handle::energy).counter(),
@@ -59,15 +57,15 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
 ];
 
 pub(super) struct Handle {
-    pub(super) gaudi: Arc<Gaudi>,
+    gaudi: Arc<Gaudi>,
     hlml: &'static Hlml,
     token: Token,
-    pub(super) minor: Option<u32>,
+    minor: Option<u32>,
     folder: Option<Folder>,
     sensors: Option<DieSensors>,
     events: OnceLock<Result<Token, Missing>>,
-    pub(super) util: Mutex<Result<u32, Missing>>,
-    pub(super) processes: Mutex<ProcessReader>,
+    util: Mutex<Result<u32, Missing>>,
+    processes: Mutex<ProcessReader>,
 }
 
 impl Handle {
@@ -114,6 +112,12 @@ impl Handle {
         let util = self.get(self.hlml.hlml_device_get_utilization_rates).map(|rates| rates.aip);
         *self.util.lock() = util;
         batch.set(Util, util);
+    }
+
+    fn processes(&self, batch: &mut Batch) {
+        let Some(minor) = self.minor else { return };
+        let util = *self.util.lock();
+        processes::read(&self.gaudi, minor, util, &mut self.processes.lock(), batch);
     }
 
     fn memory(&self, batch: &mut Batch) {
@@ -187,14 +191,16 @@ impl Handle {
     }
 
     fn errors(&self, batch: &mut Batch) {
-        let (hlml, token) = (self.hlml, self.token);
+        let hlml = self.hlml;
+        let token = self.token;
         for (metric, kind, span) in [
             (EccCorrectedVolatile, 0, 0),
             (EccUncorrectedVolatile, 1, 0),
             (EccCorrectedAggregate, 0, 1),
             (EccUncorrectedAggregate, 1, 1),
         ] {
-            // Each of the two calls knows one kind of error, and which one depends on the release.
+            // Each of the two calls supports only one kind of error, and which one depends on the
+            // release.
             let in_dram = || {
                 ask(hlml.hlml_device_get_memory_error_counter, |get, out| {
                     get(token, kind, span, 1, out)
@@ -232,7 +238,8 @@ impl Handle {
         let link = |port: u32| {
             let is_up = ask(self.hlml.hlml_nic_get_link, |get, out| get(self.token, port, out))
                 .and_then(|up| sentinel::flag(up.into()));
-            let (mut link, now) = (Link::default(), clock::now());
+            let mut link = Link::default();
+            let now = clock::now();
             link.set(LinkMetric::Index, Ok(port), Source::Hlml, now);
             link.set(
                 LinkMetric::State,
@@ -267,7 +274,7 @@ impl Handle {
         };
         let Ok(set) = *self.events.get_or_init(subscribe) else { return };
         let next = || ask(self.hlml.hlml_event_set_wait, |wait, out| wait(set, out, 1)).ok();
-        // A storm must not keep the samples waiting.
+        // The number is limited, so that a flood of events cannot delay the samples.
         let seen: Vec<_> = std::iter::from_fn(next).take(64).map(|event| event.kinds).collect();
         let event = |(bits, kind, severity, what): (u64, EventKind, Severity, &str)| {
             let count = seen.iter().filter(|&kinds| kinds & bits != 0).count() as u64;
@@ -278,10 +285,11 @@ impl Handle {
     }
 
     fn inventory(&self, batch: &mut Batch) {
-        let (hlml, token) = (self.hlml, self.token);
+        let hlml = self.hlml;
+        let token = self.token;
         let kind = self.sysfs().and_then(|folder| folder.text("device_type"));
-        let (kind, board) =
-            (kind.as_deref().map_err(|&why| why), text(hlml.hlml_device_get_name, token));
+        let kind = kind.as_deref().map_err(|&why| why);
+        let board = text(hlml.hlml_device_get_name, token);
         batch.set(Name, naming::name(kind.ok(), board.as_deref().ok()).map_or(board, Ok));
         batch.set(Serial, text(hlml.hlml_device_get_serial, token));
         batch.set(Firmware, text(hlml.hlml_get_firmware_fit_version, token));

@@ -6,13 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use xpulse_model::{DeviceMetric, Missing, Partition, PartitionMetric, ProcessMetric, Source};
 
 use super::Amd;
-use super::kfd::{self, KfdNode};
 use super::metrics::Table;
 use crate::clock;
-use crate::driver::Batch;
-use crate::driver::Fallback;
+use crate::driver::{Batch, Fallback};
 use crate::drivers::kernel::clients::{Usage, Work};
 use crate::drivers::kernel::device::CommonState;
+use crate::drivers::kernel::kfd::{self, KfdNode};
 use crate::hardware::sysfs::Folder;
 use crate::ipc::Update;
 use crate::process::holders::Node;
@@ -26,7 +25,7 @@ const ENGINES: &[(ProcessMetric, Work)] = &[
 
 pub(super) fn own_nodes(common: &CommonState) -> Vec<KfdNode> {
     let mut nodes = kfd::nodes(&common.context.root);
-    nodes.retain(|node| common.found.pci.as_deref() == Some(&node.address));
+    nodes.retain(|node| common.kernel_node.pci.as_deref() == Some(&node.address));
     nodes
 }
 
@@ -47,7 +46,7 @@ pub(super) fn has_divided_mode(device: &Folder) -> bool {
     matches!(mode.as_deref(), Ok("DPX" | "TPX" | "QPX" | "CPX"))
 }
 
-/// From version 1.9, `gpu_metrics` leaves this to a table of each partition's own.
+/// From version 1.9 of `gpu_metrics` on, each partition's load is in a separate table.
 fn partition_load(amd: &Amd, node: &KfdNode) -> Result<f64, Missing> {
     amd.with_table(|table| table.partition_activity(node.partition)).or_if_unsupported(|| {
         let minor = node.render_minor.ok_or(Missing::Unsupported)?;
@@ -80,7 +79,8 @@ pub(super) fn partition_mode(amd: &Amd, batch: &mut Batch) {
 
 pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
     use PartitionMetric::*;
-    let (mode, now) = (amd.device().text("current_compute_partition"), clock::now());
+    let mode = amd.device().text("current_compute_partition");
+    let now = clock::now();
     let nodes = amd.kfd_nodes.lock();
     let clients = match is_divided(amd, &nodes) {
         true => kfd::clients(&amd.common.context.root, &nodes),
@@ -109,9 +109,9 @@ pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
 
 pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let mut clients = amd.common.clients.lock();
-    let mut survey = clients.survey(amd.is_apu());
+    let mut scan = clients.scan(amd.is_apu());
     let nodes = amd.kfd_nodes.lock();
-    for usage in survey.processes.values_mut() {
+    for usage in scan.processes.values_mut() {
         let node = nodes.iter().find(|node| node.render_minor.map(Node::Drm) == Some(usage.node));
         usage.partition = node.and_then(|node| partition_id(amd, node, &nodes));
     }
@@ -121,10 +121,10 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let mut is_matched_here = false;
     if clients.is_nested() {
         for holder in clients.scanner.holders(|holder| holder.node == Node::Kfd).0 {
-            survey
-                .processes
-                .entry(holder.pid)
-                .and_modify(|usage| (usage.computes, is_matched_here) = (true, true));
+            if let Some(usage) = scan.processes.get_mut(&holder.pid) {
+                usage.computes = true;
+                is_matched_here = true;
+            }
         }
     }
     let rocm = if nodes.is_empty() || is_matched_here {
@@ -133,7 +133,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         kfd::clients(&amd.common.context.root, &nodes)
     };
     for client in rocm {
-        if clients.is_nested() && survey.processes.contains_key(&client.pid) {
+        if clients.is_nested() && scan.processes.contains_key(&client.pid) {
             continue;
         }
         let unknown = || Usage {
@@ -141,16 +141,17 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
             is_host_pid: true,
             ..Usage::on(Node::Kfd)
         };
-        let usage = survey.processes.entry(client.pid).or_insert_with(unknown);
+        let usage = scan.processes.entry(client.pid).or_insert_with(unknown);
         usage.computes = true;
         usage.partition =
             client.memory.keys().next().and_then(|&first| partition_id(amd, &nodes[first], &nodes));
-        // The two accounts overlap, so they are not added.
+        // KFD's figure and DRM's overlap, so the larger is used and not their sum.
         let held = client.memory.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
         if !usage.memory.is_ok_and(|known| known > held) {
-            (usage.memory, usage.memory_source) = (Ok(held), Source::Sysfs);
+            usage.memory = Ok(held);
+            usage.memory_source = Source::Sysfs;
         }
     }
     drop(nodes);
-    clients.report(&survey, ENGINES, batch);
+    clients.report(&scan, ENGINES, batch);
 }

@@ -39,8 +39,8 @@ impl<'a> Fdinfo<'a> {
                 ("pdev", value) => info.address = Some(value),
                 ("client-id", value) => info.client = value.parse().ok(),
                 (key, value) => {
-                    if let Some(place) = info.place(key) {
-                        *place = amount(value);
+                    if let Some(field) = info.field(key) {
+                        *field = amount(value);
                     }
                 }
             }
@@ -49,7 +49,7 @@ impl<'a> Fdinfo<'a> {
     }
 
     /// Names may hold hyphens, so the longer prefixes must be tried first.
-    fn place(&mut self, key: &'a str) -> Option<&mut Option<u64>> {
+    fn field(&mut self, key: &'a str) -> Option<&mut Option<u64>> {
         let prefixes = [
             "engine-capacity-",
             "total-cycles-",
@@ -74,7 +74,8 @@ impl<'a> Fdinfo<'a> {
         })
     }
 
-    /// What the client holds of the device's own memory or, where that is the host's, of all.
+    /// The bytes that the client holds in the device's own memory or, if the device shares the
+    /// host's, in all regions.
     pub(super) fn memory(&self, is_shared: bool) -> Option<u64> {
         let counts = |name: &str| match name {
             "cpu" => false,
