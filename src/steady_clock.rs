@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
-use xpulse_model::Snapshot;
+use xpulse_model::Sample;
 
 /// Two clocks cannot be read at the same instant, so a smaller difference is not a step.
 const MIN_STEP: SignedDuration = SignedDuration::from_millis(250);
@@ -29,7 +29,7 @@ impl SteadyClock {
     }
 
     /// Moves a snapshot that has just been taken from the system's clock to this one.
-    pub(crate) fn correct(&self, mut snapshot: Snapshot) -> Snapshot {
+    pub(crate) fn correct(&self, mut snapshot: Sample) -> Sample {
         let now = self.now();
         let step = now.duration_since(snapshot.time);
         if step.abs() >= MIN_STEP {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use xpulse_analyze::{Acknowledgements, Analyzer, HealthMemory};
-use xpulse_model::Snapshot;
+use xpulse_model::{Sample, Snapshot};
 
 use self::background::Background;
 pub(crate) use self::background::REFRESH;
@@ -51,11 +51,10 @@ impl Analyst {
         }
     }
 
-    pub(crate) fn complete(&mut self, snapshot: Snapshot) -> Arc<Snapshot> {
+    pub(crate) fn complete(&mut self, sample: Sample) -> Arc<Snapshot> {
         self.take_updates();
-        let snapshot = self
-            .analyzer
-            .complete(Snapshot { history_error: self.history_error.clone(), ..snapshot });
+        self.analyzer.set_history_error(self.history_error.clone());
+        let snapshot = self.analyzer.complete(sample);
         // An agent keeps the memory for the whole machine.
         if !self.has_agent && *self.analyzer.memory() != self.saved {
             self.saved = self.analyzer.memory().clone();
@@ -64,9 +63,9 @@ impl Analyst {
         snapshot
     }
 
-    pub(crate) fn take_baseline(&mut self, snapshot: Snapshot) {
+    pub(crate) fn take_baseline(&mut self, sample: Sample) {
         self.take_updates();
-        self.analyzer.take_baseline(snapshot);
+        self.analyzer.take_baseline(sample);
     }
 
     pub(crate) fn has_agent(&self) -> bool {

@@ -55,7 +55,7 @@ pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
     let mut supervisor = Supervisor::new(settings.one_shot())?;
     let reading = supervisor.read_all(true, settings.timeout);
     super::check_selection(&reading, &settings.collect.devices)?;
-    let snapshot = settings.filter.apply(reading.into());
+    let snapshot = settings.filter.apply(reading.into_unanalyzed_snapshot().into());
 
     let mut checks: Vec<_> = snapshot.collectors.iter().map(collector).collect();
     checks.extend(versions(&snapshot));

@@ -127,14 +127,23 @@ fn has_screen() -> bool {
 /// A snapshot from elsewhere, cut down to what is to be shown.
 fn chosen(snapshot: Snapshot, filter: &Filter) -> Result<Arc<Snapshot>, Failure> {
     filter.warn_of_hidden_users(snapshot.processes.iter());
-    check_selection(&snapshot, &filter.devices).map(|()| filter.apply(snapshot.into()))
+    check_devices(&snapshot.accelerators, &snapshot.collectors, &filter.devices)?;
+    Ok(filter.apply(snapshot.into()))
+}
+
+fn check_selection(sample: &xpulse_model::Sample, selection: &Selection) -> Result<(), Failure> {
+    check_devices(&sample.accelerators, &sample.collectors, selection)
 }
 
 /// Refuses a name that fits no device, once it is clear that none is still to come.
-fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(), Failure> {
-    let Some(word) = selection.unmatched(&snapshot.accelerators) else { return Ok(()) };
-    if snapshot.collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
-        || snapshot.accelerators.iter().any(|device| device.state == State::Starting)
+fn check_devices(
+    accelerators: &[Accelerator],
+    collectors: &[xpulse_model::Collector],
+    selection: &Selection,
+) -> Result<(), Failure> {
+    let Some(word) = selection.unmatched(accelerators) else { return Ok(()) };
+    if collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
+        || accelerators.iter().any(|device| device.state == State::Starting)
     {
         return Ok(());
     }
@@ -144,7 +153,7 @@ fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(), Fai
         }
         _ => format!("{} ({})", device.index(), device.id()),
     };
-    let known: Vec<_> = snapshot.accelerators.iter().map(names).collect();
+    let known: Vec<_> = accelerators.iter().map(names).collect();
     Err(Failure::Usage(if known.is_empty() {
         format!("unknown device '{word}': none was found here, and xpulse doctor says why")
     } else {

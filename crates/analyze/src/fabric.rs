@@ -8,7 +8,7 @@ use xpulse_model::{Accelerator, DeviceMetric, LinkMetric, Missing, Snapshot, Sou
 pub(crate) fn derive(snapshot: &mut Snapshot, before: &Snapshot, source: Source) {
     let is_as_before = |(now, before): (&Accelerator, &Accelerator)| {
         let inputs = [DeviceMetric::Id, DeviceMetric::PciBusId, DeviceMetric::LinkCount];
-        now.shares_links_with(before)
+        now.links.generation() == before.links.generation()
             && inputs.iter().all(|&it| now.readings.value(it) == before.readings.value(it))
     };
     let devices = &mut snapshot.accelerators;
@@ -24,7 +24,7 @@ pub(crate) fn derive(snapshot: &mut Snapshot, before: &Snapshot, source: Source)
         Some((address.to_owned(), Arc::<str>::from(device.id())))
     };
     let ids: HashMap<_, _> = devices.iter().filter_map(at_address).collect();
-    for link in devices.iter_mut().flat_map(|device| Arc::make_mut(&mut device.links)) {
+    for link in devices.iter_mut().flat_map(|device| device.links.rows_for_deriving()) {
         let at = link.measured(LinkMetric::RemotePciBusId).map(|address| address.at);
         let address = link.text(LinkMetric::RemotePciBusId);
         let id = address.and_then(|address| ids.get(address).cloned().ok_or(Missing::Unsupported));

@@ -19,7 +19,7 @@ mod work;
 
 use std::sync::Arc;
 
-use xpulse_model::{Event, Snapshot, Source};
+use xpulse_model::{Event, Sample, Snapshot, Source};
 
 /// An agent whose last reading is older than this has stopped, and its verdicts no longer count.
 const MAX_AGENT_AGE: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
@@ -32,11 +32,11 @@ pub use self::health::{Acknowledgements, HealthMemory, RULES, Rule, gaps};
 pub use self::snapshot_at::snapshot_at;
 pub use self::work::Weights;
 
-/// Completes each snapshot of a run from the one before it.
+/// Turns each raw [`Sample`] of a run into a [`Snapshot`], with the help of the earlier ones.
 #[derive(Default)]
 pub struct Analyzer {
     previous: Arc<Snapshot>,
-    raw: rates::RawCounters,
+    rates: rates::Rates,
     weights: Weights,
     peaks: load::Peaks,
     watcher: events::EventDetector,
@@ -44,6 +44,7 @@ pub struct Analyzer {
     agent: Option<Arc<Snapshot>>,
     finder: findings::FindingDetector,
     unreported: Vec<Event>,
+    history_error: Option<Arc<str>>,
 }
 
 impl Analyzer {
@@ -51,10 +52,11 @@ impl Analyzer {
         Self { weights, finder: findings::FindingDetector::new(patience), ..Self::default() }
     }
 
-    pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
-        let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
-        let raw = std::mem::replace(&mut self.raw, rates::RawCounters::of(&snapshot));
-        rates::derive(&mut snapshot, &raw, &self.previous, source);
+    pub fn complete(&mut self, mut sample: Sample) -> Arc<Snapshot> {
+        let source = if sample.node.simulated { Source::Simulated } else { Source::Derived };
+        self.rates.derive(&mut sample, &self.previous, source);
+        let mut snapshot = sample.into_unanalyzed_snapshot();
+        snapshot.history_error = self.history_error.clone();
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
         fabric::derive(&mut snapshot, &self.previous, source);
         self.peaks.derive(&mut snapshot, source);
@@ -85,6 +87,11 @@ impl Analyzer {
         self.evaluator.restore_events(events);
     }
 
+    /// Makes later snapshots say why their health was judged without the stored events.
+    pub fn set_history_error(&mut self, error: Option<Arc<str>>) {
+        self.history_error = error;
+    }
+
     pub fn restore_memory(&mut self, memory: HealthMemory) {
         self.evaluator.memory = memory;
     }
@@ -108,8 +115,8 @@ impl Analyzer {
         self.agent = snapshot;
     }
 
-    /// Takes in a snapshot that nobody will see. Its events go out with the next one.
-    pub fn take_baseline(&mut self, snapshot: Snapshot) {
-        self.unreported = self.complete(snapshot).events.clone();
+    /// Analyzes a sample whose snapshot nobody will see. Its events go out with the next one.
+    pub fn take_baseline(&mut self, sample: Sample) {
+        self.unreported = self.complete(sample).events.clone();
     }
 }

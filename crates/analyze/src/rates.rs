@@ -1,132 +1,142 @@
 //! Rates, from two readings of a counter and the times at which they were made.
 
-use std::sync::{Arc, Weak};
-
 use xpulse_model::{
-    CollectorMetric, DeviceMetric, DiskMetric, Host, InterfaceMetric, Link, LinkMetric, Metric,
-    Missing, PortMetric, Process, ProcessMetric, Reading, Record, Snapshot, Source, Value,
+    Accelerator, CollectorMetric, DeviceMetric, DiskMetric, InterfaceMetric, LinkMetric, Metric,
+    Missing, PortMetric, ProcessMetric, Reading, Record, Sample, Snapshot, Source, Table, Value,
 };
 
 /// A counter, the metric that is its growth per second, and the factor between their units.
 type Rule<M> = (M, M, f64);
 
-const LINK: &[Rule<LinkMetric>] = &[
-    (LinkMetric::TxBytes, LinkMetric::TxRate, 1.0),
-    (LinkMetric::RxBytes, LinkMetric::RxRate, 1.0),
-];
-const PROCESS: &[Rule<ProcessMetric>] = &[(ProcessMetric::CpuTime, ProcessMetric::Cpu, 100.0)];
-const COLLECTOR: &[Rule<CollectorMetric>] =
-    &[(CollectorMetric::CpuTime, CollectorMetric::Cpu, 100.0)];
-const DISK: &[Rule<DiskMetric>] = &[
-    (DiskMetric::ReadBytes, DiskMetric::ReadRate, 1.0),
-    (DiskMetric::WrittenBytes, DiskMetric::WriteRate, 1.0),
-    (DiskMetric::Reads, DiskMetric::ReadsRate, 1.0),
-    (DiskMetric::Writes, DiskMetric::WritesRate, 1.0),
-    (DiskMetric::BusyTime, DiskMetric::Busy, 0.1),
-];
-const INTERFACE: &[Rule<InterfaceMetric>] = &[
-    (InterfaceMetric::RxBytes, InterfaceMetric::RxRate, 1.0),
-    (InterfaceMetric::TxBytes, InterfaceMetric::TxRate, 1.0),
-];
-const PORT: &[Rule<PortMetric>] = &[
-    (PortMetric::RxBytes, PortMetric::RxRate, 1.0),
-    (PortMetric::TxBytes, PortMetric::TxRate, 1.0),
-];
+/// The rates of one kind of row.
+struct RowRates<M: 'static> {
+    /// Two rows describe the same thing if they agree on all of these metrics.
+    key: &'static [M],
+    rules: &'static [Rule<M>],
+}
 
-/// The kernel counts time in ticks this long, so a share of time can seem to pass its whole by one.
+const LINK: RowRates<LinkMetric> = RowRates {
+    key: &[LinkMetric::Index],
+    rules: &[
+        (LinkMetric::TxBytes, LinkMetric::TxRate, 1.0),
+        (LinkMetric::RxBytes, LinkMetric::RxRate, 1.0),
+    ],
+};
+const PROCESS: RowRates<ProcessMetric> = RowRates {
+    key: &[ProcessMetric::Pid, ProcessMetric::StartTicks, ProcessMetric::DeviceId],
+    rules: &[(ProcessMetric::CpuTime, ProcessMetric::Cpu, 100.0)],
+};
+const DISK: RowRates<DiskMetric> = RowRates {
+    key: &[DiskMetric::Name],
+    rules: &[
+        (DiskMetric::ReadBytes, DiskMetric::ReadRate, 1.0),
+        (DiskMetric::WrittenBytes, DiskMetric::WriteRate, 1.0),
+        (DiskMetric::Reads, DiskMetric::ReadsRate, 1.0),
+        (DiskMetric::Writes, DiskMetric::WritesRate, 1.0),
+        (DiskMetric::BusyTime, DiskMetric::Busy, 0.1),
+    ],
+};
+const INTERFACE: RowRates<InterfaceMetric> = RowRates {
+    key: &[InterfaceMetric::Name],
+    rules: &[
+        (InterfaceMetric::RxBytes, InterfaceMetric::RxRate, 1.0),
+        (InterfaceMetric::TxBytes, InterfaceMetric::TxRate, 1.0),
+    ],
+};
+const PORT: RowRates<PortMetric> = RowRates {
+    key: &[PortMetric::Device, PortMetric::Port],
+    rules: &[
+        (PortMetric::RxBytes, PortMetric::RxRate, 1.0),
+        (PortMetric::TxBytes, PortMetric::TxRate, 1.0),
+    ],
+};
+const COLLECTOR_CPU: Rule<CollectorMetric> =
+    (CollectorMetric::CpuTime, CollectorMetric::Cpu, 100.0);
+
+/// The kernel counts time in ticks of this length, so a busy time can exceed 100% by one tick.
 const TICK_SECONDS: f64 = 0.011;
 
-/// A snapshot's rows as they came, which tell those that the next one has not read again.
+/// Adds the rates to each sample of a run.
 #[derive(Default)]
-pub(crate) struct RawCounters {
-    /// Weak, so that their owner can write the next traffic into them without a copy.
-    links: Vec<Weak<[Link]>>,
-    processes: Vec<Process>,
-    host: Host,
+pub(crate) struct Rates {
+    /// The previous sample's process tables with their rates. A snapshot joins them into one list,
+    /// which loses their generations.
+    processes: Vec<Table<ProcessMetric>>,
 }
 
-impl RawCounters {
-    pub(crate) fn of(snapshot: &Snapshot) -> Self {
-        let links =
-            snapshot.accelerators.iter().map(|device| Arc::downgrade(&device.links)).collect();
-        Self { links, processes: snapshot.processes.to_vec(), host: snapshot.host.clone() }
-    }
-}
-
-/// `raw` is the previous snapshot as it came, and `before` is what was made of it.
-pub(crate) fn derive(now: &mut Snapshot, raw: &RawCounters, before: &Snapshot, source: Source) {
-    for (position, device) in now.accelerators.iter_mut().enumerate() {
-        let all = || before.accelerators.iter().zip(&raw.links);
-        let earlier = all().skip(position).chain(all()).find(|it| it.0.id() == device.id());
-        if device.readings[DeviceMetric::Power] == Err(Missing::Unsupported) {
-            let rule = (DeviceMetric::Energy, DeviceMetric::Power, 1.0);
-            let power = rate(&device.readings, earlier.map(|it| &it.0.readings), rule, source);
-            // No device runs on nothing: its counter has just not been updated yet.
-            let stalled = power.as_ref().is_ok_and(|power| power.value == Value::Number(0.0));
-            device.readings[DeviceMetric::Power] =
-                if stalled { Err(Missing::WarmingUp) } else { power };
+impl Rates {
+    pub(crate) fn derive(&mut self, sample: &mut Sample, before: &Snapshot, source: Source) {
+        let no_links = Table::default();
+        for (position, device) in sample.accelerators.iter_mut().enumerate() {
+            let is_same = |other: &&Accelerator| other.id() == device.id();
+            let earlier = find_near(&before.accelerators, position, is_same);
+            derive_power(device, earlier, source);
+            LINK.derive(&mut device.links, earlier.map_or(&no_links, |it| &it.links), source);
         }
-        match earlier {
-            Some((made, raw)) if std::ptr::addr_eq(raw.as_ptr(), Arc::as_ptr(&device.links)) => {
-                device.links = made.links.clone()
+
+        let mut first_row = 0;
+        for table in &mut sample.processes {
+            match self.processes.iter().find(|it| it.generation() == table.generation()) {
+                Some(unchanged) => *table = unchanged.clone(),
+                None => PROCESS.derive_rows(table, &before.processes, first_row, source),
             }
-            _ => {
-                let links = earlier.map(|(made, _)| &*made.links).unwrap_or_default();
-                let rows = Arc::make_mut(&mut device.links);
-                derive_rows(rows, [&[], links], &[LinkMetric::Index], LINK, source);
-            }
+            first_row += table.len();
         }
-    }
-    let same_process = [ProcessMetric::Pid, ProcessMetric::StartTicks, ProcessMetric::DeviceId];
-    derive_rows(
-        &mut now.processes,
-        [&raw.processes, &before.processes],
-        &same_process,
-        PROCESS,
-        source,
-    );
+        self.processes.clone_from(&sample.processes);
 
-    let (host, earlier) = (&mut now.host, [&raw.host, &before.host]);
-    derive_rows(
-        &mut host.block_devices,
-        earlier.map(|it| &*it.block_devices),
-        &[DiskMetric::Name],
-        DISK,
-        source,
-    );
-    derive_rows(
-        &mut host.network,
-        earlier.map(|it| &*it.network),
-        &[InterfaceMetric::Name],
-        INTERFACE,
-        source,
-    );
-    let same_port = [PortMetric::Device, PortMetric::Port];
-    derive_rows(&mut host.infiniband, earlier.map(|it| &*it.infiniband), &same_port, PORT, source);
-    for collector in &mut now.collectors {
-        let earlier = before.collectors.iter().find(|earlier| earlier.name == collector.name);
-        apply(&mut collector.cost, earlier.map(|earlier| &earlier.cost), COLLECTOR, source);
+        let host = &mut sample.host;
+        DISK.derive(&mut host.block_devices, &before.host.block_devices, source);
+        INTERFACE.derive(&mut host.network, &before.host.network, source);
+        PORT.derive(&mut host.infiniband, &before.host.infiniband, source);
+
+        for collector in &mut sample.collectors {
+            let earlier = before.collectors.iter().find(|earlier| earlier.name == collector.name);
+            apply(&mut collector.cost, earlier.map(|it| &it.cost), &[COLLECTOR_CPU], source);
+        }
     }
 }
 
-/// Rows are the same thing at two times if they agree on every metric of `key`.
-fn derive_rows<M: Metric>(
-    rows: &mut [Record<M>],
-    [raw, before]: [&[Record<M>]; 2],
-    key: &[M],
-    rules: &[Rule<M>],
-    source: Source,
-) {
-    for (position, row) in rows.iter_mut().enumerate() {
-        if raw.get(position).is_some_and(|raw| raw.is_clone_of(row)) {
-            *row = before[position].clone();
-            continue;
-        }
-        let same =
-            |other: &&Record<M>| key.iter().all(|&part| other.value(part) == row.value(part));
-        let earlier = before.get(position).filter(same).or_else(|| before.iter().find(same));
-        apply(row, earlier, rules, source);
+/// Some devices report only an energy counter, whose rate is their power.
+fn derive_power(device: &mut Accelerator, earlier: Option<&Accelerator>, source: Source) {
+    if device.readings[DeviceMetric::Power] != Err(Missing::Unsupported) {
+        return;
     }
+    let rule = (DeviceMetric::Energy, DeviceMetric::Power, 1.0);
+    let power = rate(&device.readings, earlier.map(|it| &it.readings), rule, source);
+    // Every device draws some power, so 0 W means that the counter has not been updated yet.
+    let is_stalled = power.as_ref().is_ok_and(|power| power.value == Value::Number(0.0));
+    device.readings[DeviceMetric::Power] = if is_stalled { Err(Missing::WarmingUp) } else { power };
+}
+
+impl<M: Metric> RowRates<M> {
+    fn derive(&self, table: &mut Table<M>, before: &Table<M>, source: Source) {
+        if table.generation() == before.generation() {
+            *table = before.clone();
+        } else {
+            self.derive_rows(table, before, 0, source);
+        }
+    }
+
+    /// `first_row` is the position in `before` at which this table's rows probably start.
+    fn derive_rows(
+        &self,
+        table: &mut Table<M>,
+        before: &[Record<M>],
+        first_row: usize,
+        source: Source,
+    ) {
+        for (position, row) in (first_row..).zip(table.rows_for_deriving()) {
+            let is_same =
+                |other: &&Record<M>| self.key.iter().all(|&it| other.value(it) == row.value(it));
+            let earlier = find_near(before, position, is_same);
+            apply(row, earlier, self.rules, source);
+        }
+    }
+}
+
+/// Rows seldom move between samples, so the expected position is tried before a search.
+fn find_near<T>(rows: &[T], expected: usize, is_same: impl Fn(&&T) -> bool) -> Option<&T> {
+    rows.get(expected).filter(&is_same).or_else(|| rows.iter().find(&is_same))
 }
 
 fn apply<M: Metric>(
@@ -193,20 +203,20 @@ mod tests {
         let readings = [(0, 100), (1000, 300), (2000, 5), (3000, 55), (3000, 60), (4000, 70)];
         let (invalid, first) = (Err(Missing::Invalid), Err(Missing::WarmingUp));
         assert_eq!(
-            rates(DISK[0], &readings),
+            rates(DISK.rules[0], &readings),
             [first, Ok(200.0), invalid, Ok(50.0), invalid, Ok(10.0)]
         );
     }
 
     #[test]
     fn a_counter_that_was_not_read_again_keeps_its_rate() {
-        assert_eq!(rates(DISK[0], &[(0, 0), (2000, 8), (2000, 8)])[1..], [Ok(4.0), Ok(4.0)]);
+        assert_eq!(rates(DISK.rules[0], &[(0, 0), (2000, 8), (2000, 8)])[1..], [Ok(4.0), Ok(4.0)]);
     }
 
     #[test]
     fn a_share_of_time_may_pass_its_whole_by_one_tick_only() {
         assert_eq!(
-            rates(DISK[4], &[(0, 0), (1000, 1008), (2000, 2100)])[1..],
+            rates(DISK.rules[4], &[(0, 0), (1000, 1008), (2000, 2100)])[1..],
             [Ok(100.0), Err(Missing::Invalid)]
         );
     }
@@ -216,7 +226,7 @@ mod tests {
 
         #[test]
         fn small_growth_of_a_huge_counter_is_exact(start in 0..u64::MAX - 999, growth in 0u64..999) {
-            prop_assert_eq!(rates(DISK[0], &[(0, start), (1000, start + growth)])[1], Ok(growth as f64));
+            prop_assert_eq!(rates(DISK.rules[0], &[(0, start), (1000, start + growth)])[1], Ok(growth as f64));
         }
     }
 }

@@ -55,7 +55,7 @@ pub(crate) fn derive(snapshot: &mut Snapshot, weights: Weights, source: Source) 
             classify(Inputs { real, sm, tensor, dram, engine, fp64, pcie: [sent, received] });
         readings.set(Workload, class.map(xpulse_model::Workload::name), source, at);
 
-        for partition in &mut device.partitions {
+        for partition in device.partitions.rows_for_deriving() {
             use PartitionMetric::*;
             let real = weights.apply(
                 [SmActive, TensorActive, DramActive, EngineActive].map(|it| partition.number(it)),

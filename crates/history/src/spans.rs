@@ -55,7 +55,7 @@ impl Spans {
         let is_news = |&it: &ProcessMetric| {
             process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new))
         };
-        if !process.is_clone_of(&open.latest) && PROCESS_IDENTITY.iter().any(is_news) {
+        if PROCESS_IDENTITY.iter().any(is_news) {
             (open.latest, open.has_changed) = (process.clone(), true);
         }
         open.peak_memory = open.peak_memory.max(process.integer(ProcessMetric::MemoryUsed).ok());

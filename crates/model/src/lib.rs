@@ -13,9 +13,11 @@ mod json;
 mod processes;
 mod reading;
 mod record;
+mod sample;
 mod secrets;
 mod snapshot;
 pub mod summary;
+mod table;
 mod throttle;
 mod workload;
 mod xid;
@@ -31,11 +33,13 @@ pub use json::{SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
 pub use reading::{Measured, Missing, MonoTime, Reading, Source, Value};
 pub use record::Record;
+pub use sample::Sample;
 pub use secrets::mask_secrets;
 pub use snapshot::{
     Accelerator, Collector, CollectorStatus, Host, Link, Node, Partition, PciePath, Process,
     Snapshot, State, TopologyEdge, Unavailability,
 };
+pub use table::{Generation, Table};
 pub use throttle::ThrottleReasons;
 pub use workload::Workload;
 pub use xid::{Xid, XidTopic};

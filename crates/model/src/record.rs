@@ -81,11 +81,6 @@ impl<M: Metric> Record<M> {
         M::published().map(|metric| (metric, &self[metric]))
     }
 
-    /// Whether one is an untouched clone of the other.
-    pub fn is_clone_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.readings, &other.readings)
-    }
-
     pub fn readings(&self) -> &[Reading] {
         &self.readings
     }

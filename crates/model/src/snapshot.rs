@@ -10,7 +10,7 @@ use crate::reading::named_enum;
 use crate::{
     CollectorMetric, CowStr, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
     HostMetric, InterfaceMetric, Job, LinkMetric, Metric, Missing, PartitionMetric, PortMetric,
-    ProcessMetric, Processes, Record, SystemMetric, ThrottleReasons, Value,
+    ProcessMetric, Processes, Record, SystemMetric, Table, ThrottleReasons, Value,
 };
 
 pub type Link = Record<LinkMetric>;
@@ -120,9 +120,8 @@ pub struct Accelerator {
     /// Whether its driver gave a list, which may lack those that are hidden.
     pub processes_listed: bool,
     pub readings: Record<DeviceMetric>,
-    /// Snapshots share the list until the links are read again.
-    pub links: Arc<[Link]>,
-    pub partitions: Vec<Partition>,
+    pub links: Table<LinkMetric>,
+    pub partitions: Table<PartitionMetric>,
 }
 
 impl Accelerator {
@@ -137,8 +136,8 @@ impl Accelerator {
             processes_complete: false,
             processes_listed: false,
             readings,
-            links: Arc::default(),
-            partitions: Vec::new(),
+            links: Table::default(),
+            partitions: Table::default(),
         }
     }
 
@@ -154,11 +153,6 @@ impl Accelerator {
     pub fn title(&self) -> String {
         let class = self.readings.text(DeviceMetric::Class).unwrap_or("gpu");
         format!("{} {}", class.to_uppercase(), self.index())
-    }
-
-    /// Whether its links have not been read again since `earlier`.
-    pub fn shares_links_with(&self, earlier: &Self) -> bool {
-        Arc::ptr_eq(&self.links, &earlier.links)
     }
 
     /// Whether it gives samples, while a call for its error counters has not returned in time.
@@ -294,10 +288,10 @@ named_enum! {
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub readings: Record<HostMetric>,
-    pub filesystems: Vec<Record<FilesystemMetric>>,
-    pub block_devices: Vec<Record<DiskMetric>>,
-    pub network: Vec<Record<InterfaceMetric>>,
-    pub infiniband: Vec<Record<PortMetric>>,
+    pub filesystems: Table<FilesystemMetric>,
+    pub block_devices: Table<DiskMetric>,
+    pub network: Table<InterfaceMetric>,
+    pub infiniband: Table<PortMetric>,
 }
 
 /// A driver, or the reader of the host, and how it is doing.

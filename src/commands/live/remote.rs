@@ -79,8 +79,9 @@ impl Subscription {
             let (mut last, mut cadence) = (None::<Arc<Snapshot>>, IntervalEstimator::default());
             let mut take = |snapshot: Option<Snapshot>, last: &mut Option<Arc<Snapshot>>| {
                 if let Some(snapshot) = snapshot.map(Arc::new) {
-                    _ = outcome.send(crate::commands::check_selection(
-                        &snapshot,
+                    _ = outcome.send(crate::commands::check_devices(
+                        &snapshot.accelerators,
+                        &snapshot.collectors,
                         &settings.filter.devices,
                     ));
                     archive.record(&snapshot, cadence.note(snapshot.time));

@@ -27,7 +27,13 @@ pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     let start = first.as_ref().map_or(Timestamp::MIN, |it| it.time);
     first.map_or_else(
         || recording.refuse_empty(),
-        |it| crate::commands::check_selection(&it, &settings.filter.devices),
+        |it| {
+            crate::commands::check_devices(
+                &it.accelerators,
+                &it.collectors,
+                &settings.filter.devices,
+            )
+        },
     )?;
     recording.rewind(Mark::default())?;
 

@@ -107,7 +107,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
         );
     }
 
-    if !now.shares_links_with(before) {
+    if now.links.generation() != before.links.generation() {
         of_links(now, before, &mut tell);
     }
 

@@ -1,10 +1,9 @@
 //! How fast a device's error counters have grown in the last minute.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_model::{Accelerator, DeviceMetric, Link, LinkMetric, MonoTime};
+use xpulse_model::{Accelerator, DeviceMetric, Generation, LinkMetric, MonoTime};
 
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -62,15 +61,15 @@ impl ErrorCount {
 pub(super) struct ErrorRates {
     windows: [VecDeque<ErrorCount>; 4],
     /// Links are read less often than samples, and are added up only when they are new.
-    counted_links: Arc<[Link]>,
+    counted_links: Generation,
 }
 
 impl ErrorRates {
     pub(super) fn update(&mut self, device: &Accelerator) {
         self.add(Errors::Memory, ErrorCount::of_device(device, DeviceMetric::EccCorrectedVolatile));
         self.add(Errors::Pcie, ErrorCount::of_device(device, DeviceMetric::PcieReplays));
-        if !Arc::ptr_eq(&self.counted_links, &device.links) {
-            self.counted_links = device.links.clone();
+        if self.counted_links != device.links.generation() {
+            self.counted_links = device.links.generation();
             self.add(Errors::CorrectedLink, ErrorCount::of_links(device, CORRECTED_LINK_ERRORS));
             self.add(Errors::SeriousLink, ErrorCount::of_links(device, SERIOUS_LINK_ERRORS));
         }

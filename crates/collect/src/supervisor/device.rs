@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use xpulse_model::{
     Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PartitionMetric,
-    PciePath, Process, ProcessMetric, Record, Source, State, Value, human,
+    PciePath, ProcessMetric, Record, Source, State, Table, Value, human,
 };
 
 use super::Timing;
@@ -193,7 +193,11 @@ impl DeviceRow {
     }
 
     /// The device as of now. Its processes are added to `processes`.
-    pub(super) fn current(&mut self, timing: &Timing, processes: &mut Vec<Process>) -> Accelerator {
+    pub(super) fn current(
+        &mut self,
+        timing: &Timing,
+        processes: &mut Vec<Table<ProcessMetric>>,
+    ) -> Accelerator {
         let Timing { now, wall, .. } = *timing;
         let trouble = self.trouble(timing);
         let state = trouble.as_ref().map_or(State::Ok, |trouble| trouble.state);
@@ -217,8 +221,8 @@ impl DeviceRow {
             processes_complete: false,
             processes_listed: false,
             readings: self.readings.current(now, unreported),
-            links: Arc::default(),
-            partitions: Vec::new(),
+            links: Table::default(),
+            partitions: Table::default(),
         };
         if let Some(absence) = state.absence() {
             for &metric in DeviceMetric::ALL {
@@ -227,11 +231,11 @@ impl DeviceRow {
         } else {
             device.sample_time = self.answered.and_then(|at| wall.checked_sub(now.since(at)).ok());
             device.links = self.links.current(now);
-            device.partitions = self.partitions.current(now).to_vec();
+            device.partitions = self.partitions.current(now);
             if now <= self.processes.expires {
                 (device.processes_listed, device.processes_complete) =
                     (true, self.processes_complete);
-                processes.extend_from_slice(&self.processes.rows);
+                processes.push(self.processes.rows.clone());
             }
         }
         self.write_model(&mut device.readings, now);

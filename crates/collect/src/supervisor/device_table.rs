@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use xpulse_model::{
-    Event, EventKind, Missing, MonoTime, ResetStage, Snapshot, SystemMetric, TopologyEdge,
+    Event, EventKind, Missing, MonoTime, ResetStage, Sample, SystemMetric, TopologyEdge,
 };
 
 use super::Timing;
@@ -118,7 +118,7 @@ impl DeviceTable {
         self.logged.0.drain(..).map(event).collect()
     }
 
-    pub(super) fn snapshot(&mut self, timing: &Timing, all_are_listed: bool) -> Snapshot {
+    pub(super) fn snapshot(&mut self, timing: &Timing, all_are_listed: bool) -> Sample {
         let mut events = self.take_logged(all_are_listed);
         let mut processes = Vec::new();
         let mut rows: Vec<_> = self.devices.iter_mut().collect();
@@ -132,15 +132,15 @@ impl DeviceTable {
             Some(device) => device.state.absence().unwrap_or(Missing::WarmingUp),
             None => Missing::Unsupported,
         };
-        Snapshot {
+        Sample {
             time: timing.wall,
             accelerators,
-            processes: processes.into(),
+            processes,
             system: self.system.current(timing.now, no_versions),
             topology,
             events,
             host: self.host.current(timing.now),
-            ..Snapshot::default()
+            ..Sample::default()
         }
     }
 }

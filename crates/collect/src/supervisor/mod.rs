@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, poll};
-use xpulse_model::{MonoTime, Node, Snapshot};
+use xpulse_model::{MonoTime, Node, Sample};
 
 pub use self::control::ControlHandle;
 use self::control::ControlState;
@@ -138,7 +138,7 @@ impl Supervisor {
 
     /// Reads everything once, and waits for it for at most `patience`. With `rates` false, the
     /// calls that measure a rate by waiting are left out.
-    pub fn read_all(&mut self, rates: bool, patience: Duration) -> Snapshot {
+    pub fn read_all(&mut self, rates: bool, patience: Duration) -> Sample {
         let mut deadline = clock::now() + patience;
         if self.first_pass() == PollKind::Identify {
             self.begin_round(PollKind::Identify);
@@ -152,7 +152,7 @@ impl Supervisor {
     }
 
     /// Reads the counters again, `window` after the reading that [`Self::read_all`] made.
-    pub fn recount(&mut self, window: Duration) -> Snapshot {
+    pub fn recount(&mut self, window: Duration) -> Sample {
         // Each worker tops this up to the full window since it read the counter in question.
         let start = self.round.at + window;
         while clock::now() < start && !self.is_stopped() {
@@ -170,14 +170,14 @@ impl Supervisor {
     }
 
     /// Waits for the next interval, and returns its snapshot.
-    pub fn next_interval(&mut self) -> Snapshot {
+    pub fn next_interval(&mut self) -> Sample {
         while self.await_interval(Wake::OnTime) {}
         self.sample()
     }
 
     /// Like [`Self::next_interval`], but while workers are starting it also returns what they have
     /// reported so far.
-    pub fn next_change(&mut self) -> Snapshot {
+    pub fn next_change(&mut self) -> Sample {
         if self.round.number == 0 {
             self.begin_round(self.first_pass());
             return self.snapshot();
@@ -220,7 +220,7 @@ impl Supervisor {
         }
     }
 
-    fn sample(&mut self) -> Snapshot {
+    fn sample(&mut self) -> Sample {
         if !self.is_stopped() {
             self.begin_round(PollKind::Ordinary);
             let PollRequest { number, at, interval, .. } = self.round;
@@ -358,11 +358,11 @@ impl Supervisor {
         }
     }
 
-    fn snapshot(&mut self) -> Snapshot {
+    fn snapshot(&mut self) -> Sample {
         let timing = self.timing();
         self.workers.iter_mut().for_each(|worker| worker.review(&mut self.table, &timing));
         let all_are_listed = self.out_of_time || self.is_settled();
-        Snapshot {
+        Sample {
             node: self.node.clone(),
             collectors: self.workers.iter().flat_map(|worker| worker.collectors(&timing)).collect(),
             ..self.table.snapshot(&timing, all_are_listed)

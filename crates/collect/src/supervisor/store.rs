@@ -1,12 +1,11 @@
 //! The latest readings, each until it expires.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use xpulse_model::catalog::Kind;
 use xpulse_model::{
     DiskMetric, FilesystemMetric, Host, HostMetric, InterfaceMetric, Metric, Missing, MonoTime,
-    PortMetric, Reading, Record,
+    PortMetric, Reading, Record, Table,
 };
 
 use crate::ipc::Update;
@@ -57,7 +56,7 @@ pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Mis
 }
 
 pub(super) struct Rows<M: Metric> {
-    pub(super) rows: Arc<[Record<M>]>,
+    pub(super) rows: Table<M>,
     pub(super) expires: MonoTime,
 }
 
@@ -73,13 +72,13 @@ impl<M: Metric> Rows<M> {
     }
 
     pub(super) fn edit(&mut self) -> &mut [Record<M>] {
-        Arc::make_mut(&mut self.rows)
+        &mut self.rows
     }
 
-    pub(super) fn current(&self, now: MonoTime) -> Arc<[Record<M>]> {
+    pub(super) fn current(&self, now: MonoTime) -> Table<M> {
         let mut rows = self.rows.clone();
         if now > self.expires {
-            for row in Arc::make_mut(&mut rows) {
+            for row in rows.iter_mut() {
                 M::ALL.iter().for_each(|&metric| withhold(row, metric, Missing::TimedOut));
             }
         }
@@ -114,10 +113,10 @@ impl HostStore {
         let unreported = if self.is_fully_read { Missing::Unsupported } else { Missing::WarmingUp };
         Host {
             readings: self.readings.current(now, unreported),
-            filesystems: self.filesystems.current(now).to_vec(),
-            block_devices: self.disks.current(now).to_vec(),
-            network: self.interfaces.current(now).to_vec(),
-            infiniband: self.ports.current(now).to_vec(),
+            filesystems: self.filesystems.current(now),
+            block_devices: self.disks.current(now),
+            network: self.interfaces.current(now),
+            infiniband: self.ports.current(now),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::SCHEMA_ID;
 use crate::catalog::Unit;
 use crate::{
     Accelerator, Collector, CollectorStatus, DeviceMetric, HealthStatus, Host, Job, Measured,
-    Metric, Missing, MonoTime, ProcessMetric, Record, Severity, Snapshot, Source, State,
+    Metric, Missing, MonoTime, ProcessMetric, Record, Severity, Snapshot, Source, State, Table,
     ThrottleReasons, Value, mask_secrets,
 };
 
@@ -156,7 +156,7 @@ impl Reader {
             health: part(&json["health"]).unwrap_or_default(),
             sample_time: part(&json["sample_time"]),
             processes_complete: json["processes_complete"] == true,
-            links: self.rows(json, "links").into(),
+            links: self.rows(json, "links"),
             partitions: self.rows(json, "partitions"),
             ..Accelerator::new(state, part(&json["state_since"]).unwrap_or(snapshot.time), readings)
         })
@@ -175,7 +175,7 @@ impl Reader {
         }
     }
 
-    fn rows<M: Metric>(self, parent: &Json, name: &str) -> Vec<Record<M>> {
+    fn rows<M: Metric>(self, parent: &Json, name: &str) -> Table<M> {
         let (rows, prefix) = (list(&parent[name]).iter(), format!("{name}."));
         rows.map(|row| self.record(row, &parent["sources"], &prefix)).collect()
     }

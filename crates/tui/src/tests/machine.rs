@@ -48,7 +48,7 @@ fn device(index: u64, second: i64) -> Accelerator {
             PcieGen = 5u64, PcieWidth = 16u64, PcieMaxGen = 5u64, PcieMaxWidth = 16u64, PcieTx = GIB / 4,
             PcieRx = GIB, PcieReplays = 0u64, EccEnabled = true, EccCorrectedVolatile = 2u64),
         links: (0..4).map(link).collect(),
-        partitions: Vec::new(),
+        partitions: Table::default(),
     }
 }
 
@@ -66,17 +66,17 @@ fn host() -> Host {
         filesystems: vec![
             record!(Host, FilesystemMetric: MountPoint = "/", Type = "ext4", Total = 900 * GIB,
             Used = 300 * GIB, Available = 600 * GIB),
-        ],
+        ].into(),
         block_devices: vec![
             record!(Host, DiskMetric: Name = "nvme0n1", ReadRate = GIB, WriteRate = 0u64, Busy = 35u64),
-        ],
+        ].into(),
         network: vec![
             record!(Host, InterfaceMetric: Name = "eth0", State = "up", RxRate = 2048u64, TxRate = 99u64),
-        ],
+        ].into(),
         infiniband: vec![
             record!(Host, PortMetric: Device = "mlx5_0", Port = 1u64, State = "active", RxRate = GIB,
             TxRate = GIB, LinkDowned = 0u64),
-        ],
+        ].into(),
     }
 }
 
@@ -127,7 +127,16 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
 
 /// With the health and the findings that its readings call for.
 fn judged(mut snapshot: Snapshot) -> Snapshot {
-    let verdicts = xpulse_analyze::Analyzer::default().complete(snapshot.clone());
+    let sample = Sample {
+        time: snapshot.time,
+        accelerators: snapshot.accelerators.clone(),
+        processes: vec![snapshot.processes.to_vec().into()],
+        topology: snapshot.topology.clone(),
+        host: snapshot.host.clone(),
+        collectors: snapshot.collectors.clone(),
+        ..Sample::default()
+    };
+    let verdicts = xpulse_analyze::Analyzer::default().complete(sample);
     for (device, judged) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
         device.health = judged.health.clone();
         for metric in [DeviceMetric::HealthScore, DeviceMetric::HealthStatus] {
