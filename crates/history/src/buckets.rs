@@ -10,7 +10,7 @@ use xpulse_model::history::{
 };
 use xpulse_model::{DeviceMetric, HealthStatus, Metric, State, ThrottleReasons};
 
-use crate::{columns, schema};
+use crate::columns;
 
 /// The host's number in the column `device`.
 pub(crate) const HOST: i64 = 0;
@@ -112,7 +112,7 @@ impl Table {
         connection: &Connection,
         wanted: Option<&[&str]>,
     ) -> rusqlite::Result<Self> {
-        let (mut table, present) = (self.clone(), schema::columns_of(connection, self.name)?);
+        let (mut table, present) = (self.clone(), columns::of_table(connection, self.name)?);
         table.keys.retain(|key| {
             wanted.is_none_or(|it| it.contains(key)) && present.contains(&columns::name(key))
         });

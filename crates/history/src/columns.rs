@@ -1,7 +1,7 @@
 //! The columns that come from the catalog, and values on their way into them and out.
 
-use rusqlite::Row;
 use rusqlite::types::{Value as Sql, ValueRef};
+use rusqlite::{Connection, Row};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Metric, Missing, MonoTime, Record, Source, Value};
 
@@ -48,4 +48,12 @@ pub(crate) fn record<M: Metric>(row: &Row, first: usize, metrics: &[M]) -> Recor
         record.set(metric, value, Source::Derived, MonoTime::default());
     }
     record
+}
+
+/// The names of the columns that a table has in this file.
+pub(crate) fn of_table(connection: &Connection, table: &str) -> rusqlite::Result<Vec<String>> {
+    connection
+        .prepare("SELECT name FROM pragma_table_info(?)")?
+        .query_map([table], |row| row.get(0))?
+        .collect()
 }

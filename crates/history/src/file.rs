@@ -6,35 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, OpenFlags};
 
-use crate::schema;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it is from a later version of xpulse (format {0}), and is left untouched")]
-    Newer(i64),
-    #[error("it is another program's database, and is left untouched")]
-    Foreign,
-    #[error("it is not a regular file")]
-    NotAFile,
-    #[error("it is busy")]
-    Busy,
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-}
-
-impl Error {
-    pub(crate) fn is_damage(&self) -> bool {
-        matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-    }
-
-    pub(crate) fn code(&self) -> Option<ErrorCode> {
-        if let Self::Sqlite(error) = self { error.sqlite_error_code() } else { None }
-    }
-}
+use crate::{Error, schema};
 
 /// What SQLite adds to the file's name for its write-ahead log, and for that log's index.
 pub(crate) const WAL: &str = "-wal";

@@ -4,6 +4,7 @@
 
 mod buckets;
 mod columns;
+mod error;
 mod file;
 mod pages;
 mod prune;
@@ -17,6 +18,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use file::{DbLocation, Error};
+pub use error::Error;
+pub use file::DbLocation;
 pub use recorder::Recorder;
 pub use store::Store;

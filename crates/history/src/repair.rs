@@ -111,7 +111,7 @@ fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, T
     let mut statement = new.prepare("SELECT name, rootpage FROM sqlite_schema")?;
     for entry in statement.query_map([], |row| <(String, u32)>::try_from(row))? {
         let (name, root) = entry?;
-        let columns = schema::columns_of(new, &name)?;
+        let columns = columns::of_table(new, &name)?;
         trees.insert(name, Tree { root, columns });
     }
     // SQLite reads the columns from each definition, in a database that is then thrown away.
@@ -125,7 +125,7 @@ fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, T
                 && sql.starts_with(&format!("CREATE TABLE {name} ("))
                 && scratch.execute(sql, []).is_ok()
             {
-                tree.columns = schema::columns_of(&scratch, name)?;
+                tree.columns = columns::of_table(&scratch, name)?;
             }
         }
         Ok::<_, rusqlite::Error>(())
@@ -135,7 +135,7 @@ fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, T
 
 /// Returns whether all of the tree was readable.
 fn copy_tree(pages: &Pages, tree: &Tree, table: &str, to: &Connection) -> rusqlite::Result<bool> {
-    let known = schema::columns_of(to, table)?;
+    let known = columns::of_table(to, table)?;
     let (positions, names): (Vec<_>, Vec<_>) = (0..)
         .zip(&tree.columns)
         .filter(|(_, name)| known.contains(name))

@@ -84,20 +84,13 @@ fn has_view(connection: &Connection, name: &str) -> rusqlite::Result<bool> {
     connection.prepare("SELECT * FROM sqlite_schema WHERE name = ?")?.exists([name])
 }
 
-pub(crate) fn columns_of(connection: &Connection, table: &str) -> rusqlite::Result<Vec<String>> {
-    connection
-        .prepare("SELECT name FROM pragma_table_info(?)")?
-        .query_map([table], |row| row.get(0))?
-        .collect()
-}
-
 /// Returns whether any was missing.
 fn add_columns(
     connection: &Connection,
     table: &str,
     wanted: impl Iterator<Item = (String, &'static str)>,
 ) -> rusqlite::Result<bool> {
-    let present = columns_of(connection, table)?;
+    let present = columns::of_table(connection, table)?;
     let add = |(name, kind)| format!("ALTER TABLE {table} ADD COLUMN \"{name}\" {kind};");
     let statements: String = wanted.filter(|it| !present.contains(&it.0)).map(add).collect();
     connection.execute_batch(&statements).map(|()| !statements.is_empty())
