@@ -1,13 +1,13 @@
 //! A store on a thread of its own, so that no disk can hold up the monitoring.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use xpulse_model::Snapshot;
-use xpulse_model::history::{FINE, HistoryRange, Query};
+use xpulse_model::history::{HistoryRange, Query};
 
 use crate::repair::Repair;
 use crate::{DbLocation, Error, Store};
@@ -20,13 +20,12 @@ const RECOVERY: Duration = Duration::from_hours(2);
 const MAX_QUERY: Duration = Duration::from_secs(30);
 const MAX_FAREWELL: Duration = Duration::from_millis(500);
 
-/// The most snapshots that are handed over together.
-const BATCH: usize = 5;
-
-type Samples = Vec<(Arc<Snapshot>, Duration)>;
+/// How many commands may wait for a slow disk or a locked file before snapshots are dropped.
+const MAX_QUEUED: usize = 160;
 
 enum Command {
-    Record(Samples),
+    /// A snapshot, and the interval at which snapshots are being taken.
+    Record(Arc<Snapshot>, Duration),
     /// For a temporary store, which only its own thread can read.
     Read(Query, SyncSender<Result<HistoryRange, Error>>),
     Flush(SyncSender<()>),
@@ -39,8 +38,6 @@ enum Command {
 pub struct Recorder {
     orders: SyncSender<Command>,
     place: Option<DbLocation>,
-    /// The thread is woken only when it has something to write.
-    waiting: Arc<Mutex<(Samples, i64)>>,
 }
 
 impl Recorder {
@@ -49,7 +46,7 @@ impl Recorder {
         place: Option<DbLocation>,
         complain: impl FnMut(String) + Send + 'static,
     ) -> io::Result<Self> {
-        let (sender, orders) = sync_channel(32);
+        let (sender, orders) = sync_channel(MAX_QUEUED);
         let keeper = Writer {
             place: place.clone(),
             store: None,
@@ -59,31 +56,17 @@ impl Recorder {
             complain,
         };
         thread::Builder::new().name("history".into()).spawn(move || keeper.serve(&orders))?;
-        Ok(Self { orders: sender, place, waiting: Arc::default() })
+        Ok(Self { orders: sender, place })
     }
 
     /// Never waits. While the disk hangs, snapshots are dropped.
     pub fn record(&self, snapshot: Arc<Snapshot>, interval: Duration) {
-        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        let bucket = snapshot.time.as_second().div_euclid(FINE);
-        let is_due =
-            std::mem::replace(&mut waiting.1, bucket) != bucket || !snapshot.events.is_empty();
-        waiting.0.push((snapshot, interval));
-        if is_due || waiting.0.len() >= BATCH {
-            _ = self.orders.try_send(Command::Record(std::mem::take(&mut waiting.0)));
-        }
-    }
-
-    /// Puts it after the snapshots that wait.
-    fn order(&self, order: Command) -> Result<(), Error> {
-        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        let both = [Command::Record(std::mem::take(&mut waiting.0)), order];
-        both.into_iter().try_for_each(|order| self.orders.try_send(order).or(Err(Error::Busy)))
+        _ = self.orders.try_send(Command::Record(snapshot, interval));
     }
 
     fn ask<T>(&self, order: impl FnOnce(SyncSender<T>) -> Command) -> Result<T, Error> {
         let (sender, answer) = sync_channel(1);
-        self.order(order(sender))?;
+        self.orders.try_send(order(sender)).or(Err(Error::Busy))?;
         answer.recv_timeout(MAX_QUERY).or(Err(Error::Busy))
     }
 
@@ -107,7 +90,7 @@ impl Recorder {
     /// Writes what is left, and waits a moment for that.
     pub fn finish(&self) {
         let (sender, done) = sync_channel(1);
-        _ = self.order(Command::Finish(sender));
+        _ = self.orders.try_send(Command::Finish(sender));
         _ = done.recv_timeout(MAX_FAREWELL);
     }
 }
@@ -127,10 +110,8 @@ impl<C: FnMut(String)> Writer<C> {
         for order in orders {
             self.notice_replacement();
             match order {
-                Command::Record(samples) => {
-                    for (snapshot, interval) in &samples {
-                        self.with_store(|store| store.record(snapshot, *interval));
-                    }
+                Command::Record(snapshot, interval) => {
+                    self.with_store(|store| store.record(&snapshot, interval));
                 }
                 Command::Read(query, answer) => {
                     let past = self.with_store(|store| store.read(&query));
