@@ -162,6 +162,7 @@ fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], args: &CheckArgs) -> V
             action: "Compare with lspci, read dmesg and reboot.".into(),
             heuristic: false,
             caused_by: cause.map(|it| it.code.clone()),
+            named_job: None,
         };
         let critical = reasons.iter().take_while(|it| it.severity == Severity::Critical).count();
         reasons.insert(if too_few.caused_by.is_some() { critical } else { 0 }, too_few);

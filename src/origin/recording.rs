@@ -130,6 +130,7 @@ impl Recording {
             let snapshot = match Snapshot::from_json(self.text()) {
                 Ok(snapshot) => Some(snapshot),
                 Err(why) => {
+                    let why = why.to_string();
                     self.refuse_other_formats()?;
                     self.skip(if self.is_cut_short() { "it is cut short" } else { &why })?;
                     self.appended_snapshot()

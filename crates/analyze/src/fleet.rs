@@ -9,7 +9,7 @@ use xpulse_model::fleet::{
 };
 use xpulse_model::{HealthStatus, Severity, State, human};
 
-use crate::findings::stragglers::bounds;
+use crate::findings::stragglers::median_and_threshold;
 
 pub fn rank_fleet(heard: &[NodeResponse], time: Timestamp) -> Fleet {
     let mut nodes: Vec<_> = heard.iter().map(member).collect();
@@ -32,6 +32,7 @@ pub fn rank_fleet(heard: &[NodeResponse], time: Timestamp) -> Fleet {
             code: "straggler".into(),
             severity: Severity::Warning,
             text,
+            device_index: Some(*index),
         });
         stragglers.push(straggler);
     }
@@ -100,7 +101,7 @@ fn lagging(nodes: &[Member]) -> Vec<(usize, Straggler)> {
     for (job, devices) in
         jobs.iter().filter(|(_, all)| all.len() >= 3 && all.iter().any(|it| it.0 != all[0].0))
     {
-        let (median_percent, lowest) = bounds(&devices.iter().map(|it| it.2).collect::<Vec<_>>());
+        let (median_percent, lowest) = median_and_threshold(&devices.iter().map(|it| it.2).collect::<Vec<_>>());
         for &(at, index, load_percent) in devices.iter().filter(|it| (1.0..lowest).contains(&it.2))
         {
             let node = nodes[at].name.clone();

@@ -160,6 +160,7 @@ impl Rows<'_> {
                 action: text(row, 7)?.into(),
                 heuristic: row.get(8).ok()?,
                 caused_by: None,
+                named_job: None,
             };
             Some(FindingSpan { since: time(row, 1)?, until: time(row, 2)?, finding })
         })

@@ -10,6 +10,13 @@ use serde::{Deserialize, Serialize};
 use crate::reading::named_enum;
 use crate::{Source, human};
 
+/// The attributes that anybody may see. Any other is private. One of those is `text`, because the
+/// kernel's line can name a process.
+const PUBLIC_ATTRS: &[&str] = &[
+    "action", "address", "caused_by", "code", "collector", "count", "driver", "effects", "fault",
+    "log_position", "not_before", "pid", "previous_id", "reasons", "stage", "state", "vendor", "what",
+];
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
@@ -42,6 +49,21 @@ impl Event {
     /// The number of an Xid or SXid.
     pub fn code(&self) -> Option<u32> {
         self.attrs.get("code")?.parse().ok()
+    }
+
+    /// The process that started or stopped, or that a driver blames for a fault.
+    pub fn pid(&self) -> Option<u64> {
+        self.attrs.get("pid")?.parse().ok()
+    }
+
+    /// Removes everything that can name a process, apart from its PID.
+    pub fn anonymize(&mut self) {
+        self.attrs.retain(|name, _| PUBLIC_ATTRS.contains(&name.as_str()));
+        match self.kind {
+            EventKind::ProcessStart => self.message = "A process has started.".into(),
+            EventKind::ProcessStop => self.message = "A process has stopped.".into(),
+            _ => {}
+        }
     }
 
     /// The value of an attribute, or nothing if the event lacks it.

@@ -48,6 +48,9 @@ pub struct FindingSummary {
     #[serde(deserialize_with = "or_unknown")]
     pub severity: Severity,
     pub text: String,
+    /// The index of the one device that it is about. Agents do not send this.
+    #[serde(skip)]
+    pub device_index: Option<u64>,
 }
 
 named_enum! {

@@ -1,6 +1,7 @@
 //! Verdicts: whether a device is sick, and what limits it.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -78,6 +79,20 @@ pub struct Finding {
     /// The code of the finding that explains this one; null if it is a cause itself.
     #[serde(default)]
     pub caused_by: Option<CowStr>,
+    /// The job that the evidence names. JSON and the history do not keep it, so it is `None` in a
+    /// finding that was read back. [`Finding::can_name_a_job`] is the test for those.
+    #[serde(skip)]
+    pub named_job: Option<NamedJob>,
+}
+
+/// A job whose name appears in a finding's evidence.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedJob {
+    /// Whether the name is made of a user's and a program's, as it is outside any scheduler.
+    pub is_program: bool,
+    pub pids: Vec<u64>,
+    /// The bytes of the evidence that hold the name.
+    pub name_range: Range<usize>,
 }
 
 /// A finding that no other explains, with the findings that it explains.
@@ -126,6 +141,20 @@ impl Cause<'_> {
 }
 
 impl Finding {
+    /// Whether findings with this code name a job, and thus perhaps a user, in their evidence.
+    pub fn can_name_a_job(&self) -> bool {
+        ["held_but_idle", "straggler"].contains(&&*self.code)
+    }
+
+    /// Puts an anonymous description, such as "a program", in place of the named job's name.
+    pub fn replace_job_name(&mut self, description: &str) {
+        if let Some(NamedJob { is_program, name_range, .. }) = &mut self.named_job {
+            self.evidence.replace_range(name_range.clone(), description);
+            name_range.end = name_range.start + description.len();
+            *is_program = false;
+        }
+    }
+
     /// Whether it is that a device cannot be read, which its state says too.
     pub fn is_of_state(&self) -> bool {
         [State::Lost, State::Unresponsive].iter().any(|state| state.name() == self.code)

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::ProcessMetric::*;
 use crate::{JobMetric, Process, Record};
 
+const PROGRAM_KIND: &str = "program";
+
 #[derive(Clone, Debug, Default)]
 pub struct Job {
     pub readings: Record<JobMetric>,
@@ -15,6 +17,12 @@ pub struct Job {
 impl Job {
     pub fn name(&self) -> &str {
         self.readings.text(JobMetric::Name).unwrap_or_default()
+    }
+
+    /// Whether the job belongs to no scheduler or container. Its id and its name are then made of
+    /// the names of its user and its program.
+    pub fn is_program(&self) -> bool {
+        self.readings.text(JobMetric::Class) == Ok(PROGRAM_KIND)
     }
 }
 
@@ -51,7 +59,7 @@ impl<'a> Owner<'a> {
             Self::Workload(..) => "workload",
             Self::Pod(..) => "pod",
             Self::Container(_) => "container",
-            Self::Program(..) | Self::Pid(_) => "program",
+            Self::Program(..) | Self::Pid(_) => PROGRAM_KIND,
         }
     }
 

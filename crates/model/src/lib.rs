@@ -27,9 +27,9 @@ pub use catalog::{
     JobMetric, LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
 };
 pub use event::{Event, EventKind, LoggedFault, ResetStage, Severity, vendor_of_kernel_driver};
-pub use health::{Cause, CowStr, Finding, Health, HealthStatus, Reason, Totals};
+pub use health::{Cause, CowStr, Finding, Health, HealthStatus, NamedJob, Reason, Totals};
 pub use job::{Job, Owner};
-pub use json::{SCHEMA_ID, json_schema, serialize_time};
+pub use json::{ParseError, SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
 pub use reading::{Measured, Missing, MonoTime, Reading, Source, Value};
 pub use record::Record;

@@ -106,14 +106,18 @@ impl<M: Metric> IndexMut<M> for Record<M> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the record does not have one reading for each metric in the catalog")]
+pub struct WrongLength;
+
 impl<M: Metric> TryFrom<Arc<[Reading]>> for Record<M> {
-    type Error = &'static str;
+    type Error = WrongLength;
 
     fn try_from(readings: Arc<[Reading]>) -> Result<Self, Self::Error> {
         if readings.len() == M::ALL.len() {
             Ok(Self { readings, scope: PhantomData })
         } else {
-            Err("the record does not match the catalog")
+            Err(WrongLength)
         }
     }
 }

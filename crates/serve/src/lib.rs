@@ -14,9 +14,10 @@ mod tokens;
 
 pub use client::{Agent, Credentials, Roster, Watch};
 pub use metrics::series_name;
-pub use server::{Archive, Config, LocalUsers, Reloader, Server};
+pub use server::{Archive, Config, LocalUsers, Reloader, Server, ServerError};
 pub use state::AgentState;
-pub use tokens::Tokens;
+pub use tls::TlsError;
+pub use tokens::{TokenFileError, Tokens};
 
 pub const DEFAULT_PORT: u16 = 9470;
 

@@ -25,6 +25,7 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
         code: "collector_failed".into(),
         severity: Severity::Warning,
         text: format!("{}: {:.120}", it.name, it.message),
+        device_index: None,
     });
     let causes = Cause::group(&snapshot.findings);
     let mut findings: Vec<_> =
@@ -62,7 +63,7 @@ fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
             String::new()
         };
     let text = format!("{:.40}: {}{evidence}", finding.subject(snapshot), finding.summary);
-    FindingSummary { code: finding.code.clone(), severity: finding.severity, text }
+    FindingSummary { code: finding.code.clone(), severity: finding.severity, text, device_index: None }
 }
 
 fn tile(device: &Accelerator, snapshot: &Snapshot, counters: &Counters) -> DeviceSummary {

@@ -104,7 +104,7 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
         Some(Action::Release) => order(&settings, RELEASE).map_err(Failure::Refused),
         Some(Action::Resume) => order(&settings, RESUME).map_err(Failure::Refused),
         None => {
-            let server = token_file.read_at_start().and_then(|it| Server::new(config, it));
+            let server = token_file.read_at_start().and_then(|it| Server::new(config, it).map_err(|it| it.to_string()));
             serve(&settings, server.map_err(Failure::Usage)?, token_file)
         }
     }
@@ -112,7 +112,7 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
 
 fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Result<(), Failure> {
     let reload_requests = ReloadRequests::listen()?;
-    let (orders, urls) = (AgentSignals::listen()?, server.listen().map_err(Failure::Refused)?);
+    let (orders, urls) = (AgentSignals::listen()?, server.listen().map_err(|it| Failure::Refused(it.to_string()))?);
     let socket = settings.collect.root.join(SOCKET);
     // Local commands would take a demo's past for the machine's.
     let has_socket = settings.collect.demo.is_none()
@@ -134,7 +134,7 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
     let board = Arc::new(AgentState::new(first.into(), settings.collect.interval));
     let served = Some(archive.clone()).filter(|it| !matches!(it, Archive::None(_)));
     let served = served.map(|archive| {
-        Box::new(move |query: &_| archive.read_partly(query).map_err(|it| it.to_string()))
+        Box::new(move |query: &_| archive.read_partly(query).map_err(|it| it.to_string().into()))
             as xpulse_serve::Archive
     });
     let root = settings.collect.root.clone();

@@ -39,7 +39,7 @@ impl TokenFile {
 }
 
 fn read(path: &Path) -> Result<Tokens, String> {
-    Tokens::parse(&text_file::read(path, 1)?, path)
+    Tokens::parse(&text_file::read(path, 1)?, path).map_err(|it| it.to_string())
 }
 
 /// Catches SIGHUP from its creation on, so that an early one does not end the agent.

@@ -1,4 +1,4 @@
-//! Which finding explains which, so that one cause is reported once.
+//! Decides which findings explain which others, so that each cause is reported once.
 
 use xpulse_model::history::FindingSpan;
 use xpulse_model::{CowStr, Finding, XidTopic};
@@ -54,7 +54,7 @@ const CAUSES: &[(&str, &[(&str, Condition)])] = &[
     ("nearly_out_of_memory", &[("memory_without_process", Always)]),
 ];
 
-/// What the findings themselves do not tell. By default nothing of it is known.
+/// Facts about the node that the findings do not contain. The defaults mean that they are unknown.
 pub(crate) trait CauseContext {
     /// The topic of the Xid behind a finding, if there is one.
     fn xid_topic(&self, _: &Finding) -> Option<XidTopic> {
@@ -67,26 +67,26 @@ pub(crate) trait CauseContext {
     }
 }
 
-struct Unknown;
+struct NoContext;
 
-impl CauseContext for Unknown {}
+impl CauseContext for NoContext {}
 
 fn explains(
     cause: &Finding,
     effect: &Finding,
     condition: Condition,
-    known: &impl CauseContext,
+    context: &impl CauseContext,
 ) -> bool {
     let shares_device = || cause.device_ids.iter().any(|id| effect.device_ids.contains(id));
-    // A grave finding must never be hidden beneath a lighter one.
+    // A severe finding must never be hidden beneath a less severe one.
     cause.severity >= effect.severity
         && match condition {
             Always => shares_device(),
             IfXidIsAbout(topic) => {
                 shares_device()
-                    && [cause, effect].iter().any(|it| known.xid_topic(it) == Some(topic))
+                    && [cause, effect].iter().any(|it| context.xid_topic(it) == Some(topic))
             }
-            OnLinkedDevice => known.has_direct_links(),
+            OnLinkedDevice => context.has_direct_links(),
         }
 }
 
@@ -94,23 +94,23 @@ fn explains(
 fn root_cause<'a>(
     effect: &Finding,
     others: &(impl Iterator<Item = &'a Finding> + Clone),
-    known: &impl CauseContext,
+    context: &impl CauseContext,
 ) -> Option<CowStr> {
     let causes = CAUSES.iter().find(|it| it.0 == effect.code)?.1;
     let cause = causes.iter().find_map(|&(code, condition)| {
-        others.clone().find(|it| it.code == code && explains(it, effect, condition, known))
+        others.clone().find(|it| it.code == code && explains(it, effect, condition, context))
     })?;
-    root_cause(cause, others, known).or(cause.caused_by.clone()).or(Some(cause.code.clone()))
+    root_cause(cause, others, context).or(cause.caused_by.clone()).or(Some(cause.code.clone()))
 }
 
 /// Sets `caused_by` in each finding. One that is already set stays if its cause is still there.
-pub(crate) fn link(findings: &mut [Finding], known: &impl CauseContext) {
+pub(crate) fn link(findings: &mut [Finding], context: &impl CauseContext) {
     let codes: Vec<_> = findings.iter().map(|it| it.code.clone()).collect();
     for finding in findings.iter_mut() {
         finding.caused_by.take_if(|cause| !codes.contains(cause));
     }
     let causes: Vec<_> =
-        findings.iter().map(|it| root_cause(it, &findings.iter(), known)).collect();
+        findings.iter().map(|it| root_cause(it, &findings.iter(), context)).collect();
     for (finding, cause) in findings.iter_mut().zip(causes) {
         finding.caused_by = cause.or(finding.caused_by.take());
     }
@@ -118,29 +118,29 @@ pub(crate) fn link(findings: &mut [Finding], known: &impl CauseContext) {
 
 /// Links findings again after some have been left out, or where they were stored without their causes.
 pub fn link_causes(findings: &mut [Finding]) {
-    link(findings, &Unknown);
+    link(findings, &NoContext);
 }
 
-/// A spell is explained by one that lasted for at least half of its time. All are of one device.
-pub(crate) fn link_spells(spells: &mut [&mut FindingSpan]) {
+/// Links the stored findings of one device. A cause must overlap at least half of its effect's time.
+pub(crate) fn link_spans(spans: &mut [&mut FindingSpan]) {
     let is_possible_cause = |it: &FindingSpan| {
         CAUSES.iter().flat_map(|row| row.1).any(|cause| cause.0 == it.finding.code)
     };
     let mut candidates: Vec<FindingSpan> =
-        spells.iter().filter(|it| is_possible_cause(it)).map(|it| (**it).clone()).collect();
+        spans.iter().filter(|it| is_possible_cause(it)).map(|it| (**it).clone()).collect();
     candidates.sort_by_key(|it| it.since);
-    spells.sort_by_key(|it| it.since);
+    spans.sort_by_key(|it| it.since);
     let (mut waiting, mut current) = (candidates.iter().peekable(), Vec::new());
-    for spell in spells {
-        let middle = spell.since + spell.until.duration_since(spell.since) / 2;
+    for span in spans {
+        let middle = span.since + span.until.duration_since(span.since) / 2;
         current.extend(std::iter::from_fn(|| waiting.next_if(|it| it.since <= middle)));
-        current.retain(|it| it.until >= spell.since);
+        current.retain(|it| it.until >= span.since);
         let covers_half = |it: &&&FindingSpan| {
-            it.until.min(spell.until).duration_since(it.since.max(spell.since)) * 2
-                >= spell.until.duration_since(spell.since)
+            it.until.min(span.until).duration_since(it.since.max(span.since)) * 2
+                >= span.until.duration_since(span.since)
         };
         let others = current.iter().filter(covers_half).map(|it| &it.finding);
-        spell.finding.caused_by = root_cause(&spell.finding, &others, &Unknown);
+        span.finding.caused_by = root_cause(&span.finding, &others, &NoContext);
     }
 }
 
@@ -160,6 +160,7 @@ mod tests {
             action: "".into(),
             heuristic: false,
             caused_by: None,
+            named_job: None,
         }
     }
 
@@ -195,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lighter_finding_or_an_xid_of_unknown_topic_explains_nothing() {
+    fn a_less_severe_finding_or_an_xid_of_unknown_topic_explains_nothing() {
         assert_eq!(
             causes([finding("throttled", Info, "a"), finding("straggler", Warning, "a")]),
             [None, None]

@@ -1,57 +1,42 @@
-//! What makes devices sick, slow or wasted, ranked: health first, and then the patterns.
+//! Finds and ranks what makes devices unhealthy, slow or wasted.
 
 pub(crate) mod causes;
+mod evidence;
+mod load_history;
 mod patterns;
 pub(crate) mod stragglers;
-mod watch;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_model::{CowStr, Finding, Severity, Snapshot, State, XidTopic};
+use xpulse_model::{Accelerator, Finding, Severity, Snapshot, State, XidTopic};
 
 use self::causes::CauseContext;
+use self::evidence::Evidence;
+use self::load_history::LoadHistory;
 use self::patterns::PatternInput;
-pub use self::patterns::{PATTERNS, Pattern};
-use self::watch::LoadHistory;
-use crate::health::{HealthEvaluator, Rule, finding_of, uses_switches};
+pub use self::patterns::{FindingDelays, PATTERNS, Pattern};
+use crate::health::{HealthEvaluator, RULES, Rule, finding_of, uses_switches};
 
 const PROGRAM_FAULT: &str = "program_fault";
 
-/// How long a pattern must last to be a finding.
-#[derive(Clone, Copy, Debug)]
-pub struct FindingDelays {
-    pub brief: Duration,
-    /// Longer than a checkpoint's dip, or a job's first steps.
-    pub sustained: Duration,
-    pub stuck: Duration,
-    pub idle: Duration,
-}
-
-impl Default for FindingDelays {
-    fn default() -> Self {
-        let [brief, sustained, stuck, idle] = [2, 30, 120, 300].map(Duration::from_secs);
-        Self { brief, sustained, stuck, idle }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct FindingDetector {
-    patience: FindingDelays,
-    /// By the devices' indices.
-    watches: BTreeMap<u64, LoadHistory>,
-    /// Since when each pattern has held.
-    spells: BTreeMap<(u64, &'static str), Timestamp>,
+    delays: FindingDelays,
+    /// Keyed by device index.
+    histories: BTreeMap<u64, LoadHistory>,
+    /// When each pattern began to apply, keyed by device index and code.
+    start_times: BTreeMap<(u64, &'static str), Timestamp>,
 }
 
 impl FindingDetector {
-    pub(crate) fn new(patience: FindingDelays) -> Self {
-        Self { patience, ..Self::default() }
+    pub(crate) fn new(delays: FindingDelays) -> Self {
+        Self { delays, ..Self::default() }
     }
 
-    /// Completes `findings`, which are those of the node's own rules, and stores them in the snapshot.
+    /// Adds each device's findings to those of the node in `findings`, and stores all of them in the
+    /// snapshot.
     pub(crate) fn find(
         &mut self,
         snapshot: &mut Snapshot,
@@ -60,8 +45,10 @@ impl FindingDetector {
         agent: Option<&Snapshot>,
     ) {
         findings.extend(self.of_devices(snapshot, evaluator));
-        agent.into_iter().for_each(|agent| adopt_patterns(&mut findings, snapshot, agent));
-        causes::link(&mut findings, &Live { snapshot, evaluator });
+        if let Some(agent) = agent {
+ adopt_patterns(&mut findings, snapshot, agent);
+}
+        causes::link(&mut findings, &LiveContext { snapshot, evaluator });
         for device in &mut snapshot.accelerators {
             let id = device.id().into();
             for reason in &mut device.health.reasons {
@@ -77,8 +64,10 @@ impl FindingDetector {
     }
 
     fn of_devices(&mut self, snapshot: &Snapshot, evaluator: &HealthEvaluator) -> Vec<Finding> {
-        let (mut findings, mut spells, now) = (Vec::new(), BTreeMap::new(), snapshot.time);
+        let now = snapshot.time;
         let stragglers = stragglers::of(snapshot);
+        let mut findings = Vec::new();
+        let mut start_times = BTreeMap::new();
         for device in &snapshot.accelerators {
             let mut add = |finding| {
                 findings.push(Finding { device_ids: vec![device.id().into()], ..finding })
@@ -86,41 +75,65 @@ impl FindingDetector {
             let reasons = device.health.reasons.iter();
             let own = reasons.filter(|it| !Rule::named(&it.code).is_some_and(Rule::is_for_node));
             own.cloned().map(finding_of).for_each(&mut add);
-            if let Some((evidence, action)) = evaluator.program_fault(device, now) {
-                add(certain(PROGRAM_FAULT, Severity::Info, "a program's bug", evidence, action));
+            if let Some(finding) = program_fault(device, evaluator, now) {
+                add(finding);
             }
-            let watch = self.watches.entry(device.index()).or_default();
-            watch.note(device, snapshot, self.patience.sustained);
-            for pattern in PATTERNS.iter().filter(|_| device.state == State::Ok) {
+
+            let history = self.histories.entry(device.index()).or_default();
+            history.update(device, snapshot, self.delays.sustained);
+            if device.state != State::Ok {
+                continue;
+            }
+            for pattern in PATTERNS {
                 let key = (device.index(), pattern.code);
-                let since = self.spells.get(&key).copied().unwrap_or(now);
-                let view = PatternInput {
-                    device,
-                    snapshot,
-                    watch,
-                    since,
-                    lag: stragglers.get(device.id()),
-                };
-                let Some(evidence) = (pattern.check)(&view) else { continue };
-                spells.insert(key, since);
-                if now.duration_since(since).unsigned_abs() >= (pattern.needs)(&self.patience) {
-                    let finding = certain(
-                        pattern.code,
-                        pattern.severity_in(&view),
-                        pattern.summary,
-                        evidence,
-                        pattern.action,
-                    );
-                    add(Finding { heuristic: pattern.is_heuristic, ..finding });
+                let since = self.start_times.get(&key).copied().unwrap_or(now);
+                let straggling = stragglers.get(device.id());
+                let input = PatternInput { device, snapshot, history, since, straggling };
+                let Some(evidence) = (pattern.check)(&input) else { continue };
+                start_times.insert(key, since);
+                if now.duration_since(since).unsigned_abs() >= (pattern.needs)(&self.delays) {
+                    add(pattern_finding(pattern, &input, evidence));
                 }
             }
         }
-        self.spells = spells;
+        self.start_times = start_times;
         findings
     }
 }
 
-/// Adds the patterns that only the agent's longer watch could show.
+fn pattern_finding(pattern: &Pattern, input: &PatternInput, evidence: Evidence) -> Finding {
+    let finding = Finding {
+        code: pattern.code.into(),
+        severity: pattern.severity_in(input),
+        device_ids: Vec::new(),
+        summary: pattern.summary.into(),
+        evidence: evidence.text,
+        action: pattern.action.into(),
+        heuristic: pattern.is_heuristic,
+        caused_by: None,
+        named_job: evidence.named_job,
+    };
+    // The history keeps only the code, and the agent redacts stored findings by that.
+    debug_assert_eq!(finding.named_job.is_some(), finding.can_name_a_job(), "{}", finding.code);
+    finding
+}
+
+fn program_fault(device: &Accelerator, evaluator: &HealthEvaluator, now: Timestamp) -> Option<Finding> {
+    let (evidence, action) = evaluator.program_fault(device, now)?;
+    Some(Finding {
+        code: PROGRAM_FAULT.into(),
+        severity: Severity::Info,
+        device_ids: Vec::new(),
+        summary: "a program's bug".into(),
+        evidence,
+        action: action.into(),
+        heuristic: false,
+        caused_by: None,
+        named_job: None,
+    })
+}
+
+/// Adds the patterns that the local agent has found, since it has been watching for longer.
 fn adopt_patterns(findings: &mut Vec<Finding>, snapshot: &Snapshot, agent: &Snapshot) {
     for theirs in agent.findings.iter().filter(|it| Rule::named(&it.code).is_none()) {
         for id in &theirs.device_ids {
@@ -133,12 +146,12 @@ fn adopt_patterns(findings: &mut Vec<Finding>, snapshot: &Snapshot, agent: &Snap
     }
 }
 
-struct Live<'a> {
+struct LiveContext<'a> {
     snapshot: &'a Snapshot,
     evaluator: &'a HealthEvaluator,
 }
 
-impl CauseContext for Live<'_> {
+impl CauseContext for LiveContext<'_> {
     fn xid_topic(&self, finding: &Finding) -> Option<XidTopic> {
         let id = finding
             .device_ids
@@ -152,7 +165,8 @@ impl CauseContext for Live<'_> {
     }
 }
 
-/// Puts the worst first, and a cause before its effects. Those that say the same become one.
+/// Sorts the findings with the worst first and each cause before its effects. Findings that differ
+/// only in their devices are merged.
 pub fn rank(findings: &mut Vec<Finding>) {
     findings.sort_by_cached_key(precedence);
     for finding in std::mem::take(findings) {
@@ -161,38 +175,23 @@ pub fn rank(findings: &mut Vec<Finding>) {
                 == (&finding.code, &finding.evidence, &finding.caused_by)
         };
         match findings.iter_mut().find(says_the_same) {
-            Some(known) => known.device_ids.extend(finding.device_ids),
+            Some(known) => {
+                known.device_ids.extend(finding.device_ids);
+                if let (Some(known), Some(other)) = (&mut known.named_job, finding.named_job) {
+                    known.pids.extend(other.pids);
+                }
+            }
             None => findings.push(finding),
         }
     }
 }
 
 pub(crate) fn precedence(finding: &Finding) -> impl Ord + use<> {
-    let codes = crate::RULES
+    let codes = RULES
         .iter()
         .map(|it| it.code)
         .chain([PROGRAM_FAULT])
         .chain(PATTERNS.iter().map(|it| it.code));
     let position = codes.take_while(|&code| code != finding.code).count();
     (Reverse(finding.severity), finding.caused_by.is_some(), position)
-}
-
-fn certain<W: Into<CowStr>>(
-    code: W,
-    severity: Severity,
-    summary: W,
-    evidence: String,
-    action: W,
-) -> Finding {
-    let [code, summary, action] = [code, summary, action].map(Into::into);
-    Finding {
-        code,
-        severity,
-        device_ids: Vec::new(),
-        summary,
-        evidence,
-        action,
-        heuristic: false,
-        caused_by: None,
-    }
 }

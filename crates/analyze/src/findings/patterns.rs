@@ -1,18 +1,40 @@
-//! Every finding that is not a matter of health. The manual's table is generated from this one.
+//! The findings about performance and waste. The manual's table of them is generated from this one.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::{
-    Accelerator, HostMetric, Owner, Process, ProcessMetric, Severity, Snapshot,
-    ThrottleReasons as Held, human, summary,
+    Accelerator, HostMetric, Owner, Process, ProcessMetric, Severity, Snapshot, ThrottleReasons,
+    human, summary,
 };
 
-use super::FindingDelays;
-use super::watch::LoadHistory;
+use super::evidence::{Evidence, JobName};
+use super::load_history::LoadHistory;
 use crate::health::clock_cost;
 
+/// How long a pattern must last before it is reported.
+#[derive(Clone, Copy, Debug)]
+pub struct FindingDelays {
+    pub brief: Duration,
+    /// This must be longer than the pause for a checkpoint, and than a job's first steps.
+    pub sustained: Duration,
+    pub stuck: Duration,
+    pub idle: Duration,
+}
+
+impl Default for FindingDelays {
+    fn default() -> Self {
+        Self {
+            brief: Duration::from_secs(2),
+            sustained: Duration::from_secs(30),
+            stuck: Duration::from_secs(120),
+            idle: Duration::from_secs(300),
+        }
+    }
+}
+
+/// A way in which a healthy device can be slow or wasted.
 pub struct Pattern {
     pub code: &'static str,
     pub severity: Severity,
@@ -20,20 +42,21 @@ pub struct Pattern {
     pub applies_when: &'static str,
     pub action: &'static str,
     pub is_heuristic: bool,
+    /// Picks the time for which the pattern must last.
     pub needs: fn(&FindingDelays) -> Duration,
-    pub(super) check: fn(&PatternInput) -> Option<String>,
+    pub(super) check: fn(&PatternInput) -> Option<Evidence>,
 }
 
-/// In the order of their rank. What makes a device lag comes before the lag, and is as severe.
+/// In the order in which they are ranked. The causes of a straggler come before `straggler` itself.
 pub const PATTERNS: &[Pattern] = &[
     Pattern {
         code: "probably_stuck",
         severity: Severity::Warning,
         summary: "busy but probably stuck",
         is_heuristic: true,
-        applies_when: "Utilization is at least 95%, at under 45% of the power that the same processes drew before",
-        action: "See whether the job still logs. A rank that waits in a collective looks like this; py-spy dump shows where.",
-        needs: |it| it.stuck,
+        applies_when: "Utilization is at least 95%, but the device draws under 45% of the power that the same processes drew earlier",
+        action: "Check whether the job still writes to its log. A rank that is waiting in a collective operation looks like this, and py-spy dump shows where it waits.",
+        needs: |delays| delays.stuck,
         check: stuck,
     },
     Pattern {
@@ -41,9 +64,9 @@ pub const PATTERNS: &[Pattern] = &[
         severity: Severity::Info,
         summary: "throttled",
         is_heuristic: false,
-        applies_when: "Under load, a setting or a lowered power limit costs 10% of its clock, or the usual limit costs 40%",
-        action: "If that is not intended, restore its power limit and its clocks.",
-        needs: |it| it.brief,
+        applies_when: "The device is under load, and loses at least 10% of its clock to a setting or a lowered power limit, or at least 40% to its default power limit",
+        action: "If this is not intended, restore the device's default power limit and clock settings.",
+        needs: |delays| delays.brief,
         check: throttled,
     },
     Pattern {
@@ -51,9 +74,9 @@ pub const PATTERNS: &[Pattern] = &[
         severity: Severity::Info,
         summary: "probably starved for input",
         is_heuristic: true,
-        applies_when: "A compute job's mean utilization is under 60%, and it keeps dropping to nothing, or the host is short of CPU or waits for disks, or it mostly takes in data",
-        action: "Add loader workers, prefetch, or move the data to a faster disk.",
-        needs: |it| it.sustained,
+        applies_when: "A compute job's mean utilization is under 60%, and one of these is true: the utilization keeps dropping to nearly zero, the host's CPUs are saturated or wait for disks, or the device mostly receives data",
+        action: "Add data loader workers, prefetch the data, or move it to a faster disk.",
+        needs: |delays| delays.sustained,
         check: starved,
     },
     Pattern {
@@ -61,20 +84,20 @@ pub const PATTERNS: &[Pattern] = &[
         severity: Severity::Warning,
         summary: "probably a straggler",
         is_heuristic: true,
-        applies_when: "Among three or more devices of a job, its clock-weighted or real utilization is below the median by over ten points and three scaled median absolute deviations",
-        action: "The others may be waiting for it. Compare its clock, its link and its share of the data.",
-        needs: |it| it.sustained,
-        check: |it| it.lag.cloned(),
+        applies_when: "A job has three or more devices, and this device's clock-weighted or real utilization is below their median by more than ten points and by more than three scaled median absolute deviations",
+        action: "The job's other devices may be waiting for this one. Compare their clocks, their links and their shares of the data.",
+        needs: |delays| delays.sustained,
+        check: |input| input.straggling.cloned(),
     },
     Pattern {
         code: "memory_without_process",
         severity: Severity::Warning,
         summary: "memory held with no process",
         is_heuristic: false,
-        applies_when: "Every process can be seen, there is none, and 5% of its memory is used beyond what the driver keeps",
-        action: "Look for a leftover holder (fuser -v on its node in /dev), or reset the device.",
-        // Where holders are found through /proc, one that opened its device late takes 50 s to see.
-        needs: |it| 2 * it.sustained,
+        applies_when: "No process uses the device and none can be hidden, but over 5% of its memory is in use, apart from what the driver keeps",
+        action: "Run fuser -v on the device's file in /dev to find a leftover process, or reset the device.",
+        // Where processes are found through /proc, one that opens the device late can take 50 s to appear.
+        needs: |delays| 2 * delays.sustained,
         check: orphaned_memory,
     },
     Pattern {
@@ -82,9 +105,9 @@ pub const PATTERNS: &[Pattern] = &[
         severity: Severity::Info,
         summary: "probably memory-bound",
         is_heuristic: true,
-        applies_when: "Its workload is memory_bound",
+        applies_when: "The device's workload class is memory_bound",
         action: "Try larger batches, fused kernels or a smaller data type.",
-        needs: |it| it.brief,
+        needs: |delays| delays.brief,
         check: memory_bound,
     },
     Pattern {
@@ -92,8 +115,8 @@ pub const PATTERNS: &[Pattern] = &[
         severity: Severity::Info,
         summary: "nearly out of memory",
         is_heuristic: false,
-        applies_when: "Under 3% of its own memory is free",
-        action: "Unless a framework keeps that as its pool, lower the batch size before an allocation fails.",
+        applies_when: "Under 3% of the device's own memory is free",
+        action: "Lower the batch size before an allocation fails. No action is needed if a framework has reserved this memory as its pool.",
         needs: |_| Duration::ZERO,
         check: nearly_full,
     },
@@ -102,9 +125,9 @@ pub const PATTERNS: &[Pattern] = &[
         severity: Severity::Info,
         summary: "held but idle",
         is_heuristic: false,
-        applies_when: "A compute process holds it, and it has no load",
-        action: "Ask its owner whether it is still needed.",
-        needs: |it| it.idle,
+        applies_when: "A compute process holds the device, but the device has no load",
+        action: "Ask the job's owner whether they still need the device.",
+        needs: |delays| delays.idle,
         check: held_but_idle,
     },
 ];
@@ -112,17 +135,19 @@ pub const PATTERNS: &[Pattern] = &[
 pub(super) struct PatternInput<'a> {
     pub(super) device: &'a Accelerator,
     pub(super) snapshot: &'a Snapshot,
-    pub(super) watch: &'a LoadHistory,
-    /// When the pattern began to hold, if it does.
+    pub(super) history: &'a LoadHistory,
+    /// When the pattern began to apply, or the current time if it did not apply before.
     pub(super) since: Timestamp,
-    pub(super) lag: Option<&'a String>,
+    /// The evidence that the device is a straggler, if it is one.
+    pub(super) straggling: Option<&'a Evidence>,
 }
 
 impl Pattern {
-    pub(super) fn severity_in(&self, view: &PatternInput) -> Severity {
-        let explains_lag =
-            view.lag.is_some() && ["throttled", "starved_for_input"].contains(&self.code);
-        if explains_lag { Severity::Warning } else { self.severity }
+    /// A pattern that explains why a device is a straggler is as severe as the straggling.
+    pub(super) fn severity_in(&self, input: &PatternInput) -> Severity {
+        let explains_straggler =
+            input.straggling.is_some() && ["throttled", "starved_for_input"].contains(&self.code);
+        if explains_straggler { Severity::Warning } else { self.severity }
     }
 }
 
@@ -135,111 +160,131 @@ impl PatternInput<'_> {
         human::age(self.since, self.snapshot.time)
     }
 
-    /// The largest of those that compute. A desktop is no job.
-    fn worker(&self) -> Option<&Process> {
+    /// The compute process that holds the most memory. Graphics processes, such as a desktop's, are
+    /// not jobs.
+    fn main_process(&self) -> Option<&Process> {
         let all = self.snapshot.processes_on(self.device.id());
         all.filter(|it| it.text(ProcessMetric::Usage) != Ok("graphics"))
             .max_by_key(|it| it.integer(ProcessMetric::MemoryUsed).ok())
     }
 }
 
-fn stuck(it: &PatternInput) -> Option<String> {
-    let (load, power, usual) = (it.number(Util)?, it.number(Power)?, it.watch.usual_power);
-    // A slowdown explains the low power by itself.
-    let is_slowed = it.device.throttle_reasons().is_ok_and(|reasons| reasons.headline().is_some());
-    (load >= 95.0 && power < 0.45 * usual && !is_slowed && it.worker().is_some()).then(|| {
-        format!(
-            "For {} it has been at {load:.0}% but {power:.0} W, where this job drew {usual:.0} W.",
-            it.age()
-        )
-    })
+fn stuck(input: &PatternInput) -> Option<Evidence> {
+    let load = input.number(Util)?;
+    let power = input.number(Power)?;
+    let usual = input.history.usual_power;
+    // Throttling would explain the low power by itself.
+    let is_throttled = input.device.throttle_reasons().is_ok_and(|it| it.headline().is_some());
+    if load < 95.0 || power >= 0.45 * usual || is_throttled || input.main_process().is_none() {
+        return None;
+    }
+    let age = input.age();
+    let text = format!(
+        "For {age} the device has been {load:.0}% busy but has drawn only {power:.0} W. \
+         The same job drew {usual:.0} W earlier."
+    );
+    Some(text.into())
 }
 
-fn orphaned_memory(it: &PatternInput) -> Option<String> {
-    let (used, device) = (it.number(MemoryUsed)?, it.device);
+fn orphaned_memory(input: &PatternInput) -> Option<Evidence> {
+    let device = input.device;
+    let used = input.number(MemoryUsed)?;
     let is_unowned = device.processes_complete
         && !device.readings.is_set(MemoryShared)
         // The host keeps its own pages in the memory of a GPU that has a coherent link to the CPU.
-        && it.number(CpuLinkCount).is_none_or(|links| links == 0.0)
-        && it.snapshot.processes_on(device.id()).next().is_none();
-    (is_unowned && used > summary::idle_memory(device) + 0.05 * it.number(MemoryTotal)?).then(
-        || {
-            format!(
-                "{} is in use, and no process has been on it for {}.",
-                human::bytes(used),
-                it.age()
-            )
-        },
-    )
-}
-
-fn throttled(it: &PatternInput) -> Option<String> {
-    let reasons = it.device.slowdown_reasons().ok().filter(|_| it.number(Util) >= Some(50.0))?;
-    let is_sick = reasons.headline().is_some_and(|headline| headline.0 > Severity::Info);
-    let is_cool_but_held = it.device.throttle_reasons() != Ok(reasons);
-    let by_setting = is_cool_but_held
-        || reasons.intersects([Held::APP_CLOCK_SETTING, Held::SYNC_BOOST].into_iter().collect());
-    if is_sick
-        || !by_setting
-            && !reasons.intersects([Held::SW_POWER_CAP, Held::CURRENT_LIMIT].into_iter().collect())
-    {
+        && input.number(CpuLinkCount).is_none_or(|links| links == 0.0)
+        && input.snapshot.processes_on(device.id()).next().is_none();
+    if !is_unowned || used <= summary::idle_memory(device) + 0.05 * input.number(MemoryTotal)? {
         return None;
     }
-    let lowered = it
-        .number(PowerLimit)
-        .zip(it.number(PowerLimitDefault))
-        .filter(|(limit, usual)| *limit < 0.9 * usual);
-    let (_, cost) = clock_cost(it.device)
-        .filter(|cost| cost.0 >= if by_setting || lowered.is_some() { 10.0 } else { 40.0 })?;
-    let limit = lowered
-        .map(|(limit, usual)| format!(" The limit is {limit:.0} W, and its default {usual:.0} W."));
-    let by_platform = is_cool_but_held
-        .then(|| "slowed by the firmware while cool, as a laptop is on battery".into());
-    Some(format!(
-        "It runs at {cost}: {}.{}",
-        reasons.words().chain(by_platform).collect::<Vec<_>>().join(", "),
-        limit.unwrap_or_default()
-    ))
+    let used = human::bytes(used);
+    let age = input.age();
+    Some(format!("{used} of memory is in use, but no process has used the device for {age}.").into())
 }
 
-fn starved(it: &PatternInput) -> Option<String> {
-    let (mean, dips) = it.watch.rhythm();
-    it.worker().filter(|_| (5.0..60.0).contains(&mean))?;
-    let host = |metric| it.snapshot.host.readings.number(metric).unwrap_or(0.0);
+fn throttled(input: &PatternInput) -> Option<Evidence> {
+    let device = input.device;
+    let reasons = device.slowdown_reasons().ok().filter(|_| input.number(Util) >= Some(50.0))?;
+    // The health rules report these.
+    if reasons.headline().is_some_and(|(severity, _)| severity > Severity::Info) {
+        return None;
+    }
+    let has_any = |wanted: [ThrottleReasons; 2]| reasons.intersects(wanted.into_iter().collect());
+    let is_slowed_while_cool = device.throttle_reasons() != Ok(reasons);
+    let is_by_setting = is_slowed_while_cool
+        || has_any([ThrottleReasons::APP_CLOCK_SETTING, ThrottleReasons::SYNC_BOOST]);
+    if !is_by_setting && !has_any([ThrottleReasons::SW_POWER_CAP, ThrottleReasons::CURRENT_LIMIT]) {
+        return None;
+    }
+    let limits = input.number(PowerLimit).zip(input.number(PowerLimitDefault));
+    let lowered_limit = limits.filter(|(limit, default)| *limit < 0.9 * default);
+    let min_loss_percent = if is_by_setting || lowered_limit.is_some() { 10.0 } else { 40.0 };
+    let (_, clock) = clock_cost(device).filter(|&(loss, _)| loss >= min_loss_percent)?;
+
+    let mut causes: Vec<_> = reasons.words().collect();
+    if is_slowed_while_cool {
+        causes.push("slowed by the firmware while cool, as a laptop is on battery".into());
+    }
+    let mut text = format!("The device runs at {clock}. The driver's reason: {}.", causes.join(", "));
+    if let Some((limit, default)) = lowered_limit {
+        text += &format!(" The limit is {limit:.0} W, while the default is {default:.0} W.");
+    }
+    Some(text.into())
+}
+
+fn starved(input: &PatternInput) -> Option<Evidence> {
+    let mean = input.history.mean_load();
+    input.main_process().filter(|_| (5.0..60.0).contains(&mean))?;
+    let host = |metric| input.snapshot.host.readings.number(metric).unwrap_or(0.0);
     // A checkpoint also waits for disks, but its data flows out of the device.
-    let is_saving = it.number(PcieTx) > it.number(PcieRx).map(|received| received.max(1e8));
-    let sign = match (host(HostMetric::CpuIowait), host(HostMetric::CpuUtil)) {
-        _ if dips >= 3 => "keeps dropping to nothing".into(),
+    let is_saving = input.number(PcieTx) > input.number(PcieRx).map(|received| received.max(1e8));
+    let symptom = match (host(HostMetric::CpuIowait), host(HostMetric::CpuUtil)) {
+        _ if input.history.dip_count() >= 3 => "keeps dropping to nearly zero".into(),
         _ if is_saving => return None,
-        _ if it.device.readings.text(Workload) == Ok("io") => {
-            "its time goes into taking in data".into()
+        _ if input.device.readings.text(Workload) == Ok("io") => {
+            "the device spends its time receiving data".into()
         }
         (waiting @ 15.0.., _) => format!("the host waits for disks {waiting:.0}% of the time"),
         (_, busy @ 90.0..) => format!("the host's CPUs are {busy:.0}% busy"),
         _ => return None,
     };
-    Some(format!("Its utilization averages {mean:.0}%, and {sign}."))
+    Some(format!("The device's utilization averages {mean:.0}%, and {symptom}.").into())
 }
 
-fn memory_bound(it: &PatternInput) -> Option<String> {
-    let (dram, sm) = (it.number(DramActive)?, it.number(SmActive)?);
-    (it.device.readings.text(Workload) == Ok("memory_bound")).then(|| {
-        format!("It uses {dram:.0}% of its memory's bandwidth, while its SMs are {sm:.0}% active.")
-    })
+fn memory_bound(input: &PatternInput) -> Option<Evidence> {
+    let dram = input.number(DramActive)?;
+    let sm = input.number(SmActive)?;
+    if input.device.readings.text(Workload) != Ok("memory_bound") {
+        return None;
+    }
+    let text = format!(
+        "The device uses {dram:.0}% of its memory bandwidth, while its multiprocessors are only \
+         {sm:.0}% active."
+    );
+    Some(text.into())
 }
 
-fn nearly_full(it: &PatternInput) -> Option<String> {
-    let (free, total) = (it.number(MemoryFree)?, it.number(MemoryTotal)?);
-    (free < 0.03 * total && !it.device.readings.is_set(MemoryShared))
-        .then(|| format!("{} of {} is free.", human::bytes(free), human::bytes(total)))
+fn nearly_full(input: &PatternInput) -> Option<Evidence> {
+    let free = input.number(MemoryFree)?;
+    let total = input.number(MemoryTotal)?;
+    if free >= 0.03 * total || input.device.readings.is_set(MemoryShared) {
+        return None;
+    }
+    let [free, total] = [free, total].map(human::bytes);
+    Some(format!("Only {free} of the device's {total} of memory is free.").into())
 }
 
-fn held_but_idle(it: &PatternInput) -> Option<String> {
-    let worker = summary::has_no_load(it.device).then(|| it.worker())??;
-    Some(format!(
-        "It has had no load for at least {}, and {} holds it (PID {}).",
-        it.age(),
-        Owner::of(worker).name(),
-        worker.pid()
-    ))
+fn held_but_idle(input: &PatternInput) -> Option<Evidence> {
+    if !summary::has_no_load(input.device) {
+        return None;
+    }
+    let process = input.main_process()?;
+    let owner = Owner::of(process);
+    let before = format!("The device has had no load for at least {}, and ", input.age());
+    let job = JobName {
+        name: &owner.name(),
+        is_program: matches!(owner, Owner::Program(..)),
+        pids: vec![process.pid()],
+    };
+    Some(Evidence::naming(&before, job, &format!(" holds it (PID {}).", process.pid())))
 }

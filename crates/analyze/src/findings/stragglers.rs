@@ -1,46 +1,48 @@
-//! Devices that do less than the others of their job.
+//! Finds the devices that do less work than the others of their job.
 
 use std::collections::BTreeMap;
 
 use xpulse_model::{DeviceMetric, Snapshot, summary};
 
+use super::evidence::{Evidence, JobName};
+
 /// Makes a median absolute deviation comparable to a standard deviation.
 const MAD_SCALE: f64 = 1.4826;
 
-/// The evidence, by device id.
-pub(super) fn of(snapshot: &Snapshot) -> BTreeMap<&str, String> {
-    let mut lagging = BTreeMap::new();
+const MEASURES: [(DeviceMetric, &str); 2] = [
+    (DeviceMetric::EffectiveUtil, "clock-weighted load"),
+    (DeviceMetric::RealUtil, "real utilization"),
+];
+
+/// The evidence for each straggler, by its device's id.
+pub(super) fn of(snapshot: &Snapshot) -> BTreeMap<&str, Evidence> {
+    let mut stragglers = BTreeMap::new();
     for job in snapshot.jobs.iter().filter(|job| job.device_ids.len() >= 3) {
-        for (metric, measure) in [
-            (DeviceMetric::EffectiveUtil, "clock-weighted load"),
-            (DeviceMetric::RealUtil, "real utilization"),
-        ] {
+        for (metric, measure) in MEASURES {
             let load = |id: &str| snapshot.accelerator(id)?.readings.number(metric).ok();
             let Some(loads) = job.device_ids.iter().map(|id| load(id)).collect::<Option<Vec<_>>>()
             else {
                 continue;
             };
-            let (median, lowest) = bounds(&loads);
-            // A device that a job merely holds does not hold the others back.
-            let works =
+            let (median, threshold) = median_and_threshold(&loads);
+            // A device that the job holds but does not use cannot hold the others back.
+            let is_used =
                 |id: &str| snapshot.accelerator(id).is_some_and(|it| !summary::has_no_load(it));
-            for (id, load) in
-                job.device_ids.iter().zip(loads).filter(|&(id, load)| load < lowest && works(id))
-            {
-                lagging.entry(&**id).or_insert_with(|| {
-                    format!(
-                        "Its {measure} is {load:.0}%, and the median of {} is {median:.0}%.",
-                        job.name()
-                    )
-                });
+            for (id, load) in job.device_ids.iter().zip(loads) {
+                if load < threshold && is_used(id) {
+                    let before = format!("The device's {measure} is {load:.0}%, while the median of ");
+                    let name = JobName { name: job.name(), is_program: job.is_program(), pids: job.pids.clone() };
+                    let evidence = Evidence::naming(&before, name, &format!(" is {median:.0}%."));
+                    stragglers.entry(&**id).or_insert(evidence);
+                }
             }
         }
     }
-    lagging
+    stragglers
 }
 
-/// The median, and the load below which a device lags.
-pub(crate) fn bounds(loads: &[f64]) -> (f64, f64) {
+/// The median of the loads, and the load below which a device is a straggler.
+pub(crate) fn median_and_threshold(loads: &[f64]) -> (f64, f64) {
     let middle = median(loads.to_vec());
     let spread = MAD_SCALE * median(loads.iter().map(|load| (load - middle).abs()).collect());
     (middle, middle - (3.0 * spread).max(10.0))
@@ -57,7 +59,7 @@ mod tests {
 
     #[test]
     fn the_gap_must_pass_both_ten_points_and_three_deviations() {
-        assert_eq!(bounds(&[90.0, 90.0, 90.0, 20.0]), (90.0, 80.0));
-        assert_eq!(bounds(&[90.0, 80.0, 70.0]).1.floor(), 35.0);
+        assert_eq!(median_and_threshold(&[90.0, 90.0, 90.0, 20.0]), (90.0, 80.0));
+        assert_eq!(median_and_threshold(&[90.0, 80.0, 70.0]).1.floor(), 35.0);
     }
 }

@@ -207,6 +207,7 @@ pub(crate) fn finding_of(reason: Reason) -> Finding {
         action,
         heuristic: false,
         caused_by,
+        named_job: None,
     }
 }
 

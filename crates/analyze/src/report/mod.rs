@@ -230,7 +230,7 @@ impl Report {
         for of_device in
             report.findings.chunk_by_mut(|a, b| (&a.hostname, &a.label) == (&b.hostname, &b.label))
         {
-            crate::findings::causes::link_spells(&mut Vec::from_iter(
+            crate::findings::causes::link_spans(&mut Vec::from_iter(
                 of_device.iter_mut().map(|it| &mut it.what),
             ));
         }

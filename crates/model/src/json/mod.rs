@@ -18,6 +18,7 @@ use crate::{
     State, SystemMetric, TopologyEdge, Totals,
 };
 
+pub use self::read::ParseError;
 pub(crate) use self::read::{bare_record, known_rows, or_unknown};
 
 pub const SCHEMA_ID: &str = "xpulse.snapshot/v1";

@@ -17,12 +17,27 @@ use crate::{
 const MAX_ROWS: usize = 20_000;
 const MAX_DEVICES: usize = 1024;
 
+/// Why some text could not be read as a snapshot. Each message follows the name of the source.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    #[error("it is not JSON from column {column} on")]
+    NotJson { column: usize },
+    #[error("its schema is not {SCHEMA_ID}")]
+    WrongSchema,
+    #[error("it has a list of over {limit} rows")]
+    TooManyRows { limit: usize },
+    #[error("it has no time")]
+    NoTime,
+    #[error("the state of device {position} is no text")]
+    BadState { position: u64 },
+}
+
 impl Snapshot {
-    pub fn from_json(text: &[u8]) -> Result<Self, String> {
+    pub fn from_json(text: &[u8]) -> Result<Self, ParseError> {
         let json: Json = serde_json::from_slice(text)
-            .map_err(|error| format!("it is not JSON from column {} on", error.column()))?;
+            .map_err(|error| ParseError::NotJson { column: error.column() })?;
         if json["schema"] != SCHEMA_ID {
-            return Err(format!("its schema is not {SCHEMA_ID}"));
+            return Err(ParseError::WrongSchema);
         }
         let (devices, host) = (list(&json["accelerators"]), &json["host"]);
         let lists = [&json, host].into_iter().filter_map(Json::as_object).flatten();
@@ -32,10 +47,10 @@ impl Snapshot {
         let mut sizes =
             [(devices.len(), MAX_DEVICES)].into_iter().chain(rows.map(|it| (it, MAX_ROWS)));
         if let Some((_, most)) = sizes.find(|(size, most)| size > most) {
-            return Err(format!("it has a list of over {most} rows"));
+            return Err(ParseError::TooManyRows { limit: most });
         }
         let (time, node) =
-            (part(&json["time"]).ok_or("it has no time")?, part(&json["node"]).unwrap_or_default());
+            (part(&json["time"]).ok_or(ParseError::NoTime)?, part(&json["node"]).unwrap_or_default());
         let mut snapshot = Self { time, node, ..Self::default() };
         let reader = Reader {
             fallback: if snapshot.node.simulated { Source::Simulated } else { Source::Derived },
@@ -134,11 +149,11 @@ impl Reader {
         json: &Json,
         position: u64,
         snapshot: &Snapshot,
-    ) -> Result<Accelerator, String> {
+    ) -> Result<Accelerator, ParseError> {
         let state = match &json["state"] {
             Json::Null => State::Ok,
             state => {
-                or_unknown(state).or(Err(format!("the state of device {position} is no text")))?
+                or_unknown(state).or(Err(ParseError::BadState { position }))?
             }
         };
         let mut readings = self.record(json, &json["sources"], "");

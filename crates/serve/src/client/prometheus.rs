@@ -75,11 +75,13 @@ impl Node {
     }
 
     fn find(&mut self, labels: &Labels, code: &str, severity: Severity, what: &str) {
-        let text = match labels.index {
-            Some(_) => format!("Device {}: {what}", self.tile(labels).index),
+        let device_index = labels.index.is_some().then(|| self.tile(labels).index);
+        let text = match device_index {
+            Some(index) => format!("Device {index}: {what}"),
             None => format!("This node: {what}"),
         };
-        self.summary.findings.push(FindingSummary { code: code.to_owned().into(), severity, text });
+        let code = code.to_owned().into();
+        self.summary.findings.push(FindingSummary { code, severity, text, device_index });
     }
 
     fn condemn(&mut self, labels: &Labels, code: &str, severity: Severity, what: &str) {
@@ -145,7 +147,7 @@ const QUERIES: &[(&str, &str, Apply)] = &[
         node.find(labels, code, severity.unwrap_or(Severity::Warning), &code.replace('_', " "));
     }),
     (r#"max by (instance) (xpulse_collector_up{collector!="kubernetes"} == 0)"#, "", |node, _, _| {
-        node.summary.findings.push(FindingSummary { code: "collector_failed".into(), severity: Severity::Warning, text: "A collector does not work".into() });
+        node.summary.findings.push(FindingSummary { code: "collector_failed".into(), severity: Severity::Warning, text: "A collector does not work".into(), device_index: None });
     }),
     ("", "max by (instance, gpu) (DCGM_FI_DEV_ROW_REMAP_FAILURE > 0)",
         |node, labels, _| node.condemn(labels, "remap_failure", Severity::Critical, "bad memory")),

@@ -2,12 +2,14 @@
 
 mod access;
 mod downloads;
+mod query;
 mod reload;
 mod routes;
 mod visibility;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::error::Error;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -32,14 +34,34 @@ use self::downloads::Downloads;
 use self::reload::Reloadable;
 pub use self::reload::Reloader;
 pub use self::visibility::LocalUsers;
-use crate::{AgentState, Tokens, tls};
+use crate::state::AgentState;
+use crate::tls::{self, TlsError};
+use crate::tokens::Tokens;
 
 /// On each listener.
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD: usize = 8192;
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 
-pub type Archive = Box<dyn Fn(&Query) -> Result<HistoryRange, String> + Send + Sync>;
+/// Reads the agent's history. The server only passes an error's message on to its client.
+pub type Archive =
+    Box<dyn Fn(&Query) -> Result<HistoryRange, Box<dyn Error + Send + Sync>> + Send + Sync>;
+
+/// Why a server could not be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("--tls-cert and --tls-key go together")]
+    IncompleteTls,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(
+        "{0} can be reached from other machines. Give --tls-cert, --tls-key and --token-file \
+         (xpulse agent token makes one), or --public-metrics to serve only /metrics and /healthz there"
+    )]
+    Unprotected(SocketAddr),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -74,26 +96,23 @@ struct Shared {
 
 impl Server {
     /// Refuses what would be unsafe, and listens nowhere yet.
-    pub fn new(config: Config, tokens: Tokens) -> Result<Self, String> {
+    pub fn new(config: Config, tokens: Tokens) -> Result<Self, ServerError> {
         let tls = match (&config.tls_cert, &config.tls_key) {
             (Some(chain), Some(key)) => Some(tls::acceptor(chain, key)?),
             (None, None) => None,
-            _ => return Err("--tls-cert and --tls-key go together".into()),
+            _ => return Err(ServerError::IncompleteTls),
         };
         let is_guarded = config.public_metrics || tls.is_some() && !tokens.is_empty();
         if let Some(address) =
             config.listen.iter().find(|it| !is_guarded && !it.ip().to_canonical().is_loopback())
         {
-            return Err(format!(
-                "{address} can be reached from other machines. Give --tls-cert, --tls-key and --token-file \
-                 (xpulse agent token makes one), or --public-metrics to serve only /metrics and /healthz there"
-            ));
+            return Err(ServerError::Unprotected(*address));
         }
         Ok(Self { tcp: Vec::new(), unix: None, tls, tokens, config })
     }
 
     /// Returns the URLs.
-    pub fn listen(&mut self) -> Result<Vec<String>, String> {
+    pub fn listen(&mut self) -> Result<Vec<String>, ServerError> {
         let mut urls = Vec::new();
         for address in &self.config.listen {
             let bind = || {
@@ -102,7 +121,7 @@ impl Server {
                 Ok((listener.local_addr()?, listener))
             };
             let (bound, listener) = bind()
-                .map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
+                .map_err(|cause| ServerError::Listen { address: *address, cause })?;
             let listener_kind = match address.ip().to_canonical().is_loopback() {
                 true => ListenerKind::Loopback,
                 false => ListenerKind::Network,

@@ -3,7 +3,8 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use super::Shared;
-use crate::{Tokens, tls};
+use crate::tls::{self, TlsError};
+use crate::tokens::Tokens;
 
 pub(super) struct Reloadable<T>(RwLock<Arc<T>>);
 
@@ -30,7 +31,7 @@ impl Reloader {
     }
 
     /// Returns whether the server has a certificate. After an error the old one stays in use.
-    pub fn reload_certificate(&self) -> Result<bool, String> {
+    pub fn reload_certificate(&self) -> Result<bool, TlsError> {
         let Shared { tls: current, config, .. } = &*self.0;
         let (Some(current), Some(chain), Some(key)) = (current, &config.tls_cert, &config.tls_key)
         else {

@@ -1,6 +1,5 @@
 //! The routes. All of them only read.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +11,11 @@ use hyper::body::Bytes;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tokio::time::timeout;
-use xpulse_model::history::{self, Part, Query};
+use xpulse_model::history::{Part, Query};
 
-use super::Shared;
+use super::{Shared, query};
 use super::access::{self, ListenerKind, Refusal};
 use crate::hide::{self, Visibility};
 use crate::metrics;
@@ -28,9 +27,6 @@ type Body = BoxBody<Bytes, Infallible>;
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 const INDEX: &str = "xpulse agent\n\n/metrics\n/healthz\n/api/v1/snapshot\n/api/v1/summary\n/api/v1/stream\n/api/v1/events\n/api/v1/history\n";
-
-/// Of one device in one answer: its buckets times its metrics.
-const MAX_VALUES: i64 = 40_000;
 
 /// A stream that has nothing to say sends an empty line this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -113,8 +109,9 @@ async fn route(
         "/api/v1/stream" => stream(request.clone(), caller, shared),
         path @ ("/api/v1/events" | "/api/v1/history") => {
             let only_events = path.ends_with("events");
-            let query = query(request.uri.query().unwrap_or_default(), only_events)
-                .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+            let parameters = request.uri.query().unwrap_or_default();
+            let query = query::parse(parameters, only_events, Timestamp::now())
+                .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
             past(query, only_events, caller, shared).await?
         }
         _ => return Err((StatusCode::NOT_FOUND, "there is no such route; / lists them".into())),
@@ -162,7 +159,7 @@ async fn past(
         let _turn = turn;
         let archive =
             server.archive.as_ref().ok_or((StatusCode::NOT_FOUND, crate::NO_HISTORY.into()))?;
-        let mut past = archive(&query).map_err(failed)?;
+        let mut past = archive(&query).map_err(|error| failed(error.to_string()))?;
         past.node = server.agent_state.current().snapshot.node.clone();
         if let Visibility::OnlyUser(user) = &caller.visibility {
             hide::past(&mut past, user);
@@ -181,41 +178,4 @@ async fn past(
     let json =
         tokio::task::spawn_blocking(read).await.map_err(|error| failed(error.to_string()))??;
     Ok(Content { kind: JSON, length: Some(json.len()), body: shared.downloads.start(json).boxed() })
-}
-
-fn query(text: &str, only_events: bool) -> Result<Query, String> {
-    let now = Timestamp::now();
-    let mut query = Query::finest(now - SignedDuration::from_hours(1), now);
-    for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-        let time = || value.parse().map_err(|_| format!("{name} must be an RFC 3339 time"));
-        let key = |word: &str| {
-            history::keys()
-                .find(|&key| key == word.strip_prefix("host.").unwrap_or(word))
-                .ok_or("fields must be among those that history keeps")
-        };
-        match &*name {
-            "since" => query.since = time()?,
-            "until" => query.until = time()?,
-            "step" if value == "none" => query.step = None,
-            "step" => {
-                query.step = Some(
-                    value.parse::<u32>().or(Err("step must be whole seconds, or none"))?.into(),
-                )
-            }
-            "fields" => query.keys = Some(value.split(',').map(key).collect::<Result<_, _>>()?),
-            _ => return Err("the parameters are since, until, step and fields".into()),
-        }
-    }
-    if query.since > query.until {
-        return Err("since must not be after until".into());
-    }
-    let mut seen = BTreeSet::new();
-    query.keys.iter_mut().for_each(|keys| keys.retain(|&key| seen.insert(key)));
-    let most_buckets =
-        MAX_VALUES / query.keys.as_ref().map_or(history::DEVICE_METRICS.len(), Vec::len) as i64;
-    Ok(Query {
-        step: query.step.filter(|_| !only_events),
-        most_buckets: most_buckets.min(query.most_buckets),
-        ..query
-    })
 }

@@ -42,6 +42,7 @@ fn fleet(count: u64) -> Fleet {
                 code: "lost".into(),
                 severity: Severity::Critical,
                 text: "GPU 5: lost. Xid 79".into(),
+                device_index: None,
             });
         }
         let answer =

@@ -169,7 +169,7 @@ fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
     let tile = |it: &DeviceSummary| {
         let lags = || {
             node.findings.iter().any(|gist| {
-                gist.code == "straggler" && gist.text.starts_with(&format!("Device {}:", it.index))
+                gist.code == "straggler" && gist.device_index == Some(it.index)
             })
         };
         let (mark, style) = match it.health {
