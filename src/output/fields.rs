@@ -1,7 +1,7 @@
 //! `--fields`: chosen metrics as the columns of one table.
 
 use xpulse_model::catalog::{Entry, Scope};
-use xpulse_model::{Accelerator, Metric, Missing, Reading, Record, Snapshot, human};
+use xpulse_model::{Accelerator, Missing, Reading, Row, Snapshot, human};
 
 use super::{Align, Table, lookup};
 use crate::failure::Failure;
@@ -76,7 +76,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn new(mut fields: Vec<Field>) -> Result<Self, Failure> {
-        let of_a_device = |scope| matches!(scope, Scope::Link | Scope::Partition | Scope::Process);
+        let of_a_device = Scope::is_per_device;
         let mut leader: Option<(Scope, Field)> = None;
         for (scope, field) in fields.iter().filter_map(|&field| Some((field.row_scope()?, field))) {
             match leader {
@@ -123,39 +123,17 @@ impl Layout {
     }
 
     fn subjects<'a>(&self, snapshot: &'a Snapshot) -> Vec<Subject<'a>> {
-        fn each<'a, M: Metric>(
-            device: Option<&'a Accelerator>,
-            records: impl IntoIterator<Item = &'a Record<M>>,
-        ) -> Vec<Subject<'a>> {
-            let subject = |record: &'a Record<M>| Subject {
-                device,
-                readings: record.readings(),
-                collector: "",
-            };
-            records.into_iter().map(subject).collect()
-        }
-        let (devices, host) = (snapshot.accelerators.iter(), &snapshot.host);
-        match self.rows {
-            None | Some(Scope::Host | Scope::System) => vec![Subject::default()],
-            Some(Scope::Device) => devices.flat_map(|d| each(Some(d), [&d.readings])).collect(),
-            Some(Scope::Link) => devices.flat_map(|d| each(Some(d), &*d.links)).collect(),
-            Some(Scope::Partition) => devices.flat_map(|d| each(Some(d), &d.partitions)).collect(),
-            Some(Scope::Process) => {
-                devices.flat_map(|d| each(Some(d), snapshot.processes_on(d.id()))).collect()
-            }
-            Some(Scope::Job) => each(None, snapshot.jobs.iter().map(|job| &job.readings)),
-            Some(Scope::Filesystem) => each(None, &host.filesystems),
-            Some(Scope::Disk) => each(None, &host.block_devices),
-            Some(Scope::Interface) => each(None, &host.network),
-            Some(Scope::Port) => each(None, &host.infiniband),
-            Some(Scope::Collector) => (snapshot.collectors.iter())
-                .map(|it| Subject {
-                    device: None,
-                    readings: it.cost.readings(),
-                    collector: &it.name,
-                })
-                .collect(),
-        }
+        let Some(scope) = self.rows else { return vec![Subject::default()] };
+        let subject = |(position, Row { device, readings }): (usize, _)| Subject {
+            device,
+            readings,
+            collector: if scope == Scope::Collector {
+                &snapshot.collectors[position].name
+            } else {
+                ""
+            },
+        };
+        snapshot.rows(scope).into_iter().enumerate().map(subject).collect()
     }
 }
 

@@ -55,35 +55,23 @@ impl Serialize for Selected<'_> {
     }
 }
 
-/// Where a scope's records are, and the names that tell its rows apart.
-fn place(scope: Scope) -> (&'static [&'static str], &'static [&'static str]) {
-    match scope {
-        Scope::Device => (&["accelerators"], &["state", "device.id", "device.index"]),
-        Scope::Link => (&["accelerators", "links"], &["index"]),
-        Scope::Partition => (&["accelerators", "partitions"], &["id"]),
-        Scope::Process => (&["processes"], &["pid", "device_id"]),
-        Scope::Job => (&["jobs"], &["id", "device_ids"]),
-        Scope::System => (&["system"], &[]),
-        Scope::Host => (&["host"], &[]),
-        Scope::Filesystem => (&["host", "filesystems"], &["mount_point"]),
-        Scope::Disk => (&["host", "block_devices"], &["name"]),
-        Scope::Interface => (&["host", "network"], &["name"]),
-        Scope::Port => (&["host", "infiniband"], &["device", "port"]),
-        Scope::Collector => (&["collectors"], &["name", "status"]),
-    }
-}
-
+/// Keeps the values that tell a scope's rows apart.
 fn keep_keys(scope: Scope, keep: &mut impl FnMut(&[&str])) {
-    let (records, keys) = place(scope);
-    for key in keys {
-        keep(&[records, &key.split('.').collect::<Vec<_>>()].concat());
+    let outside_catalog: &[_] = match scope {
+        Scope::Device => &["state"],
+        Scope::Job => &["id", "device_ids"],
+        Scope::Collector => &["name", "status"],
+        _ => &[],
+    };
+    let row_key = scope.row_key();
+    for key in outside_catalog.iter().copied().chain(row_key.iter().map(|entry| entry.spec.key)) {
+        keep(&[scope.json_path(), &key.split('.').collect::<Vec<_>>()].concat());
     }
 }
 
 fn keep_metric(entry: &Entry, keep: &mut impl FnMut(&[&str])) {
-    let (records, key, name) = (place(entry.scope).0, entry.spec.key, entry.name());
-    let of_a_device = matches!(entry.scope, Scope::Link | Scope::Partition | Scope::Process);
-    if of_a_device {
+    let (records, key, name) = (entry.scope.json_path(), entry.spec.key, entry.name());
+    if entry.scope.is_per_device() {
         keep_keys(Scope::Device, keep);
     }
     keep_keys(entry.scope, keep);

@@ -101,7 +101,8 @@ fn lagging(nodes: &[Member]) -> Vec<(usize, Straggler)> {
     for (job, devices) in
         jobs.iter().filter(|(_, all)| all.len() >= 3 && all.iter().any(|it| it.0 != all[0].0))
     {
-        let (median_percent, lowest) = median_and_threshold(&devices.iter().map(|it| it.2).collect::<Vec<_>>());
+        let (median_percent, lowest) =
+            median_and_threshold(&devices.iter().map(|it| it.2).collect::<Vec<_>>());
         for &(at, index, load_percent) in devices.iter().filter(|it| (1.0..lowest).contains(&it.2))
         {
             let node = nodes[at].name.clone();

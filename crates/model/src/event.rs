@@ -13,8 +13,24 @@ use crate::{Source, human};
 /// The attributes that anybody may see. Any other is private. One of those is `text`, because the
 /// kernel's line can name a process.
 const PUBLIC_ATTRS: &[&str] = &[
-    "action", "address", "caused_by", "code", "collector", "count", "driver", "effects", "fault",
-    "log_position", "not_before", "pid", "previous_id", "reasons", "stage", "state", "vendor", "what",
+    "action",
+    "address",
+    "caused_by",
+    "code",
+    "collector",
+    "count",
+    "driver",
+    "effects",
+    "fault",
+    "log_position",
+    "not_before",
+    "pid",
+    "previous_id",
+    "reasons",
+    "stage",
+    "state",
+    "vendor",
+    "what",
 ];
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -13,6 +13,7 @@ mod json;
 mod processes;
 mod reading;
 mod record;
+mod rows;
 mod sample;
 mod secrets;
 mod snapshot;
@@ -33,13 +34,14 @@ pub use json::{ParseError, SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
 pub use reading::{Measured, Missing, MonoTime, Reading, Source, Value};
 pub use record::Record;
+pub use rows::Row;
 pub use sample::Sample;
 pub use secrets::mask_secrets;
 pub use snapshot::{
     Accelerator, Collector, CollectorStatus, Host, Link, Node, Partition, PciePath, Process,
     Snapshot, State, TopologyEdge, Unavailability,
 };
-pub use table::{Generation, Table};
+pub use table::{AnyTable, Generation, HasTables, Table, UntypedRows};
 pub use throttle::ThrottleReasons;
 pub use workload::Workload;
 pub use xid::{Xid, XidTopic};

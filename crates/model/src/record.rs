@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Spec;
 use crate::{Measured, Metric, Missing, MonoTime, Reading, Source, Value};
 
 /// Clones share their readings until one is written to, so a row that has not been read again costs
@@ -79,6 +80,15 @@ impl<M: Metric> Record<M> {
     /// The readings that outputs show, in catalog order.
     pub fn published(&self) -> impl Iterator<Item = (M, &Reading)> {
         M::published().map(|metric| (metric, &self[metric]))
+    }
+
+    /// Makes each reading that `applies` selects absent for `reason`.
+    pub fn withhold(&mut self, reason: Missing, applies: impl Fn(&Spec, &Reading) -> bool) {
+        for &metric in M::ALL {
+            if applies(metric.spec(), &self[metric]) {
+                self[metric] = Err(reason);
+            }
+        }
     }
 
     pub fn readings(&self) -> &[Reading] {

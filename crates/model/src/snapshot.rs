@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::reading::named_enum;
+use crate::table::has_tables;
 use crate::{
     CollectorMetric, CowStr, DeviceMetric, DiskMetric, Event, FilesystemMetric, Finding, Health,
     HostMetric, InterfaceMetric, Job, LinkMetric, Metric, Missing, PartitionMetric, PortMetric,
@@ -123,6 +124,8 @@ pub struct Accelerator {
     pub links: Table<LinkMetric>,
     pub partitions: Table<PartitionMetric>,
 }
+
+has_tables!(Accelerator { links: Link, partitions: Partition });
 
 impl Accelerator {
     pub fn new(state: State, state_since: Timestamp, readings: Record<DeviceMetric>) -> Self {
@@ -293,6 +296,13 @@ pub struct Host {
     pub network: Table<InterfaceMetric>,
     pub infiniband: Table<PortMetric>,
 }
+
+has_tables!(Host {
+    filesystems: Filesystem,
+    block_devices: Disk,
+    network: Interface,
+    infiniband: Port
+});
 
 /// A driver, or the reader of the host, and how it is doing.
 #[derive(Clone, Debug)]

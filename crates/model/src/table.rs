@@ -1,10 +1,14 @@
 //! A list of records of one scope, such as a device's links or the host's disks.
 
+use std::any::Any;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Metric, Record};
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Scope, Spec};
+use crate::{Metric, Missing, Reading, Record};
 
 /// Identifies one version of a table's raw readings.
 ///
@@ -91,6 +95,91 @@ impl<'a, M: Metric> IntoIterator for &'a Table<M> {
         self.rows.iter()
     }
 }
+
+/// The rows of a table of any scope, in the form in which they are sent and parsed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UntypedRows {
+    pub scope: Scope,
+    /// Each row has one reading for each of the scope's metrics.
+    pub rows: Vec<Arc<[Reading]>>,
+}
+
+impl<M: Metric> From<Vec<Record<M>>> for UntypedRows {
+    fn from(rows: Vec<Record<M>>) -> Self {
+        Self { scope: M::SCOPE, rows: rows.into_iter().map(Into::into).collect() }
+    }
+}
+
+/// A [`Table`] of any scope, for code that treats all tables alike.
+pub trait AnyTable: Any + Send + Sync {
+    fn scope(&self) -> Scope;
+
+    fn rows(&self) -> Vec<&[Reading]>;
+
+    /// Replaces the rows. Rows that do not fit this table's scope are dropped.
+    fn set_rows(&mut self, rows: UntypedRows);
+
+    /// Takes on the rows and the generation of `other` without copying the rows. Does nothing if
+    /// `other` has a different scope.
+    fn share(&mut self, other: &dyn AnyTable);
+
+    /// Applies [`Record::withhold`] to every row.
+    fn withhold(&mut self, reason: Missing, applies: &dyn Fn(&Spec, &Reading) -> bool);
+}
+
+impl<M: Metric> AnyTable for Table<M> {
+    fn scope(&self) -> Scope {
+        M::SCOPE
+    }
+
+    fn rows(&self) -> Vec<&[Reading]> {
+        self.iter().map(Record::readings).collect()
+    }
+
+    fn set_rows(&mut self, UntypedRows { scope, rows }: UntypedRows) {
+        let rows = rows.into_iter().filter(|_| scope == M::SCOPE);
+        *self = rows.filter_map(|row| row.try_into().ok()).collect();
+    }
+
+    fn share(&mut self, other: &dyn AnyTable) {
+        if let Some(other) = (other as &dyn Any).downcast_ref() {
+            self.clone_from(other);
+        }
+    }
+
+    fn withhold(&mut self, reason: Missing, applies: &dyn Fn(&Spec, &Reading) -> bool) {
+        self.iter_mut().for_each(|row| row.withhold(reason, applies));
+    }
+}
+
+/// Something that owns tables, which is a device or the host. Storage, JSON, `--fields` and
+/// redaction all find the tables through this trait.
+pub trait HasTables {
+    /// The scopes of the tables, in the order in which the two methods return them.
+    const TABLE_SCOPES: &[Scope];
+
+    fn tables(&self) -> impl Iterator<Item = &dyn AnyTable>;
+
+    fn tables_mut(&mut self) -> impl Iterator<Item = &mut dyn AnyTable>;
+}
+
+/// Implements [`HasTables`] from a list of fields and their scopes.
+macro_rules! has_tables {
+    ($owner:ty { $($field:ident: $scope:ident),* $(,)? }) => {
+        impl $crate::HasTables for $owner {
+            const TABLE_SCOPES: &[$crate::catalog::Scope] = &[$($crate::catalog::Scope::$scope),*];
+
+            fn tables(&self) -> impl Iterator<Item = &dyn $crate::AnyTable> {
+                [$(&self.$field as &dyn $crate::AnyTable),*].into_iter()
+            }
+
+            fn tables_mut(&mut self) -> impl Iterator<Item = &mut dyn $crate::AnyTable> {
+                [$(&mut self.$field as &mut dyn $crate::AnyTable),*].into_iter()
+            }
+        }
+    };
+}
+pub(crate) use has_tables;
 
 #[cfg(test)]
 mod tests {

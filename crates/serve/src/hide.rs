@@ -1,12 +1,16 @@
-//! Takes out what /proc says about the processes that it would hide from a reader.
+//! Removes the details of the processes that /proc would hide from a reader.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use xpulse_model::history::{HistoryRange, ProcessSpan};
-use xpulse_model::{Event, EventKind, Metric, Missing, Owner, Process, ProcessMetric, Snapshot};
+use xpulse_model::catalog::Privacy;
+use xpulse_model::history::HistoryRange;
+use xpulse_model::{Event, Missing, Process, ProcessMetric, Snapshot};
 
-use crate::redact;
+use crate::stored_evidence;
 
+const NAMES_A_HIDDEN_JOB: &str = "The evidence names a job that is hidden from this user.";
+
+/// Which processes a reader may see.
 #[derive(Clone)]
 pub(crate) enum Visibility {
     All,
@@ -14,92 +18,98 @@ pub(crate) enum Visibility {
     OnlyUser(Vec<String>),
 }
 
-/// What stays of a hidden process is its use of the device. Any other field is private.
-const DEVICE_USE: &[ProcessMetric] = {
-    use ProcessMetric::*;
-    &[
-        Pid,
-        ForeignPid,
-        DeviceId,
-        PartitionId,
-        Usage,
-        MemoryUsed,
-        SmUtil,
-        MemUtil,
-        EncUtil,
-        DecUtil,
-        VideoUtil,
-    ]
-};
-
-const HIDDEN_OWNER: &str = "a hidden job";
-
 pub(crate) fn snapshot(snapshot: &Snapshot, user: &[String]) -> Snapshot {
     let mut snapshot = snapshot.clone();
-    let Ownership { own_pids, hidden_owners } = processes(snapshot.processes.iter_mut(), user);
-    snapshot.jobs.retain(|job| job.pids.iter().all(|pid| own_pids.contains(pid)));
-    let reasons = snapshot.accelerators.iter_mut().flat_map(|it| &mut it.health.reasons);
-    let findings = snapshot.findings.iter_mut().map(|it| &mut it.evidence);
-    for evidence in findings.chain(reasons.map(|it| &mut it.evidence)) {
-        redact::replace_names(evidence, &hidden_owners, HIDDEN_OWNER);
+    let own_pids = hide_processes(snapshot.processes.iter_mut(), user);
+    let are_own = |pids: &[u64]| pids.iter().all(|pid| own_pids.contains(pid));
+    snapshot.jobs.retain(|job| are_own(&job.pids));
+    for finding in snapshot.findings.iter_mut().filter(|it| it.can_name_a_job()) {
+        match &finding.named_job {
+            Some(job) if are_own(&job.pids) => {}
+            Some(_) => finding.replace_job_name("a hidden job"),
+            None => finding.evidence = NAMES_A_HIDDEN_JOB.into(),
+        }
     }
-    snapshot.events.iter_mut().for_each(|it| event(it, &own_pids));
+    anonymize_events(&mut snapshot.events, &own_pids);
     snapshot
 }
 
-pub(crate) fn past(past: &mut HistoryRange, user: &[String]) {
-    past.has_hidden_processes = past.holdings.iter().any(|it| !is_own(&it.process, user));
-    let mut by_device = BTreeMap::<&str, Vec<&ProcessSpan>>::new();
-    past.holdings.iter().for_each(|it| by_device.entry(&it.device_id).or_default().push(it));
-    for spell in past.findings.iter_mut().filter(|it| redact::can_name_an_owner(&it.finding)) {
-        // The evidence is from the finding's end, so it names a process that held the device then.
-        let holdings = spell.finding.device_ids.iter().filter_map(|id| by_device.get(&**id));
-        let holders = holdings.flatten().filter(|it| (it.since..=it.until).contains(&spell.until));
-        let are_all_own = holders.map(|it| is_own(&it.process, user)).min() == Some(true);
-        if !are_all_own || spell.until > past.until {
-            spell.finding.evidence =
-                "The evidence names a job that is hidden from this user.".into();
-        }
-    }
-    let Ownership { own_pids, .. } =
-        processes(past.holdings.iter_mut().map(|it| &mut it.process), user);
-    past.events.iter_mut().for_each(|it| event(it, &own_pids));
+pub(crate) fn history(range: &mut HistoryRange, user: &[String]) {
+    range.has_hidden_processes = range.holdings.iter().any(|it| !is_own(&it.process, user));
+    stored_evidence::replace_unless(range, NAMES_A_HIDDEN_JOB, |process| is_own(process, user));
+    let own_pids = hide_processes(range.holdings.iter_mut().map(|it| &mut it.process), user);
+    anonymize_events(&mut range.events, &own_pids);
 }
 
 fn is_own(process: &Process, user: &[String]) -> bool {
     process.text(ProcessMetric::User).is_ok_and(|name| user.iter().any(|own| own == name))
 }
 
-struct Ownership {
-    /// Without those that a hidden process had at another time.
-    own_pids: BTreeSet<u64>,
-    /// What findings call the hidden processes.
-    hidden_owners: BTreeSet<String>,
-}
-
-fn processes<'a>(all: impl Iterator<Item = &'a mut Process>, user: &[String]) -> Ownership {
+/// Leaves only the public metrics of other users' processes. Returns the PIDs of the user's own
+/// processes, without any PID that a hidden process also had.
+fn hide_processes<'a>(
+    all: impl Iterator<Item = &'a mut Process>,
+    user: &[String],
+) -> BTreeSet<u64> {
     let (own, hidden): (Vec<_>, Vec<_>) = all.partition(|process| is_own(process, user));
     let mut own_pids: BTreeSet<_> = own.iter().map(|process| process.pid()).collect();
-    let mut hidden_owners = BTreeSet::new();
     for process in hidden {
         own_pids.remove(&process.pid());
-        let owner = Some(Owner::of(process)).filter(|it| !matches!(it, Owner::Pid(_)));
-        hidden_owners.extend(owner.map(Owner::name));
-        // An absent field is overwritten too, since its absence says that the process has no job.
-        for &metric in ProcessMetric::ALL.iter().filter(|it| !DEVICE_USE.contains(it)) {
-            process[metric] = Err(Missing::Denied);
-        }
+        // Absent values are overwritten too, because their absence shows that there is no job.
+        process.withhold(Missing::Denied, |spec, _| spec.privacy != Privacy::Public);
     }
-    Ownership { own_pids, hidden_owners }
+    own_pids
 }
 
-fn event(event: &mut Event, own_pids: &BTreeSet<u64>) {
-    let pid = event.attrs.get("pid").and_then(|pid| pid.parse().ok());
-    if pid.is_some_and(|pid| own_pids.contains(&pid)) {
-        return;
+fn anonymize_events(events: &mut [Event], own_pids: &BTreeSet<u64>) {
+    for event in events {
+        if !event.pid().is_some_and(|pid| own_pids.contains(&pid)) {
+            event.anonymize();
+        }
     }
-    redact::event(event);
-    if [EventKind::ProcessStart, EventKind::ProcessStop].contains(&event.kind) {
-        event.attrs.retain(|name, _| name == "pid");
+}
+
+#[cfg(test)]
+mod tests {
+    use xpulse_model::EventKind;
+
+    use super::*;
+    use crate::fixtures::{self, event, held_by, process};
+    use crate::redact::{self, AccessLevel};
+
+    #[test]
+    fn a_user_sees_their_own_process_and_only_the_pid_of_another() {
+        let original = Snapshot {
+            processes: vec![process(1, "ana", None), process(2, "bo", None)].into(),
+            findings: vec![held_by("ana python", true, 1), held_by("bo python", true, 2)],
+            events: ["1", "2"]
+                .map(|pid| event(EventKind::ProcessStop, "python", &[("pid", pid)]))
+                .into(),
+            ..Snapshot::default()
+        };
+        let seen = snapshot(&original, &["ana".into()]);
+        assert_eq!(seen.processes[0], original.processes[0]);
+        assert_eq!(seen.processes[1].pid(), 2);
+        assert_eq!(seen.processes[1][ProcessMetric::User], Err(Missing::Denied));
+        assert_eq!(seen.processes[1][ProcessMetric::SlurmJob], Err(Missing::Denied));
+        assert_eq!(seen.findings[0].evidence, "Held by ana python.");
+        assert_eq!(seen.findings[1].evidence, "Held by a hidden job.");
+        assert_eq!(seen.events[0].message, "python");
+        assert_eq!(seen.events[1].message, "A process has stopped.");
+
+        let also_redacted = redact::snapshot(&seen, AccessLevel::Anonymous);
+        assert_eq!(also_redacted.findings[1].evidence, "Held by a hidden job.");
+    }
+
+    #[test]
+    fn stored_evidence_is_hidden_if_another_user_also_held_the_device() {
+        let seen = |processes: &[Process]| {
+            let mut range = fixtures::history(processes, &[held_by("ana python", true, 1)]);
+            history(&mut range, &["ana".into()]);
+            (range.has_hidden_processes, range.findings.remove(0).finding.evidence)
+        };
+        let processes = [process(1, "ana", None), process(2, "bo", None)];
+        assert_eq!(seen(&processes[..1]), (false, "Held by ana python.".into()));
+        assert_eq!(seen(&processes), (true, NAMES_A_HIDDEN_JOB.into()));
     }
 }

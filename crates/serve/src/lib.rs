@@ -3,11 +3,14 @@
 //! This package is internal to xpulse and its API changes without notice.
 
 mod client;
+#[cfg(test)]
+mod fixtures;
 mod hide;
 mod metrics;
 mod redact;
 mod server;
 mod state;
+mod stored_evidence;
 mod summary;
 mod tls;
 mod tokens;

@@ -1,98 +1,165 @@
-//! Takes out what a reader may not know.
+//! Removes what a reader of the agent may not see.
+//!
+//! The catalog's [`Privacy`] of each metric decides. Findings and events are redacted by their
+//! typed subjects, and never by searching their text.
 
-use std::collections::BTreeSet;
-
+use xpulse_model::catalog::{Privacy, Spec};
 use xpulse_model::history::HistoryRange;
-use xpulse_model::{
-    Event, EventKind, FilesystemMetric, Finding, JobMetric, Missing, Owner, Process, ProcessMetric,
-    Snapshot,
-};
+use xpulse_model::{Event, FilesystemMetric, Missing, Owner, Reading, Snapshot};
 
-#[derive(Clone, Copy, PartialEq)]
+use crate::stored_evidence;
+
+const NEEDS_A_TOKEN: &str = "The evidence can name a user, and needs a token.";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum AccessLevel {
-    /// Anybody who reaches the port. Gets no name of a process or a user.
+    /// Anybody who can reach the port.
     Anonymous,
-    /// Has a token, or is on the Unix socket. Still gets no command line, and on the socket no
-    /// process that /proc would hide.
+    /// A reader who has a token, or who uses the Unix socket.
     Trusted,
 }
 
-pub(crate) fn snapshot(snapshot: &Snapshot, access_level: AccessLevel) -> Snapshot {
-    let mut snapshot = snapshot.clone();
-    snapshot.processes.iter_mut().for_each(|it| it[ProcessMetric::Command] = Err(Missing::Denied));
-    if access_level == AccessLevel::Anonymous {
-        let names = processes(snapshot.processes.iter_mut());
-        snapshot
-            .findings
-            .iter_mut()
-            .for_each(|it| replace_names(&mut it.evidence, &names, "a program"));
-        snapshot.events.iter_mut().for_each(event);
-        snapshot.jobs.retain(|job| job.readings.text(JobMetric::Class) != Ok("program"));
-        snapshot
-            .jobs
-            .iter_mut()
-            .for_each(|job| job.readings[JobMetric::User] = Err(Missing::Denied));
-        // Mount points are often named after people.
-        snapshot.host.filesystems.retain(|it| it.text(FilesystemMetric::MountPoint) == Ok("/"));
+impl AccessLevel {
+    /// Processes that /proc hides are dealt with before this, in [`crate::hide`].
+    fn allows(self, privacy: Privacy) -> bool {
+        match self {
+            Self::Anonymous => privacy <= Privacy::UnlessHidden,
+            Self::Trusted => privacy <= Privacy::Trusted,
+        }
     }
+
+    /// A value that is already absent keeps its own reason.
+    fn forbids(self, spec: &Spec, reading: &Reading) -> bool {
+        reading.is_ok() && !self.allows(spec.privacy)
+    }
+}
+
+pub(crate) fn snapshot(original: &Snapshot, level: AccessLevel) -> Snapshot {
+    let mut snapshot = original.clone();
+    snapshot.withhold(Missing::Denied, &|spec, reading| level.forbids(spec, reading));
+    if level == AccessLevel::Trusted {
+        return snapshot;
+    }
+    snapshot.jobs.retain(|job| !job.is_program());
+    for finding in snapshot.findings.iter_mut().filter(|it| it.can_name_a_job()) {
+        match &finding.named_job {
+            Some(job) if job.is_program => finding.replace_job_name("a program"),
+            Some(_) => {}
+            None => finding.evidence = NEEDS_A_TOKEN.into(),
+        }
+    }
+    snapshot.events.iter_mut().for_each(Event::anonymize);
+    keep_root_filesystem(&mut snapshot, original);
     snapshot
 }
 
-pub(crate) fn past(past: &mut HistoryRange, access_level: AccessLevel) {
-    if access_level == AccessLevel::Anonymous {
-        processes(past.holdings.iter_mut().map(|it| &mut it.process));
-        // The process that one names may lie outside the stretch that was asked for.
-        let naming = past.findings.iter_mut().filter(|it| {
-            can_name_an_owner(&it.finding) && !names_a_slurm_job(&it.finding.evidence)
+/// Mount points are often named after people, and a row means nothing without its mount point. The
+/// one exception is `/`, which every machine has.
+fn keep_root_filesystem(snapshot: &mut Snapshot, original: &Snapshot) {
+    const MOUNT_POINT: FilesystemMetric = FilesystemMetric::MountPoint;
+    let pairs = snapshot.host.filesystems.iter().zip(&original.host.filesystems);
+    let roots = pairs.filter(|(_, original)| original.text(MOUNT_POINT) == Ok("/"));
+    snapshot.host.filesystems = roots
+        .map(|(redacted, original)| {
+            let mut row = redacted.clone();
+            row[MOUNT_POINT] = original[MOUNT_POINT].clone();
+            row
+        })
+        .collect();
+}
+
+pub(crate) fn history(range: &mut HistoryRange, level: AccessLevel) {
+    if level == AccessLevel::Anonymous {
+        // The name of a Slurm job is only its number.
+        stored_evidence::replace_unless(range, NEEDS_A_TOKEN, |process| {
+            matches!(Owner::of(process), Owner::Slurm(_))
         });
-        naming.for_each(|it| {
-            it.finding.evidence = "The evidence can name a user, and needs a token.".into()
-        });
-        past.events.iter_mut().for_each(event);
+        range.events.iter_mut().for_each(Event::anonymize);
         // A folder is often named after its user.
-        past.files = None;
+        range.files = None;
+    }
+    let is_forbidden = |spec: &Spec, reading: &Reading| level.forbids(spec, reading);
+    for device in &mut range.devices {
+        device.identity.withhold(Missing::Denied, is_forbidden);
+    }
+    for span in &mut range.holdings {
+        span.process.withhold(Missing::Denied, is_forbidden);
     }
 }
 
-pub(crate) fn can_name_an_owner(finding: &Finding) -> bool {
-    ["held_but_idle", "straggler"].contains(&&*finding.code)
-}
+#[cfg(test)]
+mod tests {
+    use xpulse_model::history::{DEVICE_METRICS, HOST_METRICS};
+    use xpulse_model::{EventKind, Finding, Metric, Record};
 
-fn names_a_slurm_job(evidence: &str) -> bool {
-    evidence
-        .split_once(" job ")
-        .is_some_and(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit()))
-}
+    use super::AccessLevel::{Anonymous, Trusted};
+    use super::*;
+    use crate::fixtures::{self, event, held_by, process, set};
 
-/// Returns what findings call them.
-fn processes<'a>(all: impl Iterator<Item = &'a mut Process>) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    for process in all {
-        names.extend(
-            Some(Owner::of(process)).filter(|it| matches!(it, Owner::Program(..))).map(Owner::name),
-        );
-        for metric in [ProcessMetric::Name, ProcessMetric::User, ProcessMetric::SlurmUser] {
-            if process[metric].is_ok() {
-                process[metric] = Err(Missing::Denied);
-            }
+    #[test]
+    fn an_anonymous_reader_learns_a_schedulers_job_but_no_users_name() {
+        let read_back = Finding { named_job: None, ..held_by("ana python", true, 3) };
+        let findings = vec![held_by("ana python", true, 1), held_by("job 12", false, 2), read_back];
+        let original = Snapshot { findings, ..Snapshot::default() };
+        let evidence = |level| -> Vec<_> {
+            snapshot(&original, level).findings.into_iter().map(|it| it.evidence).collect()
+        };
+        assert_eq!(evidence(Anonymous), ["Held by a program.", "Held by job 12.", NEEDS_A_TOKEN]);
+        assert_eq!(evidence(Trusted)[0], "Held by ana python.");
+    }
+
+    #[test]
+    fn stored_evidence_is_served_only_if_every_holder_is_known_to_be_in_slurm() {
+        let evidence = |mut range: HistoryRange| {
+            history(&mut range, Anonymous);
+            range.findings.remove(0).finding.evidence
+        };
+        let findings = [held_by("job 12", false, 1)];
+        let in_slurm = process(1, "ana", Some("12"));
+        let complete = fixtures::history(std::slice::from_ref(&in_slurm), &findings);
+        assert_eq!(evidence(complete.clone()), "Held by job 12.");
+
+        for range in [
+            fixtures::history(&[], &findings),
+            fixtures::history(&[in_slurm, process(2, "bo", None)], &findings),
+            // A program can have a name that reads like a job's.
+            fixtures::history(&[process(1, "ana", None)], &[held_by("ana job 1", true, 1)]),
+            HistoryRange { truncated: true, ..complete.clone() },
+            HistoryRange { until: fixtures::time(30), ..complete },
+        ] {
+            assert_eq!(evidence(range), NEEDS_A_TOKEN);
         }
     }
-    names
-}
 
-pub(crate) fn replace_names(text: &mut String, names: &BTreeSet<String>, replacement: &str) {
-    // In reverse, a name comes before any other that is its start.
-    for name in names.iter().rev() {
-        *text = text.replace(name, replacement);
+    #[test]
+    fn an_event_keeps_only_the_attributes_that_are_listed_as_public() {
+        let events = vec![
+            event(EventKind::Xid, "Xid 31", &[("code", "31"), ("text", "name=x"), ("new", "x")]),
+            event(EventKind::ProcessStart, "python (7) has started.", &[("pid", "7")]),
+        ];
+        let events = snapshot(&Snapshot { events, ..Snapshot::default() }, Anonymous).events;
+        assert_eq!(Vec::from_iter(events[0].attrs.keys()), ["code"]);
+        assert_eq!((&*events[1].message, events[1].pid()), ("A process has started.", Some(7)));
     }
-}
 
-pub(crate) fn event(event: &mut Event) {
-    // The kernel's line names the process.
-    event.attrs.remove("text");
-    match event.kind {
-        EventKind::ProcessStart => event.message = "A process has started.".into(),
-        EventKind::ProcessStop => event.message = "A process has stopped.".into(),
-        _ => {}
+    #[test]
+    fn an_anonymous_reader_gets_only_the_root_file_system() {
+        let mut original = Snapshot::default();
+        let row = |path: &str| {
+            let mut row = Record::default();
+            set(&mut row, FilesystemMetric::MountPoint, path);
+            row
+        };
+        original.host.filesystems = [row("/home/ana"), row("/")].into_iter().collect();
+        assert_eq!(*snapshot(&original, Anonymous).host.filesystems, [row("/")]);
+        assert_eq!(snapshot(&original, Trusted).host.filesystems.len(), 2);
+    }
+
+    #[test]
+    fn buckets_need_no_redaction_because_all_of_their_metrics_are_public() {
+        let of_devices = DEVICE_METRICS.iter().map(|it| it.spec());
+        for spec in of_devices.chain(HOST_METRICS.iter().map(|it| it.spec())) {
+            assert_eq!(spec.privacy, Privacy::Public, "{}", spec.key);
+        }
     }
 }

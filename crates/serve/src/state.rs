@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hyper::body::Bytes;
 use jiff::Timestamp;
 use tokio::sync::watch;
-use xpulse_model::{DeviceMetric, EventKind, Severity, Snapshot, State};
+use xpulse_model::{DeviceMetric, EventKind, Node, Severity, Snapshot, State};
 
 use crate::hide::{self, Visibility};
 use crate::redact::{self, AccessLevel};
@@ -23,7 +23,8 @@ pub struct AgentState {
 }
 
 pub(crate) struct Published {
-    pub(crate) snapshot: Arc<Snapshot>,
+    /// This is private so that no response can bypass [`Self::redacted`].
+    snapshot: Arc<Snapshot>,
     pub(crate) at: Instant,
     pub(crate) is_stale: bool,
     /// By audience.
@@ -45,10 +46,19 @@ impl Published {
         Self { snapshot, at: Instant::now(), is_stale: false, lines: Default::default() }
     }
 
+    /// The snapshot as a reader with this access may see it. Every response is made from this.
+    pub(crate) fn redacted(&self, access_level: AccessLevel) -> Snapshot {
+        redact::snapshot(&self.snapshot, access_level)
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.snapshot.node
+    }
+
+    /// The redacted snapshot as one line of JSON. It is written once, however many readers ask.
     pub(crate) fn line(&self, access_level: AccessLevel) -> Bytes {
         let write = || {
-            let mut line = serde_json::to_vec(&redact::snapshot(&self.snapshot, access_level))
-                .unwrap_or_default();
+            let mut line = serde_json::to_vec(&self.redacted(access_level)).unwrap_or_default();
             line.push(b'\n');
             line.into()
         };

@@ -5,6 +5,7 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::fleet::{DeviceSummary, FindingSummary, Summary};
 use xpulse_model::{Accelerator, Cause, Finding, Owner, Severity, Snapshot, summary};
 
+use crate::redact::AccessLevel;
 use crate::state::{Counters, Published};
 
 pub(crate) const SCHEMA: &str = "xpulse.summary/v1";
@@ -18,7 +19,7 @@ pub(crate) struct Labelled<T> {
 }
 
 pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
-    let snapshot = &published.snapshot;
+    let snapshot = &published.redacted(AccessLevel::Anonymous);
     // A driver that is broken has a finding of its own.
     let failing = snapshot.collectors.iter().filter(|it| it.status.is_fault() && !it.is_broken);
     let failing = failing.map(|it| FindingSummary {
@@ -63,7 +64,12 @@ fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
             String::new()
         };
     let text = format!("{:.40}: {}{evidence}", finding.subject(snapshot), finding.summary);
-    FindingSummary { code: finding.code.clone(), severity: finding.severity, text, device_index: None }
+    FindingSummary {
+        code: finding.code.clone(),
+        severity: finding.severity,
+        text,
+        device_index: None,
+    }
 }
 
 fn tile(device: &Accelerator, snapshot: &Snapshot, counters: &Counters) -> DeviceSummary {

@@ -30,7 +30,8 @@ impl Tokens {
             if line.is_empty() {
                 continue;
             }
-            let digest = line.strip_prefix(PREFIX).and_then(|it| hex::decode(it).ok()?.try_into().ok());
+            let digest =
+                line.strip_prefix(PREFIX).and_then(|it| hex::decode(it).ok()?.try_into().ok());
             digests.push(digest.ok_or_else(|| TokenFileError { path: path.into(), line: number })?);
         }
         Ok(Self(digests))

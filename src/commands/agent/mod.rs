@@ -104,7 +104,9 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
         Some(Action::Release) => order(&settings, RELEASE).map_err(Failure::Refused),
         Some(Action::Resume) => order(&settings, RESUME).map_err(Failure::Refused),
         None => {
-            let server = token_file.read_at_start().and_then(|it| Server::new(config, it).map_err(|it| it.to_string()));
+            let server = token_file
+                .read_at_start()
+                .and_then(|it| Server::new(config, it).map_err(|it| it.to_string()));
             serve(&settings, server.map_err(Failure::Usage)?, token_file)
         }
     }
@@ -112,7 +114,8 @@ pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
 
 fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Result<(), Failure> {
     let reload_requests = ReloadRequests::listen()?;
-    let (orders, urls) = (AgentSignals::listen()?, server.listen().map_err(|it| Failure::Refused(it.to_string()))?);
+    let (orders, urls) =
+        (AgentSignals::listen()?, server.listen().map_err(|it| Failure::Refused(it.to_string()))?);
     let socket = settings.collect.root.join(SOCKET);
     // Local commands would take a demo's past for the machine's.
     let has_socket = settings.collect.demo.is_none()

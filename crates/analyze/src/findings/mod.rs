@@ -46,8 +46,8 @@ impl FindingDetector {
     ) {
         findings.extend(self.of_devices(snapshot, evaluator));
         if let Some(agent) = agent {
- adopt_patterns(&mut findings, snapshot, agent);
-}
+            adopt_patterns(&mut findings, snapshot, agent);
+        }
         causes::link(&mut findings, &LiveContext { snapshot, evaluator });
         for device in &mut snapshot.accelerators {
             let id = device.id().into();
@@ -118,7 +118,11 @@ fn pattern_finding(pattern: &Pattern, input: &PatternInput, evidence: Evidence) 
     finding
 }
 
-fn program_fault(device: &Accelerator, evaluator: &HealthEvaluator, now: Timestamp) -> Option<Finding> {
+fn program_fault(
+    device: &Accelerator,
+    evaluator: &HealthEvaluator,
+    now: Timestamp,
+) -> Option<Finding> {
     let (evidence, action) = evaluator.program_fault(device, now)?;
     Some(Finding {
         code: PROGRAM_FAULT.into(),

@@ -199,7 +199,9 @@ fn orphaned_memory(input: &PatternInput) -> Option<Evidence> {
     }
     let used = human::bytes(used);
     let age = input.age();
-    Some(format!("{used} of memory is in use, but no process has used the device for {age}.").into())
+    Some(
+        format!("{used} of memory is in use, but no process has used the device for {age}.").into(),
+    )
 }
 
 fn throttled(input: &PatternInput) -> Option<Evidence> {
@@ -225,7 +227,8 @@ fn throttled(input: &PatternInput) -> Option<Evidence> {
     if is_slowed_while_cool {
         causes.push("slowed by the firmware while cool, as a laptop is on battery".into());
     }
-    let mut text = format!("The device runs at {clock}. The driver's reason: {}.", causes.join(", "));
+    let mut text =
+        format!("The device runs at {clock}. The driver's reason: {}.", causes.join(", "));
     if let Some((limit, default)) = lowered_limit {
         text += &format!(" The limit is {limit:.0} W, while the default is {default:.0} W.");
     }

@@ -30,8 +30,13 @@ pub(super) fn of(snapshot: &Snapshot) -> BTreeMap<&str, Evidence> {
                 |id: &str| snapshot.accelerator(id).is_some_and(|it| !summary::has_no_load(it));
             for (id, load) in job.device_ids.iter().zip(loads) {
                 if load < threshold && is_used(id) {
-                    let before = format!("The device's {measure} is {load:.0}%, while the median of ");
-                    let name = JobName { name: job.name(), is_program: job.is_program(), pids: job.pids.clone() };
+                    let before =
+                        format!("The device's {measure} is {load:.0}%, while the median of ");
+                    let name = JobName {
+                        name: job.name(),
+                        is_program: job.is_program(),
+                        pids: job.pids.clone(),
+                    };
                     let evidence = Evidence::naming(&before, name, &format!(" is {median:.0}%."));
                     stragglers.entry(&**id).or_insert(evidence);
                 }

@@ -16,7 +16,7 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
     let Ok(table) = read_text(host.root.join("/proc/diskstats")) else { return };
     let mut disks = list(host.root.join("/sys/block"));
     disks.retain(|name| !["loop", "ram", "zram"].iter().any(|kind| name.starts_with(kind)));
-    batch.list(Update::Disks(parse_table(&table, &disks)));
+    batch.list(Update::table(parse_table(&table, &disks)));
 }
 
 fn parse_table(table: &str, disks: &[String]) -> Vec<Record<DiskMetric>> {

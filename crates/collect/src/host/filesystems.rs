@@ -93,7 +93,7 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
         row.set(Available, bytes(|space| Some(space.f_bavail)), Source::Host, now);
         row
     };
-    batch.list(Update::Filesystems(mounts.iter().map(row).collect()));
+    batch.list(Update::table(mounts.iter().map(row).collect()));
 }
 
 fn parse_table(table: &[u8]) -> Vec<Mount> {

@@ -46,7 +46,7 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
             list(&folder).iter().map(|number| port(&adapter, number, &folder.join(number))),
         );
     }
-    batch.list(Update::Ports(ports));
+    batch.list(Update::table(ports));
 }
 
 fn port(adapter: &str, number: &str, folder: &Path) -> Record<PortMetric> {

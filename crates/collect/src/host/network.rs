@@ -26,7 +26,7 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
         }
         interface.set(State, state, Source::Host, now);
     }
-    batch.list(Update::Interfaces(interfaces));
+    batch.list(Update::table(interfaces));
 }
 
 fn parse_table(table: &str) -> Vec<Record<InterfaceMetric>> {

@@ -12,9 +12,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xpulse_model::{
-    DeviceMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, Link, Missing,
-    MonoTime, Partition, PciePath, PortMetric, Process, Reading, Record, Source, SystemMetric,
-    Unavailability,
+    DeviceMetric, HostMetric, Metric, Missing, MonoTime, PciePath, Process, Reading, Record,
+    Source, SystemMetric, Unavailability, UntypedRows,
 };
 
 pub(crate) use self::exit_code::{CrashAttribution, attribute_to, crash_exit_code, crashed_slot};
@@ -166,10 +165,10 @@ pub(crate) enum Update {
     Events(RawEvents),
     /// Events from the kernel log, which can be about any device.
     Logged(RawEvents),
-    Links(Vec<Link>),
+    /// All rows of one table of the device or the host.
+    Table(UntypedRows),
     /// The bytes that each link has sent and received. Its other values are unchanged.
     LinkTraffic(Vec<[Reading; 2]>),
-    Partitions(Vec<Partition>),
     Processes {
         rows: Vec<Process>,
         complete: bool,
@@ -179,8 +178,10 @@ pub(crate) enum Update {
     /// PCIe paths to other devices, by their ids.
     Peers(Vec<(Arc<str>, Result<PciePath, Missing>)>),
     Pods(Pods),
-    Filesystems(Vec<Record<FilesystemMetric>>),
-    Disks(Vec<Record<DiskMetric>>),
-    Interfaces(Vec<Record<InterfaceMetric>>),
-    Ports(Vec<Record<PortMetric>>),
+}
+
+impl Update {
+    pub(crate) fn table<M: Metric>(rows: Vec<Record<M>>) -> Self {
+        Self::Table(rows.into())
+    }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::{
-    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PartitionMetric,
-    PciePath, ProcessMetric, Record, Source, State, Table, Value, human,
+    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PciePath,
+    ProcessMetric, Record, Source, State, Table, Value, human,
 };
 
 use super::Timing;
-use super::store::{Rows, Store, withhold};
+use super::store::{Rows, Store, TableStore, goes_stale};
 use crate::ipc::RawEvent;
 use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{Pods, describe_pod};
@@ -38,8 +38,7 @@ pub(super) struct DeviceRow {
     pub(super) held_up_until: Option<MonoTime>,
     shown: Option<(State, Timestamp)>,
     readings: Store<DeviceMetric>,
-    links: Rows<LinkMetric>,
-    partitions: Rows<PartitionMetric>,
+    tables: TableStore,
     processes: Rows<ProcessMetric>,
     processes_complete: bool,
     peers: Vec<(Arc<str>, PciePath)>,
@@ -68,8 +67,7 @@ impl DeviceRow {
             held_up_until: None,
             shown: None,
             readings: Store::default(),
-            links: Rows::default(),
-            partitions: Rows::default(),
+            tables: TableStore::default(),
             processes: Rows::default(),
             processes_complete: false,
             peers: Vec::new(),
@@ -121,14 +119,14 @@ impl DeviceRow {
                     self.events.push(self.event(event));
                 }
             }
-            Update::Links(rows) => self.links = Rows::new(rows, expires),
+            Update::Table(rows) => self.tables.put(rows, expires),
             Update::LinkTraffic(traffic) => {
-                self.links.expires = expires;
-                for (link, [sent, received]) in self.links.edit().iter_mut().zip(traffic) {
+                for (link, [sent, received]) in
+                    self.tables.renew::<LinkMetric>(expires).iter_mut().zip(traffic)
+                {
                     (link[LinkMetric::TxBytes], link[LinkMetric::RxBytes]) = (sent, received);
                 }
             }
-            Update::Partitions(rows) => self.partitions = Rows::new(rows, expires),
             Update::Processes { rows, complete } => {
                 (self.processes, self.processes_complete) = (Rows::new(rows, expires), complete);
                 self.claim_processes();
@@ -215,26 +213,15 @@ impl DeviceRow {
             None => Missing::WarmingUp,
         };
         let mut device = Accelerator {
-            state,
-            state_since,
             unavailability: error.as_ref().and_then(|error| error.unavailability),
-            health: Default::default(),
             state_detail: error.map(|error| error.detail),
-            sample_time: None,
-            processes_complete: false,
-            processes_listed: false,
-            readings: self.readings.current(now, unreported),
-            links: Table::default(),
-            partitions: Table::default(),
+            ..Accelerator::new(state, state_since, self.readings.current(now, unreported))
         };
         if let Some(absence) = state.absence() {
-            for &metric in DeviceMetric::ALL {
-                withhold(&mut device.readings, metric, absence);
-            }
+            device.readings.withhold(absence, goes_stale);
         } else {
             device.sample_time = self.answered.and_then(|at| wall.checked_sub(now.since(at)).ok());
-            device.links = self.links.current(now);
-            device.partitions = self.partitions.current(now);
+            self.tables.fill(&mut device, now);
             if now <= self.processes.expires {
                 (device.processes_listed, device.processes_complete) =
                     (true, self.processes_complete);

@@ -1,11 +1,12 @@
 //! The latest readings, each until it expires.
 
+use std::any::Any;
 use std::marker::PhantomData;
 
-use xpulse_model::catalog::Kind;
+use xpulse_model::catalog::{Kind, Spec};
 use xpulse_model::{
-    DiskMetric, FilesystemMetric, Host, HostMetric, InterfaceMetric, Metric, Missing, MonoTime,
-    PortMetric, Reading, Record, Table,
+    AnyTable, HasTables, Host, HostMetric, Metric, Missing, MonoTime, Reading, Record, Table,
+    UntypedRows,
 };
 
 use crate::ipc::Update;
@@ -36,7 +37,7 @@ impl<M: Metric> Store<M> {
     pub(super) fn current(&self, now: MonoTime, unreported: Missing) -> Record<M> {
         Record::from_fn(|metric: M| match &self.entries[metric.position()] {
             None => Err(unreported),
-            Some((reading, expiry)) if now > *expiry && goes_stale(metric, reading) => {
+            Some((reading, expiry)) if now > *expiry && goes_stale(metric.spec(), reading) => {
                 Err(Missing::TimedOut)
             }
             Some((reading, _)) => reading.clone(),
@@ -44,15 +45,8 @@ impl<M: Metric> Store<M> {
     }
 }
 
-fn goes_stale(metric: impl Metric, reading: &Reading) -> bool {
-    metric.spec().kind != Kind::Info && *reading != Err(Missing::Unsupported)
-}
-
-/// Takes a value away, unless it is of the kind that stays true.
-pub(super) fn withhold<M: Metric>(record: &mut Record<M>, metric: M, reason: Missing) {
-    if goes_stale(metric, &record[metric]) {
-        record[metric] = Err(reason);
-    }
+pub(super) fn goes_stale(spec: &Spec, reading: &Reading) -> bool {
+    spec.kind != Kind::Info && *reading != Err(Missing::Unsupported)
 }
 
 pub(super) struct Rows<M: Metric> {
@@ -74,25 +68,49 @@ impl<M: Metric> Rows<M> {
     pub(super) fn edit(&mut self) -> &mut [Record<M>] {
         &mut self.rows
     }
+}
 
-    pub(super) fn current(&self, now: MonoTime) -> Table<M> {
-        let mut rows = self.rows.clone();
-        if now > self.expires {
-            for row in rows.iter_mut() {
-                M::ALL.iter().for_each(|&metric| withhold(row, metric, Missing::TimedOut));
+/// The latest version of each table of a device or the host, with its expiry.
+#[derive(Default)]
+pub(super) struct TableStore(Vec<(Box<dyn AnyTable>, MonoTime)>);
+
+impl TableStore {
+    pub(super) fn put(&mut self, rows: UntypedRows, expires: MonoTime) {
+        self.0.retain(|(table, _)| table.scope() != rows.scope);
+        let mut table = rows.scope.empty_table();
+        table.set_rows(rows);
+        self.0.push((table, expires));
+    }
+
+    /// The rows of one table, for updating them in place. The table gets the new expiry.
+    pub(super) fn renew<M: Metric>(&mut self, expires: MonoTime) -> &mut [Record<M>] {
+        for (table, expiry) in &mut self.0 {
+            if let Some(table) = (&mut **table as &mut dyn Any).downcast_mut::<Table<M>>() {
+                *expiry = expires;
+                return table;
             }
         }
-        rows
+        &mut []
+    }
+
+    /// Gives `owner` its tables as of `now`.
+    pub(super) fn fill(&self, owner: &mut impl HasTables, now: MonoTime) {
+        for table in owner.tables_mut() {
+            if let Some((stored, expires)) = self.0.iter().find(|it| it.0.scope() == table.scope())
+            {
+                table.share(&**stored);
+                if now > *expires {
+                    table.withhold(Missing::TimedOut, &goes_stale);
+                }
+            }
+        }
     }
 }
 
 #[derive(Default)]
 pub(super) struct HostStore {
     readings: Store<HostMetric>,
-    filesystems: Rows<FilesystemMetric>,
-    disks: Rows<DiskMetric>,
-    interfaces: Rows<InterfaceMetric>,
-    ports: Rows<PortMetric>,
+    tables: TableStore,
     /// Whether everything has been read once.
     pub(super) is_fully_read: bool,
 }
@@ -101,22 +119,15 @@ impl HostStore {
     pub(super) fn apply(&mut self, update: Update, expires: MonoTime) {
         match update {
             Update::Host(metric, reading) => self.readings.put(metric, reading, expires),
-            Update::Filesystems(rows) => self.filesystems = Rows::new(rows, expires),
-            Update::Disks(rows) => self.disks = Rows::new(rows, expires),
-            Update::Interfaces(rows) => self.interfaces = Rows::new(rows, expires),
-            Update::Ports(rows) => self.ports = Rows::new(rows, expires),
+            Update::Table(rows) => self.tables.put(rows, expires),
             _ => {}
         }
     }
 
     pub(super) fn current(&self, now: MonoTime) -> Host {
         let unreported = if self.is_fully_read { Missing::Unsupported } else { Missing::WarmingUp };
-        Host {
-            readings: self.readings.current(now, unreported),
-            filesystems: self.filesystems.current(now),
-            block_devices: self.disks.current(now),
-            network: self.interfaces.current(now),
-            infiniband: self.ports.current(now),
-        }
+        let mut host = Host { readings: self.readings.current(now, unreported), ..Host::default() };
+        self.tables.fill(&mut host, now);
+        host
     }
 }

@@ -1,233 +1,50 @@
-//! Every metric, declared once. JSON, the schema, CSV, tables, `explain` and the reference page
-//! all loop over these declarations.
+//! Every metric, declared once. JSON, the schema, CSV, tables, redaction, `explain` and the
+//! reference page all loop over these declarations.
 
+mod declare;
 mod device;
+mod device_parts;
+mod family;
 mod host;
-mod rows;
+mod process;
+mod scope;
+mod spec;
+mod unit;
 mod vendors;
 
 use std::fmt::Debug;
-use std::ops::RangeInclusive;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::device::{DeviceMetric, SystemMetric};
-pub use self::host::{
-    CollectorMetric, DiskMetric, FilesystemMetric, HostMetric, InterfaceMetric, PortMetric,
-};
-pub use self::rows::{JobMetric, LinkMetric, PartitionMetric, ProcessMetric};
+pub use self::device::*;
+pub use self::device_parts::*;
+pub use self::family::DeviceFamily;
+pub use self::host::*;
+pub use self::process::*;
+pub use self::scope::Scope;
+pub use self::spec::{Kind, Privacy, Spec};
+pub use self::unit::Unit;
 pub use self::vendors::{Origin, VendorDescription, Vendors};
-use crate::{Accelerator, Measured, Missing, MonoTime, Reading, Source, Value};
 
 /// The metrics of one [`Scope`].
-pub trait Metric: Copy + Eq + Debug + Serialize + DeserializeOwned + 'static {
+pub trait Metric: Copy + Eq + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
     const SCOPE: Scope;
     const ALL: &[Self];
 
-    /// The metric's place in [`Self::ALL`].
+    /// The specifications of all metrics, in the order of [`Self::ALL`].
+    fn specs() -> &'static [Spec];
+
+    /// The metric's position in [`Self::ALL`].
     fn position(self) -> usize;
 
-    fn spec(self) -> &'static Spec;
+    fn spec(self) -> &'static Spec {
+        &Self::specs()[self.position()]
+    }
 
+    /// The metrics that outputs show, which are all but the internal ones.
     fn published() -> impl Iterator<Item = Self> {
         Self::ALL.iter().copied().filter(|metric| metric.spec().kind != Kind::Internal)
-    }
-}
-
-/// What a record describes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Device,
-    Link,
-    Partition,
-    Process,
-    Job,
-    System,
-    Host,
-    Filesystem,
-    Disk,
-    Interface,
-    Port,
-    Collector,
-}
-
-impl Scope {
-    /// What stands before a metric's key in its full name.
-    pub fn prefix(self) -> &'static str {
-        match self {
-            Self::Device => "",
-            Self::Link => "links.",
-            Self::Partition => "partitions.",
-            Self::Process => "processes.",
-            Self::Job => "jobs.",
-            Self::System => "system.",
-            Self::Host => "host.",
-            Self::Filesystem => "host.filesystems.",
-            Self::Disk => "host.block_devices.",
-            Self::Interface => "host.network.",
-            Self::Port => "host.infiniband.",
-            Self::Collector => "collectors.",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Identity or a fixed limit.
-    Info,
-    Gauge,
-    /// Only grows, until the device or the machine is reset.
-    Counter,
-    /// An input of a derived value, which no output shows.
-    Internal,
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Info => "info",
-            Self::Gauge => "gauge",
-            Self::Counter => "counter",
-            Self::Internal => "internal",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Text,
-    /// RFC 3339 text.
-    Time,
-    Flag,
-    Reasons,
-    Count,
-    Ratio,
-    Percent,
-    PercentPerCore,
-    Bytes,
-    BytesPerSecond,
-    PerSecond,
-    Celsius,
-    Watts,
-    Joules,
-    Megahertz,
-    Rpm,
-    Nanoseconds,
-    Milliseconds,
-    Seconds,
-}
-
-impl Unit {
-    /// For programs.
-    pub fn code(self) -> &'static str {
-        self.words().0
-    }
-
-    /// For people.
-    pub fn name(self) -> &'static str {
-        self.words().1
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Text => ("text", "text"),
-            Self::Time => ("time", "time"),
-            Self::Flag => ("flag", "true or false"),
-            Self::Reasons => ("reasons", "list of reasons"),
-            Self::Count => ("count", "count"),
-            Self::Ratio => ("number", "number"),
-            Self::Percent => ("percent", "%"),
-            Self::PercentPerCore => ("percent_per_core", "% per core"),
-            Self::Bytes => ("bytes", "bytes"),
-            Self::BytesPerSecond => ("bytes_per_second", "bytes/s"),
-            Self::PerSecond => ("per_second", "per second"),
-            Self::Celsius => ("celsius", "°C"),
-            Self::Watts => ("watts", "W"),
-            Self::Joules => ("joules", "J"),
-            Self::Megahertz => ("megahertz", "MHz"),
-            Self::Rpm => ("rpm", "RPM"),
-            Self::Nanoseconds => ("nanoseconds", "ns"),
-            Self::Milliseconds => ("milliseconds", "ms"),
-            Self::Seconds => ("seconds", "s"),
-        }
-    }
-
-    /// Whether values in this unit are numbers, which tables align to the right.
-    pub fn is_numeric(self) -> bool {
-        !matches!(self, Self::Text | Self::Time | Self::Flag | Self::Reasons | Self::PercentPerCore)
-    }
-
-    /// What real hardware can report, with room to spare.
-    const fn plausible(self) -> RangeInclusive<f64> {
-        match self {
-            Self::Percent => 0.0..=100.0,
-            Self::Celsius => -60.0..=200.0,
-            Self::Watts => 0.0..=20_000.0,
-            Self::Megahertz | Self::Rpm => 0.0..=50_000.0,
-            _ => 0.0..=f64::MAX,
-        }
-    }
-}
-
-/// The kinds of device that some rules treat specially. A new vendor is `Other` until it needs that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeviceFamily {
-    Any,
-    Nvidia,
-    Amd,
-    Intel,
-    Gaudi,
-    Ascend,
-    /// Any other DRM or accel device.
-    Other,
-}
-
-impl DeviceFamily {
-    pub fn of(device: &Accelerator) -> Self {
-        let text = |metric| device.readings.text(metric).unwrap_or_default();
-        match (text(DeviceMetric::Vendor), text(DeviceMetric::Class)) {
-            _ if text(DeviceMetric::KernelDriver) == "nouveau" => Self::Other,
-            ("nvidia", _) => Self::Nvidia,
-            ("amd", "gpu") => Self::Amd,
-            ("intel", "gpu") => Self::Intel,
-            (_, "hpu") => Self::Gaudi,
-            ("huawei", _) => Self::Ascend,
-            _ => Self::Other,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Spec {
-    /// The name within its scope. A dot is nesting in JSON.
-    pub key: &'static str,
-    pub label: &'static str,
-    pub kind: Kind,
-    pub unit: Unit,
-    pub plausible: RangeInclusive<f64>,
-    pub description: &'static str,
-    /// What is read to get the value, if that is the same for all vendors. Everything else is in
-    /// each [`VendorDescription`].
-    pub origin: Option<&'static str>,
-}
-
-impl Spec {
-    const fn new(kind: Kind, key: &'static str, label: &'static str, unit: Unit) -> Self {
-        Self { key, label, kind, unit, plausible: unit.plausible(), description: "", origin: None }
-    }
-
-    const fn within(self, low: f64, high: f64) -> Self {
-        Self { plausible: low..=high, ..self }
-    }
-
-    /// Makes a reading of a value, unless the value is impossible.
-    pub fn check(&self, value: Result<Value, Missing>, source: Source, at: MonoTime) -> Reading {
-        let value = value?;
-        match value.as_number() {
-            Some(number) if !self.plausible.contains(&number) => Err(Missing::Invalid),
-            _ => Ok(Measured { value, source, at }),
-        }
     }
 }
 
@@ -235,7 +52,7 @@ impl Spec {
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
     pub scope: Scope,
-    /// The place of its reading in a record of that scope.
+    /// The position of its reading in a record of that scope.
     pub position: usize,
     pub spec: &'static Spec,
 }
@@ -251,63 +68,10 @@ impl Entry {
     }
 }
 
-/// Every published metric, devices first.
+/// Every published metric, starting with those of devices.
 pub fn entries() -> impl Iterator<Item = Entry> {
-    fn of<M: Metric>() -> impl Iterator<Item = Entry> {
-        M::published().map(Entry::of)
-    }
-    of::<DeviceMetric>()
-        .chain(of::<LinkMetric>())
-        .chain(of::<PartitionMetric>())
-        .chain(of::<ProcessMetric>())
-        .chain(of::<JobMetric>())
-        .chain(of::<SystemMetric>())
-        .chain(of::<HostMetric>())
-        .chain(of::<FilesystemMetric>())
-        .chain(of::<DiskMetric>())
-        .chain(of::<InterfaceMetric>())
-        .chain(of::<PortMetric>())
-        .chain(of::<CollectorMetric>())
+    Scope::ALL.iter().flat_map(|scope| scope.entries())
 }
-
-/// Declares the metrics of a scope. A metric's doc comment is its description for users, and
-/// metrics that share a dotted prefix must stand together.
-macro_rules! catalog {
-    (
-        pub enum $name:ident in $scope:ident {$(
-            $(#[doc = $doc:literal])+
-            $variant:ident = $kind:ident($key:literal, $label:literal, $unit:ident)
-                $(within $low:literal..=$high:literal)?
-                $(, Any: $origin:literal)?;
-        )*}
-    ) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        pub enum $name { $($(#[doc = $doc])+ $variant,)* }
-
-        impl $crate::Metric for $name {
-            const SCOPE: super::Scope = super::Scope::$scope;
-            const ALL: &[Self] = &[$(Self::$variant),*];
-
-            fn position(self) -> usize {
-                self as usize
-            }
-
-            fn spec(self) -> &'static super::Spec {
-                use super::{Kind, Spec, Unit};
-                static SPECS: &[Spec] = &[$(
-                    Spec {
-                        description: concat!($($doc),+).trim_ascii_start(),
-                        $(origin: Some($origin),)?
-                        ..Spec::new(Kind::$kind, $key, $label, Unit::$unit)
-                            $(.within($low, $high))?
-                    },
-                )*];
-                &SPECS[self as usize]
-            }
-        }
-    };
-}
-use catalog;
 
 #[cfg(test)]
 mod tests {
@@ -354,6 +118,13 @@ mod tests {
                 let mut later = names[position..].iter().skip_while(|other| inside(other));
                 assert!(!later.any(inside), "{group} is split");
             }
+        }
+    }
+
+    #[test]
+    fn only_processes_and_jobs_can_be_hidden() {
+        for entry in entries().filter(|entry| entry.spec.privacy == Privacy::UnlessHidden) {
+            assert!(matches!(entry.scope, Scope::Process | Scope::Job), "{}", entry.name());
         }
     }
 }

@@ -8,53 +8,59 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::{SerializeMap, SerializeSeq};
 use serde::{Serialize, Serializer};
 
-use crate::catalog::{Scope, Spec, Unit};
-use crate::{Metric, Missing, Record, Source, Value, human};
+use crate::catalog::{Entry, Scope, Spec, Unit};
+use crate::{HasTables, Metric, Missing, Reading, Record, Source, Value, human};
 
-/// A record's values, nested at the dots of their keys, and the reason for each null.
+/// A record's values, nested at the dots in their keys, and the reason for each null.
 pub(super) struct Fields<'a, M: Metric>(pub(super) &'a Record<M>);
 
-pub(super) struct Rows<'a, M: Metric>(pub(super) &'a [Record<M>]);
+/// All tables of a device or of the host, each as an array under its name.
+pub(super) struct Tables<'a, T>(pub(super) &'a T);
 
 pub(super) struct Time(pub(super) Timestamp);
 
-/// The source of each kind of value, by its name.
+/// The source of each value, keyed by the value's name.
 #[derive(Default, Serialize, JsonSchema)]
 pub(super) struct Sources(BTreeMap<String, Source>);
 
 impl Sources {
-    pub(super) fn with<'a, M: Metric>(
-        mut self,
-        prefix: &str,
-        records: impl IntoIterator<Item = &'a Record<M>>,
-    ) -> Self {
-        let records: Vec<_> = records.into_iter().collect();
-        for metric in M::published() {
-            if let Some(measured) = records.iter().find_map(|record| record.measured(metric).ok()) {
-                self.0.insert(format!("{prefix}{}", metric.spec().key), measured.source);
+    pub(super) fn of<M: Metric>(record: &Record<M>) -> Self {
+        Self::default().with("", M::SCOPE, &[record.readings()])
+    }
+
+    pub(super) fn with_tables(self, owner: &impl HasTables) -> Self {
+        owner.tables().fold(self, |sources, table| sources.with_rows(table.scope(), &table.rows()))
+    }
+
+    /// The first row that has a value names the source for all rows.
+    pub(super) fn with_rows(self, scope: Scope, rows: &[&[Reading]]) -> Self {
+        self.with(&format!("{}.", scope.json_name()), scope, rows)
+    }
+
+    fn with(mut self, prefix: &str, scope: Scope, rows: &[&[Reading]]) -> Self {
+        for Entry { position, spec, .. } in scope.entries() {
+            if let Some(measured) = rows.iter().find_map(|row| row[position].as_ref().ok()) {
+                self.0.insert(format!("{prefix}{}", spec.key), measured.source);
             }
         }
         self
     }
 }
 
-/// Health is written whole, with its reasons, so its two metrics are left to it.
-fn written<M: Metric>() -> Vec<M> {
-    M::published().filter(|metric| !metric.spec().key.starts_with("health.")).collect()
+/// The two metrics of health are left out, because the health object contains them.
+fn written_metrics(scope: Scope) -> Vec<Entry> {
+    scope.entries().filter(|entry| !entry.spec.key.starts_with("health.")).collect()
 }
 
-/// A key of a JSON object, and what the catalog puts under it.
-enum Branch<'a, M> {
-    Leaf(M),
-    Group(&'a [M]),
+/// What lies under one key of a JSON object.
+enum Branch<'a> {
+    Leaf(Entry),
+    Group(&'a [Entry]),
 }
 
 /// The keys of the object that holds `metrics`, whose first `depth` key parts are the same.
-fn branches<M: Metric>(
-    metrics: &[M],
-    depth: usize,
-) -> impl Iterator<Item = (&'static str, Branch<'_, M>)> {
-    let parts = move |metric: &M| metric.spec().key.split('.').skip(depth);
+fn branches(metrics: &[Entry], depth: usize) -> impl Iterator<Item = (&'static str, Branch<'_>)> {
+    let parts = move |metric: &Entry| metric.spec.key.split('.').skip(depth);
     metrics.chunk_by(move |a, b| parts(a).next() == parts(b).next()).map(move |group| {
         let mut parts = parts(&group[0]);
         let name = parts.next().unwrap_or_default();
@@ -62,49 +68,53 @@ fn branches<M: Metric>(
     })
 }
 
-/// A process outside Slurm has `"slurm": null`, and not an object full of nulls.
-fn is_void<M: Metric>(record: &Record<M>, group: &[M]) -> bool {
-    M::SCOPE == Scope::Process && group.iter().all(|&metric| record[metric].is_err())
-}
-
-struct Object<'a, M: Metric> {
-    record: &'a Record<M>,
-    metrics: &'a [M],
+#[derive(Clone, Copy)]
+struct Object<'a> {
+    scope: Scope,
+    readings: &'a [Reading],
+    metrics: &'a [Entry],
     depth: usize,
 }
 
-impl<M: Metric> Serialize for Object<'_, M> {
+impl Object<'_> {
+    /// A process outside Slurm has `"slurm": null` instead of an object full of nulls.
+    fn is_null(&self, group: &[Entry]) -> bool {
+        self.scope == Scope::Process && group.iter().all(|it| self.readings[it.position].is_err())
+    }
+
+    /// The reason for each null. A group that is null as a whole has one reason.
+    fn unavailable(&self) -> BTreeMap<&'static str, Missing> {
+        let reason = |it: Entry| Some((it.spec.key, *self.readings[it.position].as_ref().err()?));
+        let mut reasons: BTreeMap<_, _> = self.scope.entries().filter_map(reason).collect();
+        for (name, branch) in branches(self.metrics, 0) {
+            if let Branch::Group(group) = branch
+                && self.is_null(group)
+            {
+                let reason = group.iter().filter_map(|it| reasons.remove(it.spec.key)).max();
+                reasons.extend(reason.map(|reason| (name, reason)));
+            }
+        }
+        reasons
+    }
+}
+
+impl Serialize for Object<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { record, metrics, depth } = *self;
         let mut map = serializer.serialize_map(None)?;
-        for (name, branch) in branches(metrics, depth) {
+        for (name, branch) in branches(self.metrics, self.depth) {
             match branch {
                 Branch::Leaf(metric) => {
-                    map.serialize_entry(name, &record.value(metric).ok().map(Plain))?;
+                    let measured = self.readings[metric.position].as_ref().ok();
+                    map.serialize_entry(name, &measured.map(|it| Plain(&it.value)))?;
                 }
-                Branch::Group(metrics) if is_void(record, metrics) => {
-                    map.serialize_entry(name, &())?
-                }
+                Branch::Group(group) if self.is_null(group) => map.serialize_entry(name, &())?,
                 Branch::Group(metrics) => {
-                    map.serialize_entry(name, &Object { record, metrics, depth: depth + 1 })?;
+                    map.serialize_entry(name, &Self { metrics, depth: self.depth + 1, ..*self })?;
                 }
             }
         }
-        if depth == 0 {
-            let mut absent: BTreeMap<_, _> = record
-                .published()
-                .filter_map(|(metric, reading)| Some((metric.spec().key, *reading.as_ref().err()?)))
-                .collect();
-            for (name, branch) in branches(metrics, 0) {
-                if let Branch::Group(metrics) = branch
-                    && is_void(record, metrics)
-                {
-                    let reasons =
-                        metrics.iter().filter_map(|metric| absent.remove(metric.spec().key)).max();
-                    absent.extend(reasons.map(|reason| (name, reason)));
-                }
-            }
-            map.serialize_entry("unavailable", &absent)?;
+        if self.depth == 0 {
+            map.serialize_entry("unavailable", &self.unavailable())?;
         }
         map.end()
     }
@@ -112,14 +122,23 @@ impl<M: Metric> Serialize for Object<'_, M> {
 
 impl<M: Metric> Serialize for Fields<'_, M> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let metrics = written::<M>();
-        Object { record: self.0, metrics: &metrics, depth: 0 }.serialize(serializer)
+        let metrics = &written_metrics(M::SCOPE);
+        Object { scope: M::SCOPE, readings: self.0.readings(), metrics, depth: 0 }
+            .serialize(serializer)
     }
 }
 
-impl<M: Metric> Serialize for Rows<'_, M> {
+impl<T: HasTables> Serialize for Tables<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(Fields))
+        let mut map = serializer.serialize_map(None)?;
+        for table in self.0.tables() {
+            let scope = table.scope();
+            let metrics = &written_metrics(scope);
+            let object = |readings| Object { scope, readings, metrics, depth: 0 };
+            let rows: Vec<_> = table.rows().into_iter().map(object).collect();
+            map.serialize_entry(scope.json_name(), &rows)?;
+        }
+        map.end()
     }
 }
 
@@ -174,19 +193,34 @@ fn leaf_schema(spec: &Spec) -> Schema {
     schema
 }
 
-fn object_schema<M: Metric>(metrics: &[M], depth: usize, extra: Option<(&str, Schema)>) -> Schema {
-    let children = branches(metrics, depth).map(|(name, branch)| match branch {
-        Branch::Leaf(metric) => (name, leaf_schema(metric.spec())),
-        Branch::Group(metrics) => (name, object_schema(metrics, depth + 1, None)),
-    });
-    let properties: BTreeMap<_, _> = children.chain(extra).collect();
-    let required: Vec<_> = properties.keys().collect();
-    let mut schema =
-        json_schema!({ "type": "object", "properties": properties, "required": required });
-    if M::SCOPE == Scope::Process && depth > 0 {
-        schema.insert("type".into(), vec!["object", "null"].into());
-    }
-    schema
+fn object_schema(properties: impl IntoIterator<Item = (&'static str, Schema)>) -> Schema {
+    let (names, schemas): (Vec<_>, Vec<_>) = properties.into_iter().unzip();
+    let keys = names.iter().map(ToString::to_string);
+    let properties: serde_json::Map<_, _> = keys.zip(schemas.into_iter().map(Into::into)).collect();
+    json_schema!({ "type": "object", "properties": properties, "required": names })
+}
+
+fn property_schemas(metrics: &[Entry], depth: usize) -> BTreeMap<&'static str, Schema> {
+    let schema = |branch| match branch {
+        Branch::Leaf(metric) => leaf_schema(metric.spec),
+        Branch::Group(group) => {
+            let mut schema = object_schema(property_schemas(group, depth + 1));
+            if group[0].scope == Scope::Process {
+                schema.insert("type".into(), vec!["object", "null"].into());
+            }
+            schema
+        }
+    };
+    branches(metrics, depth).map(|(name, branch)| (name, schema(branch))).collect()
+}
+
+fn record_schema(scope: Scope, generator: &mut SchemaGenerator) -> Schema {
+    let mut unavailable = generator.subschema_for::<BTreeMap<String, Missing>>();
+    let description = "The reason why each null value is absent, keyed by the value's name.";
+    unavailable.insert("description".into(), description.into());
+    let mut properties = property_schemas(&written_metrics(scope), 0);
+    properties.insert("unavailable", unavailable);
+    object_schema(properties)
 }
 
 impl<M: Metric> JsonSchema for Fields<'_, M> {
@@ -195,23 +229,22 @@ impl<M: Metric> JsonSchema for Fields<'_, M> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let mut unavailable = generator.subschema_for::<BTreeMap<String, Missing>>();
-        unavailable.insert("description".into(), "The reason for each null, by its name.".into());
-        object_schema(&written::<M>(), 0, Some(("unavailable", unavailable)))
+        record_schema(M::SCOPE, generator)
     }
 }
 
-impl<M: Metric> JsonSchema for Rows<'_, M> {
-    fn inline_schema() -> bool {
-        true
-    }
-
+impl<T: HasTables> JsonSchema for Tables<'_, T> {
     fn schema_name() -> Cow<'static, str> {
-        format!("{:?}List", M::SCOPE).into()
+        format!("{:?}", T::TABLE_SCOPES).into()
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        generator.subschema_for::<Vec<Fields<M>>>()
+        object_schema(T::TABLE_SCOPES.iter().map(|&scope| {
+            let row = record_schema(scope, generator);
+            generator.definitions_mut().insert(format!("{scope:?}"), row.into());
+            let items = json_schema!({ "$ref": format!("#/$defs/{scope:?}") });
+            (scope.json_name(), json_schema!({ "type": "array", "items": items }))
+        }))
     }
 }
 

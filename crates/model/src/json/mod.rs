@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema};
 use serde::{Serialize, Serializer};
 
-use self::fields::{Fields, Rows, Sources, Time};
+use self::fields::{Fields, Sources, Tables, Time};
+use crate::catalog::Scope;
 use crate::{
-    Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, DiskMetric, Event,
-    EventKind, FilesystemMetric, Finding, Health, Host, HostMetric, InterfaceMetric, JobMetric,
-    LinkMetric, Node, PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source,
+    Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, Event, EventKind,
+    Finding, Health, Host, HostMetric, JobMetric, Node, ProcessMetric, Severity, Snapshot, Source,
     State, SystemMetric, TopologyEdge, Totals,
 };
 
@@ -58,7 +58,7 @@ struct SnapshotJson<'a> {
     node: &'a Node,
     accelerators: Vec<AcceleratorJson<'a>>,
     /// One row per process and device. Sources are named on the device.
-    processes: Rows<'a, ProcessMetric>,
+    processes: Vec<Fields<'a, ProcessMetric>>,
     /// Processes grouped by Slurm job, workload, pod, container, or user and program.
     jobs: Vec<JobJson<'a>>,
     system: SystemJson<'a>,
@@ -80,7 +80,7 @@ impl<'a> SnapshotJson<'a> {
             time: Time(snapshot.time),
             node: &snapshot.node,
             accelerators: snapshot.accelerators.iter().map(accelerator).collect(),
-            processes: Rows(&snapshot.processes),
+            processes: snapshot.processes.iter().map(Fields).collect(),
             jobs: snapshot
                 .jobs
                 .iter()
@@ -92,7 +92,7 @@ impl<'a> SnapshotJson<'a> {
                 .collect(),
             system: SystemJson {
                 fields: Fields(&snapshot.system),
-                sources: Sources::default().with("", [&snapshot.system]),
+                sources: Sources::of(&snapshot.system),
             },
             topology: &snapshot.topology,
             host: HostJson::new(&snapshot.host),
@@ -119,14 +119,16 @@ struct AcceleratorJson<'a> {
     #[serde(flatten)]
     fields: Fields<'a, DeviceMetric>,
     health: &'a Health,
-    links: Rows<'a, LinkMetric>,
-    partitions: Rows<'a, PartitionMetric>,
+    #[serde(flatten)]
+    tables: Tables<'a, Accelerator>,
     /// The source of every value, those of the device's links, partitions and processes included.
     sources: Sources,
 }
 
 impl<'a> AcceleratorJson<'a> {
     fn new(device: &'a Accelerator, snapshot: &'a Snapshot) -> Self {
+        let processes: Vec<_> =
+            snapshot.processes_on(device.id()).map(|it| it.readings()).collect();
         Self {
             state: device.state,
             state_since: Time(device.state_since),
@@ -135,13 +137,10 @@ impl<'a> AcceleratorJson<'a> {
             processes_complete: device.processes_complete,
             fields: Fields(&device.readings),
             health: &device.health,
-            links: Rows(&device.links),
-            partitions: Rows(&device.partitions),
-            sources: Sources::default()
-                .with("", [&device.readings])
-                .with("links.", &*device.links)
-                .with("partitions.", &device.partitions)
-                .with("processes.", snapshot.processes_on(device.id())),
+            tables: Tables(device),
+            sources: Sources::of(&device.readings)
+                .with_tables(device)
+                .with_rows(Scope::Process, &processes),
         }
     }
 }
@@ -169,10 +168,8 @@ struct SystemJson<'a> {
 struct HostJson<'a> {
     #[serde(flatten)]
     fields: Fields<'a, HostMetric>,
-    filesystems: Rows<'a, FilesystemMetric>,
-    block_devices: Rows<'a, DiskMetric>,
-    network: Rows<'a, InterfaceMetric>,
-    infiniband: Rows<'a, PortMetric>,
+    #[serde(flatten)]
+    tables: Tables<'a, Host>,
     sources: Sources,
 }
 
@@ -180,16 +177,8 @@ impl<'a> HostJson<'a> {
     fn new(host: &'a Host) -> Self {
         Self {
             fields: Fields(&host.readings),
-            filesystems: Rows(&host.filesystems),
-            block_devices: Rows(&host.block_devices),
-            network: Rows(&host.network),
-            infiniband: Rows(&host.infiniband),
-            sources: Sources::default()
-                .with("", [&host.readings])
-                .with("filesystems.", &host.filesystems)
-                .with("block_devices.", &host.block_devices)
-                .with("network.", &host.network)
-                .with("infiniband.", &host.infiniband),
+            tables: Tables(host),
+            sources: Sources::of(&host.readings).with_tables(host),
         }
     }
 }

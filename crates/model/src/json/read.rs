@@ -1,19 +1,21 @@
 //! Reads a snapshot back from its JSON. What a later version has added is passed over, and what an
 //! earlier one or `--fields` left out is absent.
 
+use std::sync::Arc;
+
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
 use super::SCHEMA_ID;
-use crate::catalog::Unit;
+use crate::catalog::{Scope, Unit};
 use crate::{
-    Accelerator, Collector, CollectorStatus, DeviceMetric, HealthStatus, Host, Job, Measured,
-    Metric, Missing, MonoTime, ProcessMetric, Record, Severity, Snapshot, Source, State, Table,
-    ThrottleReasons, Value, mask_secrets,
+    Accelerator, Collector, CollectorStatus, DeviceMetric, HasTables, HealthStatus, Host, Job,
+    Measured, Metric, Missing, MonoTime, Process, ProcessMetric, Reading, Record, Severity,
+    Snapshot, Source, State, ThrottleReasons, UntypedRows, Value, mask_secrets,
 };
 
-/// Of any kind of row. What draws a snapshot may compare each row with each other one.
+/// The limit for each kind of row. Some outputs compare every row with every other one.
 const MAX_ROWS: usize = 20_000;
 const MAX_DEVICES: usize = 1024;
 
@@ -39,79 +41,73 @@ impl Snapshot {
         if json["schema"] != SCHEMA_ID {
             return Err(ParseError::WrongSchema);
         }
-        let (devices, host) = (list(&json["accelerators"]), &json["host"]);
-        let lists = [&json, host].into_iter().filter_map(Json::as_object).flatten();
-        let of_devices = |name| devices.iter().map(|it| list(&it[name]).len()).sum();
-        let rows =
-            lists.map(|(_, it)| list(it).len()).chain(["links", "partitions"].map(of_devices));
-        let mut sizes =
-            [(devices.len(), MAX_DEVICES)].into_iter().chain(rows.map(|it| (it, MAX_ROWS)));
-        if let Some((_, most)) = sizes.find(|(size, most)| size > most) {
-            return Err(ParseError::TooManyRows { limit: most });
-        }
-        let (time, node) =
-            (part(&json["time"]).ok_or(ParseError::NoTime)?, part(&json["node"]).unwrap_or_default());
+        check_sizes(&json)?;
+        let time = parse(&json["time"]).ok_or(ParseError::NoTime)?;
+        let node = parse(&json["node"]).unwrap_or_default();
         let mut snapshot = Self { time, node, ..Self::default() };
         let reader = Reader {
             fallback: if snapshot.node.simulated { Source::Simulated } else { Source::Derived },
         };
+        let devices = list(&json["accelerators"]);
         for (position, device) in (0u64..).zip(devices) {
             snapshot.accelerators.push(reader.accelerator(device, position, &snapshot)?);
         }
-        let process = |row: &Json| {
-            let device = devices.iter().find(|it| it["device"]["id"] == row["device_id"]);
-            let sources = device.map_or(&Json::Null, |it| &it["sources"]);
-            let mut process = reader.record(row, sources, "processes.");
-            // Earlier versions wrote command lines as they were.
-            for metric in [ProcessMetric::Command, ProcessMetric::Name] {
-                if let Ok(Measured { value: Value::Text(text), .. }) = &mut process[metric] {
-                    *text = mask_secrets(text).into();
-                }
-            }
-            process
-        };
         let job = |row: &Json| Job {
             readings: reader.record(row, &Json::Null, ""),
-            device_ids: known(&row["device_ids"]),
-            pids: known(&row["pids"]),
+            device_ids: parse_list(&row["device_ids"]),
+            pids: parse_list(&row["pids"]),
         };
         Ok(Self {
-            processes: list(&json["processes"]).iter().map(process).collect(),
+            processes: list(&json["processes"])
+                .iter()
+                .map(|it| reader.process(it, devices))
+                .collect(),
             jobs: list(&json["jobs"]).iter().map(job).collect(),
             system: reader.record(&json["system"], &json["system"]["sources"], ""),
-            topology: known(&json["topology"]),
-            host: Host {
-                readings: reader.record(host, &host["sources"], ""),
-                filesystems: reader.rows(host, "filesystems"),
-                block_devices: reader.rows(host, "block_devices"),
-                network: reader.rows(host, "network"),
-                infiniband: reader.rows(host, "infiniband"),
-            },
-            findings: known(&json["findings"]),
-            events: known(&json["events"]),
+            topology: parse_list(&json["topology"]),
+            host: reader.host(&json["host"]),
+            findings: parse_list(&json["findings"]),
+            events: parse_list(&json["events"]),
             collectors: list(&json["collectors"]).iter().map(|it| reader.collector(it)).collect(),
             ..snapshot
         })
     }
 }
 
+fn check_sizes(json: &Json) -> Result<(), ParseError> {
+    let devices = list(&json["accelerators"]);
+    if devices.len() > MAX_DEVICES {
+        return Err(ParseError::TooManyRows { limit: MAX_DEVICES });
+    }
+    let members = [json, &json["host"]].into_iter().filter_map(Json::as_object).flatten();
+    let of_all_devices =
+        |scope: &Scope| devices.iter().map(|device| list(&device[scope.json_name()]).len()).sum();
+    let mut sizes = members
+        .map(|(_, member)| list(member).len())
+        .chain(Accelerator::TABLE_SCOPES.iter().map(of_all_devices));
+    if sizes.any(|size| size > MAX_ROWS) {
+        return Err(ParseError::TooManyRows { limit: MAX_ROWS });
+    }
+    Ok(())
+}
+
 fn list(json: &Json) -> &[Json] {
     json.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn part<T: DeserializeOwned>(json: &Json) -> Option<T> {
+fn parse<T: DeserializeOwned>(json: &Json) -> Option<T> {
     T::deserialize(json).ok()
 }
 
-fn known<T: DeserializeOwned>(json: &Json) -> Vec<T> {
-    list(json).iter().filter_map(part).collect()
+fn parse_list<T: DeserializeOwned>(json: &Json) -> Vec<T> {
+    list(json).iter().filter_map(parse).collect()
 }
 
 /// For `#[serde(deserialize_with)]`: a list without the rows that only a later version can read.
 pub(crate) fn known_rows<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
-    Json::deserialize(from).map(|json| known(&json))
+    Json::deserialize(from).map(|json| parse_list(&json))
 }
 
 /// An enumeration to which a later version may add.
@@ -134,7 +130,7 @@ impl OpenEnum for Severity {
 
 /// For `#[serde(deserialize_with)]`.
 pub(crate) fn or_unknown<'de, D: Deserializer<'de>, T: OpenEnum>(from: D) -> Result<T, D::Error> {
-    Ok(part(&String::deserialize(from)?.into()).unwrap_or(T::UNKNOWN))
+    Ok(parse(&String::deserialize(from)?.into()).unwrap_or(T::UNKNOWN))
 }
 
 #[derive(Clone, Copy)]
@@ -152,9 +148,7 @@ impl Reader {
     ) -> Result<Accelerator, ParseError> {
         let state = match &json["state"] {
             Json::Null => State::Ok,
-            state => {
-                or_unknown(state).or(Err(ParseError::BadState { position }))?
-            }
+            state => or_unknown(state).or(Err(ParseError::BadState { position }))?,
         };
         let mut readings = self.record(json, &json["sources"], "");
         let index = readings.integer(DeviceMetric::Index).unwrap_or(position);
@@ -166,53 +160,86 @@ impl Reader {
                 readings.set(metric, Ok(value), self.fallback, MonoTime::default());
             }
         }
-        Ok(Accelerator {
-            state_detail: part(&json["state_detail"]),
-            health: part(&json["health"]).unwrap_or_default(),
-            sample_time: part(&json["sample_time"]),
+        let state_since = parse(&json["state_since"]).unwrap_or(snapshot.time);
+        let mut device = Accelerator {
+            state_detail: parse(&json["state_detail"]),
+            health: parse(&json["health"]).unwrap_or_default(),
+            sample_time: parse(&json["sample_time"]),
             processes_complete: json["processes_complete"] == true,
-            links: self.rows(json, "links"),
-            partitions: self.rows(json, "partitions"),
-            ..Accelerator::new(state, part(&json["state_since"]).unwrap_or(snapshot.time), readings)
-        })
+            ..Accelerator::new(state, state_since, readings)
+        };
+        self.fill_tables(&mut device, json);
+        Ok(device)
+    }
+
+    fn process(self, json: &Json, devices: &[Json]) -> Process {
+        let device = devices.iter().find(|it| it["device"]["id"] == json["device_id"]);
+        let sources = device.map_or(&Json::Null, |it| &it["sources"]);
+        let mut process = self.record(json, sources, "processes.");
+        // Earlier versions wrote command lines without masking their secrets.
+        for metric in [ProcessMetric::Command, ProcessMetric::Name] {
+            if let Ok(Measured { value: Value::Text(text), .. }) = &mut process[metric] {
+                *text = mask_secrets(text).into();
+            }
+        }
+        process
+    }
+
+    fn host(self, json: &Json) -> Host {
+        let mut host =
+            Host { readings: self.record(json, &json["sources"], ""), ..Host::default() };
+        self.fill_tables(&mut host, json);
+        host
     }
 
     fn collector(self, json: &Json) -> Collector {
         Collector {
-            name: part(&json["name"]).unwrap_or_default(),
-            status: part(&json["status"]).unwrap_or(CollectorStatus::Failed),
-            message: part(&json["message"]).unwrap_or_default(),
-            cure: part(&json["cure"]),
+            name: parse(&json["name"]).unwrap_or_default(),
+            status: parse(&json["status"]).unwrap_or(CollectorStatus::Failed),
+            message: parse(&json["message"]).unwrap_or_default(),
+            cure: parse(&json["cure"]),
             is_broken: false,
-            crashes: part(&json["crashes"]).unwrap_or(0),
-            slow_calls: known(&json["slow_calls"]),
+            crashes: parse(&json["crashes"]).unwrap_or(0),
+            slow_calls: parse_list(&json["slow_calls"]),
             cost: self.record(json, &Json::Null, ""),
         }
     }
 
-    fn rows<M: Metric>(self, parent: &Json, name: &str) -> Table<M> {
-        let (rows, prefix) = (list(&parent[name]).iter(), format!("{name}."));
-        rows.map(|row| self.record(row, &parent["sources"], &prefix)).collect()
+    fn fill_tables(self, owner: &mut impl HasTables, json: &Json) {
+        for table in owner.tables_mut() {
+            let scope = table.scope();
+            let prefix = format!("{}.", scope.json_name());
+            let row = |row| self.readings(scope, row, &json["sources"], &prefix);
+            let rows = list(&json[scope.json_name()]).iter().map(row).collect();
+            table.set_rows(UntypedRows { scope, rows });
+        }
     }
 
     fn record<M: Metric>(self, json: &Json, sources: &Json, prefix: &str) -> Record<M> {
-        let (mut record, reasons, mut name) =
-            (Record::default(), &json["unavailable"], prefix.to_owned());
-        for metric in M::published() {
-            let key = metric.spec().key;
+        self.readings(M::SCOPE, json, sources, prefix).try_into().unwrap_or_default()
+    }
+
+    /// `sources` names each value's source under its key with `prefix` before it.
+    fn readings(self, scope: Scope, json: &Json, sources: &Json, prefix: &str) -> Arc<[Reading]> {
+        let mut readings = vec![Err(Missing::Unsupported); scope.specs().len()];
+        let reasons = &json["unavailable"];
+        let mut name = prefix.to_owned();
+        for entry in scope.entries() {
+            let key = entry.spec.key;
             let value = match key.split('.').fold(json, |json, part| &json[part]) {
                 Json::Null => {
-                    let reason = reasons.get(key).or_else(|| reasons.get(key.split('.').next()?));
-                    Err(reason
-                        .map_or(Missing::Unsupported, |it| part(it).unwrap_or(Missing::Error)))
+                    match reasons.get(key).or_else(|| reasons.get(key.split('.').next()?)) {
+                        Some(reason) => Err(parse(reason).unwrap_or(Missing::Error)),
+                        None => Err(Missing::Unsupported),
+                    }
                 }
-                json => value(json, metric.spec().unit).ok_or(Missing::Invalid),
+                json => value(json, entry.spec.unit).ok_or(Missing::Invalid),
             };
             name.replace_range(prefix.len().., key);
             let source = sources[&name].as_str().and_then(Source::named).unwrap_or(self.fallback);
-            record.set(metric, value, source, MonoTime::default());
+            readings[entry.position] = entry.spec.check(value, source, MonoTime::default());
         }
-        record
+        readings.into()
     }
 }
 
@@ -252,7 +279,8 @@ pub(crate) mod bare_record {
     pub(crate) fn deserialize<'de, M: Metric, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Record<M>, D::Error> {
-        let (json, mut record) = (Json::deserialize(from)?, Record::default());
+        let json = Json::deserialize(from)?;
+        let mut record = Record::default();
         for (metric, json) in M::published().filter_map(|it| Some((it, json.get(it.spec().key)?))) {
             let value =
                 value(json, metric.spec().unit).ok_or_else(|| Error::custom(metric.spec().key))?;

@@ -121,7 +121,10 @@ impl Endpoint {
                 if *is_secure {
                     let tls = credentials
                         .tls
-                        .get_or_init(|| crate::tls::connector(credentials.authorities.as_deref()).map_err(|it| it.to_string()))
+                        .get_or_init(|| {
+                            crate::tls::connector(credentials.authorities.as_deref())
+                                .map_err(|it| it.to_string())
+                        })
                         .clone()?;
                     send(tls.connect(name.to_owned().try_into()?, stream).await?, request).await?
                 } else {

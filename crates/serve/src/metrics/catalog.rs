@@ -1,6 +1,6 @@
 //! The catalog's metrics under Prometheus's names, and in its base units.
 
-use xpulse_model::catalog::{Entry, Kind, Scope, Unit};
+use xpulse_model::catalog::{Entry, Kind, Privacy, Scope, Unit};
 use xpulse_model::{Metric, Record, Value};
 
 use super::page::Page;
@@ -29,6 +29,7 @@ impl Family {
 
     fn of(Entry { scope, position, spec }: Entry) -> Option<Self> {
         let (prefix, key) = match (scope, spec.key) {
+            _ if spec.privacy != Privacy::Public => return None,
             (_, "device.link_count") => ("", "links"),
             (_, "cpu.core_count") => ("host_", "cpu_cores"),
             (_, "health_counters.reset_count") => ("", "resets"),

@@ -6,6 +6,7 @@ mod page;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::*;
@@ -18,6 +19,7 @@ use xpulse_model::{
 use self::catalog::Family;
 pub use self::catalog::series_name;
 use self::page::{Page, labels, with};
+use crate::redact::AccessLevel;
 use crate::state::{Counters, Published};
 
 static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
@@ -35,10 +37,11 @@ static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
 type Devices<'a> = [(String, &'a Accelerator)];
 
 pub(crate) fn text(published: &Published, counters: &Counters, with_dcgm: bool) -> String {
-    let (mut page, snapshot) = (Page(String::with_capacity(128 << 10)), &*published.snapshot);
+    let snapshot = &published.redacted(AccessLevel::Anonymous);
+    let mut page = Page(String::with_capacity(128 << 10));
     let label = |it: &Accelerator| labels([("id", it.id()), ("index", &it.index().to_string())]);
     let devices: Vec<_> = snapshot.accelerators.iter().map(|it| (label(it), it)).collect();
-    node(&mut page, published);
+    node(&mut page, snapshot, published.at.elapsed());
     states(&mut page, &devices, snapshot);
     readings(&mut page, &devices, snapshot);
     happenings(&mut page, &devices, snapshot, counters);
@@ -52,8 +55,8 @@ fn word<M: Metric>(record: &Record<M>, metric: M) -> &str {
     record.text(metric).unwrap_or_default()
 }
 
-fn node(page: &mut Page, published: &Published) {
-    let Snapshot { node, collectors, accelerators, system, .. } = &*published.snapshot;
+fn node(page: &mut Page, snapshot: &Snapshot, age: Duration) {
+    let Snapshot { node, collectors, accelerators, system, .. } = snapshot;
     let info = labels([
         ("hostname", node.hostname.as_deref().unwrap_or_default()),
         ("version", env!("CARGO_PKG_VERSION")),
@@ -69,7 +72,7 @@ fn node(page: &mut Page, published: &Published) {
     page.gauge(
         "xpulse_snapshot_age_seconds",
         "The time since the agent last read the node.",
-        [("", published.at.elapsed().as_secs_f64())],
+        [("", age.as_secs_f64())],
     );
     let present = || {
         collectors

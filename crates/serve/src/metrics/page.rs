@@ -61,3 +61,24 @@ impl Page {
         self.family([name, "gauge", help], series);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_are_escaped_and_empty_ones_are_left_out() {
+        assert_eq!(labels([("a", "x\"\\\n"), ("b", ""), ("c", "1")]), r#"a="x\"\\\\n",c="1""#);
+    }
+
+    #[test]
+    fn a_family_without_series_has_no_header() {
+        let mut page = Page::default();
+        page.gauge::<&str>("absent", "Nothing.", []);
+        page.gauge("load", "The load.", [("", 3.0), ("a=\"1\"", 0.25)]);
+        assert_eq!(
+            page.0,
+            "# HELP load The load.\n# TYPE load gauge\nload 3\nload{a=\"1\"} 0.25\n"
+        );
+    }
+}

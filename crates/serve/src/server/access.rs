@@ -9,7 +9,7 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use tokio::net::unix::UCred;
 
-use super::Shared;
+use super::shared::Shared;
 use crate::hide::Visibility;
 use crate::redact::AccessLevel;
 
@@ -66,7 +66,7 @@ pub(super) async fn visibility(
     access_level: AccessLevel,
     shared: &Arc<Shared>,
 ) -> Visibility {
-    let is_simulated = shared.agent_state.current().snapshot.node.simulated;
+    let is_simulated = shared.agent_state.current().node().simulated;
     let path = request.uri.path();
     let can_name_a_job =
         path.starts_with("/api/") || path == "/metrics" && !shared.config.public_metrics;

@@ -5,17 +5,19 @@ mod downloads;
 mod query;
 mod reload;
 mod routes;
+mod shared;
+#[cfg(test)]
+mod tests;
 mod visibility;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::error::Error;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,16 +25,14 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use xpulse_model::history::{HistoryRange, Query};
 
 use self::access::ListenerKind;
-use self::downloads::Downloads;
-use self::reload::Reloadable;
 pub use self::reload::Reloader;
+pub use self::shared::{Archive, Config};
+use self::shared::{Reloadable, Shared};
 pub use self::visibility::LocalUsers;
 use crate::state::AgentState;
 use crate::tls::{self, TlsError};
@@ -42,10 +42,6 @@ use crate::tokens::Tokens;
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD: usize = 8192;
 const MAX_SILENCE: Duration = Duration::from_secs(10);
-
-/// Reads the agent's history. The server only passes an error's message on to its client.
-pub type Archive =
-    Box<dyn Fn(&Query) -> Result<HistoryRange, Box<dyn Error + Send + Sync>> + Send + Sync>;
 
 /// Why a server could not be set up.
 #[derive(Debug, thiserror::Error)]
@@ -63,34 +59,11 @@ pub enum ServerError {
     Listen { address: SocketAddr, cause: io::Error },
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    pub listen: Vec<SocketAddr>,
-    pub tls_cert: Option<PathBuf>,
-    pub tls_key: Option<PathBuf>,
-    pub public_metrics: bool,
-    pub dcgm_series: bool,
-}
-
 pub struct Server {
     tcp: Vec<(TcpListener, ListenerKind)>,
     unix: Option<UnixListener>,
     tls: Option<TlsAcceptor>,
     tokens: Tokens,
-    config: Config,
-}
-
-struct Shared {
-    agent_state: Arc<AgentState>,
-    archive: Option<Archive>,
-    /// Queries take turns within each group, so that no group can keep another waiting.
-    local_queries: Arc<Semaphore>,
-    token_queries: Arc<Semaphore>,
-    anonymous_queries: Arc<Semaphore>,
-    downloads: Downloads,
-    users: LocalUsers,
-    tokens: Reloadable<Tokens>,
-    tls: Option<Reloadable<TlsAcceptor>>,
     config: Config,
 }
 
@@ -120,8 +93,8 @@ impl Server {
                 listener.set_nonblocking(true)?;
                 Ok((listener.local_addr()?, listener))
             };
-            let (bound, listener) = bind()
-                .map_err(|cause| ServerError::Listen { address: *address, cause })?;
+            let (bound, listener) =
+                bind().map_err(|cause| ServerError::Listen { address: *address, cause })?;
             let listener_kind = match address.ip().to_canonical().is_loopback() {
                 true => ListenerKind::Loopback,
                 false => ListenerKind::Network,
@@ -154,18 +127,7 @@ impl Server {
         users: LocalUsers,
     ) -> io::Result<Reloader> {
         let Self { tcp, unix, tls, tokens, config } = self;
-        let shared = Arc::new(Shared {
-            agent_state,
-            archive,
-            local_queries: Semaphore::new(2).into(),
-            token_queries: Semaphore::new(1).into(),
-            anonymous_queries: Semaphore::new(1).into(),
-            downloads: Downloads::default(),
-            users,
-            tokens: Reloadable::new(tokens),
-            tls: tls.map(Reloadable::new),
-            config,
-        });
+        let shared = Arc::new(Shared::new(agent_state, archive, users, tokens, tls, config));
         let runtime = crate::runtime()?;
         let entered = runtime.enter();
         for (listener, listener_kind) in tcp {

@@ -1,26 +1,10 @@
 //! The tokens and the certificate, which can be replaced while the server runs.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
-use super::Shared;
+use super::shared::Shared;
 use crate::tls::{self, TlsError};
 use crate::tokens::Tokens;
-
-pub(super) struct Reloadable<T>(RwLock<Arc<T>>);
-
-impl<T> Reloadable<T> {
-    pub(super) fn new(value: T) -> Self {
-        Self(RwLock::new(value.into()))
-    }
-
-    pub(super) fn get(&self) -> Arc<T> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    fn set(&self, value: T) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = value.into();
-    }
-}
 
 pub struct Reloader(pub(super) Arc<Shared>);
 

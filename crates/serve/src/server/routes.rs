@@ -15,8 +15,9 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 use xpulse_model::history::{Part, Query};
 
-use super::{Shared, query};
 use super::access::{self, ListenerKind, Refusal};
+use super::query;
+use super::shared::Shared;
 use crate::hide::{self, Visibility};
 use crate::metrics;
 use crate::redact::{self, AccessLevel};
@@ -160,11 +161,11 @@ async fn past(
         let archive =
             server.archive.as_ref().ok_or((StatusCode::NOT_FOUND, crate::NO_HISTORY.into()))?;
         let mut past = archive(&query).map_err(|error| failed(error.to_string()))?;
-        past.node = server.agent_state.current().snapshot.node.clone();
+        past.node = server.agent_state.current().node().clone();
         if let Visibility::OnlyUser(user) = &caller.visibility {
-            hide::past(&mut past, user);
+            hide::history(&mut past, user);
         }
-        redact::past(&mut past, caller.access_level);
+        redact::history(&mut past, caller.access_level);
         let json = match only_events {
             // An array has no place to say that it is incomplete.
             true if past.damaged.contains(&Part::Events) => {

@@ -168,9 +168,9 @@ fn heat(load: Option<f64>, palette: &Palette) -> Span<'static> {
 fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
     let tile = |it: &DeviceSummary| {
         let lags = || {
-            node.findings.iter().any(|gist| {
-                gist.code == "straggler" && gist.device_index == Some(it.index)
-            })
+            node.findings
+                .iter()
+                .any(|gist| gist.code == "straggler" && gist.device_index == Some(it.index))
         };
         let (mark, style) = match it.health {
             HealthStatus::Critical => palette.alarm(Severity::Critical),

@@ -315,7 +315,7 @@ impl SimulatedGpu {
             ];
             row(values.into_iter().chain(errors))
         };
-        batch.list(Update::Links((0..self.link_count()).map(link).collect()));
+        batch.list(Update::table((0..self.link_count()).map(link).collect()));
     }
 
     fn processes(&self, batch: &mut Batch) {

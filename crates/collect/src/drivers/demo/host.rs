@@ -88,7 +88,7 @@ impl SimulatedHost {
                 (BusyTime, counter(time, read / 4e6, written / 6e6)),
             ])
         };
-        batch.list(Update::Disks(
+        batch.list(Update::table(
             [("nvme0n1", 4e4, 2e5), ("nvme1n1", 8.3e8, 5.4e9)].map(disk).into(),
         ));
 
@@ -108,7 +108,7 @@ impl SimulatedHost {
             ("/scratch", "/dev/nvme1n1", "xfs", 14_300, 11_900),
             ("/data", "filer:/data", "nfs4", 409_600, 251_000),
         ];
-        batch.list(Update::Filesystems(mounts.map(mount).into()));
+        batch.list(Update::table(mounts.map(mount).to_vec()));
     }
 
     fn network(&self, batch: &mut Batch) {
@@ -125,7 +125,7 @@ impl SimulatedHost {
             let errors = [RxErrors, TxErrors, RxDropped, TxDropped].map(|none| (none, 0u64.into()));
             row(values.into_iter().chain(errors))
         };
-        batch.list(Update::Interfaces(vec![interface]));
+        batch.list(Update::table(vec![interface]));
 
         let port = |number: u32| {
             use PortMetric::*;
@@ -161,6 +161,6 @@ impl SimulatedHost {
             ];
             row(values.into_iter().chain(errors.map(|none| (none, 0u64.into()))))
         };
-        batch.list(Update::Ports((0..self.0.gpus / 2).map(port).collect()));
+        batch.list(Update::table((0..self.0.gpus / 2).map(port).collect()));
     }
 }

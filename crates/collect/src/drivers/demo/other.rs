@@ -162,6 +162,6 @@ impl Simulated {
                 (LinkMetric::RemoteType, other_end.into()),
             ])
         };
-        batch.list(Update::Links((0..self.product.links).map(link).collect()));
+        batch.list(Update::table((0..self.product.links).map(link).collect()));
     }
 }

@@ -252,7 +252,7 @@ impl Handle {
         let links = present
             .map(|mask| (0..128).filter(|&port| has(mask, port)).map(link).collect::<Vec<_>>());
         batch.set(LinkCount, links.as_ref().map(|links| links.len() as u64).map_err(|&why| why));
-        links.into_iter().for_each(|links| batch.list(Update::Links(links)));
+        links.into_iter().for_each(|links| batch.list(Update::table(links)));
     }
 
     fn events(&self, batch: &mut Batch) {

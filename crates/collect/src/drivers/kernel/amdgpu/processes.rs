@@ -104,7 +104,7 @@ pub(super) fn partitions(amd: &Amd, batch: &mut Batch) {
         row.set(Util, partition_load(amd, node), Source::Sysfs, now);
         Some(row)
     };
-    batch.list(Update::Partitions(nodes.iter().enumerate().filter_map(describe).collect()));
+    batch.list(Update::table(nodes.iter().enumerate().filter_map(describe).collect()));
 }
 
 pub(super) fn read(amd: &Amd, batch: &mut Batch) {

@@ -34,7 +34,7 @@ pub(super) fn table(amd: &Amd, batch: &mut Batch) {
 
     if let Some(links) = table.ok().map(xgmi_links).filter(|links| !links.is_empty()) {
         batch.set(LinkCount, Ok(links.len() as u64));
-        batch.list(Update::Links(links));
+        batch.list(Update::table(links));
     }
 }
 

@@ -122,7 +122,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
         has_news |= is_new || reads_errors;
     }
     if has_news {
-        batch.list(Update::Links(cache.links.clone()));
+        batch.list(Update::table(cache.links.clone()));
     }
     batch.list(Update::LinkTraffic(traffic));
 }

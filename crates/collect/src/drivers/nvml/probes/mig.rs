@@ -42,7 +42,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) -> Option<Instances> {
         instances.iter_mut().flat_map(|it| &mut it.found).map(|it| &mut it.partition),
     );
     let found = instances.iter().flat_map(|instances| &instances.found);
-    batch.list(Update::Partitions(found.map(|instance| instance.partition.clone()).collect()));
+    batch.list(Update::table(found.map(|instance| instance.partition.clone()).collect()));
     instances
 }
 
