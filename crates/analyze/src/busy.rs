@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// One thing that can keep the machine awake, at one time.
+/// The current value of one thing that can keep the machine awake.
 pub struct Activity {
-    /// Tells it from the others, and names it to people.
+    /// A unique name, which is also shown to the user.
     pub name: String,
-    /// What cannot be read counts as idle, which the cooldown gives time to pass.
+    /// A value that cannot be read counts as idle. The cooldown bridges short failures.
     pub value: Option<f64>,
     pub threshold: f64,
 }
@@ -25,7 +25,7 @@ pub struct BusyDetector {
     averages: BTreeMap<String, f64>,
     busy_since: Option<Duration>,
     last_busy: Duration,
-    /// Whom the machine is kept awake for, and when that one was last busy.
+    /// The activity that keeps the machine awake, and when that activity was last busy.
     cause: Option<(String, Duration)>,
 }
 
@@ -40,7 +40,7 @@ impl BusyDetector {
         }
     }
 
-    /// The name of the demand that the machine should now be kept awake for, if there is one.
+    /// Returns the name of the activity that the machine should now be kept awake for, if any.
     pub fn observe(&mut self, demands: &[Activity], now: Duration) -> Option<&str> {
         let Smoothing { alpha, after, cooldown } = self.pace;
         let before = std::mem::take(&mut self.averages);
@@ -48,7 +48,8 @@ impl BusyDetector {
         for Activity { name, value, threshold } in demands {
             let earlier = before.get(name).copied().unwrap_or(0.0);
             let average = alpha * value.unwrap_or(0.0) + (1.0 - alpha) * earlier;
-            // An average only nears 0, which would keep it above a threshold of 0 for ever.
+            // A moving average never quite reaches 0, so it would stay above a threshold of 0 for
+            // ever.
             let average = if average < 0.01 { 0.0 } else { average };
             self.averages.insert(name.clone(), average);
             if average > *threshold {
@@ -65,7 +66,7 @@ impl BusyDetector {
         let since = *self.busy_since.get_or_insert(now);
         match &mut self.cause {
             Some((name, seen)) if busy.contains(&&*name) => *seen = now,
-            // Work that alternates between two devices is no news.
+            // The cause does not change while work alternates between two devices.
             Some((_, seen)) if now - *seen < cooldown => {}
             None if now - since < after => {}
             _ => self.cause = Some((first.clone(), now)),
@@ -82,7 +83,8 @@ impl BusyDetector {
 mod tests {
     use super::*;
 
-    /// Who holds the machine awake in each second, given the loads of `a` and `b` in tens.
+    /// The activity that keeps the machine awake in each second. Each digit of `a` and `b` is one
+    /// second's load, in tens of percent.
     fn holders(alpha: f64, a: &str, b: &str) -> String {
         let [after, cooldown] = [2, 3].map(Duration::from_secs);
         let mut detector = BusyDetector::new(Smoothing { alpha, after, cooldown });

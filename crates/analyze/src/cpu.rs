@@ -35,7 +35,7 @@ pub(crate) fn derive(now: &mut Record<HostMetric>, before: &Record<HostMetric>, 
     }
 }
 
-/// For each core, how far `part` and all of its ticks have grown.
+/// For each core, how much the ticks of `part` and the total ticks have grown.
 fn growth(
     now: &Record<HostMetric>,
     before: &Record<HostMetric>,

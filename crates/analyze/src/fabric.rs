@@ -47,7 +47,7 @@ pub(crate) fn derive(snapshot: &mut Snapshot, before: &Snapshot, source: Source)
     }
 }
 
-/// Where a device's links that are up lead.
+/// The devices and switches that a device's working links lead to.
 #[derive(Default)]
 struct Reach<'a> {
     devices: Vec<&'a str>,
@@ -66,7 +66,7 @@ impl<'a> Reach<'a> {
             match (link.text(LinkMetric::RemoteId), link.text(LinkMetric::RemoteType)) {
                 (Ok(id), _) => reach.devices.push(id),
                 (_, Ok("switch")) => reach.switch_links += 1,
-                // It leads to some device of this machine, but which is not known.
+                // The link leads to a device in this machine, but it is not known to which.
                 (_, Ok("hpu") | Err(_)) => return None,
                 (_, Ok(_)) => {}
             }

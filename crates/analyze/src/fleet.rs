@@ -86,7 +86,7 @@ fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
     }
 }
 
-/// Each with its node's position.
+/// Returns each straggler with the position of its node.
 fn lagging(nodes: &[Member]) -> Vec<(usize, Straggler)> {
     let mut jobs = BTreeMap::<&str, Vec<(usize, u64, f64)>>::new();
     for (at, tile) in
@@ -97,7 +97,7 @@ fn lagging(nodes: &[Member]) -> Vec<(usize, Straggler)> {
         }
     }
     let mut found = Vec::new();
-    // One node judges a job of its own by itself.
+    // A job that runs on a single node is checked by that node's own agent.
     for (job, devices) in
         jobs.iter().filter(|(_, all)| all.len() >= 3 && all.iter().any(|it| it.0 != all[0].0))
     {

@@ -17,7 +17,7 @@ pub(crate) fn of(snapshot: &Snapshot, source: Source) -> Vec<Job> {
     groups.into_iter().map(|(owner, rows)| job(owner, &rows, snapshot, source)).collect()
 }
 
-/// The rows of one device stand together.
+/// The rows of each device must be next to each other.
 fn job(
     owner: Owner,
     rows: &[(&Accelerator, &Process)],
@@ -54,8 +54,8 @@ fn job(
     job
 }
 
-/// Utilization and real utilization. A device's or a partition's own figures are a job's only
-/// where nobody else can be on it.
+/// The job's utilization and real utilization on one device. The job gets the figures of a whole
+/// device or partition only if no other job can be using it.
 fn share(device: &Accelerator, own: &[&Process], snapshot: &Snapshot) -> [Result<f64, Missing>; 2] {
     let by_processes = own
         .iter()

@@ -63,7 +63,8 @@ impl Analyzer {
         work::derive(&mut snapshot, self.weights, source);
         snapshot.jobs = jobs::of(&snapshot, source);
         self.watcher.add_changes(&mut snapshot, &self.previous, source);
-        // Health also needs the echoes, since the kernel's line says more than the library's event.
+        // Duplicate events are dropped only after the health check, because the kernel's line says
+        // more than the library's event for the same fault.
         let agent = self
             .agent
             .as_deref()
@@ -77,7 +78,7 @@ impl Analyzer {
         self.previous.clone()
     }
 
-    /// Switches the rules of health with these codes off.
+    /// Switches off the health rules with these codes.
     pub fn ignore(&mut self, codes: Vec<&'static str>) {
         self.evaluator.ignored = codes;
     }
@@ -105,7 +106,7 @@ impl Analyzer {
         self.evaluator.acknowledgements = acknowledgements;
     }
 
-    /// Makes an acknowledgement of all that the snapshot's devices have reported so far.
+    /// Creates an acknowledgement of every fault that the snapshot's devices have reported so far.
     pub fn acknowledge(&self, snapshot: &Snapshot, includes_node: bool) -> Acknowledgements {
         self.evaluator.acknowledge(&snapshot.accelerators, includes_node, snapshot.time)
     }

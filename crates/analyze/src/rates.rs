@@ -160,7 +160,7 @@ fn rate<M: Metric>(
     let before = before.ok_or(Missing::WarmingUp)?;
     let earlier = before.measured(counter).or(Err(Missing::WarmingUp))?;
     if current == earlier {
-        // The counter is on a slower tier, and has not been read again.
+        // The counter is read less often than samples are taken, and has not been read again.
         return before[rate].clone();
     }
     let seconds = current.at.since(earlier.at).as_secs_f64();

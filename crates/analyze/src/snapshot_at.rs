@@ -1,4 +1,4 @@
-//! A snapshot of a moment in the past, from the little that is stored of it.
+//! Reconstructs a snapshot of a past time from the history.
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::catalog::Unit;
@@ -8,7 +8,7 @@ use xpulse_model::{
     Snapshot, Source, State, Value,
 };
 
-/// Its values are the means of the bucket that ends at `time` or holds it.
+/// The snapshot's values are the means of the bucket that contains `time` or ends at it.
 pub fn snapshot_at(past: &HistoryRange, time: Timestamp) -> Snapshot {
     let source = if past.node.simulated { Source::Simulated } else { Source::Derived };
     let holds_it = |bucket: &&Bucket| {

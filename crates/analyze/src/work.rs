@@ -1,13 +1,13 @@
 //! Real utilization and the kind of work, from the profiling counters.
 //!
-//! The weights and the classes are those of KempnerPulse, but for two things: an input that is
-//! missing is not taken for 0, and the time that memory is busy is not taken for I/O.
+//! The weights and the classes are those of KempnerPulse, with two differences. A missing input
+//! does not count as 0, and the time in which memory is busy does not count as I/O.
 
 use xpulse_model::{DeviceMetric, Missing, PartitionMetric, Snapshot, Source, Workload};
 
 type Input = Result<f64, Missing>;
 
-/// Of SM, tensor, DRAM and engine activity. They add up to 1.
+/// The weights of SM, tensor, DRAM and engine activity. They add up to 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weights([f64; 4]);
 
@@ -18,7 +18,7 @@ impl Weights {
         ("mem", Self([0.35, 0.10, 0.40, 0.15])),
     ];
 
-    /// `None` if one is negative, or all are 0.
+    /// Scales the parts so that they add up to 1. Returns `None` if one is negative, or all are 0.
     pub fn scaled(parts: [f64; 4]) -> Option<Self> {
         let sum: f64 = parts.iter().sum();
         (sum.is_normal() && parts.iter().all(|&part| part >= 0.0))
@@ -27,7 +27,7 @@ impl Weights {
 
     fn apply(self, inputs: [Input; 4]) -> Input {
         let weighted = self.0.into_iter().zip(inputs).filter(|&(weight, _)| weight > 0.0);
-        // The weights' sum can pass 1 by a rounding error.
+        // The sum of the weights can exceed 1 by a rounding error.
         weighted.map(|(weight, input)| Ok(weight * input?)).sum::<Input>().map(|sum| sum.min(100.0))
     }
 }
@@ -81,7 +81,7 @@ struct Inputs {
     pcie: [Input; 2],
 }
 
-/// An input that is missing matters only where the others leave a rule open.
+/// A missing input makes the class absent only if the other inputs do not decide it.
 fn classify(
     Inputs { real, sm, tensor, dram, engine, fp64, pcie }: Inputs,
 ) -> Result<Workload, Missing> {

@@ -23,7 +23,8 @@ const FIXED_COUNT: usize = 9;
 /// reading in tenths of a joule, and its growth until the second. Small numbers take less room.
 const ENERGY: [&str; 4] = ["counter_from_ms", "counter_to_ms", "counter_dj", "counter_growth_dj"];
 
-/// What one stands for in a metric's columns, as a fraction: a KiB, or else a tenth.
+/// The unit of a metric's columns, as a numerator and a denominator. It is a KiB for bytes, and a
+/// tenth for everything else.
 fn quantum(key: &str) -> (f64, f64) {
     if key.ends_with("_bytes") || key.ends_with("_bps") { (1024.0, 1.0) } else { (1.0, 10.0) }
 }
@@ -42,7 +43,7 @@ pub(crate) struct Table {
 pub(crate) type SeriesByDevice = BTreeMap<i64, Vec<Bucket>>;
 
 impl Table {
-    /// Those of the devices and those of the host: of each, the fine and then the coarse.
+    /// All four tables. The constants above give their positions.
     pub(crate) fn all() -> [Self; 4] {
         fn table<M: Metric>(
             name: &'static str,
@@ -106,7 +107,7 @@ impl Table {
         )
     }
 
-    /// The table with only the wanted metrics, of those that this file has.
+    /// A copy that reads only the metrics that are wanted and that this file has columns for.
     pub(crate) fn narrowed(
         &self,
         connection: &Connection,
@@ -121,8 +122,8 @@ impl Table {
         Ok(table)
     }
 
-    /// Of two buckets for one time, from two writers or from a clock that was set back, the fuller
-    /// stays. They are never mixed.
+    /// Two writers, or a clock that was set back, can produce two buckets for the same time. The
+    /// one that covers more time is kept, and the two are never merged.
     pub(crate) fn write(
         &self,
         connection: &Connection,
@@ -227,7 +228,7 @@ impl Table {
         Ok(bucket)
     }
 
-    /// The start of the first and of the last bucket, of those that start by `until`.
+    /// The start times of the first bucket, and of the last bucket that starts by `until`.
     pub(crate) fn extent(
         &self,
         connection: &Connection,

@@ -1,4 +1,4 @@
-//! The columns that come from the catalog, and values on their way into them and out.
+//! Names the columns that come from the catalog, and converts their values.
 
 use rusqlite::types::{Value as Sql, ValueRef};
 use rusqlite::{Connection, Row};
@@ -36,7 +36,7 @@ pub(crate) fn values<M: Metric>(record: &Record<M>, metrics: &[M]) -> Vec<Sql> {
     metrics.iter().map(value).collect()
 }
 
-/// The reverse of [`values`], from column `first` on.
+/// The reverse of [`values`], starting at column `first`.
 pub(crate) fn record<M: Metric>(row: &Row, first: usize, metrics: &[M]) -> Record<M> {
     let mut record = Record::default();
     for (column, &metric) in (first..).zip(metrics) {

@@ -1,4 +1,4 @@
-//! Where the file lies, and how it is opened.
+//! Locates and opens the history file.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
@@ -33,12 +33,12 @@ impl DbLocation {
         Self { path, most_bytes, is_named: false }
     }
 
-    /// Any host's file, to be read only.
+    /// A file that the user named. It may be any host's, and is only read.
     pub fn named(path: PathBuf) -> Self {
         Self { path, most_bytes: u64::MAX, is_named: true }
     }
 
-    /// The host's name, as the file's name has it.
+    /// The host name that is part of the file's name.
     pub fn hostname(&self) -> Option<&str> {
         Some(self.path.file_name()?.to_str()?.strip_prefix(PREFIX)?.rsplit_once(EXTENSION)?.0)
     }
@@ -74,7 +74,8 @@ impl DbLocation {
         File::open(self.folder()).ok().filter(|folder| folder.lock().is_ok())
     }
 
-    /// Of the file and of its log. One changes when that file is deleted or replaced.
+    /// The inodes of the file and of its write-ahead log. They change when the files are deleted or
+    /// replaced.
     pub(crate) fn inodes(&self) -> [Option<u64>; 2] {
         ["", WAL].map(|end| fs::metadata(with_suffix(&self.path, end)).ok().map(|it| it.ino()))
     }

@@ -1,4 +1,4 @@
-//! Deletes what is too old, and the oldest of what is too much.
+//! Deletes old rows, to keep the history within its limits of age and size.
 
 use rusqlite::{Connection, OptionalExtension};
 use xpulse_model::history::{COARSE, FINE};
@@ -45,7 +45,8 @@ pub(crate) fn by_age(
     Ok(())
 }
 
-/// Takes a tenth off the table with the most rows, so that a storm of events does not cost the samples.
+/// Deletes the oldest tenth of the table with the most rows until the file fits. That way a flood
+/// of events does not push out the samples.
 pub(crate) fn to_size(
     connection: &Connection,
     tables: &[Table; 4],

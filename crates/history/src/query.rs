@@ -1,4 +1,4 @@
-//! Reads a stretch of the past.
+//! Reads a range of the history.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use xpulse_model::{Event, EventKind, Finding, MonoTime, ProcessMetric, Severity,
 use crate::buckets::{HOST, SeriesByDevice, Table};
 use crate::{columns, schema};
 
-/// Of holdings, of findings and of events.
+/// The limit for each of holdings, findings and events.
 const MAX_ROWS: i64 = 20_000;
 
 pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<HistoryRange> {
@@ -64,7 +64,7 @@ pub(crate) fn first_time(connection: &Connection) -> rusqlite::Result<Option<i64
     Ok(fine?.into_iter().chain(coarse?).map(|(first, _)| first).min())
 }
 
-/// Returns the step that it took.
+/// Reads the buckets, and returns the step that it used.
 fn buckets(
     connection: &Connection,
     query: &Query,
@@ -85,7 +85,7 @@ fn buckets(
     let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
     let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
     for [fine, coarse] in tables.as_chunks().0 {
-        // The last minute may not be whole in its coarse bucket yet.
+        // The last minute may not have been merged into its coarse bucket yet.
         let last = fine
             .extent(connection, until)?
             .map_or(until + 1, |(_, last)| last.div_euclid(COARSE) * COARSE);
@@ -107,7 +107,8 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    /// `sql` gives the most wanted first. A row that this version cannot read is passed over.
+    /// `sql` must return the most important rows first. A row that this version cannot read is
+    /// skipped.
     fn select<T>(
         &mut self,
         sql: &str,
@@ -167,7 +168,8 @@ impl Rows<'_> {
     }
 
     fn events(&mut self) -> rusqlite::Result<Vec<Event>> {
-        // Where there are too many, routine ones give way, except for the resets that end a fault.
+        // If there are too many events, routine ones are dropped first. Resets are kept, because
+        // they end faults.
         let sql = "SELECT device, time_ms, kind, severity, message, source, attrs FROM events WHERE time_ms BETWEEN ? AND ?
             ORDER BY severity = 'info' AND kind != 'gpu_reset', time_ms DESC, rowid DESC";
         let mut events = self.select(sql, |row, device_id| {

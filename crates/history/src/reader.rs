@@ -1,4 +1,4 @@
-//! Reads the file without changing it, also where it is damaged or its disk cannot be written.
+//! Reads the file without changing it, even if it is damaged or its disk cannot be written to.
 
 use std::fmt::Write;
 use std::fs::{self, File};
@@ -18,7 +18,7 @@ use crate::{DbLocation, Error, query, repair, schema};
 const MAX_ATTEMPTS: usize = 5;
 
 impl DbLocation {
-    /// Where there is no file, there is no past. A file that cannot be read is an error.
+    /// A missing file counts as an empty history, but a file that cannot be read is an error.
     pub fn read(&self, query: &Query) -> Result<HistoryRange, Error> {
         match self.read_intact(query) {
             Err(error) if error.is_damage() => {
@@ -95,7 +95,8 @@ impl DbLocation {
         Ok((file.ino(), file.len(), file.modified()?, header))
     }
 
-    /// Goes by names and times alone, since the other files may be in use on other hosts.
+    /// Lists related files by their names and times only, because they may be in use on other
+    /// hosts.
     fn files(&self, query: &Query, first_second: Option<i64>) -> Files {
         let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
         let text = |path: &PathBuf| absolute(path).to_string_lossy().into_owned();

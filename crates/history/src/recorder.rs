@@ -1,4 +1,4 @@
-//! A store on a thread of its own, so that no disk can hold up the monitoring.
+//! Writes the history on its own thread, so that a slow disk cannot delay monitoring.
 
 use std::io;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::{DbLocation, Error, Store};
 const RETRY: Duration = Duration::from_secs(10);
 /// A repair reads the whole file, so one that failed is not tried again soon.
 const REPAIR_RETRY: Duration = Duration::from_mins(10);
-/// A failure after this long without one is a new trouble.
+/// After this long without a failure, the next failure is reported again.
 const RECOVERY: Duration = Duration::from_hours(2);
 const MAX_QUERY: Duration = Duration::from_secs(30);
 const MAX_FAREWELL: Duration = Duration::from_millis(500);
@@ -41,7 +41,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// With no place, the store is a temporary one. `complain` hears once of each trouble.
+    /// Without a location, the store is temporary. `warn` gets one message for each new problem.
     pub fn start(
         place: Option<DbLocation>,
         complain: impl FnMut(String) + Send + 'static,
@@ -59,7 +59,7 @@ impl Recorder {
         Ok(Self { orders: sender, place })
     }
 
-    /// Never waits. While the disk hangs, snapshots are dropped.
+    /// This never waits. If the disk hangs and the queue is full, the snapshot is dropped.
     pub fn record(&self, snapshot: Arc<Snapshot>, interval: Duration) {
         _ = self.orders.try_send(Command::Record(snapshot, interval));
     }
@@ -87,7 +87,7 @@ impl Recorder {
         }
     }
 
-    /// Writes what is left, and waits a moment for that.
+    /// Writes the remaining data, and waits briefly for that to finish.
     pub fn finish(&self) {
         let (sender, done) = sync_channel(1);
         _ = self.orders.try_send(Command::Finish(sender));
@@ -98,7 +98,7 @@ impl Recorder {
 struct Writer<C> {
     place: Option<DbLocation>,
     store: Option<Store>,
-    /// Of the file that was opened and of its log, which may have been deleted or replaced since.
+    /// The inodes of the open file and of its log, for noticing that they were deleted or replaced.
     inodes: [Option<u64>; 2],
     failed: Option<Instant>,
     retry_at: Instant,
@@ -136,7 +136,7 @@ impl<C: FnMut(String)> Writer<C> {
         }
     }
 
-    /// Writing to a file that has lost its name succeeds, but nobody could read it.
+    /// Writing to a deleted file still succeeds, but nobody could read the data.
     fn notice_replacement(&mut self) {
         let Some(place) = self.place.as_ref().filter(|_| self.store.is_some()) else { return };
         let inodes = place.inodes();
@@ -149,7 +149,7 @@ impl<C: FnMut(String)> Writer<C> {
         }
     }
 
-    /// `None` if it failed, or while the keeper waits to try again.
+    /// Returns `None` if the work failed, or if the writer is waiting to retry after a failure.
     fn with_store<T>(&mut self, work: impl Fn(&mut Store) -> Result<T, Error>) -> Option<T> {
         let attempt = |keeper: &mut Self| keeper.open()?.map(&work).transpose();
         let mut outcome = attempt(self);

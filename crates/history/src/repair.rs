@@ -60,7 +60,7 @@ impl DbLocation {
         Ok(salvage(&self.path, &copy)?.is_some())
     }
 
-    /// When a file of this name was set aside, if it is one of this place's.
+    /// When the file with this name was set aside, if it is a damaged copy of this location's file.
     pub(crate) fn time_set_aside(&self, name: &str) -> Option<Timestamp> {
         let suffix = name.strip_prefix(self.path.file_name()?.to_str()?)?;
         Timestamp::from_millisecond(suffix.strip_prefix(DAMAGED)?.parse().ok()?).ok()
@@ -104,8 +104,8 @@ struct Tree {
     columns: Vec<String>,
 }
 
-/// The trees by their names. One whose entry in the schema is lost is taken to be as in a new file,
-/// since every file is created by the same statements.
+/// Finds the trees, keyed by name. If a tree's entry in the schema is lost, the tree is assumed to
+/// be where a new file has it, since every file is created by the same statements.
 fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, Tree>> {
     let mut trees = BTreeMap::new();
     let mut statement = new.prepare("SELECT name, rootpage FROM sqlite_schema")?;

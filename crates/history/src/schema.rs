@@ -1,4 +1,5 @@
-//! The tables and views. A metric that is new to the catalog adds columns, and no version.
+//! Creates the tables and views. A new metric adds columns, and does not change the format's
+//! version.
 
 use rusqlite::{Connection, TransactionBehavior};
 use xpulse_model::history::{IDENTITY, PROCESS_IDENTITY};
@@ -84,7 +85,7 @@ fn has_view(connection: &Connection, name: &str) -> rusqlite::Result<bool> {
     connection.prepare("SELECT * FROM sqlite_schema WHERE name = ?")?.exists([name])
 }
 
-/// Returns whether any was missing.
+/// Adds the columns that the table lacks, and returns whether there were any.
 fn add_columns(
     connection: &Connection,
     table: &str,

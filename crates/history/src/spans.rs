@@ -1,5 +1,5 @@
-//! Rows that last: a process on a device, and a finding. Each is written when it starts, and
-//! lengthened while it goes on.
+//! Stores the things that last for a span of time, which are processes on devices and findings.
+//! Each gets a row when it starts, and the row's end is moved forward while it continues.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use xpulse_model::{CowStr, Finding, Process, ProcessMetric};
 
 use crate::columns;
 
-/// A row that ended no longer ago than this is taken up again, whoever wrote it.
+/// A row that ended at most this long ago is continued, even if another writer wrote it.
 const SAME_SPAN_MS: i64 = 15_000;
 
 struct Open<T> {
@@ -19,7 +19,7 @@ struct Open<T> {
     until: i64,
     latest: T,
     peak_memory: Option<u64>,
-    /// Whether there is more to write than its end.
+    /// Whether anything other than the end time has changed.
     has_changed: bool,
     is_written: bool,
 }
@@ -38,7 +38,7 @@ impl<T> Open<T> {
     }
 }
 
-/// By the numbers of their devices.
+/// The spans that are in progress. Each key starts with the device's number.
 #[derive(Default)]
 pub(crate) struct Spans {
     holdings: BTreeMap<(i64, u64), Open<Process>>,

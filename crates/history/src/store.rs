@@ -18,9 +18,9 @@ use crate::buckets::{HOST, SeriesByDevice, Table};
 use crate::spans::Spans;
 use crate::{DbLocation, Error, columns, prune, query, schema};
 
-/// A sample stands for the time since the one before it, up to the longest interval.
+/// A sample covers the time since the previous sample, up to this limit.
 const MAX_SAMPLE_MS: i64 = 3_600_000;
-/// Two writers tell of one occurrence within this time of each other.
+/// Two writers' reports of the same occurrence are at most this far apart.
 const SAME_EVENT_MS: i64 = 10_000;
 
 pub struct Store {
@@ -30,9 +30,9 @@ pub struct Store {
     writer: i64,
     /// Each device's number, and what has been stored of its identity.
     devices: BTreeMap<String, (i64, Vec<Option<Value>>)>,
-    /// By their start, and their device's number.
+    /// The buckets that are being filled, keyed by their start and their device's number.
     open: BTreeMap<(i64, i64), Bucket>,
-    /// The minutes that have fine buckets which their coarse ones lack.
+    /// The minutes whose fine buckets have not been merged into a coarse bucket yet.
     unrolled: BTreeSet<i64>,
     spans: Spans,
     /// The last value of each device's energy counter, by the device's number.
@@ -44,7 +44,7 @@ pub struct Store {
 impl Store {
     pub fn open(place: &DbLocation) -> Result<Self, Error> {
         let mut store = Self::on(place.open_to_write()?, place.most_bytes);
-        // The last writer may have been killed within a minute.
+        // The previous writer may have been killed before it merged its last minute.
         let extent = store.tables[2].extent(&store.connection, Timestamp::now().as_second())?;
         store.unrolled.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
         Ok(store)
@@ -79,7 +79,7 @@ impl Store {
         let on_time =
             self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
         if on_time.is_none() {
-            // After a gap or a step of the clock, nothing that was open goes on.
+            // After a gap or a jump of the clock, the open buckets and spans end.
             self.flush()?;
             (self.open, self.spans) = Default::default();
         }
@@ -236,8 +236,8 @@ impl Store {
         Ok(())
     }
 
-    /// Leaves out what another writer has told of, be that a second xpulse or an earlier one that
-    /// read the same kernel log.
+    /// Skips an event that another writer has already stored. That writer may be a second xpulse,
+    /// or an earlier one that read the same kernel log.
     fn write_event(&self, event: &Event) -> rusqlite::Result<()> {
         let sql = format!(
             "INSERT INTO events SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 WHERE NOT EXISTS (
@@ -262,7 +262,7 @@ impl Store {
     }
 }
 
-/// One second of a device as it is now.
+/// A bucket for one second of the device's current readings.
 fn sample(device: &Accelerator) -> Bucket {
     let reasons = device.throttle_reasons().ok();
     let is_idle = summary::has_no_load(device);

@@ -22,7 +22,7 @@ fn set(snapshot: &mut Snapshot, metric: DeviceMetric, value: impl Into<Value>) {
     snapshot.accelerators[0].readings.set(metric, Ok(value), Source::Nvml, MonoTime(0));
 }
 
-/// It stands for the second that ends at `second`.
+/// A snapshot that covers the second that ends at `second`.
 fn reading(second: i64, load: f64) -> Snapshot {
     let mut process = Record::default();
     for (metric, value) in

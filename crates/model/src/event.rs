@@ -45,10 +45,12 @@ pub struct Event {
 }
 
 impl Event {
-    /// Whether both tell of one occurrence, as the store and the kernel's log may.
+    /// Whether two events report the same occurrence, as one from the history and one from the
+    /// kernel log can.
     pub fn is_same(&self, other: &Self) -> bool {
         let code = self.attrs.get("code");
-        // Only the words tell one link, partition or process from another.
+        // Without a code, events about different links, partitions or processes differ only in
+        // their messages.
         let words_agree =
             code.is_some() || self.source != other.source || self.message == other.message;
         (self.kind, &self.device_id, code)
@@ -57,7 +59,7 @@ impl Event {
             && self.time.duration_since(other.time).as_secs().abs() < 10
     }
 
-    /// How many occurrences it stands for.
+    /// The number of occurrences that this event stands for.
     pub fn count(&self) -> u64 {
         self.attrs.get("count").and_then(|count| count.parse().ok()).unwrap_or(1)
     }
@@ -82,7 +84,7 @@ impl Event {
         }
     }
 
-    /// The value of an attribute, or nothing if the event lacks it.
+    /// The value of an attribute, or an empty string if the event does not have it.
     pub fn attr(&self, name: &str) -> &str {
         self.attrs.get(name).map_or("", String::as_str)
     }
@@ -94,7 +96,8 @@ impl Event {
 
     /// How far a reset has got.
     pub fn reset_stage(&self) -> Option<ResetStage> {
-        // Stored events may lack the stage. Those from the log told only of a driver's load or a reset's start.
+        // Events that an earlier version stored have no stage. That version took only a driver's
+        // load and the start of a reset from the kernel log.
         let stored = match self.source {
             Source::Kmsg if self.attrs.contains_key("vendor") => ResetStage::DriverLoaded,
             Source::Kmsg => ResetStage::Begun,
@@ -104,7 +107,7 @@ impl Event {
             .then(|| ResetStage::named(self.attr("stage")).unwrap_or(stored))
     }
 
-    /// The vendor of the driver that logged it.
+    /// The vendor of the kernel driver that logged this event.
     pub fn vendor(&self) -> Option<&str> {
         // Stored events may give the vendor in place of the driver.
         vendor_of_kernel_driver(self.attr("driver"))
@@ -138,85 +141,90 @@ pub fn vendor_of_kernel_driver(driver: &str) -> Option<&'static str> {
 }
 
 named_enum! {
-    /// What happened.
+    /// The kind of an event.
     pub enum EventKind {
-        /// A device appeared after the start.
+        /// A device appeared after xpulse had started.
         GpuDiscovered = "gpu_discovered",
         /// A device was lost or stopped answering.
         GpuUnavailable = "gpu_unavailable",
-        /// A device answers again.
+        /// A device that was lost or unresponsive answers again.
         GpuRecovered = "gpu_recovered",
-        /// A device was reset or its driver was loaded; attrs.stage says how far that has got.
+        /// A device was reset, or its driver was loaded. attrs.stage says how far the reset has
+        /// progressed.
         GpuReset = "gpu_reset",
-        /// A device corrected a memory error; attrs.count says how many.
+        /// A device corrected memory errors. attrs.count says how many.
         EccSingleBit = "ecc_single_bit",
         /// A device had a memory error that could not be corrected.
         EccDoubleBit = "ecc_double_bit",
-        /// A device's driver reported an error of another kind; attrs.fault says which.
+        /// A device's driver reported an error that has no event kind of its own. attrs.fault says
+        /// which.
         DeviceError = "device_error",
-        /// A device's UUID became known; attrs.previous_id is the id that it had until then.
+        /// A device's UUID became known, and is now its id. attrs.previous_id is the id that the
+        /// device had before.
         IdChanged = "id_changed",
-        /// A device's driver no longer lists it.
+        /// A driver no longer lists a device that it listed before.
         GpuDisappeared = "gpu_disappeared",
-        /// NVIDIA's driver reported a fault; attrs.code is its number.
+        /// NVIDIA's driver reported an Xid error. attrs.code is the error's number.
         Xid = "xid",
-        /// An NVSwitch reported a fault; attrs.code is its number.
+        /// An NVSwitch reported an SXid error. attrs.code is the error's number.
         Sxid = "sxid",
-        /// What a driver asks for after a fault has changed.
+        /// The recovery action that a driver requests for a device has changed.
         RecoveryAction = "recovery_action",
-        /// A memory row was set aside.
+        /// A device took a bad memory row out of use.
         RowRemap = "row_remap",
-        /// A bad memory row waits for a reset.
+        /// A device has a bad memory row that will be replaced at its next reset.
         RowRemapPending = "row_remap_pending",
-        /// A bad memory row could not be replaced.
+        /// A device failed to replace a bad memory row.
         RowRemapFailure = "row_remap_failure",
-        /// A memory page was taken out of use.
+        /// A device took a bad memory page out of use.
         PagesRetired = "pages_retired",
-        /// A PCIe link sent packets again.
+        /// A device's PCIe link had to send packets again.
         PcieReplay = "pcie_replay",
-        /// A PCIe link had an error that it could not correct.
+        /// A device's PCIe link had an error that it could not correct.
         PcieError = "pcie_error",
-        /// A fabric link went down, whoever's it is.
+        /// A fabric link went down. Despite its name, this kind is used for the links of all
+        /// vendors.
         NvlinkDown = "nvlink_down",
         /// A fabric link came up.
         NvlinkUp = "nvlink_up",
         /// A device's fabric links counted errors.
         NvlinkErrors = "nvlink_errors",
-        /// A driver says that a device's partitions were changed.
+        /// A driver reported that a device's partitions were changed.
         PartitionConfigChange = "partition_config_change",
         /// A device entered MIG mode.
         MigEnabled = "mig_enabled",
         /// A device left MIG mode.
         MigDisabled = "mig_disabled",
-        /// A partition appeared.
+        /// A partition was created on a device.
         MigCreated = "mig_created",
-        /// A partition went away.
+        /// A partition was removed from a device.
         MigDestroyed = "mig_destroyed",
-        /// A busy device's clock has been held down for 3 s.
+        /// A busy device has been throttled for 3 s.
         ThrottleStart = "throttle_start",
-        /// That has been over for 3 s.
+        /// A device that was throttled has not been throttled for 3 s.
         ThrottleEnd = "throttle_end",
-        /// A rule of health began to apply; attrs.code names it, and attrs.caused_by the rule that explains it.
+        /// A health rule began to apply. attrs.code names the rule, and attrs.caused_by names the
+        /// rule that explains it, if there is one.
         HealthDegraded = "health_degraded",
-        /// A rule of health no longer applies.
+        /// A health rule no longer applies.
         HealthRecovered = "health_recovered",
         /// A process began to use a device.
         ProcessStart = "process_start",
-        /// A process let go of a device.
+        /// A process stopped using a device.
         ProcessStop = "process_stop",
         /// A collector crashed, hung or could not start.
         CollectorFailed = "collector_failed",
-        /// A collector works again.
+        /// A collector that had failed works again.
         CollectorRecovered = "collector_recovered",
     }
 }
 
 named_enum! {
-    /// What a kernel driver's line in the log says of a device.
+    /// The kind of fault that a kernel driver has logged for a device.
     pub enum LoggedFault {
         /// The driver could not start the device.
         StartFailed = "start_failed",
-        /// The driver has given up on the device, until it is reset.
+        /// The driver will not use the device again until the device is reset.
         Failed = "failed",
         /// Work on the device hung, and the driver tries to recover.
         Hang = "hang",
@@ -228,7 +236,7 @@ named_enum! {
 named_enum! {
     /// How far a reset has got.
     pub enum ResetStage {
-        /// It has begun, and may yet fail.
+        /// The reset has begun, and can still fail.
         Begun = "begun",
         /// One engine was reset, which ends a hang but repairs nothing else.
         EngineDone = "engine_done",
@@ -240,11 +248,11 @@ named_enum! {
 }
 
 named_enum! {
-    /// How much an event matters.
+    /// How serious an event or a finding is.
     pub enum Severity {
-        /// Nothing needs doing.
+        /// No action is needed.
         Info = "info",
-        /// Somebody should look.
+        /// Somebody should investigate.
         Warning = "warning",
         /// Work on the device has stopped or cannot be trusted.
         Critical = "critical",

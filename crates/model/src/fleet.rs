@@ -1,4 +1,4 @@
-//! Many nodes, each in a few figures.
+//! Short summaries of nodes, and the ranking of a fleet of them.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -8,20 +8,20 @@ use crate::json::or_unknown;
 use crate::reading::named_enum;
 use crate::{CowStr, HealthStatus, Node, Severity, State};
 
-/// What an agent says of its node. It names no process and no user.
+/// An agent's summary of its node. It names no process and no user.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
     pub node: Node,
-    /// How old its readings are, by its own clock.
+    /// The age of the readings, by the node's own clock.
     pub age_s: f64,
-    /// Whether they are too old to be shown.
+    /// Whether the readings are too old to be shown.
     pub stale: bool,
     pub model: Option<String>,
     pub device_count: usize,
-    /// Where they do not all fit, the sickest.
+    /// If the devices do not all fit, the least healthy ones are kept.
     pub devices: Vec<DeviceSummary>,
-    /// The worst few.
+    /// The few most severe findings.
     pub findings: Vec<FindingSummary>,
 }
 
@@ -33,12 +33,12 @@ pub struct DeviceSummary {
     #[serde(deserialize_with = "or_unknown")]
     pub health: HealthStatus,
     pub util_percent: Option<f64>,
-    /// Clock-weighted, and averaged over half a minute or more.
+    /// The clock-weighted load, averaged over half a minute or more.
     pub load_percent: Option<f64>,
     pub memory_percent: Option<f64>,
     pub temp_c: Option<f64>,
     pub power_w: Option<f64>,
-    /// Its Slurm job, workload or pod.
+    /// The Slurm job, workload or pod that uses the device.
     pub job: Option<String>,
 }
 
@@ -54,30 +54,30 @@ pub struct FindingSummary {
 }
 
 named_enum! {
-    /// How a node is doing, the sickest first.
+    /// The status of a node. The variants are ordered from the worst to the best.
     pub enum NodeStatus {
-        /// A device should get no more work, or a driver has failed.
+        /// One of the node's devices should not be given any more work, or a driver has failed.
         Critical = "critical",
-        /// It does not answer.
+        /// The node does not answer.
         Unreachable = "unreachable",
-        /// Its readings are old.
+        /// The node's readings are too old to be shown.
         Stale = "stale",
-        /// Somebody should look.
+        /// The node has a problem that somebody should investigate.
         Warning = "warning",
-        /// Its health could not be checked.
+        /// The node's health could not be checked.
         Unknown = "unknown",
-        /// Its first answer is still awaited.
+        /// xpulse is still waiting for the node's first answer.
         Pending = "pending",
-        /// Nothing is wrong.
+        /// Nothing is wrong with the node.
         Ok = "ok",
     }
 }
 
-/// What has been heard from one node.
+/// The latest response from one node.
 #[derive(Clone, Debug)]
 pub struct NodeResponse {
     pub name: String,
-    /// Its agent's address.
+    /// The address of the node's agent.
     pub url: String,
     /// `None` until the first attempt has ended.
     pub answer: Option<Result<Summary, String>>,
@@ -88,7 +88,7 @@ pub struct Member {
     pub name: String,
     pub url: String,
     pub status: NodeStatus,
-    /// The worst that is wrong, in a line.
+    /// The node's most severe problem, in one line.
     pub detail: Option<String>,
     pub model: Option<String>,
     pub device_count: usize,
@@ -98,7 +98,7 @@ pub struct Member {
 }
 
 impl Member {
-    /// Absent if that of any device is.
+    /// The sum of a figure over all devices, or `None` if any device lacks it.
     pub fn total(&self, figure: fn(&DeviceSummary) -> Option<f64>) -> Option<f64> {
         let is_whole = !self.devices.is_empty() && self.devices.len() == self.device_count;
         is_whole.then(|| self.devices.iter().map(figure).sum())?
@@ -132,7 +132,7 @@ pub struct Straggler {
 pub struct Fleet {
     pub time: Timestamp,
     pub simulated: bool,
-    /// The sickest first.
+    /// The least healthy node comes first.
     pub nodes: Vec<Member>,
     pub stragglers: Vec<Straggler>,
 }

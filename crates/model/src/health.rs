@@ -1,4 +1,4 @@
-//! Verdicts: whether a device is sick, and what limits it.
+//! Each device's health, and the findings about what limits the devices.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -10,31 +10,32 @@ use serde::{Deserialize, Serialize};
 use crate::reading::named_enum;
 use crate::{DeviceMetric, Severity, Snapshot, State, human, summary};
 
-/// Text that is xpulse's own, unless it has been read back from a recording or another node.
+/// Text that is borrowed if xpulse wrote it, and owned if it was read from a recording or another
+/// node.
 pub type CowStr = Cow<'static, str>;
 
 named_enum! {
-    /// The worst of a device's reasons.
+    /// A device's overall health, which is decided by its most severe problem.
     pub enum HealthStatus {
-        /// No rule that could be checked applies.
+        /// None of the health rules that could be checked found a problem.
         Ok = "ok",
-        /// No rule could be checked.
+        /// No health rule could be checked.
         Unknown = "unknown",
-        /// It works, and somebody should look.
+        /// The device works, but has a problem that somebody should investigate.
         Warning = "warning",
-        /// It should get no more work.
+        /// The device should not be given any more work.
         Critical = "critical",
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Health {
-    /// 100, less the points of each reason; null where the status is unknown.
+    /// The score is 100 minus the points of each reason. It is null if the status is unknown.
     pub score: Option<u8>,
     pub status: HealthStatus,
-    /// The worst first.
+    /// The device's health problems, with the most severe first.
     pub reasons: Vec<Reason>,
-    /// The codes of the rules that lacked data.
+    /// The codes of the health rules that could not be checked because data was missing.
     pub not_checked: Vec<CowStr>,
 }
 
@@ -53,30 +54,33 @@ impl Default for Health {
 pub struct Reason {
     pub code: CowStr,
     pub severity: Severity,
-    /// In at most twelve letters.
+    /// A title of at most twelve characters.
     pub title: CowStr,
-    /// What it takes off the score.
+    /// The number of points that this problem subtracts from the score.
     pub points: u8,
     pub evidence: String,
     pub action: CowStr,
-    /// The code of the reason or finding that explains this one; null if it is a cause itself.
+    /// The code of the reason or finding that explains this one. This is null if nothing else
+    /// explains it.
     #[serde(default)]
     pub caused_by: Option<CowStr>,
 }
 
-/// Something that makes devices sick, slow or wasted.
+/// Something that makes devices unhealthy, slow or wasted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub code: CowStr,
     pub severity: Severity,
     pub device_ids: Vec<Arc<str>>,
-    /// In a few words, such as "Probably starved for input".
+    /// The finding in a few words, such as "probably starved for input".
     pub summary: CowStr,
     pub evidence: String,
     pub action: CowStr,
-    /// Whether it is a guess from a pattern, and not something that the device says.
+    /// Whether the finding is a guess from a pattern of readings, rather than something that the
+    /// device reports.
     pub heuristic: bool,
-    /// The code of the finding that explains this one; null if it is a cause itself.
+    /// The code of the finding that explains this one. This is null if no other finding explains
+    /// it.
     #[serde(default)]
     pub caused_by: Option<CowStr>,
     /// The job that the evidence names. JSON and the history do not keep it, so it is `None` in a
@@ -155,17 +159,19 @@ impl Finding {
         }
     }
 
-    /// Whether it is that a device cannot be read, which its state says too.
+    /// Whether this finding only says that a device cannot be read, which the device's state also
+    /// says.
     pub fn is_of_state(&self) -> bool {
         [State::Lost, State::Unresponsive].iter().any(|state| state.name() == self.code)
     }
 
-    /// Whether it is that a driver is broken, which the driver's collector says too.
+    /// Whether this finding only says that a driver is broken, which the driver's collector also
+    /// says.
     pub fn is_of_collector(&self, snapshot: &Snapshot) -> bool {
         self.code == "driver_failed" && snapshot.collectors.iter().any(|it| it.status.is_fault())
     }
 
-    /// `GPU 3`, or `Devices 0-7`.
+    /// Names the finding's devices, as in `GPU 3`, `Devices 0-7` or `This node`.
     pub fn subject(&self, snapshot: &Snapshot) -> String {
         let devices: Vec<_> =
             self.device_ids.iter().filter_map(|id| snapshot.accelerator(id)).collect();
@@ -182,17 +188,18 @@ impl Finding {
 /// How the node's devices are used at this moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
-    /// Devices with any load.
+    /// The number of devices that have any load.
     pub busy: u32,
-    /// Those with no load and no process, or asleep.
+    /// The number of devices that have no load and no process, or that are asleep.
     pub idle: u32,
-    /// Those with a process or memory in use, and no load.
+    /// The number of devices that have a process or memory in use, but no load.
     pub held_idle: u32,
-    /// Those whose load cannot be read.
+    /// The number of devices whose load cannot be read.
     pub unknown: u32,
-    /// The idle share of the devices whose load is known, added up.
+    /// The unused capacity, counted in whole devices. This is the sum of the idle shares of all
+    /// devices whose load is known.
     pub unused_device_equivalents: f64,
-    /// Null if that of any device is.
+    /// The total power of all devices. This is null if the power of any device is unknown.
     pub power_w: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! A stretch of one machine's past, as the store and the agent give it.
+//! A range of one machine's history, as the store and the agent return it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -50,13 +50,14 @@ pub const HOST_METRICS: &[HostMetric] = &[
     HostMetric::MemoryTotal,
 ];
 
-/// What tells a device.
+/// The metrics that identify a device.
 pub const IDENTITY: &[DeviceMetric] = {
     use DeviceMetric::*;
     &[Id, Index, Name, Vendor, Class, PciBusId, MemoryTotal]
 };
 
-/// What tells a process and its job. Never its command line, which can hold secrets.
+/// The metrics that identify a process and its job. The command line is left out, because it can
+/// hold secrets.
 pub const PROCESS_IDENTITY: &[ProcessMetric] = {
     use ProcessMetric::*;
     &[
@@ -81,14 +82,14 @@ pub struct Query {
     pub until: Timestamp,
     /// The narrowest buckets that are wanted, in seconds; `None` for no buckets at all.
     pub step: Option<i64>,
-    /// The most buckets of one device. The step grows to keep within it.
+    /// The maximum number of buckets for each device. The step is widened to stay within it.
     pub most_buckets: i64,
     /// The keys of the metrics that are wanted; `None` for all.
     pub keys: Option<Vec<&'static str>>,
 }
 
 impl Query {
-    /// Only what held the devices, what was found and what happened.
+    /// A query for processes, findings and events, but for no buckets.
     pub fn without_samples(since: Timestamp, until: Timestamp) -> Self {
         Self { step: None, ..Self::finest(since, until) }
     }
@@ -106,7 +107,7 @@ pub struct HistoryRange {
     #[serde(serialize_with = "serialize_time")]
     pub until: Timestamp,
     pub step_s: i64,
-    /// Whether the oldest holdings, findings or events were left out for their number.
+    /// Whether the oldest holdings, findings or events were left out because there were too many.
     pub truncated: bool,
     pub devices: Vec<DeviceSeries>,
     pub host: Vec<Bucket>,
@@ -115,13 +116,13 @@ pub struct HistoryRange {
     pub findings: Vec<FindingSpan>,
     #[serde(deserialize_with = "known_rows")]
     pub events: Vec<Event>,
-    /// The parts of which some records were lost with a damaged page of the file.
+    /// The kinds of record that were partly lost with a damaged page of the file.
     #[serde(default, deserialize_with = "known_rows")]
     pub damaged: Vec<Part>,
     /// Whether some holdings lack their owners because /proc hides those processes from the reader.
     #[serde(default)]
     pub has_hidden_processes: bool,
-    /// Null for a temporary store, and for a reader who may not know the names of folders.
+    /// This is null for a temporary store, and for a reader who may not see the names of folders.
     #[serde(default)]
     pub files: Option<Files>,
 }
@@ -143,25 +144,27 @@ pub enum Part {
 #[serde(default)]
 pub struct Files {
     pub path: String,
-    /// Written under other host names within the stretch, which this file does not cover from its start.
+    /// Files that were written under other host names during the range. They are listed only if
+    /// this file starts after the range does.
     pub other_hosts: Vec<String>,
-    /// Damaged files that were replaced by a repaired copy after the stretch began.
+    /// Damaged files that were replaced by a repaired copy after the range began.
     pub set_aside: Vec<String>,
 }
 
 impl HistoryRange {
-    /// The answer of a store that holds nothing.
+    /// The result of a query on an empty store.
     pub fn empty(query: &Query) -> Self {
         Self { since: query.since, until: query.until, step_s: FINE, ..Self::default() }
     }
 
-    /// Whether a run's first reading only finds again a fault that began earlier and is told here.
+    /// Whether an event from a run's first snapshot only repeats a fault that began earlier, and
+    /// that this range already has an event for.
     pub fn has_told(&self, event: &Event, now: &Snapshot) -> bool {
         let code = event.attrs.get("code").map(String::as_str);
         let Some(device) = event.device_id.as_deref().and_then(|id| now.accelerator(id)) else {
             return false;
         };
-        // A device that is lost from the start has no UUID to go by.
+        // A device that is lost from the start has no UUID, so it is also matched by its index.
         let at_its_place = self.devices.iter().filter(|it| it.index() == Some(device.index()));
         let ids: Vec<_> = at_its_place.map(DeviceSeries::id).chain([device.id()]).collect();
         let went_on = |FindingSpan { since, until, finding }: &FindingSpan| {
@@ -181,7 +184,7 @@ impl HistoryRange {
     }
 }
 
-/// One device's buckets, the oldest first. Where nothing was recorded there is none.
+/// One device's buckets, with the oldest first. A time in which nothing was recorded has no bucket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceSeries {
     #[serde(with = "bare_record")]
@@ -194,13 +197,13 @@ impl DeviceSeries {
         self.identity.text(DeviceMetric::Id).unwrap_or_default()
     }
 
-    /// `None` if it was lost with a damaged page of the file.
+    /// The device's index, or `None` if that was lost with a damaged page of the file.
     pub fn index(&self) -> Option<u64> {
         self.identity.integer(DeviceMetric::Index).ok()
     }
 }
 
-/// A process on a device, from when it was first seen there to when it last was.
+/// A process on a device, from the first time that it was seen there to the last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProcessSpan {
     pub device_id: Arc<str>,
@@ -213,7 +216,7 @@ pub struct ProcessSpan {
     pub process: Process,
 }
 
-/// A finding on one device while it lasted, with its last evidence.
+/// A finding on one device, from its start to its end, with its last evidence.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FindingSpan {
     #[serde(serialize_with = "serialize_time")]
@@ -226,14 +229,15 @@ pub struct FindingSpan {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bucket {
-    /// Its start.
+    /// The start of the bucket.
     #[serde(serialize_with = "serialize_time")]
     pub time: Timestamp,
-    /// How long there were samples, and how much of that was without load, or held back.
+    /// The time for which there were samples. The next two fields say how much of that time the
+    /// device was idle or throttled.
     pub seconds: f64,
     pub idle_s: f64,
     pub throttled_s: f64,
-    /// The worst of each.
+    /// The worst state and the worst health that were seen.
     #[serde(deserialize_with = "or_unknown")]
     pub state: State,
     #[serde(deserialize_with = "or_unknown")]
@@ -243,7 +247,8 @@ pub struct Bucket {
     #[serde(with = "reason_names")]
     pub throttle_reasons: Option<ThrottleReasons>,
     pub values: Stats,
-    /// The first and the last reading of the device's energy counter. They come with its power.
+    /// The first and the last reading of the device's energy counter. A query returns them if it
+    /// asks for the power.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub energy_counter: Option<[EnergyReading; 2]>,
 }
@@ -280,7 +285,7 @@ impl Bucket {
         }
     }
 
-    /// Adds a share of another bucket to this one.
+    /// Adds another bucket to this one, with its times multiplied by `share`.
     pub fn absorb(&mut self, other: &Self, share: f64) {
         let badness = |state: State| (state.is_fault(), state != State::Ok);
         if badness(other.state) > badness(self.state) {
@@ -298,7 +303,7 @@ impl Bucket {
         for (guess, &(key, new)) in other.values.0.iter().enumerate() {
             let new = Stat { seconds: new.seconds * share, ..new };
             let own = &mut self.values.0;
-            // Two buckets nearly always have the same metrics.
+            // Two buckets nearly always have the same metrics in the same order.
             let place = own.get(guess).filter(|it| it.0 == key).map(|_| guess);
             match place.or_else(|| own.iter().position(|it| it.0 == key)) {
                 Some(place) => own[place].1.absorb(new),
@@ -317,7 +322,7 @@ pub struct Stat {
     pub mean: f64,
     pub min: f64,
     pub max: f64,
-    /// The weight of the mean.
+    /// The time that the mean covers, which is its weight when buckets are merged.
     pub seconds: f64,
 }
 
@@ -331,7 +336,7 @@ impl Stat {
     }
 }
 
-/// By their metrics' keys.
+/// Statistics with the keys of their metrics.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stats(pub Vec<(&'static str, Stat)>);
 
@@ -364,7 +369,8 @@ impl<'de> Deserialize<'de> for Stats {
     }
 }
 
-/// Tells the interval of snapshots from elsewhere, by their times. One long step is a gap.
+/// Estimates the interval of replayed or remote snapshots from their times. A single long step is
+/// treated as a gap, and not as a new interval.
 #[derive(Clone, Default)]
 pub struct IntervalEstimator {
     latest: Option<Timestamp>,

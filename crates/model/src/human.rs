@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::catalog::Unit;
 use crate::{Metric, Missing, Reading, Record, Value};
 
-/// What stands in place of a value that is absent.
+/// The text that is shown for an absent value.
 pub const ABSENT: &str = "N/A";
 
 /// Makes outside text safe for a terminal: control characters, and the marks that reverse the
@@ -76,7 +76,7 @@ pub fn quantity(number: f64, unit: Unit) -> String {
     }
 }
 
-/// Two things of one unit with the unit written once: `60/80 GiB`, `642/700 W`.
+/// Formats a part and its whole with the unit written once, as in `60/80 GiB` or `642/700 W`.
 pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Unit) -> String {
     match (part, whole) {
         (Err(_), _) => ABSENT.into(),
@@ -129,7 +129,7 @@ fn tenths(number: f64) -> impl Display {
     fmt::from_fn(move |out| write!(out, "{sign}{}.{}", tenths / 10, tenths % 10))
 }
 
-/// A number with one decimal only while it is small.
+/// Formats a number with one decimal if it is below 10, and with none otherwise.
 fn brief(number: f64) -> impl Display {
     fmt::from_fn(move |out| {
         if number != 0.0 && number < 9.95 {
@@ -174,7 +174,7 @@ pub fn rfc3339(time: Timestamp) -> String {
     format!("{time:.3}")
 }
 
-/// Drops the digits that no sensor resolves.
+/// Rounds to three decimals, since no sensor is more precise than that.
 pub fn round(number: f64) -> f64 {
     if number.abs() < 1e12 { (number * 1e3).round() / 1e3 } else { number }
 }

@@ -26,7 +26,7 @@ impl Job {
     }
 }
 
-/// What the processes of one job have in common, the most telling first.
+/// What the processes of one job have in common. The first variant that applies to a process wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner<'a> {
     Slurm(&'a str),
@@ -76,7 +76,8 @@ impl<'a> Owner<'a> {
         }
     }
 
-    /// What people call it. This is outside text.
+    /// The name that outputs show. It comes from other programs, so it must be escaped before
+    /// printing.
     pub fn name(self) -> String {
         match self {
             Self::Slurm(id) => format!("job {id}"),

@@ -1,4 +1,5 @@
-//! What xpulse knows about a machine: the metric catalog, readings and the [`Snapshot`].
+//! What xpulse knows about a machine: the metric catalog, the raw [`Sample`] and the derived
+//! [`Snapshot`].
 //!
 //! This package does no I/O. It is internal to xpulse and its API changes without notice.
 

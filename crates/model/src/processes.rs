@@ -9,7 +9,8 @@ use crate::Process;
 #[derive(Clone, Debug, Default)]
 pub struct Processes {
     rows: Vec<Process>,
-    /// Most outputs ask for each device's rows, which would take devices times processes.
+    /// An index of each device's rows. Without it, listing them for all devices would take time in
+    /// proportion to devices times processes.
     by_device: OnceLock<BTreeMap<Box<str>, Vec<Range<usize>>>>,
 }
 

@@ -20,11 +20,11 @@ pub struct Measured {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
-    /// Kept apart from `Number` so that 64-bit counters stay exact.
+    /// This is separate from `Number` so that 64-bit counters stay exact.
     Integer(u64),
     Number(f64),
     Flag(bool),
-    /// A short one is held in place, so copying a row need not visit the heap for each.
+    /// Short text is stored inline, so that copying a row seldom allocates.
     Text(SmolStr),
     Throttle(ThrottleReasons),
     /// One number per CPU core.
@@ -68,7 +68,7 @@ value_from! {
 pub struct MonoTime(pub u64);
 
 impl MonoTime {
-    /// The time that has passed since `earlier`; zero if that lies ahead.
+    /// The time that has passed since `earlier`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
@@ -82,7 +82,8 @@ impl std::ops::Add<Duration> for MonoTime {
     }
 }
 
-/// Declares an enum whose variants each have one name, used by JSON and by the screen alike.
+/// Declares an enum whose variants each have one name, which both JSON and the screen use. A
+/// variant's doc comment is its description in the manual and the schema.
 macro_rules! named_enum {
     (
         $(#[doc = $about:literal])*
@@ -121,37 +122,38 @@ pub(crate) use named_enum;
 named_enum! {
     /// Where a value came from.
     pub enum Source {
-        /// NVIDIA's management library.
+        /// The value comes from NVIDIA's management library (NVML).
         Nvml = "nvml",
-        /// NVML's performance monitor, on Hopper and later.
+        /// The value comes from NVML's GPU performance monitor, which Hopper and later GPUs have.
         Gpm = "gpm",
-        /// NVIDIA's Data Center GPU Manager.
+        /// The value comes from NVIDIA's Data Center GPU Manager.
         Dcgm = "dcgm",
-        /// Intel's management library for Gaudi.
+        /// The value comes from Intel's management library for Gaudi.
         Hlml = "hlml",
-        /// Huawei's management library for Ascend.
+        /// The value comes from Huawei's management library for Ascend.
         Dcmi = "dcmi",
-        /// A device's files under /sys.
+        /// The value comes from the device's files under /sys.
         Sysfs = "sysfs",
-        /// What a kernel driver says of each client, in /proc/PID/fdinfo.
+        /// The value comes from /proc/PID/fdinfo, where a kernel driver reports each process's use
+        /// of a device.
         Fdinfo = "fdinfo",
-        /// A kernel driver's performance counters.
+        /// The value comes from a kernel driver's performance counters.
         Pmu = "pmu",
-        /// A query on the device's node in /dev.
+        /// The value comes from an ioctl call on the device's file in /dev.
         Ioctl = "ioctl",
-        /// The kernel's log.
+        /// The value comes from the kernel log.
         Kmsg = "kmsg",
-        /// A process's files under /proc.
+        /// The value comes from the process's files under /proc.
         Procfs = "procfs",
-        /// The operating system's counters for the whole machine.
+        /// The value comes from the operating system's counters for the whole machine.
         Host = "host",
-        /// The API server, or the kubelet's log folders.
+        /// The value comes from the Kubernetes API server, or from the kubelet's log folders.
         Kubernetes = "kubernetes",
-        /// The cgroups and the environment that Slurm sets up.
+        /// The value comes from the cgroups and environment variables that Slurm sets up.
         Slurm = "slurm",
-        /// Computed by xpulse from other values.
+        /// xpulse computed the value from other values.
         Derived = "derived",
-        /// Made up by --demo; never hardware.
+        /// The value was made up by --demo, and does not come from any hardware.
         Simulated = "simulated",
     }
 }
@@ -159,21 +161,21 @@ named_enum! {
 named_enum! {
     /// Why a value is absent.
     pub enum Missing {
-        /// The device or its driver does not offer it.
+        /// The device or its driver does not provide this value.
         Unsupported = "unsupported",
-        /// This user, container or job may not read it.
+        /// This user, container or job is not allowed to read the value.
         Denied = "denied",
-        /// The device is powered down, or left alone so that it can be.
+        /// The device is powered down, or xpulse is leaving it alone so that it can power down.
         Asleep = "asleep",
-        /// Its source has not answered in time.
+        /// The value's source did not answer in time.
         TimedOut = "timed_out",
-        /// The device is gone.
+        /// The device is lost, so none of its values can be read.
         Lost = "lost",
-        /// The source gave a placeholder or an impossible value.
+        /// The source returned a placeholder or an impossible value.
         Invalid = "invalid",
-        /// It has not been read yet, or it is a rate that needs a second reading.
+        /// The value has not been read yet, or it is a rate that needs a second reading.
         WarmingUp = "warming_up",
-        /// Reading it failed.
+        /// The attempt to read the value failed.
         Error = "error",
     }
 }

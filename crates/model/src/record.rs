@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Spec;
 use crate::{Measured, Metric, Missing, MonoTime, Reading, Source, Value};
 
-/// Clones share their readings until one is written to, so a row that has not been read again costs
-/// a snapshot next to nothing.
+/// Clones share their readings until one of them is changed, so a row that has not been read again
+/// is cheap to include in each snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "M: Metric", try_from = "Arc<[Reading]>", into = "Arc<[Reading]>")]
 pub struct Record<M: Metric> {
@@ -28,7 +28,8 @@ impl<M: Metric> Record<M> {
         Self { readings: M::ALL.iter().copied().map(reading).collect(), scope: PhantomData }
     }
 
-    /// Stores a value, or [`Missing::Invalid`] if the catalog calls it impossible.
+    /// Stores a value. A value outside the metric's plausible range is stored as
+    /// [`Missing::Invalid`].
     pub fn set(
         &mut self,
         metric: M,

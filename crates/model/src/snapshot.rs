@@ -1,4 +1,5 @@
-//! The state of one machine at one time: the only thing that outputs see.
+//! The state of one machine at one time, with everything that is derived from it. All outputs are
+//! made from a snapshot.
 
 use std::sync::Arc;
 
@@ -25,12 +26,13 @@ pub struct Snapshot {
     pub accelerators: Vec<Accelerator>,
     pub processes: Processes,
     pub jobs: Vec<Job>,
-    /// Whose devices these are, if they are not all of the node's.
+    /// Describes the filter that selected the devices, if the snapshot does not have all of the
+    /// node's.
     pub filter: Option<Arc<str>>,
     pub system: Record<SystemMetric>,
     pub topology: Vec<TopologyEdge>,
     pub host: Host,
-    /// The worst first.
+    /// The most severe finding comes first.
     pub findings: Vec<Finding>,
     /// What happened since the previous snapshot.
     pub events: Vec<Event>,
@@ -53,7 +55,8 @@ impl Snapshot {
         self.collectors.iter().any(|it| it.name == "kmsg" && it.status == CollectorStatus::Ok)
     }
 
-    /// The same devices once nobody reads them: their names stay, and nothing that could go stale.
+    /// A snapshot of the same devices for a time in which nobody reads them. The devices keep their
+    /// identities, and lose every value that could become stale.
     pub fn suspended(&self, state: State, detail: &str, now: Timestamp) -> Self {
         let suspend = |device: &Accelerator| {
             let mut readings = Record::absent(state.absence().unwrap_or(Missing::Error));
@@ -99,7 +102,7 @@ impl Snapshot {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Node {
-    /// The machine's name; null if it cannot be read.
+    /// The machine's host name. This is null if the name cannot be read.
     pub hostname: Option<Arc<str>>,
     /// Whether everything in this snapshot was made up by --demo.
     pub simulated: bool,
@@ -110,15 +113,15 @@ pub struct Accelerator {
     pub state: State,
     /// When the device entered its state, or was first seen in it.
     pub state_since: Timestamp,
-    /// Why a device is not `ok`, and what to do about it.
+    /// Why the device is not `ok`, and what to do about it.
     pub state_detail: Option<Arc<str>>,
-    /// Why it cannot be read, where the state alone does not tell.
+    /// Why the device cannot be read, if its state does not say enough.
     pub unavailability: Option<Unavailability>,
     pub health: Health,
     /// When the samples were read.
     pub sample_time: Option<Timestamp>,
     pub processes_complete: bool,
-    /// Whether its driver gave a list, which may lack those that are hidden.
+    /// Whether the driver listed the device's processes at all. The list may lack hidden processes.
     pub processes_listed: bool,
     pub readings: Record<DeviceMetric>,
     pub links: Table<LinkMetric>,
@@ -158,7 +161,7 @@ impl Accelerator {
         format!("{} {}", class.to_uppercase(), self.index())
     }
 
-    /// Whether it gives samples, while a call for its error counters has not returned in time.
+    /// Whether the device gives samples although a call for its error counters is overdue.
     pub fn has_late_counters(&self) -> bool {
         let is_late = |&metric: &DeviceMetric| {
             matches!(self.readings[metric], Err(Missing::TimedOut))
@@ -174,8 +177,8 @@ impl Accelerator {
         }
     }
 
-    /// The same without the driver's thermal bit where every sensor is cool. A laptop's firmware
-    /// sets that bit to save the battery.
+    /// The throttle reasons, without the driver's thermal reason if every sensor is cool. A
+    /// laptop's firmware reports that reason when it saves the battery.
     pub fn slowdown_reasons(&self) -> Result<ThrottleReasons, Missing> {
         const COOL_C: f64 = 55.0;
         let sensors = [DeviceMetric::Temp, DeviceMetric::HotspotTemp, DeviceMetric::MemoryTemp];
@@ -204,21 +207,22 @@ impl Link {
 }
 
 named_enum! {
-    /// Whether a device can be read. Only lost and unresponsive are faults.
+    /// Whether a device can be read. Only the states lost and unresponsive are faults.
     pub enum State {
-        /// It answers.
+        /// The device answers normally.
         Ok = "ok",
-        /// Its driver says that it is gone.
+        /// The device's driver reports that the device is gone.
         Lost = "lost",
-        /// It has not answered for 2 s or three intervals, whichever is longer.
+        /// The device has not answered for 2 s or for three intervals, whichever is longer.
         Unresponsive = "unresponsive",
-        /// Its first answer is still awaited.
+        /// xpulse is still waiting for the device's first answer.
         Starting = "starting",
-        /// It is powered down, and xpulse does not wake it.
+        /// The device is powered down, and xpulse does not wake it.
         Asleep = "asleep",
-        /// xpulse has let go of it, so that it can fall asleep.
+        /// xpulse has closed the device so that the device can power down.
         Released = "released",
-        /// It exists, but this user, container or job cannot reach it, or its library is missing.
+        /// The device exists, but this user, container or job cannot reach it, or its vendor's
+        /// library is missing.
         Inaccessible = "inaccessible",
     }
 }
@@ -226,15 +230,16 @@ named_enum! {
 /// Why a device is lost or inaccessible, as far as the health rules need to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unavailability {
-    /// Its driver listed it once, and no longer does.
+    /// The driver listed the device earlier, and no longer does.
     Gone,
-    /// Its driver does not work for any program.
+    /// The device's driver does not work for any program.
     DriverBroken,
-    /// No kernel driver is bound to it.
+    /// No kernel driver is bound to the device.
     NoDriver,
-    /// It is reserved for a virtual machine, or is bound to a driver that xpulse does not read.
+    /// The device is reserved for a virtual machine, or is bound to a driver that xpulse does not
+    /// read.
     OtherDriver,
-    /// It has started, but belongs to another job or container.
+    /// The device works, but belongs to another job or container.
     Hidden,
 }
 
@@ -261,30 +266,45 @@ impl State {
 pub struct TopologyEdge {
     /// The id of the device with the lower index.
     pub a: Arc<str>,
-    /// The id of the other device.
+    /// The id of the device with the higher index.
     pub b: Arc<str>,
-    /// The longest hop on the PCIe path; null if unknown.
+    /// The longest hop on the PCIe path between the two devices. This is null if the path is
+    /// unknown.
     pub pcie: Option<PciePath>,
-    /// The fabric links that are up between the two, directly or through switches; null if the
-    /// links of either cannot be read.
+    /// The number of working fabric links between the two devices, either direct or through
+    /// switches. This is null if the links of either device cannot be read.
     pub fabric_links: Option<u32>,
 }
 
 named_enum! {
     /// What a PCIe path between two devices crosses.
     pub enum PciePath {
-        /// the same board
+        /// The two devices are on the same board.
         SameBoard = "same_board",
-        /// one PCIe switch
+        /// The path crosses one PCIe switch.
         SingleSwitch = "single_switch",
-        /// several PCIe switches
+        /// The path crosses several PCIe switches.
         MultipleSwitches = "multiple_switches",
-        /// one host bridge
+        /// The path crosses one host bridge.
         HostBridge = "host_bridge",
-        /// host bridges of one NUMA node
+        /// The path crosses several host bridges of one NUMA node.
         NumaNode = "numa_node",
-        /// the link between NUMA nodes
+        /// The path crosses the link between NUMA nodes.
         System = "system",
+    }
+}
+
+impl PciePath {
+    /// What the path crosses, in words that can follow "across".
+    pub fn crossing(self) -> &'static str {
+        match self {
+            Self::SameBoard => "the same board",
+            Self::SingleSwitch => "one PCIe switch",
+            Self::MultipleSwitches => "several PCIe switches",
+            Self::HostBridge => "one host bridge",
+            Self::NumaNode => "host bridges of one NUMA node",
+            Self::System => "the link between NUMA nodes",
+        }
     }
 }
 
@@ -304,19 +324,19 @@ has_tables!(Host {
     infiniband: Port
 });
 
-/// A driver, or the reader of the host, and how it is doing.
+/// The status of one source of readings, such as a vendor's driver or the reader of the host.
 #[derive(Clone, Debug)]
 pub struct Collector {
     pub name: CowStr,
     pub status: CollectorStatus,
-    /// What it found, or why it found nothing.
+    /// What the collector found, or why it found nothing.
     pub message: Arc<str>,
-    /// What to do about that.
+    /// What the user can do about the problem in `message`.
     pub cure: Option<Arc<str>>,
     /// Whether the driver itself is broken, so that no program can use its devices. It is not if
     /// xpulse only lacks a permission or a library.
     pub is_broken: bool,
-    /// How often its worker has crashed.
+    /// How often the collector's worker process has crashed.
     pub crashes: u32,
     /// Slow calls that were moved off the sampling path.
     pub slow_calls: Vec<Arc<str>>,
@@ -326,17 +346,17 @@ pub struct Collector {
 named_enum! {
     /// How a collector is doing.
     pub enum CollectorStatus {
-        /// It works.
+        /// The collector works.
         Ok = "ok",
-        /// Its first answer is still awaited.
+        /// xpulse is still waiting for the collector's first answer.
         Starting = "starting",
-        /// The machine has nothing for it to read.
+        /// The machine has nothing for this collector to read.
         Absent = "absent",
-        /// It has something to read, and cannot.
+        /// The machine has something for this collector to read, but the collector cannot read it.
         Failed = "failed",
-        /// Its worker died, and is being started again.
+        /// The collector's worker process died, and xpulse is starting it again.
         Crashed = "crashed",
-        /// It did not finish starting.
+        /// The collector did not finish starting in time.
         Unresponsive = "unresponsive",
     }
 }

@@ -1,4 +1,4 @@
-//! Whole devices and machines in a few words, so that the screen and the tables agree.
+//! Short descriptions of devices and machines, shared so that the screen and the tables agree.
 
 use std::borrow::Cow;
 
@@ -46,7 +46,8 @@ pub fn status(device: &Accelerator) -> (Severity, Cow<'_, str>) {
     (Severity::Info, words)
 }
 
-/// Sentences about the sources of faults that could not be read, so that health may look better than it is.
+/// Sentences about the sources of faults that could not be read. Without those sources, the health
+/// may look better than it is.
 pub fn unread_sources(snapshot: &Snapshot) -> Vec<String> {
     let log = snapshot
         .collectors
@@ -68,7 +69,8 @@ pub fn misses_logged_faults(snapshot: &Snapshot) -> bool {
     !snapshot.reads_kernel_log() && snapshot.accelerators.iter().any(is_unchecked)
 }
 
-/// Why a device is not `ok` and what to do, by its Xid where it has logged one.
+/// Why a device is not `ok` and what to do about it. A health problem, such as an Xid, is preferred
+/// to the state's own detail.
 pub fn trouble(device: &Accelerator) -> String {
     let detail = device.state_detail.as_deref().unwrap_or_default();
     match device.health.reasons.first() {
@@ -79,8 +81,8 @@ pub fn trouble(device: &Accelerator) -> String {
     }
 }
 
-/// Whether it is fit for work, and known to have no process, no load and no memory in use. A
-/// process that is hidden shows by its memory.
+/// Whether the device is healthy enough for work, and is known to have no process, no load and no
+/// memory in use. A hidden process is detected by the memory that it holds.
 pub fn is_idle(device: &Accelerator, snapshot: &Snapshot) -> bool {
     device.health.status != crate::HealthStatus::Critical
         && snapshot.processes_on(device.id()).next().is_none()
@@ -89,12 +91,12 @@ pub fn is_idle(device: &Accelerator, snapshot: &Snapshot) -> bool {
 }
 
 pub fn has_no_load(device: &Accelerator) -> bool {
-    // Gaudi's figure follows its power, which wanders.
+    // Gaudi's utilization follows its power, which fluctuates even when it is idle.
     let most_load = if DeviceFamily::of(device) == DeviceFamily::Gaudi { 5.0 } else { 1.0 };
     device.readings.number(Util).is_ok_and(|load| load < most_load)
 }
 
-/// The most that a driver shows as used while no program is there.
+/// The most memory that a driver reports as used while no program uses the device.
 pub fn idle_memory(device: &Accelerator) -> f64 {
     const MIB: f64 = (1 << 20) as f64;
     let total = device.readings.number(MemoryTotal).unwrap_or(0.0);
@@ -106,7 +108,7 @@ pub fn idle_memory(device: &Accelerator) -> f64 {
     }
 }
 
-/// `0-3,6`, of indices that ascend.
+/// Formats ascending indices as ranges, such as `0-3,6`.
 pub fn ranges(indices: impl IntoIterator<Item = u64>) -> String {
     let indices = Vec::from_iter(indices);
     let run = |run: &[u64]| {
@@ -115,10 +117,10 @@ pub fn ranges(indices: impl IntoIterator<Item = u64>) -> String {
     indices.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(",")
 }
 
-/// The product name without the words that every card of its maker has.
+/// The product name without the words that all of its vendor's cards have.
 pub fn short_name(device: &Accelerator) -> Option<Cow<'_, str>> {
     let Ok(name) = device.readings.text(Name) else {
-        // Without pci.ids, this is still something to search for.
+        // Without pci.ids there is no name, but the PCI id is still something to search for.
         let [vendor, id] = [Vendor, PciDeviceId].map(|metric| device.readings.text(metric).ok());
         return Some(format!("{} {}", human::printable(vendor?), human::printable(id?)).into());
     };
@@ -141,12 +143,13 @@ pub fn inventory(devices: &[Accelerator]) -> String {
     }
 }
 
-/// A metric added up over the devices; absent if that of any device is.
+/// The sum of a metric over the devices. The sum is absent if any device lacks the metric.
 pub fn total(devices: &[Accelerator], metric: DeviceMetric) -> Result<f64, Missing> {
     let is_counted_elsewhere = |device: &&Accelerator| {
         matches!(metric, Power | PowerLimit) && device.readings.is_set(DeviceMetric::PowerShared)
     };
-    // Each second die needs a first die among the devices, to have its power counted there.
+    // The power of a second die is included in that of its first die, which must thus be among the
+    // devices.
     if devices.is_empty() || devices.iter().filter(is_counted_elsewhere).count() * 2 > devices.len()
     {
         return Err(Missing::Unsupported);
@@ -158,7 +161,8 @@ pub fn total(devices: &[Accelerator], metric: DeviceMetric) -> Result<f64, Missi
         .sum()
 }
 
-/// `60/80 GiB`. Shared memory says so, and what is free, since the host's own use is in neither.
+/// Formats memory use as `60/80 GiB`. For shared memory it gives the used and the free amounts
+/// instead, because the host's own use is in neither.
 pub fn memory(device: &Accelerator) -> String {
     let (readings, [used, total]) = (&device.readings, memory_use(device));
     if readings.is_set(MemoryShared) {
@@ -168,7 +172,7 @@ pub fn memory(device: &Accelerator) -> String {
     human::against(used, total, Unit::Bytes)
 }
 
-/// The bytes used, and their total. An APU's own part is only where its memory starts.
+/// The used and the total bytes. For an APU, these include the host memory that it maps.
 pub fn memory_use(device: &Accelerator) -> [Result<f64, Missing>; 2] {
     let readings = &device.readings;
     [(MemoryUsed, GttUsed), (MemoryTotal, GttTotal)].map(|(own, mapped)| {
@@ -185,7 +189,7 @@ pub fn power(device: &Accelerator) -> String {
     human::against(device.readings.number(Power), device.readings.number(PowerLimit), Unit::Watts)
 }
 
-/// A process's command line, else its name, else why there is neither.
+/// A process's command line or, failing that, its name or the reason why neither is known.
 pub fn command(process: &Process) -> String {
     match process.text(ProcessMetric::Command).or(process.text(ProcessMetric::Name)) {
         Ok(text) => human::printable(text).into(),

@@ -38,7 +38,7 @@ impl ThrottleReasons {
     pub const DISPLAY_CLOCK_SETTING: Self = Self(1 << 8);
     pub const BOARD_LIMIT: Self = Self(1 << 9);
     pub const RELIABILITY: Self = Self(1 << 10);
-    /// The low bits are laid out as NVML's are, so this keeps clear of those still to come.
+    /// The low bits have NVML's layout. This one is far above them, so that NVML can add more.
     pub const CURRENT_LIMIT: Self = Self(1 << 48);
     pub const THERMAL: Self = Self(Self::SW_THERMAL.0 | Self::HW_THERMAL.0);
 
@@ -46,7 +46,7 @@ impl ThrottleReasons {
         self.0 & other.0 != 0
     }
 
-    /// The reason that matters most, in a word or two, unless all of them are routine.
+    /// The most important reason in a word or two, or `None` if all of the reasons are routine.
     pub fn headline(self) -> Option<(Severity, &'static str)> {
         let ranked = [
             (Self::THERMAL, Severity::Warning, "too hot"),

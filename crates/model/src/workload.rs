@@ -6,37 +6,39 @@ use serde::{Deserialize, Serialize};
 use crate::reading::named_enum;
 
 named_enum! {
-    /// The first class that fits counts. All figures are percentages.
+    /// The kind of work that a device is doing. A device gets the first class whose condition it
+    /// meets.
     pub enum Workload {
-        /// Real utilization, engine and DRAM are all below 5, and there is no I/O.
+        /// Real utilization, engine activity and DRAM activity are all below 5%, and PCIe traffic
+        /// is below 1 GB/s.
         Idle = "idle",
-        /// Tensor is at least 50, and SM at least 60.
+        /// Tensor activity is at least 50%, and SM activity is at least 60%.
         TensorHeavy = "tensor_heavy",
-        /// Tensor is at least 15, and SM at least 40.
+        /// Tensor activity is at least 15%, and SM activity is at least 40%.
         TensorCompute = "tensor_compute",
-        /// FP64 is at least 20, and SM at least 50.
+        /// FP64 activity is at least 20%, and SM activity is at least 50%.
         Fp64Compute = "fp64_compute",
-        /// There is I/O, which is 1 GB/s over PCIe in either direction, and SM is below 30.
+        /// PCIe traffic is at least 1 GB/s in either direction, and SM activity is below 30%.
         Io = "io",
-        /// DRAM is at least 50, and SM is below 50.
+        /// DRAM activity is at least 50%, and SM activity is below 50%.
         MemoryBound = "memory_bound",
-        /// SM is at least 80.
+        /// SM activity is at least 80%.
         ComputeHeavy = "compute_heavy",
-        /// SM is at least 50.
+        /// SM activity is at least 50%.
         ComputeActive = "compute_active",
-        /// DRAM is at least 40.
+        /// DRAM activity is at least 40%.
         MemoryActive = "memory_active",
-        /// The engine is at least 40, and SM is below 25.
+        /// Engine activity is at least 40%, and SM activity is below 25%.
         BusyLowSm = "busy_low_sm",
-        /// The engine, SM and DRAM are all below 15.
+        /// Engine, SM and DRAM activity are all below 15%.
         LowUtilization = "low_utilization",
-        /// Anything else.
+        /// None of the other classes applies.
         Mixed = "mixed",
     }
 }
 
 impl Workload {
-    /// In at most twelve letters.
+    /// A label of at most twelve characters.
     pub fn words(self) -> &'static str {
         match self {
             Self::Idle => "idle",

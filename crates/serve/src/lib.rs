@@ -30,7 +30,7 @@ pub const SOCKET: &str = "/run/xpulse/agent.sock";
 /// The body of the 404 with which an agent that has no history answers.
 const NO_HISTORY: &str = "this agent keeps no history";
 
-/// Of one snapshot's JSON.
+/// The maximum size of one snapshot's JSON, in bytes.
 pub const MAX_LINE: usize = 16 << 20;
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {

@@ -18,7 +18,8 @@ const LOAD_MEMORY: Duration = Duration::from_secs(30);
 pub struct AgentState {
     pub(crate) latest: watch::Sender<Arc<Published>>,
     counters: Mutex<Counters>,
-    /// The collectors post at least once an interval, whatever the devices do.
+    /// A snapshot is posted at least once an interval even if devices hang, so a longer silence
+    /// means that the agent itself has stalled.
     longest_silence: Duration,
 }
 
@@ -27,17 +28,17 @@ pub(crate) struct Published {
     snapshot: Arc<Snapshot>,
     pub(crate) at: Instant,
     pub(crate) is_stale: bool,
-    /// By audience.
+    /// The JSON for each access level, once a reader has asked for it.
     lines: [OnceLock<Bytes>; 2],
 }
 
-/// By the devices' indices.
+/// What has happened since the agent started. Devices are identified by their indices.
 #[derive(Default)]
 pub(crate) struct Counters {
     pub(crate) events: BTreeMap<(Option<u64>, EventKind, Severity), u64>,
     pub(crate) xids: BTreeMap<(u64, u32), u64>,
     pub(crate) last_xids: BTreeMap<u64, u32>,
-    /// The average of late, and the seconds that have gone into it.
+    /// The moving average of each device's load, and the seconds that it covers.
     loads: BTreeMap<u64, (f64, f64)>,
 }
 
@@ -131,7 +132,7 @@ impl AgentState {
         Arc::new(Published { at: current.at, is_stale: current.is_stale, ..visible })
     }
 
-    /// Has no samples if the agent itself has stalled.
+    /// The latest snapshot. If the agent has stalled, the snapshot's stale values are left out.
     pub(crate) fn current(&self) -> Arc<Published> {
         let latest = self.latest.borrow().clone();
         if latest.at.elapsed() <= self.longest_silence {

@@ -1,4 +1,4 @@
-//! A node in at most 4 KB.
+//! Summarizes a node in at most 4 KB of JSON.
 
 use serde::Serialize;
 use xpulse_model::DeviceMetric::*;
@@ -20,7 +20,7 @@ pub(crate) struct Labelled<T> {
 
 pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
     let snapshot = &published.redacted(AccessLevel::Anonymous);
-    // A driver that is broken has a finding of its own.
+    // A broken driver is left out here, because it already has a finding.
     let failing = snapshot.collectors.iter().filter(|it| it.status.is_fault() && !it.is_broken);
     let failing = failing.map(|it| FindingSummary {
         code: "collector_failed".into(),

@@ -1,4 +1,4 @@
-//! Events that two readings of one device show.
+//! Finds events by comparing two consecutive readings of one device.
 
 use std::collections::BTreeSet;
 
@@ -111,7 +111,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
         of_links(now, before, &mut tell);
     }
 
-    // Until its mode has been read, it is not known to have had no partitions.
+    // Until the device's mode has been read, an empty list does not mean that it had no partitions.
     if before.readings[MigEnabled].is_ok()
         || before.readings[ComputePartition].is_ok() && !before.partitions.is_empty()
     {

@@ -1,4 +1,4 @@
-//! One occurrence is one event, however many sources tell of it and however often.
+//! Keeps one event for each occurrence, however many sources report it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,15 +6,15 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{Event, EventKind, Severity, Source};
 
-/// How far apart two sources can tell of one occurrence.
+/// The longest time between two sources' reports of the same occurrence.
 const DUPLICATE_WINDOW: SignedDuration = SignedDuration::from_secs(10);
 const QUIET: SignedDuration = SignedDuration::from_secs(60);
 
-/// These can go on all day, and are told once a minute with their count.
+/// These can occur continuously, so they are reported once a minute with their count.
 const RATE_LIMITED: [EventKind; 3] =
     [EventKind::EccSingleBit, EventKind::PcieReplay, EventKind::NvlinkErrors];
 
-/// Both a driver and the readings tell of these.
+/// These are reported by a driver, and also found by comparing readings.
 const REPORTED_TWICE: [EventKind; 5] = [
     EventKind::Xid,
     EventKind::EccDoubleBit,
@@ -28,7 +28,7 @@ struct LastSeen {
     at: Timestamp,
     source: Source,
     severity: Severity,
-    /// The occurrences that no other source has told of yet, or that have been held back.
+    /// The occurrences that no other source has reported yet, or that the rate limit has held back.
     count: u64,
 }
 
@@ -36,7 +36,7 @@ struct LastSeen {
 pub(super) struct Deduplicator(BTreeMap<(Option<Arc<str>>, EventKind, String), LastSeen>);
 
 impl Deduplicator {
-    /// Leaves a count of 0 in an event that is nothing new.
+    /// Sets the count of each duplicate event to 0.
     pub(super) fn remove_duplicates(&mut self, events: &mut [Event], now: Timestamp) {
         self.0.retain(|_, last_seen| now.duration_since(last_seen.at) < QUIET * 2);
         for event in events
@@ -53,7 +53,8 @@ impl Deduplicator {
                 severity: event.severity,
                 count: 0,
             });
-            // The log's copy of an Xid can be graver than the library's, and must then be stored too.
+            // The log's copy of an Xid can be more severe than the library's, and must then be
+            // stored too.
             let is_graver =
                 event.severity > std::mem::replace(&mut last_seen.severity, event.severity);
             if is_graver && event.kind == EventKind::Xid {
@@ -103,7 +104,7 @@ impl Deduplicator {
 mod tests {
     use super::*;
 
-    /// What is left of each event, which is a second, a source and a count.
+    /// The count that is left of each event. An event is given as its second, source and count.
     fn counts(kind: EventKind, events: &[(i64, Source, u64)]) -> Vec<u64> {
         let mut deduplicator = Deduplicator::default();
         let left = |&(second, source, count): &(i64, Source, u64)| {

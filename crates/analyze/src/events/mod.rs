@@ -14,7 +14,7 @@ use xpulse_model::{
 
 use crate::health::energy_since_reset;
 
-/// How long throttling must last, or be over, to be an event.
+/// How long throttling must last, or must have ended, before an event reports it.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
 
 /// Remembers open faults, so that each is reported once however its symptoms vary.
@@ -22,9 +22,10 @@ const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
 pub(crate) struct EventDetector {
     faulty_devices: HashSet<u64>,
     faulty_collectors: HashSet<CowStr>,
-    /// Whether each device was last said to be throttled, and since when that has been untrue.
+    /// For each device, whether it was last reported as throttled, and since when that has been
+    /// wrong.
     throttled: BTreeMap<u64, (bool, Option<Timestamp>)>,
-    /// The last reading of each device's energy and resets, however long ago, and its time.
+    /// The last reading of each device's energy and reset counters, with its time.
     counters: BTreeMap<u64, (f64, Option<u64>, Timestamp)>,
     deduplicator: deduplicate::Deduplicator,
     /// Whether the devices that were there from the start have all been listed.
@@ -60,7 +61,7 @@ fn counterpart<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Acc
 }
 
 impl EventDetector {
-    /// An event that is only an echo of another is left with a count of 0.
+    /// Adds the events that the two snapshots show. A duplicate event stays, with a count of 0.
     pub(crate) fn add_changes(&mut self, now: &mut Snapshot, before: &Snapshot, source: Source) {
         let mut events = std::mem::take(&mut now.events);
         for collector in &now.collectors {

@@ -1,11 +1,11 @@
-//! Events for the rules of health that begin or cease to apply.
+//! Events for the health rules that begin or cease to apply.
 
 use xpulse_model::{Accelerator, Cause, EventKind, Finding, Reason, Severity, Snapshot, Source};
 
 use super::{Change, counterpart};
 use crate::health::Rule;
 
-/// The snapshot must have its findings.
+/// The findings must have been added to `now` already.
 pub(crate) fn add(now: &mut Snapshot, before: &Snapshot, source: Source) {
     let mut events: Vec<_> =
         of_node(now, before).into_iter().map(|it| it.into_event(None, now.time, source)).collect();
@@ -59,7 +59,8 @@ fn of_node(now: &Snapshot, before: &Snapshot) -> Vec<Change> {
     degraded.chain(recovered).collect()
 }
 
-/// The node's rules are told once for the node, and a device that fails has an event of its own.
+/// Leaves out the node's rules, which are reported once for the node, and the loss of the device,
+/// which has its own kind of event.
 fn own_reasons(device: &Accelerator) -> impl Iterator<Item = &Reason> {
     let is_own = |it: &&Reason| {
         !["lost", "unresponsive"].contains(&&*it.code)
@@ -71,7 +72,7 @@ fn own_reasons(device: &Accelerator) -> impl Iterator<Item = &Reason> {
 fn of_device(now: &Accelerator, before: Option<&Accelerator>, snapshot: &Snapshot) -> Vec<Change> {
     let earlier = || before.into_iter().flat_map(own_reasons);
     let mut changes = Vec::new();
-    // An effect that outlasts its cause is told again, now as a cause itself.
+    // An effect that outlasts its cause is reported again, now as a cause itself.
     let is_new = |it: &&Reason| {
         earlier()
             .find(|other| other.code == it.code)

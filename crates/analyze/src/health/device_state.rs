@@ -1,4 +1,4 @@
-//! What the rules have to remember of a device from one reading to the next. All of it is bounded.
+//! What the health rules remember about a device between readings. Its size is bounded.
 
 use std::collections::BTreeMap;
 
@@ -31,13 +31,13 @@ const MEMORY_COUNTERS: [DeviceMetric; 6] = [
     DeviceMetric::RetiredPending,
 ];
 
-/// Since when something has been so.
+/// Whether a condition holds, and since when.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Condition {
     #[default]
     NotYetSeen,
     No,
-    /// It was already so at the first reading, so it may have begun at any time.
+    /// The condition held at the first reading, so it may have begun at any earlier time.
     FromTheStart(Timestamp),
     Since(Timestamp),
 }
@@ -55,7 +55,7 @@ impl Condition {
 
 #[derive(Default)]
 pub(super) struct DeviceState {
-    /// The id under which its stored events were looked up.
+    /// The id under which the device's stored events were looked up.
     pub(super) recalled_as: String,
     pub(super) faults: FaultLog,
     pub(super) rates: ErrorRates,
@@ -65,11 +65,11 @@ pub(super) struct DeviceState {
     pub(super) counters_failing: Condition,
     pub(super) awaiting_fabric: Condition,
     pub(super) last_awaited_fabric: Option<Timestamp>,
-    /// The latest evidence of its reasons by their codes, and when it was seen.
+    /// The latest evidence for each rule that applies, with the time at which it was seen.
     pub(super) evidence: BTreeMap<&'static str, (String, Timestamp)>,
 }
 
-/// Whether a driver runs the device, here or for somebody else.
+/// Whether a driver has started the device, even if only another job or container can use it.
 pub(super) fn has_started(device: &Accelerator) -> bool {
     match device.unavailability {
         Some(Unavailability::Hidden | Unavailability::OtherDriver) => true,
@@ -181,14 +181,15 @@ impl DeviceState {
     }
 }
 
-/// The energy counter, where it starts over at a reset and at nothing else. Those of AMD and Intel
-/// GPUs wrap around.
+/// The energy counter, if only a reset can make it fall. The counters of AMD and Intel GPUs also
+/// wrap around.
 pub(crate) fn energy_since_reset(device: &Accelerator) -> Option<f64> {
     let wraps = [DeviceFamily::Amd, DeviceFamily::Intel].contains(&DeviceFamily::of(device));
     device.readings.number(DeviceMetric::Energy).ok().filter(|_| !wraps)
 }
 
-/// Even an idle device would have used `joules` in a certain time, so it was reset within that time.
+/// Even an idle device uses `joules` within a certain time, so its counter was reset no longer ago
+/// than that.
 fn earliest_start_of_counter(
     device: &Accelerator,
     joules: f64,

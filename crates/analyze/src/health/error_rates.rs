@@ -30,7 +30,7 @@ pub(super) enum Errors {
 pub(crate) struct ErrorCount {
     at: MonoTime,
     pub(crate) sum: f64,
-    /// How many could be read. Sums of different counters say nothing of growth.
+    /// The number of counters that could be read. Sums of different counters cannot be compared.
     pub(crate) counters: usize,
 }
 
@@ -88,7 +88,7 @@ impl ErrorRates {
         }
     }
 
-    /// The number of new errors, and the time in which they came.
+    /// The number of new errors, and the time in which they occurred.
     pub(super) fn growth(&self, errors: Errors) -> Option<(f64, Duration)> {
         let window = &self.windows[errors as usize];
         let (first, last) = window.front().zip(window.back()).filter(|_| window.len() > 1)?;

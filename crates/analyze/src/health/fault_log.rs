@@ -87,7 +87,8 @@ impl Fault {
     }
 
     pub(super) fn count(&self) -> u64 {
-        // The history and the log tell of the same occurrences, so the one that has more is right.
+        // The history and the log report the same occurrences, so the higher count is the right
+        // one.
         let [history, earlier_log, live] = self.counts;
         history.max(earlier_log).saturating_add(live).max(1)
     }
@@ -118,7 +119,7 @@ pub(super) struct FaultLog {
     faults: Vec<Fault>,
     pub(super) reset: LastOccurrence,
     engine_reset: LastOccurrence,
-    /// A driver was loaded for all devices of this vendor, which says nothing yet about this one.
+    /// When the vendor's driver was loaded. That does not prove that this device was started.
     driver_load: LastOccurrence,
     pub(super) acknowledged: LastOccurrence,
 }
@@ -128,7 +129,7 @@ impl FaultLog {
         if let Some(stage) = event.reset_stage() {
             self.note_reset(event, stage);
         } else if let Some(fault) = Fault::of(event) {
-            // The driver withdraws its request for a reset only once it has had one.
+            // The driver withdraws its request for a reset only after the device has been reset.
             if fault.xid() == Some(Xid::RECOVERY_ACTION_CHANGED)
                 && Xid::withdraws_recovery_action(event.attr("text"))
                 && self.request_for_reset().is_some_and(|it| fault.last.is_after(it.last))
@@ -140,7 +141,8 @@ impl FaultLog {
     }
 
     fn note_reset(&mut self, event: &Event, stage: ResetStage) {
-        // A reset between two readings is known to end only the faults from before the first.
+        // A reset between two readings is only known to end the faults from before the first
+        // reading.
         let time = match event.attr("not_before").parse() {
             Ok(earliest) => earliest,
             Err(_) if event.log_position().is_some() => event.time,

@@ -5,7 +5,7 @@ use xpulse_model::{Accelerator, DeviceMetric, HealthStatus, Missing, Snapshot, S
 
 use super::rules::RULES;
 
-/// What the verdict on these devices leaves out, beginning with what concerns the whole node.
+/// Says what could not be checked, starting with what concerns the whole node.
 pub fn gaps(snapshot: &Snapshot) -> Vec<String> {
     let mut sentences = summary::unread_sources(snapshot);
     let mut add = |applies: &dyn Fn(&Accelerator) -> bool, sentence: &dyn Fn(&str) -> String| {

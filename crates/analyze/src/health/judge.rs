@@ -14,7 +14,7 @@ use super::rules::{Check, RULES, Rule};
 
 const LINGER: SignedDuration = SignedDuration::from_secs(10);
 
-/// An agent has read a line of the kernel log within this time.
+/// An agent reads each new line of the kernel log within this time.
 const AGENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) struct Judge<'a> {
@@ -24,7 +24,7 @@ pub(super) struct Judge<'a> {
     pub(super) agent: Option<&'a Snapshot>,
 }
 
-/// What a device's rules found, to be remembered until the next reading.
+/// The result of a device's rules, including what must be remembered until the next reading.
 pub(super) struct Judgement {
     pub(super) health: Health,
     /// New evidence for a rule, or `None` where the rule has ceased to apply.
@@ -36,8 +36,8 @@ impl Judge<'_> {
         RULES.iter().filter(|rule| !self.ignored.contains(&rule.code))
     }
 
-    /// The agent may know of a reset or an acknowledgement that this run cannot see. So where it has
-    /// read the same faults and finds nothing, it is right.
+    /// The agent may know of a reset or an acknowledgement that this run cannot see. If the agent
+    /// has read the same faults and reports no problem, its verdict therefore wins.
     fn agent_has_read<'f>(&self, mut faults: impl Iterator<Item = &'f Fault>) -> bool {
         self.agent.is_some_and(|agent| {
             agent.reads_kernel_log()
@@ -76,7 +76,7 @@ impl Judge<'_> {
         let (device, mut evidence) = (facts.device, Vec::new());
         let (mut health, mut was_measured, mut was_denied) = (Health::default(), false, false);
         let maker = DeviceFamily::of(device);
-        // Another vendor's rule is not one that lacked data.
+        // The rules for other vendors are skipped, and are not listed as unchecked.
         for rule in self.rules().filter(|rule| [DeviceFamily::Any, maker].contains(&rule.maker)) {
             let result = match rule.check {
                 Check::Device(check) => {
@@ -87,7 +87,8 @@ impl Judge<'_> {
             };
             was_measured |= rule.reads_sensor && result.is_ok();
             was_denied |= rule.reads_sensor && result == Err(Missing::Denied);
-            // The one reason of a device that is gone already tells the cause.
+            // A device that is lost or unresponsive gets only its first reason, which names the
+            // cause.
             let adds_nothing =
                 device.state.is_fault() && !health.reasons.is_empty() && !rule.is_for_node();
             match result {
@@ -128,7 +129,8 @@ impl Judge<'_> {
         let was_checked = twin.health.not_checked.iter().all(|code| code != rule.code);
         match (own, twin.health.reasons.iter().find(|it| it.code == rule.code)) {
             (own @ Ok(Some(_)), Some(_)) => own,
-            // A device that belongs to another job is not this run's to judge.
+            // This run does not take on the agent's verdict for a device that belongs to another
+            // job.
             (own, _)
                 if facts.device.state == State::Inaccessible
                     && twin.state != State::Inaccessible =>
@@ -145,7 +147,7 @@ impl Judge<'_> {
     }
 }
 
-/// A reason outlasts its evidence where that comes and goes, or can no longer be read.
+/// Keeps a reason for a while if its evidence is intermittent, or can no longer be read.
 fn with_earlier_evidence(
     rule: &Rule,
     facts: &Facts,
@@ -200,8 +202,8 @@ pub(super) fn reason(
     }
 }
 
-/// An integrated or virtual GPU may have no sensor for its health. That it answers is all that can
-/// be known of it.
+/// Whether the device gives samples. For an integrated or virtual GPU without health sensors, that
+/// is all that can be checked.
 fn answers(device: &Accelerator) -> bool {
     use DeviceMetric::{ClockCore, MemoryShared, MemoryUsed, Power, Temp, Util};
     let has_sample =

@@ -1,4 +1,4 @@
-//! What the health rules must know in a later run, and that neither the log nor the history holds.
+//! What the health rules need in a later run, and cannot get from the kernel log or the history.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use xpulse_model::{Accelerator, DeviceMetric};
 
 use super::occurrence::LastOccurrence;
 
-/// What was seen to work, and which resets were inferred.
+/// The links and ports that were seen to work, and the resets that were inferred.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HealthMemory {
@@ -81,7 +81,7 @@ impl Acknowledgements {
     }
 }
 
-/// A device keeps its PCI address when its driver cannot tell its UUID.
+/// The PCI address is the key, because it stays known when a driver cannot report the UUID.
 pub(super) fn key_of(device: &Accelerator) -> &str {
     device.readings.text(DeviceMetric::PciBusId).unwrap_or(device.id())
 }

@@ -1,4 +1,4 @@
-//! The health of the node and of each device, by the table of rules.
+//! Evaluates the health of the node and of each device with the table of rules.
 
 mod checks;
 mod device_state;
@@ -46,7 +46,7 @@ pub(crate) struct HealthEvaluator {
     pub(crate) ignored: Vec<&'static str>,
     pub(crate) memory: HealthMemory,
     pub(crate) acknowledgements: Acknowledgements,
-    /// By the devices' indices.
+    /// Keyed by device index.
     devices: BTreeMap<u64, DeviceState>,
     node: NodeState,
     started: Option<Timestamp>,
@@ -61,8 +61,8 @@ impl HealthEvaluator {
         self.devices.values_mut().for_each(|state| state.recalled_as.clear());
     }
 
-    /// Gives each device its health, and returns the findings of the node's own rules. The snapshot
-    /// must have its events.
+    /// Sets each device's health, and returns the findings of the node's own rules. The events must
+    /// have been added to the snapshot already.
     pub(crate) fn check(
         &mut self,
         snapshot: &mut Snapshot,
@@ -182,7 +182,7 @@ impl HealthEvaluator {
         Some(Xid::topic(self.facts_of(snapshot, id)?.first_xid(severity)?.xid()?))
     }
 
-    /// A recent Xid that was a program's own doing, with what to do about it.
+    /// The evidence and the advice for a recent Xid that a program's own bug caused.
     pub(crate) fn program_fault(
         &self,
         device: &Accelerator,
@@ -195,7 +195,7 @@ impl HealthEvaluator {
     }
 }
 
-/// The finding names no device yet.
+/// The caller must fill in the finding's devices.
 pub(crate) fn finding_of(reason: Reason) -> Finding {
     let Reason { code, severity, title, evidence, action, caused_by, .. } = reason;
     Finding {

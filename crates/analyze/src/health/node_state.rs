@@ -1,4 +1,4 @@
-//! What the rules have to remember of the node, apart from its devices.
+//! What the health rules remember about the node, apart from its devices.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::outages::Outages;
 
 const MAX_UNLISTED_DEVICES: usize = 64;
 
-/// How the log names a device that has no row.
+/// How the kernel log names a device that no driver has listed.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Unlisted {
     Address(String),
@@ -29,7 +29,7 @@ pub(super) struct NodeState {
     pub(super) log_position: Option<u64>,
 }
 
-/// Such as `mlx5_0:1`.
+/// The name of an InfiniBand port, such as `mlx5_0:1`.
 pub(super) fn port_name(port: &Record<PortMetric>) -> Option<String> {
     let (adapter, number) =
         (port.text(PortMetric::Device).ok()?, port.integer(PortMetric::Port).ok()?);
@@ -54,7 +54,7 @@ impl NodeState {
             return self.switches.note(event, origin);
         }
         let key = match event.attr("address") {
-            // Such a line is put down to the cards that have not started, if there are any.
+            // Such a line is attributed to the cards that have not started, if there are any.
             "" if event.logged_fault() == Some(LoggedFault::StartFailed) => return,
             "" if event.attr("driver").is_empty() => return,
             "" => by_driver(),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-/// A link that trains again is down for less than this.
+/// A link that is being retrained is down for less than this.
 const MAX_RETRAINING: SignedDuration = SignedDuration::from_secs(3);
 
-/// Holds the things that were up in this run, and since when each has been down.
+/// Holds each link or port that has been up in this run. The value is the time at which it went
+/// down, if it is down now.
 #[derive(Default)]
 pub(super) struct Outages<K>(BTreeMap<K, Option<Timestamp>>);
 
@@ -20,7 +21,7 @@ impl<K: Ord> Outages<K> {
         }
     }
 
-    /// Whether it went down so recently that it may yet come back by itself.
+    /// Whether the link went down so recently that it may still come back by itself.
     pub(super) fn is_brief(&self, key: &K, now: Timestamp) -> bool {
         let since = self.0.get(key).copied().flatten();
         since.is_some_and(|since| now.duration_since(since) < MAX_RETRAINING)

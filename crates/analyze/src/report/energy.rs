@@ -1,4 +1,4 @@
-//! The energy that a device used: its counter's growth, and else its power over time.
+//! Computes the energy that a device used, from its energy counter or else from its power.
 
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::Power;
@@ -7,7 +7,7 @@ use xpulse_model::history::{Bucket, DeviceSeries};
 
 use super::spans::{self, Span};
 
-/// A sum that lacks more than this share of the observed time would be too low to give.
+/// If the energy is unknown for more than this share of the observed time, no total is given.
 const MAX_UNKNOWN_SHARE: f64 = 0.1;
 
 pub(super) struct Energy {
@@ -44,7 +44,7 @@ fn counter_growth(track: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
     for (earlier, later) in readings().zip(readings().skip(1)) {
         let between = earlier.time.as_millisecond()..later.time.as_millisecond();
         let watts = (later.energy_j - earlier.energy_j) / spans::seconds(&between);
-        // A counter falls when its device is reset, and no device runs on nothing.
+        // The counter falls when its device is reset. A rate of 0 means that it was not updated.
         if watts > 0.0 && Power.spec().plausible.contains(&watts) {
             joules += watts * spans::seconds_within(&between, wanted);
             covered.extend(spans::clip(wanted, &between));

@@ -1,4 +1,4 @@
-//! How well a job, a command or a stretch of time used its devices.
+//! Reports how well a job, a command or a range of time used its devices.
 
 mod energy;
 mod spans;
@@ -32,10 +32,11 @@ pub struct Report {
     pub until: Option<Timestamp>,
     pub total: Usage,
     pub devices: Vec<DeviceUse>,
-    /// The worst first, and then the longest.
+    /// Sorted by severity, and then with the longest first.
     pub findings: Vec<Located<FindingSpan>>,
     pub events: Vec<Located<Event>>,
-    /// The longest that any one node recorded nothing at all, between its first sample and its last.
+    /// The most time that any one node recorded nothing at all between its first and its last
+    /// sample.
     #[serde(skip)]
     pub outage_s: f64,
 }
@@ -56,9 +57,9 @@ pub struct DeviceUse {
     pub index: Option<u64>,
     pub label: String,
     pub name: Option<String>,
-    /// Whether others were on it too, whose work is then in these figures.
+    /// Whether other processes used the device too. Their work is then included in these figures.
     pub shared: bool,
-    /// The names of the processes that the report is of.
+    /// The names of the processes that the report is about.
     pub programs: Vec<String>,
     #[serde(flatten)]
     pub usage: Usage,
@@ -70,19 +71,19 @@ pub struct DeviceUse {
 
 #[derive(Default, Serialize)]
 pub struct Usage {
-    /// With samples, added up over the devices.
+    /// The time that has samples, summed over the devices.
     pub device_seconds: f64,
     pub util_percent: Option<f64>,
     pub real_util_percent: Option<f64>,
-    /// Of any one device.
+    /// The highest memory use of any one device.
     pub peak_memory_bytes: Option<u64>,
     pub energy_j: Option<f64>,
     pub idle_s: Option<f64>,
     pub throttled_s: Option<f64>,
     pub throttle_reasons: Option<Vec<CowStr>>,
-    /// Without samples, added up over the devices. Only the energy can include this time.
+    /// The time that has no samples, summed over the devices. Only the energy can cover this time.
     pub unobserved_s: f64,
-    /// The part of that time which the energy lacks too.
+    /// The part of the unobserved time that the energy does not cover either.
     pub energy_unobserved_s: f64,
 }
 
@@ -104,7 +105,7 @@ impl Usage {
         }
     }
 
-    /// `seconds` is the time that the report is of, with samples or without.
+    /// `seconds` is the whole time that the report covers, with or without samples.
     fn of_device(sum: &Bucket, seconds: f64, energy: Option<energy::Energy>) -> Self {
         let beyond = |known_s: f64| human::round((seconds - known_s).max(0.0));
         Self {
@@ -130,7 +131,8 @@ impl Usage {
 }
 
 impl Report {
-    /// Of the devices while the chosen processes held them; with no choice, of all devices throughout.
+    /// Reports on the devices for the times in which the chosen processes held them. If `chosen` is
+    /// `None`, it reports on all devices for the whole range.
     pub fn of(pasts: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
         let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
         for (past, track) in
@@ -250,7 +252,8 @@ fn outage_seconds(past: &HistoryRange) -> f64 {
     watched.iter().map(spans::seconds).sum::<f64>() - past.host.iter().map(observed).sum::<f64>()
 }
 
-/// The part of a spell that the report is of. A loss stays whole, since it may be what ended the job.
+/// Cuts a finding to the time that the report covers. The loss of a device is not cut, since it may
+/// be what ended the job.
 fn cut_to(spell: &FindingSpan, span: Range<i64>) -> FindingSpan {
     let cut = |time: Timestamp| {
         let inside = time.as_millisecond().max(span.start).min(span.end);
@@ -264,7 +267,7 @@ fn cut_to(spell: &FindingSpan, span: Range<i64>) -> FindingSpan {
 
 fn is_notable(event: &Event) -> bool {
     use EventKind::*;
-    // The findings and the time throttled say the same.
+    // The report's findings and its throttled time already cover these.
     ![ProcessStart, ProcessStop, HealthDegraded, HealthRecovered, ThrottleStart, ThrottleEnd]
         .contains(&event.kind)
 }

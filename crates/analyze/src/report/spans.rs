@@ -37,7 +37,7 @@ fn is_unobserved(gap: &Span, track: &DeviceSeries, step: i64) -> bool {
     let first = track.buckets.partition_point(|it| it.time.as_millisecond() < gap.start);
     let touched = track.buckets[first.saturating_sub(1)..].iter();
     let touched = touched.take_while(|it| it.time.as_millisecond() < gap.end);
-    // The seconds with samples that do not fit into the part of the bucket outside the gap.
+    // The seconds of samples that must lie in the gap, because the rest of the bucket is too short.
     let observed_s = |it: &Bucket| {
         let outside = step as f64 - seconds_within(&of_bucket(it, step), std::slice::from_ref(gap));
         (it.seconds - outside).max(0.0)
@@ -80,7 +80,7 @@ pub(super) fn of_bucket(bucket: &Bucket, step: i64) -> Span {
     start..start.saturating_add(step.saturating_mul(1000))
 }
 
-/// For each bucket, its seconds that lie in a span.
+/// For each bucket, the number of its seconds that lie within the spans.
 pub(super) fn overlaps(track: &DeviceSeries, step: i64, spans: &[Span]) -> Vec<f64> {
     track.buckets.iter().map(|bucket| seconds_within(&of_bucket(bucket, step), spans)).collect()
 }

@@ -9,10 +9,10 @@ use xpulse_model::history::{HistoryRange, ProcessSpan};
 
 use super::spans::{self, overlaps};
 
-/// A device that several users hold is divided among them.
+/// The time of a device that several users hold is divided among them.
 #[derive(Default, Serialize)]
 pub struct UserUse {
-    /// Null where it could not be seen.
+    /// This is null if the user could not be seen.
     pub user: Option<String>,
     pub held_device_hours: f64,
     /// The hours held, weighted by utilization.
@@ -21,7 +21,7 @@ pub struct UserUse {
     pub wasted_device_hours: f64,
 }
 
-/// The most wasteful first.
+/// The user who wasted the most comes first.
 pub fn by_user(pasts: &[HistoryRange], chosen: &dyn Fn(&ProcessSpan) -> bool) -> Vec<UserUse> {
     let mut users = BTreeMap::<Option<&str>, UserUse>::new();
     for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))

@@ -28,7 +28,7 @@ pub fn json_schema() -> Schema {
     settings.into_generator().into_root_schema_for::<SnapshotJson>()
 }
 
-/// For `#[serde(serialize_with)]`: always with milliseconds, so that times sort as text.
+/// For `#[serde(serialize_with)]`. It always writes milliseconds, so that times sort as text.
 pub fn serialize_time<S: Serializer>(
     time: &(impl Into<Option<Timestamp>> + Copy),
     serializer: S,
@@ -48,7 +48,8 @@ impl Serialize for Event {
     }
 }
 
-/// One machine at one time. Within v1, fields and enumeration values are only added.
+/// The state of one machine at one time. Within version 1 of this schema, fields and enumeration
+/// values may be added, but none is removed.
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "xpulse snapshot")]
 struct SnapshotJson<'a> {
@@ -57,17 +58,19 @@ struct SnapshotJson<'a> {
     time: Time,
     node: &'a Node,
     accelerators: Vec<AcceleratorJson<'a>>,
-    /// One row per process and device. Sources are named on the device.
+    /// The processes that use devices, with one row for each process on each device. The sources of
+    /// their values are listed with the device.
     processes: Vec<Fields<'a, ProcessMetric>>,
-    /// Processes grouped by Slurm job, workload, pod, container, or user and program.
+    /// The processes grouped into jobs, by Slurm job, workload, pod, container, or user and
+    /// program.
     jobs: Vec<JobJson<'a>>,
     system: SystemJson<'a>,
     topology: &'a [TopologyEdge],
     host: HostJson<'a>,
     totals: Totals,
-    /// What makes devices sick, slow or wasted, the worst first.
+    /// The things that make devices unhealthy, slow or wasted, with the most severe first.
     findings: &'a [Finding],
-    /// What happened since the previous snapshot of this run.
+    /// The events since the previous snapshot of this run.
     events: Vec<EventJson<'a>>,
     collectors: Vec<CollectorJson<'a>>,
 }
@@ -110,18 +113,20 @@ struct AcceleratorJson<'a> {
     state: State,
     /// When the device entered its state, or was first seen in it.
     state_since: Time,
-    /// Why a device is not ok, and what to do about it.
+    /// Why the device is not ok, and what to do about it.
     state_detail: Option<&'a str>,
-    /// When the samples were read; null if there are none.
+    /// When the device's samples were read. This is null if there are no samples.
     sample_time: Option<Time>,
-    /// False where some processes may be hidden, or the list could not be read.
+    /// Whether the list of the device's processes is complete. This is false if some processes may
+    /// be hidden, or if the list could not be read.
     processes_complete: bool,
     #[serde(flatten)]
     fields: Fields<'a, DeviceMetric>,
     health: &'a Health,
     #[serde(flatten)]
     tables: Tables<'a, Accelerator>,
-    /// The source of every value, those of the device's links, partitions and processes included.
+    /// The source of each of the device's values, including those of its links, partitions and
+    /// processes.
     sources: Sources,
 }
 
@@ -209,19 +214,19 @@ impl<'a> EventJson<'a> {
     }
 }
 
-/// A driver, or the reader of the host.
+/// One source of readings, such as a vendor's driver or the reader of the host.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Collector")]
 struct CollectorJson<'a> {
     name: &'a str,
     status: CollectorStatus,
-    /// What it found, or why it found nothing.
+    /// What the collector found, or why it found nothing.
     message: &'a str,
-    /// What to do about that.
+    /// What the user can do about the problem in the message.
     cure: Option<&'a str>,
-    /// How often its worker has crashed in this run.
+    /// How often the collector's worker process has crashed in this run.
     crashes: u32,
-    /// Calls that were slow, and now run on their own schedule.
+    /// The driver calls that were slow, and that xpulse now makes on a separate schedule.
     slow_calls: &'a [Arc<str>],
     #[serde(flatten)]
     cost: Fields<'a, CollectorMetric>,

@@ -1,5 +1,5 @@
-//! Reads a snapshot back from its JSON. What a later version has added is passed over, and what an
-//! earlier one or `--fields` left out is absent.
+//! Reads a snapshot back from its JSON. Anything that a later version has added is ignored.
+//! Anything that an earlier version or `--fields` left out is absent.
 
 use std::sync::Arc;
 
@@ -103,7 +103,7 @@ fn parse_list<T: DeserializeOwned>(json: &Json) -> Vec<T> {
     list(json).iter().filter_map(parse).collect()
 }
 
-/// For `#[serde(deserialize_with)]`: a list without the rows that only a later version can read.
+/// For `#[serde(deserialize_with)]`. It skips the rows that only a later version can read.
 pub(crate) fn known_rows<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
@@ -135,7 +135,7 @@ pub(crate) fn or_unknown<'de, D: Deserializer<'de>, T: OpenEnum>(from: D) -> Res
 
 #[derive(Clone, Copy)]
 struct Reader {
-    /// The source of a value that names none.
+    /// The source to assume for a value whose source is not given.
     fallback: Source,
 }
 
@@ -260,7 +260,7 @@ fn value(json: &Json, unit: Unit) -> Option<Value> {
     })
 }
 
-/// For `#[serde(with)]`: a record as only its values, each under its dotted name.
+/// For `#[serde(with)]`. It writes only a record's values, each under its dotted name.
 pub(crate) mod bare_record {
     use serde::Serializer;
 

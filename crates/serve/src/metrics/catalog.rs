@@ -83,7 +83,7 @@ pub(super) fn number(value: &Value) -> Option<f64> {
     if let Value::Flag(flag) = *value { Some(flag.into()) } else { value.as_number() }
 }
 
-/// Each row is its labels and its readings.
+/// Each row consists of its labels and its readings.
 pub(super) fn write<M: Metric>(
     page: &mut Page,
     families: &[Family],

@@ -33,7 +33,7 @@ static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
     ]
 });
 
-/// Each with its labels.
+/// Each device with its labels.
 type Devices<'a> = [(String, &'a Accelerator)];
 
 pub(crate) fn text(published: &Published, counters: &Counters, with_dcgm: bool) -> String {
@@ -63,10 +63,10 @@ fn node(page: &mut Page, snapshot: &Snapshot, age: Duration) {
         ("nvidia_driver_version", word(system, SystemMetric::DriverVersion)),
         ("simulated", if node.simulated { "true" } else { "" }),
     ]);
-    page.gauge("xpulse_node_info", "The node and its agent.", [(info, 1.0)]);
+    page.gauge("xpulse_node_info", "Describes the node and its agent in labels.", [(info, 1.0)]);
     page.gauge(
         "xpulse_devices",
-        "The devices that are listed, whatever their state.",
+        "The number of devices that are listed, in any state.",
         [("", accelerators.len() as f64)],
     );
     page.gauge(
@@ -83,12 +83,12 @@ fn node(page: &mut Page, snapshot: &Snapshot, age: Duration) {
     let works = present().map(|(labels, it)| (labels, (it.status == CollectorStatus::Ok).into()));
     page.gauge(
         "xpulse_collector_up",
-        "Whether a collector that has something to read works.",
+        "Whether the collector works. A collector that has nothing to read has no series.",
         works,
     );
     let crashes = present().map(|(labels, it)| (labels, it.crashes.into()));
     page.family(
-        ["xpulse_collector_crashes_total", "counter", "How often its worker has crashed."],
+        ["xpulse_collector_crashes_total", "counter", "How often the collector's worker process has crashed."],
         crashes,
     );
     catalog::write(
@@ -109,9 +109,9 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
         ];
         (with(own, names.map(|(label, metric)| (label, word(&it.readings, metric)))), 1.0)
     };
-    page.gauge("xpulse_device_info", "What a device is.", devices.iter().map(info));
+    page.gauge("xpulse_device_info", "Describes the device in labels.", devices.iter().map(info));
     let known = devices.iter().filter(|(_, it)| it.state == State::Ok || it.state.is_fault());
-    let help = "1 if it answers, and 0 if it is lost or unresponsive. In any other state there is no series.";
+    let help = "1 if the device answers, and 0 if it is lost or unresponsive. A device in any other state has no series.";
     page.gauge(
         "xpulse_device_up",
         help,
@@ -119,20 +119,20 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     );
     page.gauge(
         "xpulse_device_state",
-        "Its state, as a label.",
+        "The device's state, as a label.",
         devices.iter().map(|(own, it)| (with(own, [("state", it.state.name())]), 1.0)),
     );
     let now = Timestamp::now();
     let ages = devices.iter().filter_map(|(own, it)| {
         Some((own, now.duration_since(it.sample_time?).as_secs_f64().max(0.0)))
     });
-    page.gauge("xpulse_sample_age_seconds", "The time since its samples were read.", ages);
+    page.gauge("xpulse_sample_age_seconds", "The time since the device's samples were read.", ages);
     let statuses = devices.iter().flat_map(|(own, it)| {
         HealthStatus::ALL.iter().map(|&status| {
             (with(own, [("status", status.name())]), (it.health.status == status).into())
         })
     });
-    page.gauge("xpulse_health_status", "1 for the status that it has.", statuses);
+    page.gauge("xpulse_health_status", "1 for the device's current health status, and 0 for the others.", statuses);
     let reasons = devices
         .iter()
         .filter_map(|(own, it)| Some((own, it.throttle_reasons().ok()?)))
@@ -141,7 +141,7 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 (with(own, [("reason", name)]), set.intersects(ThrottleReasons::named(name)).into())
             })
         });
-    page.gauge("xpulse_throttle_reason", "1 for each reason that holds its clock down.", reasons);
+    page.gauge("xpulse_throttle_reason", "1 for each reason that currently lowers the device's clock, and 0 for the others.", reasons);
 
     let owners = devices.iter().flat_map(|(own, device)| {
         use ProcessMetric::*;
@@ -167,7 +167,7 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     });
     page.gauge(
         "xpulse_device_job_info",
-        "Each Slurm job or pod on a device.",
+        "One series for each Slurm job or pod on a device.",
         owners.collect::<BTreeSet<_>>().iter().map(|it| (it, 1.0)),
     );
 }
@@ -247,7 +247,7 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters:
         snapshot.findings.iter().filter(|it| it.device_ids.is_empty()).map(|it| series("", it));
     page.gauge(
         "xpulse_finding",
-        "Each finding, while it lasts. caused_by names the finding that explains it.",
+        "One series for each current finding. caused_by names the finding that explains it.",
         of_devices.chain(of_node),
     );
     let device = |index: Option<u64>| {
@@ -265,12 +265,12 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters:
         [
             "xpulse_events_total",
             "counter",
-            "Events since the agent started, and those that the kernel log then held.",
+            "The number of events since the agent started, including those that were in the kernel log at that time.",
         ],
         events,
     );
     let xids = counters.xids.iter().filter_map(|(&(index, code), &count)| {
         Some((with(device(Some(index))?, [("code", &*code.to_string())]), count as f64))
     });
-    page.family(["xpulse_xid_errors_total", "counter", "The same of Xids, by their codes."], xids);
+    page.family(["xpulse_xid_errors_total", "counter", "The number of Xid errors by code, counted in the same way as xpulse_events_total."], xids);
 }

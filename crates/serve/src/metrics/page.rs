@@ -9,7 +9,7 @@ const MAX_LABEL: usize = 200;
 #[derive(Default)]
 pub(super) struct Page(pub(super) String);
 
-/// `a="1",b="2"`. A label without a value is left out.
+/// Formats labels as `a="1",b="2"`. A label with an empty value is left out.
 pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let mut text = String::new();
     for (name, value) in pairs.into_iter().filter(|pair| !pair.1.is_empty()) {
@@ -22,7 +22,7 @@ pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) ->
     text
 }
 
-/// `base`, and more labels.
+/// Appends more labels to the formatted labels in `base`.
 pub(super) fn with<'a>(base: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let more = labels(pairs);
     [base, if base.is_empty() || more.is_empty() { "" } else { "," }, &more].concat()

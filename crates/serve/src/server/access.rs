@@ -1,4 +1,4 @@
-//! Who may ask for what.
+//! Decides what each request may see.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -49,7 +49,8 @@ pub(super) fn access_level(
         (_, Some(token)) if tokens.accept(token.trim()) => Ok(AccessLevel::Trusted),
         (_, Some(_)) => refuse(StatusCode::UNAUTHORIZED, "this token is not known"),
         (ListenerKind::Network, None) => refuse(StatusCode::UNAUTHORIZED, "a token is needed"),
-        // A page can point a name of its own at 127.0.0.1, and is then of the same origin.
+        // The Host header guards against DNS rebinding, where a web page points its own name at
+        // 127.0.0.1.
         (ListenerKind::Loopback, None) if header(HOST).is_none_or(is_this_machine) => {
             Ok(AccessLevel::Anonymous)
         }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 const MAX_PENDING_BYTES: usize = 96 << 20;
 const CHUNK_BYTES: usize = 32 << 10;
 
-/// A reader who takes nothing for this long has gone.
+/// A download is cancelled if its reader takes no data for this long.
 const MAX_STALL: Duration = Duration::from_secs(30);
 
 /// The answers that are being sent with their sizes, the oldest first.
@@ -25,7 +25,8 @@ impl Downloads {
     pub(super) fn start(&self, answer: Vec<u8>) -> Channel<Bytes> {
         let ((mut sender, body), size) = (Channel::new(1), answer.len());
         let task = tokio::spawn(async move {
-            // A copy, since a slice that waits in the connection would keep the whole answer alive.
+            // Each chunk is copied, because a slice waiting in the connection would keep the whole
+            // answer alive.
             for chunk in answer.chunks(CHUNK_BYTES).map(Bytes::copy_from_slice) {
                 timeout(MAX_STALL, sender.send_data(chunk)).await.ok()?.ok()?;
             }

@@ -1,4 +1,4 @@
-//! Listens, and keeps any one client from costing the others anything.
+//! Accepts connections, with limits that keep one client from slowing down the others.
 
 mod access;
 mod downloads;
@@ -38,7 +38,7 @@ use crate::state::AgentState;
 use crate::tls::{self, TlsError};
 use crate::tokens::Tokens;
 
-/// On each listener.
+/// The limit for each listener.
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD: usize = 8192;
 const MAX_SILENCE: Duration = Duration::from_secs(10);
@@ -68,7 +68,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Refuses what would be unsafe, and listens nowhere yet.
+    /// Rejects an unsafe configuration. The server does not listen until [`Self::listen`] is
+    /// called.
     pub fn new(config: Config, tokens: Tokens) -> Result<Self, ServerError> {
         let tls = match (&config.tls_cert, &config.tls_key) {
             (Some(chain), Some(key)) => Some(tls::acceptor(chain, key)?),
@@ -84,7 +85,7 @@ impl Server {
         Ok(Self { tcp: Vec::new(), unix: None, tls, tokens, config })
     }
 
-    /// Returns the URLs.
+    /// Binds the configured addresses, and returns their URLs.
     pub fn listen(&mut self) -> Result<Vec<String>, ServerError> {
         let mut urls = Vec::new();
         for address in &self.config.listen {
@@ -105,7 +106,7 @@ impl Server {
         Ok(urls)
     }
 
-    /// Every local user may connect.
+    /// Binds the Unix socket, to which every local user may connect.
     pub fn listen_locally(&mut self, socket: &Path) -> io::Result<()> {
         socket
             .parent()
@@ -162,7 +163,8 @@ impl Server {
     }
 }
 
-/// When it is full, the oldest connection goes. Refusing the newest would let idlers lock a scrape out.
+/// At the limit, the oldest connection is closed. If the newest were refused instead, idle clients
+/// could lock out a scrape.
 async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -174,7 +176,7 @@ async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
         if open.len() > MAX_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
-        // The newcomer gets its turn before a flood can push it out.
+        // Let the new connection run before a flood of others can push it out.
         tokio::task::yield_now().await;
     }
 }

@@ -9,7 +9,8 @@ use crate::tokens::Tokens;
 pub struct Reloader(pub(super) Arc<Shared>);
 
 impl Reloader {
-    /// A stream that was opened with a token that is not among these ends.
+    /// Replaces the tokens. A stream ends if it was opened with a token that is not among the new
+    /// ones.
     pub fn set_tokens(&self, tokens: Tokens) {
         self.0.tokens.set(tokens);
     }

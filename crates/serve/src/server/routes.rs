@@ -1,4 +1,4 @@
-//! The routes. All of them only read.
+//! The HTTP routes. None of them changes anything.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -29,17 +29,18 @@ const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 const INDEX: &str = "xpulse agent\n\n/metrics\n/healthz\n/api/v1/snapshot\n/api/v1/summary\n/api/v1/stream\n/api/v1/events\n/api/v1/history\n";
 
-/// A stream that has nothing to say sends an empty line this often, to show that it is alive.
+/// A stream without a new snapshot sends an empty line this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 struct Content {
     kind: &'static str,
     body: Body,
-    /// Of a body that is sent in parts. It lets a client tell that the body was cut short.
+    /// The length of a body that is sent in parts. It lets a client notice that the body was cut
+    /// short.
     length: Option<usize>,
 }
 
-/// Who asks, and what they may know.
+/// The sender of a request, and what they may see.
 struct Caller {
     listener_kind: ListenerKind,
     access_level: AccessLevel,
@@ -119,7 +120,7 @@ async fn route(
     })
 }
 
-/// A reader that falls behind misses snapshots, and costs no memory.
+/// A reader that falls behind misses snapshots, so that none has to be queued for it.
 fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
     let (mut sender, body) = Channel::new(1);
     tokio::spawn(async move {
@@ -142,7 +143,8 @@ fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
     Content { kind: "application/x-ndjson", body: body.boxed(), length: None }
 }
 
-/// A query runs away from the thread that serves, and gives up its turn before its answer is sent.
+/// The query runs on a blocking thread. It releases its permit before the response is sent, so that
+/// a slow download does not hold up other queries.
 async fn past(
     query: Query,
     only_events: bool,

@@ -240,7 +240,7 @@ fn topology(context: &RenderContext, page_width: u16) -> Vec<Section> {
 
     let paths = PciePath::ALL
         .iter()
-        .map(|&path| (abbreviation(path), format!("PCIe, across {}", path.meaning())));
+        .map(|&path| (abbreviation(path), format!("PCIe, across {}", path.crossing())));
     let legend =
         [("NVn", "n fabric links, direct or through switches".to_owned())].into_iter().chain(paths);
     let legend = legend.map(|(short, long)| {
