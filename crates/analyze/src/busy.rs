@@ -21,7 +21,7 @@ pub struct Smoothing {
 }
 
 pub struct BusyDetector {
-    pace: Smoothing,
+    smoothing: Smoothing,
     averages: BTreeMap<String, f64>,
     busy_since: Option<Duration>,
     last_busy: Duration,
@@ -30,9 +30,9 @@ pub struct BusyDetector {
 }
 
 impl BusyDetector {
-    pub fn new(pace: Smoothing) -> Self {
+    pub fn new(smoothing: Smoothing) -> Self {
         Self {
-            pace,
+            smoothing,
             averages: BTreeMap::new(),
             busy_since: None,
             last_busy: Duration::ZERO,
@@ -41,11 +41,11 @@ impl BusyDetector {
     }
 
     /// Returns the name of the activity that the machine should now be kept awake for, if any.
-    pub fn observe(&mut self, demands: &[Activity], now: Duration) -> Option<&str> {
-        let Smoothing { alpha, after, cooldown } = self.pace;
+    pub fn observe(&mut self, activities: &[Activity], now: Duration) -> Option<&str> {
+        let Smoothing { alpha, after, cooldown } = self.smoothing;
         let before = std::mem::take(&mut self.averages);
         let mut busy = Vec::new();
-        for Activity { name, value, threshold } in demands {
+        for Activity { name, value, threshold } in activities {
             let earlier = before.get(name).copied().unwrap_or(0.0);
             let average = alpha * value.unwrap_or(0.0) + (1.0 - alpha) * earlier;
             // A moving average never quite reaches 0, so it would stay above a threshold of 0 for
@@ -89,12 +89,12 @@ mod tests {
         let [after, cooldown] = [2, 3].map(Duration::from_secs);
         let mut detector = BusyDetector::new(Smoothing { alpha, after, cooldown });
         let second = |(second, (a, b)): (u64, (char, char))| {
-            let demands = [("a", a), ("b", b)].map(|(name, load)| Activity {
+            let activities = [("a", a), ("b", b)].map(|(name, load)| Activity {
                 name: name.into(),
                 value: load.to_digit(10).map(|tens| f64::from(tens * 10)),
                 threshold: 20.0,
             });
-            detector.observe(&demands, Duration::from_secs(second)).unwrap_or(".").to_owned()
+            detector.observe(&activities, Duration::from_secs(second)).unwrap_or(".").to_owned()
         };
         (0..).zip(a.chars().zip(b.chars().cycle())).map(second).collect()
     }

@@ -11,10 +11,10 @@ use xpulse_model::{HealthStatus, Severity, State, human};
 
 use crate::findings::stragglers::median_and_threshold;
 
-pub fn rank_fleet(heard: &[NodeResponse], time: Timestamp) -> Fleet {
-    let mut nodes: Vec<_> = heard.iter().map(member).collect();
+pub fn rank_fleet(responses: &[NodeResponse], time: Timestamp) -> Fleet {
+    let mut nodes: Vec<_> = responses.iter().map(member).collect();
     let mut stragglers = Vec::new();
-    for (at, straggler) in lagging(&nodes) {
+    for (at, straggler) in find_stragglers(&nodes) {
         let Straggler { job, index, load_percent: load, median_percent: median, .. } = &straggler;
         let text = format!(
             "Device {index}: probably a straggler, at {load:.0}% where {job} is at {median:.0}%"
@@ -36,16 +36,16 @@ pub fn rank_fleet(heard: &[NodeResponse], time: Timestamp) -> Fleet {
         });
         stragglers.push(straggler);
     }
-    let sick_devices =
+    let unhealthy_devices =
         |node: &Member| node.devices.iter().filter(|it| it.health >= HealthStatus::Warning).count();
-    nodes.sort_by_cached_key(|node| (node.status, std::cmp::Reverse(sick_devices(node))));
+    nodes.sort_by_cached_key(|node| (node.status, std::cmp::Reverse(unhealthy_devices(node))));
     let simulated =
-        heard.iter().flat_map(|it| it.answer.iter().flatten()).any(|it| it.node.simulated);
+        responses.iter().flat_map(|it| it.answer.iter().flatten()).any(|it| it.node.simulated);
     Fleet { time, simulated, nodes, stragglers }
 }
 
 fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
-    let silent = |status, detail| Member {
+    let without_devices = |status, detail| Member {
         name: name.clone(),
         url: url.clone(),
         status,
@@ -56,11 +56,11 @@ fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
         findings: Vec::new(),
     };
     match answer.clone() {
-        None => silent(NodeStatus::Pending, None),
-        Some(Err(why)) => silent(NodeStatus::Unreachable, Some(why)),
+        None => without_devices(NodeStatus::Pending, None),
+        Some(Err(why)) => without_devices(NodeStatus::Unreachable, Some(why)),
         Some(Ok(Summary { stale: true, age_s, .. })) => {
             let age = human::span(Duration::from_secs(age_s as u64));
-            silent(NodeStatus::Stale, Some(format!("Its last reading is {age} old")))
+            without_devices(NodeStatus::Stale, Some(format!("Its last reading is {age} old")))
         }
         Some(Ok(Summary { model, device_count, mut devices, findings, .. })) => {
             devices.sort_by_key(|it| it.index);
@@ -81,19 +81,19 @@ fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
                         .filter(|_| status == NodeStatus::Unknown)
                         .map(|it| format!("Device {} is {}", it.index, it.state))
                 });
-            Member { model, device_count, devices, findings, ..silent(status, detail) }
+            Member { model, device_count, devices, findings, ..without_devices(status, detail) }
         }
     }
 }
 
 /// Returns each straggler with the position of its node.
-fn lagging(nodes: &[Member]) -> Vec<(usize, Straggler)> {
+fn find_stragglers(nodes: &[Member]) -> Vec<(usize, Straggler)> {
     let mut jobs = BTreeMap::<&str, Vec<(usize, u64, f64)>>::new();
-    for (at, tile) in
+    for (at, device) in
         nodes.iter().enumerate().flat_map(|(at, node)| node.devices.iter().map(move |it| (at, it)))
     {
-        if let Some((job, load)) = tile.job.as_deref().zip(tile.load_percent) {
-            jobs.entry(job).or_default().push((at, tile.index, load));
+        if let Some((job, load)) = device.job.as_deref().zip(device.load_percent) {
+            jobs.entry(job).or_default().push((at, device.index, load));
         }
     }
     let mut found = Vec::new();

@@ -39,17 +39,21 @@ pub struct Analyzer {
     rates: rates::Rates,
     weights: Weights,
     peaks: load::Peaks,
-    watcher: events::EventDetector,
+    event_detector: events::EventDetector,
     evaluator: health::HealthEvaluator,
     agent: Option<Arc<Snapshot>>,
-    finder: findings::FindingDetector,
+    finding_detector: findings::FindingDetector,
     unreported: Vec<Event>,
     history_error: Option<Arc<str>>,
 }
 
 impl Analyzer {
-    pub fn new(weights: Weights, patience: FindingDelays) -> Self {
-        Self { weights, finder: findings::FindingDetector::new(patience), ..Self::default() }
+    pub fn new(weights: Weights, delays: FindingDelays) -> Self {
+        Self {
+            weights,
+            finding_detector: findings::FindingDetector::new(delays),
+            ..Self::default()
+        }
     }
 
     pub fn complete(&mut self, mut sample: Sample) -> Arc<Snapshot> {
@@ -62,7 +66,7 @@ impl Analyzer {
         self.peaks.derive(&mut snapshot, source);
         work::derive(&mut snapshot, self.weights, source);
         snapshot.jobs = jobs::of(&snapshot, source);
-        self.watcher.add_changes(&mut snapshot, &self.previous, source);
+        self.event_detector.add_changes(&mut snapshot, &self.previous, source);
         // Duplicate events are dropped only after the health check, because the kernel's line says
         // more than the library's event for the same fault.
         let agent = self
@@ -71,7 +75,7 @@ impl Analyzer {
             .filter(|it| snapshot.time.duration_since(it.time) < MAX_AGENT_AGE);
         let of_node = self.evaluator.check(&mut snapshot, agent, source);
         snapshot.events.retain(|event| event.count() > 0);
-        self.finder.find(&mut snapshot, of_node, &self.evaluator, agent);
+        self.finding_detector.find(&mut snapshot, of_node, &self.evaluator, agent);
         events::verdicts::add(&mut snapshot, &self.previous, source);
         snapshot.events.splice(..0, self.unreported.drain(..));
         self.previous = Arc::new(snapshot);

@@ -9,27 +9,27 @@ use xpulse_model::{
 };
 
 /// The snapshot's values are the means of the bucket that contains `time` or ends at it.
-pub fn snapshot_at(past: &HistoryRange, time: Timestamp) -> Snapshot {
-    let source = if past.node.simulated { Source::Simulated } else { Source::Derived };
+pub fn snapshot_at(range: &HistoryRange, time: Timestamp) -> Snapshot {
+    let source = if range.node.simulated { Source::Simulated } else { Source::Derived };
     let holds_it = |bucket: &&Bucket| {
         let age = time.duration_since(bucket.time);
-        age.is_positive() && age <= SignedDuration::from_secs(past.step_s)
+        age.is_positive() && age <= SignedDuration::from_secs(range.step_s)
     };
-    let mut snapshot = Snapshot { time, node: past.node.clone(), ..Snapshot::default() };
-    let holdings = past.holdings.iter().filter(|it| (it.since..=it.until).contains(&time));
+    let mut snapshot = Snapshot { time, node: range.node.clone(), ..Snapshot::default() };
+    let holdings = range.holdings.iter().filter(|it| (it.since..=it.until).contains(&time));
     snapshot.processes = holdings.map(|it| it.process.clone()).collect();
-    let spells = past.findings.iter().filter(|it| (it.since..=it.until).contains(&time));
-    snapshot.findings = spells.map(|it| it.finding.clone()).collect();
+    let finding_spans = range.findings.iter().filter(|it| (it.since..=it.until).contains(&time));
+    snapshot.findings = finding_spans.map(|it| it.finding.clone()).collect();
     crate::link_causes(&mut snapshot.findings);
     crate::rank(&mut snapshot.findings);
-    for track in &past.devices {
-        let Some(bucket) = track.buckets.iter().find(holds_it) else { continue };
-        let earlier = track.buckets.iter().rev().skip_while(|it| it.time > bucket.time);
+    for series in &range.devices {
+        let Some(bucket) = series.buckets.iter().find(holds_it) else { continue };
+        let earlier = series.buckets.iter().rev().skip_while(|it| it.time > bucket.time);
         let since =
             earlier.take_while(|it| it.state == bucket.state).last().map_or(time, |it| it.time);
-        let mut device = Accelerator::new(bucket.state, since, track.identity.clone());
+        let mut device = Accelerator::new(bucket.state, since, series.identity.clone());
         device.processes_complete = bucket.processes_complete;
-        device.health = health(track.id(), bucket.health, &snapshot);
+        device.health = health(series.id(), bucket.health, &snapshot);
         if bucket.state == State::Ok {
             fill(&mut device.readings, DEVICE_METRICS, bucket, source);
             let reasons = bucket.throttle_reasons.ok_or(xpulse_model::Missing::Unsupported);
@@ -43,7 +43,7 @@ pub fn snapshot_at(past: &HistoryRange, time: Timestamp) -> Snapshot {
         );
         snapshot.accelerators.push(device);
     }
-    if let Some(bucket) = past.host.iter().find(holds_it) {
+    if let Some(bucket) = range.host.iter().find(holds_it) {
         fill(&mut snapshot.host.readings, HOST_METRICS, bucket, source);
     }
     snapshot.retain_devices(|_| true);

@@ -132,10 +132,10 @@ impl Table {
     ) -> rusqlite::Result<()> {
         let (time, millis) =
             (bucket.time.as_second(), |seconds: f64| (seconds * 1e3).round() as i64);
-        let fuller =
+        let covers_more =
             format!("SELECT 1 FROM {} WHERE time = ? AND device = ? AND ms >= ? + ?", self.name);
         let replaces_equal = self.width == COARSE || bucket.state.is_fault();
-        if connection.prepare_cached(&fuller)?.exists([
+        if connection.prepare_cached(&covers_more)?.exists([
             time,
             device,
             millis(bucket.seconds),
@@ -168,13 +168,13 @@ impl Table {
             .map(drop)
     }
 
-    /// Adds the rows that start in `times` to `tracks`, in buckets of `step` seconds.
+    /// Adds the rows that start in `times` to `series_by_device`, in buckets of `step` seconds.
     pub(crate) fn read(
         &self,
         connection: &Connection,
         times: std::ops::Range<i64>,
         step: i64,
-        tracks: &mut SeriesByDevice,
+        series_by_device: &mut SeriesByDevice,
     ) -> rusqlite::Result<()> {
         let sql = format!(
             "SELECT {} FROM {} WHERE time >= ? AND time < ? ORDER BY time",
@@ -186,10 +186,10 @@ impl Table {
         while let Some(row) = rows.next()? {
             // Damage within a page can leave a row with values of the wrong type.
             let (Ok(bucket), Ok(device)) = (self.bucket(row, step), row.get(1)) else { continue };
-            let track = tracks.entry(device).or_default();
-            match track.last_mut().filter(|last| last.time == bucket.time) {
+            let series = series_by_device.entry(device).or_default();
+            match series.last_mut().filter(|last| last.time == bucket.time) {
                 Some(last) => last.absorb(&bucket, 1.0),
-                None => track.push(bucket),
+                None => series.push(bucket),
             }
         }
         Ok(())

@@ -50,13 +50,13 @@ pub(crate) fn by_age(
 pub(crate) fn to_size(
     connection: &Connection,
     tables: &[Table; 4],
-    most_bytes: u64,
+    max_bytes: u64,
 ) -> rusqlite::Result<()> {
     let number =
         |sql: &str| connection.prepare_cached(sql)?.query_row([], |row| row.get::<_, i64>(0));
     let is_too_large = || -> rusqlite::Result<bool> {
         let pages = number("PRAGMA page_count")? - number("PRAGMA freelist_count")?;
-        Ok((pages * number("PRAGMA page_size")?).unsigned_abs() > most_bytes)
+        Ok((pages * number("PRAGMA page_size")?).unsigned_abs() > max_bytes)
     };
     if !is_too_large()? {
         return Ok(());

@@ -18,41 +18,42 @@ use crate::{columns, schema};
 const MAX_ROWS: i64 = 20_000;
 
 pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<HistoryRange> {
-    let (connection, mut past) = (
+    let (connection, mut range) = (
         Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?,
         HistoryRange::empty(query),
     );
     if schema::is_empty(&connection)? {
-        return Ok(past);
+        return Ok(range);
     }
-    let mut tracks = SeriesByDevice::new();
+    let mut series_by_device = SeriesByDevice::new();
     if let Some(step) = query.step {
-        past.step_s = buckets(&connection, query, step, &mut tracks)?;
+        range.step_s = buckets(&connection, query, step, &mut series_by_device)?;
     }
     let sql = format!(
         "SELECT device, {} FROM devices ORDER BY \"index\", device",
         columns::list(IDENTITY)
     );
-    let track = |row: &Row| {
+    let series = |row: &Row| {
         Ok((
             row.get(0)?,
             DeviceSeries { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() },
         ))
     };
     let devices: Vec<(i64, DeviceSeries)> =
-        connection.prepare(&sql)?.query_map([], track)?.collect::<Result<_, _>>()?;
-    let ids = devices.iter().map(|(number, track)| (*number, track.id().into())).collect();
+        connection.prepare(&sql)?.query_map([], series)?.collect::<Result<_, _>>()?;
+    let ids = devices.iter().map(|(number, series)| (*number, series.id().into())).collect();
     let mut rows = Rows { connection: &connection, query, ids, truncated: false };
-    (past.holdings, past.findings, past.events) =
+    (range.holdings, range.findings, range.events) =
         (rows.holdings()?, rows.findings()?, rows.events()?);
-    (past.truncated, past.host) = (rows.truncated, tracks.remove(&HOST).unwrap_or_default());
-    for (number, track) in devices {
-        let buckets = tracks.remove(&number);
+    (range.truncated, range.host) =
+        (rows.truncated, series_by_device.remove(&HOST).unwrap_or_default());
+    for (number, series) in devices {
+        let buckets = series_by_device.remove(&number);
         if query.step.is_none() || buckets.is_some() {
-            past.devices.push(DeviceSeries { buckets: buckets.unwrap_or_default(), ..track });
+            range.devices.push(DeviceSeries { buckets: buckets.unwrap_or_default(), ..series });
         }
     }
-    Ok(past)
+    Ok(range)
 }
 
 /// The second at which the oldest bucket starts.
@@ -69,7 +70,7 @@ fn buckets(
     connection: &Connection,
     query: &Query,
     wanted: i64,
-    tracks: &mut SeriesByDevice,
+    series_by_device: &mut SeriesByDevice,
 ) -> rusqlite::Result<i64> {
     let (tables, until) = (Table::all(), query.until.as_second());
     let first = |devices: usize, host: usize| -> rusqlite::Result<_> {
@@ -91,9 +92,12 @@ fn buckets(
             .map_or(until + 1, |(_, last)| last.div_euclid(COARSE) * COARSE);
         let split = if width == FINE { start } else { last.max(start) };
         for (table, times) in [(coarse, start..split), (fine, split..until + 1)] {
-            table
-                .narrowed(connection, query.keys.as_deref())?
-                .read(connection, times, step, tracks)?;
+            table.narrowed(connection, query.keys.as_deref())?.read(
+                connection,
+                times,
+                step,
+                series_by_device,
+            )?;
         }
     }
     Ok(step)

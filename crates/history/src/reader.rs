@@ -54,8 +54,8 @@ impl DbLocation {
     }
 
     fn read_from(&self, connection: &Connection, query: &Query) -> Result<HistoryRange, Error> {
-        let past = query::read(connection, query)?;
-        Ok(HistoryRange { files: Some(self.files(query, query::first_time(connection)?)), ..past })
+        let range = query::read(connection, query)?;
+        Ok(HistoryRange { files: Some(self.files(query, query::first_time(connection)?)), ..range })
     }
 
     /// SQLite's locks live in a file beside the database, which a reader must be able to create
@@ -63,9 +63,9 @@ impl DbLocation {
     fn read_without_locks(&self, query: &Query) -> Result<HistoryRange, Error> {
         for _ in 0..MAX_ATTEMPTS {
             let before = self.version()?;
-            let past = self.open_without_locks().and_then(|it| self.read_from(&it, query));
+            let range = self.open_without_locks().and_then(|it| self.read_from(&it, query));
             if self.version()? == before {
-                return past;
+                return range;
             }
         }
         Err(Error::Busy)

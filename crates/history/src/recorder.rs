@@ -18,7 +18,7 @@ const REPAIR_RETRY: Duration = Duration::from_mins(10);
 /// After this long without a failure, the next failure is reported again.
 const RECOVERY: Duration = Duration::from_hours(2);
 const MAX_QUERY: Duration = Duration::from_secs(30);
-const MAX_FAREWELL: Duration = Duration::from_millis(500);
+const MAX_FINISH_WAIT: Duration = Duration::from_millis(500);
 
 /// How many commands may wait for a slow disk or a locked file before snapshots are dropped.
 const MAX_QUEUED: usize = 160;
@@ -36,52 +36,52 @@ enum Command {
 
 #[derive(Clone)]
 pub struct Recorder {
-    orders: SyncSender<Command>,
-    place: Option<DbLocation>,
+    commands: SyncSender<Command>,
+    location: Option<DbLocation>,
 }
 
 impl Recorder {
     /// Without a location, the store is temporary. `warn` gets one message for each new problem.
     pub fn start(
-        place: Option<DbLocation>,
-        complain: impl FnMut(String) + Send + 'static,
+        location: Option<DbLocation>,
+        warn: impl FnMut(String) + Send + 'static,
     ) -> io::Result<Self> {
-        let (sender, orders) = sync_channel(MAX_QUEUED);
-        let keeper = Writer {
-            place: place.clone(),
+        let (sender, commands) = sync_channel(MAX_QUEUED);
+        let writer = Writer {
+            location: location.clone(),
             store: None,
             inodes: [None; 2],
             failed: None,
             retry_at: Instant::now(),
-            complain,
+            warn,
         };
-        thread::Builder::new().name("history".into()).spawn(move || keeper.serve(&orders))?;
-        Ok(Self { orders: sender, place })
+        thread::Builder::new().name("history".into()).spawn(move || writer.serve(&commands))?;
+        Ok(Self { commands: sender, location })
     }
 
     /// This never waits. If the disk hangs and the queue is full, the snapshot is dropped.
     pub fn record(&self, snapshot: Arc<Snapshot>, interval: Duration) {
-        _ = self.orders.try_send(Command::Record(snapshot, interval));
+        _ = self.commands.try_send(Command::Record(snapshot, interval));
     }
 
-    fn ask<T>(&self, order: impl FnOnce(SyncSender<T>) -> Command) -> Result<T, Error> {
+    fn ask<T>(&self, command: impl FnOnce(SyncSender<T>) -> Command) -> Result<T, Error> {
         let (sender, answer) = sync_channel(1);
-        self.orders.try_send(order(sender)).or(Err(Error::Busy))?;
+        self.commands.try_send(command(sender)).or(Err(Error::Busy))?;
         answer.recv_timeout(MAX_QUERY).or(Err(Error::Busy))
     }
 
     /// A file is read on the caller's thread, so that a long query delays neither the recording
     /// nor other readers.
     pub fn read(&self, query: &Query) -> Result<HistoryRange, Error> {
-        let Some(place) = &self.place else {
+        let Some(location) = &self.location else {
             return self.ask(|answer| Command::Read(query.clone(), answer))?;
         };
         self.ask(Command::Flush)?;
-        let [inode, _] = place.inodes();
-        match place.read_intact(query) {
+        let [inode, _] = location.inodes();
+        match location.read_intact(query) {
             Err(error) if error.is_damage() => {
                 self.ask(|done| Command::Repair(inode, done))?;
-                place.read(query)
+                location.read(query)
             }
             outcome => outcome,
         }
@@ -90,32 +90,32 @@ impl Recorder {
     /// Writes the remaining data, and waits briefly for that to finish.
     pub fn finish(&self) {
         let (sender, done) = sync_channel(1);
-        _ = self.orders.try_send(Command::Finish(sender));
-        _ = done.recv_timeout(MAX_FAREWELL);
+        _ = self.commands.try_send(Command::Finish(sender));
+        _ = done.recv_timeout(MAX_FINISH_WAIT);
     }
 }
 
 struct Writer<C> {
-    place: Option<DbLocation>,
+    location: Option<DbLocation>,
     store: Option<Store>,
     /// The inodes of the open file and of its log, for noticing that they were deleted or replaced.
     inodes: [Option<u64>; 2],
     failed: Option<Instant>,
     retry_at: Instant,
-    complain: C,
+    warn: C,
 }
 
 impl<C: FnMut(String)> Writer<C> {
-    fn serve(mut self, orders: &Receiver<Command>) {
-        for order in orders {
+    fn serve(mut self, commands: &Receiver<Command>) {
+        for command in commands {
             self.notice_replacement();
-            match order {
+            match command {
                 Command::Record(snapshot, interval) => {
                     self.with_store(|store| store.record(&snapshot, interval));
                 }
                 Command::Read(query, answer) => {
-                    let past = self.with_store(|store| store.read(&query));
-                    _ = answer.send(past.ok_or(Error::Busy));
+                    let range = self.with_store(|store| store.read(&query));
+                    _ = answer.send(range.ok_or(Error::Busy));
                 }
                 Command::Flush(done) => {
                     self.with_store(Store::flush);
@@ -138,11 +138,13 @@ impl<C: FnMut(String)> Writer<C> {
 
     /// Writing to a deleted file still succeeds, but nobody could read the data.
     fn notice_replacement(&mut self) {
-        let Some(place) = self.place.as_ref().filter(|_| self.store.is_some()) else { return };
-        let inodes = place.inodes();
+        let Some(location) = self.location.as_ref().filter(|_| self.store.is_some()) else {
+            return;
+        };
+        let inodes = location.inodes();
         if inodes[0].is_none() {
-            let path = place.path.display();
-            (self.complain)(format!("{path} was deleted. A new history starts there now."));
+            let path = location.path.display();
+            (self.warn)(format!("{path} was deleted. A new history starts there now."));
         }
         if inodes != self.inodes {
             self.store = None;
@@ -151,7 +153,7 @@ impl<C: FnMut(String)> Writer<C> {
 
     /// Returns `None` if the work failed, or if the writer is waiting to retry after a failure.
     fn with_store<T>(&mut self, work: impl Fn(&mut Store) -> Result<T, Error>) -> Option<T> {
-        let attempt = |keeper: &mut Self| keeper.open()?.map(&work).transpose();
+        let attempt = |writer: &mut Self| writer.open()?.map(&work).transpose();
         let mut outcome = attempt(self);
         if outcome.as_ref().is_err_and(Error::is_damage) {
             self.repair(self.inodes[0]);
@@ -162,8 +164,8 @@ impl<C: FnMut(String)> Writer<C> {
 
     fn open(&mut self) -> Result<Option<&mut Store>, Error> {
         if self.store.is_none() && Instant::now() >= self.retry_at {
-            let store = self.place.as_ref().map_or_else(Store::temporary, Store::open);
-            self.inodes = self.place.as_ref().map(DbLocation::inodes).unwrap_or_default();
+            let store = self.location.as_ref().map_or_else(Store::temporary, Store::open);
+            self.inodes = self.location.as_ref().map(DbLocation::inodes).unwrap_or_default();
             self.store = Some(store?);
         }
         Ok(self.store.as_mut())
@@ -172,14 +174,14 @@ impl<C: FnMut(String)> Writer<C> {
     fn repair(&mut self, inode: Option<u64>) {
         // Reading the file's pages would drop the locks of a connection that is still open.
         self.store = None;
-        match self.place.as_ref().map_or(Ok(None), |place| place.repair(inode)) {
+        match self.location.as_ref().map_or(Ok(None), |location| location.repair(inode)) {
             Ok(None) => {}
             Ok(Some(Repair { set_aside, has_rows })) => {
                 let outcome = match has_rows {
                     true => "Everything that could be read has been kept",
                     false => "Nothing in it could be read, so it starts over",
                 };
-                (self.complain)(format!(
+                (self.warn)(format!(
                     "The history was damaged. {outcome}. The damaged file was set aside as {}.",
                     set_aside.display()
                 ));
@@ -193,9 +195,10 @@ impl<C: FnMut(String)> Writer<C> {
     fn fail(&mut self, cause: &str, pause: Duration) {
         let now = Instant::now();
         if self.failed.is_none_or(|it| it.elapsed() > RECOVERY) {
-            let place = self.place.as_ref();
-            let name = place.map_or("a temporary file".into(), |it| it.path.display().to_string());
-            (self.complain)(format!(
+            let location = self.location.as_ref();
+            let name =
+                location.map_or("a temporary file".into(), |it| it.path.display().to_string());
+            (self.warn)(format!(
                 "No history is being kept in {name}: {cause}. Monitoring goes on."
             ));
         }

@@ -174,8 +174,8 @@ mod tests {
 
     /// A file with trees of several levels, numbers of every width and records that overflow.
     fn history(folder: &Path) -> (PathBuf, Connection) {
-        let place = DbLocation::new(folder, "node", u64::MAX);
-        let connection = place.open_to_write().unwrap();
+        let location = DbLocation::new(folder, "node", u64::MAX);
+        let connection = location.open_to_write().unwrap();
         let fill = "INSERT INTO devices (device, id) VALUES (1, 'GPU-a'), (7, 'GPU-b');
             CREATE TEMP TABLE numbers AS WITH RECURSIVE it(n) AS
                 (SELECT 0 UNION ALL SELECT n + 1 FROM it WHERE n < 399) SELECT n FROM it;
@@ -184,7 +184,7 @@ mod tests {
             INSERT INTO events SELECT n, 7, 'xid', 'info', printf('%.*c', n * n * 9, 'é'), 'kmsg', '{}', 0
                 FROM numbers WHERE n < 30";
         connection.execute_batch(fill).unwrap();
-        (place.path, connection)
+        (location.path, connection)
     }
 
     fn rows(connection: &Connection) -> BTreeSet<String> {

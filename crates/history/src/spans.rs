@@ -52,10 +52,10 @@ impl Spans {
             .entry((device, process.pid()))
             .or_insert_with(|| Open::new(process.clone(), from));
         // A process that has ended keeps its name, and one that is new may get its name late.
-        let is_news = |&it: &ProcessMetric| {
+        let is_changed = |&it: &ProcessMetric| {
             process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new))
         };
-        if PROCESS_IDENTITY.iter().any(is_news) {
+        if PROCESS_IDENTITY.iter().any(is_changed) {
             (open.latest, open.has_changed) = (process.clone(), true);
         }
         open.peak_memory = open.peak_memory.max(process.integer(ProcessMetric::MemoryUsed).ok());

@@ -33,7 +33,7 @@ pub struct Store {
     /// The buckets that are being filled, keyed by their start and their device's number.
     open: BTreeMap<(i64, i64), Bucket>,
     /// The minutes whose fine buckets have not been merged into a coarse bucket yet.
-    unrolled: BTreeSet<i64>,
+    unmerged_minutes: BTreeSet<i64>,
     spans: Spans,
     /// The last value of each device's energy counter, by the device's number.
     energy_counters: BTreeMap<i64, f64>,
@@ -42,11 +42,11 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(place: &DbLocation) -> Result<Self, Error> {
-        let mut store = Self::on(place.open_to_write()?, place.most_bytes);
+    pub fn open(location: &DbLocation) -> Result<Self, Error> {
+        let mut store = Self::on(location.open_to_write()?, location.most_bytes);
         // The previous writer may have been killed before it merged its last minute.
         let extent = store.tables[2].extent(&store.connection, Timestamp::now().as_second())?;
-        store.unrolled.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
+        store.unmerged_minutes.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
         Ok(store)
     }
 
@@ -63,7 +63,7 @@ impl Store {
             writer: RandomState::new().hash_one(0) as i32 as i64,
             devices: BTreeMap::new(),
             open: BTreeMap::new(),
-            unrolled: BTreeSet::new(),
+            unmerged_minutes: BTreeSet::new(),
             spans: Spans::default(),
             energy_counters: BTreeMap::new(),
             latest: None,
@@ -166,20 +166,20 @@ impl Store {
             (self.connection.unchecked_transaction()?, self.latest.unwrap_or(0));
         for (&(start, device), bucket) in self.open.range(..(end, i64::MIN)) {
             self.tables[if device == HOST { 2 } else { 0 }].write(&transaction, device, bucket)?;
-            self.unrolled.insert(start.div_euclid(COARSE) * COARSE);
+            self.unmerged_minutes.insert(start.div_euclid(COARSE) * COARSE);
         }
         self.spans.write(&transaction, now)?;
         let finished: Vec<_> =
-            self.unrolled.extract_if(.., |&minute| minute + COARSE <= end).collect();
+            self.unmerged_minutes.extract_if(.., |&minute| minute + COARSE <= end).collect();
         for (minute, [fine, coarse]) in finished
             .iter()
             .flat_map(|&it| self.tables.as_chunks().0.iter().map(move |pair| (it, pair)))
         {
-            let mut tracks = SeriesByDevice::new();
-            fine.read(&transaction, minute..minute + COARSE, COARSE, &mut tracks)?;
-            tracks
+            let mut series_by_device = SeriesByDevice::new();
+            fine.read(&transaction, minute..minute + COARSE, COARSE, &mut series_by_device)?;
+            series_by_device
                 .iter()
-                .try_for_each(|(&device, track)| coarse.write(&transaction, device, &track[0]))?;
+                .try_for_each(|(&device, series)| coarse.write(&transaction, device, &series[0]))?;
         }
         if !finished.is_empty() && end != i64::MAX {
             prune::by_age(&transaction, &self.tables, now / 1000)?;

@@ -65,8 +65,8 @@ fn query(since: i64, until: i64, step: i64) -> Query {
 }
 
 /// Each bucket's start, its seconds, and the mean, minimum and maximum of its load.
-fn loads(past: &HistoryRange) -> Vec<(i64, f64, [f64; 3])> {
-    let buckets = past.devices.iter().flat_map(|it| &it.buckets);
+fn loads(range: &HistoryRange) -> Vec<(i64, f64, [f64; 3])> {
+    let buckets = range.devices.iter().flat_map(|it| &it.buckets);
     buckets
         .map(|it| {
             (
@@ -78,11 +78,11 @@ fn loads(past: &HistoryRange) -> Vec<(i64, f64, [f64; 3])> {
         .collect()
 }
 
-fn place(most_bytes: u64) -> (tempfile::TempDir, DbLocation) {
+fn location(most_bytes: u64) -> (tempfile::TempDir, DbLocation) {
     let folder = tempfile::tempdir().unwrap();
-    let place = DbLocation::new(folder.path(), "../node", most_bytes);
-    assert_eq!(place.path.parent(), Some(folder.path()));
-    (folder, place)
+    let location = DbLocation::new(folder.path(), "../node", most_bytes);
+    assert_eq!(location.path.parent(), Some(folder.path()));
+    (folder, location)
 }
 
 #[test]
@@ -130,10 +130,10 @@ fn a_clock_that_steps_mixes_no_buckets_and_deletes_nothing() {
 
 #[test]
 fn fine_buckets_last_a_day_of_recording_and_coarse_ones_thirty() {
-    let (_folder, place) = place(1 << 30);
-    let mut store = Store::open(&place).unwrap();
+    let (_folder, location) = location(1 << 30);
+    let mut store = Store::open(&location).unwrap();
     feed(&mut store, 1..=600, 10.0);
-    let connection = rusqlite::Connection::open(&place.path).unwrap();
+    let connection = rusqlite::Connection::open(&location.path).unwrap();
     // Records some days, and returns how many buckets and holdings are left of the first ten minutes.
     let mut left_after = |start_day: i64, days: i64| {
         let sql = "WITH RECURSIVE minutes(time) AS (SELECT ?1 UNION ALL SELECT time + 60 FROM minutes WHERE time < ?2)
@@ -143,8 +143,8 @@ fn fine_buckets_last_a_day_of_recording_and_coarse_ones_thirty() {
         // Coarse buckets are deleted on the hour.
         let hour = end + 3600 - START % 3600;
         feed(&mut store, hour - 120..=hour + 70, 10.0);
-        let past = store.read(&query(0, 599, 5)).unwrap();
-        (loads(&past).len(), past.holdings.len())
+        let range = store.read(&query(0, 599, 5)).unwrap();
+        (loads(&range).len(), range.holdings.len())
     };
     assert_eq!(left_after(365, 0), (120, 1));
     assert_eq!(left_after(400, 1), (10, 1));
@@ -154,8 +154,8 @@ fn fine_buckets_last_a_day_of_recording_and_coarse_ones_thirty() {
 
 #[test]
 fn two_writers_double_no_row() {
-    let (_folder, place) = place(1 << 30);
-    let mut stores = [(); 2].map(|()| Store::open(&place).unwrap());
+    let (_folder, location) = location(1 << 30);
+    let mut stores = [(); 2].map(|()| Store::open(&location).unwrap());
     for second in 1..=120 {
         for (lag, store) in (0..).zip(&mut stores) {
             let mut snapshot = reading(second, 50.0);
@@ -168,20 +168,20 @@ fn two_writers_double_no_row() {
             store.record(&snapshot, SECOND).unwrap();
         }
     }
-    let past = place.read(&query(0, 200, 60)).unwrap();
-    assert_eq!(loads(&past), [(0, 60.0, [50.0; 3]), (60, 60.0, [50.0; 3])]);
-    assert_eq!((past.events.len(), past.holdings.len()), (2, 1));
+    let range = location.read(&query(0, 200, 60)).unwrap();
+    assert_eq!(loads(&range), [(0, 60.0, [50.0; 3]), (60, 60.0, [50.0; 3])]);
+    assert_eq!((range.events.len(), range.holdings.len()), (2, 1));
 }
 
 #[test]
 fn a_writer_that_is_never_flushed_loses_only_its_open_bucket() {
-    let (_folder, place) = place(1 << 30);
-    let mut store = Store::open(&place).unwrap();
+    let (_folder, location) = location(1 << 30);
+    let mut store = Store::open(&location).unwrap();
     feed(&mut store, 1..=74, 50.0);
     std::mem::forget(store);
     for step in [5, 60] {
         assert_eq!(
-            loads(&place.read(&query(0, 200, step)).unwrap()).iter().map(|it| it.1).sum::<f64>(),
+            loads(&location.read(&query(0, 200, step)).unwrap()).iter().map(|it| it.1).sum::<f64>(),
             70.0
         );
     }
@@ -189,19 +189,19 @@ fn a_writer_that_is_never_flushed_loses_only_its_open_bucket() {
 
 #[test]
 fn the_size_cap_takes_from_a_storm_before_the_samples() {
-    let (_folder, place) = place(400_000);
-    let mut store = Store::open(&place).unwrap();
+    let (_folder, location) = location(400_000);
+    let mut store = Store::open(&location).unwrap();
     for second in 1..=300 {
         let mut snapshot = reading(second, 50.0);
         snapshot.events = vec![event(second, EventKind::Xid, ("code", "13")); 20];
         snapshot.events[0].severity = if second == 1 { Severity::Critical } else { Severity::Info };
         store.record(&snapshot, SECOND).unwrap();
     }
-    let past = store.read(&query(0, 300, 5)).unwrap();
+    let range = store.read(&query(0, 300, 5)).unwrap();
     drop(store);
-    assert!(std::fs::metadata(&place.path).unwrap().len() <= 400_000);
-    assert_eq!((loads(&past).len(), past.events[0].severity), (60, Severity::Critical));
-    assert_eq!(past.events.last().unwrap().time, time(300));
+    assert!(std::fs::metadata(&location.path).unwrap().len() <= 400_000);
+    assert_eq!((loads(&range).len(), range.events[0].severity), (60, Severity::Critical));
+    assert_eq!(range.events.last().unwrap().time, time(300));
 }
 
 #[test]
@@ -216,8 +216,8 @@ fn history_follows_a_device_to_its_uuid() {
         );
         store.record(&snapshot, SECOND).unwrap();
     }
-    let past = store.read(&query(0, 30, 5)).unwrap();
-    assert_eq!((past.devices.len(), past.devices[0].id(), loads(&past).len()), (1, "GPU-a", 4));
+    let range = store.read(&query(0, 30, 5)).unwrap();
+    assert_eq!((range.devices.len(), range.devices[0].id(), loads(&range).len()), (1, "GPU-a", 4));
 }
 
 #[test]
@@ -226,8 +226,8 @@ fn a_sample_stands_for_its_whole_interval_however_long() {
     for second in (0..=3600).step_by(300) {
         store.record(&reading(second, 50.0), 300 * SECOND).unwrap();
     }
-    let past = store.read(&query(0, 3600, 3600)).unwrap();
-    assert_eq!(loads(&past).iter().map(|it| it.1).sum::<f64>(), 3600.0);
+    let range = store.read(&query(0, 3600, 3600)).unwrap();
+    assert_eq!(loads(&range).iter().map(|it| it.1).sum::<f64>(), 3600.0);
 }
 
 #[test]

@@ -165,9 +165,9 @@ impl HistoryRange {
             return false;
         };
         // A device that is lost from the start has no UUID, so it is also matched by its index.
-        let at_its_place = self.devices.iter().filter(|it| it.index() == Some(device.index()));
-        let ids: Vec<_> = at_its_place.map(DeviceSeries::id).chain([device.id()]).collect();
-        let went_on = |FindingSpan { since, until, finding }: &FindingSpan| {
+        let with_same_index = self.devices.iter().filter(|it| it.index() == Some(device.index()));
+        let ids: Vec<_> = with_same_index.map(DeviceSeries::id).chain([device.id()]).collect();
+        let continues = |FindingSpan { since, until, finding }: &FindingSpan| {
             let is_start = |it: &Event| {
                 (it.kind, it.attrs.get("code")) == (event.kind, event.attrs.get("code"))
                     && it.device_id.as_ref().is_some_and(|id| finding.device_ids.contains(id))
@@ -180,7 +180,7 @@ impl HistoryRange {
                 && self.events.iter().any(is_start)
         };
         [EventKind::GpuUnavailable, EventKind::HealthDegraded].contains(&event.kind)
-            && self.findings.iter().any(went_on)
+            && self.findings.iter().any(continues)
     }
 }
 
@@ -300,13 +300,13 @@ impl Bucket {
             self.throttle_reasons.get_or_insert_default().0 |= reasons.0;
         }
         other.energy_counter.into_iter().flatten().for_each(|it| self.add_energy_reading(it));
-        for (guess, &(key, new)) in other.values.0.iter().enumerate() {
+        for (expected, &(key, new)) in other.values.0.iter().enumerate() {
             let new = Stat { seconds: new.seconds * share, ..new };
             let own = &mut self.values.0;
             // Two buckets nearly always have the same metrics in the same order.
-            let place = own.get(guess).filter(|it| it.0 == key).map(|_| guess);
-            match place.or_else(|| own.iter().position(|it| it.0 == key)) {
-                Some(place) => own[place].1.absorb(new),
+            let position = own.get(expected).filter(|it| it.0 == key).map(|_| expected);
+            match position.or_else(|| own.iter().position(|it| it.0 == key)) {
+                Some(position) => own[position].1.absorb(new),
                 None => own.push((key, new)),
             }
         }

@@ -92,8 +92,8 @@ pub fn is_idle(device: &Accelerator, snapshot: &Snapshot) -> bool {
 
 pub fn has_no_load(device: &Accelerator) -> bool {
     // Gaudi's utilization follows its power, which fluctuates even when it is idle.
-    let most_load = if DeviceFamily::of(device) == DeviceFamily::Gaudi { 5.0 } else { 1.0 };
-    device.readings.number(Util).is_ok_and(|load| load < most_load)
+    let max_load = if DeviceFamily::of(device) == DeviceFamily::Gaudi { 5.0 } else { 1.0 };
+    device.readings.number(Util).is_ok_and(|load| load < max_load)
 }
 
 /// The most memory that a driver reports as used while no program uses the device.

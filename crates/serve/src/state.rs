@@ -13,14 +13,14 @@ use crate::hide::{self, Visibility};
 use crate::redact::{self, AccessLevel};
 
 const MAX_XID_CODES: usize = 1024;
-const LOAD_MEMORY: Duration = Duration::from_secs(30);
+const LOAD_WINDOW: Duration = Duration::from_secs(30);
 
 pub struct AgentState {
     pub(crate) latest: watch::Sender<Arc<Published>>,
     counters: Mutex<Counters>,
     /// A snapshot is posted at least once an interval even if devices hang, so a longer silence
     /// means that the agent itself has stalled.
-    longest_silence: Duration,
+    max_silence: Duration,
 }
 
 pub(crate) struct Published {
@@ -79,7 +79,7 @@ impl AgentState {
         let agent_state = Self {
             latest,
             counters: Mutex::default(),
-            longest_silence: (interval * 3).max(Duration::from_secs(10)),
+            max_silence: (interval * 3).max(Duration::from_secs(10)),
         };
         agent_state.post(first);
         agent_state
@@ -115,7 +115,7 @@ impl AgentState {
             };
             let (mean, seconds) =
                 counters.loads.entry(device.index()).or_insert((load, f64::EPSILON));
-            *seconds = (*seconds + elapsed).min(LOAD_MEMORY.as_secs_f64());
+            *seconds = (*seconds + elapsed).min(LOAD_WINDOW.as_secs_f64());
             *mean += (load - *mean) * (elapsed / *seconds).min(1.0);
         }
         self.latest.send_replace(Arc::new(Published::new(snapshot)));
@@ -135,7 +135,7 @@ impl AgentState {
     /// The latest snapshot. If the agent has stalled, the snapshot's stale values are left out.
     pub(crate) fn current(&self) -> Arc<Published> {
         let latest = self.latest.borrow().clone();
-        if latest.at.elapsed() <= self.longest_silence {
+        if latest.at.elapsed() <= self.max_silence {
             return latest;
         }
         let empty = latest.snapshot.suspended(

@@ -30,7 +30,7 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
     });
     let causes = Cause::group(&snapshot.findings);
     let mut findings: Vec<_> =
-        causes.iter().map(|it| gist(it.finding, snapshot)).chain(failing).collect();
+        causes.iter().map(|it| summarize_finding(it.finding, snapshot)).chain(failing).collect();
     findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
     findings.truncate(3);
     let mut summary = Summary {
@@ -39,7 +39,11 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
         stale: published.is_stale,
         model: Some(format!("{:.60}", summary::inventory(&snapshot.accelerators))),
         device_count: snapshot.accelerators.len(),
-        devices: snapshot.accelerators.iter().map(|it| tile(it, snapshot, counters)).collect(),
+        devices: snapshot
+            .accelerators
+            .iter()
+            .map(|it| summarize_device(it, snapshot, counters))
+            .collect(),
         findings,
     };
     summary.devices.sort_by_key(|it| std::cmp::Reverse(it.health));
@@ -53,7 +57,7 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
     }
 }
 
-fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
+fn summarize_finding(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
     let is_of_health =
         |it: &Accelerator| it.health.reasons.iter().any(|reason| reason.code == finding.code);
     // The evidence of other findings can name a user.
@@ -72,7 +76,11 @@ fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
     }
 }
 
-fn tile(device: &Accelerator, snapshot: &Snapshot, counters: &Counters) -> DeviceSummary {
+fn summarize_device(
+    device: &Accelerator,
+    snapshot: &Snapshot,
+    counters: &Counters,
+) -> DeviceSummary {
     let (number, [used, total]) =
         (|metric| device.readings.number(metric).ok().map(f64::round), summary::memory_use(device));
     let mut owners = snapshot.processes_on(device.id()).map(Owner::of);

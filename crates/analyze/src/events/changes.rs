@@ -14,7 +14,7 @@ use crate::health::ErrorCount;
 
 pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change> {
     let mut changes = Vec::new();
-    let mut tell = |kind, severity, what: &str, count: f64| {
+    let mut report = |kind, severity, what: &str, count: f64| {
         changes.push(
             Change::new(kind, severity, format!("{} {what}", now.title())).with("count", count),
         );
@@ -62,7 +62,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
         step(metric)
             .filter(|&growth| growth > 0.0)
             .into_iter()
-            .for_each(|growth| tell(kind, severity, what, growth));
+            .for_each(|growth| report(kind, severity, what, growth));
     }
 
     let turned = |metric, to| {
@@ -89,13 +89,13 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
         (MigEnabled, false, Kind::MigDisabled, Info, "has left MIG mode."),
     ] {
         if turned(metric, to) {
-            tell(kind, severity, what, 1.0);
+            report(kind, severity, what, 1.0);
         }
     }
     if let [Ok(action), Ok(earlier)] = [now, before].map(|it| it.readings.text(RecoveryAction))
         && action != earlier
     {
-        tell(
+        report(
             Kind::RecoveryAction,
             match action {
                 "none" => Info,
@@ -108,7 +108,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
     }
 
     if now.links.generation() != before.links.generation() {
-        of_links(now, before, &mut tell);
+        of_links(now, before, &mut report);
     }
 
     // Until the device's mode has been read, an empty list does not mean that it had no partitions.
@@ -122,10 +122,10 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
                 .collect::<BTreeSet<_>>()
         });
         ids.difference(&earlier).for_each(|id| {
-            tell(Kind::MigCreated, Info, &format!("has the new partition {id}."), 1.0)
+            report(Kind::MigCreated, Info, &format!("has the new partition {id}."), 1.0)
         });
         earlier.difference(&ids).for_each(|id| {
-            tell(Kind::MigDestroyed, Info, &format!("no longer has the partition {id}."), 1.0)
+            report(Kind::MigDestroyed, Info, &format!("no longer has the partition {id}."), 1.0)
         });
     }
     changes
@@ -134,7 +134,7 @@ pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change
 fn of_links(
     now: &Accelerator,
     before: &Accelerator,
-    mut tell: impl FnMut(Kind, Severity, &str, f64),
+    mut report: impl FnMut(Kind, Severity, &str, f64),
 ) {
     for (link, earlier) in now.links.iter().zip(&*before.links) {
         let index = link
@@ -143,17 +143,17 @@ fn of_links(
             .filter(|&index| earlier.integer(LinkMetric::Index) == Ok(index));
         match (index, earlier.text(LinkMetric::State), link.text(LinkMetric::State)) {
             (Some(index), Ok("up"), Ok("down")) => {
-                tell(Kind::NvlinkDown, Warning, &format!("has lost link {index}."), 1.0)
+                report(Kind::NvlinkDown, Warning, &format!("has lost link {index}."), 1.0)
             }
             (Some(index), Ok("down"), Ok("up")) => {
-                tell(Kind::NvlinkUp, Info, &format!("has link {index} up."), 1.0)
+                report(Kind::NvlinkUp, Info, &format!("has link {index} up."), 1.0)
             }
             _ => {}
         }
     }
     let [now, before] = [now, before].map(ErrorCount::of_all_links);
     if now.counters == before.counters && now.sum > before.sum {
-        tell(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.sum - before.sum);
+        report(Kind::NvlinkErrors, Info, "had errors on its fabric links.", now.sum - before.sum);
     }
 }
 

@@ -8,7 +8,7 @@ use xpulse_model::{Event, EventKind, Severity, Source};
 
 /// The longest time between two sources' reports of the same occurrence.
 const DUPLICATE_WINDOW: SignedDuration = SignedDuration::from_secs(10);
-const QUIET: SignedDuration = SignedDuration::from_secs(60);
+const RATE_LIMIT_PERIOD: SignedDuration = SignedDuration::from_secs(60);
 
 /// These can occur continuously, so they are reported once a minute with their count.
 const RATE_LIMITED: [EventKind; 3] =
@@ -38,7 +38,7 @@ pub(super) struct Deduplicator(BTreeMap<(Option<Arc<str>>, EventKind, String), L
 impl Deduplicator {
     /// Sets the count of each duplicate event to 0.
     pub(super) fn remove_duplicates(&mut self, events: &mut [Event], now: Timestamp) {
-        self.0.retain(|_, last_seen| now.duration_since(last_seen.at) < QUIET * 2);
+        self.0.retain(|_, last_seen| now.duration_since(last_seen.at) < RATE_LIMIT_PERIOD * 2);
         for event in events
             .iter_mut()
             .filter(|it| RATE_LIMITED.contains(&it.kind) || REPORTED_TWICE.contains(&it.kind))
@@ -55,14 +55,14 @@ impl Deduplicator {
             });
             // The log's copy of an Xid can be more severe than the library's, and must then be
             // stored too.
-            let is_graver =
+            let is_more_severe =
                 event.severity > std::mem::replace(&mut last_seen.severity, event.severity);
-            if is_graver && event.kind == EventKind::Xid {
+            if is_more_severe && event.kind == EventKind::Xid {
                 last_seen.count = 0;
             }
             let (count, age) = (event.count(), event.time.duration_since(last_seen.at));
             let new = match (RATE_LIMITED.contains(&event.kind), last_seen.source == event.source) {
-                (true, is_same) if age < QUIET => {
+                (true, is_same) if age < RATE_LIMIT_PERIOD => {
                     last_seen.count += if is_same { count } else { 0 };
                     0
                 }

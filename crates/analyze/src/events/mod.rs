@@ -56,7 +56,7 @@ impl Change {
     }
 }
 
-fn counterpart<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Accelerator> {
+fn same_device_in<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Accelerator> {
     before.accelerators.iter().find(|earlier| earlier.index() == device.index())
 }
 
@@ -70,7 +70,7 @@ impl EventDetector {
             events.extend(changes.into_iter().map(|it| it.into_event(None, now.time, source)));
         }
         for device in &now.accelerators {
-            let earlier = counterpart(device, before);
+            let earlier = same_device_in(device, before);
             let mut changes = self.device_changes(device, earlier);
             changes.extend(self.throttle_change(device, now.time));
             changes.extend(self.unannounced_reset(device, now.time));

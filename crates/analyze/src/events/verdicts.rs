@@ -2,7 +2,7 @@
 
 use xpulse_model::{Accelerator, Cause, EventKind, Finding, Reason, Severity, Snapshot, Source};
 
-use super::{Change, counterpart};
+use super::{Change, same_device_in};
 use crate::health::Rule;
 
 /// The findings must have been added to `now` already.
@@ -10,7 +10,7 @@ pub(crate) fn add(now: &mut Snapshot, before: &Snapshot, source: Source) {
     let mut events: Vec<_> =
         of_node(now, before).into_iter().map(|it| it.into_event(None, now.time, source)).collect();
     for device in &now.accelerators {
-        let changes = of_device(device, counterpart(device, before), now);
+        let changes = of_device(device, same_device_in(device, before), now);
         events.extend(changes.into_iter().map(|it| it.into_event(Some(device), now.time, source)));
     }
     let is_loss = |kind| [EventKind::GpuUnavailable, EventKind::GpuDisappeared].contains(&kind);

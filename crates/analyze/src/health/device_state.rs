@@ -56,7 +56,7 @@ impl Condition {
 #[derive(Default)]
 pub(super) struct DeviceState {
     /// The id under which the device's stored events were looked up.
-    pub(super) recalled_as: String,
+    pub(super) restored_for_id: String,
     pub(super) faults: FaultLog,
     pub(super) rates: ErrorRates,
     pub(super) link_outages: Outages<u64>,

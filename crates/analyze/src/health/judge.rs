@@ -122,23 +122,25 @@ impl Judge<'_> {
             let xid = || facts.first_xid(rule.severity).filter(|_| rule.follows_xid);
             Some(reason(rule, evidence?, xid().and_then(|it| it.action).map(Into::into)))
         });
-        let twin = self.agent.and_then(|agent| agent.accelerator(facts.device.id()));
-        let Some(twin) = twin.filter(|it| it.health.status != HealthStatus::Unknown) else {
+        let agents_device = self.agent.and_then(|agent| agent.accelerator(facts.device.id()));
+        let Some(agents_device) =
+            agents_device.filter(|it| it.health.status != HealthStatus::Unknown)
+        else {
             return own;
         };
-        let was_checked = twin.health.not_checked.iter().all(|code| code != rule.code);
-        match (own, twin.health.reasons.iter().find(|it| it.code == rule.code)) {
+        let was_checked = agents_device.health.not_checked.iter().all(|code| code != rule.code);
+        match (own, agents_device.health.reasons.iter().find(|it| it.code == rule.code)) {
             (own @ Ok(Some(_)), Some(_)) => own,
             // This run does not take on the agent's verdict for a device that belongs to another
             // job.
             (own, _)
                 if facts.device.state == State::Inaccessible
-                    && twin.state != State::Inaccessible =>
+                    && agents_device.state != State::Inaccessible =>
             {
                 own
             }
             (_, Some(theirs)) => Ok(Some(Reason { points: rule.points, ..theirs.clone() })),
-            (Err(_), None) if was_checked && facts.device.state == twin.state => Ok(None),
+            (Err(_), None) if was_checked && facts.device.state == agents_device.state => Ok(None),
             (Ok(Some(_)), None) if rule.reads_log && self.agent_has_read(facts.faults()) => {
                 Ok(None)
             }

@@ -58,7 +58,7 @@ impl HealthEvaluator {
         events.retain(|it| FAULTS_AND_RESETS.contains(&it.kind));
         events.iter().for_each(|event| self.node.note_event(event, Origin::History));
         self.stored_events = events;
-        self.devices.values_mut().for_each(|state| state.recalled_as.clear());
+        self.devices.values_mut().for_each(|state| state.restored_for_id.clear());
     }
 
     /// Sets each device's health, and returns the findings of the node's own rules. The events must
@@ -104,8 +104,8 @@ impl HealthEvaluator {
             let (state, key) = (self.devices.entry(device.index()).or_default(), key_of(device));
             state.faults.acknowledged =
                 self.acknowledgements.devices.get(key).copied().unwrap_or_default();
-            if state.recalled_as != device.id() {
-                state.recalled_as = device.id().into();
+            if state.restored_for_id != device.id() {
+                state.restored_for_id = device.id().into();
                 for event in self.stored_events.iter().filter(|it| concerns(it, device)) {
                     state.faults.note(event, Origin::History);
                 }

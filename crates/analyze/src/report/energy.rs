@@ -16,11 +16,11 @@ pub(super) struct Energy {
     pub(super) seconds: f64,
 }
 
-pub(super) fn within(track: &DeviceSeries, step: i64, wanted: &[Span]) -> Option<Energy> {
-    let (counted_j, counted) = counter_growth(track, wanted);
+pub(super) fn within(series: &DeviceSeries, step: i64, wanted: &[Span]) -> Option<Energy> {
+    let (counted_j, counted) = counter_growth(series, wanted);
     let counted_s: f64 = counted.iter().map(spans::seconds).sum();
     let mut rest = Bucket::empty(Timestamp::UNIX_EPOCH);
-    for bucket in track.buckets.iter().filter(|bucket| bucket.seconds > 0.0) {
+    for bucket in series.buckets.iter().filter(|bucket| bucket.seconds > 0.0) {
         let times = spans::of_bucket(bucket, step);
         let observed_s = spans::seconds_within(&times, wanted).min(bucket.seconds);
         let uncounted_s = observed_s - spans::seconds_within(&times, &counted);
@@ -38,8 +38,8 @@ pub(super) fn within(track: &DeviceSeries, step: i64, wanted: &[Span]) -> Option
 }
 
 /// Returns the growth within the wanted times, and the times that it covers.
-fn counter_growth(track: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
-    let readings = || track.buckets.iter().filter_map(|bucket| bucket.energy_counter).flatten();
+fn counter_growth(series: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
+    let readings = || series.buckets.iter().filter_map(|bucket| bucket.energy_counter).flatten();
     let (mut joules, mut covered) = (0.0, Vec::new());
     for (earlier, later) in readings().zip(readings().skip(1)) {
         let between = earlier.time.as_millisecond()..later.time.as_millisecond();

@@ -91,7 +91,7 @@ impl Usage {
     fn of(sum: &Bucket) -> Self {
         let mean =
             |metric| sum.stat(metric).filter(|it| it.seconds > 0.0).map(|it| human::round(it.mean));
-        let held_back =
+        let without_idle =
             |reasons: ThrottleReasons| ThrottleReasons(reasons.0 & !ThrottleReasons::IDLE.0);
         Self {
             device_seconds: human::round(sum.seconds),
@@ -100,7 +100,7 @@ impl Usage {
             peak_memory_bytes: sum.stat(MemoryUsed).map(|it| it.max as u64),
             idle_s: sum.stat(Util).map(|_| human::round(sum.idle_s)),
             throttled_s: sum.throttle_reasons.map(|_| human::round(sum.throttled_s)),
-            throttle_reasons: sum.throttle_reasons.map(|it| held_back(it).names().collect()),
+            throttle_reasons: sum.throttle_reasons.map(|it| without_idle(it).names().collect()),
             ..Self::default()
         }
     }
@@ -133,17 +133,17 @@ impl Usage {
 impl Report {
     /// Reports on the devices for the times in which the chosen processes held them. If `chosen` is
     /// `None`, it reports on all devices for the whole range.
-    pub fn of(pasts: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
+    pub fn of(ranges: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
         let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
-        for (past, track) in
-            pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
+        for (range, series) in
+            ranges.iter().flat_map(|range| range.devices.iter().map(move |it| (range, it)))
         {
-            let holdings = past.holdings.iter().filter(|it| *it.device_id == *track.id());
+            let holdings = range.holdings.iter().filter(|it| *it.device_id == *series.id());
             let (own, others): (Vec<_>, Vec<_>) =
                 holdings.partition(|it| chosen.is_none_or(|chosen| chosen(it)));
             let spans = match chosen {
-                Some(_) => spans::held(&own, track, past),
-                None => vec![spans::window(past)],
+                Some(_) => spans::held(&own, series, range),
+                None => vec![spans::window(range)],
             };
             let touches = |from: Timestamp, to: Timestamp, slack| {
                 spans.iter().any(|it| {
@@ -151,10 +151,10 @@ impl Report {
                 })
             };
             let (mut sum, mut buckets) = (Bucket::empty(Timestamp::UNIX_EPOCH), Vec::new());
-            for (bucket, seconds) in track
+            for (bucket, seconds) in series
                 .buckets
                 .iter()
-                .zip(overlaps(track, past.step_s, &spans))
+                .zip(overlaps(series, range.step_s, &spans))
                 .filter(|it| it.1 > 0.0)
             {
                 sum.absorb(bucket, (seconds / bucket.seconds).min(1.0));
@@ -165,41 +165,45 @@ impl Report {
             let end = last
                 .time
                 .as_millisecond()
-                .saturating_add(past.step_s.saturating_mul(1000))
+                .saturating_add(range.step_s.saturating_mul(1000))
                 .min(spans[spans.len() - 1].end);
             report.since = report.since.into_iter().chain(Timestamp::from_millisecond(start)).min();
             report.until = report.until.max(Timestamp::from_millisecond(end).ok());
-            report.simulated |= past.node.simulated;
+            report.simulated |= range.node.simulated;
             total.absorb(&sum, 1.0);
             // The host has samples while a device is lost or asleep, so that time counts too.
             let watched = match chosen {
                 Some(_) => spans.clone(),
                 None => {
                     let [own, host] =
-                        [&track.buckets, &past.host].map(|it| spans::recorded(it, past.step_s));
+                        [&series.buckets, &range.host].map(|it| spans::recorded(it, range.step_s));
                     let has_failed = [first, last].iter().any(|it| it.state != State::Ok);
                     spans::clip(&spans, if has_failed && !host.is_empty() { &host } else { &own })
                 }
             };
             let seconds = watched.iter().map(spans::seconds).sum();
-            let usage = Usage::of_device(&sum, seconds, energy::within(track, past.step_s, &spans));
+            let usage =
+                Usage::of_device(&sum, seconds, energy::within(series, range.step_s, &spans));
 
-            let hostname = past.node.hostname.as_deref().map(String::from);
-            let class = track.identity.text(Class).unwrap_or("gpu").to_uppercase();
-            let label = track.index().map_or(track.id().into(), |index| format!("{class} {index}"));
-            let is_its = |id: &str| id == track.id();
-            let spells =
-                past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
-            for spell in spells.filter(|it| {
+            let hostname = range.node.hostname.as_deref().map(String::from);
+            let class = series.identity.text(Class).unwrap_or("gpu").to_uppercase();
+            let label =
+                series.index().map_or(series.id().into(), |index| format!("{class} {index}"));
+            let is_its = |id: &str| id == series.id();
+            let finding_spans = range
+                .findings
+                .iter()
+                .filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
+            for finding_span in finding_spans.filter(|it| {
                 touches(it.since, it.until, FAULT_GRACE_MS * i64::from(it.finding.is_of_state()))
             }) {
                 report.findings.push(Located {
                     hostname: hostname.clone(),
                     label: label.clone(),
-                    what: cut_to(spell, spans[0].start..spans[spans.len() - 1].end),
+                    what: cut_to(finding_span, spans[0].start..spans[spans.len() - 1].end),
                 });
             }
-            let events = past
+            let events = range
                 .events
                 .iter()
                 .filter(|it| it.device_id.as_deref().is_some_and(is_its) && is_notable(it));
@@ -212,10 +216,10 @@ impl Report {
             }
             report.devices.push(DeviceUse {
                 hostname,
-                id: track.id().into(),
-                index: track.index(),
+                id: series.id().into(),
+                index: series.index(),
                 label,
-                name: track.identity.text(Name).ok().map(Into::into),
+                name: series.identity.text(Name).ok().map(Into::into),
                 shared: others.iter().any(|it| touches(it.since, it.until, 0)),
                 programs: Vec::from_iter(
                     own.iter()
@@ -225,7 +229,7 @@ impl Report {
                 ),
                 usage,
                 buckets,
-                step_s: past.step_s,
+                step_s: range.step_s,
             });
         }
         report.events.sort_by_key(|it| it.what.time);
@@ -239,29 +243,33 @@ impl Report {
         report.findings.sort_by_cached_key(|it| {
             (precedence(&it.what.finding), it.what.since.duration_since(it.what.until))
         });
-        let outage_s = pasts.iter().map(outage_seconds).fold(0.0, f64::max);
+        let outage_s = ranges.iter().map(outage_seconds).fold(0.0, f64::max);
         Self { total: Usage::of_all(&total, &report.devices), outage_s, ..report }
     }
 }
 
-fn outage_seconds(past: &HistoryRange) -> f64 {
-    let watched = spans::clip(&[spans::window(past)], &spans::recorded(&past.host, past.step_s));
+fn outage_seconds(range: &HistoryRange) -> f64 {
+    let watched = spans::clip(&[spans::window(range)], &spans::recorded(&range.host, range.step_s));
     let observed = |it: &Bucket| {
-        spans::seconds_within(&spans::of_bucket(it, past.step_s), &watched).min(it.seconds)
+        spans::seconds_within(&spans::of_bucket(it, range.step_s), &watched).min(it.seconds)
     };
-    watched.iter().map(spans::seconds).sum::<f64>() - past.host.iter().map(observed).sum::<f64>()
+    watched.iter().map(spans::seconds).sum::<f64>() - range.host.iter().map(observed).sum::<f64>()
 }
 
 /// Cuts a finding to the time that the report covers. The loss of a device is not cut, since it may
 /// be what ended the job.
-fn cut_to(spell: &FindingSpan, span: Range<i64>) -> FindingSpan {
+fn cut_to(finding_span: &FindingSpan, span: Range<i64>) -> FindingSpan {
     let cut = |time: Timestamp| {
         let inside = time.as_millisecond().max(span.start).min(span.end);
         Timestamp::from_millisecond(inside).unwrap_or(time)
     };
-    match spell.finding.is_of_state() {
-        true => spell.clone(),
-        false => FindingSpan { since: cut(spell.since), until: cut(spell.until), ..spell.clone() },
+    match finding_span.finding.is_of_state() {
+        true => finding_span.clone(),
+        false => FindingSpan {
+            since: cut(finding_span.since),
+            until: cut(finding_span.until),
+            ..finding_span.clone()
+        },
     }
 }
 

@@ -8,15 +8,15 @@ use xpulse_model::history::{Bucket, DeviceSeries, FINE, HistoryRange, ProcessSpa
 
 pub(super) type Span = Range<i64>;
 
-pub(super) fn window(past: &HistoryRange) -> Span {
-    past.since.as_millisecond()..past.until.as_millisecond()
+pub(super) fn window(range: &HistoryRange) -> Span {
+    range.since.as_millisecond()..range.until.as_millisecond()
 }
 
 /// The times within the window at which any of these processes held the device.
 pub(super) fn held(
     holdings: &[&ProcessSpan],
-    track: &DeviceSeries,
-    past: &HistoryRange,
+    series: &DeviceSeries,
+    range: &HistoryRange,
 ) -> Vec<Span> {
     let mut holdings = holdings.to_vec();
     holdings.sort_by_key(|holding| holding.since);
@@ -26,16 +26,16 @@ pub(super) fn held(
         let identity = (process.pid(), [Name, User, SlurmJob].map(|it| process.text(it).ok()));
         // A process that is there before and after a gap in the recording was there throughout.
         let gap = last_ends.insert(identity, end).map(|last_end| last_end..start);
-        spans.extend(gap.filter(|gap| is_unobserved(gap, track, past.step_s)));
+        spans.extend(gap.filter(|gap| is_unobserved(gap, series, range.step_s)));
         spans.push(start..end);
     }
-    clip(&union(spans), &window(past))
+    clip(&union(spans), &window(range))
 }
 
 /// After a restart, a device has samples a few seconds before its processes are listed.
-fn is_unobserved(gap: &Span, track: &DeviceSeries, step: i64) -> bool {
-    let first = track.buckets.partition_point(|it| it.time.as_millisecond() < gap.start);
-    let touched = track.buckets[first.saturating_sub(1)..].iter();
+fn is_unobserved(gap: &Span, series: &DeviceSeries, step: i64) -> bool {
+    let first = series.buckets.partition_point(|it| it.time.as_millisecond() < gap.start);
+    let touched = series.buckets[first.saturating_sub(1)..].iter();
     let touched = touched.take_while(|it| it.time.as_millisecond() < gap.end);
     // The seconds of samples that must lie in the gap, because the rest of the bucket is too short.
     let observed_s = |it: &Bucket| {
@@ -81,8 +81,8 @@ pub(super) fn of_bucket(bucket: &Bucket, step: i64) -> Span {
 }
 
 /// For each bucket, the number of its seconds that lie within the spans.
-pub(super) fn overlaps(track: &DeviceSeries, step: i64, spans: &[Span]) -> Vec<f64> {
-    track.buckets.iter().map(|bucket| seconds_within(&of_bucket(bucket, step), spans)).collect()
+pub(super) fn overlaps(series: &DeviceSeries, step: i64, spans: &[Span]) -> Vec<f64> {
+    series.buckets.iter().map(|bucket| seconds_within(&of_bucket(bucket, step), spans)).collect()
 }
 
 /// From the first sample to the last. The buckets at both ends are usually not full, and that is

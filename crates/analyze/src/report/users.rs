@@ -22,12 +22,13 @@ pub struct UserUse {
 }
 
 /// The user who wasted the most comes first.
-pub fn by_user(pasts: &[HistoryRange], chosen: &dyn Fn(&ProcessSpan) -> bool) -> Vec<UserUse> {
+pub fn by_user(ranges: &[HistoryRange], chosen: &dyn Fn(&ProcessSpan) -> bool) -> Vec<UserUse> {
     let mut users = BTreeMap::<Option<&str>, UserUse>::new();
-    for (past, track) in pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
+    for (range, series) in
+        ranges.iter().flat_map(|range| range.devices.iter().map(move |it| (range, it)))
     {
         let mut holders = BTreeMap::<_, Vec<_>>::new();
-        for holding in past.holdings.iter().filter(|it| *it.device_id == *track.id()) {
+        for holding in range.holdings.iter().filter(|it| *it.device_id == *series.id()) {
             holders
                 .entry((holding.process.text(ProcessMetric::User).ok(), chosen(holding)))
                 .or_default()
@@ -35,9 +36,11 @@ pub fn by_user(pasts: &[HistoryRange], chosen: &dyn Fn(&ProcessSpan) -> bool) ->
         }
         let held: Vec<_> = holders
             .iter()
-            .map(|(&key, own)| (key, overlaps(track, past.step_s, &spans::held(own, track, past))))
+            .map(|(&key, own)| {
+                (key, overlaps(series, range.step_s, &spans::held(own, series, range)))
+            })
             .collect();
-        for (at, bucket) in track.buckets.iter().enumerate() {
+        for (at, bucket) in series.buckets.iter().enumerate() {
             let share = (bucket.seconds / held.iter().map(|it| it.1[at]).sum::<f64>()).min(1.0);
             for ((user, _), seconds) in held.iter().filter(|it| it.0.1 && it.1[at] > 0.0) {
                 let (sums, hours) = (users.entry(*user).or_default(), seconds[at] * share / 3600.0);

@@ -69,9 +69,9 @@ impl Family {
             }
         };
         let stem = if unit.is_empty() { key } else { key.rsplit_once('_')?.0 };
-        let words = stem
-            .split(['.', '_'])
-            .map(|word| SPELLING.iter().find(|it| it.0 == word).map_or(word, |it| it.1));
+        let words = stem.split(['.', '_']).map(|label_value| {
+            SPELLING.iter().find(|it| it.0 == label_value).map_or(label_value, |it| it.1)
+        });
         let (kind, end) =
             if spec.kind == Kind::Counter { ("counter", "_total") } else { ("gauge", "") };
         let name = format!("xpulse_{prefix}{}{unit}{end}", words.collect::<Vec<_>>().join("_"));

@@ -9,8 +9,8 @@ use xpulse_model::{
 };
 
 use super::catalog::number;
+use super::label_value;
 use super::page::{Page, labels, with};
-use super::word;
 use crate::state::Counters;
 
 const MIB: f64 = 1.0 / (1 << 20) as f64;
@@ -104,16 +104,16 @@ fn rows<'a>(device: &'a Accelerator, snapshot: &'a Snapshot) -> Vec<Row<'a>> {
                 .map_or(String::new(), |it| format!("{:0>16}", it.to_uppercase())),
         ),
         ("device", &format!("nvidia{index}")),
-        ("modelName", word(&device.readings, Name)),
+        ("modelName", label_value(&device.readings, Name)),
         ("Hostname", hostname),
         ("hostname", hostname),
-        ("DCGM_FI_DRIVER_VERSION", word(&snapshot.system, SystemMetric::DriverVersion)),
+        ("DCGM_FI_DRIVER_VERSION", label_value(&snapshot.system, SystemMetric::DriverVersion)),
     ]);
     let (mut rows, whole) = (Vec::new(), device.partitions.is_empty().then_some(None));
     for partition in device.partitions.iter().map(Some).chain(whole) {
         let own = partition.map_or(own.clone(), |it| {
             let instance = it.integer(Part::GpuInstance).map_or(String::new(), |id| id.to_string());
-            with(&own, [("GPU_I_PROFILE", word(it, Part::Profile)), ("GPU_I_ID", &instance)])
+            with(&own, [("GPU_I_PROFILE", label_value(it, Part::Profile)), ("GPU_I_ID", &instance)])
         });
         use ProcessMetric::{PartitionId, PodContainer, PodName, PodNamespace, SlurmJob};
         let names = [
@@ -126,7 +126,7 @@ fn rows<'a>(device: &'a Accelerator, snapshot: &'a Snapshot) -> Vec<Row<'a>> {
             .processes_on(device.id())
             .filter(|it| partition.is_none_or(|part| it.text(PartitionId) == part.text(Part::Id)));
         let mut owners: BTreeSet<_> = there
-            .map(|it| with(&own, names.map(|(label, metric)| (label, word(it, metric)))))
+            .map(|it| with(&own, names.map(|(label, metric)| (label, label_value(it, metric)))))
             .collect();
         owners.remove(&own);
         let all = if owners.is_empty() { [own].into() } else { owners };

@@ -44,14 +44,14 @@ pub(crate) fn text(published: &Published, counters: &Counters, with_dcgm: bool) 
     node(&mut page, snapshot, published.at.elapsed());
     states(&mut page, &devices, snapshot);
     readings(&mut page, &devices, snapshot);
-    happenings(&mut page, &devices, snapshot, counters);
+    findings_and_events(&mut page, &devices, snapshot, counters);
     if with_dcgm {
         dcgm::write(&mut page, snapshot, counters);
     }
     page.0
 }
 
-fn word<M: Metric>(record: &Record<M>, metric: M) -> &str {
+fn label_value<M: Metric>(record: &Record<M>, metric: M) -> &str {
     record.text(metric).unwrap_or_default()
 }
 
@@ -60,7 +60,7 @@ fn node(page: &mut Page, snapshot: &Snapshot, age: Duration) {
     let info = labels([
         ("hostname", node.hostname.as_deref().unwrap_or_default()),
         ("version", env!("CARGO_PKG_VERSION")),
-        ("nvidia_driver_version", word(system, SystemMetric::DriverVersion)),
+        ("nvidia_driver_version", label_value(system, SystemMetric::DriverVersion)),
         ("simulated", if node.simulated { "true" } else { "" }),
     ]);
     page.gauge("xpulse_node_info", "Describes the node and its agent in labels.", [(info, 1.0)]);
@@ -88,7 +88,11 @@ fn node(page: &mut Page, snapshot: &Snapshot, age: Duration) {
     );
     let crashes = present().map(|(labels, it)| (labels, it.crashes.into()));
     page.family(
-        ["xpulse_collector_crashes_total", "counter", "How often the collector's worker process has crashed."],
+        [
+            "xpulse_collector_crashes_total",
+            "counter",
+            "How often the collector's worker process has crashed.",
+        ],
         crashes,
     );
     catalog::write(
@@ -107,7 +111,7 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
             ("pci_bus_id", PciBusId),
             ("firmware_version", Firmware),
         ];
-        (with(own, names.map(|(label, metric)| (label, word(&it.readings, metric)))), 1.0)
+        (with(own, names.map(|(label, metric)| (label, label_value(&it.readings, metric)))), 1.0)
     };
     page.gauge("xpulse_device_info", "Describes the device in labels.", devices.iter().map(info));
     let known = devices.iter().filter(|(_, it)| it.state == State::Ok || it.state.is_fault());
@@ -132,7 +136,11 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
             (with(own, [("status", status.name())]), (it.health.status == status).into())
         })
     });
-    page.gauge("xpulse_health_status", "1 for the device's current health status, and 0 for the others.", statuses);
+    page.gauge(
+        "xpulse_health_status",
+        "1 for the device's current health status, and 0 for the others.",
+        statuses,
+    );
     let reasons = devices
         .iter()
         .filter_map(|(own, it)| Some((own, it.throttle_reasons().ok()?)))
@@ -141,7 +149,11 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 (with(own, [("reason", name)]), set.intersects(ThrottleReasons::named(name)).into())
             })
         });
-    page.gauge("xpulse_throttle_reason", "1 for each reason that currently lowers the device's clock, and 0 for the others.", reasons);
+    page.gauge(
+        "xpulse_throttle_reason",
+        "1 for each reason that currently lowers the device's clock, and 0 for the others.",
+        reasons,
+    );
 
     let owners = devices.iter().flat_map(|(own, device)| {
         use ProcessMetric::*;
@@ -161,7 +173,7 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 names
                     .iter()
                     .chain(&[("partition", PartitionId)])
-                    .map(|&(label, metric)| (label, word(it, metric))),
+                    .map(|&(label, metric)| (label, label_value(it, metric))),
             )
         })
     });
@@ -198,8 +210,8 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 with(
                     own,
                     [
-                        ("partition", word(it, PartitionMetric::Id)),
-                        ("profile", word(it, PartitionMetric::Profile)),
+                        ("partition", label_value(it, PartitionMetric::Id)),
+                        ("profile", label_value(it, PartitionMetric::Profile)),
                     ],
                 ),
                 it,
@@ -211,7 +223,7 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     let ports = snapshot.host.infiniband.iter().filter_map(|it| {
         Some((
             labels([
-                ("adapter", word(it, PortMetric::Device)),
+                ("adapter", label_value(it, PortMetric::Device)),
                 ("port", &it.integer(PortMetric::Port).ok()?.to_string()),
             ]),
             it,
@@ -225,7 +237,12 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     catalog::write(page, of_ports, &ports);
 }
 
-fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters: &Counters) {
+fn findings_and_events(
+    page: &mut Page,
+    devices: &Devices,
+    snapshot: &Snapshot,
+    counters: &Counters,
+) {
     let series = |own: &str, it: &Finding| {
         let cause = it.caused_by.as_deref().unwrap_or_default();
         (
@@ -272,5 +289,12 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters:
     let xids = counters.xids.iter().filter_map(|(&(index, code), &count)| {
         Some((with(device(Some(index))?, [("code", &*code.to_string())]), count as f64))
     });
-    page.family(["xpulse_xid_errors_total", "counter", "The number of Xid errors by code, counted in the same way as xpulse_events_total."], xids);
+    page.family(
+        [
+            "xpulse_xid_errors_total",
+            "counter",
+            "The number of Xid errors by code, counted in the same way as xpulse_events_total.",
+        ],
+        xids,
+    );
 }

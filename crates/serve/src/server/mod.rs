@@ -40,7 +40,7 @@ use crate::tokens::Tokens;
 
 /// The limit for each listener.
 const MAX_CONNECTIONS: usize = 128;
-const MAX_HEAD: usize = 8192;
+const MAX_HEAD_BYTES: usize = 8192;
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 
 /// Why a server could not be set up.
@@ -133,26 +133,26 @@ impl Server {
         let entered = runtime.enter();
         for (listener, listener_kind) in tcp {
             let (listener, shared) = (tokio::net::TcpListener::from_std(listener)?, shared.clone());
-            tokio::spawn(admit(async move || {
+            tokio::spawn(accept_loop(async move || {
                 let ((stream, _), shared) = (listener.accept().await?, shared.clone());
                 let tls = shared.tls.as_ref().map(Reloadable::get);
                 _ = stream.set_nodelay(true);
                 Ok(tokio::spawn(async move {
                     let Some(tls) = tls else {
-                        return converse(stream, listener_kind, shared).await;
+                        return serve_connection(stream, listener_kind, shared).await;
                     };
                     if let Ok(Ok(stream)) = timeout(MAX_SILENCE, tls.accept(stream)).await {
-                        converse(stream, listener_kind, shared).await;
+                        serve_connection(stream, listener_kind, shared).await;
                     }
                 }))
             }));
         }
         if let Some(listener) = unix.map(tokio::net::UnixListener::from_std).transpose()? {
             let shared = shared.clone();
-            tokio::spawn(admit(async move || {
+            tokio::spawn(accept_loop(async move || {
                 let (stream, _) = listener.accept().await?;
                 let listener_kind = ListenerKind::Socket(stream.peer_cred()?);
-                Ok(tokio::spawn(converse(stream, listener_kind, shared.clone())))
+                Ok(tokio::spawn(serve_connection(stream, listener_kind, shared.clone())))
             }));
         }
         drop(entered);
@@ -165,7 +165,7 @@ impl Server {
 
 /// At the limit, the oldest connection is closed. If the newest were refused instead, idle clients
 /// could lock out a scrape.
-async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
+async fn accept_loop(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
         match accept().await {
@@ -181,7 +181,7 @@ async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     listener_kind: ListenerKind,
     shared: Arc<Shared>,
@@ -195,6 +195,6 @@ async fn converse(
         }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(MAX_SILENCE).max_buf_size(MAX_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(MAX_SILENCE).max_buf_size(MAX_HEAD_BYTES);
     _ = http.serve_connection(TokioIo::new(stream), service).await;
 }

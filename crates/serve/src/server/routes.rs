@@ -55,7 +55,7 @@ pub(super) async fn answer(
     let (status, Content { kind, body, length }) = match route(request, listener_kind, shared).await
     {
         Ok(found) => (StatusCode::OK, found),
-        Err((status, why)) => (status, whole(TEXT, why + "\n")),
+        Err((status, why)) => (status, complete_body(TEXT, why + "\n")),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
@@ -79,7 +79,7 @@ pub(super) async fn answer(
     response
 }
 
-fn whole(kind: &'static str, bytes: impl Into<Bytes>) -> Content {
+fn complete_body(kind: &'static str, bytes: impl Into<Bytes>) -> Content {
     Content { kind, body: Full::new(bytes.into()).boxed(), length: None }
 }
 
@@ -97,24 +97,26 @@ async fn route(
     let published = agent_state.current_for(&visibility);
     let caller = Caller { listener_kind, access_level, visibility };
     Ok(match request.uri.path() {
-        "/" => whole(TEXT, INDEX),
+        "/" => complete_body(TEXT, INDEX),
         "/healthz" if published.is_stale => {
             return Err((StatusCode::SERVICE_UNAVAILABLE, "stalled".into()));
         }
-        "/healthz" => whole(TEXT, "ok\n"),
-        "/metrics" => whole(
+        "/healthz" => complete_body(TEXT, "ok\n"),
+        "/metrics" => complete_body(
             "text/plain; version=0.0.4; charset=utf-8",
             metrics::text(&published, &agent_state.counters(), shared.config.dcgm_series),
         ),
-        "/api/v1/snapshot" => whole(JSON, published.line(access_level)),
-        "/api/v1/summary" => whole(JSON, summary::json(&published, &agent_state.counters())),
+        "/api/v1/snapshot" => complete_body(JSON, published.line(access_level)),
+        "/api/v1/summary" => {
+            complete_body(JSON, summary::json(&published, &agent_state.counters()))
+        }
         "/api/v1/stream" => stream(request.clone(), caller, shared),
         path @ ("/api/v1/events" | "/api/v1/history") => {
             let only_events = path.ends_with("events");
             let parameters = request.uri.query().unwrap_or_default();
             let query = query::parse(parameters, only_events, Timestamp::now())
                 .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
-            past(query, only_events, caller, shared).await?
+            history(query, only_events, caller, shared).await?
         }
         _ => return Err((StatusCode::NOT_FOUND, "there is no such route; / lists them".into())),
     })
@@ -145,7 +147,7 @@ fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
 
 /// The query runs on a blocking thread. It releases its permit before the response is sent, so that
 /// a slow download does not hold up other queries.
-async fn past(
+async fn history(
     query: Query,
     only_events: bool,
     caller: Caller,
@@ -157,24 +159,24 @@ async fn past(
         (_, AccessLevel::Trusted) => &shared.token_queries,
         (_, AccessLevel::Anonymous) => &shared.anonymous_queries,
     };
-    let (turn, server) = (queries.clone().acquire_owned().await, shared.clone());
+    let (permit, server) = (queries.clone().acquire_owned().await, shared.clone());
     let read = move || {
-        let _turn = turn;
+        let _permit = permit;
         let archive =
             server.archive.as_ref().ok_or((StatusCode::NOT_FOUND, crate::NO_HISTORY.into()))?;
-        let mut past = archive(&query).map_err(|error| failed(error.to_string()))?;
-        past.node = server.agent_state.current().node().clone();
+        let mut range = archive(&query).map_err(|error| failed(error.to_string()))?;
+        range.node = server.agent_state.current().node().clone();
         if let Visibility::OnlyUser(user) = &caller.visibility {
-            hide::history(&mut past, user);
+            hide::history(&mut range, user);
         }
-        redact::history(&mut past, caller.access_level);
+        redact::history(&mut range, caller.access_level);
         let json = match only_events {
             // An array has no place to say that it is incomplete.
-            true if past.damaged.contains(&Part::Events) => {
+            true if range.damaged.contains(&Part::Events) => {
                 return Err(failed("some events are damaged; /api/v1/history has the rest".into()));
             }
-            true => serde_json::to_vec(&past.events),
-            false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: past }),
+            true => serde_json::to_vec(&range.events),
+            false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: range }),
         };
         json.map_err(|error| failed(error.to_string()))
     };
