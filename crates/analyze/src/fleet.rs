@@ -26,7 +26,8 @@ pub fn rank_fleet(responses: &[NodeResponse], time: Timestamp) -> Fleet {
             continue;
         }
         if node.status > NodeStatus::Warning {
-            (node.status, node.detail) = (NodeStatus::Warning, Some(text.clone()));
+            node.status = NodeStatus::Warning;
+            node.detail = Some(text.clone());
         }
         node.findings.push(FindingSummary {
             code: "straggler".into(),

@@ -24,10 +24,13 @@ fn job(
     snapshot: &Snapshot,
     source: Source,
 ) -> Job {
-    let (mut job, at) = (Job::default(), MonoTime::default());
-    let (mut shares, mut processes) = (Vec::new(), Vec::new());
+    let mut job = Job::default();
+    let at = MonoTime::default();
+    let mut shares = Vec::new();
+    let mut processes = Vec::new();
     for own in rows.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
-        let (device, first) = (own[0].0, processes.len());
+        let device = own[0].0;
+        let first = processes.len();
         processes.extend(own.iter().map(|row| row.1));
         job.device_ids.push(device.id().into());
         shares.push(share(device, &processes[first..], snapshot));

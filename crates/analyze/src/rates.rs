@@ -201,7 +201,8 @@ mod tests {
     #[test]
     fn a_counter_that_falls_or_shares_a_timestamp_gives_no_rate_and_then_a_new_baseline() {
         let readings = [(0, 100), (1000, 300), (2000, 5), (3000, 55), (3000, 60), (4000, 70)];
-        let (invalid, first) = (Err(Missing::Invalid), Err(Missing::WarmingUp));
+        let invalid = Err(Missing::Invalid);
+        let first = Err(Missing::WarmingUp);
         assert_eq!(
             rates(DISK.rules[0], &readings),
             [first, Ok(200.0), invalid, Ok(50.0), invalid, Ok(10.0)]

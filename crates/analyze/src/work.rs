@@ -46,10 +46,8 @@ pub(crate) fn derive(snapshot: &mut Snapshot, weights: Weights, source: Source) 
             [SmActive, TensorActive, DramActive, Fp64Active, PcieTx, PcieRx]
                 .map(|it| readings.number(it));
         let engine = readings.number(EngineActive).or(readings.number(Util));
-        let (real, at) = (
-            weights.apply([sm, tensor, dram, engine]),
-            readings.measured(SmActive).map(|it| it.at).unwrap_or_default(),
-        );
+        let real = weights.apply([sm, tensor, dram, engine]);
+        let at = readings.measured(SmActive).map(|it| it.at).unwrap_or_default();
         readings.set(RealUtil, real, source, at);
         let class =
             classify(Inputs { real, sm, tensor, dram, engine, fp64, pcie: [sent, received] });

@@ -15,6 +15,12 @@ use crate::columns;
 /// The host's number in the column `device`.
 pub(crate) const HOST: i64 = 0;
 
+/// The positions of the tables in [`Table::all`].
+pub(crate) const DEVICE_FINE: usize = 0;
+pub(crate) const DEVICE_COARSE: usize = 1;
+pub(crate) const HOST_FINE: usize = 2;
+pub(crate) const HOST_COARSE: usize = 3;
+
 const FIXED: &str =
     "time, device, ms, idle_ms, throttled_ms, state, health, processes_complete, throttle_reasons";
 const FIXED_COUNT: usize = 9;
@@ -43,7 +49,7 @@ pub(crate) struct Table {
 pub(crate) type SeriesByDevice = BTreeMap<i64, Vec<Bucket>>;
 
 impl Table {
-    /// All four tables. The constants above give their positions.
+    /// All four tables. The fine table of each pair comes before the coarse one.
     pub(crate) fn all() -> [Self; 4] {
         fn table<M: Metric>(
             name: &'static str,
@@ -113,7 +119,8 @@ impl Table {
         connection: &Connection,
         wanted: Option<&[&str]>,
     ) -> rusqlite::Result<Self> {
-        let (mut table, present) = (self.clone(), columns::of_table(connection, self.name)?);
+        let mut table = self.clone();
+        let present = columns::of_table(connection, self.name)?;
         table.keys.retain(|key| {
             wanted.is_none_or(|it| it.contains(key)) && present.contains(&columns::name(key))
         });
@@ -130,8 +137,8 @@ impl Table {
         device: i64,
         bucket: &Bucket,
     ) -> rusqlite::Result<()> {
-        let (time, millis) =
-            (bucket.time.as_second(), |seconds: f64| (seconds * 1e3).round() as i64);
+        let time = bucket.time.as_second();
+        let millis = |seconds: f64| (seconds * 1e3).round() as i64;
         let covers_more =
             format!("SELECT 1 FROM {} WHERE time = ? AND device = ? AND ms >= ? + ?", self.name);
         let replaces_equal = self.width == COARSE || bucket.state.is_fault();

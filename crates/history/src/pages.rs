@@ -78,9 +78,12 @@ impl Pages {
         root: u32,
         mut take: impl FnMut(Row) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let (mut pending, mut seen, mut is_whole) = (vec![root], HashSet::from([root]), true);
+        let mut pending = vec![root];
+        let mut seen = HashSet::from([root]);
+        let mut is_whole = true;
         while let Some(page) = pending.pop() {
-            let (mut rows, mut children) = (Vec::new(), Vec::new());
+            let mut rows = Vec::new();
+            let mut children = Vec::new();
             if self.parse(page, &mut rows, &mut children).is_none() {
                 is_whole = false;
                 children = self.children.get(&page).cloned().unwrap_or_default();
@@ -128,7 +131,8 @@ impl Pages {
         let rowid = if has_rowid { Some(varint(&mut cell)?.cast_signed()) } else { None };
         let local = local_bytes(length, has_rowid);
         let mut record = cell.get(..local)?.to_vec();
-        let (mut next, mut seen) = (number(cell, local, 4), HashSet::new());
+        let mut next = number(cell, local, 4);
+        let mut seen = HashSet::new();
         while record.len() < length {
             let overflow = self.page(next.filter(|&page| seen.insert(page))? as u32)?;
             // The last page of a chain has no structure, so only this shows that it was wiped.
@@ -142,15 +146,18 @@ impl Pages {
     fn page(&self, page: u32) -> Option<Vec<u8>> {
         let logged = self.log.as_ref().and_then(|(log, frames)| Some((log, *frames.get(&page)?)));
         let in_file = (&self.file, u64::from(page.checked_sub(1)?) * PAGE_BYTES as u64);
-        let ((file, offset), mut bytes) = (logged.unwrap_or(in_file), vec![0; PAGE_BYTES]);
+        let (file, offset) = logged.unwrap_or(in_file);
+        let mut bytes = vec![0; PAGE_BYTES];
         file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
     }
 }
 
 fn committed_frames(log: &File) -> Option<HashMap<u32, u64>> {
-    let (mut header, mut frame) = ([0; LOG_HEADER_BYTES], [0; FRAME_HEADER_BYTES]);
+    let mut header = [0; LOG_HEADER_BYTES];
+    let mut frame = [0; FRAME_HEADER_BYTES];
     log.read_exact_at(&mut header, 0).ok()?;
-    let (mut committed, mut pending) = (HashMap::new(), Vec::new());
+    let mut committed = HashMap::new();
+    let mut pending = Vec::new();
     for offset in (LOG_HEADER_BYTES as u64..).step_by(FRAME_HEADER_BYTES + PAGE_BYTES) {
         // A frame with another salt is left over from before the log was started again.
         if log.read_exact_at(&mut frame, offset).is_err() || frame[8..16] != header[16..24] {
@@ -168,7 +175,8 @@ fn committed_frames(log: &File) -> Option<HashMap<u32, u64>> {
 /// How much of a record lies in its own page. The rest lies in a chain of overflow pages.
 fn local_bytes(length: usize, has_rowid: bool) -> usize {
     let fraction = |of_255: usize| (PAGE_BYTES - 12) * of_255 / 255 - 23;
-    let (min, max) = (fraction(32), if has_rowid { PAGE_BYTES - 35 } else { fraction(64) });
+    let min = fraction(32);
+    let max = if has_rowid { PAGE_BYTES - 35 } else { fraction(64) };
     if length <= max {
         return length;
     }

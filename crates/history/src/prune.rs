@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension};
 use xpulse_model::history::{COARSE, FINE};
 
-use crate::buckets::Table;
+use crate::buckets::{HOST_COARSE, Table};
 
 const DAY: i64 = 86_400;
 
@@ -16,7 +16,7 @@ pub(crate) fn by_age(
 ) -> rusqlite::Result<()> {
     // The start of the last `seconds` of recording, if there are that many.
     let cutoff = |seconds: i64| {
-        let name = tables[3].name;
+        let name = tables[HOST_COARSE].name;
         let sql =
             format!("SELECT time FROM {name} WHERE time <= ? ORDER BY time DESC LIMIT 1 OFFSET ?");
         let mut statement = connection.prepare_cached(&sql)?;

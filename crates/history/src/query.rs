@@ -11,17 +11,17 @@ use xpulse_model::history::{
 };
 use xpulse_model::{Event, EventKind, Finding, MonoTime, ProcessMetric, Severity, Source};
 
-use crate::buckets::{HOST, SeriesByDevice, Table};
+use crate::buckets::{
+    DEVICE_COARSE, DEVICE_FINE, HOST, HOST_COARSE, HOST_FINE, SeriesByDevice, Table,
+};
 use crate::{columns, schema};
 
 /// The limit for each of holdings, findings and events.
 const MAX_ROWS: i64 = 20_000;
 
 pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<HistoryRange> {
-    let (connection, mut range) = (
-        Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?,
-        HistoryRange::empty(query),
-    );
+    let connection = Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?;
+    let mut range = HistoryRange::empty(query);
     if schema::is_empty(&connection)? {
         return Ok(range);
     }
@@ -43,10 +43,11 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<H
         connection.prepare(&sql)?.query_map([], series)?.collect::<Result<_, _>>()?;
     let ids = devices.iter().map(|(number, series)| (*number, series.id().into())).collect();
     let mut rows = Rows { connection: &connection, query, ids, truncated: false };
-    (range.holdings, range.findings, range.events) =
-        (rows.holdings()?, rows.findings()?, rows.events()?);
-    (range.truncated, range.host) =
-        (rows.truncated, series_by_device.remove(&HOST).unwrap_or_default());
+    range.holdings = rows.holdings()?;
+    range.findings = rows.findings()?;
+    range.events = rows.events()?;
+    range.truncated = rows.truncated;
+    range.host = series_by_device.remove(&HOST).unwrap_or_default();
     for (number, series) in devices {
         let buckets = series_by_device.remove(&number);
         if query.step.is_none() || buckets.is_some() {
@@ -72,19 +73,22 @@ fn buckets(
     wanted: i64,
     series_by_device: &mut SeriesByDevice,
 ) -> rusqlite::Result<i64> {
-    let (tables, until) = (Table::all(), query.until.as_second());
+    let tables = Table::all();
+    let until = query.until.as_second();
     let first = |devices: usize, host: usize| -> rusqlite::Result<_> {
         let extents =
             [tables[devices].extent(connection, until)?, tables[host].extent(connection, until)?];
         Ok(extents.into_iter().flatten().map(|it| it.0).min())
     };
-    let (fine, coarse) = (first(0, 2)?, first(1, 3)?);
+    let fine = first(DEVICE_FINE, HOST_FINE)?;
+    let coarse = first(DEVICE_COARSE, HOST_COARSE)?;
     let oldest = fine.into_iter().chain(coarse).min();
     let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
     let fine_is_whole = coarse.is_none() || fine.is_some_and(|first| first < since + COARSE);
     let wanted = wanted.max((until - since) / query.most_buckets.max(1) + 1).clamp(1, 1 << 30);
     let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
-    let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
+    let step = (wanted + width - 1) / width * width;
+    let start = since.div_euclid(width) * width;
     for [fine, coarse] in tables.as_chunks().0 {
         // The last minute may not have been merged into its coarse bucket yet.
         let last = fine
@@ -133,7 +137,8 @@ impl Rows<'_> {
             columns::list(PROCESS_IDENTITY)
         );
         self.select(&sql, |row, id| {
-            let (device_id, mut process) = (id?, columns::record(row, 4, PROCESS_IDENTITY));
+            let device_id = id?;
+            let mut process = columns::record(row, 4, PROCESS_IDENTITY);
             process.set(
                 ProcessMetric::DeviceId,
                 Ok(device_id.clone()),

@@ -88,7 +88,8 @@ impl DbLocation {
     /// Changes when a writer overwrites pages: in the file itself, or by starting its log again,
     /// which gives the log a new header. Pages that are appended to the log do no harm.
     fn version(&self) -> io::Result<impl PartialEq + use<>> {
-        let (file, mut header) = (fs::metadata(&self.path)?, Vec::new());
+        let file = fs::metadata(&self.path)?;
+        let mut header = Vec::new();
         if let Ok(log) = File::open(with_suffix(&self.path, WAL)) {
             log.take(32).read_to_end(&mut header)?;
         }
@@ -103,9 +104,11 @@ impl DbLocation {
         let since = query.since.as_second();
         let is_covered = self.is_named || first_second.is_some_and(|first| first <= since);
         let entries = fs::read_dir(self.folder()).into_iter().flatten().flatten();
-        let (mut other_hosts, mut set_aside) = (Vec::new(), Vec::new());
+        let mut other_hosts = Vec::new();
+        let mut set_aside = Vec::new();
         for entry in entries.filter(|entry| Some(&*entry.file_name()) != self.path.file_name()) {
-            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            let path = entry.path();
+            let name = entry.file_name().to_string_lossy().into_owned();
             if self.time_set_aside(&name).is_some_and(|time| time >= query.since) {
                 set_aside.push(path);
             } else if !is_covered && name.starts_with(PREFIX) && name.ends_with(EXTENSION) {

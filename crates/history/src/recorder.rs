@@ -202,6 +202,8 @@ impl<C: FnMut(String)> Writer<C> {
                 "No history is being kept in {name}: {cause}. Monitoring goes on."
             ));
         }
-        (self.store, self.failed, self.retry_at) = (None, Some(now), now + pause);
+        self.store = None;
+        self.failed = Some(now);
+        self.retry_at = now + pause;
     }
 }

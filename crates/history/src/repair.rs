@@ -82,7 +82,8 @@ pub(crate) fn salvage(path: &Path, copy: &Connection) -> Result<Option<Vec<Part>
         ("events", Part::Events),
         ("devices", Part::Devices),
     ];
-    let (transaction, changes) = (copy.unchecked_transaction()?, copy.total_changes());
+    let transaction = copy.unchecked_transaction()?;
+    let changes = copy.total_changes();
     let mut damaged = BTreeSet::new();
     for (table, part) in samples.into_iter().chain(others) {
         if !copy_tree(&pages, &trees[table], table, copy)? {

@@ -56,10 +56,12 @@ impl Spans {
             process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new))
         };
         if PROCESS_IDENTITY.iter().any(is_changed) {
-            (open.latest, open.has_changed) = (process.clone(), true);
+            open.latest = process.clone();
+            open.has_changed = true;
         }
         open.peak_memory = open.peak_memory.max(process.integer(ProcessMetric::MemoryUsed).ok());
-        (open.until, open.is_written) = (now, false);
+        open.until = now;
+        open.is_written = false;
     }
 
     pub(crate) fn note_finding(&mut self, device: i64, finding: &Finding, (from, now): (i64, i64)) {
@@ -68,7 +70,8 @@ impl Spans {
             .entry((device, finding.code.clone()))
             .or_insert_with(|| Open::new(finding.clone(), from));
         open.latest.clone_from(finding);
-        (open.until, open.is_written) = (now, false);
+        open.until = now;
+        open.is_written = false;
     }
 
     /// Writes what has changed, and forgets what was not seen at `now`.
@@ -99,7 +102,8 @@ impl Spans {
                 open.peak_memory.map(u64::cast_signed),
                 row
             ])?;
-            (open.has_changed, open.is_written) = (false, true);
+            open.has_changed = false;
+            open.is_written = true;
         }
         for ((device, code), open) in self.findings.iter_mut().filter(|it| !it.1.is_written) {
             let row = row_of(

@@ -14,7 +14,7 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Event, EventKind, Metric, Record, Snapshot, State, Value, summary,
 };
 
-use crate::buckets::{HOST, SeriesByDevice, Table};
+use crate::buckets::{DEVICE_COARSE, DEVICE_FINE, HOST, HOST_FINE, SeriesByDevice, Table};
 use crate::spans::Spans;
 use crate::{DbLocation, Error, columns, prune, query, schema};
 
@@ -45,7 +45,8 @@ impl Store {
     pub fn open(location: &DbLocation) -> Result<Self, Error> {
         let mut store = Self::on(location.open_to_write()?, location.most_bytes);
         // The previous writer may have been killed before it merged its last minute.
-        let extent = store.tables[2].extent(&store.connection, Timestamp::now().as_second())?;
+        let extent =
+            store.tables[HOST_FINE].extent(&store.connection, Timestamp::now().as_second())?;
         store.unmerged_minutes.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
         Ok(store)
     }
@@ -72,16 +73,15 @@ impl Store {
 
     /// Events are written at once, and the rest when a bucket is full.
     pub fn record(&mut self, snapshot: &Snapshot, interval: Duration) -> Result<(), Error> {
-        let (now, interval) = (
-            snapshot.time.as_millisecond(),
-            interval.as_millis().min(MAX_SAMPLE_MS as u128) as i64,
-        );
+        let now = snapshot.time.as_millisecond();
+        let interval = interval.as_millis().min(MAX_SAMPLE_MS as u128) as i64;
         let on_time =
             self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
         if on_time.is_none() {
             // After a gap or a jump of the clock, the open buckets and spans end.
             self.flush()?;
-            (self.open, self.spans) = Default::default();
+            self.open.clear();
+            self.spans = Spans::default();
         }
         let from = on_time.unwrap_or(now - interval.min(1000));
         self.latest = Some(now);
@@ -162,10 +162,14 @@ impl Store {
 
     /// Writes the buckets that start before `end`.
     fn write(&mut self, end: i64) -> Result<(), Error> {
-        let (transaction, now) =
-            (self.connection.unchecked_transaction()?, self.latest.unwrap_or(0));
+        let transaction = self.connection.unchecked_transaction()?;
+        let now = self.latest.unwrap_or(0);
         for (&(start, device), bucket) in self.open.range(..(end, i64::MIN)) {
-            self.tables[if device == HOST { 2 } else { 0 }].write(&transaction, device, bucket)?;
+            self.tables[if device == HOST { HOST_FINE } else { DEVICE_FINE }].write(
+                &transaction,
+                device,
+                bucket,
+            )?;
             self.unmerged_minutes.insert(start.div_euclid(COARSE) * COARSE);
         }
         self.spans.write(&transaction, now)?;
@@ -218,11 +222,16 @@ impl Store {
     fn rename(&mut self, old: &str, new: &str) -> Result<(), Error> {
         if self.devices.contains_key(old) {
             self.flush()?;
-            let (from, to) = (self.number_of(old)?, self.number_of(new)?);
+            let from = self.number_of(old)?;
+            let to = self.number_of(new)?;
             let transaction = self.connection.unchecked_transaction()?;
-            for table in
-                [self.tables[0].name, self.tables[1].name, "holdings", "findings", "events"]
-            {
+            for table in [
+                self.tables[DEVICE_FINE].name,
+                self.tables[DEVICE_COARSE].name,
+                "holdings",
+                "findings",
+                "events",
+            ] {
                 transaction.execute(
                     &format!("UPDATE OR IGNORE {table} SET device = ? WHERE device = ?"),
                     [to, from],

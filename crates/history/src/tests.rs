@@ -44,7 +44,8 @@ fn reading(second: i64, load: f64) -> Snapshot {
 }
 
 fn event(second: i64, kind: EventKind, attr: (&str, &str)) -> Event {
-    let (device_id, attrs) = (Some("GPU-a".into()), [(attr.0.into(), attr.1.into())].into());
+    let device_id = Some("GPU-a".into());
+    let attrs = [(attr.0.into(), attr.1.into())].into();
     Event {
         time: time(second),
         kind,
@@ -138,7 +139,8 @@ fn fine_buckets_last_a_day_of_recording_and_coarse_ones_thirty() {
     let mut left_after = |start_day: i64, days: i64| {
         let sql = "WITH RECURSIVE minutes(time) AS (SELECT ?1 UNION ALL SELECT time + 60 FROM minutes WHERE time < ?2)
             INSERT OR IGNORE INTO host_buckets_1m (time, device) SELECT time, 0 FROM minutes";
-        let (start, end) = (start_day * DAY, (start_day + days) * DAY);
+        let start = start_day * DAY;
+        let end = (start_day + days) * DAY;
         connection.execute(sql, [START + start, START + end]).unwrap();
         // Coarse buckets are deleted on the hour.
         let hour = end + 3600 - START % 3600;
@@ -153,7 +155,7 @@ fn fine_buckets_last_a_day_of_recording_and_coarse_ones_thirty() {
 }
 
 #[test]
-fn two_writers_double_no_row() {
+fn two_writers_store_no_row_twice() {
     let (_folder, location) = location(1 << 30);
     let mut stores = [(); 2].map(|()| Store::open(&location).unwrap());
     for second in 1..=120 {
@@ -188,7 +190,7 @@ fn a_writer_that_is_never_flushed_loses_only_its_open_bucket() {
 }
 
 #[test]
-fn the_size_cap_takes_from_a_storm_before_the_samples() {
+fn the_size_cap_deletes_a_flood_of_events_before_any_samples() {
     let (_folder, location) = location(400_000);
     let mut store = Store::open(&location).unwrap();
     for second in 1..=300 {
@@ -231,7 +233,7 @@ fn a_sample_stands_for_its_whole_interval_however_long() {
 }
 
 #[test]
-fn a_stretch_that_runs_backwards_still_has_a_step() {
+fn a_range_that_runs_backwards_still_has_a_step() {
     let mut store = Store::temporary().unwrap();
     feed(&mut store, 1..=130, 50.0);
     for most_buckets in [1, 30, 59, 60] {

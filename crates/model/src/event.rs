@@ -264,7 +264,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn two_sources_tell_of_one_occurrence_and_one_source_of_two() {
+    fn different_messages_are_one_occurrence_only_if_their_sources_differ() {
         let event = |second, source, message: &str| Event {
             time: Timestamp::from_second(second).unwrap(),
             kind: EventKind::NvlinkDown,

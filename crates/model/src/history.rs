@@ -329,7 +329,8 @@ pub struct Stat {
 impl Stat {
     fn absorb(&mut self, other: Self) {
         self.seconds += other.seconds;
-        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
         if self.seconds > 0.0 {
             self.mean += (other.mean - self.mean) * other.seconds / self.seconds;
         }

@@ -88,7 +88,8 @@ pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Un
                 Unit::Watts if whole >= 2000.0 => (1e3, "kW"),
                 _ => (1.0, unit.name()),
             };
-            let (part, whole) = (part / size, whole / size);
+            let part = part / size;
+            let whole = whole / size;
             if unit == Unit::Bytes && whole < 50.0 {
                 return format!("{}/{} {name}", tenths(part), brief(whole));
             }
@@ -125,7 +126,8 @@ fn whole(number: f64) -> i128 {
 
 fn tenths(number: f64) -> impl Display {
     let tenths = (number * 10.0).round_ties_even() as i64;
-    let (sign, tenths) = (if tenths < 0 { "-" } else { "" }, tenths.unsigned_abs());
+    let sign = if tenths < 0 { "-" } else { "" };
+    let tenths = tenths.unsigned_abs();
     fmt::from_fn(move |out| write!(out, "{sign}{}.{}", tenths / 10, tenths % 10))
 }
 

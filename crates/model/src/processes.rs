@@ -17,7 +17,8 @@ pub struct Processes {
 impl Processes {
     pub(crate) fn on(&self, device_id: &str) -> impl Iterator<Item = &Process> + use<'_> {
         let by_device = self.by_device.get_or_init(|| {
-            let (mut by_device, mut end) = (BTreeMap::<_, Vec<_>>::new(), 0);
+            let mut by_device = BTreeMap::<_, Vec<_>>::new();
+            let mut end = 0;
             for run in self.rows.chunk_by(|a, b| a.device_id() == b.device_id()) {
                 by_device.entry(run[0].device_id().into()).or_default().push(end..end + run.len());
                 end += run.len();

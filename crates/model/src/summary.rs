@@ -164,7 +164,8 @@ pub fn total(devices: &[Accelerator], metric: DeviceMetric) -> Result<f64, Missi
 /// Formats memory use as `60/80 GiB`. For shared memory it gives the used and the free amounts
 /// instead, because the host's own use is in neither.
 pub fn memory(device: &Accelerator) -> String {
-    let (readings, [used, total]) = (&device.readings, memory_use(device));
+    let readings = &device.readings;
+    let [used, total] = memory_use(device);
     if readings.is_set(MemoryShared) {
         let used = used.map_or(human::ABSENT.into(), human::bytes);
         return format!("{used} shared, {} free", human::metric(readings, MemoryFree));

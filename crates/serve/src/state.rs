@@ -86,8 +86,8 @@ impl AgentState {
     }
 
     pub fn post(&self, snapshot: Arc<Snapshot>) {
-        let (mut counters, elapsed) =
-            (self.counters(), self.latest.borrow().at.elapsed().as_secs_f64());
+        let mut counters = self.counters();
+        let elapsed = self.latest.borrow().at.elapsed().as_secs_f64();
         for event in &snapshot.events {
             let index = event
                 .device_id

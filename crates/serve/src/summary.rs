@@ -81,8 +81,8 @@ fn summarize_device(
     snapshot: &Snapshot,
     counters: &Counters,
 ) -> DeviceSummary {
-    let (number, [used, total]) =
-        (|metric| device.readings.number(metric).ok().map(f64::round), summary::memory_use(device));
+    let number = |metric| device.readings.number(metric).ok().map(f64::round);
+    let [used, total] = summary::memory_use(device);
     let mut owners = snapshot.processes_on(device.id()).map(Owner::of);
     DeviceSummary {
         index: device.index(),

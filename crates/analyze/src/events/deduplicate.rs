@@ -32,6 +32,38 @@ struct LastSeen {
     count: u64,
 }
 
+impl LastSeen {
+    /// Returns the count to report now, which is 0 until the period has passed.
+    fn limit_rate(&mut self, event: &Event) -> u64 {
+        if event.time.duration_since(self.at) < RATE_LIMIT_PERIOD {
+            if event.source == self.source {
+                self.count += event.count();
+            }
+            return 0;
+        }
+        self.at = event.time;
+        self.source = event.source;
+        event.count() + std::mem::take(&mut self.count)
+    }
+
+    /// Returns how many of the event's occurrences no other source has reported already.
+    fn subtract_reported(&mut self, event: &Event) -> u64 {
+        let count = event.count();
+        let is_recent = event.time.duration_since(self.at) < DUPLICATE_WINDOW;
+        let is_same_source = event.source == self.source;
+        if is_recent && !is_same_source && self.count >= count {
+            self.count -= count;
+            return 0;
+        }
+        let unmatched = if is_recent { self.count } else { 0 };
+        let new = if is_same_source { count } else { count - unmatched };
+        self.at = event.time;
+        self.source = event.source;
+        self.count = if is_same_source { unmatched + count } else { new };
+        new
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Deduplicator(BTreeMap<(Option<Arc<str>>, EventKind, String), LastSeen>);
 
@@ -60,40 +92,10 @@ impl Deduplicator {
             if is_more_severe && event.kind == EventKind::Xid {
                 last_seen.count = 0;
             }
-            let (count, age) = (event.count(), event.time.duration_since(last_seen.at));
-            let new = match (RATE_LIMITED.contains(&event.kind), last_seen.source == event.source) {
-                (true, is_same) if age < RATE_LIMIT_PERIOD => {
-                    last_seen.count += if is_same { count } else { 0 };
-                    0
-                }
-                (true, _) => {
-                    count
-                        + std::mem::replace(
-                            last_seen,
-                            LastSeen {
-                                at: event.time,
-                                source: event.source,
-                                count: 0,
-                                ..*last_seen
-                            },
-                        )
-                        .count
-                }
-                (false, false) if age < DUPLICATE_WINDOW && last_seen.count >= count => {
-                    last_seen.count -= count;
-                    0
-                }
-                (false, is_same) => {
-                    let open = if age < DUPLICATE_WINDOW { last_seen.count } else { 0 };
-                    let new = if is_same { count } else { count - open };
-                    *last_seen = LastSeen {
-                        at: event.time,
-                        source: event.source,
-                        count: if is_same { open + count } else { new },
-                        ..*last_seen
-                    };
-                    new
-                }
+            let new = if RATE_LIMITED.contains(&event.kind) {
+                last_seen.limit_rate(event)
+            } else {
+                last_seen.subtract_reported(event)
             };
             event.attrs.insert("count".into(), new.to_string());
         }
@@ -108,10 +110,8 @@ mod tests {
     fn counts(kind: EventKind, events: &[(i64, Source, u64)]) -> Vec<u64> {
         let mut deduplicator = Deduplicator::default();
         let left = |&(second, source, count): &(i64, Source, u64)| {
-            let (time, attrs) = (
-                Timestamp::from_second(second).unwrap(),
-                [("count".into(), count.to_string())].into(),
-            );
+            let time = Timestamp::from_second(second).unwrap();
+            let attrs = [("count".into(), count.to_string())].into();
             let mut events = [Event {
                 time,
                 kind,
@@ -129,14 +129,15 @@ mod tests {
 
     #[test]
     fn each_occurrence_counts_once_whichever_source_is_first() {
-        let (log, library) = (Source::Kmsg, Source::Nvml);
+        let log = Source::Kmsg;
+        let library = Source::Nvml;
         let events =
             [(0, log, 1), (1, log, 1), (2, library, 3), (3, log, 1), (4, log, 1), (30, library, 1)];
         assert_eq!(counts(EventKind::Xid, &events), [1, 1, 1, 0, 1, 1]);
     }
 
     #[test]
-    fn what_goes_on_all_day_is_told_once_a_minute_with_its_count() {
+    fn a_continuous_error_is_reported_once_a_minute_with_its_count() {
         let events = [(0, 5), (20, 6), (40, 7), (60, 8)]
             .map(|(second, count)| (second, Source::Derived, count));
         assert_eq!(counts(EventKind::EccSingleBit, &events), [5, 0, 0, 21]);

@@ -1,17 +1,19 @@
 //! What changed between two snapshots.
 
-mod changes;
+mod change;
 mod deduplicate;
+mod readings;
 pub(crate) mod verdicts;
 
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{
-    Accelerator, Collector, CollectorStatus, CowStr, DeviceMetric, Event, EventKind, Severity,
-    Snapshot, Source, State, Unavailability,
+    Accelerator, Collector, CollectorStatus, CowStr, DeviceMetric, EventKind, Severity, Snapshot,
+    Source, State, Unavailability,
 };
 
+use self::change::{Change, same_device_in};
 use crate::health::energy_since_reset;
 
 /// How long throttling must last, or must have ended, before an event reports it.
@@ -32,34 +34,6 @@ pub(crate) struct EventDetector {
     settled: bool,
 }
 
-struct Change {
-    kind: EventKind,
-    severity: Severity,
-    message: String,
-    attrs: BTreeMap<String, String>,
-}
-
-impl Change {
-    fn new(kind: EventKind, severity: Severity, message: String) -> Self {
-        Self { kind, severity, message, attrs: BTreeMap::new() }
-    }
-
-    fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.attrs.insert(name.into(), value.to_string());
-        self
-    }
-
-    fn into_event(self, device: Option<&Accelerator>, time: Timestamp, source: Source) -> Event {
-        let Self { kind, severity, message, attrs } = self;
-        let device_id = device.map(|device| device.id().into());
-        Event { time, kind, severity, device_id, message, source, attrs }
-    }
-}
-
-fn same_device_in<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Accelerator> {
-    before.accelerators.iter().find(|earlier| earlier.index() == device.index())
-}
-
 impl EventDetector {
     /// Adds the events that the two snapshots show. A duplicate event stays, with a count of 0.
     pub(crate) fn add_changes(&mut self, now: &mut Snapshot, before: &Snapshot, source: Source) {
@@ -75,13 +49,13 @@ impl EventDetector {
             changes.extend(self.throttle_change(device, now.time));
             changes.extend(self.unannounced_reset(device, now.time));
             if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
-                changes.extend(changes::of_readings(device, earlier));
+                changes.extend(readings::of_readings(device, earlier));
                 if earlier.processes_listed
                     && device.processes_listed
                     && earlier.processes_complete == device.processes_complete
                     && earlier.id() == device.id()
                 {
-                    changes.extend(changes::of_processes(device, now, before));
+                    changes.extend(readings::of_processes(device, now, before));
                 }
             }
             events.extend(
@@ -95,8 +69,8 @@ impl EventDetector {
     }
 
     fn unannounced_reset(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {
-        let (energy, resets) =
-            (energy_since_reset(device)?, device.readings.integer(DeviceMetric::ResetCount).ok());
+        let energy = energy_since_reset(device)?;
+        let resets = device.readings.integer(DeviceMetric::ResetCount).ok();
         let (earlier_energy, earlier_resets, then) =
             self.counters.insert(device.index(), (energy, resets, now))?;
         (energy < earlier_energy && resets == earlier_resets).then(|| {

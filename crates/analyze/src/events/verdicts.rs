@@ -2,7 +2,7 @@
 
 use xpulse_model::{Accelerator, Cause, EventKind, Finding, Reason, Severity, Snapshot, Source};
 
-use super::{Change, same_device_in};
+use super::change::{Change, same_device_in};
 use crate::health::Rule;
 
 /// The findings must have been added to `now` already.

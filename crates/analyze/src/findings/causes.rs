@@ -1,10 +1,10 @@
 //! Decides which findings explain which others, so that each cause is reported once.
 
+use xpulse_model::XidTopic::{Link, Memory};
 use xpulse_model::history::FindingSpan;
 use xpulse_model::{CowStr, Finding, XidTopic};
 
 use self::Condition::{Always, IfXidIsAbout, OnLinkedDevice};
-use xpulse_model::XidTopic::{Link, Memory};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Condition {
@@ -130,7 +130,8 @@ pub(crate) fn link_spans(spans: &mut [&mut FindingSpan]) {
         spans.iter().filter(|it| is_possible_cause(it)).map(|it| (**it).clone()).collect();
     candidates.sort_by_key(|it| it.since);
     spans.sort_by_key(|it| it.since);
-    let (mut waiting, mut current) = (candidates.iter().peekable(), Vec::new());
+    let mut waiting = candidates.iter().peekable();
+    let mut current = Vec::new();
     for span in spans {
         let middle = span.since + span.until.duration_since(span.since) / 2;
         current.extend(std::iter::from_fn(|| waiting.next_if(|it| it.since <= middle)));

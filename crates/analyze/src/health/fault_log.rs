@@ -79,7 +79,8 @@ impl Fault {
                     (event.severity == Severity::Critical).then_some(LoggedFault::Failed);
                 let fault = event.logged_fault().or(unspecified)?;
                 let what = event.attrs.get("what").filter(|_| event.device_id.is_some());
-                let sentence = what.map_or(event.message.clone(), |what| format!("It {what}"));
+                let sentence =
+                    what.map_or(event.message.clone(), |what| format!("The device {what}"));
                 Some(new(FaultKind::Logged(fault), sentence.trim_end_matches('.')))
             }
             _ => None,

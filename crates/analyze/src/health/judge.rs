@@ -62,7 +62,8 @@ impl Judge<'_> {
             (_, Some(Finding { evidence, action, device_ids, .. })) => {
                 let known =
                     device_ids.iter().filter(|id| self.node.snapshot.accelerator(id).is_some());
-                let (evidence, action) = (evidence.clone(), Some(action.clone()));
+                let evidence = evidence.clone();
+                let action = Some(action.clone());
                 Ok(Some(NodeProblem { evidence, action, device_ids: known.cloned().collect() }))
             }
             _ if rule.reads_log && self.agent_has_read(logs.flat_map(|it| it.open(false))) => {
@@ -73,8 +74,11 @@ impl Judge<'_> {
     }
 
     pub(super) fn device(&self, facts: &Facts, node: &[(&'static Rule, NodeVerdict)]) -> Judgement {
-        let (device, mut evidence) = (facts.device, Vec::new());
-        let (mut health, mut was_measured, mut was_denied) = (Health::default(), false, false);
+        let device = facts.device;
+        let mut evidence = Vec::new();
+        let mut health = Health::default();
+        let mut was_measured = false;
+        let mut was_denied = false;
         let maker = DeviceFamily::of(device);
         // The rules for other vendors are skipped, and are not listed as unchecked.
         for rule in self.rules().filter(|rule| [DeviceFamily::Any, maker].contains(&rule.maker)) {

@@ -86,7 +86,8 @@ impl HealthEvaluator {
     }
 
     fn update(&mut self, snapshot: &Snapshot) {
-        let (now, started) = (snapshot.time, *self.started.get_or_insert(snapshot.time));
+        let now = snapshot.time;
+        let started = *self.started.get_or_insert(snapshot.time);
         let events = || snapshot.events.iter().filter(|it| FAULTS_AND_RESETS.contains(&it.kind));
         let origin = |it: &Event| {
             if it.source == Source::Kmsg && it.time < started {
@@ -97,11 +98,12 @@ impl HealthEvaluator {
         };
         events().for_each(|event| self.node.note_event(event, origin(event)));
         self.node.update(snapshot, self.acknowledgements.node, &mut self.memory, now);
-        let (present, switch_fault) =
-            (LastOccurrence::new(now, self.node.log_position), self.node.last_switch_fault());
+        let present = LastOccurrence::new(now, self.node.log_position);
+        let switch_fault = self.node.last_switch_fault();
 
         for device in &snapshot.accelerators {
-            let (state, key) = (self.devices.entry(device.index()).or_default(), key_of(device));
+            let state = self.devices.entry(device.index()).or_default();
+            let key = key_of(device);
             state.faults.acknowledged =
                 self.acknowledgements.devices.get(key).copied().unwrap_or_default();
             if state.restored_for_id != device.id() {

@@ -31,8 +31,8 @@ pub(super) struct NodeState {
 
 /// The name of an InfiniBand port, such as `mlx5_0:1`.
 pub(super) fn port_name(port: &Record<PortMetric>) -> Option<String> {
-    let (adapter, number) =
-        (port.text(PortMetric::Device).ok()?, port.integer(PortMetric::Port).ok()?);
+    let adapter = port.text(PortMetric::Device).ok()?;
+    let number = port.integer(PortMetric::Port).ok()?;
     Some(format!("{adapter}:{number}"))
 }
 

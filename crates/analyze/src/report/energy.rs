@@ -28,7 +28,8 @@ pub(super) fn within(series: &DeviceSeries, step: i64, wanted: &[Span]) -> Optio
             rest.absorb(bucket, uncounted_s / bucket.seconds);
         }
     }
-    let (power, seconds) = (rest.stat(Power), counted_s + rest.seconds);
+    let power = rest.stat(Power);
+    let seconds = counted_s + rest.seconds;
     let unknown_s = rest.seconds - power.map_or(0.0, |power| power.seconds);
     // Power that is derived from the counter is missing from the first sample.
     let is_known = unknown_s <= (MAX_UNKNOWN_SHARE * seconds).max(counted_s.min(1.0));
@@ -40,7 +41,8 @@ pub(super) fn within(series: &DeviceSeries, step: i64, wanted: &[Span]) -> Optio
 /// Returns the growth within the wanted times, and the times that it covers.
 fn counter_growth(series: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
     let readings = || series.buckets.iter().filter_map(|bucket| bucket.energy_counter).flatten();
-    let (mut joules, mut covered) = (0.0, Vec::new());
+    let mut joules = 0.0;
+    let mut covered = Vec::new();
     for (earlier, later) in readings().zip(readings().skip(1)) {
         let between = earlier.time.as_millisecond()..later.time.as_millisecond();
         let watts = (later.energy_j - earlier.energy_j) / spans::seconds(&between);

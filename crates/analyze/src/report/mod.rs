@@ -134,7 +134,8 @@ impl Report {
     /// Reports on the devices for the times in which the chosen processes held them. If `chosen` is
     /// `None`, it reports on all devices for the whole range.
     pub fn of(ranges: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
-        let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
+        let mut report = Self::default();
+        let mut total = Bucket::empty(Timestamp::UNIX_EPOCH);
         for (range, series) in
             ranges.iter().flat_map(|range| range.devices.iter().map(move |it| (range, it)))
         {
@@ -150,7 +151,8 @@ impl Report {
                     from.as_millisecond() < it.end + slack && to.as_millisecond() >= it.start
                 })
             };
-            let (mut sum, mut buckets) = (Bucket::empty(Timestamp::UNIX_EPOCH), Vec::new());
+            let mut sum = Bucket::empty(Timestamp::UNIX_EPOCH);
+            let mut buckets = Vec::new();
             for (bucket, seconds) in series
                 .buckets
                 .iter()

@@ -20,9 +20,11 @@ pub(super) fn held(
 ) -> Vec<Span> {
     let mut holdings = holdings.to_vec();
     holdings.sort_by_key(|holding| holding.since);
-    let (mut spans, mut last_ends) = (Vec::new(), BTreeMap::new());
+    let mut spans = Vec::new();
+    let mut last_ends = BTreeMap::new();
     for ProcessSpan { since, until, process, .. } in holdings {
-        let (start, end) = (since.as_millisecond(), until.as_millisecond());
+        let start = since.as_millisecond();
+        let end = until.as_millisecond();
         let identity = (process.pid(), [Name, User, SlurmJob].map(|it| process.text(it).ok()));
         // A process that is there before and after a gap in the recording was there throughout.
         let gap = last_ends.insert(identity, end).map(|last_end| last_end..start);

@@ -43,7 +43,8 @@ pub fn by_user(ranges: &[HistoryRange], chosen: &dyn Fn(&ProcessSpan) -> bool) -
         for (at, bucket) in series.buckets.iter().enumerate() {
             let share = (bucket.seconds / held.iter().map(|it| it.1[at]).sum::<f64>()).min(1.0);
             for ((user, _), seconds) in held.iter().filter(|it| it.0.1 && it.1[at] > 0.0) {
-                let (sums, hours) = (users.entry(*user).or_default(), seconds[at] * share / 3600.0);
+                let sums = users.entry(*user).or_default();
+                let hours = seconds[at] * share / 3600.0;
                 sums.held_device_hours += hours;
                 if let Some(load) = bucket.stat(Util).map(|it| it.mean / 100.0) {
                     sums.used_device_hours += hours * load;

@@ -36,7 +36,8 @@ const MIN_TOKEN_BYTES: usize = 20;
 /// The arguments are separated by NUL, as in /proc, or have already been joined by spaces.
 pub fn mask_secrets(command: &str) -> String {
     let mut scanner = Scanner::new(command);
-    let (mut masked, mut copied) = (String::with_capacity(command.len()), 0);
+    let mut masked = String::with_capacity(command.len());
+    let mut copied = 0;
     while let Some(secret) = scanner.next_secret() {
         masked.extend([&command[copied..secret.start], MASK]);
         copied = secret.end;
@@ -89,7 +90,8 @@ impl<'a> Scanner<'a> {
 
     /// The secret that this word is, or that it introduces.
     fn secret_at(&mut self, word: Range<usize>) -> Option<Range<usize>> {
-        let (name, end) = (&self.text[word.clone()], word.end);
+        let name = &self.text[word.clone()];
+        let end = word.end;
         let before = word.start.checked_sub(1).map_or(0, |at| self.byte(at));
         if self.text[end..].starts_with("://") {
             return self.url_credentials(name, end + 3);
@@ -249,7 +251,8 @@ impl<'a> Scanner<'a> {
 
     /// Where the quoted text ends. A quotation that opens with `\"` also closes with it.
     fn closing_quote(&self, opening: usize, is_escaped: bool) -> usize {
-        let (quote, mut at) = (self.byte(opening), opening + 1);
+        let quote = self.byte(opening);
+        let mut at = opening + 1;
         loop {
             at += match (self.byte(at), self.byte(at + 1)) {
                 (0, _) => return at,

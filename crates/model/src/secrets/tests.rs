@@ -53,7 +53,8 @@ const WITHOUT_SECRETS: &[&str] = &[
 #[test]
 fn secrets_are_masked_and_the_rest_is_kept() {
     for case in WITH_SECRETS {
-        let (command, expected) = (case.replace('§', "s3cr3T"), case.replace('§', "***"));
+        let command = case.replace('§', "s3cr3T");
+        let expected = case.replace('§', "***");
         for separator in ["\0", " "] {
             assert_eq!(mask_secrets(&command.replace('|', separator)), expected.replace('|', " "));
         }

@@ -109,7 +109,8 @@ fn rows<'a>(device: &'a Accelerator, snapshot: &'a Snapshot) -> Vec<Row<'a>> {
         ("hostname", hostname),
         ("DCGM_FI_DRIVER_VERSION", label_value(&snapshot.system, SystemMetric::DriverVersion)),
     ]);
-    let (mut rows, whole) = (Vec::new(), device.partitions.is_empty().then_some(None));
+    let mut rows = Vec::new();
+    let whole = device.partitions.is_empty().then_some(None);
     for partition in device.partitions.iter().map(Some).chain(whole) {
         let own = partition.map_or(own.clone(), |it| {
             let instance = it.integer(Part::GpuInstance).map_or(String::new(), |id| id.to_string());

@@ -23,7 +23,8 @@ impl Downloads {
     /// Makes room by cutting the oldest answers short. Waiting for room instead would let slow
     /// readers lock everybody else out.
     pub(super) fn start(&self, answer: Vec<u8>) -> Channel<Bytes> {
-        let ((mut sender, body), size) = (Channel::new(1), answer.len());
+        let (mut sender, body) = Channel::new(1);
+        let size = answer.len();
         let task = tokio::spawn(async move {
             // Each chunk is copied, because a slice waiting in the connection would keep the whole
             // answer alive.
@@ -55,7 +56,8 @@ mod tests {
     #[test]
     fn the_oldest_answer_gives_way_when_memory_runs_out() {
         crate::runtime().unwrap().block_on(async {
-            let (downloads, size) = (Downloads::default(), MAX_PENDING_BYTES / 2);
+            let downloads = Downloads::default();
+            let size = MAX_PENDING_BYTES / 2;
             let mut are_whole = Vec::new();
             for body in [(); 3].map(|()| downloads.start(vec![0; size])) {
                 are_whole.push(body.collect().await.unwrap().to_bytes().len() == size);

@@ -132,9 +132,11 @@ impl Server {
         let runtime = crate::runtime()?;
         let entered = runtime.enter();
         for (listener, listener_kind) in tcp {
-            let (listener, shared) = (tokio::net::TcpListener::from_std(listener)?, shared.clone());
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let shared = shared.clone();
             tokio::spawn(accept_loop(async move || {
-                let ((stream, _), shared) = (listener.accept().await?, shared.clone());
+                let (stream, _) = listener.accept().await?;
+                let shared = shared.clone();
                 let tls = shared.tls.as_ref().map(Reloadable::get);
                 _ = stream.set_nodelay(true);
                 Ok(tokio::spawn(async move {

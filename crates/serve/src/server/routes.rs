@@ -88,8 +88,8 @@ async fn route(
     listener_kind: ListenerKind,
     shared: Arc<Shared>,
 ) -> Result<Content, Refusal> {
-    let (access_level, agent_state) =
-        (access::access_level(request, listener_kind, &shared)?, &shared.agent_state);
+    let access_level = access::access_level(request, listener_kind, &shared)?;
+    let agent_state = &shared.agent_state;
     if ![Method::GET, Method::HEAD].contains(&request.method) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "this agent can only be read".into()));
     }
@@ -159,7 +159,8 @@ async fn history(
         (_, AccessLevel::Trusted) => &shared.token_queries,
         (_, AccessLevel::Anonymous) => &shared.anonymous_queries,
     };
-    let (permit, server) = (queries.clone().acquire_owned().await, shared.clone());
+    let permit = queries.clone().acquire_owned().await;
+    let server = shared.clone();
     let read = move || {
         let _permit = permit;
         let archive =

@@ -9,7 +9,7 @@ use xpulse_model::{
     Accelerator, LinkMetric, PartitionMetric, Process, ProcessMetric, Severity, Snapshot,
 };
 
-use super::Change;
+use super::change::Change;
 use crate::health::ErrorCount;
 
 pub(super) fn of_readings(now: &Accelerator, before: &Accelerator) -> Vec<Change> {
