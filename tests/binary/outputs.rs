@@ -166,7 +166,7 @@ fn explain_gives_meaning_unit_and_source() {
     let machine = machine();
     assert_contains(
         &machine.text("explain util_percent"),
-        &["sample.util_percent (%, gauge)", "never ends", "nvmlDeviceGetUtilizationRates"],
+        &["sample.util_percent (%, gauge)", "runs all the time", "nvmlDeviceGetUtilizationRates"],
     );
     assert_contains(
         &machine.text("explain"),
