@@ -1,4 +1,4 @@
-//! The machine around the devices, read like a device in a worker of its own.
+//! The host's CPUs, memory, disks and network. A worker of its own reads them like a device.
 
 mod cpu;
 mod disks;
@@ -18,12 +18,13 @@ use self::kernel_log::KernelLog;
 pub(crate) use self::memory::HostMemory;
 use crate::Root;
 use crate::driver::Tier::{Fast, Normal, Slow};
-use crate::driver::{Context, Device, Driver};
-use crate::driver::{DeviceSink, Probe};
+use crate::driver::{Context, Device, DeviceSink, Driver, Probe, WorkerSpec};
 use crate::ipc::{DeviceError, DriverStatus, Identity};
 use crate::root::{CachedFile, parse, read_text};
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec::new("host", &["host", "kmsg"], create);
+
+fn create(context: Context) -> Box<dyn Driver> {
     let [stat, loadavg, meminfo] = ["/proc/stat", "/proc/loadavg", "/proc/meminfo"]
         .map(|path| Mutex::new(CachedFile::new(&context.root, path)));
     Box::new(HostDevice(Arc::new(Host {

@@ -237,6 +237,13 @@ catalog! {
         /// The power that a whole card draws, if its chips do not report their own power. Only the
         /// first chip of the card has this value.
         CardPower = Gauge("sample.card_power_w", "Power of the card", Watts), privacy: Public;
+        /// The power of a supply rail that feeds the device together with other parts of the same
+        /// chip, such as the CPU. The device's own power is less, and cannot be measured.
+        SharedRailPower = Gauge("sample.shared_rail_power_w", "Power of shared rail", Watts),
+            privacy: Public;
+        /// The input power of the whole computer that the device is part of, including its CPU and
+        /// memory.
+        SystemPower = Gauge("sample.system_power_w", "Power of the system", Watts), privacy: Public;
         /// The power limit that currently applies to the device.
         PowerLimit = Gauge("sample.power_limit_w", "Power limit", Watts) within 1.0..=20_000.0,
             privacy: Public;

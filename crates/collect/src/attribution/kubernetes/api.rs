@@ -1,4 +1,4 @@
-//! The in-cluster API, asked for one node's pods and for what owns them.
+//! Queries the cluster's API server for one node's pods and their owners.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -10,8 +10,7 @@ use serde::de::DeserializeOwned;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use crate::Root;
-use crate::ipc::DriverError;
-use crate::ipc::{Pod, Pods, Workload};
+use crate::ipc::{DriverError, Pod, Pods, Workload};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const PAGE: &str = "100";
@@ -90,13 +89,12 @@ pub(super) struct Api {
 }
 
 impl Api {
-    /// Every pod has the server's address. Only one that is told its node means it to be asked.
+    /// Kubernetes gives every pod the server's address, so the server is queried only if
+    /// `NODE_NAME` is set as well.
     pub(super) fn of_this_pod(root: &Root) -> Option<Self> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let (host, port) = (
-            variable("KUBERNETES_SERVICE_HOST")?,
-            variable("KUBERNETES_SERVICE_PORT").unwrap_or("443".into()),
-        );
+        let host = variable("KUBERNETES_SERVICE_HOST")?;
+        let port = variable("KUBERNETES_SERVICE_PORT").unwrap_or("443".into());
         let server = if host.contains(':') {
             format!("https://[{host}]:{port}")
         } else {
@@ -113,20 +111,22 @@ impl Api {
     pub(super) fn pods(&mut self) -> Result<Pods, DriverError> {
         self.list().map_err(|error| match error {
             ureq::Error::StatusCode(code @ (401 | 403)) => DriverError::new(
-                format!("The API server will not list this node's pods ({code})."),
+                format!("The API server refuses to list this node's pods ({code})."),
                 "Bind xpulse's service account to the role in deploy/kubernetes/rbac.yaml.",
             ),
             error => DriverError::new(
-                format!("The API server cannot be asked ({error})."),
+                format!("The request to the API server failed ({error})."),
                 "Check the network policy, and that the service account is mounted.",
             ),
         })
     }
 
     fn list(&mut self) -> Result<Pods, ureq::Error> {
-        let (client, selector) = (self.client()?, format!("spec.nodeName={}", self.node));
-        let (mut pods, mut before, mut next) =
-            (Pods::new(), std::mem::take(&mut self.workloads), String::new());
+        let client = self.client()?;
+        let selector = format!("spec.nodeName={}", self.node);
+        let mut pods = Pods::new();
+        let mut before = std::mem::take(&mut self.workloads);
+        let mut next = String::new();
         for _ in 0..MAX_PAGES {
             let page: Object = client.get(
                 "/api/v1/pods",
@@ -167,10 +167,8 @@ impl Api {
     #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, and builds quickly")]
     fn client(&self) -> Result<Client, ureq::Error> {
         let account = self.root.join(ACCOUNT);
-        let (token, pem) = (
-            std::fs::read_to_string(account.join("token"))?,
-            std::fs::read(account.join("ca.crt"))?,
-        );
+        let token = std::fs::read_to_string(account.join("token"))?;
+        let pem = std::fs::read(account.join("ca.crt"))?;
         let roots = parse_pem(&pem).filter_map(|item| {
             if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None }
         });
@@ -220,7 +218,8 @@ impl Client {
             "Job" => ("batch", "jobs"),
             _ => return owner.into(),
         };
-        // Whoever makes a pod can write anything as its owner's name.
+        // A pod's creator can write any text as its owner's name, and that name becomes part of a
+        // URL.
         let is_name = |text: &str| {
             !text.starts_with('.')
                 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))

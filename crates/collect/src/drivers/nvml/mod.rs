@@ -8,7 +8,7 @@ mod events;
 mod gpm;
 mod library;
 mod probes;
-pub(crate) mod sources;
+mod sources;
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -22,11 +22,11 @@ use self::device::NvmlDevice;
 use self::library::{Code, Session};
 use crate::Root;
 use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver, MAX_DEVICES};
+use crate::driver::{Context, Driver, MAX_DEVICES, WorkerSpec};
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::hardware::pcie::PcieLink;
-use crate::hardware::sleep::Power;
+use crate::hardware::sleep::RuntimePower;
 use crate::hardware::sysfs::Folder;
 use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, PciDevice, PciInfo};
 use crate::root::read_text;
@@ -34,7 +34,10 @@ use crate::root::read_text;
 const PCI_VENDOR: u32 = 0x10de;
 const DISPLAY_CLASS: u32 = 0x03;
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec =
+    WorkerSpec { vendors: &[sources::DESCRIPTION], ..WorkerSpec::new("nvml", &["nvml"], create) };
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(NvmlDriver { context, nvml: None, names: PciNames::default() })
 }
 
@@ -214,7 +217,9 @@ impl Nvml {
     }
 }
 
-fn no_library(error: &str, has_cards: bool) -> DriverStatus {
+fn no_library(error: &dyn std::error::Error, has_cards: bool) -> DriverStatus {
+    // The loader's own message is in the source, where there is one.
+    let error = error.source().unwrap_or(error);
     let cure = "Install NVIDIA's driver, or add its library's folder to LD_LIBRARY_PATH.";
     if has_cards {
         DriverStatus::Failed(DriverError::new(
@@ -237,7 +242,7 @@ fn has_started(root: &Root, card: &PciCard) -> bool {
 }
 
 fn is_sleepy(card: &PciCard) -> bool {
-    let power = Power::of(&card.folder);
+    let power = RuntimePower::of(&card.folder);
     power.is_suspended() || power.can_sleep()
 }
 
@@ -259,5 +264,5 @@ fn identity(card: Option<&PciCard>, vendor_index: Option<u32>) -> Identity {
 fn link(card: &PciCard) -> Option<String> {
     let is_awake = !is_sleepy(card);
     let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;
-    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.devices))
+    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.lanes))
 }

@@ -1,4 +1,4 @@
-//! What drivers say about their devices in the kernel's log, from its start on.
+//! Reads the faults and resets that drivers have written to the kernel log since the boot.
 
 mod messages;
 mod nvidia;
@@ -11,21 +11,20 @@ use std::time::Duration;
 
 use self::parser::Parser;
 use crate::driver::Batch;
-use crate::ipc::RawEvents;
-use crate::ipc::{DriverError, DriverStatus, Update};
-use crate::root::read_text;
+use crate::ipc::{DriverError, DriverStatus, RawEvents, Update};
 use crate::{Root, clock};
 
-/// What a storm may take of each round. The rest waits for the next.
-const BUDGET: Duration = Duration::from_millis(80);
-const FIRST_BUDGET: Duration = Duration::from_secs(2);
+/// The longest that one poll reads the log. In a flood of messages, the rest waits for the next
+/// poll.
+const MAX_READ_TIME: Duration = Duration::from_millis(80);
+const MAX_FIRST_READ_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct KernelLog {
     root: Root,
-    /// One read gives one record, and needs room for the longest.
+    /// Each read returns one record, so the buffer must be large enough for the longest.
     reader: BufReader<File>,
     parser: Parser,
-    budget: Duration,
+    max_read_time: Duration,
 }
 
 impl KernelLog {
@@ -37,7 +36,7 @@ impl KernelLog {
                     root: root.clone(),
                     reader: BufReader::with_capacity(16 << 10, file),
                     parser: Parser::default(),
-                    budget: FIRST_BUDGET,
+                    max_read_time: MAX_FIRST_READ_TIME,
                 };
                 (
                     Some(log),
@@ -61,8 +60,10 @@ impl KernelLog {
     }
 
     pub(super) fn read(&mut self, batch: &mut Batch) {
-        let deadline = clock::now() + std::mem::replace(&mut self.budget, BUDGET);
-        let (mut events, mut line, mut uptime) = (RawEvents::default(), Vec::new(), None);
+        let deadline = clock::now() + std::mem::replace(&mut self.max_read_time, MAX_READ_TIME);
+        let mut events = RawEvents::default();
+        let mut line = Vec::new();
+        let mut uptime = None;
         while clock::now() < deadline {
             line.clear();
             match io::Read::take(&mut self.reader, 16 << 10).read_until(b'\n', &mut line) {
@@ -84,15 +85,12 @@ impl KernelLog {
         batch.list(Update::Logged(events));
     }
 
-    /// The log's clock stands still during a suspend, as the monotonic one does.
+    /// The time on the log's clock, which like the monotonic clock stops during a system suspend.
     fn uptime(&self) -> Option<Duration> {
         if self.root.folder().is_none() {
             return Some(clock::now().since(Default::default()));
         }
-        Duration::try_from_secs_f64(
-            read_text(self.root.join("/proc/uptime")).ok()?.split(' ').next()?.parse().ok()?,
-        )
-        .ok()
+        super::read_uptime(&self.root).ok()
     }
 }
 
