@@ -10,10 +10,16 @@ use xpulse_model::history::{
 };
 use xpulse_model::{DeviceMetric, HealthStatus, Metric, State, ThrottleReasons};
 
-use crate::{columns, schema};
+use crate::columns;
 
 /// The host's number in the column `device`.
 pub(crate) const HOST: i64 = 0;
+
+/// The positions of the tables in [`Table::all`].
+pub(crate) const DEVICE_FINE: usize = 0;
+pub(crate) const DEVICE_COARSE: usize = 1;
+pub(crate) const HOST_FINE: usize = 2;
+pub(crate) const HOST_COARSE: usize = 3;
 
 const FIXED: &str =
     "time, device, ms, idle_ms, throttled_ms, state, health, processes_complete, throttle_reasons";
@@ -23,7 +29,8 @@ const FIXED_COUNT: usize = 9;
 /// reading in tenths of a joule, and its growth until the second. Small numbers take less room.
 const ENERGY: [&str; 4] = ["counter_from_ms", "counter_to_ms", "counter_dj", "counter_growth_dj"];
 
-/// What one stands for in a metric's columns, as a fraction: a KiB, or else a tenth.
+/// The unit of a metric's columns, as a numerator and a denominator. It is a KiB for bytes, and a
+/// tenth for everything else.
 fn quantum(key: &str) -> (f64, f64) {
     if key.ends_with("_bytes") || key.ends_with("_bps") { (1024.0, 1.0) } else { (1.0, 10.0) }
 }
@@ -42,7 +49,7 @@ pub(crate) struct Table {
 pub(crate) type SeriesByDevice = BTreeMap<i64, Vec<Bucket>>;
 
 impl Table {
-    /// Those of the devices and those of the host: of each, the fine and then the coarse.
+    /// All four tables. The fine table of each pair comes before the coarse one.
     pub(crate) fn all() -> [Self; 4] {
         fn table<M: Metric>(
             name: &'static str,
@@ -106,13 +113,14 @@ impl Table {
         )
     }
 
-    /// The table with only the wanted metrics, of those that this file has.
+    /// A copy that reads only the metrics that are wanted and that this file has columns for.
     pub(crate) fn narrowed(
         &self,
         connection: &Connection,
         wanted: Option<&[&str]>,
     ) -> rusqlite::Result<Self> {
-        let (mut table, present) = (self.clone(), schema::columns_of(connection, self.name)?);
+        let mut table = self.clone();
+        let present = columns::of_table(connection, self.name)?;
         table.keys.retain(|key| {
             wanted.is_none_or(|it| it.contains(key)) && present.contains(&columns::name(key))
         });
@@ -121,20 +129,20 @@ impl Table {
         Ok(table)
     }
 
-    /// Of two buckets for one time, from two writers or from a clock that was set back, the fuller
-    /// stays. They are never mixed.
+    /// Two writers, or a clock that was set back, can produce two buckets for the same time. The
+    /// one that covers more time is kept, and the two are never merged.
     pub(crate) fn write(
         &self,
         connection: &Connection,
         device: i64,
         bucket: &Bucket,
     ) -> rusqlite::Result<()> {
-        let (time, millis) =
-            (bucket.time.as_second(), |seconds: f64| (seconds * 1e3).round() as i64);
-        let fuller =
+        let time = bucket.time.as_second();
+        let millis = |seconds: f64| (seconds * 1e3).round() as i64;
+        let covers_more =
             format!("SELECT 1 FROM {} WHERE time = ? AND device = ? AND ms >= ? + ?", self.name);
         let replaces_equal = self.width == COARSE || bucket.state.is_fault();
-        if connection.prepare_cached(&fuller)?.exists([
+        if connection.prepare_cached(&covers_more)?.exists([
             time,
             device,
             millis(bucket.seconds),
@@ -167,13 +175,13 @@ impl Table {
             .map(drop)
     }
 
-    /// Adds the rows that start in `times` to `tracks`, in buckets of `step` seconds.
+    /// Adds the rows that start in `times` to `series_by_device`, in buckets of `step` seconds.
     pub(crate) fn read(
         &self,
         connection: &Connection,
         times: std::ops::Range<i64>,
         step: i64,
-        tracks: &mut SeriesByDevice,
+        series_by_device: &mut SeriesByDevice,
     ) -> rusqlite::Result<()> {
         let sql = format!(
             "SELECT {} FROM {} WHERE time >= ? AND time < ? ORDER BY time",
@@ -185,10 +193,10 @@ impl Table {
         while let Some(row) = rows.next()? {
             // Damage within a page can leave a row with values of the wrong type.
             let (Ok(bucket), Ok(device)) = (self.bucket(row, step), row.get(1)) else { continue };
-            let track = tracks.entry(device).or_default();
-            match track.last_mut().filter(|last| last.time == bucket.time) {
+            let series = series_by_device.entry(device).or_default();
+            match series.last_mut().filter(|last| last.time == bucket.time) {
                 Some(last) => last.absorb(&bucket, 1.0),
-                None => track.push(bucket),
+                None => series.push(bucket),
             }
         }
         Ok(())
@@ -227,7 +235,7 @@ impl Table {
         Ok(bucket)
     }
 
-    /// The start of the first and of the last bucket, of those that start by `until`.
+    /// The start times of the first bucket, and of the last bucket that starts by `until`.
     pub(crate) fn extent(
         &self,
         connection: &Connection,

@@ -1,4 +1,4 @@
-//! Where the file lies, and how it is opened.
+//! Locates and opens the history file.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
@@ -6,35 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, OpenFlags};
 
-use crate::schema;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it is from a later version of xpulse (format {0}), and is left untouched")]
-    Newer(i64),
-    #[error("it is another program's database, and is left untouched")]
-    Foreign,
-    #[error("it is not a regular file")]
-    NotAFile,
-    #[error("it is busy")]
-    Busy,
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-}
-
-impl Error {
-    pub(crate) fn is_damage(&self) -> bool {
-        matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-    }
-
-    pub(crate) fn code(&self) -> Option<ErrorCode> {
-        if let Self::Sqlite(error) = self { error.sqlite_error_code() } else { None }
-    }
-}
+use crate::{Error, schema};
 
 /// What SQLite adds to the file's name for its write-ahead log, and for that log's index.
 pub(crate) const WAL: &str = "-wal";
@@ -59,12 +33,12 @@ impl DbLocation {
         Self { path, most_bytes, is_named: false }
     }
 
-    /// Any host's file, to be read only.
+    /// A file that the user named. It may be any host's, and is only read.
     pub fn named(path: PathBuf) -> Self {
         Self { path, most_bytes: u64::MAX, is_named: true }
     }
 
-    /// The host's name, as the file's name has it.
+    /// The host name that is part of the file's name.
     pub fn hostname(&self) -> Option<&str> {
         Some(self.path.file_name()?.to_str()?.strip_prefix(PREFIX)?.rsplit_once(EXTENSION)?.0)
     }
@@ -100,7 +74,8 @@ impl DbLocation {
         File::open(self.folder()).ok().filter(|folder| folder.lock().is_ok())
     }
 
-    /// Of the file and of its log. One changes when that file is deleted or replaced.
+    /// The inodes of the file and of its write-ahead log. They change when the files are deleted or
+    /// replaced.
     pub(crate) fn inodes(&self) -> [Option<u64>; 2] {
         ["", WAL].map(|end| fs::metadata(with_suffix(&self.path, end)).ok().map(|it| it.ino()))
     }

@@ -1,9 +1,9 @@
-//! Deletes what is too old, and the oldest of what is too much.
+//! Deletes old rows, to keep the history within its limits of age and size.
 
 use rusqlite::{Connection, OptionalExtension};
 use xpulse_model::history::{COARSE, FINE};
 
-use crate::buckets::Table;
+use crate::buckets::{HOST_COARSE, Table};
 
 const DAY: i64 = 86_400;
 
@@ -16,7 +16,7 @@ pub(crate) fn by_age(
 ) -> rusqlite::Result<()> {
     // The start of the last `seconds` of recording, if there are that many.
     let cutoff = |seconds: i64| {
-        let name = tables[3].name;
+        let name = tables[HOST_COARSE].name;
         let sql =
             format!("SELECT time FROM {name} WHERE time <= ? ORDER BY time DESC LIMIT 1 OFFSET ?");
         let mut statement = connection.prepare_cached(&sql)?;
@@ -45,17 +45,18 @@ pub(crate) fn by_age(
     Ok(())
 }
 
-/// Takes a tenth off the table with the most rows, so that a storm of events does not cost the samples.
+/// Deletes the oldest tenth of the table with the most rows until the file fits. That way a flood
+/// of events does not push out the samples.
 pub(crate) fn to_size(
     connection: &Connection,
     tables: &[Table; 4],
-    most_bytes: u64,
+    max_bytes: u64,
 ) -> rusqlite::Result<()> {
     let number =
         |sql: &str| connection.prepare_cached(sql)?.query_row([], |row| row.get::<_, i64>(0));
     let is_too_large = || -> rusqlite::Result<bool> {
         let pages = number("PRAGMA page_count")? - number("PRAGMA freelist_count")?;
-        Ok((pages * number("PRAGMA page_size")?).unsigned_abs() > most_bytes)
+        Ok((pages * number("PRAGMA page_size")?).unsigned_abs() > max_bytes)
     };
     if !is_too_large()? {
         return Ok(());

@@ -60,7 +60,7 @@ impl DbLocation {
         Ok(salvage(&self.path, &copy)?.is_some())
     }
 
-    /// When a file of this name was set aside, if it is one of this place's.
+    /// When the file with this name was set aside, if it is a damaged copy of this location's file.
     pub(crate) fn time_set_aside(&self, name: &str) -> Option<Timestamp> {
         let suffix = name.strip_prefix(self.path.file_name()?.to_str()?)?;
         Timestamp::from_millisecond(suffix.strip_prefix(DAMAGED)?.parse().ok()?).ok()
@@ -82,7 +82,8 @@ pub(crate) fn salvage(path: &Path, copy: &Connection) -> Result<Option<Vec<Part>
         ("events", Part::Events),
         ("devices", Part::Devices),
     ];
-    let (transaction, changes) = (copy.unchecked_transaction()?, copy.total_changes());
+    let transaction = copy.unchecked_transaction()?;
+    let changes = copy.total_changes();
     let mut damaged = BTreeSet::new();
     for (table, part) in samples.into_iter().chain(others) {
         if !copy_tree(&pages, &trees[table], table, copy)? {
@@ -104,14 +105,14 @@ struct Tree {
     columns: Vec<String>,
 }
 
-/// The trees by their names. One whose entry in the schema is lost is taken to be as in a new file,
-/// since every file is created by the same statements.
+/// Finds the trees, keyed by name. If a tree's entry in the schema is lost, the tree is assumed to
+/// be where a new file has it, since every file is created by the same statements.
 fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, Tree>> {
     let mut trees = BTreeMap::new();
     let mut statement = new.prepare("SELECT name, rootpage FROM sqlite_schema")?;
     for entry in statement.query_map([], |row| <(String, u32)>::try_from(row))? {
         let (name, root) = entry?;
-        let columns = schema::columns_of(new, &name)?;
+        let columns = columns::of_table(new, &name)?;
         trees.insert(name, Tree { root, columns });
     }
     // SQLite reads the columns from each definition, in a database that is then thrown away.
@@ -125,7 +126,7 @@ fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, T
                 && sql.starts_with(&format!("CREATE TABLE {name} ("))
                 && scratch.execute(sql, []).is_ok()
             {
-                tree.columns = schema::columns_of(&scratch, name)?;
+                tree.columns = columns::of_table(&scratch, name)?;
             }
         }
         Ok::<_, rusqlite::Error>(())
@@ -135,7 +136,7 @@ fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, T
 
 /// Returns whether all of the tree was readable.
 fn copy_tree(pages: &Pages, tree: &Tree, table: &str, to: &Connection) -> rusqlite::Result<bool> {
-    let known = schema::columns_of(to, table)?;
+    let known = columns::of_table(to, table)?;
     let (positions, names): (Vec<_>, Vec<_>) = (0..)
         .zip(&tree.columns)
         .filter(|(_, name)| known.contains(name))
@@ -174,8 +175,8 @@ mod tests {
 
     /// A file with trees of several levels, numbers of every width and records that overflow.
     fn history(folder: &Path) -> (PathBuf, Connection) {
-        let place = DbLocation::new(folder, "node", u64::MAX);
-        let connection = place.open_to_write().unwrap();
+        let location = DbLocation::new(folder, "node", u64::MAX);
+        let connection = location.open_to_write().unwrap();
         let fill = "INSERT INTO devices (device, id) VALUES (1, 'GPU-a'), (7, 'GPU-b');
             CREATE TEMP TABLE numbers AS WITH RECURSIVE it(n) AS
                 (SELECT 0 UNION ALL SELECT n + 1 FROM it WHERE n < 399) SELECT n FROM it;
@@ -184,7 +185,7 @@ mod tests {
             INSERT INTO events SELECT n, 7, 'xid', 'info', printf('%.*c', n * n * 9, 'é'), 'kmsg', '{}', 0
                 FROM numbers WHERE n < 30";
         connection.execute_batch(fill).unwrap();
-        (place.path, connection)
+        (location.path, connection)
     }
 
     fn rows(connection: &Connection) -> BTreeSet<String> {

@@ -1,4 +1,5 @@
-//! The tables and views. A metric that is new to the catalog adds columns, and no version.
+//! Creates the tables and views. A new metric adds columns, and does not change the format's
+//! version.
 
 use rusqlite::{Connection, TransactionBehavior};
 use xpulse_model::history::{IDENTITY, PROCESS_IDENTITY};
@@ -84,20 +85,13 @@ fn has_view(connection: &Connection, name: &str) -> rusqlite::Result<bool> {
     connection.prepare("SELECT * FROM sqlite_schema WHERE name = ?")?.exists([name])
 }
 
-pub(crate) fn columns_of(connection: &Connection, table: &str) -> rusqlite::Result<Vec<String>> {
-    connection
-        .prepare("SELECT name FROM pragma_table_info(?)")?
-        .query_map([table], |row| row.get(0))?
-        .collect()
-}
-
-/// Returns whether any was missing.
+/// Adds the columns that the table lacks, and returns whether there were any.
 fn add_columns(
     connection: &Connection,
     table: &str,
     wanted: impl Iterator<Item = (String, &'static str)>,
 ) -> rusqlite::Result<bool> {
-    let present = columns_of(connection, table)?;
+    let present = columns::of_table(connection, table)?;
     let add = |(name, kind)| format!("ALTER TABLE {table} ADD COLUMN \"{name}\" {kind};");
     let statements: String = wanted.filter(|it| !present.contains(&it.0)).map(add).collect();
     connection.execute_batch(&statements).map(|()| !statements.is_empty())

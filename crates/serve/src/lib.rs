@@ -3,20 +3,24 @@
 //! This package is internal to xpulse and its API changes without notice.
 
 mod client;
+#[cfg(test)]
+mod fixtures;
 mod hide;
 mod metrics;
 mod redact;
 mod server;
 mod state;
+mod stored_evidence;
 mod summary;
 mod tls;
 mod tokens;
 
 pub use client::{Agent, Credentials, Roster, Watch};
 pub use metrics::series_name;
-pub use server::{Archive, Config, LocalUsers, Reloader, Server};
+pub use server::{Archive, Config, LocalUsers, Reloader, Server, ServerError};
 pub use state::AgentState;
-pub use tokens::Tokens;
+pub use tls::TlsError;
+pub use tokens::{TokenFileError, Tokens};
 
 pub const DEFAULT_PORT: u16 = 9470;
 
@@ -26,7 +30,7 @@ pub const SOCKET: &str = "/run/xpulse/agent.sock";
 /// The body of the 404 with which an agent that has no history answers.
 const NO_HISTORY: &str = "this agent keeps no history";
 
-/// Of one snapshot's JSON.
+/// The maximum size of one snapshot's JSON, in bytes.
 pub const MAX_LINE: usize = 16 << 20;
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {

@@ -1,4 +1,4 @@
-//! How well a job, a command or a stretch of time used its devices.
+//! Reports how well a job, a command or a range of time used its devices.
 
 mod energy;
 mod spans;
@@ -32,10 +32,11 @@ pub struct Report {
     pub until: Option<Timestamp>,
     pub total: Usage,
     pub devices: Vec<DeviceUse>,
-    /// The worst first, and then the longest.
+    /// Sorted by severity, and then with the longest first.
     pub findings: Vec<Located<FindingSpan>>,
     pub events: Vec<Located<Event>>,
-    /// The longest that any one node recorded nothing at all, between its first sample and its last.
+    /// The most time that any one node recorded nothing at all between its first and its last
+    /// sample.
     #[serde(skip)]
     pub outage_s: f64,
 }
@@ -56,9 +57,9 @@ pub struct DeviceUse {
     pub index: Option<u64>,
     pub label: String,
     pub name: Option<String>,
-    /// Whether others were on it too, whose work is then in these figures.
+    /// Whether other processes used the device too. Their work is then included in these figures.
     pub shared: bool,
-    /// The names of the processes that the report is of.
+    /// The names of the processes that the report is about.
     pub programs: Vec<String>,
     #[serde(flatten)]
     pub usage: Usage,
@@ -70,19 +71,19 @@ pub struct DeviceUse {
 
 #[derive(Default, Serialize)]
 pub struct Usage {
-    /// With samples, added up over the devices.
+    /// The time that has samples, summed over the devices.
     pub device_seconds: f64,
     pub util_percent: Option<f64>,
     pub real_util_percent: Option<f64>,
-    /// Of any one device.
+    /// The highest memory use of any one device.
     pub peak_memory_bytes: Option<u64>,
     pub energy_j: Option<f64>,
     pub idle_s: Option<f64>,
     pub throttled_s: Option<f64>,
     pub throttle_reasons: Option<Vec<CowStr>>,
-    /// Without samples, added up over the devices. Only the energy can include this time.
+    /// The time that has no samples, summed over the devices. Only the energy can cover this time.
     pub unobserved_s: f64,
-    /// The part of that time which the energy lacks too.
+    /// The part of the unobserved time that the energy does not cover either.
     pub energy_unobserved_s: f64,
 }
 
@@ -90,7 +91,7 @@ impl Usage {
     fn of(sum: &Bucket) -> Self {
         let mean =
             |metric| sum.stat(metric).filter(|it| it.seconds > 0.0).map(|it| human::round(it.mean));
-        let held_back =
+        let without_idle =
             |reasons: ThrottleReasons| ThrottleReasons(reasons.0 & !ThrottleReasons::IDLE.0);
         Self {
             device_seconds: human::round(sum.seconds),
@@ -99,12 +100,12 @@ impl Usage {
             peak_memory_bytes: sum.stat(MemoryUsed).map(|it| it.max as u64),
             idle_s: sum.stat(Util).map(|_| human::round(sum.idle_s)),
             throttled_s: sum.throttle_reasons.map(|_| human::round(sum.throttled_s)),
-            throttle_reasons: sum.throttle_reasons.map(|it| held_back(it).names().collect()),
+            throttle_reasons: sum.throttle_reasons.map(|it| without_idle(it).names().collect()),
             ..Self::default()
         }
     }
 
-    /// `seconds` is the time that the report is of, with samples or without.
+    /// `seconds` is the whole time that the report covers, with or without samples.
     fn of_device(sum: &Bucket, seconds: f64, energy: Option<energy::Energy>) -> Self {
         let beyond = |known_s: f64| human::round((seconds - known_s).max(0.0));
         Self {
@@ -130,29 +131,32 @@ impl Usage {
 }
 
 impl Report {
-    /// Of the devices while the chosen processes held them; with no choice, of all devices throughout.
-    pub fn of(pasts: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
-        let (mut report, mut total) = (Self::default(), Bucket::empty(Timestamp::UNIX_EPOCH));
-        for (past, track) in
-            pasts.iter().flat_map(|past| past.devices.iter().map(move |it| (past, it)))
+    /// Reports on the devices for the times in which the chosen processes held them. If `chosen` is
+    /// `None`, it reports on all devices for the whole range.
+    pub fn of(ranges: &[HistoryRange], chosen: Option<&dyn Fn(&ProcessSpan) -> bool>) -> Self {
+        let mut report = Self::default();
+        let mut total = Bucket::empty(Timestamp::UNIX_EPOCH);
+        for (range, series) in
+            ranges.iter().flat_map(|range| range.devices.iter().map(move |it| (range, it)))
         {
-            let holdings = past.holdings.iter().filter(|it| *it.device_id == *track.id());
+            let holdings = range.holdings.iter().filter(|it| *it.device_id == *series.id());
             let (own, others): (Vec<_>, Vec<_>) =
                 holdings.partition(|it| chosen.is_none_or(|chosen| chosen(it)));
             let spans = match chosen {
-                Some(_) => spans::held(&own, track, past),
-                None => vec![spans::window(past)],
+                Some(_) => spans::held(&own, series, range),
+                None => vec![spans::window(range)],
             };
             let touches = |from: Timestamp, to: Timestamp, slack| {
                 spans.iter().any(|it| {
                     from.as_millisecond() < it.end + slack && to.as_millisecond() >= it.start
                 })
             };
-            let (mut sum, mut buckets) = (Bucket::empty(Timestamp::UNIX_EPOCH), Vec::new());
-            for (bucket, seconds) in track
+            let mut sum = Bucket::empty(Timestamp::UNIX_EPOCH);
+            let mut buckets = Vec::new();
+            for (bucket, seconds) in series
                 .buckets
                 .iter()
-                .zip(overlaps(track, past.step_s, &spans))
+                .zip(overlaps(series, range.step_s, &spans))
                 .filter(|it| it.1 > 0.0)
             {
                 sum.absorb(bucket, (seconds / bucket.seconds).min(1.0));
@@ -163,41 +167,45 @@ impl Report {
             let end = last
                 .time
                 .as_millisecond()
-                .saturating_add(past.step_s.saturating_mul(1000))
+                .saturating_add(range.step_s.saturating_mul(1000))
                 .min(spans[spans.len() - 1].end);
             report.since = report.since.into_iter().chain(Timestamp::from_millisecond(start)).min();
             report.until = report.until.max(Timestamp::from_millisecond(end).ok());
-            report.simulated |= past.node.simulated;
+            report.simulated |= range.node.simulated;
             total.absorb(&sum, 1.0);
             // The host has samples while a device is lost or asleep, so that time counts too.
             let watched = match chosen {
                 Some(_) => spans.clone(),
                 None => {
                     let [own, host] =
-                        [&track.buckets, &past.host].map(|it| spans::recorded(it, past.step_s));
+                        [&series.buckets, &range.host].map(|it| spans::recorded(it, range.step_s));
                     let has_failed = [first, last].iter().any(|it| it.state != State::Ok);
                     spans::clip(&spans, if has_failed && !host.is_empty() { &host } else { &own })
                 }
             };
             let seconds = watched.iter().map(spans::seconds).sum();
-            let usage = Usage::of_device(&sum, seconds, energy::within(track, past.step_s, &spans));
+            let usage =
+                Usage::of_device(&sum, seconds, energy::within(series, range.step_s, &spans));
 
-            let hostname = past.node.hostname.as_deref().map(String::from);
-            let class = track.identity.text(Class).unwrap_or("gpu").to_uppercase();
-            let label = track.index().map_or(track.id().into(), |index| format!("{class} {index}"));
-            let is_its = |id: &str| id == track.id();
-            let spells =
-                past.findings.iter().filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
-            for spell in spells.filter(|it| {
+            let hostname = range.node.hostname.as_deref().map(String::from);
+            let class = series.identity.text(Class).unwrap_or("gpu").to_uppercase();
+            let label =
+                series.index().map_or(series.id().into(), |index| format!("{class} {index}"));
+            let is_its = |id: &str| id == series.id();
+            let finding_spans = range
+                .findings
+                .iter()
+                .filter(|it| it.finding.device_ids.iter().any(|id| is_its(id)));
+            for finding_span in finding_spans.filter(|it| {
                 touches(it.since, it.until, FAULT_GRACE_MS * i64::from(it.finding.is_of_state()))
             }) {
                 report.findings.push(Located {
                     hostname: hostname.clone(),
                     label: label.clone(),
-                    what: cut_to(spell, spans[0].start..spans[spans.len() - 1].end),
+                    what: cut_to(finding_span, spans[0].start..spans[spans.len() - 1].end),
                 });
             }
-            let events = past
+            let events = range
                 .events
                 .iter()
                 .filter(|it| it.device_id.as_deref().is_some_and(is_its) && is_notable(it));
@@ -210,10 +218,10 @@ impl Report {
             }
             report.devices.push(DeviceUse {
                 hostname,
-                id: track.id().into(),
-                index: track.index(),
+                id: series.id().into(),
+                index: series.index(),
                 label,
-                name: track.identity.text(Name).ok().map(Into::into),
+                name: series.identity.text(Name).ok().map(Into::into),
                 shared: others.iter().any(|it| touches(it.since, it.until, 0)),
                 programs: Vec::from_iter(
                     own.iter()
@@ -223,48 +231,53 @@ impl Report {
                 ),
                 usage,
                 buckets,
-                step_s: past.step_s,
+                step_s: range.step_s,
             });
         }
         report.events.sort_by_key(|it| it.what.time);
         for of_device in
             report.findings.chunk_by_mut(|a, b| (&a.hostname, &a.label) == (&b.hostname, &b.label))
         {
-            crate::findings::causes::link_spells(&mut Vec::from_iter(
+            crate::findings::causes::link_spans(&mut Vec::from_iter(
                 of_device.iter_mut().map(|it| &mut it.what),
             ));
         }
         report.findings.sort_by_cached_key(|it| {
             (precedence(&it.what.finding), it.what.since.duration_since(it.what.until))
         });
-        let outage_s = pasts.iter().map(outage_seconds).fold(0.0, f64::max);
+        let outage_s = ranges.iter().map(outage_seconds).fold(0.0, f64::max);
         Self { total: Usage::of_all(&total, &report.devices), outage_s, ..report }
     }
 }
 
-fn outage_seconds(past: &HistoryRange) -> f64 {
-    let watched = spans::clip(&[spans::window(past)], &spans::recorded(&past.host, past.step_s));
+fn outage_seconds(range: &HistoryRange) -> f64 {
+    let watched = spans::clip(&[spans::window(range)], &spans::recorded(&range.host, range.step_s));
     let observed = |it: &Bucket| {
-        spans::seconds_within(&spans::of_bucket(it, past.step_s), &watched).min(it.seconds)
+        spans::seconds_within(&spans::of_bucket(it, range.step_s), &watched).min(it.seconds)
     };
-    watched.iter().map(spans::seconds).sum::<f64>() - past.host.iter().map(observed).sum::<f64>()
+    watched.iter().map(spans::seconds).sum::<f64>() - range.host.iter().map(observed).sum::<f64>()
 }
 
-/// The part of a spell that the report is of. A loss stays whole, since it may be what ended the job.
-fn cut_to(spell: &FindingSpan, span: Range<i64>) -> FindingSpan {
+/// Cuts a finding to the time that the report covers. The loss of a device is not cut, since it may
+/// be what ended the job.
+fn cut_to(finding_span: &FindingSpan, span: Range<i64>) -> FindingSpan {
     let cut = |time: Timestamp| {
         let inside = time.as_millisecond().max(span.start).min(span.end);
         Timestamp::from_millisecond(inside).unwrap_or(time)
     };
-    match spell.finding.is_of_state() {
-        true => spell.clone(),
-        false => FindingSpan { since: cut(spell.since), until: cut(spell.until), ..spell.clone() },
+    match finding_span.finding.is_of_state() {
+        true => finding_span.clone(),
+        false => FindingSpan {
+            since: cut(finding_span.since),
+            until: cut(finding_span.until),
+            ..finding_span.clone()
+        },
     }
 }
 
 fn is_notable(event: &Event) -> bool {
     use EventKind::*;
-    // The findings and the time throttled say the same.
+    // The report's findings and its throttled time already cover these.
     ![ProcessStart, ProcessStop, HealthDegraded, HealthRecovered, ThrottleStart, ThrottleEnd]
         .contains(&event.kind)
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::event::{self, PollFd, PollFlags};
-use xpulse_model::{MonoTime, Node, Snapshot};
+use xpulse_model::{MonoTime, Node, Sample};
 
 pub use self::control::ControlHandle;
 use self::control::ControlState;
@@ -142,7 +142,7 @@ impl Supervisor {
 
     /// Reads everything once, and waits for it for at most `timeout`. With `rates` false, the
     /// calls that measure a rate by waiting are left out.
-    pub fn read_all(&mut self, rates: bool, timeout: Duration) -> Snapshot {
+    pub fn read_all(&mut self, rates: bool, timeout: Duration) -> Sample {
         let mut deadline = clock::now() + timeout;
         if self.first_poll_kind() == PollKind::Identify {
             self.begin_poll(PollKind::Identify);
@@ -156,7 +156,7 @@ impl Supervisor {
     }
 
     /// Reads the counters again, `window` after the reading that [`Self::read_all`] made.
-    pub fn recount(&mut self, window: Duration) -> Snapshot {
+    pub fn recount(&mut self, window: Duration) -> Sample {
         // Each worker then waits further, until the full window has passed since it read each counter.
         let start = self.poll.at + window;
         while clock::now() < start && !self.is_stopped() {
@@ -174,14 +174,14 @@ impl Supervisor {
     }
 
     /// Waits for the next interval, and returns its snapshot.
-    pub fn next_interval(&mut self) -> Snapshot {
+    pub fn next_interval(&mut self) -> Sample {
         while self.await_interval(Wake::OnTime) {}
         self.sample()
     }
 
     /// Like [`Self::next_interval`], but while workers are starting it also returns what they have
     /// reported so far.
-    pub fn next_change(&mut self) -> Snapshot {
+    pub fn next_change(&mut self) -> Sample {
         if self.poll.number == 0 {
             self.begin_poll(self.first_poll_kind());
             return self.snapshot();
@@ -224,7 +224,7 @@ impl Supervisor {
         }
     }
 
-    fn sample(&mut self) -> Snapshot {
+    fn sample(&mut self) -> Sample {
         if !self.is_stopped() {
             self.begin_poll(PollKind::Ordinary);
             let PollRequest { number, at, interval, .. } = self.poll;
@@ -358,11 +358,11 @@ impl Supervisor {
         }
     }
 
-    fn snapshot(&mut self) -> Snapshot {
+    fn snapshot(&mut self) -> Sample {
         let timing = self.timing();
         self.workers.iter_mut().for_each(|worker| worker.review(&mut self.table, &timing));
         let all_are_listed = self.out_of_time || self.is_settled();
-        Snapshot {
+        Sample {
             node: self.node.clone(),
             collectors: self.workers.iter().flat_map(|worker| worker.collectors(&timing)).collect(),
             ..self.table.snapshot(&timing, all_are_listed)

@@ -10,14 +10,15 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema};
 use serde::{Serialize, Serializer};
 
-use self::fields::{Fields, Rows, Sources, Time};
+use self::fields::{Fields, Sources, Tables, Time};
+use crate::catalog::Scope;
 use crate::{
-    Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, DiskMetric, Event,
-    EventKind, FilesystemMetric, Finding, Health, Host, HostMetric, InterfaceMetric, JobMetric,
-    LinkMetric, Node, PartitionMetric, PortMetric, ProcessMetric, Severity, Snapshot, Source,
+    Accelerator, Collector, CollectorMetric, CollectorStatus, DeviceMetric, Event, EventKind,
+    Finding, Health, Host, HostMetric, JobMetric, Node, ProcessMetric, Severity, Snapshot, Source,
     State, SystemMetric, TopologyEdge, Totals,
 };
 
+pub use self::read::ParseError;
 pub(crate) use self::read::{bare_record, known_rows, or_unknown};
 
 pub const SCHEMA_ID: &str = "xpulse.snapshot/v1";
@@ -27,7 +28,7 @@ pub fn json_schema() -> Schema {
     settings.into_generator().into_root_schema_for::<SnapshotJson>()
 }
 
-/// For `#[serde(serialize_with)]`: always with milliseconds, so that times sort as text.
+/// For `#[serde(serialize_with)]`. It always writes milliseconds, so that times sort as text.
 pub fn serialize_time<S: Serializer>(
     time: &(impl Into<Option<Timestamp>> + Copy),
     serializer: S,
@@ -47,7 +48,8 @@ impl Serialize for Event {
     }
 }
 
-/// One machine at one time. Within v1, fields and enumeration values are only added.
+/// The state of one machine at one time. Within version 1 of this schema, fields and enumeration
+/// values may be added, but none is removed.
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "xpulse snapshot")]
 struct SnapshotJson<'a> {
@@ -56,17 +58,19 @@ struct SnapshotJson<'a> {
     time: Time,
     node: &'a Node,
     accelerators: Vec<AcceleratorJson<'a>>,
-    /// One row per process and device. Sources are named on the device.
-    processes: Rows<'a, ProcessMetric>,
-    /// Processes grouped by Slurm job, workload, pod, container, or user and program.
+    /// The processes that use devices, with one row for each process on each device. The sources of
+    /// their values are listed with the device.
+    processes: Vec<Fields<'a, ProcessMetric>>,
+    /// The processes grouped into jobs, by Slurm job, workload, pod, container, or user and
+    /// program.
     jobs: Vec<JobJson<'a>>,
     system: SystemJson<'a>,
     topology: &'a [TopologyEdge],
     host: HostJson<'a>,
     totals: Totals,
-    /// What makes devices sick, slow or wasted, the worst first.
+    /// The things that make devices unhealthy, slow or wasted, with the most severe first.
     findings: &'a [Finding],
-    /// What happened since the previous snapshot of this run.
+    /// The events since the previous snapshot of this run.
     events: Vec<EventJson<'a>>,
     collectors: Vec<CollectorJson<'a>>,
 }
@@ -79,7 +83,7 @@ impl<'a> SnapshotJson<'a> {
             time: Time(snapshot.time),
             node: &snapshot.node,
             accelerators: snapshot.accelerators.iter().map(accelerator).collect(),
-            processes: Rows(&snapshot.processes),
+            processes: snapshot.processes.iter().map(Fields).collect(),
             jobs: snapshot
                 .jobs
                 .iter()
@@ -91,7 +95,7 @@ impl<'a> SnapshotJson<'a> {
                 .collect(),
             system: SystemJson {
                 fields: Fields(&snapshot.system),
-                sources: Sources::default().with("", [&snapshot.system]),
+                sources: Sources::of(&snapshot.system),
             },
             topology: &snapshot.topology,
             host: HostJson::new(&snapshot.host),
@@ -109,23 +113,27 @@ struct AcceleratorJson<'a> {
     state: State,
     /// When the device entered its state, or was first seen in it.
     state_since: Time,
-    /// Why a device is not ok, and what to do about it.
+    /// Why the device is not ok, and what to do about it.
     state_detail: Option<&'a str>,
-    /// When the samples were read; null if there are none.
+    /// When the device's samples were read. This is null if there are no samples.
     sample_time: Option<Time>,
-    /// False where some processes may be hidden, or the list could not be read.
+    /// Whether the list of the device's processes is complete. This is false if some processes may
+    /// be hidden, or if the list could not be read.
     processes_complete: bool,
     #[serde(flatten)]
     fields: Fields<'a, DeviceMetric>,
     health: &'a Health,
-    links: Rows<'a, LinkMetric>,
-    partitions: Rows<'a, PartitionMetric>,
-    /// The source of every value, those of the device's links, partitions and processes included.
+    #[serde(flatten)]
+    tables: Tables<'a, Accelerator>,
+    /// The source of each of the device's values, including those of its links, partitions and
+    /// processes.
     sources: Sources,
 }
 
 impl<'a> AcceleratorJson<'a> {
     fn new(device: &'a Accelerator, snapshot: &'a Snapshot) -> Self {
+        let processes: Vec<_> =
+            snapshot.processes_on(device.id()).map(|it| it.readings()).collect();
         Self {
             state: device.state,
             state_since: Time(device.state_since),
@@ -134,13 +142,10 @@ impl<'a> AcceleratorJson<'a> {
             processes_complete: device.processes_complete,
             fields: Fields(&device.readings),
             health: &device.health,
-            links: Rows(&device.links),
-            partitions: Rows(&device.partitions),
-            sources: Sources::default()
-                .with("", [&device.readings])
-                .with("links.", &*device.links)
-                .with("partitions.", &device.partitions)
-                .with("processes.", snapshot.processes_on(device.id())),
+            tables: Tables(device),
+            sources: Sources::of(&device.readings)
+                .with_tables(device)
+                .with_rows(Scope::Process, &processes),
         }
     }
 }
@@ -168,10 +173,8 @@ struct SystemJson<'a> {
 struct HostJson<'a> {
     #[serde(flatten)]
     fields: Fields<'a, HostMetric>,
-    filesystems: Rows<'a, FilesystemMetric>,
-    block_devices: Rows<'a, DiskMetric>,
-    network: Rows<'a, InterfaceMetric>,
-    infiniband: Rows<'a, PortMetric>,
+    #[serde(flatten)]
+    tables: Tables<'a, Host>,
     sources: Sources,
 }
 
@@ -179,16 +182,8 @@ impl<'a> HostJson<'a> {
     fn new(host: &'a Host) -> Self {
         Self {
             fields: Fields(&host.readings),
-            filesystems: Rows(&host.filesystems),
-            block_devices: Rows(&host.block_devices),
-            network: Rows(&host.network),
-            infiniband: Rows(&host.infiniband),
-            sources: Sources::default()
-                .with("", [&host.readings])
-                .with("filesystems.", &host.filesystems)
-                .with("block_devices.", &host.block_devices)
-                .with("network.", &host.network)
-                .with("infiniband.", &host.infiniband),
+            tables: Tables(host),
+            sources: Sources::of(&host.readings).with_tables(host),
         }
     }
 }
@@ -219,19 +214,19 @@ impl<'a> EventJson<'a> {
     }
 }
 
-/// A driver, or the reader of the host.
+/// One source of readings, such as a vendor's driver or the reader of the host.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Collector")]
 struct CollectorJson<'a> {
     name: &'a str,
     status: CollectorStatus,
-    /// What it found, or why it found nothing.
+    /// What the collector found, or why it found nothing.
     message: &'a str,
-    /// What to do about that.
+    /// What the user can do about the problem in the message.
     cure: Option<&'a str>,
-    /// How often its worker has crashed in this run.
+    /// How often the collector's worker process has crashed in this run.
     crashes: u32,
-    /// Calls that were slow, and now run on their own schedule.
+    /// The driver calls that were slow, and that xpulse now makes on a separate schedule.
     slow_calls: &'a [Arc<str>],
     #[serde(flatten)]
     cost: Fields<'a, CollectorMetric>,

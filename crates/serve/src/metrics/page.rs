@@ -9,7 +9,7 @@ const MAX_LABEL: usize = 200;
 #[derive(Default)]
 pub(super) struct Page(pub(super) String);
 
-/// `a="1",b="2"`. A label without a value is left out.
+/// Formats labels as `a="1",b="2"`. A label with an empty value is left out.
 pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let mut text = String::new();
     for (name, value) in pairs.into_iter().filter(|pair| !pair.1.is_empty()) {
@@ -22,7 +22,7 @@ pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) ->
     text
 }
 
-/// `base`, and more labels.
+/// Appends more labels to the formatted labels in `base`.
 pub(super) fn with<'a>(base: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let more = labels(pairs);
     [base, if base.is_empty() || more.is_empty() { "" } else { "," }, &more].concat()
@@ -59,5 +59,26 @@ impl Page {
         series: impl IntoIterator<Item = (L, f64)>,
     ) {
         self.family([name, "gauge", help], series);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_are_escaped_and_empty_ones_are_left_out() {
+        assert_eq!(labels([("a", "x\"\\\n"), ("b", ""), ("c", "1")]), r#"a="x\"\\\\n",c="1""#);
+    }
+
+    #[test]
+    fn a_family_without_series_has_no_header() {
+        let mut page = Page::default();
+        page.gauge::<&str>("absent", "Nothing.", []);
+        page.gauge("load", "The load.", [("", 3.0), ("a=\"1\"", 0.25)]);
+        assert_eq!(
+            page.0,
+            "# HELP load The load.\n# TYPE load gauge\nload 3\nload{a=\"1\"} 0.25\n"
+        );
     }
 }
