@@ -98,7 +98,7 @@ impl Analyzer {
     }
 
     pub fn restore_memory(&mut self, memory: HealthMemory) {
-        self.evaluator.memory = memory;
+        self.evaluator.restore_memory(memory);
     }
 
     /// What a later run needs in order to reach the same verdicts.

@@ -20,6 +20,8 @@ pub struct Xid {
 pub enum XidTopic {
     Memory,
     Link,
+    /// The driver only says how to recover from a fault, which may be another GPU's.
+    Advice,
     Other,
 }
 
@@ -118,6 +120,7 @@ impl Xid {
         match code {
             48 | 63 | 64 | 92 | 94 | 95 | 140 | 171 | 172 | 175 => XidTopic::Memory,
             74 | 136 | 144..=150 | 155 => XidTopic::Link,
+            Self::RECOVERY_ACTION_CHANGED => XidTopic::Advice,
             _ => XidTopic::Other,
         }
     }

@@ -133,3 +133,33 @@ fn a_gpu_without_health_sensors_passes_and_says_what_was_not_checked() {
         &["OK: 1 of 1", "Not checked: memory errors, temperature limits and links of GPU 0"],
     );
 }
+
+#[test]
+fn a_restart_of_the_agent_keeps_the_best_link_of_every_card() {
+    let mut node = nvidia("");
+    for bus in 0..4 {
+        node.add_card(&format!("0000:{bus:02x}:1a.0"), H100, "nvidia");
+    }
+    let state = node.state();
+    assert_eq!(verdict_with(&node, &state), "0");
+    // The name comes late, and until then the card goes by its name in pci.ids.
+    node.script("gpu.CurrPcieLinkWidth = 8\nfaults = [{ call = 'Name', delay_ms = 600 }]");
+    let mut agent = node.agent(&state);
+    agent.wait_for("/api/v1/snapshot", "H100 80GB HBM3");
+    agent.daemon.stop();
+    assert_eq!(verdict_with(&node, &state), "1: pcie_narrow 0123");
+}
+
+#[test]
+fn a_reading_that_fails_or_is_not_ready_is_named_as_not_checked() {
+    for (change, words) in [
+        ("only.3.GpuFabricInfo = { error = 999 }", "the fabric registration of GPU 3"),
+        ("only.3.Temperature = { error = 999 }", "the temperature of GPU 3"),
+        ("only.3.nvlink = { count = 18, state = { error = 999 } }", "the links of GPU 3"),
+        ("gpu.GpuFabricInfo = [2, 0]", "still under way"),
+    ] {
+        let node = nvidia(change);
+        node.write("/proc/uptime", "90.0 100.0\n");
+        assert_contains(&node.text("check"), &["Not checked", words]);
+    }
+}

@@ -29,10 +29,7 @@ fn an_nvidia_card_that_failed_to_start_is_critical() {
         verdict_with(&node, "--expect-devices 5"),
         "2: start_failed 4, missing_devices node from start_failed"
     );
-    assert_contains(
-        &node.text("snapshot"),
-        &["not started", "It could not be started by its driver"],
-    );
+    assert_contains(&node.text("snapshot"), &["not started", "could not be started by its driver"]);
 
     // The driver announces itself only after it has probed the cards.
     let fell_off = r"NVRM: The NVIDIA GPU 0000:aa:00.0\x0aNVRM: (PCI ID: 10de:2330) installed in this system has\x0aNVRM: fallen off the bus and is not responding to commands.";
@@ -111,6 +108,10 @@ fn a_driver_that_gives_up_on_a_device_makes_it_critical_until_a_reset_succeeds()
         ("amdgpu", "amdgpu: GPU reset(1) failed\namdgpu: GPU reset begin!", FAILED),
         ("amdgpu", "amdgpu @: amdgpu: GPU reset(1) failed\namdgpu @: amdgpu: GPU reset begin!\namdgpu @: amdgpu: GPU reset(2) succeeded!", "0"),
         ("amdgpu", "amdgpu @: amdgpu: GPU reset end with ret = -62", FAILED),
+        ("amdgpu", "amdgpu @: amdgpu: GPU reset begin!", FAILED),
+        ("amdgpu", "amdgpu @: amdgpu: GPU recovery disabled.", FAILED),
+        ("amdgpu", "amdgpu @: amdgpu: amdgpu_device_ip_resume failed (-62).", FAILED),
+        ("amdgpu", "amdgpu @: {1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!", FAILED),
         ("amdgpu", "amdgpu @: amdgpu: device lost from bus!", FAILED),
         ("amdgpu", "amdgpu @: amdgpu: 2 uncorrectable hardware errors detected in umc block", FAILED),
         ("amdgpu", "amdgpu @: amdgpu: 5 correctable hardware errors detected in umc block", "0"),
@@ -137,7 +138,9 @@ fn a_failed_reset_that_names_none_of_several_gpus_is_the_nodes() {
     machine.add_radeon("0000:03:00.0", 0);
     machine.add_radeon("0000:04:00.0", 1);
     log_ago(&machine, 900, "amdgpu: GPU reset(1) failed");
-    assert_eq!(verdict(&machine), "2: device_missing node");
+    assert_eq!(verdict(&machine), "2: unattributed_error 01");
+    log_ago(&machine, 899, "amdgpu 0000:04:00.0: amdgpu: GPU reset end with ret = -110");
+    assert_eq!(verdict(&machine), "2: driver_error 1");
     log_ago(&machine, 800, "amdgpu 0000:04:00.0: amdgpu: GPU reset(2) succeeded!");
     assert_eq!(verdict(&machine), "0");
 }
@@ -204,4 +207,38 @@ fn a_driver_that_will_not_start_is_critical_and_one_that_xpulse_may_not_use_is_u
     let for_virtual_machines = nvidia("faults = [{ call = 'Init', error = 9 }]");
     for_virtual_machines.add_card("0000:00:1a.0", H100, "vfio-pci");
     assert_eq!(verdict(&for_virtual_machines), "3");
+}
+
+#[test]
+fn a_reset_that_began_a_moment_ago_is_no_fault() {
+    let machine = with_log(machine());
+    machine.add_radeon("0000:03:00.0", 0);
+    log_ago(&machine, 5, "amdgpu 0000:03:00.0: amdgpu: GPU reset begin!");
+    assert_eq!(verdict(&machine), "0");
+}
+
+#[test]
+fn a_failed_probe_is_a_fault_unless_the_card_is_too_old_for_the_driver() {
+    let legacy = r"NVRM: The NVIDIA GeForce GT 710 GPU installed in this system is\x0aNVRM:  supported through the NVIDIA 470.xx Legacy drivers. Please";
+    let failed = "nvidia: probe of 0000:aa:00.0 failed with error -1";
+    assert_eq!(verdict(&with_fifth_card("nvidia", &format!("{legacy}\n{failed}"))), "0");
+    assert_eq!(verdict(&with_fifth_card("nvidia", failed)), "2: start_failed 4");
+    let switch = "nvidia-nvswitch: probe of 0000:c4:00.0 failed with error -1";
+    assert_eq!(verdict(&with_fifth_card("vfio-pci", switch)), "2: device_missing node");
+    let cables = "NVRM: GPU 0000:aa:00.0: GPU does not have the necessary power cables connected.";
+    let unpowered = with_fifth_card("nvidia", &format!("{cables}\n{INIT_FAILED}"));
+    assert_contains(&stdout(&unpowered, "check"), &["power cables"]);
+}
+
+#[test]
+fn a_card_that_worked_in_this_boot_and_has_left_the_bus_is_missed() {
+    let mut node = with_fifth_card("vfio-pci", "");
+    let state = node.state();
+    assert_eq!(verdict_with(&node, &state), "0");
+    node.script("count = 3");
+    assert_eq!(verdict_with(&node, &state), "0");
+    node.remove("/sys/bus/pci/devices/0000:03:1a.0");
+    assert_eq!(verdict_with(&node, &state), "2: device_missing node");
+    node.text(&format!("acknowledge {state}"));
+    assert_eq!(verdict_with(&node, &state), "0");
 }

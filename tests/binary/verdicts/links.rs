@@ -36,6 +36,8 @@ fn a_fabric_registration_must_finish_within_minutes() {
 #[test]
 fn nvlinks_that_are_down_from_the_start_are_compared_with_like_gpus() {
     let all_down = "only.2.nvlink = { count = 18, state = 0 }";
+    let unlinked_a100 =
+        "gpu = { Name = 'NVIDIA A100-SXM4-80GB', GpuFabricInfo = false, nvlink = { state = 0 } }";
     let twelve_wired =
         "gpu.nvlink = { 12.state = 0, 13.state = 0, 14.state = 0, 15.state = 0, 16.state = 0 }";
     assert_verdicts(&[
@@ -51,6 +53,8 @@ fn nvlinks_that_are_down_from_the_start_are_compared_with_like_gpus() {
         (&format!("{DIRECT}\n{all_down}\nonly.3.MigMode = [1, 1]"), "0"),
         (&format!("count = 3\ngpu.Name = 'NVIDIA A100 80GB PCIe'\n{DIRECT}\n{all_down}"), "0"),
         ("count = 1\ngpu.nvlink.state = 0", "0"),
+        (&format!("count = 8\n{unlinked_a100}"), "1: link_down 01234567"),
+        (&format!("count = 2\n{unlinked_a100}"), "0"),
         ("gpu = { GpuFabricInfo = false, nvlink = { state = 0 } }", "0"),
     ]);
 }

@@ -107,3 +107,17 @@ fn an_acknowledgement_reaches_a_running_agent_and_the_nodes_own_faults() {
     assert_eq!(agent.json("/api/v1/snapshot")["findings"], json!([]));
     assert_eq!(verdict(&node), "0");
 }
+
+#[test]
+fn a_fault_and_its_reset_outlast_the_kernel_log_without_an_agent() {
+    let node = nvidia("");
+    let state = node.state();
+    log_ago(&node, 600, &xid(1, 119));
+    assert_eq!(verdict_with(&node, &state), "2: xid_reset 1");
+    node.write("/dev/kmsg", "");
+    assert_eq!(verdict_with(&node, &state), "2: xid_reset 1");
+    log_ago(&node, 300, "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  590.48.01");
+    assert_eq!(verdict_with(&node, &state), "0");
+    node.write("/dev/kmsg", "");
+    assert_eq!(verdict_with(&node, &state), "0");
+}

@@ -18,8 +18,14 @@ pub(crate) fn add(now: &mut Snapshot, before: &Snapshot, source: Source) {
         let is_its = |it: &&Finding| {
             it.is_of_state() && it.device_ids.iter().any(|id| Some(id) == event.device_id.as_ref())
         };
-        let cause = now.findings.iter().find(is_its).and_then(|it| it.caused_by.as_ref());
-        event.attrs.extend(cause.map(|code| ("caused_by".into(), code.to_string())));
+        let Some(finding) = now.findings.iter().find(is_its) else { continue };
+        event
+            .attrs
+            .extend(finding.caused_by.as_ref().map(|code| ("caused_by".into(), code.to_string())));
+        // The log may say why the device was lost, and an alert should too.
+        if !event.message.contains(&finding.evidence) {
+            event.message = format!("{} {}", event.message, finding.evidence);
+        }
     }
     now.events.extend(events);
 }

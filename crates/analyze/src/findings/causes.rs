@@ -4,7 +4,7 @@ use xpulse_model::XidTopic::{Link, Memory};
 use xpulse_model::history::FindingSpan;
 use xpulse_model::{CowStr, Finding, XidTopic};
 
-use self::Condition::{Always, IfXidIsAbout, OnLinkedDevice};
+use self::Condition::{Always, IfOnlyAdvice, IfXidIsAbout, OnLinkedDevice};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Condition {
@@ -14,6 +14,8 @@ enum Condition {
     IfXidIsAbout(XidTopic),
     /// The cause is on any device that the other one has direct links to.
     OnLinkedDevice,
+    /// The cause is on any device, and the effect is only the driver's advice on recovery.
+    IfOnlyAdvice,
 }
 
 /// Each effect with its possible causes, the most likely first.
@@ -22,7 +24,7 @@ const CAUSES: &[(&str, &[(&str, Condition)])] = &[
     ("lost", &[("driver_failed", Always)]),
     ("unresponsive", &[("driver_failed", Always)]),
     ("start_failed", &[("memory_unrepairable", Always), ("driver_failed", Always)]),
-    ("xid_reset", &[("start_failed", Always), ("remap_failure", IfXidIsAbout(Memory)), ("memory_unrepairable", IfXidIsAbout(Memory)), ("nvswitch", IfXidIsAbout(Link))]),
+    ("xid_reset", &[("lost", IfOnlyAdvice), ("device_missing", IfOnlyAdvice), ("start_failed", Always), ("remap_failure", IfXidIsAbout(Memory)), ("memory_unrepairable", IfXidIsAbout(Memory)), ("nvswitch", IfXidIsAbout(Link))]),
     ("memory_unrepairable", &[("remap_failure", Always)]),
     ("ecc_uncorrected", &[("remap_failure", Always), ("memory_unrepairable", Always), ("xid_reset", IfXidIsAbout(Memory))]),
     ("recovery_action", &[("xid_reset", Always), ("remap_failure", Always), ("ecc_uncorrected", Always), ("nvswitch", Always)]),
@@ -86,6 +88,7 @@ fn explains(
                 shares_device()
                     && [cause, effect].iter().any(|it| context.xid_topic(it) == Some(topic))
             }
+            IfOnlyAdvice => context.xid_topic(effect) == Some(XidTopic::Advice),
             OnLinkedDevice => context.has_direct_links(),
         }
 }

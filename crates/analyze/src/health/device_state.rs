@@ -96,6 +96,7 @@ impl DeviceState {
     ) {
         if self.faults.acknowledged.is_after(memory.acknowledged) {
             memory.acknowledged = self.faults.acknowledged;
+            self.evidence.clear();
             (memory.links_up, memory.best_pcie) = Default::default();
         }
         self.counters_late_since =
@@ -112,6 +113,10 @@ impl DeviceState {
             let is_waiting = ["not_started", "in_progress"].contains(&state);
             self.awaiting_fabric.update(is_waiting, now);
             self.last_awaited_fabric = is_waiting.then_some(now).or(self.last_awaited_fabric);
+        }
+        // Only sysfs names the kernel driver, so this shows that the bus can be seen from here.
+        if memory.worked_as.is_none() && device.readings[DeviceMetric::KernelDriver].is_ok() {
+            memory.worked_as = device.readings.text(DeviceMetric::PciDeviceId).ok().map(Into::into);
         }
         self.note_links(device, memory, now);
         note_pcie(device, &mut memory.best_pcie);
@@ -205,14 +210,12 @@ fn earliest_start_of_counter(
 
 fn note_pcie(device: &Accelerator, best: &mut BestPcie) {
     let readings = &device.readings;
-    let (Ok(name), Ok(lanes)) =
-        (readings.text(DeviceMetric::Name), readings.integer(DeviceMetric::PcieWidth))
-    else {
-        return;
-    };
-    if best.id != device.id() || best.name != name {
-        *best = BestPcie { id: device.id().into(), name: name.into(), ..BestPcie::default() };
+    let Ok(lanes) = readings.integer(DeviceMetric::PcieWidth) else { return };
+    let pci_id = readings.text(DeviceMetric::PciDeviceId).unwrap_or(&best.pci_id).to_owned();
+    if best.id != device.id() || best.pci_id != pci_id && !best.pci_id.is_empty() {
+        *best = BestPcie { id: device.id().into(), ..BestPcie::default() };
     }
+    best.pci_id = pci_id;
     best.lanes = best.lanes.max(lanes);
     best.generation = best.generation.max(readings.integer(DeviceMetric::PcieGen).unwrap_or(0));
 }

@@ -17,6 +17,8 @@ pub(super) enum FaultKind {
     Xid(u32),
     Switch(u32),
     Logged(LoggedFault),
+    /// The driver began a reset. That is a fault only if the reset does not finish.
+    ResetBegun,
 }
 
 /// Where an event came from.
@@ -74,6 +76,11 @@ impl Fault {
                     &format!("{switch} logged the fatal SXid {code}"),
                 ))
             }
+            // An event that was stored without its stage has no stored end either.
+            EventKind::GpuReset if event.attr("stage") == ResetStage::Begun.name() => Some(new(
+                FaultKind::ResetBegun,
+                "The driver has not finished the reset that it began",
+            )),
             EventKind::DeviceError => {
                 let unspecified =
                     (event.severity == Severity::Critical).then_some(LoggedFault::Failed);
@@ -107,7 +114,8 @@ impl Fault {
 
     pub(super) fn describe(&self, now: Timestamp) -> String {
         let age = human::age(self.last.time().unwrap_or(now), now);
-        match self.count() {
+        // Drivers log several lines for one incident, so only the counts of Xids mean anything.
+        match if self.xid().is_some() { self.count() } else { 1 } {
             1 => format!("{}, {age} ago.", self.description),
             count => format!("{}, {count} times, last {age} ago.", self.description),
         }
@@ -129,7 +137,8 @@ impl FaultLog {
     pub(super) fn note(&mut self, event: &Event, origin: Origin) {
         if let Some(stage) = event.reset_stage() {
             self.note_reset(event, stage);
-        } else if let Some(fault) = Fault::of(event) {
+        }
+        if let Some(fault) = Fault::of(event) {
             // The driver withdraws its request for a reset only after the device has been reset.
             if fault.xid() == Some(Xid::RECOVERY_ACTION_CHANGED)
                 && Xid::withdraws_recovery_action(event.attr("text"))

@@ -1,7 +1,9 @@
 //! Sentences about the parts of a device's health that could not be checked.
 
 use xpulse_model::catalog::DeviceFamily;
-use xpulse_model::{Accelerator, DeviceMetric, HealthStatus, Missing, Snapshot, State, summary};
+use xpulse_model::{
+    Accelerator, DeviceMetric, HealthStatus, LinkMetric, Missing, Snapshot, State, summary,
+};
 
 use super::rules::RULES;
 
@@ -40,6 +42,31 @@ pub fn gaps(snapshot: &Snapshot) -> Vec<String> {
     };
     add(&is_denied, &|subject| {
         format!("Not checked: memory errors of {subject}, because this user may not read them.")
+    });
+    for (what, metric) in
+        [("fabric registration", DeviceMetric::FabricState), ("temperature", DeviceMetric::Temp)]
+    {
+        add(&|device| matches!(device.readings[metric], Err(Missing::Error)), &|subject| {
+            format!("Not checked: the {what} of {subject}, because the driver returned an error.")
+        });
+    }
+    let has_failing_link = |device: &Accelerator| {
+        device.links.iter().any(|it| matches!(it[LinkMetric::State], Err(Missing::Error)))
+    };
+    add(&has_failing_link, &|subject| {
+        format!("Not checked: the links of {subject}, because the driver returned an error.")
+    });
+    let is_registering = |device: &Accelerator| {
+        lacks(device, "fabric_failed")
+            && matches!(
+                device.readings.text(DeviceMetric::FabricState),
+                Ok("not_started" | "in_progress")
+            )
+    };
+    add(&is_registering, &|subject| {
+        format!(
+            "Not checked: the fabric registration of {subject}, which is still under way. CUDA programs cannot start until it ends."
+        )
     });
     sentences
 }

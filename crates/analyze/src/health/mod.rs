@@ -57,8 +57,13 @@ impl HealthEvaluator {
     pub(crate) fn restore_events(&mut self, mut events: Vec<Event>) {
         events.retain(|it| FAULTS_AND_RESETS.contains(&it.kind));
         events.iter().for_each(|event| self.node.note_event(event, Origin::History));
-        self.stored_events = events;
+        self.stored_events.extend(events);
         self.devices.values_mut().for_each(|state| state.restored_for_id.clear());
+    }
+
+    pub(crate) fn restore_memory(&mut self, memory: HealthMemory) {
+        self.restore_events(memory.events.clone());
+        self.memory = memory;
     }
 
     /// Sets each device's health, and returns the findings of the node's own rules. The events must
@@ -96,7 +101,10 @@ impl HealthEvaluator {
                 Origin::Live
             }
         };
-        events().for_each(|event| self.node.note_event(event, origin(event)));
+        for event in events() {
+            self.node.note_event(event, origin(event));
+            self.memory.note_event(event);
+        }
         self.node.update(snapshot, self.acknowledgements.node, &mut self.memory, now);
         let present = LastOccurrence::new(now, self.node.log_position);
         let switch_fault = self.node.last_switch_fault();

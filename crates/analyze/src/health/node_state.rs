@@ -78,6 +78,7 @@ impl NodeState {
         if acknowledged.is_after(memory.acknowledged) {
             memory.acknowledged = acknowledged;
             memory.active_ports.clear();
+            memory.devices.values_mut().for_each(|it| it.worked_as = None);
         }
         for port in &snapshot.host.infiniband {
             if let (Some(name), Ok(state)) = (port_name(port), port.text(PortMetric::State)) {

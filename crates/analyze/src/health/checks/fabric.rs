@@ -120,7 +120,7 @@ impl<'a> Facts<'a> {
         were_up.retain(|index| self.memory.links_up.contains(index));
         if !were_up.is_empty() {
             return Ok(Some(format!(
-                "These links were up earlier and are now down: {}.",
+                "The links with these numbers were up earlier and are now down: {}.",
                 summary::ranges(were_up)
             )));
         }
@@ -143,10 +143,18 @@ impl<'a> Facts<'a> {
             self.peers().filter(|it| !it.device.readings.is_set(MigEnabled)).collect();
         let best = peers.iter().max_by_key(|it| it.links_up())?;
         if best.links_up() == 0 {
-            let is_registered = up == 0 && self.text(FabricState) == Ok("completed");
-            return is_registered.then(|| {
-                "The GPU is registered with the fabric, but all of its links are down.".into()
-            });
+            // Part of a board may have been given to a virtual machine without its links.
+            let is_whole_board =
+                peers.len() >= 7 && self.text(Name).is_ok_and(|it| it.contains("SXM"));
+            return match (up, self.text(FabricState)) {
+                (0, Ok("completed")) => Some(
+                    "The GPU is registered with the fabric, but all of its links are down.".into(),
+                ),
+                (0, Err(_)) if is_whole_board => {
+                    Some("All links of all GPUs on this board are down.".into())
+                }
+                _ => None,
+            };
         }
         let should_match = if has_switches {
             true

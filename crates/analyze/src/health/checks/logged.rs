@@ -11,6 +11,9 @@ use crate::health::fault_log::{Fault, FaultKind};
 /// How long a fault that needs no reset stays a warning.
 const WARNING_TIME: SignedDuration = SignedDuration::from_hours(1);
 
+/// A reset that works is over well within this time.
+const MAX_RESET_TIME: SignedDuration = SignedDuration::from_mins(5);
+
 impl<'a> Facts<'a> {
     pub(in crate::health) fn faults(&self) -> impl Iterator<Item = &'a Fault> + use<'a> {
         // A card that is starting cannot be judged yet. A card that was passed to a virtual machine
@@ -33,7 +36,7 @@ impl<'a> Facts<'a> {
         })
     }
 
-    fn first_logged(&self, kind: LoggedFault) -> Option<&'a Fault> {
+    pub(super) fn first_logged(&self, kind: LoggedFault) -> Option<&'a Fault> {
         self.faults().find(|it| it.kind == FaultKind::Logged(kind))
     }
 
@@ -55,8 +58,12 @@ impl<'a> Facts<'a> {
     pub(in crate::health) fn xid(&self, severity: Severity) -> Verdict {
         self.logged_verdict(self.first_xid(severity).map(|first| {
             let later = self.faults().skip_while(|it| !std::ptr::eq(*it, first)).skip(1);
-            let later = later.filter_map(|it| Some(format!("{} × Xid {}", it.count(), it.xid()?)));
-            match later.take(4).collect::<Vec<_>>().join(", ") {
+            let mut later: Vec<_> = later
+                .filter_map(|it| Some(format!("{} × Xid {}", it.count(), it.xid()?)))
+                .take(4)
+                .collect();
+            later.dedup();
+            match later.join(", ") {
                 later if later.is_empty() => first.describe(self.now),
                 later => format!("{} The driver then logged {later}.", first.describe(self.now)),
             }
@@ -68,6 +75,13 @@ impl<'a> Facts<'a> {
             return Ok(None);
         }
         self.logged(LoggedFault::StartFailed)
+    }
+
+    pub(in crate::health) fn driver_error(&self) -> Verdict {
+        let is_stuck =
+            |it: &&Fault| it.kind == FaultKind::ResetBegun && it.age(self.now) > MAX_RESET_TIME;
+        let fault = self.first_logged(LoggedFault::Failed).or(self.faults().find(is_stuck));
+        self.logged_verdict(fault.map(|it| it.describe(self.now)))
     }
 
     pub(in crate::health) fn logged(&self, kind: LoggedFault) -> Verdict {

@@ -1,10 +1,12 @@
 //! The rules about the node as a whole. Each gives one finding, however many devices it affects.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
-    CowStr, DeviceMetric, Missing, PortMetric, Record, Severity, State, Unavailability,
+    CollectorStatus, CowStr, DeviceMetric, LoggedFault, Missing, PortMetric, Record, Severity,
+    State, Unavailability, vendor_of_kernel_driver,
 };
 
 use super::{Facts, NodeFacts};
@@ -69,25 +71,52 @@ impl<'a> NodeFacts<'a> {
     }
 
     pub(in crate::health) fn device_missing(self) -> NodeVerdict {
-        let has_returned = |unlisted: &Unlisted| match unlisted {
-            Unlisted::Address(address) => {
-                self.devices().any(|it| it.text(DeviceMetric::PciBusId) == Ok(address))
+        let is_listed =
+            |address: &str| self.devices().any(|it| it.text(DeviceMetric::PciBusId) == Ok(address));
+        let mut sentences = BTreeMap::new();
+        // Where no card of the same model is left, it may be an external one that was unplugged.
+        let has_twin = |pci_id: &str| {
+            self.devices().any(|it| it.text(DeviceMetric::PciDeviceId) == Ok(pci_id))
+        };
+        let are_all_listed =
+            self.snapshot.collectors.iter().all(|it| it.status != CollectorStatus::Starting)
+                && self.snapshot.accelerators.iter().all(|it| it.state != State::Starting);
+        for (address, memory) in
+            self.memory.devices.iter().filter(|it| are_all_listed && !is_listed(it.0))
+        {
+            if memory.worked_as.as_deref().is_some_and(has_twin) {
+                sentences.insert(address, format!("The card at {address} worked earlier in this boot, and is no longer on the PCI bus."));
             }
-            Unlisted::Driver(_) => false,
-        };
-        let logs = self.state.unlisted.iter().filter(|it| !has_returned(it.0));
-        let describe = |(unlisted, log): (&Unlisted, &FaultLog)| {
-            let fault = log.open(false).find(|it| it.severity == Severity::Critical)?;
-            let description = fault.describe(self.snapshot.time);
-            Some(match (unlisted, fault.xid()) {
-                (Unlisted::Address(address), Some(_)) => {
-                    format!("The GPU at {address} logged {description}")
-                }
-                _ => description,
-            })
-        };
-        let evidence = logs.filter_map(describe).take(4).collect::<Vec<_>>().join(" ");
+        }
+        for (unlisted, log) in &self.state.unlisted {
+            if let (Unlisted::Address(address), Some(fault)) = (unlisted, first_critical(log))
+                && !is_listed(address)
+            {
+                let subject = fault
+                    .xid()
+                    .map(|_| format!("The GPU at {address} logged "))
+                    .unwrap_or_default();
+                sentences.insert(address, subject + &fault.describe(self.snapshot.time));
+            }
+        }
+        let evidence = sentences.into_values().take(4).collect::<Vec<_>>().join(" ");
         self.logged_verdict((!evidence.is_empty()).then(|| self.problem(evidence, |_| false)))
+    }
+
+    /// Any of the driver's devices could be the one, so the problem counts against all of them.
+    pub(in crate::health) fn unattributed_error(self) -> NodeVerdict {
+        let problem = |(unlisted, log): (&Unlisted, &FaultLog)| {
+            let Unlisted::Driver(driver) = unlisted else { return None };
+            let fault = first_critical(log)?;
+            let is_candidate =
+                |it: &Facts| it.text(DeviceMetric::Vendor).ok() == vendor_of_kernel_driver(driver);
+            // Another line about the same incident has usually named the device.
+            let is_named = self
+                .devices()
+                .any(|it| is_candidate(&it) && it.first_logged(LoggedFault::Failed).is_some());
+            (!is_named).then(|| self.problem(fault.describe(self.snapshot.time), is_candidate))
+        };
+        self.logged_verdict(self.state.unlisted.iter().find_map(problem))
     }
 
     pub(in crate::health) fn ports_down(self) -> NodeVerdict {
@@ -125,4 +154,8 @@ impl<'a> NodeFacts<'a> {
         let evidence = format!("These ports should be active but are down: {down}.");
         Ok((!down.is_empty()).then(|| self.problem(evidence, |it| it.device.state == State::Ok)))
     }
+}
+
+fn first_critical(log: &FaultLog) -> Option<&Fault> {
+    log.open(false).find(|it| it.severity == Severity::Critical)
 }

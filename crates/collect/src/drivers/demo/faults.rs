@@ -22,6 +22,8 @@ pub(super) enum Effect {
     /// The fault, and a sentence that lacks only the device's name.
     DriverLogs(LoggedFault, &'static str),
     SwitchFails,
+    /// The driver logs a failed reset, and names no GPU.
+    UnnamedFailure,
     /// A ninth GPU has left the bus.
     NeighbourGone,
     Unavailable(Unavailability, &'static str),
@@ -49,6 +51,7 @@ pub(super) const FAULTS: &[(&str, &str, &[Effect])] = &[
     ("start-failed", "GPU 3 could not be started", &[DriverLogs(LoggedFault::StartFailed, "could not be started by its driver."), Unavailable(Unavailability::NoDriver, UNBOUND)]),
     ("no-driver", "GPU 3 has no driver", &[Unavailable(Unavailability::NoDriver, UNBOUND)]),
     ("device-missing", "a ninth GPU has left the bus", &[NeighbourGone]),
+    ("unattributed-error", "the driver logs a failed reset, and does not say of which GPU", &[UnnamedFailure]),
     ("nvswitch", "an NVSwitch has a fatal error", &[SwitchFails]),
     ("memory-unrepairable", "GPU 3's memory cannot be repaired", &[Sets(MemoryUnrepairable)]),
     ("driver-error", "GPU 3 could not be reset", &[DriverLogs(LoggedFault::Failed, "could not be reset by its driver.")]),

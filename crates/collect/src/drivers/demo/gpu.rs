@@ -135,6 +135,10 @@ impl SimulatedGpu {
         batch.list(Update::Events(RawEvents(self.faults().filter_map(own).collect())));
         let at = |address: &str, event| Some(RawEvent { address: Some(address.into()), ..event });
         let of_others = |effect| match effect {
+            Effect::UnnamedFailure => Some(
+                critical(EventKind::DeviceError, "could not be reset by its driver.")
+                    .with("driver", "nvidia"),
+            ),
             Effect::SwitchFails => {
                 let error = critical(EventKind::Sxid, "logged SXid 20034, a fatal NVSwitch error.");
                 at("0000:05:00.0", error.with("code", "20034"))

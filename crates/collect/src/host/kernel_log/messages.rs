@@ -29,7 +29,8 @@ const BAD_PAGES: MessageKind =
     Fault(Permanent, "has more bad memory pages than its driver allows.");
 const HUNG: MessageKind = Fault(Hang, "had work that hung.");
 
-const ALL: &[&str] = &["amdgpu", "radeon", "i915", "xe", "nvidia", "habanalabs", "intel_vpu"];
+const ALL: &[&str] =
+    &["amdgpu", "radeon", "i915", "xe", "nvidia", "nvidia-nvswitch", "habanalabs", "intel_vpu"];
 const DRM: &[&str] = &["amdgpu", "i915", "xe"];
 const AMDGPU: &[&str] = &["amdgpu"];
 const RADEON: &[&str] = &["radeon"];
@@ -57,6 +58,9 @@ const MESSAGES: &[(&[&str], &str, MessageKind)] = &[
     (AMDGPU, "GPU reset end with ret = -", RESET_FAILED),
     (AMDGPU, "GPU Recovery Failed", RESET_FAILED),
     (AMDGPU, "ASIC reset failed", RESET_FAILED),
+    (AMDGPU, "GPU recovery disabled", Fault(Failed, "had work that hung, and its driver is set not to recover.")),
+    (AMDGPU, "amdgpu_device_ip_resume failed", Fault(Failed, "could not be resumed by its driver.")),
+    (AMDGPU, "*uncorrectable hardware error(*) detected", UNCORRECTABLE),
     (AMDGPU, "device lost from bus", Fault(Failed, "has fallen off the bus.")),
     (AMDGPU, "0 uncorrectable hardware errors", Harmless),
     (AMDGPU, "* 0 uncorrectable hardware errors", Harmless),

@@ -46,7 +46,11 @@ impl KernelLog {
             Err(error) => {
                 let message = format!(
                     "The kernel log cannot be read ({}), so the faults that drivers log are not known.",
-                    error.kind()
+                    if error.kind() == ErrorKind::NotFound {
+                        "there is no /dev/kmsg".into()
+                    } else {
+                        error.kind().to_string()
+                    }
                 );
                 (
                     None,

@@ -17,6 +17,11 @@ pub(super) fn interpret(text: &str) -> Option<RawEvent> {
     }
     let meaning = if text.contains("RmInitAdapter failed") {
         COULD_NOT_START
+    } else if text.contains("does not have the necessary power cables") {
+        MessageKind::Fault(
+            LoggedFault::StartFailed,
+            "could not be started, because its power cables are not all connected.",
+        )
     } else if text.contains("fallen off the bus and is not responding") {
         MessageKind::Fault(
             LoggedFault::StartFailed,

@@ -17,6 +17,9 @@ pub(super) struct Parser {
     /// i915 goes on to register a GPU that it could not initialize, so that its displays work.
     /// That must not count as a successful start.
     wedged_at_start: BTreeSet<String>,
+    /// NVIDIA's driver has said that a card is too old for it, as a server's display card often is.
+    /// The probe that fails next is that card's, and shows no fault.
+    has_legacy_card: bool,
 }
 
 impl Parser {
@@ -34,6 +37,7 @@ impl Parser {
         if let Some(text) = message.strip_prefix("NVRM: ") {
             // /dev/kmsg escapes the line breaks inside one record.
             let text = text.replace("\\x0aNVRM: ", " ");
+            self.has_legacy_card |= text.contains("Legacy drivers");
             let address = find_address(&text);
             let previous = std::mem::replace(&mut self.last_nvidia_address, address.clone());
             if text.starts_with("(PCI ID:") {
@@ -45,7 +49,7 @@ impl Parser {
                 ..nvidia::interpret(&text)?.with("driver", "nvidia")
             });
         }
-        if message.starts_with("nvidia-nvswitch") {
+        if message.starts_with("nvidia-nvswitch") && message.contains("SXid") {
             return Some(RawEvent {
                 address: find_address(message),
                 ..nvidia::interpret_switch(message)?
@@ -57,6 +61,11 @@ impl Parser {
         let address = device.or_else(|| find_address(text));
         let key = address.clone().unwrap_or_default();
         match meaning {
+            MessageKind::Fault(LoggedFault::StartFailed, _)
+                if driver == "nvidia" && std::mem::take(&mut self.has_legacy_card) =>
+            {
+                return None;
+            }
             MessageKind::Fault(LoggedFault::Failed, _)
                 if text.starts_with(messages::WEDGED_AT_START) =>
             {
