@@ -1,4 +1,4 @@
-//! What counts as busy, and how that is typed.
+//! The rules by which `keep-awake` decides that the machine is busy, and the parsers of their values.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use xpulse_model::{
     Snapshot, summary,
 };
 
-use crate::failure::choose;
+use crate::parse::{ParseError, choose};
 
 const VENDORS: [&str; 7] = ["nvidia", "amd", "intel", "huawei", "qualcomm", "arm", "broadcom"];
 
@@ -25,13 +25,13 @@ const LOCKS: [&str; 8] = [
 ];
 
 #[derive(Clone)]
-pub(crate) struct Rules {
-    /// Of those that are equally specific, the last counts.
+pub(crate) struct BusyRules {
+    /// The most specific threshold applies to a device. Among equally specific ones, the last applies.
     pub(crate) thresholds: Vec<Threshold>,
     pub(crate) cpu: Option<f64>,
     pub(crate) network: Option<f64>,
     pub(crate) disk: Option<f64>,
-    pub(crate) pace: Smoothing,
+    pub(crate) smoothing: Smoothing,
     pub(crate) what: String,
 }
 
@@ -48,14 +48,14 @@ enum Scope {
     Device(String),
 }
 
-impl Default for Rules {
+impl Default for BusyRules {
     fn default() -> Self {
         Self {
             thresholds: vec![Threshold { scope: Scope::All, percent: 20.0 }],
             cpu: None,
             network: None,
             disk: None,
-            pace: Smoothing {
+            smoothing: Smoothing {
                 alpha: 0.3,
                 after: Duration::from_secs(5),
                 cooldown: Duration::from_secs(60),
@@ -65,15 +65,15 @@ impl Default for Rules {
     }
 }
 
-impl Rules {
-    pub(super) fn named_devices(&self) -> Selection {
+impl BusyRules {
+    pub(crate) fn named_devices(&self) -> Selection {
         let word = |it: &Threshold| {
             if let Scope::Device(word) = &it.scope { Some(word.clone()) } else { None }
         };
         Selection(self.thresholds.iter().filter_map(word).collect())
     }
 
-    pub(super) fn demands(&self, snapshot: &Snapshot) -> Vec<Activity> {
+    pub(crate) fn activities(&self, snapshot: &Snapshot) -> Vec<Activity> {
         let label = if snapshot.node.simulated { "Simulated " } else { "" };
         let device = |device: &Accelerator| {
             let model = summary::short_name(device).unwrap_or_else(|| device.id().into());
@@ -112,8 +112,8 @@ impl Rules {
     }
 }
 
-/// A sensor that fails must not cost a job, so plain utilization stands in for the effective load.
-pub(super) fn load(device: &Accelerator) -> Result<f64, Missing> {
+/// Falls back to plain utilization, so that a failed power sensor does not let the machine sleep.
+pub(crate) fn load(device: &Accelerator) -> Result<f64, Missing> {
     device
         .readings
         .number(DeviceMetric::EffectiveUtil)
@@ -126,7 +126,7 @@ fn busiest<M: Metric>(rows: &[Record<M>], [a, b]: [M; 2]) -> Option<f64> {
 }
 
 /// `20`, `amd=40` or `0000:03:00.0=5`.
-pub(crate) fn threshold(text: &str) -> Result<Threshold, String> {
+pub(crate) fn threshold(text: &str) -> Result<Threshold, ParseError> {
     let Some((name, number)) = text.split_once('=') else {
         return Ok(Threshold { scope: Scope::All, percent: percent(text)? });
     };
@@ -138,28 +138,28 @@ pub(crate) fn threshold(text: &str) -> Result<Threshold, String> {
     Ok(Threshold { scope, percent: percent(number)? })
 }
 
-pub(crate) fn percent(text: &str) -> Result<f64, String> {
+pub(crate) fn percent(text: &str) -> Result<f64, ParseError> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     number
         .filter(|number| (0.0..100.0).contains(number))
-        .ok_or(format!("'{text}' is not a percentage of at least 0 and below 100"))
+        .ok_or(ParseError::invalid(text, "a percentage of at least 0 and below 100"))
 }
 
-pub(crate) fn alpha(text: &str) -> Result<f64, String> {
+pub(crate) fn alpha(text: &str) -> Result<f64, ParseError> {
     let number = text.trim().parse().ok();
     number
         .filter(|number| (0.01..=1.0).contains(number))
-        .ok_or(format!("'{text}' is not a number from 0.01 to 1"))
+        .ok_or(ParseError::invalid(text, "a number from 0.01 to 1"))
 }
 
-pub(crate) fn byte_rate(text: &str) -> Result<f64, String> {
+pub(crate) fn byte_rate(text: &str) -> Result<f64, ParseError> {
     let bytes = parse_size::parse_size(text.trim().trim_end_matches("/s"));
     bytes
         .map(|bytes| bytes as f64)
-        .map_err(|_| format!("'{text}' is not bytes per second. Write 500kB or 2MiB"))
+        .map_err(|_| ParseError::invalid(text, "bytes per second. Write 500kB or 2MiB"))
 }
 
-pub(crate) fn what(text: &str) -> Result<String, String> {
+pub(crate) fn what(text: &str) -> Result<String, ParseError> {
     let lock = |word| choose("lock", word, LOCKS.map(|lock| (lock, lock)));
     Ok(text.split([':', ',']).map(lock).collect::<Result<Vec<_>, _>>()?.join(":"))
 }
@@ -177,7 +177,7 @@ mod tests {
         #[test]
         fn a_threshold_means_the_same_however_it_is_typed(name in " ?(?i-u:amd) ?", number in 0u8..100, sign in " ?%?") {
             let expected = Threshold { scope: Scope::Vendor("amd".into()), percent: number.into() };
-            prop_assert_eq!(threshold(&format!("{name}={number}{sign}")), Ok(expected));
+            prop_assert_eq!(threshold(&format!("{name}={number}{sign}")).unwrap(), expected);
         }
 
         #[test]

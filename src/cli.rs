@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use xpulse_analyze::Weights;
-use xpulse_tui::{Choice, Theme};
+use xpulse_tui::Theme;
 
 use crate::commands::check::CheckArgs;
 use crate::commands::{agent, fleet, keep_awake, report};
-use crate::duration;
-use crate::failure::choose;
+use crate::parse::{driver, duration, folder, scenario, size, theme, weights};
 use crate::when::TimeRange;
 
 /// Shows who is using each accelerator, whether it is working, and why it is slow.
@@ -24,6 +23,9 @@ use crate::when::TimeRange;
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
+    /// Log what xpulse and its drivers do to standard error. Repeat it for more detail
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    pub(crate) verbose: u8,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     #[command(flatten)]
@@ -236,9 +238,9 @@ pub(crate) struct ScreenFlags {
     pub(crate) ascii: bool,
 }
 
-/// Whether the command is one whose exit codes 1 and 2 are verdicts, so that a typo must not give
-/// them. The line may be one that does not parse.
-pub(crate) fn is_gate() -> bool {
+/// Whether the command reports a verdict through exit codes 1 and 2, as `check` and `ring status` do.
+/// A usage error must then exit with 3. This works on a command line that does not parse.
+pub(crate) fn exits_with_verdict() -> bool {
     let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
     let has = |name: &str| words.iter().any(|word| word == name);
     let flags = Cli::command();
@@ -253,41 +255,6 @@ pub(crate) fn is_gate() -> bool {
             && !words[..at].last().is_some_and(takes_next)
     };
     let command = (0..words.len()).find(is_command).map(|at| &words[at]);
-    // A flag whose value was forgotten takes the command for it.
+    // If a flag's value was forgotten, the name of the command has been taken as that value.
     command.map_or(has("check"), |name| name == "check" || name == "ring" && has("status"))
-}
-
-pub(crate) fn driver(word: &str) -> Result<String, String> {
-    choose("driver", word, xpulse_collect::driver_names().map(|name| (name, name.into())))
-}
-
-fn scenario(word: &str) -> Result<String, String> {
-    let names = xpulse_collect::demo_scenarios().map(|scenario| scenario.0).chain(["list"]);
-    choose("scenario", word, names.map(|name| (name, name.into())))
-}
-
-pub(crate) fn theme(word: &str) -> Result<Theme, String> {
-    choose("theme", word, Theme::choices())
-}
-
-pub(crate) fn weights(text: &str) -> Result<Weights, String> {
-    if !text.contains(|c: char| c.is_ascii_digit()) {
-        return choose("preset", text, Weights::PRESETS);
-    }
-    let parts: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
-    let weights = parts.and_then(|parts| Weights::scaled(parts.try_into().ok()?));
-    weights.ok_or(format!(
-        "'{text}' is not four weights for SM, tensor, DRAM and engine, such as 4,3,2,1"
-    ))
-}
-
-pub(crate) fn size(text: &str) -> Result<u64, String> {
-    parse_size::parse_size(text.trim())
-        .map_err(|_| format!("'{text}' is not a size. Write 500MiB or 40GB"))
-}
-
-fn folder(path: &str) -> Result<PathBuf, String> {
-    std::fs::read_dir(path)
-        .map(|_| path.into())
-        .map_err(|error| format!("not a folder that can be read: {error}"))
 }

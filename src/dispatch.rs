@@ -1,40 +1,17 @@
-//! One module for each command.
-
-mod acknowledge;
-pub(crate) mod agent;
-mod capture;
-pub(crate) mod check;
-mod doctor;
-mod events;
-mod explain;
-pub(crate) mod fleet;
-mod free;
-mod history;
-pub(crate) mod keep_awake;
-mod live;
-pub(crate) mod report;
-pub(crate) mod ring;
-mod run;
-mod snapshot;
-mod stream;
-mod why;
-
-use std::io::{self, IsTerminal};
-use std::sync::Arc;
+//! Checks that the global flags suit the command, and runs it.
 
 use clap::CommandFactory;
-use xpulse_collect::Selection;
-use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Snapshot, State};
 
 use crate::cli::{Cli, Command};
+use crate::commands::*;
 use crate::failure::Failure;
-use crate::filter::Filter;
+use crate::load_settings::{OnBadFile, load_settings};
 use crate::output::{Format, Printer};
-use crate::settings::{BadFile, Settings};
 
-pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result<(), Failure> {
+pub(crate) fn run(cli: Cli) -> Result<(), Failure> {
+    let Cli { command, output, source, whose: owners, screen, .. } = cli;
     let format = match (output.json, output.csv) {
-        (true, true) => return Err(Failure::Usage("choose one of --json and --csv".into())),
+        (true, true) => return Err(Failure::usage("choose one of --json and --csv")),
         (true, _) => Format::Json,
         (_, true) => Format::Csv,
         _ => Format::Text,
@@ -45,7 +22,7 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             &xpulse_collect::demo_scenarios().map(line).collect::<String>(),
         )?);
     }
-    let reads_elsewhere = matches!(
+    let accepts_other_sources = matches!(
         command,
         None | Some(
             Command::Snapshot { .. }
@@ -57,26 +34,25 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
                 | Command::Report(_)
         )
     );
-    if !reads_elsewhere && (source.replay.is_some() || source.remote.is_some()) {
-        return Err(Failure::Usage("this command takes no --replay or --remote".into()));
+    if !accepts_other_sources && (source.replay.is_some() || source.remote.is_some()) {
+        return Err(Failure::usage("this command takes no --replay or --remote"));
     }
     let reads_only_history = matches!(
         command,
         Some(Command::History { .. } | Command::Report(_) | Command::Events { follow: false, .. })
     );
     if source.history_file.is_some() && !reads_only_history {
-        return Err(Failure::Usage(
-            "--history-file applies only to history, report, and events without --follow".into(),
-        ));
+        return Err(Failure::usage("--history-file applies only to history, report, and events without --follow"));
     }
     crate::output::set_format(format);
     let wraps_a_job = matches!(command, Some(Command::Run { .. }));
-    let bad_file = if wraps_a_job { BadFile::Skip } else { BadFile::Refuse };
-    let settings = move || Settings::gather(source, whose, screen, bad_file);
+    let on_bad_file = if wraps_a_job { OnBadFile::Skip } else { OnBadFile::Fail };
+// The commands that wrap a job load the settings in another process, after the job has started.
+    let settings = move || load_settings(source, owners, screen, on_bad_file);
     let printer = || Printer::new(format, &output.fields);
-    let plain = format == Format::Text && output.fields.is_empty();
+    let is_plain_text = format == Format::Text && output.fields.is_empty();
     match command {
-        None if plain && has_screen() => live::run(settings()?),
+        None if is_plain_text && live::is_available() => live::run(settings()?),
         None => snapshot::run(&settings()?, printer()?, None),
         Some(Command::Snapshot { window }) => snapshot::run(&settings()?, printer()?, window),
         Some(Command::Stream { count }) => stream::run(&settings()?, printer()?, count),
@@ -84,11 +60,11 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             history::run(&settings()?, range, step, &output.fields, format)
         }
         Some(_) if !output.fields.is_empty() => {
-            Err(Failure::Usage("--fields applies to snapshot, stream and history only".into()))
+            Err(Failure::usage("--fields applies to snapshot, stream and history only"))
         }
         Some(Command::Doctor) => doctor::run(&settings()?, format),
-        Some(Command::Check(args)) => Err(Failure::Exit(check::run(&settings()?, &args, format)?)),
-        Some(Command::Why { device, window }) => why::run(&settings()?, device, window, format),
+        Some(Command::Check(args)) => Err(Failure::Exit(check::run(&settings()?, args, format)?)),
+        Some(Command::Why { device, window }) => why::run(settings()?, device, window, format),
         Some(Command::Events { follow, range }) => events::run(&settings()?, follow, range, format),
         Some(Command::Report(flags)) => report::run(&settings()?, &flags, format),
         Some(Command::Run { html, command }) => run::run(settings, command, html, format),
@@ -100,9 +76,7 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             format,
         ),
         Some(Command::Ring(action)) => ring::run(action, settings, format),
-        Some(_) if !plain => Err(Failure::Usage(
-            "this command prints no data, so it takes no --json or --csv".into(),
-        )),
+        Some(_) if !is_plain_text => Err(Failure::usage("this command prints no data, so it takes no --json or --csv")),
         Some(Command::Acknowledge { device }) => acknowledge::run(settings()?, device),
         Some(Command::Agent(flags)) => agent::run(settings()?, flags),
         Some(Command::Completions { shell }) => {
@@ -118,39 +92,4 @@ pub(crate) fn run(Cli { command, output, source, whose, screen }: Cli) -> Result
             keep_awake::run(&settings, flags.dry_run)
         }
     }
-}
-
-fn has_screen() -> bool {
-    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
-
-/// A snapshot from elsewhere, cut down to what is to be shown.
-fn chosen(snapshot: Snapshot, filter: &Filter) -> Result<Arc<Snapshot>, Failure> {
-    filter.warn_of_hidden_users(snapshot.processes.iter());
-    check_selection(&snapshot, &filter.devices).map(|()| filter.apply(snapshot.into()))
-}
-
-/// Refuses a name that fits no device, once it is clear that none is still to come.
-fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(), Failure> {
-    let Some(word) = selection.unmatched(&snapshot.accelerators) else { return Ok(()) };
-    if snapshot.collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
-        || snapshot.accelerators.iter().any(|device| device.state == State::Starting)
-    {
-        return Ok(());
-    }
-    let names = |device: &Accelerator| match device.readings.text(DeviceMetric::PciBusId) {
-        Ok(address) if address != device.id() => {
-            format!("{} ({address}, {})", device.index(), device.id())
-        }
-        _ => format!("{} ({})", device.index(), device.id()),
-    };
-    let known: Vec<_> = snapshot.accelerators.iter().map(names).collect();
-    Err(Failure::Usage(if known.is_empty() {
-        format!("unknown device '{word}': none was found here, and xpulse doctor says why")
-    } else {
-        format!(
-            "unknown device '{word}'. Allowed, by index, PCI address or id: {}",
-            known.join(", ")
-        )
-    }))
 }

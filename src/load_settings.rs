@@ -1,302 +1,185 @@
-//! What a run works with: flags, over the user's file, over the system's, over the defaults.
+//! Builds the settings. Flags override the user's file, which overrides the system's file, which
+//! overrides the defaults.
 
-use std::env;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use xpulse_analyze::{FindingDelays, Weights};
-use xpulse_collect::{Options, Root, Selection, Tiers};
-use xpulse_serve::{Agent, Credentials};
+use xpulse_collect::{Root, Selection};
+use xpulse_monitor::{Config, Monitor, SlurmAllocation, SnapshotSource};
 use xpulse_tui::{Preferences, Theme};
 
-use crate::analyst::Analyst;
-use crate::archive::Archive;
 use crate::cli::{OwnerFlags, ScreenFlags, SourceFlags};
-use crate::commands::keep_awake::rules::Rules;
-use crate::config::{self, Presence};
-use crate::failure::{Failure, warn};
-use crate::filter::{Allocation, Filter};
-use crate::origin::{Origin, Remote};
+use crate::config_file::{self, Presence};
+use crate::failure::Failure;
+use crate::locale;
+use crate::messages::warn;
+use crate::settings::{Settings, config_folder, variable};
 
 const SYSTEM_FILE: &str = "/etc/xpulse/config.toml";
 
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub(crate) collect: Options,
-    /// `None` for this machine's own devices.
-    pub(crate) origin: Option<Origin>,
-    pub(crate) history: History,
-    pub(crate) agent: xpulse_serve::Config,
-    /// The file of the digests that this node's agent accepts.
-    pub(crate) accepted_tokens: Option<PathBuf>,
-    /// For other nodes' agents.
-    pub(crate) token_file: Option<PathBuf>,
-    pub(crate) ca_file: Option<PathBuf>,
-    pub(crate) filter: Filter,
-    pub(crate) weights: Weights,
-    pub(crate) patience: FindingDelays,
-    /// The codes of the rules of health that are switched off.
-    pub(crate) ignored_rules: Vec<&'static str>,
-    /// A program and its arguments.
-    pub(crate) on_alert: Vec<String>,
-    pub(crate) timeout: Duration,
-    pub(crate) read_only: bool,
-    pub(crate) screen: Preferences,
-    pub(crate) keep_awake: Rules,
-    /// The configuration files that were looked for, and whether each was there.
-    pub(crate) files: Vec<(PathBuf, bool)>,
-}
-
 /// What to do about a configuration file that has an error.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum BadFile {
-    Refuse,
+pub(crate) enum OnBadFile {
+    Fail,
     /// Warn, and use none of its settings.
     Skip,
 }
 
-#[derive(Clone)]
-pub(crate) struct History {
-    pub(crate) is_on: bool,
-    pub(crate) folder: Option<PathBuf>,
-    /// Whether the folder was named on the command line, and so is meant even beside an agent.
-    pub(crate) is_named: bool,
-    /// A file that is to be read in place of this host's own history.
-    pub(crate) file: Option<PathBuf>,
-    pub(crate) most_bytes: u64,
+pub(crate) fn load_settings(
+    source: SourceFlags,
+    owners: OwnerFlags,
+    screen: ScreenFlags,
+    on_bad_file: OnBadFile,
+) -> Result<Settings, Failure> {
+    check_conflicts(&source)?;
+    let mut settings = Settings::default();
+    settings.config.collect.root = Root::new(source.root.clone());
+    apply_terminal_hints(&mut settings.screen);
+    apply_files(&mut settings, source.config.clone(), on_bad_file)?;
+    apply_source_flags(&mut settings, source)?;
+    apply_owner_flags(&mut settings.config, owners);
+
+    settings.read_only |= screen.read_only;
+    settings.screen.ascii |= screen.ascii;
+    let no_colour = variable("NO_COLOR").map(|_| Theme::None);
+    settings.screen.theme = screen.theme.or(no_colour).unwrap_or(settings.screen.theme);
+    Ok(settings)
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            collect: Options {
-                root: Root::default(),
-                drivers: None,
-                demo: None,
-                devices: Selection::default(),
-                interval: Duration::from_secs(1),
-                tiers: Tiers::default(),
-                first_answer: Duration::from_secs(30),
-                capture: false,
-                dcgm: false,
-                is_one_shot: false,
-            },
-            origin: None,
-            history: History {
-                is_on: true,
-                folder: own_folder("XDG_STATE_HOME", ".local/state"),
-                is_named: false,
-                file: None,
-                most_bytes: 500 << 20,
-            },
-            agent: xpulse_serve::Config {
-                listen: vec![([127, 0, 0, 1], xpulse_serve::DEFAULT_PORT).into()],
-                ..Default::default()
-            },
-            accepted_tokens: None,
-            token_file: None,
-            ca_file: None,
-            filter: Filter::default(),
-            weights: Weights::default(),
-            patience: FindingDelays::default(),
-            ignored_rules: Vec::new(),
-            on_alert: Vec::new(),
-            timeout: Duration::from_secs(10),
-            read_only: false,
-            screen: Preferences::default(),
-            keep_awake: Rules::default(),
-            files: Vec::new(),
-        }
+fn check_conflicts(flags: &SourceFlags) -> Result<(), Failure> {
+    let is_demo = flags.demo.is_some();
+    let has_local_flags = flags.root.is_some() || flags.drivers.is_some();
+    if is_demo && has_local_flags {
+        return Err(Failure::usage("--demo reads nothing, so it takes no --root or --drivers"));
     }
+    let other_sources = [is_demo, flags.replay.is_some(), flags.remote.is_some()];
+    let other_source_count = other_sources.iter().filter(|&&is_given| is_given).count();
+    if other_source_count + usize::from(has_local_flags) > 1 {
+        return Err(Failure::usage("choose one of --replay, --remote, --demo, and --root or --drivers"));
+    }
+    if flags.history_file.is_some()
+        && (other_source_count > 0 || flags.state_dir.is_some() || flags.no_history)
+    {
+        return Err(Failure::usage(
+            "--history-file takes no --replay, --remote, --demo, --state-dir or --no-history",
+        ));
+    }
+    Ok(())
 }
 
-impl Settings {
-    pub(crate) fn gather(
-        source: SourceFlags,
-        whose: OwnerFlags,
-        screen: ScreenFlags,
-        bad_file: BadFile,
-    ) -> Result<Self, Failure> {
-        if source.demo.is_some() && (source.root.is_some() || source.drivers.is_some()) {
-            return Err(Failure::Usage(
-                "--demo reads nothing, so it takes no --root or --drivers".into(),
-            ));
-        }
-        let is_foreign = source.replay.is_some() || source.remote.is_some();
-        let others = [
-            source.demo.is_some(),
-            source.root.is_some() || source.drivers.is_some(),
-            source.replay.is_some(),
-            source.remote.is_some(),
-        ];
-        if is_foreign && others.iter().filter(|&&is_given| is_given).count() > 1 {
-            return Err(Failure::Usage(
-                "choose one of --replay, --remote, --demo, and --root or --drivers".into(),
-            ));
-        }
-        let has_other_source = is_foreign || source.demo.is_some() || source.state_dir.is_some();
-        if source.history_file.is_some() && (has_other_source || source.no_history) {
-            return Err(Failure::Usage(
-                "--history-file takes no --replay, --remote, --demo, --state-dir or --no-history"
-                    .into(),
-            ));
-        }
-        let mut settings = Self::default();
-        settings.collect.root = Root::new(source.root);
-        settings.follow_terminal();
-
-        let system = (settings.collect.root.join(SYSTEM_FILE), Presence::Optional);
-        let own = source.config.map(|path| (path, Presence::Required));
-        let own = own.or_else(|| Some((config_folder()?.join("config.toml"), Presence::Optional)));
-        for (path, presence) in [Some(system), own].into_iter().flatten() {
-            let found = settings.load(&path, presence, bad_file)?;
-            if settings.files.is_empty() && settings.collect.root.folder().is_some() {
-                settings.forget_what_reaches_outside();
-            }
-            settings.files.push((path, found));
-        }
-
-        // Nobody is to be woken for a machine that is not this one, and a root may be a stranger's.
-        if source.demo.is_some() || is_foreign || settings.collect.root.folder().is_some() {
-            settings.on_alert.clear();
-            settings.history.folder = None;
-        }
-        settings.history.is_named = source.state_dir.is_some();
-        settings.history.is_on =
-            !source.no_history && (settings.history.is_on || settings.history.is_named);
-        settings.history.folder = source.state_dir.or(settings.history.folder);
-        settings.history.file = source.history_file;
-        settings.token_file = source.remote_token_file.or(settings.token_file);
-        settings.ca_file = source.ca_file.or(settings.ca_file);
-        settings.on_alert = source.on_alert.map_or(settings.on_alert, |program| vec![program]);
-        if source.demo.is_some() {
-            let brief = Duration::from_secs(1);
-            settings.ignored_rules.clear();
-            settings.patience =
-                FindingDelays { brief, sustained: 2 * brief, stuck: brief, idle: brief };
-        }
-
-        let collect = &mut settings.collect;
-        if let Some(devices) = source.devices {
-            collect.devices = Selection(devices.iter().map(|word| word.trim().into()).collect());
-        } else if source.demo.is_some() || is_foreign {
-            // The file's devices are this machine's.
-            collect.devices = Selection::default();
-        }
-        collect.demo = source.demo;
-        collect.interval = source.interval.unwrap_or(collect.interval);
-        collect.drivers = source.drivers.or(collect.drivers.take());
-        collect.dcgm |= source.dcgm;
-        let is_whole_node =
-            whose.all || is_foreign || collect.demo.is_some() || !collect.devices.0.is_empty();
-        settings.filter = Filter {
-            devices: collect.devices.clone(),
-            user: whose
-                .user
-                .or_else(|| whose.mine.then(|| xpulse_collect::own_user(&collect.root))),
-            job: whose.job,
-            namespace: whose.namespace,
-            allocation: Allocation::of_this_process().filter(|_| !is_whole_node),
-        };
-        settings.weights = source.weights.unwrap_or(settings.weights);
-        settings.timeout = source.timeout.unwrap_or(settings.timeout);
-        settings.read_only |= screen.read_only;
-        settings.screen.ascii |= screen.ascii;
-        let no_colour = variable("NO_COLOR").map(|_| Theme::None);
-        settings.screen.theme = screen.theme.or(no_colour).unwrap_or(settings.screen.theme);
-        settings.origin = match source.remote {
-            Some(url) => Some(Origin::Remote(settings.remote(&url)?)),
-            None => source.replay.map(Origin::Replay),
-        };
-        Ok(settings)
+/// Uses the hints that terminals leave in the environment.
+fn apply_terminal_hints(screen: &mut Preferences) {
+    let colours = variable("COLORFGBG");
+    let background = colours.as_ref().and_then(|pair| pair.rsplit(';').next());
+    if matches!(background, Some("7" | "15")) {
+        screen.theme = Theme::Light;
     }
+    screen.ascii = !locale::is_utf8()
+        || matches!(variable("TERM").as_deref(), Some("linux" | "vt100" | "vt220"));
+}
 
-    /// Returns whether the file was applied.
-    fn load(
-        &mut self,
-        path: &Path,
-        presence: Presence,
-        bad_file: BadFile,
-    ) -> Result<bool, Failure> {
-        let before = self.clone();
-        match config::load(path, presence, self) {
-            Err(complaint) if bad_file == BadFile::Skip => {
-                warn(format!("the configuration file is ignored: {complaint}"));
-                *self = before;
-                Ok(false)
-            }
-            loaded => loaded.map_err(Failure::Usage),
+fn apply_files(
+    settings: &mut Settings,
+    named_file: Option<PathBuf>,
+    on_bad_file: OnBadFile,
+) -> Result<(), Failure> {
+    let root = settings.config.collect.root.clone();
+    apply_file(settings, &root.join(SYSTEM_FILE), Presence::Optional, on_bad_file)?;
+    if root.folder().is_some() {
+        reset_sensitive_settings(settings);
+    }
+    match (named_file, config_folder()) {
+        (Some(path), _) => apply_file(settings, &path, Presence::Required, on_bad_file),
+        (None, Some(folder)) => {
+            apply_file(settings, &folder.join("config.toml"), Presence::Optional, on_bad_file)
         }
-    }
-
-    /// A root may be a stranger's, and its file must not load a library, open a port or name a secret.
-    fn forget_what_reaches_outside(&mut self) {
-        let usual = Self::default();
-        self.collect.drivers = usual.collect.drivers;
-        (self.agent, self.accepted_tokens) = (usual.agent, usual.accepted_tokens);
-        (self.token_file, self.ca_file) = (usual.token_file, usual.ca_file);
-    }
-
-    pub(crate) fn credentials(&self) -> Result<Credentials, Failure> {
-        let read = |path: &PathBuf| {
-            let text = crate::text_file::read(path, 1)?;
-            let mut lines = text.lines().map(|line| line.split('#').next().unwrap_or(line).trim());
-            match (lines.find(|it| !it.is_empty()), lines.find(|it| !it.is_empty())) {
-                (Some(token), None) => Ok(token.to_owned()),
-                _ => Err(format!("{}: it must hold one token", path.display())),
-            }
-        };
-        let named = variable("XPULSE_TOKEN").map(|token| Ok(token.trim().into()));
-        let token = named.or_else(|| self.token_file.as_ref().map(read)).transpose();
-        Ok(Credentials::new(token.map_err(Failure::Usage)?, self.ca_file.clone()))
-    }
-
-    pub(crate) fn remote(&self, url: &str) -> Result<Remote, Failure> {
-        Remote::parse(url, &self.credentials()?, self.collect.interval, self.timeout)
-            .map_err(Failure::Usage)
-    }
-
-    /// The agent of this machine, if one runs and its past is wanted.
-    pub(crate) fn local_agent(&self, timeout: Duration) -> Option<Agent> {
-        (self.history.is_on && !self.history.is_named).then(|| self.running_agent(timeout))?
-    }
-
-    /// The agent of this machine, if one runs.
-    pub(crate) fn running_agent(&self, timeout: Duration) -> Option<Agent> {
-        let is_local = self.origin.is_none() && self.collect.demo.is_none();
-        is_local.then(|| Agent::local(self.collect.root.join(xpulse_serve::SOCKET), timeout))?
-    }
-
-    /// Options for a command that reads once, and so waits no longer than its timeout.
-    pub(crate) fn one_shot(&self) -> Options {
-        Options { first_answer: self.timeout, is_one_shot: true, ..self.collect.clone() }
-    }
-
-    pub(crate) fn analyzer(&self) -> Analyst {
-        Analyst::new(self, Archive::to_read(self))
-    }
-
-    /// Takes the hints that terminals leave in the environment.
-    fn follow_terminal(&mut self) {
-        let background = variable("COLORFGBG");
-        if matches!(background.as_ref().and_then(|pair| pair.rsplit(';').next()), Some("7" | "15"))
-        {
-            self.screen.theme = Theme::Light;
-        }
-        self.screen.ascii = !crate::locale::is_utf8()
-            || matches!(variable("TERM").as_deref(), Some("linux" | "vt100" | "vt220"));
+        (None, None) => Ok(()),
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
+fn apply_file(
+    settings: &mut Settings,
+    path: &Path,
+    presence: Presence,
+    on_bad_file: OnBadFile,
+) -> Result<(), Failure> {
+    let before = settings.clone();
+    let was_applied = match config_file::load(path, presence, settings) {
+        Ok(was_found) => was_found,
+        Err(error) if on_bad_file == OnBadFile::Skip => {
+            warn(format!("the configuration file is ignored: {error}"));
+            *settings = before;
+            false
+        }
+        Err(error) => return Err(Failure::usage(error)),
+    };
+    if was_applied {
+        tracing::info!("The configuration file {} has been read.", path.display());
+    }
+    settings.files.push((path.into(), was_applied));
+    Ok(())
 }
 
-pub(crate) fn config_folder() -> Option<PathBuf> {
-    own_folder("XDG_CONFIG_HOME", ".config")
+/// A `--root` folder may come from somebody else, so its configuration file must not be able to load a
+/// library, open a port or name a secret.
+fn reset_sensitive_settings(settings: &mut Settings) {
+    let defaults = Settings::default();
+    settings.config.collect.drivers = defaults.config.collect.drivers;
+    settings.agent = defaults.agent;
+    settings.accepted_tokens = defaults.accepted_tokens;
+    settings.token_file = defaults.token_file;
+    settings.ca_file = defaults.ca_file;
 }
 
-fn own_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
-    let folder = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(folder.or_else(|| Some(env::home_dir()?.join(in_home)))?.join("xpulse"))
+fn apply_source_flags(settings: &mut Settings, flags: SourceFlags) -> Result<(), Failure> {
+    let config = &mut settings.config;
+    let is_other_machine = flags.demo.is_some() || flags.replay.is_some() || flags.remote.is_some();
+    // The alert command and the history in the files are meant for the real machine.
+    if is_other_machine || flags.root.is_some() {
+        settings.on_alert.clear();
+        config.history.folder = None;
+    }
+    if let Some(program) = flags.on_alert {
+        settings.on_alert = vec![program];
+    }
+    if let Some(folder) = flags.state_dir {
+        config.history.folder = Some(folder);
+        config.history.is_folder_explicit = true;
+        config.history.is_enabled = true;
+    }
+    config.history.is_enabled &= !flags.no_history;
+    config.history.file = flags.history_file;
+
+    config.select_devices(match flags.devices {
+        Some(names) => Selection(names.iter().map(|name| name.trim().into()).collect()),
+        // The devices in the files are those of this machine.
+        None if is_other_machine => Selection::default(),
+        None => config.collect.devices.clone(),
+    });
+    if let Some(scenario) = flags.demo {
+        config.use_demo(scenario);
+    }
+    config.collect.interval = flags.interval.unwrap_or(config.collect.interval);
+    config.collect.drivers = flags.drivers.or(config.collect.drivers.take());
+    config.collect.dcgm |= flags.dcgm;
+    config.weights = flags.weights.unwrap_or(config.weights);
+    config.timeout = flags.timeout.unwrap_or(config.timeout);
+
+    settings.token_file = flags.remote_token_file.or(settings.token_file.take());
+    settings.ca_file = flags.ca_file.or(settings.ca_file.take());
+    if let Some(url) = flags.remote {
+        settings.config.source = Monitor::remote_source(&url, &settings.credentials()?, &settings.config)?;
+    } else if let Some(path) = flags.replay {
+        settings.config.source = SnapshotSource::Replay(path);
+    }
+    Ok(())
+}
+
+fn apply_owner_flags(config: &mut Config, flags: OwnerFlags) {
+    let shows_whole_node =
+        flags.all || !config.reads_this_machine() || !config.collect.devices.0.is_empty();
+    let own_user = || flags.mine.then(|| xpulse_collect::own_user(&config.collect.root));
+    config.filter.user = flags.user.or_else(own_user);
+    config.filter.job = flags.job;
+    config.filter.namespace = flags.namespace;
+    config.filter.allocation = SlurmAllocation::of_this_process().filter(|_| !shows_whole_node);
 }

@@ -1,4 +1,4 @@
-//! Whether the user's terminal expects UTF-8, and text for one that does not.
+//! Detects whether the user's terminal expects UTF-8, and converts text to ASCII if it does not.
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
@@ -14,7 +14,7 @@ static IS_UTF8: LazyLock<bool> = LazyLock::new(|| {
     let Some(name) = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(value) else {
         return true;
     };
-    // They also often name a locale that is not installed, and then its name is all there is.
+    // They also often name a locale that is not installed, and then only its name can be checked.
     let character_set = character_set().unwrap_or_else(|| name.to_string_lossy().into_owned());
     character_set.to_lowercase().contains("utf")
 });
@@ -23,7 +23,8 @@ pub(crate) fn is_utf8() -> bool {
     *IS_UTF8
 }
 
-/// That of the environment's locale, if it is installed. The process's own locale stays as it is.
+/// Returns the character set of the environment's locale, if that is installed. The locale of this
+/// process is not changed.
 fn character_set() -> Option<String> {
     // SAFETY: the name is a valid string, and the locale is used only if it is not null. The string
     // that `nl_langinfo_l` returns is never null, and is copied before the locale is freed.
@@ -39,7 +40,7 @@ fn character_set() -> Option<String> {
     }
 }
 
-/// Text for people, in ASCII unless the locale is UTF-8. Columns keep their widths.
+/// Converts text to ASCII unless the locale is UTF-8. Columns keep their widths.
 pub(crate) fn adapt(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_utf8() {
         return text.into();

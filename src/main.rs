@@ -1,23 +1,21 @@
-//! The `xpulse` command.
+//! The `xpulse` command. The modules in this folder belong to it, and `lib.rs` is the library.
 
 mod alerts;
-mod analyst;
-mod archive;
+mod busy_rules;
 mod cli;
 mod commands;
-mod config;
-mod duration;
+mod config_file;
+mod dispatch;
 mod failure;
-mod filter;
-mod hosts;
+mod heap;
+mod load_settings;
 mod locale;
-mod origin;
+mod logging;
+mod messages;
 mod output;
+mod parse;
 mod process_tree;
-mod rocm;
 mod settings;
-mod steady_clock;
-mod text_file;
 mod when;
 mod wrapped;
 
@@ -29,7 +27,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::failure::Failure;
 
-/// The size that every other thread's stack has.
+/// The default stack size of Rust's other threads.
 const MIN_STACK_BYTES: usize = 2 << 20;
 
 fn main() -> ExitCode {
@@ -43,11 +41,9 @@ fn main() -> ExitCode {
 // Inlining would put its large frame on the stack that may be too small.
 #[inline(never)]
 fn run() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == xpulse_collect::WORKER_ARGUMENT) {
-        xpulse_collect::run_worker();
-    }
+    xpulse_monitor::run_worker_if_requested();
     xpulse_collect::share_heap();
-    let wrong_usage = || ExitCode::from(if cli::is_gate() { 3 } else { 2 });
+    let wrong_usage = || ExitCode::from(if cli::exits_with_verdict() { 3 } else { 2 });
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
         Err(message) => {
@@ -55,7 +51,8 @@ fn run() -> ExitCode {
             return if message.use_stderr() { wrong_usage() } else { ExitCode::SUCCESS };
         }
     };
-    let failure = match commands::run(cli) {
+    logging::init(cli.verbose);
+    let failure = match dispatch::run(cli) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Exit(status)) => return status.into(),
         Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
@@ -63,8 +60,8 @@ fn run() -> ExitCode {
         }
         Err(failure) => failure,
     };
-    failure::warn(failure.to_string());
-    if matches!(failure, Failure::Usage(_)) || cli::is_gate() {
+    messages::warn(failure.to_string());
+    if matches!(failure, Failure::Usage(_)) || cli::exits_with_verdict() {
         wrong_usage()
     } else {
         ExitCode::FAILURE

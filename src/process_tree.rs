@@ -1,11 +1,12 @@
-//! A process and its descendants, as this machine's /proc has them.
+//! Finds and signals a process and its descendants through /proc.
 
 use std::fs;
 use std::path::Path;
 
 use rustix::process::{self, Pid, Signal};
+use xpulse_collect::ProcessStat;
 
-/// A running process. Its start time tells it from a later one with the same pid.
+/// A running process. Its start time distinguishes it from a later one with the same pid.
 #[derive(Clone, Copy)]
 pub(crate) struct Process {
     pid: u32,
@@ -29,13 +30,12 @@ impl Process {
     }
 
     fn from_file(pid: u32, path: impl AsRef<Path>) -> Option<Self> {
-        let stat = fs::read(path).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let (parent, started) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
+        let bytes = fs::read(path).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let stat = ProcessStat::parse(&text).ok()?;
         // A main thread that has ended shows as a zombie while the other threads run.
-        let has_ended = fields[0] == "Z" && fields[17] == "1";
-        (!has_ended).then_some(Self { pid, parent, started, state: fields[0].chars().next()? })
+        let has_ended = stat.state == 'Z' && stat.thread_count == 1;
+        (!has_ended).then_some(Self { pid, parent: stat.parent_pid, started: stat.start_ticks, state: stat.state })
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -61,14 +61,14 @@ pub(crate) fn has_running_thread(pid: u32) -> bool {
         .any(|thread| matches!(thread.state, 'R' | 'D'))
 }
 
-pub(crate) fn add_descendants(family: &mut Vec<Process>) {
+pub(crate) fn add_descendants(tree: &mut Vec<Process>) {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let strangers = pids.filter(|pid| family.iter().all(|member| member.pid != *pid));
-    let mut others: Vec<_> = strangers.filter_map(Process::read).collect();
+    let outside = pids.filter(|pid| tree.iter().all(|member| member.pid != *pid));
+    let mut others: Vec<_> = outside.filter_map(Process::read).collect();
     let mut next = 0;
-    while let Some(parent) = family.get(next).map(|member| member.pid) {
-        family.extend(others.extract_if(.., |other| other.parent == parent));
+    while let Some(parent) = tree.get(next).map(|member| member.pid) {
+        tree.extend(others.extract_if(.., |other| other.parent == parent));
         next += 1;
     }
 }

@@ -6,8 +6,8 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
-use crate::duration;
 use crate::failure::Failure;
+use crate::parse::{ParseError, duration};
 
 const CLOCK_FORMATS: [&str; 6] =
     ["%H:%M", "%H:%M:%S", "%H:%M:%S%.f", "%I%p", "%I:%M%p", "%I:%M:%S%p"];
@@ -26,7 +26,7 @@ pub(crate) enum When {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Day {
-    /// The last day on which the clock showed the time.
+    /// The most recent day on which that time of day has passed.
     Latest,
     Today,
     Yesterday,
@@ -43,7 +43,7 @@ pub(crate) struct TimeRange {
     pub(crate) until: Option<When>,
 }
 
-fn parse(text: &str) -> Result<When, String> {
+fn parse(text: &str) -> Result<When, ParseError> {
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let lower = words.to_lowercase();
     if let Some(when) = parse_absolute(&lower) {
@@ -52,16 +52,13 @@ fn parse(text: &str) -> Result<When, String> {
     let age = words.strip_prefix('-').unwrap_or(&words);
     let age = if lower.ends_with("ago") { &age[..age.len() - "ago".len()] } else { age }.trim();
     if could_be_clock_or_date(age) {
-        return Err(format!(
-            "'{text}' is ambiguous: it could be a time of day, a date or a number of seconds. \
-             Write 03:10, 2026-12-25 or {age}s"
-        ));
+        return Err(ParseError::AmbiguousTime { text: text.into(), number: age.into() });
     }
     match duration::parse(age) {
         Some(_) => duration::age(age).map(When::Ago),
-        None => Err(format!(
-            "'{text}' is not a time. Write 2h, 30d, yesterday, 3am, 03:10, '2026-12-25 03:10' or \
-             2026-12-25T03:10:00Z"
+        None => Err(ParseError::invalid(
+            text,
+            "a time. Write 2h, 30d, yesterday, 3am, 03:10, '2026-12-25 03:10' or 2026-12-25T03:10:00Z",
         )),
     }
 }
@@ -75,10 +72,11 @@ fn parse_absolute(text: &str) -> Option<When> {
         return Some(When::Exact(time));
     }
     let without_zone = ["utc", "gmt", "z"].iter().find_map(|zone| text.strip_suffix(zone));
-    let (text, is_utc) = (without_zone.unwrap_or(text).trim_end(), without_zone.is_some());
+    let is_utc = without_zone.is_some();
+let text = without_zone.unwrap_or(text).trim_end();
     let (first, rest) = text.split_once(' ').unwrap_or((text, "midnight"));
     let on_day = parse_day(first).zip(parse_clock(rest));
-    // jiff would drop an offset or a zone's name without a word.
+    // jiff would silently drop an offset or a zone's name.
     let has_zone = text.contains('[') || text.get(10..).is_some_and(|it| it.contains(['+', '-']));
     let iso = text.parse::<DateTime>().ok().filter(|_| !has_zone);
     let (day, time) = on_day
@@ -142,17 +140,17 @@ impl TimeRange {
         self.since.or(self.until).is_some()
     }
 
-    /// With no `--since`, it is `usual` long.
+    /// Returns the start and the end. Without `--since`, the range is `default_span` long.
     pub(crate) fn resolve(
         &self,
         now: Timestamp,
-        usual: Duration,
+        default_span: Duration,
     ) -> Result<(Timestamp, Timestamp), Failure> {
         let now = now.to_zoned_datetime(TimeZone::system());
         let both = || {
             let mut until = self.until.map_or(Ok(now.timestamp()), |it| it.resolve(&now))?;
             let since =
-                self.since.map_or_else(|| until.checked_sub(usual), |it| it.resolve(&now))?;
+                self.since.map_or_else(|| until.checked_sub(default_span), |it| it.resolve(&now))?;
             if until < since && matches!(self.until, Some(When::Clock { day: Day::Latest, .. })) {
                 until = until
                     .to_zoned_datetime(now.time_zone().clone())
@@ -161,7 +159,7 @@ impl TimeRange {
             }
             Ok((since, until))
         };
-        match both().map_err(|error: jiff::Error| Failure::Usage(error.to_string()))? {
+        match both().map_err(|error: jiff::Error| Failure::usage(error))? {
             (since, until) if since > until => {
                 Err(Failure::Usage(format!("--since ({since:.0}) is after --until ({until:.0})")))
             }
@@ -170,7 +168,7 @@ impl TimeRange {
     }
 }
 
-/// For people, in the local zone.
+/// Formats a time for people, in the local zone.
 pub(crate) fn local(time: Timestamp) -> String {
     TimeZone::system().to_datetime(time).strftime("%F %T").to_string()
 }
@@ -250,7 +248,7 @@ mod tests {
         ] {
             for text in texts {
                 let parsed = parse(text);
-                assert!(parsed.as_ref().is_err_and(|it| it.contains(reason)), "{text}: {parsed:?}");
+                assert!(parsed.as_ref().is_err_and(|it| it.to_string().contains(reason)), "{text}: {parsed:?}");
             }
         }
     }
@@ -273,7 +271,7 @@ mod tests {
         #[test]
         fn any_second_survives_being_printed(second in 0i64..4_000_000_000) {
             let time = Timestamp::from_second(second).unwrap();
-            prop_assert_eq!(parse(&time.to_string()), Ok(When::Exact(time)));
+            prop_assert_eq!(parse(&time.to_string()).unwrap(), When::Exact(time));
         }
     }
 }

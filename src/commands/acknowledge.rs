@@ -1,5 +1,6 @@
-//! `xpulse acknowledge`: declares the faults that have been logged so far to be over.
+//! `xpulse acknowledge`: clears the faults that have been logged so far.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -7,30 +8,31 @@ use jiff::Timestamp;
 use xpulse_analyze::{Acknowledgements, Rule};
 use xpulse_collect::Selection;
 use xpulse_model::{Cause, Finding, Snapshot, human};
+use xpulse_monitor::{HealthFiles, REFRESH_INTERVAL, Snapshots, Startup};
 
-use super::check;
-use crate::analyst::{HealthFiles, REFRESH};
-use crate::failure::{Failure, warn};
+use crate::failure::Failure;
+use crate::messages::warn;
 use crate::output;
-use crate::settings::Settings;
+use crate::settings::{Settings, new_monitor};
 
-pub(super) fn run(mut settings: Settings, device: Option<String>) -> Result<(), Failure> {
-    if settings.collect.demo.is_some() {
-        return Err(Failure::Usage("the faults of a demo cannot be acknowledged".into()));
+pub(crate) fn run(mut settings: Settings, device: Option<String>) -> Result<(), Failure> {
+    if settings.config.collect.demo.is_some() {
+        return Err(Failure::usage("the faults of a demo cannot be acknowledged"));
     }
-    if let Some(word) = device {
-        settings.collect.devices = Selection(vec![word]);
-        settings.filter.devices = settings.collect.devices.clone();
+    if let Some(name) = device {
+        settings.config.select_devices(Selection(vec![name]));
     }
-    let (before, analyst) = check::read_devices(&settings)?;
-    let acknowledgements = analyst.acknowledge(&before, settings.collect.devices.0.is_empty());
-    save(&settings, acknowledgements, analyst.has_agent())?;
-    drop(analyst);
+    // As in `check`, a Slurm job sees the whole node.
+    settings.config.filter.allocation = None;
+    let (before, snapshots) = read_devices(&settings)?;
+    let includes_node = settings.config.collect.devices.0.is_empty();
+    save(&settings, snapshots.acknowledge(&before, includes_node), snapshots.has_local_agent())?;
+    drop(snapshots);
     wait_for_agent(&settings);
 
-    let (after, _) = check::read_devices(&settings)?;
+    let (after, _) = read_devices(&settings)?;
     let remaining = faults(&after);
-    let is_over = |it: &Cause| {
+    let is_cleared = |it: &Cause| {
         let is_same = |other: &Finding| {
             other.code == it.finding.code && other.device_ids == it.finding.device_ids
         };
@@ -42,7 +44,7 @@ pub(super) fn run(mut settings: Settings, device: Option<String>) -> Result<(), 
     };
     let mut text: String = faults(&before)
         .into_iter()
-        .filter(is_over)
+        .filter(is_cleared)
         .map(|it| line("Cleared:", it.finding, &before))
         .collect();
     if text.is_empty() {
@@ -50,6 +52,12 @@ pub(super) fn run(mut settings: Settings, device: Option<String>) -> Result<(), 
     }
     text.extend(remaining.iter().map(|it| line("Still present:", it.finding, &after)));
     Ok(output::print(&text)?)
+}
+
+fn read_devices(settings: &Settings) -> Result<(Arc<Snapshot>, Snapshots), Failure> {
+    let monitor = new_monitor(settings.config.clone().one_shot());
+    let mut snapshots = monitor.snapshots_with(Startup::WithinTimeout)?;
+    Ok((snapshots.require_next()?, snapshots))
 }
 
 fn faults(snapshot: &Snapshot) -> Vec<Cause<'_>> {
@@ -61,7 +69,7 @@ fn save(
     acknowledgements: Acknowledgements,
     has_agent: bool,
 ) -> Result<(), Failure> {
-    let files = HealthFiles::of(settings);
+    let files = HealthFiles::new(&settings.config);
     let Err(error) =
         files.add_acknowledgements(&files.node_acknowledgements, acknowledgements.clone())
     else {
@@ -70,24 +78,25 @@ fn save(
     // The agent would not read this user's own file, and would go on reporting the fault.
     let Some(own) = files.own_acknowledgements.as_ref().filter(|_| !has_agent) else {
         let path = files.node_acknowledgements.display();
-        return Err(Failure::Refused(format!(
+        return Err(Failure::Runtime(format!(
             "{path} cannot be written ({}); run this command as root",
             error.kind()
         )));
     };
     files
         .add_acknowledgements(own, acknowledgements)
-        .map_err(|error| Failure::Refused(format!("{}: {error}", own.display())))?;
-    warn("this holds for your own commands only; run it as root to clear the faults for all users");
+        .map_err(|error| Failure::Runtime(format!("{}: {error}", own.display())))?;
+    warn("the faults are cleared for your own commands only. Run this as root to clear them for all users");
     Ok(())
 }
 
-/// Returns once the agent has judged the devices with the new file, so that a script can go on to `check`.
+/// Returns once the agent has read the new file, so that a script can run `check` next.
 fn wait_for_agent(settings: &Settings) {
-    let Some(agent) = settings.running_agent(settings.timeout) else { return };
-    let (has_read_file, started) = (Timestamp::now() + REFRESH + REFRESH / 4, Instant::now());
-    while agent.snapshot().is_ok_and(|it| it.time < has_read_file) {
-        if started.elapsed() > settings.timeout.max(2 * REFRESH) {
+    let Some(agent) = settings.config.running_agent(settings.config.timeout) else { return };
+    let file_is_read_by = Timestamp::now() + REFRESH_INTERVAL + REFRESH_INTERVAL / 4;
+let started = Instant::now();
+    while agent.snapshot().is_ok_and(|it| it.time < file_is_read_by) {
+        if started.elapsed() > settings.config.timeout.max(2 * REFRESH_INTERVAL) {
             return warn("the agent will take this into account at its next reading");
         }
         thread::sleep(Duration::from_millis(200));

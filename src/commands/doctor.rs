@@ -1,16 +1,16 @@
-//! `xpulse doctor`: each source, whether it works, and the cure.
+//! `xpulse doctor`: says whether each source works, and how to fix it if not.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
-use xpulse_collect::Supervisor;
 use xpulse_model::history::Query;
 use xpulse_model::{
     Accelerator, Collector, CollectorStatus, DeviceMetric, FilesystemMetric, Missing,
     ProcessMetric, Snapshot, State, SystemMetric, human, summary,
 };
+use xpulse_monitor::{HistoryError, HistorySource, damage_note};
 
-use crate::archive::{Archive, ReadError, damage_note};
 use crate::failure::Failure;
 use crate::output::{self, Format};
 use crate::settings::Settings;
@@ -29,7 +29,7 @@ struct Check {
     status: &'static str,
     message: String,
     cure: Option<String>,
-    /// Where the source is `device`.
+    /// Set if the source is `device`.
     device_id: Option<String>,
     #[serde(skip)]
     title: String,
@@ -37,7 +37,8 @@ struct Check {
 
 impl Check {
     fn new(source: impl Into<String>, status: &'static str, message: impl Into<String>) -> Self {
-        let (source, message) = (source.into(), message.into());
+        let source = source.into();
+let message = message.into();
         Self { title: source.clone(), source, status, message, cure: None, device_id: None }
     }
 
@@ -46,25 +47,24 @@ impl Check {
         Self { title: device.title(), device_id, ..Self::new("device", status, message) }
     }
 
-    fn cured_by(self, cure: &str) -> Self {
+    fn with_fix(self, cure: &str) -> Self {
         Self { cure: Some(cure.into()), ..self }
     }
 }
 
-pub(super) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
-    let mut supervisor = Supervisor::new(settings.one_shot())?;
-    let reading = supervisor.read_all(true, settings.timeout);
-    super::check_selection(&reading, &settings.collect.devices)?;
-    let snapshot = settings.filter.apply(reading.into());
+pub(crate) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
+    let monitor = settings.monitor();
+    let (raw, _) = monitor.read_raw()?;
+    let snapshot = settings.config.filter.check_and_apply(raw.into())?;
 
     let mut checks: Vec<_> = snapshot.collectors.iter().map(collector).collect();
     checks.extend(versions(&snapshot));
     checks.extend(snapshot.accelerators.iter().map(device));
     checks.extend(processes(&snapshot));
-    checks.extend(profiling(&snapshot).filter(|_| !settings.collect.dcgm));
+    checks.extend(profiling(&snapshot).filter(|_| !settings.config.collect.dcgm));
     checks.extend(owners(&snapshot));
     checks.extend(mounts(&snapshot));
-    checks.push(history(settings));
+    checks.push(history(monitor.history_source()?, settings.config.timeout));
     checks.extend(settings.files.iter().map(|(path, found)| match found {
         true => Check::new("config", "ok", format!("{} was read.", path.display())),
         false => Check::new(
@@ -105,30 +105,30 @@ fn collector(collector: &Collector) -> Check {
     Check { cure: collector.cure.as_deref().map(Into::into), ..check }
 }
 
-fn history(settings: &Settings) -> Check {
-    let (archive, now) = (Archive::to_read(settings), jiff::Timestamp::now());
-    let message = match &archive {
-        Archive::None(why) => {
-            return Check::new("history", "absent", format!("There is none: {why}."));
-        }
-        Archive::File(place, _) => {
-            format!("The screen and the agent keep it in {}.", place.path.display())
+fn history(history: HistorySource, timeout: Duration) -> Check {
+    let absent = |reason| Check::new("history", "absent", format!("There is none: {reason}."));
+    let failed = |reason: &dyn std::fmt::Display| {
+        Check::new("history", "failed", format!("It cannot be read: {reason}."))
+            .with_fix("Fix that, or name another --state-dir.")
+    };
+    let message = match &history {
+        HistorySource::None(reason) => return absent(reason.clone()),
+        HistorySource::File(location, _) => {
+            format!("The screen and the agent keep it in {}.", location.path.display())
         }
         _ => "The agent that runs here keeps it.".into(),
     };
-    let (sender, answer) = std::sync::mpsc::channel();
-    // Damage shows only in the pages that are read.
-    let query = Query::without_samples(jiff::Timestamp::UNIX_EPOCH, now);
-    std::thread::spawn(move || _ = sender.send(archive.read_partly(&query)));
-    let no_answer = ReadError::Unreadable("its disk does not answer".into());
-    match answer.recv_timeout(settings.timeout).unwrap_or(Err(no_answer)) {
-        Ok(past) if past.damaged.is_empty() => Check::new("history", "ok", message),
-        Ok(past) => Check::new("history", "limited", damage_note(&past).unwrap_or(message)),
-        Err(ReadError::NotKept(why)) => {
-            Check::new("history", "absent", format!("There is none: {why}."))
-        }
-        Err(why) => Check::new("history", "failed", format!("It cannot be read: {why}."))
-            .cured_by("Mend that, or name another --state-dir."),
+    // Damage shows only in the pages that are read, so the query covers all time.
+    let query = Query::without_samples(jiff::Timestamp::UNIX_EPOCH, history.now());
+    // The thread is abandoned if the disk hangs.
+    let (sender, result) = std::sync::mpsc::channel();
+    std::thread::spawn(move || _ = sender.send(history.read(&query)));
+    match result.recv_timeout(timeout) {
+        Ok(Ok(range)) if range.damaged.is_empty() => Check::new("history", "ok", message),
+        Ok(Ok(range)) => Check::new("history", "limited", damage_note(&range).unwrap_or(message)),
+        Ok(Err(HistoryError::NotKept(reason))) => absent(reason),
+        Ok(Err(error)) => failed(&error),
+        Err(_) => failed(&"its disk does not answer"),
     }
 }
 
@@ -165,7 +165,7 @@ fn device(device: &Accelerator) -> Check {
     }
     let check = Check::of_device(device, if absent.is_empty() { "ok" } else { "limited" }, message);
     if absent.contains_key(&Missing::Denied) {
-        return check.cured_by("What is denied needs root, or a capability in a container.");
+        return check.with_fix("The denied values need root, or a capability in a container.");
     }
     check
 }
@@ -178,14 +178,14 @@ fn processes(snapshot: &Snapshot) -> Option<Check> {
         let message =
             "xpulse runs in a nested PID namespace, so the driver's PIDs cannot be looked up.";
         Check::new("processes", "limited", message)
-            .cured_by("Share the host's: docker run --pid=host, or hostPID: true in a pod.")
+            .with_fix("Share the host's PID namespace: docker run --pid=host, or hostPID: true in a pod.")
     } else if readable.any(|device| !device.processes_complete) {
         Check::new(
             "processes",
             "limited",
             "Some processes may be hidden from this user or container.",
         )
-        .cured_by("Run xpulse as root, in the host's PID namespace, to see all of them.")
+        .with_fix("Run xpulse as root, in the host's PID namespace, to see all of them.")
     } else {
         Check::new("processes", "ok", "Every process on a device can be seen.")
     })
@@ -198,10 +198,10 @@ fn profiling(snapshot: &Snapshot) -> Option<Check> {
             && name.split([' ', '-']).any(|word| ["A100", "A800", "A30", "V100"].contains(&word))
     };
     let device = snapshot.accelerators.iter().find(needs_dcgm)?;
-    let message = format!("{} tells its SM and tensor activity only through DCGM.", device.title());
+    let message = format!("{} reports its SM and tensor activity only through DCGM.", device.title());
     Some(
         Check::new("profiling", "limited", message)
-            .cured_by("Add --dcgm. It takes the profiler's lock, which Nsight needs too."),
+            .with_fix("Add --dcgm. It takes the profiler's lock, which Nsight needs too."),
     )
 }
 
@@ -218,7 +218,7 @@ fn owners(snapshot: &Snapshot) -> Option<Check> {
     );
     Some(
         Check::new("owners", "limited", message)
-            .cured_by("Their processes are grouped by user and program. Please report the path."),
+            .with_fix("Their processes are grouped by user and program. Please report the path."),
     )
 }
 
@@ -227,7 +227,7 @@ fn mounts(snapshot: &Snapshot) -> impl Iterator<Item = Check> {
     all.filter(|mount| mount[FilesystemMetric::Total] == Err(Missing::TimedOut)).map(|mount| {
         let point = human::metric(mount, FilesystemMetric::MountPoint);
         Check::new("mounts", "limited", format!("{point} does not answer."))
-            .cured_by("Check its server. Programs that touch it will hang.")
+            .with_fix("Check its server. Programs that touch it will hang.")
     })
 }
 

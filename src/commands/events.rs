@@ -1,110 +1,126 @@
-//! `xpulse events`: what is stored and what the kernel log holds, and then what happens.
+//! `xpulse events`: prints stored events and those in the kernel log, and optionally new ones.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_collect::Supervisor;
 use xpulse_model::history::{HistoryRange, Part, Query};
-use xpulse_model::{Event, Snapshot, Source, human};
+use xpulse_model::{Event, Source, human};
+use xpulse_monitor::{DEFAULT_WINDOW, HistoryError, HistorySource, Startup};
 
-use super::snapshot::{self, DEFAULT_WINDOW};
+use super::history_notes::{warn_of_gaps, warn_of_hidden_users};
 use crate::alerts::Alerts;
-use crate::archive::{Book, ReadError, incomplete_notes};
-use crate::failure::{Failure, warn};
-use crate::origin::Origin;
+use crate::failure::Failure;
+use crate::heap;
+use crate::messages::warn;
 use crate::output::{self, Format};
-use crate::settings::Settings;
+use crate::settings::{Settings, new_monitor};
 use crate::when::{self, TimeRange};
 
-pub(super) fn run(
-    settings: &Settings,
-    follow: bool,
-    range: TimeRange,
-    format: Format,
-) -> Result<(), Failure> {
-    let mut book = Book::open(settings)?;
-    let (now, usual) = book.horizon(Duration::from_hours(24));
-    let (since, until) = range.resolve(now, usual)?;
-    let (mut stored, mut is_simulated) = (HistoryRange::default(), settings.collect.demo.is_some());
-    match book.read(&Query::without_samples(since, until)) {
-        Ok(mut past) => {
-            incomplete_notes(&past, &settings.filter).for_each(warn);
-            book.other_places(settings, &past).iter().for_each(warn);
-            settings.filter.warn_of_hidden_users(past.holdings.iter().map(|it| &it.process));
-            settings.filter.narrow(&mut past);
-            settings.filter.keep_owners_events(&mut past);
-            past.truncated
-                .then(|| warn("there are too many to list them all; choose a shorter stretch"));
-            (is_simulated, stored) = (past.node.simulated, past);
+pub(crate) fn run(settings: &Settings, follow: bool, range: TimeRange, format: Format) -> Result<(), Failure> {
+    let config = &settings.config;
+    let history = settings.monitor().history_source()?;
+    let (since, until) = range.resolve(history.now(), history.default_span(Duration::from_hours(24)))?;
+    let stored = match read_stored(&history, settings, &Query::without_samples(since, until)) {
+        Ok(stored) => stored,
+        Err(HistoryError::NotKept(reason)) if follow || config.source.is_local() => {
+            if range.is_given() {
+                warn(reason.to_string());
+            }
+            HistoryRange::default()
         }
-        // What happens from now on is worth following even without the past.
-        Err(ReadError::Unreadable(why)) if follow && settings.origin.is_none() => warn(why),
-        Err(ReadError::NotKept(why)) if follow || settings.origin.is_none() => {
-            range.is_given().then(|| warn(why));
+        // New events are worth following even without the old ones.
+        Err(error) if follow && config.source.is_local() => {
+            warn(error.to_string());
+            HistoryRange::default()
         }
         Err(error) => return Err(error.into()),
-    }
-    let completeness = match stored.damaged.contains(&Part::Events) && !follow {
-        true => Err(Failure::Refused("this list of events may be incomplete".into())),
-        false => Ok(()),
     };
-    let (mut printer, mut events) =
-        (Printer { format, follow, is_simulated }, stored.events.clone());
-    let alerts = Alerts::start(settings, follow)?;
-    if settings.origin.is_some() || settings.history.file.is_some() {
-        printer.start(&events)?;
-        return match &settings.origin {
-            Some(origin @ Origin::Remote(_)) if follow => origin.each(|snapshot| {
-                let mut snapshot = Snapshot::clone(&*super::chosen(snapshot, &settings.filter)?);
-                snapshot.events.retain(|event| !events.iter().any(|stored| stored.is_same(event)));
-                events.clear();
-                alerts.raise(&snapshot);
-                printer.is_simulated = snapshot.node.simulated;
-                Ok(printer.print(&snapshot.events).map(|()| true)?)
-            }),
-            _ => completeness,
-        };
+    let is_simulated = stored.node.simulated || config.collect.demo.is_some();
+    let printer = EventPrinter { format, follow, is_simulated };
+    let check_completeness = || {
+        if stored.damaged.contains(&Part::Events) && !follow {
+            return Err(Failure::runtime("this list of events may be incomplete"));
+        }
+        Ok(())
+    };
+    if !config.source.is_local() || config.history.file.is_some() {
+        printer.start(&stored.events)?;
+        if follow && config.source.is_remote() {
+            return follow_remote(settings, printer, stored.events);
+        }
+        return check_completeness();
     }
 
-    let mut supervisor =
-        Supervisor::new(if follow { settings.collect.clone() } else { settings.one_shot() })?;
-    let mut analyzer = settings.analyzer();
-    let mut snapshot = snapshot::take(&mut supervisor, &mut analyzer, settings, DEFAULT_WINDOW)?;
-    // What is wrong now is no event of the stretch that was asked for.
-    let fits = |it: &&Event| {
-        !range.is_given() || it.source == Source::Kmsg && (since..=until).contains(&it.time)
+    let monitor = new_monitor(if follow { config.clone() } else { config.clone().one_shot() });
+    let mut snapshots = monitor.snapshots_with(Startup::Complete { window: DEFAULT_WINDOW })?;
+    let first = snapshots.require_next()?;
+    // The first snapshot also has events for problems that exist now. Only those from the kernel log
+    // have a real time, which can be compared with the requested range.
+    let is_in_range = |event: &&Event| {
+        !range.is_given() || event.source == Source::Kmsg && (since..=until).contains(&event.time)
     };
-    let new = snapshot.events.iter().filter(fits).filter(|event| {
-        !stored.has_told(event, &snapshot) && !stored.events.iter().any(|it| it.is_same(event))
-    });
-    events.extend(new.cloned());
+    let is_new = |event: &&Event| {
+        !stored.has_told(event, &first) && !stored.events.iter().any(|it| it.is_same(event))
+    };
+    let mut events = stored.events.clone();
+    events.extend(first.events.iter().filter(is_in_range).filter(is_new).cloned());
     events.sort_by_key(|event| event.time);
     printer.start(&events)?;
-    completeness?;
-    if events.is_empty() && format == Format::Text && !follow {
-        warn(format!(
-            "nothing is known to have happened from {} to {}",
-            when::local(since),
-            when::local(until)
-        ));
-    }
+    check_completeness()?;
     if !follow {
+        if events.is_empty() && format == Format::Text {
+            let [since, until] = [since, until].map(when::local);
+            warn(format!("nothing is known to have happened from {since} to {until}"));
+        }
         return Ok(());
     }
-    loop {
-        alerts.raise(&snapshot);
-        snapshot = settings.filter.apply(analyzer.complete(supervisor.next_interval()));
+
+    let mut alerts = Alerts::start(&settings.on_alert)?;
+    alerts.raise(&first);
+    for snapshot in snapshots {
+        let snapshot = snapshot?;
         printer.print(&snapshot.events)?;
+        alerts.raise(&snapshot);
+        heap::trim_periodically();
     }
+    Ok(())
 }
 
-struct Printer {
+fn read_stored(history: &HistorySource, settings: &Settings, query: &Query) -> Result<HistoryRange, HistoryError> {
+    let filter = &settings.config.filter;
+    let mut stored = history.read(query)?;
+    warn_of_gaps(history, &settings.config, &stored);
+    warn_of_hidden_users(filter, &stored);
+    filter.retain_devices(&mut stored);
+    filter.retain_owner_events(&mut stored);
+    if stored.truncated {
+        warn("there are too many events to list them all; choose a shorter time range");
+    }
+    Ok(stored)
+}
+
+fn follow_remote(settings: &Settings, mut printer: EventPrinter, mut printed: Vec<Event>) -> Result<(), Failure> {
+    let mut alerts = Alerts::start(&settings.on_alert)?;
+    for snapshot in settings.monitor().snapshots()? {
+        let mut snapshot = Arc::unwrap_or_clone(snapshot?);
+        // Only the first snapshot can repeat an event from the history.
+        snapshot.events.retain(|event| !printed.iter().any(|it| it.is_same(event)));
+        printed.clear();
+        alerts.raise(&snapshot);
+        printer.is_simulated = snapshot.node.simulated;
+        printer.print(&snapshot.events)?;
+    }
+    Ok(())
+}
+
+struct EventPrinter {
     format: Format,
     follow: bool,
     is_simulated: bool,
 }
 
-impl Printer {
+impl EventPrinter {
     fn start(&self, events: &[Event]) -> io::Result<()> {
         match self.format {
             Format::Json if !self.follow => return output::print_json(&events),
@@ -125,7 +141,8 @@ impl Printer {
             match self.format {
                 Format::Json => output::print_json_line(event),
                 Format::Csv => {
-                    let (time, count) = (human::rfc3339(*time), event.count().to_string());
+                    let time = human::rfc3339(*time);
+let count = event.count().to_string();
                     let device = device_id.as_deref().unwrap_or_default();
                     let row = [
                         &time,

@@ -26,7 +26,7 @@ struct Explanation {
     sources: BTreeMap<String, &'static str>,
 }
 
-pub(super) fn run(name: Option<&str>, format: Format) -> Result<(), Failure> {
+pub(crate) fn run(name: Option<&str>, format: Format) -> Result<(), Failure> {
     let entries = name.map_or_else(|| Ok(catalog::entries().collect()), lookup::every_match)?;
     let metrics = entries.iter().map(|entry| Explanation {
         name: entry.name(),

@@ -8,15 +8,15 @@ use serde_json::json;
 use xpulse_model::catalog::Unit;
 use xpulse_model::fleet::{Fleet, Member};
 use xpulse_model::human;
-use xpulse_serve::{Roster, Watch};
+use xpulse_serve::{FleetSource, FleetPoller};
 
 use crate::failure::Failure;
-use crate::hosts;
+use crate::parse::hosts;
 use crate::output::{self, Align, Format, Table};
 use crate::settings::Settings;
 
-/// An agent answers from memory, so one that takes longer is not there.
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// An agent answers from memory, so one that takes longer than this is treated as down.
+const AGENT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 pub(crate) struct Hosts {
@@ -39,15 +39,15 @@ pub(crate) struct Flags {
 
 impl Hosts {
     pub(super) fn list(&self) -> Result<Vec<String>, Failure> {
-        let mut all = hosts::expand(&self.hosts.join(",")).map_err(Failure::Usage)?;
+        let mut all = hosts::expand(&self.hosts.join(",")).map_err(Failure::usage)?;
         all.extend(
             self.hostfile
                 .as_deref()
                 .map_or(Ok(Vec::new()), hosts::from_file)
-                .map_err(Failure::Usage)?,
+                .map_err(Failure::usage)?,
         );
         if all.is_empty() && (self.hostfile.is_some() || !self.hosts.is_empty()) {
-            return Err(Failure::Usage("the list of hosts is empty".into()));
+            return Err(Failure::usage("the list of hosts is empty"));
         }
         let mut seen = std::collections::HashSet::new();
         all.retain(|host| seen.insert(host.to_lowercase()));
@@ -55,27 +55,23 @@ impl Hosts {
     }
 }
 
-pub(super) fn run(settings: Settings, flags: &Flags, format: Format) -> Result<(), Failure> {
-    let is_usual = settings.timeout == Settings::default().timeout;
-    let (roster, timeout) = match (&flags.prometheus, flags.hosts.list()?) {
-        (Some(url), _) => (Roster::Prometheus(url.clone()), settings.timeout),
+pub(crate) fn run(settings: Settings, flags: &Flags, format: Format) -> Result<(), Failure> {
+    let has_default_timeout = settings.config.timeout == Settings::default().config.timeout;
+    let (source, timeout) = match (&flags.prometheus, flags.hosts.list()?) {
+        (Some(url), _) => (FleetSource::Prometheus(url.clone()), settings.config.timeout),
         (None, hosts) if hosts.is_empty() => {
-            return Err(Failure::Usage(
-                "name the nodes with --hosts, --hostfile or --prometheus".into(),
-            ));
+            return Err(Failure::usage("name the nodes with --hosts, --hostfile or --prometheus"));
         }
-        (None, hosts) => (Roster::Hosts(hosts), if is_usual { PATIENCE } else { settings.timeout }),
+        (None, hosts) => (FleetSource::Hosts(hosts), if has_default_timeout { AGENT_TIMEOUT } else { settings.config.timeout }),
     };
-    let watch = Watch::new(roster, &settings.credentials()?, timeout).map_err(Failure::Usage)?;
-    if format == Format::Text && super::has_screen() {
-        return super::live::run_fleet(settings, watch);
+    let poller = FleetPoller::new(source, &settings.credentials()?, timeout).map_err(Failure::usage)?;
+    if format == Format::Text && super::live::is_available() {
+        return super::live::run_fleet(settings, poller);
     }
     let fleet =
-        xpulse_analyze::rank_fleet(&watch.once().map_err(Failure::Refused)?, Timestamp::now());
+        xpulse_analyze::rank_fleet(&poller.poll_once().map_err(Failure::runtime)?, Timestamp::now());
     if fleet.nodes.is_empty() {
-        return Err(Failure::Refused(
-            "this Prometheus has no series of xpulse or of dcgm-exporter".into(),
-        ));
+        return Err(Failure::runtime("this Prometheus has no series of xpulse or of dcgm-exporter"));
     }
     Ok(match format {
         Format::Text => output::print(&text(&fleet)),

@@ -3,21 +3,14 @@
 use std::num::NonZeroUsize;
 
 use serde_json::json;
-use xpulse_collect::Supervisor;
-use xpulse_model::DeviceMetric::{MemoryFree, MigEnabled, VendorIndex};
-use xpulse_model::catalog::DeviceFamily;
-use xpulse_model::{
-    Accelerator, HealthStatus, PartitionMetric, ProcessMetric, Snapshot, human, summary,
-};
+use xpulse_model::{human, summary};
+use xpulse_monitor::{DEFAULT_WINDOW, Startup, free};
 
-use super::snapshot::{self, DEFAULT_WINDOW};
-use crate::failure::{Failure, warn};
+use crate::failure::Failure;
+use crate::heap;
+use crate::messages::warn;
 use crate::output::{self, Format};
-use crate::rocm;
-use crate::settings::Settings;
-
-/// What an empty MIG instance shows as used stays well below this.
-const IDLE_PARTITION_BYTES: u64 = 256 << 20;
+use crate::settings::{Settings, new_monitor};
 
 pub(crate) struct FreeArgs {
     pub(crate) count: Option<NonZeroUsize>,
@@ -25,19 +18,15 @@ pub(crate) struct FreeArgs {
     pub(crate) wait: bool,
 }
 
-pub(super) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Result<(), Failure> {
+pub(crate) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Result<(), Failure> {
     let needed = args.count.map_or(1, NonZeroUsize::get);
-    let (mut supervisor, mut analyzer) =
-        (Supervisor::new(settings.one_shot())?, settings.analyzer());
-    let mut snapshot = snapshot::take(&mut supervisor, &mut analyzer, settings, DEFAULT_WINDOW)?;
+    let monitor = new_monitor(settings.config.clone().one_shot());
+    let mut snapshots = monitor.snapshots_with(Startup::Complete { window: DEFAULT_WINDOW })?;
+    let mut snapshot = snapshots.require_next()?;
     summary::unread_sources(&snapshot).into_iter().for_each(warn);
-    let mut has_told = false;
+    let mut has_warned = false;
     let mut ids = loop {
-        let ids: Vec<_> = snapshot
-            .accelerators
-            .iter()
-            .flat_map(|device| idle_ids(device, &snapshot, args.min_memory))
-            .collect();
+        let ids = free::idle_ids(&snapshot, args.min_memory);
         if ids.len() >= needed {
             break ids;
         }
@@ -47,15 +36,16 @@ pub(super) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Resul
             ids.len(),
             human::count(devices.len(), "device", "devices")
         );
-        if !args.wait
-            || devices.len() < needed && devices.iter().all(|device| device.partitions.is_empty())
-        {
-            return Err(Failure::Refused(shortage));
+        let can_never_suffice = devices.len() < needed && devices.iter().all(|device| device.partitions.is_empty());
+        if !args.wait || can_never_suffice {
+            return Err(Failure::Runtime(shortage));
         }
-        if !std::mem::replace(&mut has_told, true) {
+        if !has_warned {
             warn(format!("{shortage}; waiting"));
+            has_warned = true;
         }
-        snapshot = settings.filter.apply(analyzer.complete(supervisor.next_interval()));
+        heap::trim_periodically();
+        snapshot = snapshots.require_next()?;
     };
     ids.truncate(args.count.map_or(usize::MAX, NonZeroUsize::get));
     Ok(match format {
@@ -69,38 +59,3 @@ pub(super) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Resul
     }?)
 }
 
-fn idle_ids(device: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<String> {
-    let readings = &device.readings;
-    if device.health.status == HealthStatus::Critical {
-        return Vec::new();
-    }
-    if DeviceFamily::of(device) == DeviceFamily::Amd {
-        return rocm::idle_ids(device, snapshot, min_memory);
-    }
-    if readings.is_set(MigEnabled) {
-        let idle_id = |partition: &xpulse_model::Partition| {
-            let id = partition.text(PartitionMetric::Id).ok()?;
-            let [used, total] = [PartitionMetric::MemoryUsed, PartitionMetric::MemoryTotal]
-                .map(|it| partition.integer(it).ok());
-            let is_held =
-                snapshot.processes.iter().any(|it| it.text(ProcessMetric::PartitionId) == Ok(id));
-            let works =
-                partition.number(PartitionMetric::EngineActive).is_ok_and(|load| load >= 1.0);
-            (!is_held
-                && !works
-                && used? < IDLE_PARTITION_BYTES
-                && total?.saturating_sub(used?) >= min_memory)
-                .then(|| id.to_owned())
-        };
-        return device.partitions.iter().filter_map(idle_id).collect();
-    }
-    let has_room =
-        min_memory == 0 || readings.integer(MemoryFree).is_ok_and(|free| free >= min_memory);
-    // CUDA takes a UUID. The others' variables take their own index.
-    let id = if device.id().starts_with("GPU-") {
-        Ok(device.id().into())
-    } else {
-        readings.integer(VendorIndex).map(|it| it.to_string())
-    };
-    id.into_iter().filter(|_| has_room && summary::is_idle(device, snapshot)).collect()
-}

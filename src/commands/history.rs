@@ -1,21 +1,22 @@
-//! `xpulse history`: the stored metrics of a stretch of time.
+//! `xpulse history`: prints the stored metrics of a time range.
 
 use std::time::Duration;
 
 use xpulse_model::catalog::{Entry, Scope};
 use xpulse_model::history::{self, Part, Query};
 
-use crate::archive::{Book, incomplete_notes};
-use crate::failure::{Failure, warn};
+use super::history_notes::warn_of_gaps;
+use crate::failure::Failure;
+use crate::messages::warn;
 use crate::output::{self, Format, lookup};
 use crate::settings::Settings;
 use crate::when::{self, TimeRange};
 
-const USUAL_FIELDS: [&str; 5] =
+const DEFAULT_FIELDS: [&str; 5] =
     ["util_percent", "real_util_percent", "memory_used_bytes", "temp_c", "power_w"];
 
-/// These are in every row.
-const ALWAYS: [&str; 8] = [
+/// These names are accepted and ignored, because every row has them anyway.
+const FIXED_FIELDS: [&str; 8] = [
     "time",
     "index",
     "device.index",
@@ -26,66 +27,63 @@ const ALWAYS: [&str; 8] = [
     "sample.throttle_reasons",
 ];
 
-pub(super) fn run(
+pub(crate) fn run(
     settings: &Settings,
     range: TimeRange,
     step: Option<Duration>,
     names: &[String],
     format: Format,
 ) -> Result<(), Failure> {
-    let (fields, mut book) = (fields(names)?, Book::open(settings)?);
-    let (now, usual) = book.horizon(Duration::from_hours(1));
-    let (since, until) = range.resolve(now, usual)?;
+    let fields = fields(names)?;
+    let source = settings.monitor().history_source()?;
+    let (since, until) = range.resolve(source.now(), source.default_span(Duration::from_hours(1)))?;
     let keys = Some(fields.iter().map(|it| it.spec.key).collect::<Vec<_>>())
         .filter(|keys| !keys.is_empty());
-    let mut past = book.read(&Query {
+    let mut stored = source.read(&Query {
         step: Some(step.map_or(0, |it| it.as_secs() as i64)),
         keys,
         ..Query::finest(since, until)
     })?;
-    incomplete_notes(&past, &settings.filter).for_each(warn);
-    book.other_places(settings, &past).iter().for_each(warn);
-    settings.filter.narrow(&mut past);
-    if settings.filter.names_owners() {
-        for track in &mut past.devices {
-            let own = past
+    warn_of_gaps(&source, &settings.config, &stored);
+    settings.config.filter.retain_devices(&mut stored);
+    if settings.config.filter.has_owner_criteria() {
+        for series in &mut stored.devices {
+            let owned = stored
                 .holdings
                 .iter()
-                .filter(|it| *it.device_id == *track.id() && settings.filter.takes(&it.process));
-            let spans: Vec<_> = own
-                .map(|it| it.since.as_second() - past.step_s + 1..=it.until.as_second())
+                .filter(|it| *it.device_id == *series.id() && settings.config.filter.matches(&it.process));
+            let spans: Vec<_> = owned
+                .map(|it| it.since.as_second() - stored.step_s + 1..=it.until.as_second())
                 .collect();
-            track
+            series
                 .buckets
                 .retain(|bucket| spans.iter().any(|span| span.contains(&bucket.time.as_second())));
         }
-        past.devices.retain(|track| !track.buckets.is_empty());
+        stored.devices.retain(|series| !series.buckets.is_empty());
     }
-    if past.devices.is_empty()
-        && (past.host.is_empty() || fields.iter().all(|it| it.scope == Scope::Device))
+    if stored.devices.is_empty()
+        && (stored.host.is_empty() || fields.iter().all(|it| it.scope == Scope::Device))
     {
-        if past.damaged.iter().any(|part| ![Part::Findings, Part::Events].contains(part)) {
-            return Err(Failure::Refused(
-                "nothing of that is in the history that could be read".into(),
-            ));
+        if stored.damaged.iter().any(|part| ![Part::Findings, Part::Events].contains(part)) {
+            return Err(Failure::runtime("no matching data is in the history that could be read"));
         }
         warn(format!(
-            "nothing of that was recorded from {} to {}. History is kept while the screen or the agent runs",
+            "no matching data was recorded from {} to {}. History is kept while the screen or the agent runs",
             when::local(since),
             when::local(until)
         ));
     }
-    Ok(output::history::print(&past, &fields, format)?)
+    Ok(output::history::print(&stored, &fields, format)?)
 }
 
 fn fields(names: &[String]) -> Result<Vec<Entry>, Failure> {
     let names = if names.is_empty() {
-        USUAL_FIELDS.to_vec()
+        DEFAULT_FIELDS.to_vec()
     } else {
         names.iter().map(|name| name.trim()).collect()
     };
     let mut fields = Vec::new();
-    for name in names.into_iter().filter(|name| !ALWAYS.contains(&&*name.to_lowercase())) {
+    for name in names.into_iter().filter(|name| !FIXED_FIELDS.contains(&&*name.to_lowercase())) {
         let mut entries = lookup::best_match(name)?;
         entries.retain(|it| {
             matches!(it.scope, Scope::Device | Scope::Host)

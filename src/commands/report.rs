@@ -1,4 +1,4 @@
-//! `xpulse report`: how well a job, a user or a stretch of time used the devices.
+//! `xpulse report`: how well a job, a user or a time range used the devices.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,17 +8,20 @@ use jiff::Timestamp;
 use xpulse_analyze::report::{self, Report};
 use xpulse_model::Metric;
 use xpulse_model::history::{FAULT_GRACE, HistoryRange, ProcessSpan, Query};
+use xpulse_monitor::{Filter, HistorySource, incomplete_notes};
+use xpulse_serve::AgentClient;
 
 use super::fleet::Hosts;
-use crate::archive::{Archive, Book, incomplete_notes};
-use crate::failure::{Failure, choose, warn};
-use crate::filter::Filter;
+use super::history_notes::warn_of_hidden_users;
+use crate::failure::Failure;
+use crate::messages::warn;
+use crate::parse::choose;
 use crate::output::report::Document;
 use crate::output::{self, Format};
 use crate::settings::Settings;
 use crate::when::{self, TimeRange};
 
-const MAX_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_REQUESTS: usize = 32;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -34,64 +37,51 @@ pub(crate) struct Flags {
     hosts: Hosts,
 }
 
-pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<(), Failure> {
-    let (filter, hosts) = (&settings.filter, flags.hosts.list()?);
-    let usual = Duration::from_hours(if filter.job.is_some() { 30 * 24 } else { 24 });
-    let (mut pasts, mut notes) = (Vec::new(), Vec::new());
+pub(crate) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<(), Failure> {
+    let config = &settings.config;
+    let filter = &config.filter;
+    let hosts = flags.hosts.list()?;
+    let default_span = Duration::from_hours(if filter.job.is_some() { 30 * 24 } else { 24 });
+    let mut histories = Vec::new();
+    let mut notes = Vec::new();
     let (since, until);
     if hosts.is_empty() {
-        let mut book = Book::open(settings)?;
-        let (now, usual) = book.horizon(usual);
-        (since, until) = flags.range.resolve(now, usual)?;
-        pasts.push(read(&mut book, filter, since, until)?);
-        let range =
-            HistoryRange { files: pasts[0].files.clone(), since, until, ..HistoryRange::default() };
-        notes.extend(book.other_places(settings, &range));
-    } else if settings.origin.is_some() || settings.history.file.is_some() {
-        return Err(Failure::Usage("--hosts takes no --replay, --remote or --history-file".into()));
+        let history = settings.monitor().history_source()?;
+        (since, until) = flags.range.resolve(history.now(), history.default_span(default_span))?;
+        let stored = read(&history, filter, since, until)?;
+        let whole = HistoryRange { files: stored.files.clone(), since, until, ..HistoryRange::default() };
+        notes.extend(history.other_location_notes(config, &whole));
+        histories.push(stored);
+    } else if !config.source.is_local() || config.history.file.is_some() {
+        return Err(Failure::usage("--hosts takes no --replay, --remote or --history-file"));
     } else {
-        (since, until) = flags.range.resolve(Timestamp::now(), usual)?;
-        let credentials = settings.credentials()?;
-        let ask = |host: &str| {
-            let agent = xpulse_serve::Agent::at(host, &credentials, settings.timeout)
-                .map_err(Failure::Usage)?;
-            read(&mut Book::Archive(Archive::Agent(agent)), filter, since, until)
-        };
-        for some in hosts.chunks(MAX_AT_ONCE) {
-            thread::scope(|scope| {
-                for asking in some.iter().map(|host| scope.spawn(|| ask(host))).collect::<Vec<_>>()
-                {
-                    match asking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                        Ok(past) => pasts.push(past),
-                        Err(failure) => {
-                            notes.push(format!("A node is missing from these figures. {failure}"))
-                        }
-                    }
-                }
-            });
+        (since, until) = flags.range.resolve(Timestamp::now(), default_span)?;
+        for result in read_agents(settings, &hosts, since, until)? {
+            match result {
+                Ok(stored) => histories.push(stored),
+                Err(failure) => notes.push(format!("A node is missing from these figures. {failure}")),
+            }
         }
     }
-    notes.extend(pasts.iter().flat_map(|past| incomplete_notes(past, filter)));
-    if pasts.iter().any(|past| past.truncated) {
+    notes.extend(histories.iter().flat_map(|stored| incomplete_notes(stored, filter)));
+    if histories.iter().any(|stored| stored.truncated) {
         notes.push(
-            "There were too many processes or events to read them all; choose a shorter stretch."
+            "There were too many processes or events to read them all; choose a shorter time range."
                 .into(),
         );
     }
 
-    let is_chosen = |it: &ProcessSpan| filter.takes(&it.process);
-    let report = Report::of(&pasts, filter.names_owners().then_some(&is_chosen));
+    let is_selected = |it: &ProcessSpan| filter.matches(&it.process);
+    let report = Report::of(&histories, filter.has_owner_criteria().then_some(&is_selected));
     let named = [("Job", &filter.job), ("User", &filter.user), ("Namespace", &filter.namespace)];
     let subject = named.iter().find_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)));
     if report.devices.is_empty() {
         notes.iter().for_each(warn);
-        let (what, [since, until]) = (
-            subject.map_or(String::new(), |it| format!(" of {}", it.to_lowercase())),
-            [since, until].map(when::local),
-        );
-        let is_incomplete = pasts.len() < hosts.len()
-            || pasts.iter().any(|past| past.has_hidden_processes || !past.damaged.is_empty());
-        return Err(Failure::Refused(if pasts.is_empty() {
+        let what = subject.map_or(String::new(), |it| format!(" of {}", it.to_lowercase()));
+        let [since, until] = [since, until].map(when::local);
+        let is_incomplete = histories.len() < hosts.len()
+            || histories.iter().any(|stored| stored.has_hidden_processes || !stored.damaged.is_empty());
+        return Err(Failure::Runtime(if histories.is_empty() {
             "no node's history could be read".into()
         } else if is_incomplete {
             format!("nothing{what} from {since} to {until} is in the history that could be read")
@@ -102,8 +92,8 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         }));
     }
     let subject = subject
-        .or_else(|| Some(pasts[0].node.hostname.as_deref().filter(|_| pasts.len() == 1)?.into()));
-    let users = flags.by.map(|_| report::by_user(&pasts, &is_chosen));
+        .or_else(|| Some(histories[0].node.hostname.as_deref().filter(|_| histories.len() == 1)?.into()));
+    let users = flags.by.map(|_| report::by_user(&histories, &is_selected));
     let document = Document {
         subject: subject.as_deref().unwrap_or("All devices"),
         exit_status: None,
@@ -111,7 +101,7 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         report,
         users,
     };
-    // Rows have no place for them.
+    // CSV has no place for notes, so they go to standard error.
     document.all_notes().iter().filter(|_| format == Format::Csv).for_each(warn);
     flags.html.as_deref().map_or(Ok(()), |file| write_page(&document, file))?;
     Ok(output::print(&document.render(format)?)?)
@@ -119,7 +109,7 @@ pub(super) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
 
 pub(super) fn write_page(document: &Document, file: &Path) -> Result<(), Failure> {
     fs::write(file, output::report::page(document))
-        .map_err(|error| Failure::Refused(format!("{}: {error}", file.display())))
+        .map_err(|error| Failure::Runtime(format!("{}: {error}", file.display())))
 }
 
 pub(super) fn query(since: Timestamp, until: Timestamp) -> Query {
@@ -129,30 +119,53 @@ pub(super) fn query(since: Timestamp, until: Timestamp) -> Query {
     }
 }
 
-/// A short job in a long stretch is found first, so that its buckets can be narrow.
+/// Returns one result for each host.
+fn read_agents(
+    settings: &Settings,
+    hosts: &[String],
+    since: Timestamp,
+    until: Timestamp,
+) -> Result<Vec<Result<HistoryRange, Failure>>, Failure> {
+    let credentials = settings.credentials()?;
+    let read_host = |host: &str| {
+        let agent = AgentClient::at(host, &credentials, settings.config.timeout).map_err(Failure::usage)?;
+        read(&HistorySource::Agent(agent), &settings.config.filter, since, until)
+    };
+    let mut results = Vec::new();
+    for batch in hosts.chunks(MAX_CONCURRENT_REQUESTS) {
+        thread::scope(|scope| {
+            let threads: Vec<_> = batch.iter().map(|host| scope.spawn(|| read_host(host))).collect();
+            for thread in threads {
+                results.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+        });
+    }
+    Ok(results)
+}
+
+/// Looks up when the selected owners ran before it reads samples, so that a short job in a long time
+/// range still gets narrow buckets.
 fn read(
-    book: &mut Book,
+    history: &HistorySource,
     filter: &Filter,
     mut since: Timestamp,
     mut until: Timestamp,
 ) -> Result<HistoryRange, Failure> {
-    let outline = book.read(&Query::without_samples(since, until))?;
-    filter.warn_of_hidden_users(outline.holdings.iter().map(|it| &it.process));
-    let own = || outline.holdings.iter().filter(|it| filter.takes(&it.process));
-    if let Some((first, last)) = own()
-        .map(|it| it.since)
-        .min()
-        .zip(own().map(|it| it.until).max())
-        .filter(|_| filter.names_owners())
+    let outline = history.read(&Query::without_samples(since, until))?;
+    warn_of_hidden_users(filter, &outline);
+    let spans = || outline.holdings.iter().filter(|it| filter.matches(&it.process));
+    if filter.has_owner_criteria()
+        && let Some(first) = spans().map(|span| span.since).min()
+        && let Some(last) = spans().map(|span| span.until).max()
     {
-        (since, until) =
-            (since.max(first), until.min(last.saturating_add(FAULT_GRACE).unwrap_or(last)));
+        since = since.max(first);
+        until = until.min(last.saturating_add(FAULT_GRACE).unwrap_or(last));
     }
-    let mut past = book.read(&query(since, until))?;
-    // Another host's file may have the job at any time in the whole stretch.
-    if let (Some(files), Some(of_whole_stretch)) = (&mut past.files, outline.files) {
-        files.other_hosts = of_whole_stretch.other_hosts;
+    let mut stored = history.read(&query(since, until))?;
+    // Another host's file may have the job at any time in the whole range.
+    if let (Some(files), Some(of_whole_range)) = (&mut stored.files, outline.files) {
+        files.other_hosts = of_whole_range.other_hosts;
     }
-    filter.narrow(&mut past);
-    Ok(past)
+    filter.retain_devices(&mut stored);
+    Ok(stored)
 }

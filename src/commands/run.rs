@@ -11,47 +11,47 @@ use std::thread;
 use std::time::Duration;
 
 use xpulse_analyze::report::Report;
-use xpulse_collect::{Options, Supervisor, Tiers};
 use xpulse_history::Store;
 use xpulse_model::history::{HistoryRange, ProcessSpan};
-use xpulse_model::{ProcessMetric, State};
+use xpulse_model::{ProcessMetric, Snapshot, State};
+use xpulse_monitor::{Filter, Snapshots, Startup, SteadyClock, check_selection};
 
-use crate::failure::{Failure, warn};
-use crate::locale;
+use crate::failure::Failure;
+use crate::messages::warn;
+use crate::{heap, locale};
 use crate::output::Format;
 use crate::output::report::Document;
-use crate::settings::Settings;
-use crate::steady_clock::SteadyClock;
+use crate::settings::{Settings, new_monitor};
 use crate::wrapped::{self, Ending, Event, Job};
 
 /// This variable identifies a descendant of the job whose parents have ended.
-const MARK: &str = "XPULSE_RUN";
+const MARKER_VARIABLE: &str = "XPULSE_RUN";
 
 /// Nothing that goes wrong here keeps the command from running, or changes its exit status.
-pub(super) fn run(
+pub(crate) fn run(
     settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
     words: Vec<OsString>,
     html: Option<PathBuf>,
     format: Format,
 ) -> Result<(), Failure> {
     wrapped::ignore_file_size_signal();
-    let mark = std::process::id().to_string();
+    let marker = std::process::id().to_string();
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env(MARK, &mark);
+    command.args(&words[1..]).env(MARKER_VARIABLE, &marker);
     let work = move |job: Job, events| {
-        let family = Family {
-            eldest: job.pid(),
-            mark: format!("{MARK}={mark}"),
+        let processes = JobProcesses {
+            root_pid: job.pid(),
+            marker: format!("{MARKER_VARIABLE}={marker}"),
             known: HashMap::new(),
-            is_blind: false,
+            has_unidentified: false,
         };
         let html = html.as_deref().inspect(|file| warn_if_unwritable(file));
         let reported = settings().and_then(|settings| {
-            let (ending, past, family) = watch_until_end(&settings, family, &events)?;
-            report(&words[0], ending, past, &family, html, format)
+            let (ending, stored, processes) = watch_until_end(&settings, processes, &events)?;
+            report(&words[0], ending, stored, &processes, html, format)
         });
         if let Err(failure) = reported {
-            warn(format!("no report: {failure}"));
+            warn(format!("there is no report: {failure}"));
         }
     };
     Err(match wrapped::run(&mut command, work) {
@@ -66,52 +66,55 @@ pub(super) fn run(
 /// The warning comes at the start, while there is time to create the folder or to start again.
 fn warn_if_unwritable(file: &Path) {
     if let Err(error) = fs::File::options().append(true).create(true).open(file) {
-        warn(format!("{}: {error}. The command runs all the same", file.display()));
+        warn(format!("{}: {error}. The command runs anyway", file.display()));
     }
 }
 
 fn watch_until_end(
     settings: &Settings,
-    family: Family,
+    processes: JobProcesses,
     events: &Receiver<Event>,
-) -> Result<(Ending, HistoryRange, Family), Failure> {
-    let (interval, tiers) = (settings.collect.interval, settings.collect.tiers);
-    let supervisor = Supervisor::new(Options {
-        tiers: Tiers { normal: tiers.normal.min(interval), ..tiers },
-        ..settings.collect.clone()
-    })?;
-    let remote = supervisor.control();
+) -> Result<(Ending, HistoryRange, JobProcesses), Failure> {
+    let clock = SteadyClock::start();
+    let mut config = settings.config.clone();
+    // A short job's processes would be missed if they were read less often than its devices.
+    config.collect.tiers.normal = config.collect.tiers.normal.min(config.collect.interval);
+    config.clock = Some(clock);
+    // A wrong device name must not end the watching, so the filter is applied to the result.
+    config.filter = Filter::default();
+    let snapshots = new_monitor(config).snapshots_with(Startup::Immediate)?;
+    let control = snapshots.control();
     thread::scope(|scope| {
         let watching =
-            thread::Builder::new().spawn_scoped(scope, || watch(supervisor, settings, family))?;
+            thread::Builder::new().spawn_scoped(scope, || watch(snapshots, clock, settings, processes))?;
         let ending = events
             .iter()
             .find_map(|event| if let Event::Ended(ending) = event { Some(ending) } else { None });
-        remote.stop();
-        let (past, family) =
+        control.stop();
+        let (stored, processes) =
             watching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        Ok((ending.ok_or(Failure::Refused("xpulse was killed".into()))?, past, family))
+        Ok((ending.ok_or(Failure::runtime("xpulse was killed"))?, stored, processes))
     })
 }
 
 fn report(
     program: &OsStr,
     ending: Ending,
-    past: HistoryRange,
-    family: &Family,
+    stored: HistoryRange,
+    processes: &JobProcesses,
     html: Option<&Path>,
     format: Format,
 ) -> Result<(), Failure> {
     if let Ending::NotStarted(_) = ending {
         return Ok(());
     }
-    let is_own = |it: &ProcessSpan| family.known.get(&it.process.pid()) == Some(&true);
-    let is_unknown = family.is_blind && !past.holdings.iter().any(is_own);
-    let report = Report::of(&[past], (!is_unknown).then_some(&is_own));
+    let is_own = |it: &ProcessSpan| processes.known.get(&it.process.pid()) == Some(&true);
+    let is_unknown = processes.has_unidentified && !stored.holdings.iter().any(is_own);
+    let report = Report::of(&[stored], (!is_unknown).then_some(&is_own));
     let note = match (is_unknown, report.devices.is_empty()) {
         (_, true) => Some("None of its processes was seen on a device."),
         (true, _) => Some(
-            "Its processes cannot be told from others here, so these figures are of every device.",
+            "Its processes cannot be distinguished from others here, so these figures cover every device.",
         ),
         _ => None,
     };
@@ -136,58 +139,64 @@ fn report(
     html.map_or(Ok(()), |file| super::report::write_page(&document, file))
 }
 
+/// Records every snapshot in a temporary database until the iterator is stopped.
 fn watch(
-    mut supervisor: Supervisor,
+    snapshots: Snapshots,
+    clock: SteadyClock,
     settings: &Settings,
-    mut family: Family,
-) -> Result<(HistoryRange, Family), Failure> {
-    let (mut analyzer, mut store, clock) =
-        (settings.analyzer(), Store::temporary()?, SteadyClock::start());
-    let (mut node, mut is_stopped, mut has_warned) = (Default::default(), false, false);
-    while !is_stopped {
-        let reading = clock.correct(supervisor.next_change());
-        is_stopped = supervisor.is_stopped();
-        if let Err(failure) = super::check_selection(&reading, &settings.collect.devices)
-            && !std::mem::replace(&mut has_warned, true)
-        {
-            warn(failure.to_string());
+    mut processes: JobProcesses,
+) -> Result<(HistoryRange, JobProcesses), Failure> {
+    let mut store = Store::temporary()?;
+    let node = xpulse_collect::node(&settings.config.collect);
+    let mut has_warned = false;
+    for snapshot in snapshots {
+        let snapshot = snapshot?;
+        if !has_warned && let Err(error) = check_selection(&snapshot, &settings.config.collect.devices) {
+            warn(error.to_string());
+            has_warned = true;
         }
-        let snapshot = analyzer.complete(reading);
+        processes.update(&snapshot);
+        store.record(&snapshot, settings.config.collect.interval)?;
+        heap::trim_periodically();
+    }
+    let mut stored =
+        HistoryRange { node, ..store.read(&super::report::query(clock.started(), clock.now()))? };
+    settings.config.filter.retain_devices(&mut stored);
+    Ok((stored, processes))
+}
+
+/// Works out which processes on the devices belong to the job.
+struct JobProcesses {
+    root_pid: u32,
+    /// The `NAME=value` entry that every descendant has in its environment.
+    marker: String,
+    /// Whether each PID seen so far belongs to the job.
+    known: HashMap<u64, bool>,
+    /// Whether some processes on the devices are hidden, or have PIDs from another namespace.
+    has_unidentified: bool,
+}
+
+impl JobProcesses {
+    fn update(&mut self, snapshot: &Snapshot) {
         for process in &snapshot.processes {
             let is_foreign = process.is_set(ProcessMetric::ForeignPid);
-            family.is_blind |= is_foreign;
-            let is_own = family.known.get(&process.pid()).copied().unwrap_or_else(|| {
-                snapshot.node.simulated || !is_foreign && family.has(process.pid())
-            });
-            family.known.insert(process.pid(), is_own);
+            self.has_unidentified |= is_foreign;
+            if !self.known.contains_key(&process.pid()) {
+                let is_own = snapshot.node.simulated || !is_foreign && self.contains(process.pid());
+                self.known.insert(process.pid(), is_own);
+            }
         }
+        // A device that has just come up has not listed its processes yet.
         let is_settled =
             |since| snapshot.time.duration_since(since).unsigned_abs() > Duration::from_secs(2);
-        family.is_blind |= snapshot.accelerators.iter().any(|it| {
+        self.has_unidentified |= snapshot.accelerators.iter().any(|it| {
             it.state == State::Ok && !it.processes_complete && is_settled(it.state_since)
         });
-        store.record(&snapshot, settings.collect.interval)?;
-        node = snapshot.node.clone();
     }
-    let mut past =
-        HistoryRange { node, ..store.read(&super::report::query(clock.started(), clock.now()))? };
-    settings.filter.narrow(&mut past);
-    Ok((past, family))
-}
 
-/// The command and its descendants.
-struct Family {
-    eldest: u32,
-    mark: String,
-    known: HashMap<u64, bool>,
-    /// Whether some processes on the devices cannot be told.
-    is_blind: bool,
-}
-
-impl Family {
-    fn has(&self, pid: u64) -> bool {
+    fn contains(&self, pid: u64) -> bool {
         let environment = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        u32::try_from(pid).is_ok_and(|pid| crate::process_tree::descends_from(pid, self.eldest))
-            || environment().split(|&byte| byte == 0).any(|it| it == self.mark.as_bytes())
+        u32::try_from(pid).is_ok_and(|pid| crate::process_tree::descends_from(pid, self.root_pid))
+            || environment().split(|&byte| byte == 0).any(|it| it == self.marker.as_bytes())
     }
 }

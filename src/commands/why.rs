@@ -2,67 +2,62 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 use xpulse_analyze::PATTERNS;
-use xpulse_collect::{Options, Selection, Supervisor};
+use xpulse_collect::Selection;
 use xpulse_model::{Cause, Finding, HealthStatus, Snapshot, Totals, human};
+use xpulse_monitor::{SnapshotSource, Startup};
 
-use super::snapshot::DEFAULT_WINDOW;
 use crate::failure::Failure;
-use crate::filter::Filter;
-use crate::origin::{Origin, Remote};
 use crate::output::{self, Format};
-use crate::settings::Settings;
+use crate::settings::{Settings, new_monitor};
 
 #[derive(Serialize)]
 struct Report<'a> {
     schema: &'static str,
     simulated: bool,
-    /// Null where an agent has been watching.
+    /// Null if an agent has been watching.
     window_s: Option<f64>,
     findings: &'a [Finding],
-    /// The seconds that each finding needs, of those that need longer than the window.
-    needs_longer: Vec<Need>,
+    /// The findings that cannot appear within the window, and the time that each needs.
+    needs_longer: Vec<RequiredWindow>,
     totals: Totals,
 }
 
 #[derive(Serialize)]
-struct Need {
+struct RequiredWindow {
     code: &'static str,
     window_s: f64,
 }
 
-/// The findings, and how long they were watched for: `None` by an agent, which has no limit.
-type Watched = (Arc<Snapshot>, Option<Duration>);
-
-fn watch(settings: &Settings, filter: &Filter, window: Duration) -> Result<Watched, Failure> {
-    // The other devices are read too, since a straggler shows only beside them.
-    let interval = (window / 15).clamp(Duration::from_millis(200), Duration::from_secs(1));
-    let options = Options {
-        interval,
-        devices: Selection::default(),
-        first_answer: settings.timeout,
-        ..settings.collect.clone()
-    };
-    let (mut supervisor, mut analyzer) = (Supervisor::new(options)?, settings.analyzer());
-    let first = supervisor.read_all(true, settings.timeout);
-    super::check_selection(&first, &filter.devices)?;
-    let started = Instant::now();
-    analyzer.take_baseline(first);
-    while started.elapsed() < window {
-        analyzer.take_baseline(supervisor.next_interval());
-    }
-    let snapshot = analyzer.complete(supervisor.recount(DEFAULT_WINDOW));
-    Ok((filter.apply(snapshot), (!analyzer.has_agent()).then_some(window)))
+struct Observation {
+    snapshot: Arc<Snapshot>,
+    /// How long the devices were watched. `None` for an agent, which watches all the time.
+    watched: Option<Duration>,
 }
 
-/// Of a recording, all that was found at any time in it, each with its last evidence.
-fn gather(origin: &Origin, filter: &Filter, window: Duration) -> Result<Watched, Failure> {
-    let (mut last, mut start, mut found) = (Snapshot::default(), None, BTreeMap::new());
+fn observe_this_machine(settings: &Settings, window: Duration) -> Result<Observation, Failure> {
+    let mut config = settings.config.clone();
+    config.collect.interval = (window / 15).clamp(Duration::from_millis(200), Duration::from_secs(1));
+    config.collect.first_answer = config.timeout;
+    // Every device is read, because a straggler shows only in comparison with the others.
+    config.collect.devices = Selection::default();
+    let mut snapshots = new_monitor(config).snapshots_with(Startup::Observe(window))?;
+    let snapshot = snapshots.require_next()?;
+    Ok(Observation { snapshot, watched: (!snapshots.has_local_agent()).then_some(window) })
+}
+
+/// Collects every finding of a recording or another node, each with its latest evidence.
+fn observe_other_source(settings: &Settings, window: Duration) -> Result<Observation, Failure> {
+    let monitor = settings.monitor();
+    let mut last = Arc::<Snapshot>::default();
+    let mut start = None;
     let mut watched = Duration::ZERO;
-    origin.each(|snapshot| {
+    let mut found = BTreeMap::new();
+    for snapshot in monitor.unfiltered().snapshots()? {
+        let snapshot = snapshot?;
         for finding in &snapshot.findings {
             let each: Vec<_> = finding.device_ids.iter().map(|id| vec![id.clone()]).collect();
             for device_ids in if each.is_empty() { vec![Vec::new()] } else { each } {
@@ -74,11 +69,13 @@ fn gather(origin: &Origin, filter: &Filter, window: Duration) -> Result<Watched,
         }
         watched = snapshot.time.duration_since(*start.get_or_insert(snapshot.time)).unsigned_abs();
         last = snapshot;
-        Ok(match origin {
-            Origin::Replay(_) => true,
-            Origin::Remote(remote) => matches!(remote, Remote::Ssh(_)) && watched < window,
-        })
-    })?;
+        match settings.config.source {
+            SnapshotSource::Agent(_) => break,
+            SnapshotSource::Ssh(_) if watched >= window => break,
+            _ => {}
+        }
+    }
+    let mut last = Arc::unwrap_or_clone(last);
     last.findings = found.into_values().collect();
     let index = |it: &Finding| {
         last.accelerators
@@ -88,27 +85,29 @@ fn gather(origin: &Origin, filter: &Filter, window: Duration) -> Result<Watched,
     last.findings.sort_by_cached_key(index);
     xpulse_analyze::link_causes(&mut last.findings);
     xpulse_analyze::rank(&mut last.findings);
-    let is_agent = matches!(origin, Origin::Remote(Remote::Agent(_)));
-    Ok((super::chosen(last, filter)?, (!is_agent).then_some(watched)))
+    let is_agent = matches!(settings.config.source, SnapshotSource::Agent(_));
+    Ok(Observation { snapshot: monitor.apply_filter(last.into())?, watched: (!is_agent).then_some(watched) })
 }
 
-pub(super) fn run(
-    settings: &Settings,
+pub(crate) fn run(
+    mut settings: Settings,
     device: Option<String>,
     window: Duration,
     format: Format,
 ) -> Result<(), Failure> {
-    let devices = device.map_or(settings.collect.devices.clone(), |word| Selection(vec![word]));
-    let allocation = settings.filter.allocation.clone().filter(|_| devices.0.is_empty());
-    let filter = Filter { devices, allocation, ..settings.filter.clone() };
-    let (snapshot, watched) = match &settings.origin {
-        Some(origin) => gather(origin, &filter, window)?,
-        None => watch(settings, &filter, window)?,
+    if let Some(name) = device {
+        settings.config.select_devices(Selection(vec![name]));
+        settings.config.filter.allocation = None;
+    }
+    let Observation { snapshot, watched } = if settings.config.source.is_local() {
+        observe_this_machine(&settings, window)?
+    } else {
+        observe_other_source(&settings, window)?
     };
 
     let needs = PATTERNS
         .iter()
-        .map(|pattern| (pattern, (pattern.needs)(&settings.patience)))
+        .map(|pattern| (pattern, (pattern.needs)(&settings.config.finding_delays)))
         .filter(|need| watched.is_some_and(|watched| need.1 >= watched));
     let totals = Totals::of(&snapshot);
     Ok(match format {
@@ -119,7 +118,7 @@ pub(super) fn run(
             window_s: watched.map(|it| it.as_secs_f64()),
             findings: &snapshot.findings,
             needs_longer: needs
-                .map(|(pattern, time)| Need { code: pattern.code, window_s: time.as_secs_f64() })
+                .map(|(pattern, time)| RequiredWindow { code: pattern.code, window_s: time.as_secs_f64() })
                 .collect(),
             totals,
         }),
@@ -140,10 +139,10 @@ pub(super) fn run(
                 );
                 text += "\n";
             }
-            let mut say = |line: String| text += &output::wrap(&line, "", "  ");
+            let mut add_paragraph = |line: String| text += &output::wrap(&line, "", "  ");
             match (snapshot.accelerators.is_empty(), snapshot.findings.is_empty()) {
-                (true, _) => say("There is no device to look at; xpulse doctor says why.".into()),
-                (_, true) => say(format!(
+                (true, _) => add_paragraph("There is no device to look at; xpulse doctor says why.".into()),
+                (_, true) => add_paragraph(format!(
                     "Nothing was found {}.",
                     watched.map_or("by the agent".into(), |it| format!("in {}", human::span(it)))
                 )),
@@ -152,25 +151,25 @@ pub(super) fn run(
             for device in
                 snapshot.accelerators.iter().filter(|it| it.health.status == HealthStatus::Unknown)
             {
-                say(format!(
+                add_paragraph(format!(
                     "The health of {} could not be checked. {}",
                     device.title(),
                     device.state_detail.as_deref().unwrap_or_default()
                 ));
             }
-            xpulse_analyze::gaps(&snapshot).into_iter().for_each(&mut say);
+            xpulse_analyze::gaps(&snapshot).into_iter().for_each(&mut add_paragraph);
             if !snapshot.accelerators.is_empty() {
-                say(format!("Devices: {totals}."));
+                add_paragraph(format!("Devices: {totals}."));
                 let needs: Vec<_> = needs
                     .map(|(pattern, time)| format!("{} ({})", pattern.summary, human::span(time)))
                     .collect();
                 if !needs.is_empty() {
-                    let longer = if matches!(settings.origin, Some(Origin::Replay(_))) {
+                    let longer = if matches!(settings.config.source, SnapshotSource::Replay(_)) {
                         "recording"
                     } else {
                         "--window"
                     };
-                    say(format!("These need a longer {longer}: {}.", needs.join(", ")));
+                    add_paragraph(format!("These need a longer {longer}: {}.", needs.join(", ")));
                 }
             }
             output::print(&text)

@@ -2,7 +2,8 @@
 
 use xpulse_model::catalog::{self, Entry, Kind, Scope};
 
-use crate::failure::{Failure, suggest};
+use crate::failure::Failure;
+use crate::parse::suggest;
 
 /// The metrics that a full name, the end of a name or a group's name stands for, or else those with
 /// the word in their names.

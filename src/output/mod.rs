@@ -18,7 +18,8 @@ use xpulse_model::{EventKind, Snapshot, human};
 
 use self::fields::{Field, Layout};
 pub(crate) use self::table::{Align, Table};
-use crate::failure::{Failure, warn};
+use crate::failure::Failure;
+use crate::messages::warn;
 use crate::locale;
 
 static FORMAT: OnceLock<Format> = OnceLock::new();

@@ -5,56 +5,47 @@ use std::time::Duration;
 
 use jiff::SpanRelativeTo;
 use jiff::fmt::friendly::SpanParser;
-use xpulse_model::human;
+use xpulse_monitor::INTERVAL_RANGE;
+
+use super::error::ParseError;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 static PARSER: SpanParser = SpanParser::new();
 
-pub(crate) fn interval(text: &str) -> Result<Duration, String> {
-    // The soak test packs days of readings into minutes.
-    let shortest = if std::env::var_os("XPULSE_SOAK").is_some() {
-        Duration::ZERO
-    } else {
-        Duration::from_millis(100)
-    };
-    within(text, shortest..=HOUR)
+pub(crate) fn interval(text: &str) -> Result<Duration, ParseError> {
+    within(text, if cfg!(feature = "soak") { Duration::ZERO..=HOUR } else { INTERVAL_RANGE })
 }
 
-pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+pub(crate) fn timeout(text: &str) -> Result<Duration, ParseError> {
     within(text, Duration::from_millis(100)..=HOUR)
 }
 
-pub(crate) fn window(text: &str) -> Result<Duration, String> {
+pub(crate) fn window(text: &str) -> Result<Duration, ParseError> {
     within(text, Duration::ZERO..=HOUR)
 }
 
-pub(crate) fn chart_window(text: &str) -> Result<Duration, String> {
+pub(crate) fn chart_window(text: &str) -> Result<Duration, ParseError> {
     within(text, Duration::from_secs(60)..=HOUR)
 }
 
-pub(crate) fn age(text: &str) -> Result<Duration, String> {
-    // Other programs use a capital M for months. No other kind of duration can be that long.
+pub(crate) fn age(text: &str) -> Result<Duration, ParseError> {
+    // Other programs use a capital M for months. Only an age can be long enough for that to matter.
     let mut units = text.split(|c: char| !c.is_ascii_alphabetic()).filter(|unit| !unit.is_empty());
     if units.next() == Some("M") {
-        return Err(format!(
-            "'{text}' could mean minutes or months. Write 1m for a minute, or 30d for a month"
-        ));
+        return Err(ParseError::MinutesOrMonths(text.into()));
     }
     within(text, Duration::ZERO..=HOUR * 24 * 3650)
 }
 
-fn within(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
+fn within(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, ParseError> {
     let Some(duration) = parse(text) else {
-        return Err(format!(
-            "'{text}' is not a duration. Write 500ms, 2s, 1h30m, 7d or bare seconds"
-        ));
+        return Err(ParseError::invalid(text, "a duration. Write 500ms, 2s, 1h30m, 7d or bare seconds"));
     };
     if range.contains(&duration) {
         return Ok(duration);
     }
-    let [shortest, longest] = [range.start(), range.end()].map(|end| human::span(*end));
-    Err(format!("'{text}' is out of range. Allowed: {shortest} to {longest}"))
+    Err(ParseError::DurationOutOfRange { text: text.into(), min: *range.start(), max: *range.end() })
 }
 
 pub(crate) fn parse(text: &str) -> Option<Duration> {
@@ -132,14 +123,14 @@ mod tests {
         #[test]
         fn the_parts_of_a_duration_add_up(days in 0u64..99, hours in 0u64..99, minutes in 0u64..99, gap in " ?") {
             let expected = Duration::from_mins((days * 24 + hours) * 60 + minutes);
-            prop_assert_eq!(age(&format!("{days}d{gap}{hours}{gap}hours{gap}{minutes}m")), Ok(expected));
+            prop_assert_eq!(age(&format!("{days}d{gap}{hours}{gap}hours{gap}{minutes}m")).unwrap(), expected);
         }
 
         #[test]
         fn any_text_is_in_range_or_named_in_the_error(text in "[0-9.]{0,400}[ a-zé]{0,3}") {
             match interval(&text) {
                 Ok(duration) => prop_assert!(duration >= Duration::from_millis(100) && duration <= HOUR),
-                Err(message) => prop_assert!(message.contains(&text)),
+                Err(error) => prop_assert!(error.to_string().contains(&text)),
             }
         }
     }

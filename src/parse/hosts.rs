@@ -1,22 +1,53 @@
-//! Lists of hosts: Slurm's syntax, and files as people write them.
+//! Parses lists of hosts, in Slurm's syntax or from a host file.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use xpulse_monitor::text_file::{self, TextFileError};
 
 const MAX_HOSTS: usize = 4096;
 const MAX_MIB: u64 = 1;
 const MAX_NAME: usize = 300;
 
-/// `gpu[01-03,07]:9000,login`
-pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
-    let (mut hosts, mut is_inside) = (Vec::new(), false);
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HostListError {
+    #[error("'{pattern:.60}' {problem}")]
+    Pattern { pattern: String, problem: PatternError },
+    #[error("there are over {MAX_HOSTS} hosts; use --prometheus")]
+    TooManyHosts,
+    #[error("it has a setting and no host")]
+    NoHost,
+    #[error("line {number}: {cause}")]
+    Line { number: usize, cause: Box<Self> },
+    #[error("{}, {cause}", path.display())]
+    File { path: PathBuf, cause: Box<Self> },
+    #[error(transparent)]
+    Unreadable(#[from] TextFileError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PatternError {
+    #[error("lacks a ]")]
+    UnclosedBracket,
+    #[error("has a ] without a [")]
+    UnopenedBracket,
+    #[error("is over the limit of {MAX_HOSTS} hosts, or of {MAX_NAME} characters in one name")]
+    TooLarge,
+    #[error("has '{0:.20}' where a rising range such as 01-64 belongs")]
+    InvalidRange(String),
+}
+
+/// Expands a list such as `gpu[01-03,07]:9000,login`.
+pub(crate) fn expand(list: &str) -> Result<Vec<String>, HostListError> {
+    let mut hosts = Vec::new();
+let mut is_in_brackets = false;
     let parts = list.split(|c: char| {
-        is_inside = c == '[' || is_inside && c != ']';
-        !is_inside && (c == ',' || c.is_whitespace())
+        is_in_brackets = c == '[' || is_in_brackets && c != ']';
+        !is_in_brackets && (c == ',' || c.is_whitespace())
     });
     for pattern in parts.filter(|it| !it.is_empty()) {
         hosts.extend(
-            expand_one(without_user(pattern)).map_err(|why| format!("'{pattern:.60}' {why}"))?,
+            expand_one(without_user(pattern)).map_err(|problem| HostListError::Pattern { pattern: pattern.into(), problem })?,
         );
         check_count(&hosts)?;
     }
@@ -32,16 +63,16 @@ fn without_user(pattern: &str) -> &str {
     }
 }
 
-fn expand_one(pattern: &str) -> Result<Vec<String>, String> {
-    let (mut names, mut rest) = (vec![String::new()], pattern);
+fn expand_one(pattern: &str) -> Result<Vec<String>, PatternError> {
+    let mut names = vec![String::new()];
+let mut rest = pattern;
     while let Some((before, after)) = rest.split_once('[') {
-        let (inside, after) = after.split_once(']').ok_or("lacks a ]")?;
+        let (inside, after) = after.split_once(']').ok_or(PatternError::UnclosedBracket)?;
+// Brackets with a colon hold an IPv6 address.
         let choices =
             if inside.contains(':') { vec![format!("[{inside}]")] } else { numbers(inside)? };
         if names.len() * choices.len() > MAX_HOSTS || names[0].len() + before.len() > MAX_NAME {
-            return Err(format!(
-                "is over the limit of {MAX_HOSTS} hosts, or of {MAX_NAME} letters in one"
-            ));
+            return Err(PatternError::TooLarge);
         }
         names = names
             .iter()
@@ -49,13 +80,16 @@ fn expand_one(pattern: &str) -> Result<Vec<String>, String> {
             .collect();
         rest = after;
     }
-    if rest.contains(']') || rest.len() > MAX_NAME {
-        return Err("has a ] too many, or is too long".into());
-    }
+    if rest.contains(']') {
+return Err(PatternError::UnopenedBracket);
+}
+if rest.len() > MAX_NAME {
+return Err(PatternError::TooLarge);
+}
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-fn numbers(ranges: &str) -> Result<Vec<String>, String> {
+fn numbers(ranges: &str) -> Result<Vec<String>, PatternError> {
     let mut all = Vec::new();
     for range in ranges.split(',') {
         let (first, last) = range
@@ -67,47 +101,48 @@ fn numbers(ranges: &str) -> Result<Vec<String>, String> {
             .zip(last.parse::<u32>().ok())
             .filter(|(low, high)| low <= high && first.len() < 12);
         let (low, high) =
-            ends.ok_or(format!("has '{range:.20}' where a rising range such as 01-64 belongs"))?;
+            ends.ok_or_else(|| PatternError::InvalidRange(range.into()))?;
         let room = MAX_HOSTS + 1 - all.len();
         all.extend((low..=high).take(room).map(|number| format!("{number:00$}", first.len())));
     }
     Ok(all)
 }
 
-fn check_count(hosts: &[String]) -> Result<(), String> {
+fn check_count(hosts: &[String]) -> Result<(), HostListError> {
     if hosts.len() > MAX_HOSTS {
-        Err(format!("there are over {MAX_HOSTS} hosts; use --prometheus"))
+        Err(HostListError::TooManyHosts)
     } else {
         Ok(())
     }
 }
 
-pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, String> {
-    from_text(&crate::text_file::read(path, MAX_MIB)?)
-        .map_err(|why| format!("{}, {why}", path.display()))
+pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, HostListError> {
+    from_text(&text_file::read(path, MAX_MIB)?)
+        .map_err(|cause| HostListError::File { path: path.into(), cause: cause.into() })
 }
 
-/// MPI's settings, such as `slots=8`, are passed over, and so is a host that comes again.
-pub(crate) fn from_text(text: &str) -> Result<Vec<String>, String> {
-    let (mut hosts, mut seen) = (Vec::new(), HashSet::new());
+/// Skips MPI's settings, such as `slots=8`, and hosts that have appeared before.
+pub(crate) fn from_text(text: &str) -> Result<Vec<String>, HostListError> {
+    let mut hosts = Vec::new();
+let mut seen = HashSet::new();
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-        // Files that were joined have a byte-order mark each.
+        // In concatenated files, a byte-order mark can start any line.
         let line = line.split('#').next().unwrap_or(line).trim_start_matches('\u{feff}');
-        // What stands right before the first = is a setting's name.
+        // The word before the first = is the name of a setting.
         let names = line
             .split_once('=')
             .map_or(line, |it| it.0.trim_end().trim_end_matches(|c: char| !c.is_whitespace()));
         let found = match expand(names) {
             Ok(none) if none.is_empty() && line.contains('=') => {
-                Err("it has a setting and no host".into())
+                Err(HostListError::NoHost)
             }
             found => found,
         };
-        let complain = |why| format!("line {number}: {why}");
+        let at_line = |cause| HostListError::Line { number, cause: Box::new(cause) };
         hosts.extend(
-            found.map_err(complain)?.into_iter().filter(|host| seen.insert(host.to_lowercase())),
+            found.map_err(at_line)?.into_iter().filter(|host| seen.insert(host.to_lowercase())),
         );
-        check_count(&hosts).map_err(complain)?;
+        check_count(&hosts).map_err(at_line)?;
     }
     Ok(hosts)
 }
@@ -127,7 +162,7 @@ mod tests {
             "r1n09:9000 r1n10:9000 r2n09:9000 r2n10:9000 login [::1]:9470 g1 g3"
         );
         for wrong in ["g[1-", "g1]", "g[3-1]", "g[a-c]", "g[]", "g[0-4000000000]", "[1-99][1-99]"] {
-            assert!(expand(wrong).unwrap_err().contains(wrong), "{wrong}");
+            assert!(expand(wrong).unwrap_err().to_string().contains(wrong), "{wrong}");
         }
     }
 
@@ -135,7 +170,7 @@ mod tests {
     fn a_file_may_be_as_people_write_it() {
         let text = "\u{feff}# rack 1\r\n\r\ngpu1 slots=8\r\n\tgpu2:9000\tslots = 8 max-slots=9 # new\r\nalice@GPU1 slots=2\r\nbob@corp.example@gpu[3-4]";
         assert_eq!(from_text(text).unwrap(), ["gpu1", "gpu2:9000", "gpu3", "gpu4"]);
-        assert!(from_text("a\n\nb[1").unwrap_err().starts_with("line 3"));
+        assert!(from_text("a\n\nb[1").unwrap_err().to_string().starts_with("line 3"));
     }
 
     proptest! {
@@ -149,7 +184,7 @@ mod tests {
 
         #[test]
         fn any_text_gives_a_bounded_list_or_names_a_line(text in "[a-cé0-9\\[\\],:=@ #\n-]{0,40}") {
-            prop_assert!(from_text(&text).map_or_else(|why| why.starts_with("line "), |hosts| hosts.len() <= MAX_HOSTS));
+            prop_assert!(from_text(&text).map_or_else(|error| error.to_string().starts_with("line "), |hosts| hosts.len() <= MAX_HOSTS));
         }
     }
 }

@@ -11,7 +11,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::fork::fork;
 use super::{Ending, startup};
-use crate::failure::{Failure, warn};
+use crate::failure::Failure;
+use crate::messages::warn;
 use crate::process_tree::{Process, add_descendants};
 
 /// The job's own process.
@@ -35,18 +36,18 @@ impl Job {
     /// Asks the job and its descendants to end, and kills those that outlast `grace`. Blocks until
     /// then.
     pub(crate) fn terminate(&self, grace: Duration) {
-        let mut family: Vec<_> = self.process.filter(Process::is_running).into_iter().collect();
-        add_descendants(&mut family);
+        let mut tree: Vec<_> = self.process.filter(Process::is_running).into_iter().collect();
+        add_descendants(&mut tree);
         for signal in [Signal::TERM, Signal::CONT] {
-            family.iter().for_each(|member| member.signal(signal));
+            tree.iter().for_each(|member| member.signal(signal));
         }
         let start = Instant::now();
-        while !family.is_empty() && start.elapsed() < grace {
+        while !tree.is_empty() && start.elapsed() < grace {
             thread::sleep(Duration::from_millis(20));
-            family.retain(Process::is_running);
+            tree.retain(Process::is_running);
         }
-        add_descendants(&mut family);
-        family.iter().for_each(|member| member.signal(Signal::KILL));
+        add_descendants(&mut tree);
+        tree.iter().for_each(|member| member.signal(Signal::KILL));
     }
 }
 
@@ -72,7 +73,8 @@ pub(super) struct ReleasedJob {
 
 impl HeldJob {
     pub(super) fn fork(command: &mut Command) -> io::Result<Self> {
-        let ((socket, mut to_wrapper), wrapper) = (UnixStream::pair()?, process::getpid());
+        let (socket, mut to_wrapper) = UnixStream::pair()?;
+let wrapper = process::getpid();
         let (pid, socket) = fork(socket, move || {
             // SIGKILL cannot be forwarded, so the kernel is asked to pass it on.
             _ = process::set_parent_process_death_signal(Some(Signal::KILL));

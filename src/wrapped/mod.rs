@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 use self::job::HeldJob;
 pub(crate) use self::job::{Job, exec};
-use self::monitor::Monitor;
+use self::monitor::MonitorProcess;
 use self::signals::SignalQueue;
 pub(crate) use self::startup::ignore_file_size_signal;
 use self::wrapper::Wrapper;
@@ -105,7 +105,7 @@ pub(crate) fn run(
     let signals = SignalQueue::block_all()?;
     // The job comes first, so that it gets the last process that a limit allows.
     let held = HeldJob::fork(command)?;
-    match Monitor::start(held.job(), command, &signals, work) {
+    match MonitorProcess::start(held.job(), command, &signals, work) {
         Ok(monitor) => Ok(Wrapper::new(held.release(), command, signals, monitor).run()),
         Err(error) => {
             held.cancel();

@@ -17,7 +17,7 @@ use super::forwarding::PAIRING_WINDOW;
 use super::job::group_of;
 use super::signals::SignalQueue;
 use super::{Event, Job, limits, startup};
-use crate::failure::warn;
+use crate::messages::warn;
 use crate::process_tree::Process;
 
 /// It does not contain "xpulse", so that `pkill xpulse` reaches the wrapper and not the monitor, and
@@ -32,12 +32,12 @@ const STOPPED_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The wrapper's handle on the monitor process.
-pub(super) struct Monitor {
+pub(super) struct MonitorProcess {
     pub(super) pid: Pid,
     pub(super) channel: WrapperEnd,
 }
 
-impl Monitor {
+impl MonitorProcess {
     pub(super) fn start(
         job: Job,
         command: &Command,
@@ -45,14 +45,15 @@ impl Monitor {
         work: impl FnOnce(Job, Receiver<Event>) + Send + 'static,
     ) -> io::Result<Self> {
         let (wrapper_end, monitor_end) = channel::pair()?;
-        let wrapper = process::getpid();
-        let (wrapper, wrapper_group) = (Process::identify(wrapper), group_of(wrapper));
+        let wrapper = Process::identify(process::getpid());
+let wrapper_group = group_of(process::getpid());
         let (pid, channel) = fork(wrapper_end, move || {
             rename_after(command);
             limits::reserve_processes_for_job();
 
-            let (channel, (events, receiver)) = (Arc::new(monitor_end), mpsc::channel());
-            let finished = ReportsFinish(channel.clone());
+            let channel = Arc::new(monitor_end);
+let (events, receiver) = mpsc::channel();
+            let finished = FinishGuard(channel.clone());
             let started = thread::Builder::new().spawn(move || {
                 let _finished = finished;
                 work(job, receiver);
@@ -60,16 +61,15 @@ impl Monitor {
             if let Err(error) = started {
                 warn(format!("the command runs without monitoring: {error}"));
             }
-            let (stops, has_left_group) = (StopState::default(), false);
             MainThread {
                 job,
                 wrapper,
                 wrapper_group,
-                has_left_group,
+has_left_group: false,
                 signals,
                 channel,
                 events,
-                stops,
+stops: StopState::default(),
             }
             .serve();
         })?;
@@ -86,9 +86,9 @@ fn rename_after(command: &Command) {
 }
 
 /// Tells the wrapper that the work is over, even if it panicked or never started.
-struct ReportsFinish(Arc<MonitorEnd>);
+struct FinishGuard(Arc<MonitorEnd>);
 
-impl Drop for ReportsFinish {
+impl Drop for FinishGuard {
     fn drop(&mut self) {
         self.0.send(ToWrapper::WorkFinished);
     }
@@ -131,7 +131,7 @@ impl MainThread<'_> {
                 self.job.process.iter().for_each(|job| job.signal(Signal::KILL));
                 return;
             }
-            self.match_stops();
+            self.synchronize_stops();
         }
     }
 
@@ -168,11 +168,11 @@ impl MainThread<'_> {
                     self.report_signals();
                     self.channel.send(ToWrapper::Flushed);
                 }
-                ToMonitor::Signalled(signal) => self.tell(Event::Signalled(signal)),
+                ToMonitor::Signalled(signal) => self.send_event(Event::Signalled(signal)),
                 ToMonitor::Stopping(libc::SIGSTOP) => self.note_stop(Event::Stopped),
                 ToMonitor::Stopping(_) => self.note_stop(Event::Suspended),
                 ToMonitor::Continued => self.stops.are_both_stopped = false,
-                ToMonitor::Ended(ending) => self.tell(Event::Ended(ending)),
+                ToMonitor::Ended(ending) => self.send_event(Event::Ended(ending)),
             }
         }
         Ok(())
@@ -180,11 +180,11 @@ impl MainThread<'_> {
 
     /// Does what a stopped wrapper cannot: it stops the job when SIGSTOP reached only the wrapper, and
     /// continues the wrapper when SIGCONT reached only the job.
-    fn match_stops(&mut self) {
+    fn synchronize_stops(&mut self) {
         let (Some(wrapper), Some(job)) = (self.wrapper, self.job.process) else { return };
         if self.stops.is_reported && !job.is_stopped() {
             self.stops.is_reported = false;
-            self.tell(Event::Continued);
+            self.send_event(Event::Continued);
         }
         let alone_since = self.stops.wrapper_alone_since.take();
         if !wrapper.is_stopped() {
@@ -208,11 +208,11 @@ impl MainThread<'_> {
     fn note_stop(&mut self, event: Event) {
         self.stops.are_both_stopped = true;
         if !std::mem::replace(&mut self.stops.is_reported, true) {
-            self.tell(event);
+            self.send_event(event);
         }
     }
 
-    fn tell(&self, event: Event) {
+    fn send_event(&self, event: Event) {
         // Work that has finished early has dropped its receiver.
         _ = self.events.send(event);
     }

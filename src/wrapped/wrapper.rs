@@ -1,4 +1,4 @@
-//! The wrapper process, which stands in for the job towards the caller.
+//! The wrapper process, which the caller sees in place of the job.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -12,9 +12,9 @@ use super::Ending;
 use super::channel::{ToMonitor, ToWrapper};
 use super::forwarding::{Forwarding, PAIRING_WINDOW};
 use super::job::{ReleasedJob, group_of};
-use super::monitor::Monitor;
+use super::monitor::MonitorProcess;
 use super::signals::{self, Received, SignalQueue};
-use crate::failure::warn;
+use crate::messages::warn;
 use crate::process_tree;
 
 /// How long a signal waits for a monitor that does not answer.
@@ -33,7 +33,7 @@ pub(super) struct Wrapper<'a> {
     signals: SignalQueue,
     forwarding: Forwarding,
     /// `None` once it has been reaped.
-    monitor: Option<Monitor>,
+    monitor: Option<MonitorProcess>,
     monitor_state: MonitorState,
     monitor_restarts: u32,
     /// The signal that has stopped the job, until the wrapper has stopped too.
@@ -58,7 +58,7 @@ impl<'a> Wrapper<'a> {
         child: ReleasedJob,
         command: &'a Command,
         signals: SignalQueue,
-        monitor: Monitor,
+        monitor: MonitorProcess,
     ) -> Self {
         Self {
             caller: process::getppid(),
@@ -145,7 +145,10 @@ impl<'a> Wrapper<'a> {
                 }
                 Ok(Some(ToWrapper::WorkFinished)) => self.monitor_state.has_finished = true,
                 Ok(None) => return,
-                Err(_) => return self.monitor_state.is_closed = true,
+                Err(_) => {
+self.monitor_state.is_closed = true;
+return;
+}
             }
         }
     }
@@ -175,7 +178,7 @@ impl<'a> Wrapper<'a> {
         if self.monitor.is_none() && self.monitor_restarts < MAX_MONITOR_RESTARTS {
             self.monitor_restarts += 1;
             self.monitor =
-                Monitor::start(self.child.job, self.command, &self.signals, |_, _| {}).ok();
+                MonitorProcess::start(self.child.job, self.command, &self.signals, |_, _| {}).ok();
             self.monitor_state = MonitorState { has_finished: true, ..MonitorState::default() };
         }
     }

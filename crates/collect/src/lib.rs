@@ -27,7 +27,7 @@ pub use drivers::demo::demo_scenarios;
 pub use heap::share_heap;
 pub use ipc::WORKER_ARGUMENT;
 pub use options::{Options, Selection, Tiers};
-pub use process::{SignalError, own_user, send_signal, user_name};
+pub use process::{SignalError, Stat as ProcessStat, own_user, send_signal, user_name};
 pub use registry::driver_names;
 pub use root::Root;
 pub use supervisor::{ControlHandle, Supervisor, node};

@@ -1,99 +1,109 @@
-//! Which devices, processes and jobs a command shows.
+//! Selects the devices, processes and jobs that are shown.
 
-use std::env;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use xpulse_collect::Selection;
 use xpulse_model::ProcessMetric::*;
-use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::history::{DeviceSeries, FAULT_GRACE, HistoryRange, ProcessSpan};
-use xpulse_model::{Accelerator, DeviceMetric, PartitionMetric, Process, Snapshot, State};
+use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Process, Snapshot, State};
 
-use crate::failure::warn;
-use crate::rocm;
+use crate::allocation::SlurmAllocation;
 
 #[derive(Clone, Default)]
-pub(crate) struct Filter {
-    pub(crate) devices: Selection,
-    pub(crate) user: Option<String>,
-    pub(crate) job: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) allocation: Option<Allocation>,
+pub struct Filter {
+    pub devices: Selection,
+    pub user: Option<String>,
+    pub job: Option<String>,
+    pub namespace: Option<String>,
+    pub allocation: Option<SlurmAllocation>,
 }
 
 impl Filter {
-    pub(crate) fn apply(&self, mut snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+    /// Like [`Self::apply`], but a selected device that does not exist is an error.
+    pub fn check_and_apply(&self, snapshot: Arc<Snapshot>) -> Result<Arc<Snapshot>, UnknownDevice> {
+        check_selection(&snapshot, &self.devices)?;
+        Ok(self.apply(snapshot))
+    }
+
+    pub fn apply(&self, mut snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
         let named = [("user", &self.user), ("job", &self.job), ("namespace", &self.namespace)];
-        let mut words: Vec<_> = named
+        let mut criteria: Vec<_> = named
             .iter()
             .filter_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)))
             .collect();
-        if self.devices.0.is_empty() && words.is_empty() && self.allocation.is_none() {
+        if self.devices.0.is_empty() && criteria.is_empty() && self.allocation.is_none() {
             return snapshot;
         }
         let shown = Arc::make_mut(&mut snapshot);
         shown.retain_devices(|device| self.devices.takes(device));
-        if !words.is_empty() {
-            shown.retain_processes(|process| self.takes(process));
+        if !criteria.is_empty() {
+            shown.retain_processes(|process| self.matches(process));
             let used: Vec<_> =
                 shown.processes.iter().map(|process| process.device_id().to_owned()).collect();
-            // A device that has failed lists no processes, and may be the very one that is looked for.
+            // A failed device lists no processes, so it stays: it may be the one that the owner was using.
             shown.retain_devices(|device| {
                 device.state.is_fault() || used.iter().any(|id| id == device.id())
             });
         } else if let Some(allocation) = &self.allocation {
-            allocation.narrow(shown);
-            words.push(format!("Slurm job {}; --all shows the node", allocation.job));
+            allocation.retain_devices(shown);
+            criteria.push(format!("Slurm job {}; --all shows the node", allocation.job));
         }
-        shown.filter = (!words.is_empty()).then(|| words.join(", ").into());
+        shown.filter = (!criteria.is_empty()).then(|| criteria.join(", ").into());
         snapshot
     }
 
-    /// Leaves out only the devices that are not read at all.
-    pub(crate) fn of_devices(&self) -> Self {
+    /// Returns a filter that has only the device selection, and nothing about owners.
+    pub fn devices_only(&self) -> Self {
         Self { devices: self.devices.clone(), ..Self::default() }
     }
 
-    pub(crate) fn names_owners(&self) -> bool {
+    pub fn has_owner_criteria(&self) -> bool {
         self.user.is_some() || self.job.is_some() || self.namespace.is_some()
     }
 
-    /// Says once why `--user` can find nobody among these processes.
-    pub(crate) fn warn_of_hidden_users<'a>(&self, processes: impl Iterator<Item = &'a Process>) {
-        static WARNING: Once = Once::new();
-        if self.user.is_some() && processes.map(|it| it[User].is_ok()).max() == Some(false) {
-            WARNING.call_once(|| warn("the processes' users are hidden, so --user matches none. An agent names them only with --remote-token-file, or where /proc shows them"));
-        }
+    /// Returns a warning if `--user` cannot match, because none of these processes has a visible user.
+    pub fn hidden_users_warning<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a Process>,
+    ) -> Option<&'static str> {
+        self.user.as_ref()?;
+        let mut processes = processes.peekable();
+        processes.peek()?;
+        processes.all(|process| process[User].is_err()).then_some(
+            "the processes' users are hidden, so --user matches none of them. An agent shows users \
+             only to a client with a token (--remote-token-file), or where /proc would show them",
+        )
     }
 
-    /// Leaves the chosen devices, and what belongs to them.
-    pub(crate) fn narrow(&self, past: &mut HistoryRange) {
-        let is_chosen = |track: &DeviceSeries| {
-            self.devices.takes(&Accelerator::new(State::Ok, past.since, track.identity.clone()))
+    /// Keeps only the selected devices, with their processes and events.
+    pub fn retain_devices(&self, range: &mut HistoryRange) {
+        let is_selected = |series: &DeviceSeries| {
+            self.devices.takes(&Accelerator::new(State::Ok, range.since, series.identity.clone()))
         };
-        let others: Vec<_> =
-            past.devices.iter().filter(|it| !is_chosen(it)).map(|it| it.id().to_owned()).collect();
-        let stays = |id: &str| others.iter().all(|other| other != id);
-        past.devices.retain(|it| stays(it.id()));
-        past.holdings.retain(|it| stays(&it.device_id));
-        past.events.retain(|it| it.device_id.as_deref().is_none_or(stays));
+        let excluded: Vec<_> =
+            range.devices.iter().filter(|it| !is_selected(it)).map(|it| it.id().to_owned()).collect();
+        let is_kept = |id: &str| excluded.iter().all(|other| other != id);
+        range.devices.retain(|it| is_kept(it.id()));
+        range.holdings.retain(|it| is_kept(&it.device_id));
+        range.events.retain(|it| it.device_id.as_deref().is_none_or(is_kept));
     }
 
-    /// Leaves what befell the node, and a device while the chosen owners held it or just after.
-    pub(crate) fn keep_owners_events(&self, past: &mut HistoryRange) {
-        let own: Vec<_> = past.holdings.iter().filter(|it| self.takes(&it.process)).collect();
-        past.events.retain(|event| {
-            let befell = |held: &&ProcessSpan| {
-                event.device_id.as_deref().is_none_or(|id| *id == *held.device_id)
-                    && event.time >= held.since
-                    && event.time.duration_since(held.until) <= FAULT_GRACE
+    /// Keeps the events of a device or of the node that happened while a selected owner was using it,
+    /// or shortly afterwards.
+    pub fn retain_owner_events(&self, range: &mut HistoryRange) {
+        let own: Vec<_> = range.holdings.iter().filter(|it| self.matches(&it.process)).collect();
+        range.events.retain(|event| {
+            let happened_during = |span: &&ProcessSpan| {
+                event.device_id.as_deref().is_none_or(|id| *id == *span.device_id)
+                    && event.time >= span.since
+                    && event.time.duration_since(span.until) <= FAULT_GRACE
             };
-            !self.names_owners() || own.iter().any(befell)
+            !self.has_owner_criteria() || own.iter().any(happened_during)
         });
     }
 
-    pub(crate) fn takes(&self, process: &Process) -> bool {
-        let fits = |wanted: &Option<String>, metrics: &[_]| {
+    pub fn matches(&self, process: &Process) -> bool {
+        let matches_any = |wanted: &Option<String>, metrics: &[_]| {
             wanted.as_deref().is_none_or(|wanted| {
                 metrics.iter().any(|&metric| process.text(metric) == Ok(wanted))
             })
@@ -101,93 +111,43 @@ impl Filter {
         let is_container = |id: &String| {
             id.len() >= 12 && process.text(ContainerId).is_ok_and(|own| own.starts_with(id))
         };
-        fits(&self.user, &[User])
-            && fits(&self.namespace, &[PodNamespace])
-            && (fits(&self.job, &[SlurmJob, SlurmSluid, WorkloadName, PodName])
+        matches_any(&self.user, &[User])
+            && matches_any(&self.namespace, &[PodNamespace])
+            && (matches_any(&self.job, &[SlurmJob, SlurmSluid, WorkloadName, PodName])
                 || self.job.as_ref().is_some_and(is_container))
     }
 }
 
-/// The devices that Slurm gave to the job that xpulse runs in.
-#[derive(Clone)]
-pub(crate) struct Allocation {
-    job: String,
-    /// As CUDA and NVML count them in the job, which its cgroup may have renumbered.
-    visible: Option<String>,
-    /// As the node counts them.
-    node_wide: Option<String>,
-    rocr_visible: Option<String>,
-    hip_visible: Option<String>,
+/// A device was selected by a name that no device has.
+#[derive(Debug, thiserror::Error)]
+#[error("unknown device '{name}'{}", describe_known(known))]
+pub struct UnknownDevice {
+    /// The index, id or PCI address that matched nothing.
+    pub name: String,
+    known: Vec<String>,
 }
 
-impl Allocation {
-    pub(crate) fn of_this_process() -> Option<Self> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let node_wide = variable("SLURM_STEP_GPUS").or(variable("SLURM_JOB_GPUS"));
-        Some(Self {
-            job: variable("SLURM_JOB_ID")?,
-            visible: variable("CUDA_VISIBLE_DEVICES"),
-            node_wide,
-            rocr_visible: variable("ROCR_VISIBLE_DEVICES"),
-            hip_visible: variable("HIP_VISIBLE_DEVICES"),
-        })
+fn describe_known(known: &[String]) -> String {
+    if known.is_empty() {
+        return ": none was found here, and xpulse doctor says why".into();
     }
+    format!(". Allowed, by index, PCI address or id: {}", known.join(", "))
+}
 
-    /// Leaves the devices and AMD partitions that the job was given, and those that it uses.
-    fn narrow(&self, snapshot: &mut Snapshot) {
-        let runs_there = |process: &&Process| process.text(SlurmJob) == Ok(&self.job);
-        let own: Vec<_> = snapshot.processes.iter().filter(runs_there).cloned().collect();
-        let variables = rocm::Variables {
-            rocr: self.rocr_visible.as_deref(),
-            hip: self.hip_visible.as_deref(),
-            node_wide: self.node_wide.as_deref(),
-        };
-        let rocm_numbers = variables.select(&snapshot.accelerators);
-        snapshot.retain_devices(|device| {
-            // A failed GPU lists no partitions, so any of them may have been the job's.
-            let is_unnamed = device.state.is_fault()
-                && (device.readings[DeviceMetric::VendorIndex].is_err()
-                    || rocm::is_divided(device));
-            let is_given = match DeviceFamily::of(device) {
-                DeviceFamily::Amd => {
-                    rocm::numbers(device).iter().any(|it| rocm_numbers.contains(it))
-                }
-                _ => self.holds(device),
-            };
-            is_unnamed || is_given || own.iter().any(|process| process.device_id() == device.id())
-        });
-        for gpu in
-            snapshot.accelerators.iter_mut().filter(|it| DeviceFamily::of(it) == DeviceFamily::Amd)
-        {
-            gpu.partitions.retain(|partition| {
-                let id = partition.text(PartitionMetric::Id);
-                rocm::partition_number(partition).is_some_and(|it| rocm_numbers.contains(&it))
-                    || own.iter().any(|process| process.text(PartitionId) == id)
-            });
+/// Fails if a name matches no device. While a driver is still starting, every name is accepted.
+pub fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(), UnknownDevice> {
+    let Some(name) = selection.unmatched(&snapshot.accelerators) else { return Ok(()) };
+    if snapshot.collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
+        || snapshot.accelerators.iter().any(|device| device.state == State::Starting)
+    {
+        return Ok(());
+    }
+    let describe = |device: &Accelerator| match device.readings.text(DeviceMetric::PciBusId) {
+        Ok(address) if address != device.id() => {
+            format!("{} ({address}, {})", device.index(), device.id())
         }
-    }
-
-    fn holds(&self, device: &Accelerator) -> bool {
-        let list = if DeviceFamily::of(device) == DeviceFamily::Nvidia {
-            &self.visible
-        } else {
-            &self.node_wide
-        };
-        let names = |word: &str| {
-            let partitions =
-                device.partitions.iter().filter_map(|it| it.text(PartitionMetric::Id).ok());
-            partitions.chain([device.id()]).any(|id| starts_id(word, id))
-                || word.parse().is_ok_and(|index| {
-                    device.readings.integer(DeviceMetric::VendorIndex) == Ok(index)
-                })
-        };
-        list.as_ref().map_or(device.state != State::Inaccessible, |list| {
-            list.split(',').map(str::trim).any(names)
-        })
-    }
-}
-
-/// CUDA and ROCm accept the start of a UUID.
-pub(crate) fn starts_id(word: &str, id: &str) -> bool {
-    word.len() > 4 && id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word))
+        _ => format!("{} ({})", device.index(), device.id()),
+    };
+    let known = snapshot.accelerators.iter().map(describe).collect();
+    Err(UnknownDevice { name: name.into(), known })
 }

@@ -1,4 +1,4 @@
-//! AMD GPUs as ROCm counts them: each undivided GPU and each partition has a number of its own.
+//! AMD GPUs as ROCm numbers them: each whole GPU and each partition has its own number.
 
 use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{
@@ -7,7 +7,7 @@ use xpulse_model::{
 };
 
 /// The variables that say which of ROCm's devices a Slurm job has.
-pub(crate) struct Variables<'a> {
+pub(crate) struct VisibleDevices<'a> {
     /// `ROCR_VISIBLE_DEVICES`, which has ROCm's numbers or UUIDs.
     pub(crate) rocr: Option<&'a str>,
     /// `HIP_VISIBLE_DEVICES`, whose numbers are positions among the devices that `rocr` leaves.
@@ -16,7 +16,7 @@ pub(crate) struct Variables<'a> {
     pub(crate) node_wide: Option<&'a str>,
 }
 
-impl Variables<'_> {
+impl VisibleDevices<'_> {
     /// ROCm's numbers for the GPUs and partitions that the job has among `devices`.
     pub(crate) fn select(&self, devices: &[Accelerator]) -> Vec<u64> {
         let gpus: Vec<_> =
@@ -24,7 +24,7 @@ impl Variables<'_> {
         let mut all: Vec<_> = gpus.iter().flat_map(|gpu| numbers(gpu)).collect();
         all.sort_unstable();
         let by_uuid = |word: &str| {
-            let named = gpus.iter().filter(|gpu| crate::filter::starts_id(word, gpu.id()));
+            let named = gpus.iter().filter(|gpu| is_id_prefix(word, gpu.id()));
             named.flat_map(|gpu| numbers(gpu)).collect::<Vec<_>>()
         };
         let resolve = |list: &str| -> Vec<u64> {
@@ -41,7 +41,7 @@ impl Variables<'_> {
             }
             (None, Some(hip), _) => resolve(hip),
             (None, None, Some(list)) if words(list).count() < all.len() => resolve(list),
-            // ROCm sees no more than the job was given, so the job's cgroup has chosen already.
+            // ROCm sees no more than the job was given, so the job's cgroup has hidden the rest.
             (None, None, _) => all,
         }
     }
@@ -51,12 +51,12 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim)
 }
 
-pub(crate) fn is_divided(gpu: &Accelerator) -> bool {
+pub(crate) fn is_partitioned(gpu: &Accelerator) -> bool {
     let mode = gpu.readings.text(DeviceMetric::ComputePartition);
     !gpu.partitions.is_empty() || matches!(mode, Ok("DPX" | "TPX" | "QPX" | "CPX"))
 }
 
-/// The numbers of a GPU's partitions, or else its own.
+/// Returns the numbers of a GPU's partitions, or the GPU's own number if it has none.
 pub(crate) fn numbers(gpu: &Accelerator) -> Vec<u64> {
     if gpu.partitions.is_empty() {
         gpu.readings.integer(DeviceMetric::VendorIndex).into_iter().collect()
@@ -78,7 +78,7 @@ pub(crate) fn idle_ids(gpu: &Accelerator, snapshot: &Snapshot, min_memory: u64) 
     if gpu.state != State::Ok || free_memory < min_memory {
         return Vec::new();
     }
-    if is_divided(gpu) {
+    if is_partitioned(gpu) {
         let idle = gpu.partitions.iter().filter(|it| is_idle(it, gpu, snapshot, min_memory));
         return idle.filter_map(partition_number).map(|number| number.to_string()).collect();
     }
@@ -96,7 +96,7 @@ fn is_idle(partition: &Partition, gpu: &Accelerator, snapshot: &Snapshot, min_me
         let own = process.text(ProcessMetric::PartitionId);
         own.is_err() || own == id
     });
-    // Older drivers give no load for a partition, and its processes are then all there is to go by.
+    // Older drivers give no load for a partition, so only its processes show whether it is in use.
     let has_no_load = match partition.number(PartitionMetric::Util) {
         Ok(load) => load < 1.0,
         Err(reason) => reason == Missing::Unsupported,
@@ -105,4 +105,9 @@ fn is_idle(partition: &Partition, gpu: &Accelerator, snapshot: &Snapshot, min_me
         && has_no_load
         && partition.integer(PartitionMetric::ProcessCount) == Ok(0)
         && partition.integer(PartitionMetric::MemoryTotal).unwrap_or(0) >= min_memory
+}
+
+/// CUDA and ROCm accept a prefix of a UUID in place of the whole.
+pub(crate) fn is_id_prefix(word: &str, id: &str) -> bool {
+    word.len() > 4 && id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word))
 }

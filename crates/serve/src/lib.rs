@@ -12,7 +12,7 @@ mod summary;
 mod tls;
 mod tokens;
 
-pub use client::{Agent, Credentials, Roster, Watch};
+pub use client::{AgentClient, ClientError, Credentials, FleetPoller, FleetSource, SnapshotStream};
 pub use metrics::series_name;
 pub use server::{Archive, Config, LocalUsers, Reloader, Server};
 pub use state::AgentState;

@@ -4,27 +4,27 @@ mod reload;
 mod signals;
 
 use std::fs;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use xpulse_collect::Supervisor;
-use xpulse_model::{Snapshot, Source, State};
-use xpulse_serve::{AgentState, DEFAULT_PORT, LocalUsers, SOCKET, Server, Tokens};
+use xpulse_model::{Snapshot, State};
+use xpulse_monitor::{Config, HistorySource, Snapshots};
+use xpulse_serve::{AgentState, LocalUsers, SOCKET, Server, Tokens};
 
 use self::reload::{ReloadRequests, TokenFile};
-use self::signals::{AgentSignals, RELEASE, RESUME, order};
+use self::signals::{AgentSignals, Request, send_request};
 use crate::alerts::Alerts;
-use crate::analyst::Analyst;
-use crate::archive::Archive;
-use crate::failure::{Failure, choose, warn};
-use crate::output;
-use crate::settings::{self, Settings};
+use crate::failure::Failure;
+use crate::messages::warn;
+use crate::parse::{address, compat};
+use crate::settings::{self, Settings, new_monitor};
+use crate::{heap, output};
 
 const RELEASED: &str =
-    "The agent has let go of the drivers. xpulse agent resume takes them up again.";
+    "The agent has released the drivers. Run xpulse agent resume to make it read them again.";
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -60,140 +60,130 @@ enum Action {
     Resume,
 }
 
-pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
-    let with_port = || {
-        (text.trim_matches(['[', ']']), DEFAULT_PORT)
-            .to_socket_addrs()
-            .ok()
-            .filter(|_| text.parse::<u32>().is_err())
-    };
-    let found = text
-        .to_socket_addrs()
-        .ok()
-        .or_else(with_port)
-        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    found.ok_or(format!("'{text}' is not an address such as 127.0.0.1:9470 or [::]:9470"))
-}
-
-pub(crate) fn compat(word: &str) -> Result<bool, String> {
-    choose("name", word, [("dcgm", true), ("none", false)])
-}
-
-pub(super) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
+pub(crate) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
     let mut config = settings.agent.clone();
     config.listen = if flags.listen.is_empty() { config.listen } else { flags.listen };
     config.tls_cert = flags.tls_cert.or(config.tls_cert);
     config.tls_key = flags.tls_key.or(config.tls_key);
     let token_file = TokenFile {
         named: flags.token_file.or(settings.accepted_tokens.clone()),
-        usual: settings::config_folder().map(|it| it.join("agent.tokens")),
+        default: settings::config_folder().map(|it| it.join("agent.tokens")),
     };
     config.public_metrics |= flags.public_metrics;
     config.dcgm_series = flags.compat.unwrap_or(config.dcgm_series);
     match flags.action {
         Some(Action::Token) => {
-            let file = token_file.path().ok_or(Failure::Usage("give --token-file".into()))?;
+            let file = token_file.path().ok_or(Failure::usage("there is no home folder, so give --token-file"))?;
             let token = Tokens::issue(file)
-                .map_err(|error| Failure::Refused(format!("{}: {error}", file.display())))?;
+                .map_err(|error| Failure::Runtime(format!("{}: {error}", file.display())))?;
             warn(format!(
-                "its digest is now in {}, which an agent reads when it starts and on SIGHUP. The token is not shown again",
+                "the token's digest is now in {}, which an agent reads when it starts and on SIGHUP. The token is not shown again",
                 file.display()
             ));
             Ok(output::print(&(token + "\n"))?)
         }
-        Some(Action::Release) => order(&settings, RELEASE).map_err(Failure::Refused),
-        Some(Action::Resume) => order(&settings, RESUME).map_err(Failure::Refused),
+        Some(Action::Release) => send_request(&settings.config, Request::Release).map_err(Failure::runtime),
+        Some(Action::Resume) => send_request(&settings.config, Request::Resume).map_err(Failure::runtime),
         None => {
-            let server = token_file.read_at_start().and_then(|it| Server::new(config, it));
-            serve(&settings, server.map_err(Failure::Usage)?, token_file)
+            let tokens = token_file.read_at_start().map_err(Failure::usage)?;
+            let server = Server::new(config, tokens).map_err(Failure::usage)?;
+            serve(&settings, server, token_file)
         }
     }
 }
 
 fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Result<(), Failure> {
     let reload_requests = ReloadRequests::listen()?;
-    let (orders, urls) = (AgentSignals::listen()?, server.listen().map_err(Failure::Refused)?);
-    let socket = settings.collect.root.join(SOCKET);
-    // Local commands would take a demo's past for the machine's.
-    let has_socket = settings.collect.demo.is_none()
+    let signals = AgentSignals::listen()?;
+    let urls = server.listen().map_err(Failure::runtime)?;
+    let socket = settings.config.collect.root.join(SOCKET);
+    // A demo gets no socket, because local commands would mistake its history for the machine's.
+    let has_socket = settings.config.collect.demo.is_none()
         && server
             .listen_locally(&socket)
-            .map_err(|error| {
-                warn(format!(
-                    "local commands will not use this agent. {}: {error}",
-                    socket.display()
-                ))
+            .inspect_err(|error| {
+                warn(format!("local commands will not use this agent. {}: {error}", socket.display()));
             })
             .is_ok();
-    let archive = Archive::file(settings).kept(settings, warn)?;
+    let monitor = new_monitor(Config {
+        filter: settings.config.filter.devices_only(),
+        follows_agent: false,
+        ..settings.config.clone()
+    });
+    let history = HistorySource::own_file(&settings.config).start_recording(&settings.config, warn)?;
     let first = Snapshot {
         time: Timestamp::now(),
-        node: xpulse_collect::node(&settings.collect),
+        node: xpulse_collect::node(&settings.config.collect),
         ..Snapshot::default()
     };
-    let board = Arc::new(AgentState::new(first.into(), settings.collect.interval));
-    let served = Some(archive.clone()).filter(|it| !matches!(it, Archive::None(_)));
-    let served = served.map(|archive| {
-        Box::new(move |query: &_| archive.read_partly(query).map_err(|it| it.to_string()))
+    let state = Arc::new(AgentState::new(first.into(), settings.config.collect.interval));
+    let served = Some(history.clone()).filter(|it| !matches!(it, HistorySource::None(_)));
+    let served = served.map(|history| {
+        Box::new(move |query: &_| history.read(query).map_err(|it| it.to_string()))
             as xpulse_serve::Archive
     });
-    let root = settings.collect.root.clone();
+    let root = settings.config.collect.root.clone();
     let users = LocalUsers {
         proc: root.join("/proc"),
         name_of: Box::new(move |uid| xpulse_collect::user_name(&root, uid)),
     };
-    reload_requests.serve(token_file, server.start(board.clone(), served, users)?)?;
+    reload_requests.serve(token_file, server.start(state.clone(), served, users)?)?;
     urls.iter().for_each(|url| warn(format!("listening on {url}")));
 
-    let alerts = Alerts::start(settings, true)?;
-    let outcome =
-        collect(settings, Analyst::for_agent(settings, archive.clone()), &orders, |snapshot| {
-            alerts.raise(snapshot);
-            archive.record(snapshot, settings.collect.interval);
-            board.post(snapshot.clone());
-        });
-    archive.finish();
-    _ = has_socket.then(|| fs::remove_file(socket));
+    let mut alerts = Alerts::start(&settings.on_alert)?;
+    let interval = settings.config.collect.interval;
+    let publish = |snapshot: &Arc<Snapshot>| {
+        alerts.raise(snapshot);
+        history.record(snapshot, interval);
+        state.post(snapshot.clone());
+        heap::trim_periodically();
+    };
+    let outcome = match monitor.snapshots_for_recording(&history) {
+        Ok(snapshots) => publish_until_exit(snapshots, &signals, interval, publish),
+        Err(error) => Err(error.into()),
+    };
+    history.finish();
+    if has_socket && let Err(error) = fs::remove_file(socket) {
+        tracing::warn!("The agent's socket could not be removed: {error}");
+    }
     outcome
 }
 
-fn collect(
-    settings: &Settings,
-    mut analyst: Analyst,
-    orders: &AgentSignals,
-    post: impl Fn(&Arc<Snapshot>),
+/// Publishes snapshots, and releases and resumes the drivers when a signal asks for it.
+fn publish_until_exit(
+    mut snapshots: Snapshots,
+    signals: &AgentSignals,
+    interval: Duration,
+    mut publish: impl FnMut(&Arc<Snapshot>),
 ) -> Result<(), Failure> {
-    let (mut last, mut logged_until) = (Arc::<Snapshot>::default(), Timestamp::MIN);
+    signals.attach(snapshots.control());
+    let mut last = Arc::<Snapshot>::default();
     loop {
-        let mut supervisor = Supervisor::new(settings.collect.clone())?;
-        let mut order = orders.attend(supervisor.control());
-        while order.is_none() {
-            let mut reading = supervisor.next_change();
-            super::check_selection(&reading, &settings.collect.devices)?;
-            // New workers read the kernel log from its start.
-            reading
-                .events
-                .retain(|event| event.source != Source::Kmsg || event.time > logged_until);
-            last = settings.filter.of_devices().apply(analyst.complete(reading));
-            post(&last);
-            order = orders.signals.try_iter().find(|&it| it != RESUME.as_raw());
-        }
-        drop(supervisor);
-        logged_until = last.time;
-        if order == Some(RELEASE.as_raw()) {
-            warn(RELEASED);
-        }
-        while order == Some(RELEASE.as_raw()) {
-            last = last.suspended(State::Released, RELEASED, Timestamp::now()).into();
-            post(&last);
-            order = match orders.signals.recv_timeout(settings.collect.interval) {
-                Err(RecvTimeoutError::Timeout) => order,
-                signal => signal.ok(),
-            };
-        }
-        if order != Some(RESUME.as_raw()) {
+        let request = loop {
+            // A signal is queued before it stops the iterator, so it is found here afterwards.
+            if let Some(request) = signals.pending_interruption() {
+                break request;
+            }
+            if let Some(snapshot) = snapshots.next() {
+                last = snapshot?;
+                publish(&last);
+            }
+        };
+        snapshots.release_drivers();
+        if request == Request::Exit {
             return Ok(());
         }
-        warn("taking the drivers up again");
+        warn(RELEASED);
+        loop {
+            last = last.suspended(State::Released, RELEASED, Timestamp::now()).into();
+            publish(&last);
+            match signals.wait(interval) {
+                None | Some(Request::Release) => {}
+                Some(Request::Resume) => break,
+                Some(Request::Exit) => return Ok(()),
+            }
+        }
+        warn("the agent is reading the drivers again");
+        snapshots.resume_drivers()?;
     }
 }

@@ -5,41 +5,51 @@ use std::{io, thread};
 
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
+use xpulse_monitor::text_file::{self, TextFileError};
 use xpulse_serve::{Reloader, Tokens};
 
-use crate::failure::warn;
-use crate::text_file;
+use crate::messages::warn;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TokenFileError {
+    #[error(transparent)]
+    Unreadable(#[from] TextFileError),
+    #[error("{0}")]
+    Invalid(Box<dyn std::error::Error + Send + Sync>),
+    #[error("{} holds no token. Run xpulse agent token to add one", .0.display())]
+    Empty(PathBuf),
+}
 
 pub(super) struct TokenFile {
     /// Named by a flag or in the configuration.
     pub(super) named: Option<PathBuf>,
-    /// This one is read if none is named, and need not exist.
-    pub(super) usual: Option<PathBuf>,
+    /// This file is read if none is named. It need not exist.
+    pub(super) default: Option<PathBuf>,
 }
 
 impl TokenFile {
     pub(super) fn path(&self) -> Option<&Path> {
-        self.named.as_deref().or(self.usual.as_deref())
+        self.named.as_deref().or(self.default.as_deref())
     }
 
-    pub(super) fn read_at_start(&self) -> Result<Tokens, String> {
+    pub(super) fn read_at_start(&self) -> Result<Tokens, TokenFileError> {
         let Some(path) = self.path().filter(|path| self.named.is_some() || path.exists()) else {
             return Ok(Tokens::default());
         };
         Some(read(path)?)
             .filter(|tokens| !tokens.is_empty())
-            .ok_or(format!("{} holds no token. xpulse agent token adds one", path.display()))
+            .ok_or_else(|| TokenFileError::Empty(path.into()))
     }
 
     /// Emptying or deleting the file is how the last token is withdrawn, so neither is an error.
-    fn read_again(&self) -> Result<Tokens, String> {
+    fn read_again(&self) -> Result<Tokens, TokenFileError> {
         let path = self.path().filter(|path| !matches!(path.try_exists(), Ok(false)));
         path.map_or(Ok(Tokens::default()), read)
     }
 }
 
-fn read(path: &Path) -> Result<Tokens, String> {
-    Tokens::parse(&text_file::read(path, 1)?, path)
+fn read(path: &Path) -> Result<Tokens, TokenFileError> {
+    Tokens::parse(&text_file::read(path, 1)?, path).map_err(|error| TokenFileError::Invalid(error.into()))
 }
 
 /// Catches SIGHUP from its creation on, so that an early one does not end the agent.
@@ -64,11 +74,11 @@ fn reload(file: &TokenFile, server: &Reloader) {
             server.set_tokens(tokens);
             warn(format!("reloaded the tokens{count}"));
         }
-        Err(why) => warn(format!("the earlier tokens stay in use. {why}")),
+        Err(error) => warn(format!("the earlier tokens stay in use. {error}")),
     }
     match server.reload_certificate() {
         Ok(true) => warn("reloaded the certificate"),
         Ok(false) => {}
-        Err(why) => warn(format!("the earlier certificate stays in use. {why}")),
+        Err(error) => warn(format!("the earlier certificate stays in use. {error}")),
     }
 }

@@ -1,64 +1,103 @@
-//! The signals by which a running agent is released, resumed and stopped.
+//! The signals that release, resume and stop a running agent.
 
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::iterator::Signals;
-use xpulse_collect::ControlHandle;
-use xpulse_serve::{Agent, SOCKET};
+use xpulse_monitor::{Config, Control};
+use xpulse_serve::{AgentClient, ClientError, SOCKET};
 
-use crate::settings::Settings;
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Request {
+    Release,
+    Resume,
+    Exit,
+}
 
-pub(super) const RELEASE: Signal = Signal::USR1;
-pub(super) const RESUME: Signal = Signal::USR2;
+impl Request {
+    fn signal(self) -> Signal {
+        match self {
+            Self::Release => Signal::USR1,
+            Self::Resume => Signal::USR2,
+            Self::Exit => Signal::TERM,
+        }
+    }
 
-/// Returns once the agent has done it.
-pub(super) fn order(settings: &Settings, signal: Signal) -> Result<(), String> {
-    let socket = settings.collect.root.join(SOCKET);
-    let agent = Agent::local(socket.clone(), settings.timeout)
-        .ok_or(format!("no agent listens on {}", socket.display()))?;
-    let pid = Pid::from_raw(agent.pid()?).ok_or("the agent has no PID")?;
-    kill_process(pid, signal)
-        .map_err(|error| format!("the agent cannot be signalled: {error}. This takes root"))?;
-    let deadline = Instant::now() + settings.timeout;
-    while agent.snapshot()?.collectors.is_empty() != (signal == RELEASE) {
+    fn from_signal(signal: i32) -> Self {
+        let is_meant = |request: &Self| request.signal().as_raw() == signal;
+        [Self::Release, Self::Resume].into_iter().find(is_meant).unwrap_or(Self::Exit)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum RequestError {
+    #[error("no agent listens on {}", .0.display())]
+    NoAgent(PathBuf),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error("the agent cannot be signalled: {0}. Run this command as root")]
+    Signal(rustix::io::Errno),
+    #[error("the agent has received the request, but has not finished it in time")]
+    Timeout,
+}
+
+/// Asks the running agent to release or resume the drivers, and returns once it has done so.
+pub(super) fn send_request(config: &Config, request: Request) -> Result<(), RequestError> {
+    let socket = config.collect.root.join(SOCKET);
+    let agent = AgentClient::local(socket.clone(), config.timeout).ok_or(RequestError::NoAgent(socket))?;
+    let pid = Pid::from_raw(agent.pid()?).ok_or(ClientError::NoLocalPid)?;
+    kill_process(pid, request.signal()).map_err(RequestError::Signal)?;
+    let deadline = Instant::now() + config.timeout;
+    // An agent that has released the drivers lists no collectors.
+    while agent.snapshot()?.collectors.is_empty() != (request == Request::Release) {
         if Instant::now() > deadline {
-            return Err("the agent has not done it yet".into());
+            return Err(RequestError::Timeout);
         }
         thread::sleep(Duration::from_millis(50));
     }
     Ok(())
 }
 
-/// The signals that have come. Each but the one to resume also ends the supervisor's wait.
+/// The agent's queue of requests. Every request except `Resume` also interrupts the collection loop.
 pub(super) struct AgentSignals {
-    pub(super) signals: Receiver<i32>,
-    supervisor: Arc<Mutex<Option<ControlHandle>>>,
+    requests: Receiver<Request>,
+    control: Arc<OnceLock<Control>>,
 }
 
 impl AgentSignals {
     pub(super) fn listen() -> io::Result<Self> {
-        let mut caught =
-            Signals::new([Signal::TERM, Signal::INT, RELEASE, RESUME].map(Signal::as_raw))?;
-        let ((sender, signals), supervisor) =
-            (channel(), Arc::new(Mutex::new(None::<ControlHandle>)));
-        let current = supervisor.clone();
+        let signals = [Signal::TERM, Signal::INT, Request::Release.signal(), Request::Resume.signal()];
+        let mut signals = Signals::new(signals.map(Signal::as_raw))?;
+        let (sender, requests) = channel();
+        let control = Arc::new(OnceLock::<Control>::new());
+        let shared = control.clone();
         thread::Builder::new().name("signals".into()).spawn(move || {
-            for signal in &mut caught {
-                let current = current.lock().unwrap_or_else(PoisonError::into_inner);
-                _ = sender.send(signal);
-                current.as_ref().filter(|_| signal != RESUME.as_raw()).inspect(|it| it.stop());
+            for request in signals.forever().map(Request::from_signal) {
+                // The receiver is dropped only when the agent exits.
+                _ = sender.send(request);
+                if request != Request::Resume && let Some(control) = shared.get() {
+                    control.stop();
+                }
             }
         })?;
-        Ok(Self { signals, supervisor })
+        Ok(Self { requests, control })
     }
 
-    /// Returns an order that has come already.
-    pub(super) fn attend(&self, supervisor: ControlHandle) -> Option<i32> {
-        *self.supervisor.lock().unwrap_or_else(PoisonError::into_inner) = Some(supervisor);
-        self.signals.try_iter().find(|&it| it != RESUME.as_raw())
+    /// Names the collection loop that later signals interrupt.
+    pub(super) fn attach(&self, control: Control) {
+        self.control.get_or_init(|| control);
+    }
+
+    /// Returns a queued request to release or exit. Requests to resume are discarded.
+    pub(super) fn pending_interruption(&self) -> Option<Request> {
+        self.requests.try_iter().find(|&request| request != Request::Resume)
+    }
+
+    pub(super) fn wait(&self, timeout: Duration) -> Option<Request> {
+        self.requests.recv_timeout(timeout).ok()
     }
 }

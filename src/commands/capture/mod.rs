@@ -1,4 +1,4 @@
-//! `xpulse capture`: what was read, as an archive that works under `--root`.
+//! `xpulse capture`: saves the files that were read, as an archive that `--root` can read.
 
 mod scrub;
 mod tree;
@@ -10,31 +10,32 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use xpulse_analyze::Analyzer;
-use xpulse_collect::{Options, Supervisor};
 use xpulse_model::human;
 
 use self::scrub::Scrubber;
 use self::tree::{Entry, Tree};
 use crate::failure::Failure;
-use crate::settings::Settings;
+use crate::settings::{Settings, new_monitor};
 
-pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
-    if settings.collect.demo.is_some() || !settings.collect.devices.0.is_empty() {
-        return Err(Failure::Usage(
-            "capture reads a whole, real machine: it takes no --demo or devices".into(),
-        ));
+pub(crate) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
+    if settings.config.collect.demo.is_some() || !settings.config.collect.devices.0.is_empty() {
+        return Err(Failure::usage("capture reads a whole, real machine: it takes no --demo or devices"));
     }
-    let mut supervisor = Supervisor::new(Options { capture: true, ..settings.one_shot() })?;
-    let snapshot = Analyzer::default().complete(supervisor.read_all(true, settings.timeout));
+    let mut config = settings.config.clone();
+    config.collect.capture = true;
+    let (raw, file_accesses) = new_monitor(config).read_raw()?;
+    // A new analyzer knows nothing of this user's history or acknowledgements.
+    let snapshot = Analyzer::default().complete(raw);
     let mut scrubber = Scrubber::new(&snapshot);
-    let mut tree = Tree::of(&settings.collect.root, supervisor.take_file_accesses(), &mut scrubber);
+    let mut tree = Tree::of(&settings.config.collect.root, file_accesses, &mut scrubber);
     tree.0.insert("snapshot.json".into(), Entry::File(scrubber.snapshot(&snapshot)?.into()));
 
-    let refusal = |error: io::Error| Failure::Refused(format!("{}: {error}", path.display()));
-    let file = File::create_new(path).map_err(refusal)?;
-    write(&tree, file).inspect_err(|_| _ = fs::remove_file(path)).map_err(refusal)?;
+    let write_error = |error: io::Error| Failure::Runtime(format!("{}: {error}", path.display()));
+    let file = File::create_new(path).map_err(write_error)?;
+    write(&tree, file).inspect_err(|_| _ = fs::remove_file(path)).map_err(write_error)?;
     let files = tree.0.values().filter(|entry| matches!(entry, Entry::File(_))).count();
-    let (files, path) = (human::count(files, "file", "files"), path.to_string_lossy());
+    let files = human::count(files, "file", "files");
+let path = path.to_string_lossy();
     _ = writeln!(
         io::stderr(),
         "Wrote {files} to {}. Unpack it in a new folder, and give that to --root.",

@@ -10,16 +10,16 @@ use xpulse_model::{
 
 use super::tree::Entry;
 
-/// Files in /sys that hold a number which is this device's or this machine's alone.
-const UNIQUE: [&str; 3] = ["serial_number", "unique_id", "hive_id"];
+/// Files in /sys that hold a number which identifies this device or machine.
+const UNIQUE_ID_FILES: [&str; 3] = ["serial_number", "unique_id", "hive_id"];
 
-/// What stays of an event from the kernel log. Its text names processes that may have ended long ago.
+/// The attributes that are kept of an event from the kernel log. The others can name processes.
 const KERNEL_EVENT_ATTRS: [&str; 5] = ["code", "count", "pid", "action", "vendor"];
 
 pub(super) struct Scrubber {
     /// Text that is replaced wherever it occurs.
     aliases: Vec<(String, String)>,
-    /// Each is replaced by its position, so that equal numbers stay equal.
+    /// Unique numbers seen so far. Each is replaced by its position, so that equal numbers stay equal.
     numbers: Vec<String>,
 }
 
@@ -51,7 +51,7 @@ impl Scrubber {
         }
     }
 
-    /// What a library said, which no file shows.
+    /// The snapshot as JSON. It is the only record of what a vendor's library reported.
     pub(super) fn snapshot(&self, snapshot: &Snapshot) -> io::Result<String> {
         let mut snapshot = snapshot.clone();
         snapshot.node.hostname = None;
@@ -94,10 +94,10 @@ impl Scrubber {
             text.split_inclusive('\n').filter(|line| keep(line)).collect::<String>()
         };
         let scrubbed = match path.split('/').collect::<Vec<_>>()[..] {
-            ["sys", .., name] if UNIQUE.contains(&name) => self.number(&text),
+            ["sys", .., name] if UNIQUE_ID_FILES.contains(&name) => self.number(&text),
             ["sys", .., "properties"] => {
                 let line = |line: &str| match line.split_once(' ') {
-                    Some((key, value)) if UNIQUE.contains(&key) => {
+                    Some((key, value)) if UNIQUE_ID_FILES.contains(&key) => {
                         format!("{key} {}", self.number(value))
                     }
                     _ => format!("{line}\n"),

@@ -14,9 +14,9 @@ const GNOME_SUSPEND: u32 = 4;
 
 #[derive(Clone, Copy)]
 enum Service {
-    /// Also that of Cinnamon, MATE and Budgie.
+    /// Cinnamon, MATE and Budgie provide this service too.
     GnomeSession,
-    /// That of KDE and Xfce.
+    /// KDE and Xfce provide this service.
     PowerManagement,
 }
 
@@ -32,7 +32,8 @@ impl Service {
 
     /// The unique name of the program that provides it now. Asking starts no program.
     fn owner(self, bus: &Connection) -> Option<String> {
-        let (broker, path) = (Some("org.freedesktop.DBus"), "/org/freedesktop/DBus");
+        let broker = Some("org.freedesktop.DBus");
+let path = "/org/freedesktop/DBus";
         let reply = bus.call_method(broker, path, broker, "GetNameOwner", &self.name()).ok()?;
         reply.body().deserialize().ok()
     }
@@ -69,11 +70,16 @@ pub(super) struct DesktopInhibitor {
 impl DesktopInhibitor {
     /// `None` if no desktop is running, or if none accepts.
     pub(super) fn take(why: &str) -> Option<Self> {
-        let bus = Builder::session().ok()?.method_timeout(CALL_TIMEOUT).build().ok()?;
+        let bus = Builder::session()
+.and_then(|builder| builder.method_timeout(CALL_TIMEOUT).build())
+.inspect_err(|error| tracing::debug!("There is no session bus: {error}"))
+.ok()?;
         let owners = SERVICES.map(|service| service.owner(&bus));
         let running =
             SERVICES.iter().zip(&owners).filter_map(|(it, owner)| Some((it, owner.as_ref()?)));
-        let accepted = running.filter(|(service, owner)| service.inhibit(&bus, owner, why).is_ok());
+        let accepted = running.filter(|(service, owner)| {
+service.inhibit(&bus, owner, why).inspect_err(|error| tracing::info!("{} has refused: {error}", service.name())).is_ok()
+});
         (accepted.count() > 0).then_some(Self { bus, owners })
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::rules::{self, Rules, Threshold};
-use crate::duration;
+use crate::busy_rules::{self as rules, BusyRules, Threshold};
+use crate::parse::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -38,14 +38,14 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
-    pub(crate) fn apply(&self, rules: &mut Rules) {
+    pub(crate) fn apply(&self, rules: &mut BusyRules) {
         rules.thresholds.extend(self.threshold.iter().cloned());
         rules.cpu = self.cpu_threshold.or(rules.cpu);
         rules.network = self.network_threshold.or(rules.network);
         rules.disk = self.disk_threshold.or(rules.disk);
-        rules.pace.alpha = self.ema_alpha.unwrap_or(rules.pace.alpha);
-        rules.pace.after = self.after.unwrap_or(rules.pace.after);
-        rules.pace.cooldown = self.cooldown.unwrap_or(rules.pace.cooldown);
+        rules.smoothing.alpha = self.ema_alpha.unwrap_or(rules.smoothing.alpha);
+        rules.smoothing.after = self.after.unwrap_or(rules.smoothing.after);
+        rules.smoothing.cooldown = self.cooldown.unwrap_or(rules.smoothing.cooldown);
         if let Some(what) = &self.what {
             rules.what.clone_from(what);
         }

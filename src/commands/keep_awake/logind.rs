@@ -7,35 +7,51 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use zbus::blocking::connection::Builder;
 
 const LOGIND: &str = "org.freedesktop.login1";
-const PATIENCE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The end of a pipe. The kernel closes it however xpulse ends, and that releases the lock.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LockError {
+    #[error(
+        "systemd-logind does not let this user hold off {what}. Run xpulse in a local session or as \
+         root, or allow {} in a polkit rule",
+        polkit_actions(what)
+    )]
+    Denied { what: String },
+    #[error(
+        "systemd-logind cannot be reached ({0}). Start it and D-Bus; in a container, mount \
+         /run/dbus. --dry-run works without them"
+    )]
+    Unreachable(Box<zbus::Error>),
+}
+
+fn polkit_actions(what: &str) -> String {
+    let action = |lock: &str| {
+        let mode = if lock.starts_with("handle-") { "" } else { "block-" };
+        format!("{LOGIND}.inhibit-{mode}{lock}")
+    };
+    what.split(':').map(action).collect::<Vec<_>>().join(" and ")
+}
+
+/// One end of a pipe. The kernel closes it however xpulse ends, and that releases the lock.
 pub(super) struct Lock(OwnedFd);
 
 impl Lock {
-    /// The error says what is wrong and names the cure.
-    pub(super) fn take(what: &str, why: &str) -> Result<Self, String> {
+    pub(super) fn take(what: &str, why: &str) -> Result<Self, LockError> {
         Self::ask(what, why).map_err(|error| match &error {
-            zbus::Error::MethodError(name, ..) if name.ends_with(".AccessDenied") || name.ends_with("AuthorizationRequired") => {
-                let actions = what.split(':').map(|what| match what.starts_with("handle-") {
-                    true => format!("{LOGIND}.inhibit-{what}"),
-                    false => format!("{LOGIND}.inhibit-block-{what}"),
-                });
-                format!(
-                    "systemd-logind does not let this user hold off {what}. Run xpulse in a local session or as root, or allow {} in a polkit rule",
-                    actions.collect::<Vec<_>>().join(" and ")
-                )
+            zbus::Error::MethodError(name, ..)
+                if name.ends_with(".AccessDenied") || name.ends_with("AuthorizationRequired") =>
+            {
+                LockError::Denied { what: what.into() }
             }
-            _ => format!(
-                "systemd-logind cannot be reached ({error}). Start it and D-Bus; in a container, mount /run/dbus. --dry-run works without them"
-            ),
+            _ => LockError::Unreachable(error.into()),
         })
     }
 
     /// Each call has a connection of its own, so a restart of the bus needs no handling.
     fn ask(what: &str, why: &str) -> zbus::Result<Self> {
-        let bus = Builder::system()?.method_timeout(PATIENCE).build()?;
-        let (manager, arguments) = (format!("{LOGIND}.Manager"), (what, "xpulse", why, "block"));
+        let bus = Builder::system()?.method_timeout(CALL_TIMEOUT).build()?;
+        let manager = format!("{LOGIND}.Manager");
+let arguments = (what, "xpulse", why, "block");
         let reply = bus.call_method(
             Some(LOGIND),
             "/org/freedesktop/login1",
@@ -58,7 +74,7 @@ impl Lock {
 /// `block-weak` mode for the earlier behaviour.
 pub(super) fn binds_own_user() -> bool {
     let ask = || {
-        Builder::system()?.method_timeout(PATIENCE).build()?.call_method(
+        Builder::system()?.method_timeout(CALL_TIMEOUT).build()?.call_method(
             Some(LOGIND),
             "/org/freedesktop/login1",
             Some("org.freedesktop.DBus.Properties"),

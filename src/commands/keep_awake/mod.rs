@@ -3,60 +3,63 @@
 mod desktop;
 mod flags;
 mod logind;
-pub(crate) mod rules;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use xpulse_analyze::BusyDetector;
-use xpulse_collect::Supervisor;
 use xpulse_model::{Missing, Snapshot, human};
+use xpulse_monitor::{DEFAULT_WINDOW, Startup, check_selection};
 
 use self::desktop::DesktopInhibitor;
 pub(crate) use self::flags::Flags;
 use self::logind::Lock;
-use self::rules::Rules;
-use crate::failure::{Failure, print_message};
+use crate::busy_rules::{self, BusyRules};
+use crate::failure::Failure;
+use crate::heap;
+use crate::messages::print_message;
 use crate::settings::Settings;
 
 /// How often to look for a desktop that has started since the lock was taken.
 const DESKTOP_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
-    let (rules, selection) = (&settings.keep_awake, &settings.collect.devices);
+pub(crate) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
+    let rules = &settings.keep_awake;
     if !dry_run {
-        // Better to hear of it now than when a job is running.
-        Lock::take(&rules.what, "Checking that a lock can be taken").map_err(Failure::Refused)?;
+        // A missing permission should show now, and not hours later when a job starts.
+        Lock::take(&rules.what, "Checking that a lock can be taken").map_err(Failure::runtime)?;
     }
-    let mut supervisor = Supervisor::new(settings.collect.clone())?;
-    let (mut analyzer, mut detector) = (settings.analyzer(), BusyDetector::new(rules.pace));
-    analyzer.take_baseline(supervisor.read_all(true, settings.timeout));
-    let mut keeper = Inhibitor {
+    let mut detector = BusyDetector::new(rules.smoothing);
+    let mut inhibitor = Inhibitor {
         rules,
         dry_run,
-        wanted: None,
+        cause: None,
         lock: None,
         is_failing: false,
         desktop: None,
         desktop_retry_at: None,
     };
-    let (mut blind, started) = (BTreeSet::new(), Instant::now());
-    loop {
-        let reading = supervisor.next_interval();
-        super::check_selection(&reading, selection)?;
-        super::check_selection(&reading, &rules.named_devices())?;
-        let snapshot = settings.filter.apply(analyzer.complete(reading));
-        warn_of_blind_spots(&snapshot, &mut blind);
-        keeper.follow(detector.observe(&rules.demands(&snapshot), started.elapsed()));
+    let mut warned = BTreeSet::new();
+    let started = Instant::now();
+    // A threshold may name a device that the filter hides, so the names are checked first.
+    let monitor = settings.monitor().unfiltered();
+    for snapshot in monitor.snapshots_with(Startup::Complete { window: DEFAULT_WINDOW })? {
+        let snapshot = snapshot?;
+        check_selection(&snapshot, &rules.named_devices())?;
+        let snapshot = settings.config.filter.check_and_apply(snapshot)?;
+        warn_of_unreadable_load(&snapshot, &mut warned);
+        inhibitor.update(detector.observe(&rules.activities(&snapshot), started.elapsed()));
+        heap::trim_periodically();
     }
+    Ok(())
 }
 
-/// Says once of each device that its work would go unnoticed.
-fn warn_of_blind_spots(snapshot: &Snapshot, known: &mut BTreeSet<u64>) {
+/// Warns once for each device whose load cannot be read, because its work would go unnoticed.
+fn warn_of_unreadable_load(snapshot: &Snapshot, warned: &mut BTreeSet<u64>) {
     for device in &snapshot.accelerators {
-        if let Err(reason @ (Missing::Unsupported | Missing::Denied)) = rules::load(device)
-            && known.insert(device.index())
+        if let Err(reason @ (Missing::Unsupported | Missing::Denied)) = busy_rules::load(device)
+            && warned.insert(device.index())
         {
             log(&format!(
                 "The load of {} cannot be read ({reason}); xpulse doctor says more.",
@@ -67,9 +70,9 @@ fn warn_of_blind_spots(snapshot: &Snapshot, known: &mut BTreeSet<u64>) {
 }
 
 struct Inhibitor<'a> {
-    rules: &'a Rules,
+    rules: &'a BusyRules,
     dry_run: bool,
-    wanted: Option<String>,
+    cause: Option<String>,
     lock: Option<Lock>,
     is_failing: bool,
     desktop: Option<DesktopInhibitor>,
@@ -78,18 +81,21 @@ struct Inhibitor<'a> {
 }
 
 impl Inhibitor<'_> {
-    fn follow(&mut self, cause: Option<&str>) {
-        let has_changed = cause != self.wanted.as_deref();
-        self.wanted = cause.map(Into::into);
+    /// `cause` names what is busy, and is `None` while the machine is idle.
+    fn update(&mut self, cause: Option<&str>) {
+        let has_changed = cause != self.cause.as_deref();
+        self.cause = cause.map(Into::into);
         let what = &self.rules.what;
         let Some(cause) = cause else {
-            (self.lock, self.is_failing) = (None, false);
-            (self.desktop, self.desktop_retry_at) = (None, None);
+            self.lock = None;
+self.is_failing = false;
+self.desktop = None;
+self.desktop_retry_at = None;
             if has_changed {
                 let verb = if self.dry_run { "Would release" } else { "Released" };
                 log(&format!(
                     "{verb} the lock: idle for {}.",
-                    human::span(self.rules.pace.cooldown)
+                    human::span(self.rules.smoothing.cooldown)
                 ));
             }
             return;
@@ -128,23 +134,24 @@ impl Inhibitor<'_> {
         }
     }
 
-    /// Root's lock binds every user of a desktop.
+    /// Whether the lock fails to stop this user's own desktop. A lock held by root stops every user.
     fn is_lock_weak(&self) -> bool {
         self.lock.is_some() && !rustix::process::geteuid().is_root() && !logind::binds_own_user()
     }
 
     fn take_lock(&mut self, why: &str) {
         let what = &self.rules.what;
-        // The old lock goes only once there is a new one, so that there is no gap to sleep in.
+        // The old lock is dropped after the new one is taken, so the machine cannot sleep in between.
         match Lock::take(what, why) {
             Ok(lock) => {
-                (self.lock, self.is_failing) = (Some(lock), false);
+                self.lock = Some(lock);
+self.is_failing = false;
                 log(&format!("Holding off {what}: {why}."));
             }
             Err(problem) if !std::mem::replace(&mut self.is_failing, true) => {
                 log(&format!("{why}, but {problem}. xpulse keeps trying."));
             }
-            Err(_) => {}
+            Err(error) => tracing::debug!("The lock still cannot be taken: {error}"),
         }
     }
 }

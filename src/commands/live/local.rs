@@ -1,117 +1,126 @@
-//! Feeds the screen from a thread that runs the collectors.
+//! Feeds the screen from this machine.
 
 use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use xpulse_collect::{ControlHandle, Supervisor};
+use xpulse_collect::Selection;
 use xpulse_model::Process;
+use xpulse_monitor::{Control, Filter};
 use xpulse_tui::{Controls, Feed, HistoryRequest, Signal};
 
-use super::QueryThread;
+use super::queries::QueryThread;
+use super::screen;
 use crate::alerts::Alerts;
-use crate::analyst::Analyst;
 use crate::failure::Failure;
+use crate::heap;
 use crate::settings::Settings;
 
 pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
-    let mut live = Live {
-        running: Collecting::start(settings.clone(), feed.clone())?,
+    let mut controls = LocalControls {
+        feed_thread: FeedThread::start(&settings, feed.clone())?,
         settings: settings.clone(),
-        borrowed_demo: false,
+        is_temporary_demo: false,
         feed,
     };
-    let shown = xpulse_tui::run(settings.screen, inbox, &mut live);
-    live.running.stop()?;
+    let shown = screen::show(&settings.screen, inbox, &mut controls);
+    controls.feed_thread.stop()?;
     Ok(shown?)
 }
 
-struct Collecting {
-    remote: ControlHandle,
+/// The thread that passes each snapshot to the history, the alerts and the screen.
+struct FeedThread {
+    control: Control,
     queries: QueryThread,
     thread: JoinHandle<Result<(), Failure>>,
 }
 
-impl Collecting {
-    fn start(settings: Settings, feed: Feed) -> io::Result<Self> {
-        let mut supervisor = Supervisor::new(settings.collect.clone())?;
-        let (remote, alerts) = (supervisor.control(), Alerts::start(&settings, true)?);
-        let queries = QueryThread::start(&settings, &feed)?;
-        let archive = queries.archive.clone();
+impl FeedThread {
+    fn start(settings: &Settings, feed: Feed) -> Result<Self, Failure> {
+        let mut alerts = Alerts::start(&settings.on_alert)?;
+        let queries = QueryThread::start(&settings.config, &feed)?;
+        let history = queries.history.clone();
+        let filter = settings.config.filter.clone();
+        // History records every owner's work, whichever owners the screen shows.
+        let monitor = settings.monitor().with_filter(filter.devices_only());
+        let mut snapshots = monitor.snapshots_for_recording(&history)?;
+        let control = snapshots.control();
         let thread = thread::Builder::new().name("collect".into()).spawn(move || {
-            let read_devices = settings.filter.of_devices();
-            let mut analyzer = Analyst::new(&settings, archive.clone());
-            loop {
-                let reading = supervisor.next_change();
-                if supervisor.is_stopped() {
-                    archive.finish();
-                    return Ok(());
-                }
-                crate::commands::check_selection(&reading, &settings.collect.devices)
-                    .inspect_err(|_| feed.end())?;
-                let snapshot = read_devices.apply(analyzer.complete(reading));
-                archive.record(&snapshot, supervisor.interval());
-                let snapshot = settings.filter.apply(snapshot);
+            let control = snapshots.control();
+            // The snapshot that a stop interrupts covers no new interval, so it is not recorded.
+            while let Some(snapshot) = snapshots.next().filter(|_| !control.is_stopped()) {
+                let snapshot = snapshot.inspect_err(|_| feed.end())?;
+                history.record(&snapshot, snapshots.interval().unwrap_or_default());
+                let snapshot = filter.apply(snapshot);
                 alerts.raise(&snapshot);
                 feed.show(snapshot);
+                heap::trim_periodically();
             }
+            history.finish();
+            Ok(())
         })?;
-        Ok(Self { remote, queries, thread })
+        Ok(Self { control, queries, thread })
     }
 
     fn stop(self) -> Result<(), Failure> {
-        self.remote.stop();
+        self.control.stop();
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
-struct Live {
-    running: Collecting,
-    /// What the user asked for on the command line, and the interval as it now stands.
+struct LocalControls {
+    feed_thread: FeedThread,
+    /// What the user asked for on the command line, with the current interval.
     settings: Settings,
-    /// Whether the demo was started from the screen, and the real machine can be had back.
-    borrowed_demo: bool,
+    /// Whether the demo was started from the screen, in which case the user can return to the machine.
+    is_temporary_demo: bool,
     feed: Feed,
 }
 
-impl Controls for Live {
+impl Controls for LocalControls {
     fn interval(&self) -> Option<Duration> {
-        Some(self.settings.collect.interval)
+        Some(self.settings.config.collect.interval)
     }
 
-    fn recall(&mut self, wish: HistoryRequest) {
-        self.running.queries.ask(wish);
+    fn recall(&mut self, request: HistoryRequest) {
+        self.feed_thread.queries.request(request);
     }
 
     fn set_interval(&mut self, interval: Duration) {
-        self.settings.collect.interval = interval;
-        self.running.remote.set_interval(interval);
+        self.settings.config.collect.interval = interval;
+        self.feed_thread.control.set_interval(interval);
+    }
+
+    fn set_details(&mut self, are_shown: bool) {
+        self.feed_thread.control.set_details(are_shown);
     }
 
     fn can_leave_demo(&self) -> bool {
-        self.borrowed_demo
+        self.is_temporary_demo
     }
 
     fn toggle_demo(&mut self) -> io::Result<()> {
         let mut settings = self.settings.clone();
-        if !self.borrowed_demo {
-            settings.collect.demo = xpulse_collect::demo_scenarios().next().map(|it| it.0.into());
-            (settings.collect.devices, settings.filter, settings.on_alert) = Default::default();
+        if !self.is_temporary_demo {
+            settings.config.collect.demo = xpulse_collect::demo_scenarios().next().map(|it| it.0.into());
+            settings.config.collect.devices = Selection::default();
+settings.config.filter = Filter::default();
+settings.on_alert.clear();
         }
-        let next = Collecting::start(settings, self.feed.successor())?;
-        self.borrowed_demo = !self.borrowed_demo;
-        // Its thread shuts its own workers down, which the screen need not wait for.
-        std::mem::replace(&mut self.running, next).remote.stop();
+        let next = FeedThread::start(&settings, self.feed.successor()).map_err(io::Error::other)?;
+        self.is_temporary_demo = !self.is_temporary_demo;
+        // The old thread shuts its workers down by itself, so the screen does not wait for it.
+        std::mem::replace(&mut self.feed_thread, next).control.stop();
         Ok(())
     }
 
     fn why_no_signals(&self) -> Option<&'static str> {
         if self.settings.read_only {
             Some("xpulse is read-only")
-        } else if self.settings.collect.demo.is_some() || self.borrowed_demo {
+        } else if self.settings.config.collect.demo.is_some() || self.is_temporary_demo {
             Some("these processes are simulated")
-        } else if self.settings.collect.root.folder().is_some() {
+        } else if self.settings.config.collect.root.folder().is_some() {
             Some("these processes come from --root")
         } else {
             None

@@ -1,54 +1,43 @@
-//! Feeds the screen from a recording, at its own pace or another.
+//! Feeds the screen from a recording, which the user can pause, speed up and seek in.
 
-use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::Snapshot;
+use xpulse_monitor::{Filter, Snapshots, check_selection};
 use xpulse_tui::{Controls, Feed, Playback};
 
+use super::screen;
 use crate::failure::Failure;
-use crate::filter::Filter;
-use crate::origin::recording::{Mark, Recording};
 use crate::settings::Settings;
 
-/// What is played at once before the point of a seek, to fill the charts.
-const RUN_UP: SignedDuration = SignedDuration::from_mins(5);
-const MARK_EVERY: SignedDuration = SignedDuration::from_secs(30);
+/// After a seek, this much of the recording before the target is played at once, to fill the charts.
+const PREROLL: SignedDuration = SignedDuration::from_mins(5);
 
-/// A gap in the recording is not sat through.
+/// A gap in the recording is shortened to this.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
-    let mut recording = Recording::open(path, true)?;
-    let first = recording.next_snapshot()?;
-    let start = first.as_ref().map_or(Timestamp::MIN, |it| it.time);
-    first.map_or_else(
-        || recording.refuse_empty(),
-        |it| crate::commands::check_selection(&it, &settings.filter.devices),
-    )?;
-    recording.rewind(Mark::default())?;
+pub(super) fn run(settings: &Settings) -> Result<(), Failure> {
+    let mut snapshots = settings.monitor().unfiltered().snapshots()?;
+    snapshots.enable_seeking()?;
+    // A bad file or device name is reported before the screen opens.
+    let first = snapshots.require_next()?;
+    check_selection(&first, &settings.config.filter.devices)?;
+    snapshots.seek_before(Timestamp::MIN)?;
 
     let (feed, inbox) = xpulse_tui::channel();
-    let playback =
-        Mutex::new(Playback { speed: 1.0, is_paused: false, has_ended: false, seek: None });
-    let mut deck = PlaybackState { shared: Arc::new((playback, Condvar::new())), start };
-    let mut player = Player {
-        recording,
-        marks: Vec::new(),
-        deck: deck.clone(),
-        feed,
-        filter: settings.filter.clone(),
-        warning: None,
-    };
+    let playback = Mutex::new(Playback { speed: 1.0, is_paused: false, has_ended: false, seek: None });
+    let mut controls = PlaybackState { shared: Arc::new((playback, Condvar::new())), start: first.time };
+    let mut player =
+        Player { snapshots, controls: controls.clone(), feed, filter: settings.config.filter.clone(), warning: None };
     let (failed, failure) = std::sync::mpsc::channel();
     thread::Builder::new().name("replay".into()).spawn(move || {
         _ = failed.send(player.play());
         player.feed.end();
     })?;
-    xpulse_tui::run(settings.screen.clone(), inbox, &mut deck)?;
+    screen::show(&settings.screen, inbox, &mut controls)?;
     failure.try_recv().unwrap_or(Ok(()))
 }
 
@@ -63,17 +52,20 @@ impl PlaybackState {
         self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits for this much of the recording's time, or for ever. Returns a seek that cuts it short.
+    /// Waits for this much of the recording's time, and for as long as playback is paused. With `None`,
+    /// it waits until a seek. Returns the target of a seek that ended the wait.
     fn wait(&self, time: Option<Duration>) -> Option<Timestamp> {
-        let (state, bell) = (self.state(), &self.shared.1);
-        let (speed, time) = (state.speed, time.map(|it| it.div_f64(state.speed).min(MAX_WAIT)));
+        let state = self.state();
+let changed = &self.shared.1;
+        let speed = state.speed;
+let time = time.map(|it| it.div_f64(speed).min(MAX_WAIT));
         let unchanged = |it: &mut Playback| it.seek.is_none() && it.speed == speed;
-        let state = bell
+        let state = changed
             .wait_timeout_while(state, time.unwrap_or_default(), unchanged)
             .unwrap_or_else(PoisonError::into_inner)
             .0;
-        let stands = |it: &mut Playback| it.seek.is_none() && (it.is_paused || time.is_none());
-        bell.wait_while(state, stands).unwrap_or_else(PoisonError::into_inner).seek.take()
+        let is_halted = |it: &mut Playback| it.seek.is_none() && (it.is_paused || time.is_none());
+        changed.wait_while(state, is_halted).unwrap_or_else(PoisonError::into_inner).seek.take()
     }
 }
 
@@ -88,7 +80,7 @@ impl Controls for PlaybackState {
 
     fn set_playback(&mut self, playback: Playback) {
         let mut state = self.state();
-        // The next key may count from a seek that has not been made yet.
+        // The next key press may count from this target, so it must not lie before the start.
         let seek = playback.seek.map(|time| time.max(self.start));
         *state = Playback { has_ended: state.has_ended, seek, ..playback };
         self.shared.1.notify_all();
@@ -96,74 +88,52 @@ impl Controls for PlaybackState {
 }
 
 struct Player {
-    recording: Recording,
-    /// In the order of their times.
-    marks: Vec<(Timestamp, Mark)>,
-    deck: PlaybackState,
+    snapshots: Snapshots,
+    controls: PlaybackState,
     feed: Feed,
     filter: Filter,
-    /// The last one that was shown of the lines that were left out.
+    /// The warning about skipped lines that was last shown.
     warning: Option<String>,
 }
 
 impl Player {
     fn play(&mut self) -> Result<(), Failure> {
         // Everything up to `target` is shown at once, and so is the first line after a seek.
-        let (mut shown, mut target) = (None::<Timestamp>, Timestamp::MIN);
+        let mut target = Timestamp::MIN;
+let mut shown = None::<Timestamp>;
         loop {
             let snapshot = self.next()?;
             let seek = match (&snapshot, shown) {
                 (None, _) => {
-                    self.deck.state().has_ended = true;
-                    self.feed.say(self.recording.warning().unwrap_or_default());
-                    self.deck.wait(None)
+                    self.controls.state().has_ended = true;
+                    self.feed.say(self.snapshots.skipped_lines_warning().unwrap_or_default());
+                    self.controls.wait(None)
                 }
                 (Some(it), Some(shown)) if it.time > target => self
-                    .deck
+                    .controls
                     .wait(Some(it.time.duration_since(shown).try_into().unwrap_or_default())),
                 _ => None,
             };
             if let Some(time) = seek {
-                self.go_to(time)?;
-                (shown, target, self.deck.state().has_ended) = (None, time, false);
+                self.snapshots.seek_before(time.saturating_sub(PREROLL).unwrap_or(time))?;
+shown = None;
+target = time;
+self.controls.state().has_ended = false;
                 self.feed.successor();
             } else if let Some(snapshot) = snapshot {
                 shown = Some(snapshot.time);
-                self.feed.show(self.filter.apply(snapshot.into()));
+                self.feed.show(self.filter.apply(snapshot));
             }
         }
     }
 
-    fn next(&mut self) -> Result<Option<Snapshot>, Failure> {
-        let snapshot = self.recording.next_snapshot()?;
-        let warning = self.recording.warning();
+    fn next(&mut self) -> Result<Option<Arc<Snapshot>>, Failure> {
+        let snapshot = self.snapshots.next().transpose()?;
+        let warning = self.snapshots.skipped_lines_warning();
         if warning != self.warning {
             self.feed.say(warning.clone().unwrap_or_default());
             self.warning = warning;
         }
-        Ok(snapshot.inspect(|it| self.note(it.time)))
-    }
-
-    fn note(&mut self, time: Timestamp) {
-        if self.marks.last().is_none_or(|last| time.duration_since(last.0) >= MARK_EVERY) {
-            self.marks.push((time, self.recording.mark()));
-        }
-    }
-
-    /// Stops short of `time` by the run-up, or of the recording's end.
-    fn go_to(&mut self, time: Timestamp) -> Result<(), Failure> {
-        let is_early = |other: Timestamp| time.duration_since(other) > RUN_UP;
-        let last_early = |marks: &[(Timestamp, Mark)]| {
-            marks.iter().rfind(|it| is_early(it.0)).map(|it| it.1).unwrap_or_default()
-        };
-        self.recording.rewind(last_early(&self.marks))?;
-        while self.recording.next_line()? {
-            match self.recording.time() {
-                Some(time) if is_early(time) => self.note(time),
-                Some(_) => break,
-                None => {}
-            }
-        }
-        Ok(self.recording.rewind(last_early(&self.marks))?)
+        Ok(snapshot)
     }
 }

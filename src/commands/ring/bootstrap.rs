@@ -1,4 +1,4 @@
-//! From flags, files and the environment to a running member.
+//! Works out a member's configuration from flags, files and the environment, and starts the member.
 
 use std::path::Path;
 
@@ -6,12 +6,13 @@ use xpulse_ring::{Config, Error, Rendezvous, Ring, Roster, Uid};
 
 use super::launcher::{self, Launch};
 use super::{RunFlags, key_file};
-use crate::failure::{Failure, suggest};
+use crate::failure::Failure;
+use crate::parse::suggest;
 
 const MAX_FILE_MIB: u64 = 16;
 
-pub(super) struct Plan {
-    way: Discovery,
+pub(super) struct MemberPlan {
+    discovery: Discovery,
     config: Config,
 }
 
@@ -20,34 +21,33 @@ enum Discovery {
     Launched(Rendezvous),
 }
 
-impl Plan {
+impl MemberPlan {
     pub(super) fn new(flags: &RunFlags) -> Result<Self, Failure> {
         let mut config = Config::default();
         config.lost_after = flags.lost_after;
         config.connect_timeout = flags.connect_timeout;
         config.join_within = flags.join_within;
         config.stuck_after = flags.stuck_after;
-        let way = match (&flags.members, &flags.own) {
+        let discovery = match (&flags.members, &flags.own) {
             (Some(path), Some(own)) => Discovery::Listed(read_roster(path, own)?, own.clone()),
             _ => Discovery::Launched(rendezvous(flags, &mut config)?),
         };
         config.job = flags.job_id.clone().unwrap_or(config.job);
         config.restart_count = flags.restart_count.unwrap_or(config.restart_count);
         config.key = key_file::load(flags.key_file.as_deref())?;
-        Ok(Self { way, config })
+        Ok(Self { discovery, config })
     }
 
-    /// This member, and how many there are.
-    pub(super) fn outline(&self) -> (Uid, usize) {
-        match &self.way {
+    pub(super) fn uid_and_size(&self) -> (Uid, usize) {
+        match &self.discovery {
             Discovery::Listed(roster, own) => (own.clone(), roster.members().len()),
             Discovery::Launched(rendezvous) => (rendezvous.uid.clone(), rendezvous.size as usize),
         }
     }
 
-    /// The same on all members of a job, and most likely on no others.
+    /// A number that all members of a job share, and that other jobs are unlikely to have.
     pub(super) fn fingerprint(&self) -> u32 {
-        let uids = match &self.way {
+        let uids = match &self.discovery {
             Discovery::Listed(roster, _) => roster.members(),
             Discovery::Launched(_) => &[],
         };
@@ -58,7 +58,7 @@ impl Plan {
 
     /// Under a launcher, this waits for the other ranks.
     pub(super) fn form(self) -> Result<Ring, Failure> {
-        let ring = match self.way {
+        let ring = match self.discovery {
             Discovery::Listed(roster, own) => Ring::start(roster, &own, self.config),
             Discovery::Launched(rendezvous) => rendezvous.join(self.config),
         };
@@ -66,7 +66,7 @@ impl Plan {
             Error::KeyRequired(_) => Failure::Usage(format!(
                 "{error}. Make one with xpulse ring keygen and copy it to every node, or give --key-file"
             )),
-            Error::Io { .. } => Failure::Refused(error.to_string()),
+            Error::Io { .. } => Failure::Runtime(error.to_string()),
             _ => Failure::Usage(error.to_string()),
         })
     }
@@ -76,28 +76,27 @@ fn rendezvous(flags: &RunFlags, config: &mut Config) -> Result<Rendezvous, Failu
     let system = rustix::system::uname();
     let launch =
         Launch::detect(|name| std::env::var(name).ok(), &system.nodename().to_string_lossy());
-    let launch = launch.map_err(Failure::Usage)?.ok_or(Failure::Usage(
-        "give --members FILE and --self UID, or run this under srun or torchrun".into(),
-    ))?;
+    let launch = launch.map_err(Failure::usage)?.ok_or(Failure::usage("give --members FILE and --self UID, or run this under srun or torchrun"))?;
     let addresses = match &flags.rendezvous {
         Some(address) => vec![address.clone()],
-        None => launch.rendezvous().map_err(Failure::Usage)?,
+        None => launch.rendezvous().map_err(Failure::usage)?,
     };
     let uid = flags.own.clone().map_or_else(|| launch.uid(), Ok);
     let uid = uid.map_err(|error| Failure::Usage(error.to_string()))?;
     let mut rendezvous = Rendezvous::new(addresses[0].clone(), launch.rank, launch.size, uid);
     rendezvous.addresses = addresses;
-    (config.job, config.restart_count) = (launch.job, launch.restart_count);
+    config.job = launch.job;
+config.restart_count = launch.restart_count;
     Ok(rendezvous)
 }
 
 fn read_roster(path: &Path, own: &Uid) -> Result<Roster, Failure> {
-    let refusal = |problem: String| Failure::Usage(format!("{}: {problem}", path.display()));
-    let text = crate::text_file::read(path, MAX_FILE_MIB).map_err(Failure::Usage)?;
-    let roster: Roster = text.parse().map_err(|error: Error| refusal(error.to_string()))?;
+    let file_error = |problem: String| Failure::Usage(format!("{}: {problem}", path.display()));
+    let text = xpulse_monitor::text_file::read(path, MAX_FILE_MIB)?;
+    let roster: Roster = text.parse().map_err(|error: Error| file_error(error.to_string()))?;
     if roster.members().binary_search(own).is_err() {
         let names: Vec<_> = roster.members().iter().map(Uid::as_str).take(1000).collect();
-        return Err(refusal(format!(
+        return Err(file_error(format!(
             "no line has the UID {own} of --self.{}",
             suggest(own.as_str(), &names)
         )));

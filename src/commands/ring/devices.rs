@@ -1,7 +1,7 @@
 //! Gives the ring this node's critical device findings.
 //!
-//! One member of a node reads them, through `xpulse check` as a child: no driver stays loaded in a
-//! member, and one that hangs or crashes cannot touch the heartbeat.
+//! One member on each node runs `xpulse check` as a child process. No driver stays loaded in a member,
+//! and a driver that hangs or crashes cannot affect the heartbeat.
 
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -13,12 +13,13 @@ use xpulse_ring::Ring;
 
 use crate::settings::Settings;
 
-/// However many faults prompt a reading.
+/// The minimum time between two checks, however many faults request one.
 const MIN_PAUSE: Duration = Duration::from_secs(5);
 
 /// `xpulse check`, on the devices that this run was told to read.
 pub(super) fn check_command(settings: &Settings) -> Command {
-    let (mut check, options) = (Command::new("/proc/self/exe"), &settings.collect);
+    let options = &settings.config.collect;
+let mut check = Command::new("/proc/self/exe");
     check.args(["check", "--json"]).stdin(Stdio::null()).stderr(Stdio::null());
     check.args(options.demo.iter().map(|scenario| format!("--demo={scenario}")));
     if options.demo.is_none() {
@@ -36,18 +37,18 @@ pub(super) fn check_command(settings: &Settings) -> Command {
     check
 }
 
-/// Reads each interval, and when prompted, until the prompter goes.
-pub(super) fn watch(ring: &Ring, mut check: Command, interval: Duration, prompts: &Receiver<()>) {
+/// Checks the devices each interval and on request, until the sender of the requests is dropped.
+pub(super) fn watch(ring: &Ring, mut check: Command, interval: Duration, requests: &Receiver<()>) {
     let pause = interval.min(MIN_PAUSE);
     loop {
         if ring.speaks_for_node() {
-            let report = check.output().ok().and_then(|it| serde_json::from_slice(&it.stdout).ok());
+            let report = run_check(&mut check).inspect_err(|error| tracing::warn!("The devices could not be checked: {error}")).ok();
             if let Some(findings) = report.as_ref().and_then(critical_findings) {
                 ring.set_device_findings(&findings);
             }
             thread::sleep(pause);
         }
-        if prompts.recv_timeout((interval - pause).max(pause))
+        if requests.recv_timeout((interval - pause).max(pause))
             == Err(RecvTimeoutError::Disconnected)
         {
             return;
@@ -55,7 +56,11 @@ pub(super) fn watch(ring: &Ring, mut check: Command, interval: Duration, prompts
     }
 }
 
-/// None if the devices could not be checked, which is no reason to take a finding back.
+fn run_check(check: &mut Command) -> std::io::Result<Value> {
+    Ok(serde_json::from_slice(&check.output()?.stdout)?)
+}
+
+/// Returns `None` if the devices could not be checked, in which case earlier findings stay.
 fn critical_findings(report: &Value) -> Option<Vec<String>> {
     let devices = report["devices"].as_array().filter(|_| report["status"] != "unknown")?;
     let label = if report["simulated"] == true { " (simulated)" } else { "" };
@@ -64,7 +69,8 @@ fn critical_findings(report: &Value) -> Option<Vec<String>> {
         let affected = devices.iter().filter(|device| ids.contains(&device["id"]));
         let indices: Vec<_> = affected.map(|device| device["index"].to_string()).collect();
         // The evidence is left out, as its figures would make every reading a new fault.
-        let (summary, code) = (reason["summary"].as_str()?, reason["code"].as_str()?);
+        let summary = reason["summary"].as_str()?;
+let code = reason["code"].as_str()?;
         let subject = if indices.is_empty() {
             "node".into()
         } else {

@@ -1,10 +1,10 @@
-//! What a rank prints of the job's faults: little, since every rank prints it.
+//! Prints the job's faults from one rank. It prints little, because every rank does the same.
 
 use xpulse_ring::{Fault, FaultKind, Status, Uid};
 
 use super::say;
 
-/// Whether the job cannot go on while this stands.
+/// Whether the job cannot continue while this fault lasts.
 pub(super) fn is_fatal(fault: &Fault) -> bool {
     matches!(fault.kind, FaultKind::Exited | FaultKind::Lost | FaultKind::Isolated)
 }
@@ -12,12 +12,13 @@ pub(super) fn is_fatal(fault: &Fault) -> bool {
 #[derive(Default)]
 pub(super) struct FaultPrinter {
     first_cause: Option<(FaultKind, Uid)>,
-    has_told_of_the_end: bool,
+    has_printed_fatal: bool,
 }
 
 impl FaultPrinter {
-    /// Prints what has changed. A rank that was `dismissed` knows that the job is being ended.
-    pub(super) fn tell(&mut self, status: &Status, own: &Uid, is_dismissed: bool) {
+    /// Prints what has changed. A rank that has been told to end does not print the consequences of
+    /// that.
+    pub(super) fn print_changes(&mut self, status: &Status, own: &Uid, was_told_to_end: bool) {
         let first = status.first_cause();
         let name = first.map(|fault| (fault.kind, fault.culprit.clone()));
         match (std::mem::replace(&mut self.first_cause, name), first) {
@@ -27,9 +28,9 @@ impl FaultPrinter {
         }
         // An old error that did no harm must not hide that a rank is gone.
         let fatal =
-            status.faults.iter().find(|it| is_fatal(it) && !(it.is_consequence && is_dismissed));
-        let was_told = std::mem::replace(&mut self.has_told_of_the_end, fatal.is_some());
-        if let Some(fault) = fatal.filter(|fault| !was_told && Some(*fault) != first) {
+            status.faults.iter().find(|it| is_fatal(it) && !(it.is_consequence && was_told_to_end));
+        let had_printed_fatal = std::mem::replace(&mut self.has_printed_fatal, fatal.is_some());
+        if let Some(fault) = fatal.filter(|fault| !had_printed_fatal && Some(*fault) != first) {
             say(format_args!("[{own}] {}{fault}", if first.is_some() { "then: " } else { "" }));
         }
     }

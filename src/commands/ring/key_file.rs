@@ -19,10 +19,10 @@ pub(super) fn default_path() -> Option<PathBuf> {
 
 pub(super) fn generate(path: Option<PathBuf>) -> Result<(), Failure> {
     let path = path.or_else(default_path);
-    let path = path.ok_or(Failure::Usage("there is no home folder, so give --key-file".into()))?;
+    let path = path.ok_or(Failure::usage("there is no home folder, so give --key-file"))?;
     let shown = path.display();
     write_new(&path).map_err(|error| {
-        Failure::Refused(match error.kind() {
+        Failure::Runtime(match error.kind() {
             ErrorKind::AlreadyExists => {
                 format!("{shown} exists already. Remove it to make a new key")
             }
@@ -48,21 +48,21 @@ fn write_new(path: &Path) -> io::Result<()> {
 /// The default file need not exist.
 pub(super) fn load(named: Option<&Path>) -> Result<Option<Key>, Failure> {
     let Some(path) = named.map(PathBuf::from).or_else(default_path) else { return Ok(None) };
-    let refusal =
+    let file_error =
         |problem: &dyn std::fmt::Display| Failure::Usage(format!("{}: {problem}", path.display()));
     let file = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => return Ok(None),
-        file => file.map_err(|error| refusal(&error))?,
+        file => file.map_err(|error| file_error(&error))?,
     };
     let mut content = Vec::new();
     (&file)
         .take(MAX_BYTES as u64 + 1)
         .read_to_end(&mut content)
-        .map_err(|error| refusal(&error))?;
+        .map_err(|error| file_error(&error))?;
     if content.len() > MAX_BYTES {
-        return Err(refusal(&format!("a key file has at most {MAX_BYTES} bytes")));
+        return Err(file_error(&format!("a key file has at most {MAX_BYTES} bytes")));
     }
-    let key = Key::from_file_content(&content).map_err(|error| refusal(&error))?;
+    let key = Key::from_file_content(&content).map_err(|error| file_error(&error))?;
     if file.metadata()?.permissions().mode() & 0o044 != 0 {
         say(format_args!("other users can read {0}. Run: chmod 600 {0}", path.display()));
     }

@@ -1,4 +1,4 @@
-//! What srun and torchrun tell a rank about its job.
+//! Reads a rank's place in its job from the environment that srun or torchrun sets.
 
 use std::ops::Range;
 
@@ -6,8 +6,18 @@ use xpulse_ring::{Address, Uid};
 
 /// Below the ports that Linux hands out, and below torchrun's 29400 and 29500.
 const PORTS: Range<u32> = 20_000..29_000;
-/// Rank 0 takes the first that is free, so two jobs may derive the same one.
+/// Two jobs may derive the same port, so rank 0 takes the first free one of several.
 const PORTS_TRIED: u32 = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LaunchError {
+    #[error("{name} is '{value}', which is not a count")]
+    NotACount { name: &'static str, value: String },
+    #[error("MASTER_ADDR is not set, so give --rendezvous HOST:PORT")]
+    NoMasterAddress,
+    #[error(transparent)]
+    InvalidAddress(#[from] xpulse_ring::Error),
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Launch {
@@ -16,20 +26,21 @@ pub(super) struct Launch {
     pub(super) job: String,
     pub(super) restart_count: u32,
     node: String,
-    /// Rank 0's.
+    /// The host of rank 0.
     host: Option<String>,
 }
 
 impl Launch {
-    /// torchrun's variables come first: under srun, it is torchrun that Slurm's describe.
+    /// torchrun's variables take precedence. When srun starts torchrun, Slurm's variables describe
+    /// torchrun and not the rank.
     pub(super) fn detect(
         variable: impl Fn(&str) -> Option<String>,
         hostname: &str,
-    ) -> Result<Option<Self>, String> {
+    ) -> Result<Option<Self>, LaunchError> {
         let text = |name: &str| variable(name).filter(|value| !value.is_empty());
-        let number = |name: &str| {
+        let number = |name: &'static str| {
             let parse = |value: String| {
-                value.parse().map_err(|_| format!("{name} is '{value}', which is no count"))
+                value.parse().map_err(|_| LaunchError::NotACount { name, value })
             };
             text(name).map(parse).transpose()
         };
@@ -45,7 +56,7 @@ impl Launch {
             // torchrun counts only the failures on its own node, so several nodes may disagree.
             let restarts = number("TORCHELASTIC_RESTART_COUNT")?.filter(|_| is_one_node);
             let host = if is_one_node { loopback() } else { text("MASTER_ADDR") };
-            // Rank 0's node may know itself by another MASTER_ADDR, so that is no part of the id.
+            // Rank 0's node may know itself by another MASTER_ADDR, so that is not part of the id.
             let job = job(&["SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT"]);
             let restart_count = slurm_restarts.saturating_add(restarts.unwrap_or(0));
             return Ok(Some(Self { rank, size, job, restart_count, node, host }));
@@ -67,15 +78,15 @@ impl Launch {
         format!("{}/{}", self.node, self.rank).parse()
     }
 
-    pub(super) fn rendezvous(&self) -> Result<Vec<Address>, String> {
+    pub(super) fn rendezvous(&self) -> Result<Vec<Address>, LaunchError> {
         let host = self.host.as_deref();
-        let host = host.ok_or("MASTER_ADDR is not set, so give --rendezvous HOST:PORT")?;
+        let host = host.ok_or(LaunchError::NoMasterAddress)?;
         let (open, close) =
             if host.contains(':') && !host.starts_with('[') { ("[", "]") } else { ("", "") };
         let seed = fingerprint(&self.job) % PORTS.len() as u32;
         let port = |attempt: u32| PORTS.start + (seed + attempt * 1009) % PORTS.len() as u32;
         let address = |attempt| format!("{open}{host}{close}:{}", port(attempt)).parse::<Address>();
-        (0..PORTS_TRIED).map(|attempt| address(attempt).map_err(|it| it.to_string())).collect()
+        (0..PORTS_TRIED).map(|attempt| address(attempt).map_err(LaunchError::from)).collect()
     }
 }
 
@@ -86,12 +97,17 @@ pub(super) fn fingerprint(text: &str) -> u32 {
     crc.sum()
 }
 
-/// `gpu03` of `gpu[03-05,09],login`.
+/// Returns `gpu03` for `gpu[03-05,09],login`.
 fn first_node(list: &str) -> String {
-    let (mut name, mut in_brackets, mut is_past_first) = (String::new(), false, false);
+    let mut name = String::new();
+let mut in_brackets = false;
+let mut is_past_first = false;
     for c in list.chars() {
         match c {
-            '[' | ']' => (in_brackets, is_past_first) = (c == '[', false),
+            '[' | ']' => {
+in_brackets = c == '[';
+is_past_first = false;
+}
             ',' | '-' if in_brackets => is_past_first = true,
             ',' => break,
             _ if is_past_first => {}
@@ -108,7 +124,7 @@ mod tests {
     const SRUN: &str = "SLURM_JOB_ID=44 SLURM_STEP_ID=2 SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=16 \
         SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu-[03-04] SLURMD_NODENAME=gpu-04";
 
-    fn detect(variables: &str) -> Result<Option<Launch>, String> {
+    fn detect(variables: &str) -> Result<Option<Launch>, LaunchError> {
         let pairs = || variables.split_whitespace().filter_map(|pair| pair.split_once('='));
         Launch::detect(|name| pairs().find(|it| it.0 == name).map(|it| it.1.into()), "host")
     }
@@ -137,8 +153,8 @@ mod tests {
         ] {
             assert_eq!(described(&variables), expected);
         }
-        assert_eq!(detect("SLURM_JOB_ID=44 SLURM_PROCID=0 SLURM_NTASKS=16"), Ok(None));
-        assert_eq!(detect("RANK=x WORLD_SIZE=2"), Err("RANK is 'x', which is no count".into()));
+        assert_eq!(detect("SLURM_JOB_ID=44 SLURM_PROCID=0 SLURM_NTASKS=16").unwrap(), None);
+        assert_eq!(detect("RANK=x WORLD_SIZE=2").unwrap_err().to_string(), "RANK is 'x', which is not a count");
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! `xpulse ring run`: a member, and the command that it stands for.
+//! `xpulse ring run`: joins the ring, and optionally runs a command under it.
 
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use rustix::process::Signal;
@@ -13,20 +13,14 @@ use signal_hook::iterator::Signals;
 use xpulse_model::human;
 use xpulse_ring::{Event, FaultKind, Ring};
 
-use super::bootstrap::Plan;
+use super::bootstrap::MemberPlan;
+use super::input::{Input, spawn};
 use super::rank::Rank;
 use super::server::Server;
 use super::{RunFlags, devices, say, socket};
 use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::wrapped::{self, Job};
-
-pub(super) enum Input {
-    Formed(Result<Arc<Ring>, Failure>),
-    Ring(Event),
-    RingStopped,
-    Command(wrapped::Event),
-}
 
 pub(super) fn run(
     flags: RunFlags,
@@ -45,16 +39,16 @@ pub(super) fn run(
         return Err(wrapped::exec(&mut command));
     }
     match command {
-        Some(command) => Err(around_command(flags, settings, command)),
-        None => alone(&flags, &settings()?),
+        Some(command) => Err(run_with_command(flags, settings, command)),
+        None => run_alone(&flags, &settings()?),
     }
 }
 
-/// Logs every change, until a signal ends it.
-fn alone(flags: &RunFlags, settings: &Settings) -> Result<(), Failure> {
-    let plan = Plan::new(flags)?;
+/// Runs a member without a command. It logs every change until a signal ends it.
+fn run_alone(flags: &RunFlags, settings: &Settings) -> Result<(), Failure> {
+    let plan = MemberPlan::new(flags)?;
     let (sender, inputs) = mpsc::channel();
-    let server = Server::new(Ok(plan.outline()));
+    let server = Server::new(Ok(plan.uid_and_size()));
     let mut signals = Signals::new([Signal::TERM, Signal::INT].map(Signal::as_raw))?;
     let (listener, _socket) = socket::bind(flags.socket.as_deref(), plan.fingerprint())?;
     serve(&server, listener)?;
@@ -83,14 +77,14 @@ fn alone(flags: &RunFlags, settings: &Settings) -> Result<(), Failure> {
 }
 
 /// Nothing that goes wrong with the ring keeps the command from running. Returns the command's status.
-fn around_command(
+fn run_with_command(
     flags: RunFlags,
     settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
     mut command: Command,
 ) -> Failure {
     wrapped::ignore_file_size_signal();
-    let plan = Plan::new(&flags);
-    let bound = socket::bind(flags.socket.as_deref(), plan.as_ref().map_or(0, Plan::fingerprint));
+    let plan = MemberPlan::new(&flags);
+    let bound = socket::bind(flags.socket.as_deref(), plan.as_ref().map_or(0, MemberPlan::fingerprint));
     let warn =
         |error: &Failure| say(format_args!("{error}. The command cannot report to the ring"));
     let (listener, socket) = bound.inspect_err(warn).ok().unzip();
@@ -101,7 +95,7 @@ fn around_command(
     let work = move |job, events| {
         let warn = |error: &Failure| say(format_args!("{error}. No device is checked"));
         let settings = settings().inspect_err(warn).ok();
-        if let Err(error) = stand_for(job, events, &flags, settings.as_ref(), plan, listener) {
+        if let Err(error) = represent_job(job, events, &flags, settings.as_ref(), plan, listener) {
             say(format_args!("{error}. The command runs without the ring"));
         }
     };
@@ -118,15 +112,15 @@ fn around_command(
 }
 
 /// Acts as the job's member of the ring until the job has ended. This runs in the monitor process.
-fn stand_for(
+fn represent_job(
     job: Job,
     events: Receiver<wrapped::Event>,
     flags: &RunFlags,
     settings: Option<&Settings>,
-    plan: Result<Plan, Failure>,
+    plan: Result<MemberPlan, Failure>,
     listener: Option<UnixListener>,
 ) -> io::Result<()> {
-    let server = Server::new(plan.as_ref().map(Plan::outline).map_err(Failure::to_string));
+    let server = Server::new(plan.as_ref().map(MemberPlan::uid_and_size));
     listener.map_or(Ok(()), |listener| serve(&server, listener))?;
     let (sender, inputs) = mpsc::channel();
     let relay = sender.clone();
@@ -150,42 +144,40 @@ fn serve(server: &Arc<Server>, listener: UnixListener) -> io::Result<()> {
 
 /// Forms the ring in the background, and then passes on its events.
 fn form(
-    plan: Plan,
+    plan: MemberPlan,
     server: Arc<Server>,
     flags: &RunFlags,
     settings: Option<&Settings>,
     inputs: Sender<Input>,
 ) -> io::Result<JoinHandle<()>> {
     let interval = flags.device_interval;
-    let check = settings.filter(|_| !interval.is_zero()).map(devices::check_command);
+    let check = settings.config.filter(|_| !interval.is_zero()).map(devices::check_command);
     spawn("events", move || {
         let formed = plan.form().map(Arc::new);
-        server.settle(formed.as_ref().cloned().map_err(Failure::to_string));
+        server.finish_forming(formed.as_ref().cloned());
         let ring = formed.as_ref().ok().cloned();
         _ = inputs.send(Input::Formed(formed));
         let Some(ring) = ring else { return };
-        let (events, (prompt, prompts)) = (ring.subscribe(), mpsc::sync_channel(1));
+        let events = ring.subscribe();
+let (check_request, check_requests) = mpsc::sync_channel(1);
         if let Some(check) = check {
-            _ = spawn("devices", move || devices::watch(&ring, check, interval, &prompts));
+            let watch = move || devices::watch(&ring, check, interval, &check_requests);
+            if let Err(error) = spawn("devices", watch) {
+                tracing::warn!("No device is checked, because a thread could not be started: {error}");
+            }
         }
         for event in events {
-            prompt_if_a_device_may_be_why(&event, &prompt);
+            request_device_check(&event, &check_request);
             _ = inputs.send(Input::Ring(event));
         }
         _ = inputs.send(Input::RingStopped);
     })
 }
 
-fn prompt_if_a_device_may_be_why(event: &Event, prompt: &SyncSender<()>) {
+/// A device may be the cause of a new fault, so the devices are checked at once.
+fn request_device_check(event: &Event, check_request: &SyncSender<()>) {
     if matches!(event, Event::Raised(fault) if fault.kind != FaultKind::Device && !fault.is_consequence)
     {
-        _ = prompt.try_send(());
+        _ = check_request.try_send(());
     }
-}
-
-pub(super) fn spawn(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    thread::Builder::new().name(name.into()).spawn(work)
 }

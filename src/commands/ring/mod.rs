@@ -4,6 +4,7 @@ mod bootstrap;
 mod client;
 mod devices;
 mod fault_printer;
+mod input;
 mod key_file;
 mod launcher;
 mod member;
@@ -19,8 +20,9 @@ use clap::{Args, Subcommand, ValueEnum};
 use xpulse_ring::{Address, Uid};
 
 use self::socket::Request;
-use crate::duration;
-use crate::failure::{Failure, print_message};
+use crate::failure::Failure;
+use crate::messages::print_message;
+use crate::parse::duration;
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -124,26 +126,24 @@ enum OnFault {
     Terminate,
 }
 
-pub(super) fn run(
+pub(crate) fn run(
     action: Action,
     settings: impl FnOnce() -> Result<Settings, Failure> + Send + 'static,
     format: Format,
 ) -> Result<(), Failure> {
     match action {
         Action::Status(_) if format == Format::Csv => {
-            Err(Failure::Usage("ring status prints text or --json, but no --csv".into()))
+            Err(Failure::usage("ring status prints text or --json, but no --csv"))
         }
         Action::Status(flag) => client::status(flag.socket, format == Format::Json),
-        _ if format != Format::Text => Err(Failure::Usage(
-            "this command prints no data, so it takes no --json or --csv".into(),
-        )),
+        _ if format != Format::Text => Err(Failure::usage("this command prints no data, so it takes no --json or --csv")),
         Action::Run(flags) => member::run(*flags, settings),
-        Action::Report { peer, code, local_endpoint, remote_endpoint, socket } => client::feed(
+        Action::Report { peer, code, local_endpoint, remote_endpoint, socket } => client::send(
             socket.socket,
             &Request::Report { peer: peer.to_string(), code, local_endpoint, remote_endpoint },
         ),
         Action::Progress { step, socket } => {
-            client::feed(socket.socket, &Request::Progress { step })
+            client::send(socket.socket, &Request::Progress { step })
         }
         Action::Keygen { key_file } => key_file::generate(key_file),
     }

@@ -1,4 +1,4 @@
-//! Answers requests on a member's socket, from before the ring has formed.
+//! Answers requests on a member's socket, even before the ring has formed.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,12 +11,32 @@ use xpulse_model::human;
 use xpulse_ring::{Fault, Ring, TransportError, Uid};
 
 use super::socket::Request;
+use crate::failure::Failure;
 
 const MAX_CLIENTS: usize = 64;
 const MAX_LINE_BYTES: u64 = 16 * 1024;
-const WRITE_LIMIT: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a report waits for the ring to form.
-const FORMING_LIMIT: Duration = Duration::from_secs(5);
+const FORMING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Why a request failed. The client receives the message.
+#[derive(Debug, thiserror::Error)]
+enum RequestError {
+    #[error("this member has {MAX_CLIENTS} clients already")]
+    TooManyClients,
+    #[error("a line has at most {MAX_LINE_BYTES} bytes")]
+    LineTooLong,
+    #[error(transparent)]
+    InvalidJson(#[from] serde_json::Error),
+    #[error(transparent)]
+    Ring(#[from] xpulse_ring::Error),
+    #[error("the ring has not formed yet")]
+    NotFormed,
+    #[error("the ring could not start: {0}")]
+    StartFailed(String),
+    #[error("the ring has stopped")]
+    Stopped,
+}
 
 enum Stage {
     Forming { uid: Uid, members: usize, step: Option<u64> },
@@ -26,45 +46,56 @@ enum Stage {
 
 pub(super) struct Server {
     stage: Mutex<Stage>,
-    has_settled: Condvar,
+    forming_finished: Condvar,
 }
 
 impl Server {
-    pub(super) fn new(outline: Result<(Uid, usize), String>) -> Arc<Self> {
+    pub(super) fn new(uid_and_size: Result<(Uid, usize), &Failure>) -> Arc<Self> {
         let forming = |(uid, members)| Stage::Forming { uid, members, step: None };
-        let stage = outline.map_or_else(Stage::Failed, forming).into();
-        Arc::new(Self { stage, has_settled: Condvar::new() })
+        let stage = uid_and_size.map_or_else(|failure| Stage::Failed(failure.to_string()), forming).into();
+        Arc::new(Self { stage, forming_finished: Condvar::new() })
     }
 
-    pub(super) fn settle(&self, ring: Result<Arc<Ring>, String>) {
+    pub(super) fn finish_forming(&self, ring: Result<Arc<Ring>, &Failure>) {
         let mut stage = self.stage();
         if let (Stage::Forming { step: Some(step), .. }, Ok(ring)) = (&*stage, &ring) {
             ring.progress(*step);
         }
-        *stage = ring.map_or_else(Stage::Failed, Stage::Formed);
-        self.has_settled.notify_all();
+        *stage = ring.map_or_else(|failure| Stage::Failed(failure.to_string()), Stage::Formed);
+        self.forming_finished.notify_all();
     }
 
     pub(super) fn serve(self: Arc<Self>, listener: &UnixListener) {
-        // Each client's thread holds a clone.
-        let seats = Arc::new(());
+        // Each client's thread holds a clone, so the reference count is the number of clients.
+        let client_count = Arc::new(());
         for client in listener.incoming() {
             let Ok(client) = client else {
                 thread::sleep(Duration::from_millis(100));
                 continue;
             };
-            if Arc::strong_count(&seats) > MAX_CLIENTS {
-                _ = send(&client, Err(format!("this member has {MAX_CLIENTS} clients already")));
+            if Arc::strong_count(&client_count) > MAX_CLIENTS {
+                _ = send(&client, Err(RequestError::TooManyClients));
                 continue;
             }
-            let (server, seat) = (self.clone(), seats.clone());
-            _ = thread::Builder::new().spawn(move || (server.converse(&client), drop(seat)));
+            let server = self.clone();
+            let counted = client_count.clone();
+            let spawned = thread::Builder::new().spawn(move || {
+                if let Err(error) = server.serve_client(&client) {
+                    tracing::debug!("A client of the member's socket has failed: {error}");
+                }
+                drop(counted);
+            });
+            if let Err(error) = spawned {
+                tracing::warn!("A thread for a client could not be started: {error}");
+            }
         }
     }
 
-    fn converse(&self, client: &UnixStream) -> io::Result<()> {
-        client.set_write_timeout(Some(WRITE_LIMIT))?;
-        let (mut lines, mut line, mut reads_replies) = (BufReader::new(client), Vec::new(), true);
+    fn serve_client(&self, client: &UnixStream) -> io::Result<()> {
+        client.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        let mut lines = BufReader::new(client);
+let mut line = Vec::new();
+let mut reads_replies = true;
         loop {
             line.clear();
             match (&mut lines).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? as u64 {
@@ -72,17 +103,17 @@ impl Server {
                 1..=MAX_LINE_BYTES if line.trim_ascii().is_empty() => continue,
                 1..=MAX_LINE_BYTES => {}
                 _ => {
-                    return send(client, Err(format!("a line has at most {MAX_LINE_BYTES} bytes")));
+                    return send(client, Err(RequestError::LineTooLong));
                 }
             }
-            let request = serde_json::from_slice(&line).map_err(|error| error.to_string());
+            let request = serde_json::from_slice(&line).map_err(RequestError::from);
             let reply = request.and_then(|request| self.answer(request));
-            // A job that never reads its replies must not come to a halt over them.
+            // A job that never reads its replies must not block, so replies stop after a failure.
             reads_replies = reads_replies && send(client, reply).is_ok();
         }
     }
 
-    fn answer(&self, request: Request) -> Result<Value, String> {
+    fn answer(&self, request: Request) -> Result<Value, RequestError> {
         match request {
             Request::Status { text } => return self.status(text),
             Request::Progress { step } => match &mut *self.stage() {
@@ -91,20 +122,21 @@ impl Server {
                 Stage::Failed(_) => {}
             },
             Request::Report { peer, code, local_endpoint, remote_endpoint } => {
-                let peer = peer.parse::<Uid>().map_err(|error| error.to_string())?;
+                let peer = peer.parse::<Uid>()?;
                 let mut error = TransportError::new(peer, code);
-                (error.local_endpoint, error.remote_endpoint) = (local_endpoint, remote_endpoint);
+                error.local_endpoint = local_endpoint;
+error.remote_endpoint = remote_endpoint;
                 let is_forming = |stage: &mut Stage| matches!(stage, Stage::Forming { .. });
                 let waited =
-                    self.has_settled.wait_timeout_while(self.stage(), FORMING_LIMIT, is_forming);
+                    self.forming_finished.wait_timeout_while(self.stage(), FORMING_TIMEOUT, is_forming);
                 let (stage, _) = waited.unwrap_or_else(PoisonError::into_inner);
-                running(&stage)?.report(&error).map_err(|error| error.to_string())?;
+                running(&stage)?.report(&error)?;
             }
         }
         Ok(json!({ "ok": true }))
     }
 
-    fn status(&self, with_text: bool) -> Result<Value, String> {
+    fn status(&self, with_text: bool) -> Result<Value, RequestError> {
         let (uid, members, alive, faults, text) = match &*self.stage() {
             Stage::Forming { uid, members, .. } => {
                 let text = format!("waiting for {members} members to register");
@@ -131,12 +163,12 @@ impl Server {
     }
 }
 
-fn running(stage: &Stage) -> Result<&Ring, String> {
+fn running(stage: &Stage) -> Result<&Ring, RequestError> {
     match stage {
         Stage::Formed(ring) if ring.is_running() => Ok(ring),
-        Stage::Formed(_) => Err("the ring has stopped".into()),
-        Stage::Forming { .. } => Err("the ring has not formed yet".into()),
-        Stage::Failed(why) => Err(format!("the ring could not start: {why}")),
+        Stage::Formed(_) => Err(RequestError::Stopped),
+        Stage::Forming { .. } => Err(RequestError::NotFormed),
+        Stage::Failed(why) => Err(RequestError::StartFailed(why.clone())),
     }
 }
 
@@ -155,7 +187,7 @@ fn fault_json(fault: &Fault) -> Value {
     })
 }
 
-fn send(mut client: &UnixStream, reply: Result<Value, String>) -> io::Result<()> {
-    let reply = reply.unwrap_or_else(|error| json!({ "error": error }));
+fn send(mut client: &UnixStream, reply: Result<Value, RequestError>) -> io::Result<()> {
+    let reply = reply.unwrap_or_else(|error| json!({ "error": error.to_string() }));
     client.write_all(format!("{reply}\n").as_bytes())
 }

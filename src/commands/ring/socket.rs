@@ -35,16 +35,16 @@ pub(super) enum Request {
 }
 
 /// Dropping it removes the socket.
-pub(super) struct Bound(pub(super) PathBuf);
+pub(super) struct SocketFile(pub(super) PathBuf);
 
-impl Drop for Bound {
+impl Drop for SocketFile {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.0);
     }
 }
 
 /// It changes the umask for a moment, so no other thread may be making files.
-pub(super) fn bind(named: Option<&Path>, job: u32) -> Result<(UnixListener, Bound), Failure> {
+pub(super) fn bind(named: Option<&Path>, job: u32) -> Result<(UnixListener, SocketFile), Failure> {
     let default = || folder().join(format!("{job:08x}-{}.sock", process::id()));
     let path = named.map_or_else(default, PathBuf::from);
     let listen = || -> io::Result<_> {
@@ -53,22 +53,22 @@ pub(super) fn bind(named: Option<&Path>, job: u32) -> Result<(UnixListener, Boun
             check_private(&folder())?;
         }
         remove_if_stale(&path);
-        let usual = umask(Mode::from_raw_mode(0o177));
+        let previous = umask(Mode::from_raw_mode(0o177));
         let listener = UnixListener::bind(&path);
-        umask(usual);
+        umask(previous);
         // The command may change its working folder.
-        Ok((listener?, Bound(std::path::absolute(&path)?)))
+        Ok((listener?, SocketFile(std::path::absolute(&path)?)))
     };
     listen().map_err(|error| {
         let cause = match error.kind() {
             ErrorKind::AddrInUse => "another member or another file is there".into(),
             _ => error.to_string(),
         };
-        Failure::Refused(format!("cannot listen on {}: {cause}", path.display()))
+        Failure::Runtime(format!("cannot listen on {}: {cause}", path.display()))
     })
 }
 
-/// A member of this user's one job on this node.
+/// Finds the socket of a member, if this user runs exactly one job on this node.
 pub(super) fn discover() -> Result<PathBuf, Failure> {
     let entries = check_private(&folder()).and_then(|()| fs::read_dir(folder()));
     let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
@@ -77,7 +77,7 @@ pub(super) fn discover() -> Result<PathBuf, Failure> {
     live.dedup_by_key(|path| Some(path.file_name()?.to_str()?.split_once('-')?.0.to_owned()));
     match &live[..] {
         [only] => Ok(only.clone()),
-        [] => Err(Failure::Refused("you run no member on this node. Give --socket PATH".into())),
+        [] => Err(Failure::runtime("you run no member on this node. Give --socket PATH")),
         _ => {
             let paths: Vec<_> = live.iter().map(|path| path.display().to_string()).collect();
             Err(Failure::Usage(format!(
@@ -88,7 +88,7 @@ pub(super) fn discover() -> Result<PathBuf, Failure> {
     }
 }
 
-/// Not XDG_RUNTIME_DIR, which goes away at logout while a job runs on.
+/// XDG_RUNTIME_DIR would not do, because it is removed at logout while a job may still be running.
 fn folder() -> PathBuf {
     env::temp_dir().join(format!("xpulse-ring-{}", geteuid().as_raw()))
 }
@@ -100,7 +100,7 @@ fn check_private(folder: &Path) -> io::Result<()> {
     is_private.then_some(()).ok_or_else(|| io::Error::other("its folder is open to other users"))
 }
 
-/// A member that was killed has left its socket behind.
+/// Removes a socket that a killed member has left behind, and returns whether it did.
 fn remove_if_stale(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
         && UnixStream::connect(path)

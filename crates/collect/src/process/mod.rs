@@ -18,7 +18,7 @@ use xpulse_model::ProcessMetric::*;
 use xpulse_model::{Missing, MonoTime, Process, Source, human, mask_secrets};
 
 pub use self::signal::{SignalError, send_signal};
-use self::stat::Stat;
+pub use self::stat::Stat;
 pub use self::users::{own_user, user_name};
 use crate::attribution::cgroup::Owner;
 use crate::blocking::CachedLookup;

@@ -5,24 +5,34 @@ use xpulse_model::Missing;
 use crate::root::parse;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Stat<'a> {
+pub struct Stat<'a> {
     pub(super) name: &'a str,
+    /// A letter such as `R` for running, `T` for stopped or `Z` for a zombie.
+    pub state: char,
+    pub parent_pid: u32,
+    pub thread_count: u32,
     pub(super) cpu_ticks: u64,
-    pub(super) start_ticks: u64,
+    pub start_ticks: u64,
     pub(super) resident_pages: u64,
 }
 
 impl<'a> Stat<'a> {
-    pub(super) fn parse(text: &'a str) -> Result<Self, Missing> {
+    pub fn parse(text: &'a str) -> Result<Self, Missing> {
         // The name is whatever the process chose, brackets and spaces included.
         let (_, rest) = text.split_once('(').ok_or(Missing::Invalid)?;
         let (name, rest) = rest.rsplit_once(')').ok_or(Missing::Invalid)?;
         let mut fields = rest.split_ascii_whitespace();
-        let (user, kernel): (u64, u64) = (parse(fields.nth(11))?, parse(fields.next())?);
+        let state = parse(fields.next())?;
+        let parent_pid = parse(fields.next())?;
+        let user: u64 = parse(fields.nth(9))?;
+        let kernel: u64 = parse(fields.next())?;
         Ok(Self {
             name,
+            state,
+            parent_pid,
             cpu_ticks: user.saturating_add(kernel),
-            start_ticks: parse(fields.nth(6))?,
+            thread_count: parse(fields.nth(4))?,
+            start_ticks: parse(fields.nth(1))?,
             resident_pages: parse(fields.nth(1))?,
         })
     }
@@ -41,7 +51,7 @@ mod tests {
         fn no_name_can_shift_the_fields(name in "[a-z0-9 ()\n]{0,15}", cut in 0usize..40) {
             let fields = "S 1 2 3 0 -1 4 5 6 7 8 140 15 0 0 20 0 1 0 2200 9999 2400 18";
             let text = format!("7 ({name}) {fields}");
-            let expected = Stat { name: &name, cpu_ticks: 155, start_ticks: 2200, resident_pages: 2400 };
+            let expected = Stat { name: &name, state: 'S', parent_pid: 1, thread_count: 1, cpu_ticks: 155, start_ticks: 2200, resident_pages: 2400 };
             prop_assert_eq!(Stat::parse(&text), Ok(expected));
             prop_assert_eq!(Stat::parse(&text[..cut]), Err(Missing::Invalid));
         }

@@ -1,35 +1,44 @@
-//! The analyst's reading and writing, on a thread of its own, so that a disk or an agent that hangs
-//! cannot hold up a verdict.
+//! Loads and saves health state on its own thread, so that a hung disk or agent cannot delay a verdict.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread;
+use std::{io, thread};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use xpulse_analyze::{Acknowledgements, HealthMemory};
-use xpulse_model::history::Query;
+use xpulse_model::history::{Part, Query};
 use xpulse_model::{Event, Snapshot};
 
 use super::files::{HealthFiles, boot_time};
-use crate::archive::Archive;
-use crate::settings::Settings;
+use crate::config::Config;
+use crate::history::{HistoryError, HistorySource};
 
 /// How often the acknowledgements and the agent's verdicts are read again.
-pub(crate) const REFRESH: Duration = Duration::from_secs(2);
+pub const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How long a command that ends waits for its last write.
+/// How long an exiting command waits for its last write.
 const MAX_SAVE_WAIT: Duration = Duration::from_millis(200);
 
-/// What has been read since the analyst last looked.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StoredEventsError {
+    #[error(transparent)]
+    History(HistoryError),
+    #[error("the history is damaged, and some of its events cannot be read")]
+    Damaged,
+    #[error(transparent)]
+    NoThread(io::Error),
+}
+
+/// What has been loaded since the last call to [`Background::take_updates`].
 #[derive(Default)]
 pub(super) struct Updates {
     pub(super) memory: Option<HealthMemory>,
     pub(super) acknowledgements: Option<Acknowledgements>,
     /// The inner option is `None` if no agent answers.
     pub(super) agent: Option<Option<Arc<Snapshot>>>,
-    /// The stored events of this boot. They come once, and last.
-    pub(super) events: Option<Result<Vec<Event>, String>>,
+    /// The stored events of this boot. They are loaded once, after everything else.
+    pub(super) events: Option<Result<Vec<Event>, StoredEventsError>>,
 }
 
 #[derive(Default)]
@@ -55,12 +64,13 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub(super) fn start(settings: Settings, archive: Archive, follows_agent: bool) -> Self {
-        let (inbox, (requests, receiver)) = (Arc::<Inbox>::default(), channel());
+    pub(super) fn start(config: Config, history: HistorySource) -> Self {
+        let inbox = Arc::<Inbox>::default();
+let (requests, receiver) = channel();
         let shared = inbox.clone();
-        let work = move || run(&settings, archive, follows_agent, &shared, &receiver);
+        let work = move || run(&config, history, &shared, &receiver);
         if let Err(error) = thread::Builder::new().name("health".into()).spawn(work) {
-            inbox.post(|updates| updates.events = Some(Err(error.to_string())));
+            inbox.post(|updates| updates.events = Some(Err(StoredEventsError::NoThread(error))));
         }
         Self { inbox, requests, last_save: None }
     }
@@ -88,19 +98,17 @@ impl Drop for Background {
 }
 
 fn run(
-    settings: &Settings,
-    archive: Archive,
-    follows_agent: bool,
+    config: &Config,
+    history: HistorySource,
     inbox: &Inbox,
     requests: &Receiver<SaveRequest>,
 ) {
-    if settings.collect.demo.is_some() {
+    if config.collect.demo.is_some() {
         return inbox.post(|updates| updates.events = Some(Ok(Vec::new())));
     }
-    let files = HealthFiles::of(settings);
+    let files = HealthFiles::new(config);
     let refresh = || {
-        let agent = follows_agent.then(|| settings.running_agent(settings.timeout / 10)).flatten();
-        let snapshot = agent.and_then(|it| it.snapshot().ok()).map(Arc::new);
+        let snapshot = agent_snapshot(config);
         inbox.post(|updates| updates.agent = Some(snapshot));
         let acknowledgements = files.acknowledgements();
         inbox.post(|updates| updates.acknowledgements = Some(acknowledgements));
@@ -108,19 +116,39 @@ fn run(
     refresh();
     let memory = files.memory();
     inbox.post(|updates| updates.memory = memory);
-    let events = stored_events(settings, archive);
+    let events = stored_events(config, history);
     inbox.post(|updates| updates.events = Some(events));
     loop {
-        match requests.recv_timeout(REFRESH) {
-            // A memory that cannot be written costs only what a later run knows, so the command goes on.
-            Ok((memory, _done)) => _ = files.save_memory(&memory),
+        match requests.recv_timeout(REFRESH_INTERVAL) {
+            Ok((memory, _done)) => {
+                // Only a later run would miss this state, so the command goes on.
+                if let Err(error) = files.save_memory(&memory) {
+                    tracing::warn!(%error, "the health state could not be saved");
+                }
+            }
             Err(RecvTimeoutError::Timeout) => refresh(),
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
 }
 
-fn stored_events(settings: &Settings, archive: Archive) -> Result<Vec<Event>, String> {
-    let Some(boot) = boot_time(&settings.collect.root) else { return Ok(Vec::new()) };
-    Ok(archive.read(&Query::without_samples(boot, Timestamp::now()))?.events)
+fn agent_snapshot(config: &Config) -> Option<Arc<Snapshot>> {
+    if !config.follows_agent {
+        return None;
+    }
+    let snapshot = config.running_agent(config.timeout / 10)?.snapshot();
+    snapshot
+        .inspect_err(|error| tracing::warn!(%error, "the local agent's verdicts could not be read"))
+        .ok()
+        .map(Arc::new)
+}
+
+fn stored_events(config: &Config, history: HistorySource) -> Result<Vec<Event>, StoredEventsError> {
+    let Some(boot) = boot_time(&config.collect.root) else { return Ok(Vec::new()) };
+    match history.read(&Query::without_samples(boot, Timestamp::now())) {
+        Ok(range) if range.damaged.contains(&Part::Events) => Err(StoredEventsError::Damaged),
+        Ok(range) => Ok(range.events),
+        Err(HistoryError::NotKept(_)) => Ok(Vec::new()),
+        Err(error) => Err(StoredEventsError::History(error)),
+    }
 }

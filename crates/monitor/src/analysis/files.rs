@@ -1,4 +1,4 @@
-//! The small files in which the health rules' memory and the operator's acknowledgements outlive a run.
+//! The files that keep the health state and the operator's acknowledgements between runs.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use xpulse_analyze::{Acknowledgements, HealthMemory};
 use xpulse_collect::Root;
 
-use crate::settings::Settings;
+use crate::config::Config;
 use crate::text_file;
 
-/// It lies outside /run/xpulse, which systemd removes whenever the agent stops.
+/// This file is outside /run/xpulse, which systemd removes whenever the agent stops.
 const NODE_ACKNOWLEDGEMENTS: &str = "/run/xpulse-acknowledged.json";
 
 #[derive(Serialize, Deserialize)]
@@ -23,30 +23,30 @@ struct Saved<T> {
     content: T,
 }
 
-pub(crate) struct HealthFiles {
+pub struct HealthFiles {
     boot: String,
     memory: Option<PathBuf>,
-    /// Every user and the agent read this one, and only root can write it.
-    pub(crate) node_acknowledgements: PathBuf,
-    pub(crate) own_acknowledgements: Option<PathBuf>,
+    /// Every user and the agent read this file, and only root can write it.
+    pub node_acknowledgements: PathBuf,
+    pub own_acknowledgements: Option<PathBuf>,
 }
 
 impl HealthFiles {
-    pub(crate) fn of(settings: &Settings) -> Self {
-        let root = &settings.collect.root;
+    pub fn new(config: &Config) -> Self {
+        let root = &config.collect.root;
         // A home folder can be shared between hosts.
-        let host = xpulse_collect::node(&settings.collect).hostname.unwrap_or("unnamed".into());
+        let host = xpulse_collect::node(&config.collect).hostname.unwrap_or("unnamed".into());
         let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-        let own = |name: &str| {
-            Some(settings.history.folder.as_ref()?.join(format!("{name}-{host:.100}.json")))
+        let in_state_dir = |name: &str| {
+            Some(config.history.folder.as_ref()?.join(format!("{name}-{host:.100}.json")))
         };
         let boot_id = text_file::read(&root.join("/proc/sys/kernel/random/boot_id"), 1).ok();
         let boot = boot_id.or_else(|| Some(boot_time(root)?.to_string())).unwrap_or_default();
         Self {
             boot: boot.trim().into(),
-            memory: own("health").filter(|_| settings.history.is_on),
+            memory: in_state_dir("health").filter(|_| config.history.is_enabled),
             node_acknowledgements: root.join(NODE_ACKNOWLEDGEMENTS),
-            own_acknowledgements: own("acknowledged"),
+            own_acknowledgements: in_state_dir("acknowledged"),
         }
     }
 
@@ -65,7 +65,7 @@ impl HealthFiles {
         all
     }
 
-    pub(crate) fn add_acknowledgements(
+    pub fn add_acknowledgements(
         &self,
         path: &Path,
         mut new: Acknowledgements,
@@ -92,7 +92,13 @@ impl HealthFiles {
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Option<Saved<T>> {
-    serde_json::from_str(&text_file::read(path, 1).ok()?).ok()
+    if !path.exists() {
+        return None;
+    }
+    let text = text_file::read(path, 1).inspect_err(|error| tracing::warn!("ignoring {error}")).ok()?;
+    serde_json::from_str(&text)
+        .inspect_err(|error| tracing::warn!("ignoring {}: {error}", path.display()))
+        .ok()
 }
 
 pub(super) fn boot_time(root: &Root) -> Option<Timestamp> {

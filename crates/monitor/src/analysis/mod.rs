@@ -1,4 +1,5 @@
-//! The analyzer, with what earlier runs, the operator and a running agent know of this machine.
+//! Runs the analyzer, and gives it the state that lives outside this process: what earlier runs saved,
+//! the operator's acknowledgements, and the verdicts of a running agent.
 
 mod background;
 mod files;
@@ -10,56 +11,47 @@ use xpulse_analyze::{Acknowledgements, Analyzer, HealthMemory};
 use xpulse_model::Snapshot;
 
 use self::background::Background;
-pub(crate) use self::background::REFRESH;
-pub(crate) use self::files::HealthFiles;
-use crate::archive::Archive;
-use crate::settings::Settings;
+pub use self::background::REFRESH_INTERVAL;
+pub use self::files::HealthFiles;
+use crate::config::Config;
+use crate::history::HistorySource;
 
 /// How long the first verdict waits for a disk or an agent that hangs.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Analyst {
+pub(crate) struct Analysis {
     analyzer: Analyzer,
     background: Background,
-    /// Until when the first reading may wait for what is being loaded.
+    /// Until when the first sample may wait for the saved state to load.
     deadline: Option<Instant>,
-    saved: HealthMemory,
+    saved_memory: HealthMemory,
     history_error: Option<Arc<str>>,
     has_agent: bool,
 }
 
-impl Analyst {
-    /// For any command but the agent. Its verdicts include those of this machine's agent.
-    pub(crate) fn new(settings: &Settings, archive: Archive) -> Self {
-        Self::start(settings, archive, true)
-    }
-
-    pub(crate) fn for_agent(settings: &Settings, archive: Archive) -> Self {
-        Self::start(settings, archive, false)
-    }
-
-    fn start(settings: &Settings, archive: Archive, follows_agent: bool) -> Self {
-        let mut analyzer = Analyzer::new(settings.weights, settings.patience);
-        analyzer.ignore(settings.ignored_rules.clone());
+impl Analysis {
+    pub(crate) fn start(config: &Config, history: HistorySource) -> Self {
+        let mut analyzer = Analyzer::new(config.weights, config.finding_delays);
+        analyzer.ignore(config.ignored_rules.clone());
         Self {
             analyzer,
-            background: Background::start(settings.clone(), archive, follows_agent),
-            deadline: Some(Instant::now() + MAX_WAIT.min(settings.timeout / 2)),
-            saved: HealthMemory::default(),
+            background: Background::start(config.clone(), history),
+            deadline: Some(Instant::now() + MAX_WAIT.min(config.timeout / 2)),
+            saved_memory: HealthMemory::default(),
             history_error: Some("it was not read in time".into()),
             has_agent: false,
         }
     }
 
-    pub(crate) fn complete(&mut self, snapshot: Snapshot) -> Arc<Snapshot> {
+    pub(crate) fn analyze(&mut self, snapshot: Snapshot) -> Arc<Snapshot> {
         self.take_updates();
         let snapshot = self
             .analyzer
             .complete(Snapshot { history_error: self.history_error.clone(), ..snapshot });
-        // An agent keeps the memory for the whole machine.
-        if !self.has_agent && *self.analyzer.memory() != self.saved {
-            self.saved = self.analyzer.memory().clone();
-            self.background.save(self.saved.clone());
+        // While an agent runs, it saves the health state for the whole machine.
+        if !self.has_agent && *self.analyzer.memory() != self.saved_memory {
+            self.saved_memory = self.analyzer.memory().clone();
+            self.background.save(self.saved_memory.clone());
         }
         snapshot
     }
@@ -80,7 +72,7 @@ impl Analyst {
     fn take_updates(&mut self) {
         let updates = self.background.take_updates(self.deadline.take());
         if let Some(memory) = updates.memory {
-            self.saved = memory.clone();
+            self.saved_memory = memory.clone();
             self.analyzer.restore_memory(memory);
         }
         if let Some(acknowledgements) = updates.acknowledgements {
@@ -91,7 +83,7 @@ impl Analyst {
             self.analyzer.follow_agent(agent);
         }
         if let Some(events) = updates.events {
-            self.history_error = events.as_ref().err().map(|error| error.as_str().into());
+            self.history_error = events.as_ref().err().map(|error| error.to_string().into());
             self.analyzer.restore_events(events.unwrap_or_default());
         }
     }

@@ -1,139 +1,165 @@
-//! Where a command's past comes from, and where it goes.
+//! One interface to history, whether it is in a file, at an agent or in a recording.
 
-mod book;
 mod notes;
 
 use std::io;
-use std::sync::{Arc, Once};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use signal_hook::consts::SIGXFSZ;
-use xpulse_history::{DbLocation, Recorder};
-use xpulse_model::history::{HistoryRange, Part, Query};
+use jiff::Timestamp;
+use xpulse_history::{DbLocation, Recorder, Store};
+use xpulse_model::history::{HistoryRange, Query};
 use xpulse_model::{Node, Snapshot};
-use xpulse_serve::Agent;
+use xpulse_serve::{AgentClient, ClientError};
 
-pub(crate) use self::book::Book;
-pub(crate) use self::notes::{damage_note, incomplete_notes};
-use crate::origin::{Origin, Remote};
-use crate::settings::Settings;
+pub use self::notes::{damage_note, incomplete_notes};
+use crate::config::Config;
+use crate::source::SnapshotSource;
+
+/// Why history could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HistoryError {
+    /// No history is kept for this source.
+    #[error(transparent)]
+    NotKept(NoHistory),
+    /// The history file cannot be read.
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: xpulse_history::Error },
+    /// A database that is being written, or a temporary one, has failed.
+    #[error(transparent)]
+    Database(#[from] xpulse_history::Error),
+    /// The agent that keeps the history cannot be read.
+    #[error(transparent)]
+    Agent(#[from] ClientError),
+}
+
+/// Why no history is kept.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoHistory {
+    #[error("only an agent serves its history; run this command on that node")]
+    NotAnAgent,
+    #[error("a demo keeps no history; record it with stream --json, and use --replay")]
+    Demo,
+    #[error("history is turned off")]
+    Disabled,
+    #[error("no history is kept here without --state-dir")]
+    NoFolder,
+    #[error("{address}: this agent keeps no history")]
+    DisabledInAgent { address: String },
+}
 
 #[derive(Clone)]
-pub(crate) enum Archive {
-    /// Why there is none.
-    None(&'static str),
+pub enum HistorySource {
+    None(NoHistory),
+    /// A database that this process only reads.
     File(DbLocation, Node),
-    Own(Recorder, Node),
-    Agent(Agent),
+    /// A database that this process writes.
+    Recorder(Recorder, Node),
+    Agent(AgentClient),
+    /// A recording that was copied into a temporary database.
+    Replay { store: Arc<Mutex<Store>>, node: Node, end: Timestamp },
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
-    /// No history is kept, for this reason.
-    #[error("{0}")]
-    NotKept(String),
-    /// There is a history, and it cannot be read.
-    #[error("{0}")]
-    Unreadable(String),
-}
-
-impl Archive {
-    pub(crate) fn to_read(settings: &Settings) -> Self {
-        match &settings.origin {
-            Some(Origin::Remote(Remote::Agent(agent))) => Self::Agent(agent.clone()),
-            Some(_) => {
-                Self::None("only an agent serves its history; run this command on that node")
+impl HistorySource {
+    /// Chooses the history of a live node: a named file, the node's agent, or else the user's own file.
+    pub(crate) fn of_node(config: &Config) -> Self {
+        if let Some(path) = &config.history.file {
+            let location = DbLocation::named(path.clone());
+            let node = Node { hostname: location.hostname().map(Into::into), simulated: false };
+            return Self::File(location, node);
+        }
+        let may_use_agent = config.history.is_enabled && !config.history.is_folder_explicit;
+        match &config.source {
+            SnapshotSource::Agent(agent) => Self::Agent(agent.clone()),
+            SnapshotSource::Replay(_) | SnapshotSource::Ssh(_) => Self::None(NoHistory::NotAnAgent),
+            SnapshotSource::Local if may_use_agent => {
+                config.running_agent(config.timeout).map_or_else(|| Self::own_file(config), Self::Agent)
             }
-            None => settings
-                .local_agent(settings.timeout)
-                .map_or_else(|| Self::file(settings), Self::Agent),
+            SnapshotSource::Local => Self::own_file(config),
         }
     }
 
-    /// This user's own, whether or not an agent runs.
-    pub(crate) fn file(settings: &Settings) -> Self {
-        let node = xpulse_collect::node(&settings.collect);
-        match &settings.history.folder {
-            _ if node.simulated => Self::None(
-                "a demo keeps no history; record it with stream --json, and use --replay",
-            ),
-            _ if !settings.history.is_on => Self::None("history is turned off"),
-            None => Self::None("no history is kept here without --state-dir"),
-            Some(folder) => Self::File(
-                DbLocation::new(
-                    folder,
-                    node.hostname.as_deref().unwrap_or("unnamed"),
-                    settings.history.most_bytes,
-                ),
-                node,
-            ),
+    /// Returns this user's own history file, whether or not an agent runs.
+    pub fn own_file(config: &Config) -> Self {
+        let node = xpulse_collect::node(&config.collect);
+        match &config.history.folder {
+            _ if node.simulated => Self::None(NoHistory::Demo),
+            _ if !config.history.is_enabled => Self::None(NoHistory::Disabled),
+            None => Self::None(NoHistory::NoFolder),
+            Some(folder) => {
+                let hostname = node.hostname.as_deref().unwrap_or("unnamed");
+                Self::File(DbLocation::new(folder, hostname, config.history.max_bytes), node)
+            }
         }
     }
 
-    /// What does not come from this machine's devices goes into a temporary store.
-    pub(crate) fn kept(
+    /// Opens the history for [`Self::record`]. A demo or an ssh connection gets a temporary database,
+    /// and an agent records by itself. `on_warning` receives problems with writing.
+    pub fn start_recording(
         self,
-        settings: &Settings,
-        complain: impl FnMut(String) + Send + 'static,
+        config: &Config,
+        on_warning: impl FnMut(String) + Send + 'static,
     ) -> io::Result<Self> {
-        survive_file_size_limit();
-        let is_foreign = settings.origin.is_some() || settings.collect.demo.is_some();
         Ok(match self {
-            Self::File(place, node) => Self::Own(Recorder::start(Some(place), complain)?, node),
-            Self::None(_) if is_foreign && settings.history.is_on => {
-                Self::Own(Recorder::start(None, complain)?, Node::default())
+            Self::File(location, node) => {
+                Self::Recorder(Recorder::start(Some(location), on_warning)?, node)
+            }
+            Self::None(_) if !config.reads_this_machine() && config.history.is_enabled => {
+                Self::Recorder(Recorder::start(None, on_warning)?, Node::default())
             }
             other => other,
         })
     }
 
-    pub(crate) fn record(&self, snapshot: &Arc<Snapshot>, interval: Duration) {
-        if let Self::Own(recorder, _) = self {
+    pub fn record(&self, snapshot: &Arc<Snapshot>, interval: Duration) {
+        if let Self::Recorder(recorder, _) = self {
             recorder.record(snapshot.clone(), interval);
         }
     }
 
-    pub(crate) fn finish(&self) {
-        if let Self::Own(recorder, _) = self {
+    /// Writes what is still in memory.
+    pub fn finish(&self) {
+        if let Self::Recorder(recorder, _) = self {
             recorder.finish();
         }
     }
 
-    /// For a verdict. A history that is not kept is empty, and one that may lack events is an error.
-    pub(crate) fn read(&self, query: &Query) -> Result<HistoryRange, String> {
-        match self.read_partly(query) {
-            Ok(past) if past.damaged.contains(&Part::Events) => {
-                Err("the history is damaged, and some of its events cannot be read".into())
-            }
-            Ok(past) => Ok(past),
-            Err(ReadError::NotKept(_)) => Ok(HistoryRange::empty(query)),
-            Err(ReadError::Unreadable(why)) => Err(why),
+    /// The time from which relative times count: the end of a recording, or else the present.
+    pub fn now(&self) -> Timestamp {
+        match self {
+            Self::Replay { end, .. } => *end,
+            _ => Timestamp::now(),
         }
     }
 
-    /// Gives what is left of a damaged history too, with the parts that lack something.
-    pub(crate) fn read_partly(&self, query: &Query) -> Result<HistoryRange, ReadError> {
-        let (past, node) = match self {
-            Self::None(why) => return Err(ReadError::NotKept((*why).into())),
-            Self::Agent(agent) => {
-                let why = || format!("{}: this agent keeps no history", agent.address());
-                let past = agent.past(query).map_err(ReadError::Unreadable)?;
-                return past.ok_or_else(|| ReadError::NotKept(why()));
-            }
-            Self::File(place, node) => {
-                survive_file_size_limit();
-                (place.read(query).map_err(|it| format!("{}: {it}", place.path.display())), node)
-            }
-            Self::Own(recorder, node) => (recorder.read(query).map_err(|it| it.to_string()), node),
-        };
-        Ok(HistoryRange { node: node.clone(), ..past.map_err(ReadError::Unreadable)? })
+    /// How far back to look if the user does not say. A recording is searched for 30 days.
+    pub fn default_span(&self, for_live_node: Duration) -> Duration {
+        match self {
+            Self::Replay { .. } => Duration::from_hours(30 * 24),
+            _ => for_live_node,
+        }
     }
-}
 
-/// Makes a write beyond `ulimit -f` fail like one to a full disk, instead of ending the process.
-/// The signal is caught and not ignored, so that the programs that xpulse starts do not inherit this.
-/// A reader needs it too, because SQLite creates an index file beside the history.
-fn survive_file_size_limit() {
-    static HANDLER: Once = Once::new();
-    HANDLER.call_once(|| _ = signal_hook::flag::register(SIGXFSZ, Arc::default()));
+    /// A damaged history gives what is left of it, and [`HistoryRange::damaged`] names the affected parts.
+    pub fn read(&self, query: &Query) -> Result<HistoryRange, HistoryError> {
+        let (range, node) = match self {
+            Self::None(reason) => return Err(HistoryError::NotKept(reason.clone())),
+            Self::Agent(agent) => {
+                let reason = || NoHistory::DisabledInAgent { address: agent.address() };
+                return agent.history(query)?.ok_or_else(|| HistoryError::NotKept(reason()));
+            }
+            Self::File(location, node) => {
+                let error = |cause| HistoryError::File { path: location.path.clone(), cause };
+                (location.read(query).map_err(error)?, node)
+            }
+            Self::Recorder(recorder, node) => (recorder.read(query)?, node),
+            Self::Replay { store, node, .. } => {
+                (store.lock().unwrap_or_else(PoisonError::into_inner).read(query)?, node)
+            }
+        };
+        Ok(HistoryRange { node: node.clone(), ..range })
+    }
 }

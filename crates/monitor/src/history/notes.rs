@@ -1,12 +1,12 @@
-//! Tells the user what an answer from history lacks, and where the rest may be.
+//! Notes that tell the user what is missing from a history query, and where the rest may be.
 
 use xpulse_model::history::{Files, HistoryRange, Part, Query};
 
-use super::Archive;
+use super::HistorySource;
+use crate::config::Config;
 use crate::filter::Filter;
-use crate::settings::Settings;
 
-/// Where the shipped unit keeps the agent's history.
+/// Where the packaged systemd unit keeps the agent's history.
 const SERVICE_FOLDER: &str = "/var/lib/xpulse";
 
 /// A home folder that a cluster shares can hold a file for each of its nodes.
@@ -17,17 +17,17 @@ const HIDDEN_PROCESSES: &str =
 
 const HOW_TO_READ: &str = "Add --history-file FILE to read";
 
-/// Says what an answer lacks because of damage, or because its processes are hidden.
-pub(crate) fn incomplete_notes(
-    past: &HistoryRange,
+/// Describes what is missing because the history is damaged or its processes are hidden.
+pub fn incomplete_notes(
+    range: &HistoryRange,
     filter: &Filter,
 ) -> impl Iterator<Item = String> {
-    let is_unmatched = || !past.holdings.iter().any(|holding| filter.takes(&holding.process));
-    let may_be_hidden = past.has_hidden_processes && filter.names_owners() && is_unmatched();
-    damage_note(past).into_iter().chain(may_be_hidden.then(|| HIDDEN_PROCESSES.into()))
+    let is_unmatched = || !range.holdings.iter().any(|span| filter.matches(&span.process));
+    let may_be_hidden = range.has_hidden_processes && filter.has_owner_criteria() && is_unmatched();
+    damage_note(range).into_iter().chain(may_be_hidden.then(|| HIDDEN_PROCESSES.into()))
 }
 
-pub(crate) fn damage_note(past: &HistoryRange) -> Option<String> {
+pub fn damage_note(range: &HistoryRange) -> Option<String> {
     let name = |part: &Part| match part {
         Part::Samples => "samples",
         Part::Processes => "processes",
@@ -35,8 +35,8 @@ pub(crate) fn damage_note(past: &HistoryRange) -> Option<String> {
         Part::Events => "events",
         Part::Devices => "devices' names and indices",
     };
-    let parts: Vec<_> = past.damaged.iter().map(name).collect();
-    let history = match &past.node.hostname {
+    let parts: Vec<_> = range.damaged.iter().map(name).collect();
+    let history = match &range.node.hostname {
         Some(hostname) => format!("The history of {hostname}"),
         None => "The history".into(),
     };
@@ -44,33 +44,32 @@ pub(crate) fn damage_note(past: &HistoryRange) -> Option<String> {
         let parts = parts.join(" and ");
         return Some(format!("{history} is damaged, so some of its {parts} cannot be read."));
     }
-    let damaged_file = past.files.as_ref()?.set_aside.last()?;
+    let damaged_file = range.files.as_ref()?.set_aside.last()?;
     Some(format!("{history} was repaired, and lacks what was damaged in {damaged_file}."))
 }
 
-pub(super) fn other_places(
-    archive: &Archive,
-    settings: &Settings,
-    past: &HistoryRange,
-) -> Vec<String> {
-    let mut notes = Vec::from_iter(past.files.as_ref().and_then(other_hosts));
-    if settings.origin.is_some() || settings.history.file.is_some() {
-        return notes;
-    }
-    match archive {
-        Archive::Agent(_) => notes.extend(own_file(settings, past)),
-        Archive::File(place, _) if !settings.history.is_named => {
-            let folder = settings.collect.root.join(SERVICE_FOLDER);
-            if folder.is_dir() && !place.path.starts_with(&folder) {
-                notes.push(format!(
-                    "The agent is not running, so its history was not read. Start it, or as root add --state-dir {}.",
-                    folder.display()
-                ));
-            }
+impl HistorySource {
+    /// Names other places that may have records for the same time range.
+    pub fn other_location_notes(&self, config: &Config, range: &HistoryRange) -> Vec<String> {
+        let mut notes = Vec::from_iter(range.files.as_ref().and_then(other_hosts));
+        if !config.source.is_local() || config.history.file.is_some() {
+            return notes;
         }
-        _ => {}
+        match self {
+            Self::Agent(_) => notes.extend(own_file_notes(config, range)),
+            Self::File(location, _) if !config.history.is_folder_explicit => {
+                let folder = config.collect.root.join(SERVICE_FOLDER);
+                if folder.is_dir() && !location.path.starts_with(&folder) {
+                    notes.push(format!(
+                        "The agent is not running, so its history was not read. Start it, or as root add --state-dir {}.",
+                        folder.display()
+                    ));
+                }
+            }
+            _ => {}
+        }
+        notes
     }
-    notes
 }
 
 fn other_hosts(Files { other_hosts: paths, .. }: &Files) -> Option<String> {
@@ -81,22 +80,22 @@ fn other_hosts(Files { other_hosts: paths, .. }: &Files) -> Option<String> {
     Some(format!("There is also history under another host name, in {list}. {HOW_TO_READ} it."))
 }
 
-/// The user's own file, which is not read while an agent runs.
-fn own_file(settings: &Settings, agents: &HistoryRange) -> Vec<String> {
-    let own = Archive::file(settings);
-    let Archive::File(place, _) = &own else { return Vec::new() };
-    let path = std::path::absolute(&place.path).unwrap_or_default().display().to_string();
-    if agents.files.as_ref().is_some_and(|files| files.path == path) {
+/// Points to the user's own file, which is not read while an agent runs.
+fn own_file_notes(config: &Config, from_agent: &HistoryRange) -> Vec<String> {
+    let own = HistorySource::own_file(config);
+    let HistorySource::File(location, _) = &own else { return Vec::new() };
+    let path = std::path::absolute(&location.path).unwrap_or_default().display().to_string();
+    if from_agent.files.as_ref().is_some_and(|files| files.path == path) {
         return Vec::new();
     }
-    let whole_stretch = Query::finest(agents.since, agents.until);
-    match own.read_partly(&Query { most_buckets: 1, keys: Some(Vec::new()), ..whole_stretch }) {
-        Ok(past) => {
-            let has_records = !past.host.is_empty() || !past.events.is_empty();
+    let whole_range = Query::finest(from_agent.since, from_agent.until);
+    match own.read(&Query { most_buckets: 1, keys: Some(Vec::new()), ..whole_range }) {
+        Ok(range) => {
+            let has_records = !range.host.is_empty() || !range.events.is_empty();
             let note = format!(
                 "This is the agent's history. Your own, in {path}, has part of this time too. {HOW_TO_READ} it."
             );
-            let elsewhere = past.files.as_ref().and_then(other_hosts);
+            let elsewhere = range.files.as_ref().and_then(other_hosts);
             has_records.then_some(note).into_iter().chain(elsewhere).collect()
         }
         Err(error) => {

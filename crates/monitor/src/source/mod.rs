@@ -1,84 +1,40 @@
-//! Snapshots that are not read from this machine's devices: a recording, an agent, or ssh.
+//! Where snapshots come from, and the readers for recordings and ssh.
 
-pub(crate) mod recording;
+mod recording;
 mod ssh;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use xpulse_model::Snapshot;
-use xpulse_serve::{Agent, Credentials};
+use xpulse_serve::AgentClient;
 
-use self::recording::Recording;
-use self::ssh::Ssh;
-use crate::failure::{Failure, warn};
+pub(crate) use self::recording::Recording;
+pub use self::recording::RecordingError;
+pub use self::ssh::SshError;
+pub(crate) use self::ssh::{SshStream, SshTarget};
 
 #[derive(Clone)]
-pub(crate) enum Origin {
+pub enum SnapshotSource {
+    /// The drivers of this machine, or the demo that stands in for them.
+    Local,
+    /// A file that `xpulse stream --json` wrote.
     Replay(PathBuf),
-    Remote(Remote),
+    Agent(AgentClient),
+    Ssh(SshTarget),
 }
 
-#[derive(Clone)]
-pub(crate) enum Remote {
-    Agent(Agent),
-    Ssh(Ssh),
-}
-
-impl Remote {
-    pub(crate) fn parse(
-        url: &str,
-        credentials: &Credentials,
-        interval: Duration,
-        timeout: Duration,
-    ) -> Result<Self, String> {
-        match url.strip_prefix("ssh://") {
-            Some(host) => Ssh::to(host, interval, timeout).map(Self::Ssh),
-            None => Agent::at(url, credentials, timeout).map(Self::Agent),
-        }
+impl SnapshotSource {
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Local)
     }
 
-    /// Hands over each snapshot, and now and then `None`, until `take` returns false.
-    pub(crate) fn follow(&self, take: impl FnMut(Option<Snapshot>) -> bool) -> Result<(), String> {
-        match self {
-            Self::Agent(agent) => agent.follow(take),
-            Self::Ssh(ssh) => ssh.follow(take),
-        }
-    }
-}
-
-impl Origin {
-    /// Until `take` returns false, or the recording ends.
-    pub(crate) fn each(
-        &self,
-        mut take: impl FnMut(Snapshot) -> Result<bool, Failure>,
-    ) -> Result<(), Failure> {
-        match self {
-            Self::Replay(path) => {
-                let mut recording = Recording::open(path, false)?;
-                while recording.next_snapshot()?.map_or(Ok(false), &mut take)? {}
-                recording.refuse_empty()?;
-                recording.warning().into_iter().for_each(warn);
-                Ok(())
-            }
-            Self::Remote(remote) => {
-                let mut outcome = Ok(true);
-                let followed = remote.follow(|snapshot| {
-                    outcome = snapshot.map_or(Ok(true), &mut take);
-                    matches!(outcome, Ok(true))
-                });
-                outcome.and(followed.map_err(Failure::Refused))
-            }
-        }
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Agent(_) | Self::Ssh(_))
     }
 
-    /// A node as it is now, or as it was at the end of a recording.
-    pub(crate) fn latest(&self) -> Result<Snapshot, Failure> {
-        let mut latest = Snapshot::default();
-        self.each(|snapshot| {
-            latest = snapshot;
-            Ok(matches!(self, Self::Replay(_)))
-        })?;
-        Ok(latest)
+    /// Keeps ssh from asking for a password, for when the screen owns the terminal.
+    pub fn forbid_prompts(&mut self) {
+        if let Self::Ssh(ssh) = self {
+            ssh.may_prompt = false;
+        }
     }
 }

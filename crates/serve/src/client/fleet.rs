@@ -1,4 +1,4 @@
-//! Polls a fleet. Each node has a task of its own, so none waits for another.
+//! Polls a fleet. Each node has its own task, so a slow node does not delay the others.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -7,15 +7,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::{Instant, sleep, sleep_until};
 use xpulse_model::fleet::{NodeResponse, Summary};
 
-use super::http::{Credentials, Endpoint, Fault};
-use super::{block_on, prometheus, within};
+use super::error::{ClientError, RequestError};
+use super::http::{Credentials, Endpoint};
+use super::prometheus;
+use super::runtime::{block_on, with_timeout};
 use crate::summary::SCHEMA;
 
-const MAX_SUMMARY: usize = 16 << 10;
+const MAX_SUMMARY_BYTES: usize = 16 << 10;
 const MIN_PROMETHEUS_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Where the nodes come from.
-pub enum Roster {
+/// Where the data of a fleet comes from.
+pub enum FleetSource {
     Hosts(Vec<String>),
     Prometheus(String),
 }
@@ -25,89 +27,91 @@ enum Targets {
     Prometheus(Endpoint),
 }
 
-pub struct Watch {
+pub struct FleetPoller {
     targets: Targets,
     timeout: Duration,
 }
 
-impl Watch {
+impl FleetPoller {
     pub fn new(
-        roster: Roster,
+        source: FleetSource,
         credentials: &Credentials,
         timeout: Duration,
-    ) -> Result<Self, String> {
-        // Each node takes a descriptor.
+    ) -> Result<Self, ClientError> {
+        // Each node needs a file descriptor. If the limit stays low, the affected nodes show an error.
         let limit = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let agent = |host: String| {
             let endpoint = Endpoint::parse(&host, crate::DEFAULT_PORT, credentials)?;
-            Ok::<_, String>((host.rsplit("://").next().unwrap_or(&host).into(), endpoint))
+            Ok::<_, ClientError>((host.rsplit("://").next().unwrap_or(&host).into(), endpoint))
         };
-        let targets = match roster {
-            Roster::Hosts(hosts) => {
+        let targets = match source {
+            FleetSource::Hosts(hosts) => {
                 Targets::Agents(hosts.into_iter().map(agent).collect::<Result<_, _>>()?)
             }
-            Roster::Prometheus(url) => {
+            FleetSource::Prometheus(url) => {
                 Targets::Prometheus(Endpoint::parse(&url, 9090, &credentials.without_token())?)
             }
         };
         Ok(Self { targets, timeout })
     }
 
-    pub fn once(&self) -> Result<Vec<NodeResponse>, String> {
+    pub fn poll_once(&self) -> Result<Vec<NodeResponse>, ClientError> {
         let agents = match &self.targets {
             Targets::Agents(agents) => agents,
             Targets::Prometheus(server) => {
-                return block_on(within(self.timeout, prometheus::nodes(server)))
-                    .map_err(|fault| format!("{server}: {fault}"));
+                return block_on(with_timeout(self.timeout, prometheus::nodes(server)))
+                    .map_err(|error| error.at(server));
             }
         };
         let all = async {
             let tasks: Vec<_> =
-                agents.iter().map(|it| tokio::spawn(ask(it.1.clone(), self.timeout))).collect();
-            let mut heard = unheard(agents);
-            for (node, task) in heard.iter_mut().zip(tasks) {
-                node.answer = Some(task.await?);
+                agents.iter().map(|it| tokio::spawn(fetch_summary(it.1.clone(), self.timeout))).collect();
+            let mut responses = pending_responses(agents);
+            for (node, task) in responses.iter_mut().zip(tasks) {
+                node.answer = Some(task.await?.map_err(|error| error.to_string()));
             }
-            Ok(heard)
+            Ok(responses)
         };
-        block_on(all).map_err(|fault| fault.to_string())
+        block_on(all).map_err(|error| error.at(&"the fleet"))
     }
 
-    /// Tells all that has been heard, once an interval, for ever.
-    pub fn run(&self, interval: Duration, mut tell: impl FnMut(Result<Vec<NodeResponse>, String>)) {
+    /// Passes the latest response of every node to `publish` once per interval. It returns only if
+    /// polling cannot start.
+    pub fn poll_forever(&self, interval: Duration, mut publish: impl FnMut(Result<Vec<NodeResponse>, ClientError>)) {
         let Targets::Agents(agents) = &self.targets else {
             loop {
-                tell(self.once());
+                publish(self.poll_once());
                 std::thread::sleep(interval.max(MIN_PROMETHEUS_INTERVAL));
             }
         };
-        let heard = Arc::new(Mutex::new(unheard(agents)));
+        let responses = Arc::new(Mutex::new(pending_responses(agents)));
         let ended = block_on::<()>(async {
-            for (at, (_, endpoint)) in agents.iter().cloned().enumerate() {
-                let (heard, timeout) = (heard.clone(), self.timeout);
+            for (position, (_, endpoint)) in agents.iter().cloned().enumerate() {
+                let responses = responses.clone();
+let timeout = self.timeout;
                 tokio::spawn(async move {
                     loop {
                         let next = Instant::now() + interval;
-                        let answer = ask(endpoint.clone(), timeout).await;
-                        heard.lock().unwrap_or_else(PoisonError::into_inner)[at].answer =
-                            Some(answer);
+                        let answer = fetch_summary(endpoint.clone(), timeout).await;
+                        responses.lock().unwrap_or_else(PoisonError::into_inner)[position].answer =
+                            Some(answer.map_err(|error| error.to_string()));
                         sleep_until(next).await;
                     }
                 });
             }
             loop {
-                let all = heard.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                let all = responses.lock().unwrap_or_else(PoisonError::into_inner).clone();
                 let is_starting = all.iter().any(|it| it.answer.is_none());
-                tell(Ok(all));
+                publish(Ok(all));
                 sleep(if is_starting { Duration::from_millis(100) } else { interval }).await;
             }
         });
-        tell(ended.map(|()| Vec::new()).map_err(|fault| fault.to_string()));
+        publish(ended.map(|()| Vec::new()).map_err(|error| error.at(&"the fleet")));
     }
 }
 
-fn unheard(agents: &[(String, Endpoint)]) -> Vec<NodeResponse> {
+fn pending_responses(agents: &[(String, Endpoint)]) -> Vec<NodeResponse> {
     agents
         .iter()
         .map(|(name, endpoint)| NodeResponse {
@@ -118,16 +122,11 @@ fn unheard(agents: &[(String, Endpoint)]) -> Vec<NodeResponse> {
         .collect()
 }
 
-async fn ask(endpoint: Endpoint, timeout: Duration) -> Result<Summary, String> {
-    let summary = async {
-        let json: serde_json::Value =
-            serde_json::from_slice(&endpoint.get("/api/v1/summary", MAX_SUMMARY).await?)
-                .unwrap_or_default();
-        if json["schema"] == SCHEMA {
-            Ok::<_, Fault>(serde_json::from_value(json)?)
-        } else {
-            Err("what answers is no xpulse agent".into())
-        }
-    };
-    within(timeout, summary).await.map_err(|fault| fault.to_string())
+async fn fetch_summary(endpoint: Endpoint, timeout: Duration) -> Result<Summary, RequestError> {
+    let body = with_timeout(timeout, endpoint.get("/api/v1/summary", MAX_SUMMARY_BYTES)).await?;
+    let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    if json["schema"] != SCHEMA {
+        return Err(RequestError::NotAnAgent);
+    }
+    serde_json::from_value(json).map_err(RequestError::invalid_body)
 }

@@ -1,6 +1,5 @@
-//! One GET, over TCP, TLS or a Unix socket. It follows no redirect and uses no proxy.
+//! Sends a GET request over TCP, TLS or a Unix socket. It follows no redirects and uses no proxy.
 
-use std::error::Error;
 use std::fs;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
@@ -10,42 +9,22 @@ use std::sync::{Arc, OnceLock};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, HOST};
-use hyper::{Request, Response, StatusCode, Uri};
+use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
 use xpulse_model::mask_secrets;
 
-pub(super) type Fault = Box<dyn Error + Send + Sync>;
+use super::error::{ClientError, RequestError};
 
-/// An answer whose status is not a success.
-#[derive(Debug)]
-pub(super) struct Refusal {
-    status: StatusCode,
-    text: String,
-}
-
-impl Refusal {
-    /// Any other server may answer 404 too, and that is a failure.
-    pub(super) fn says_no_history(&self) -> bool {
-        self.status == StatusCode::NOT_FOUND && self.text == crate::NO_HISTORY
-    }
-}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}: {:.200}", self.status, self.text)
-    }
-}
-
-impl Error for Refusal {}
-
+/// The token to send to agents, and the certificate authorities to trust.
 #[derive(Clone, Default)]
 pub struct Credentials {
     token: Option<String>,
     authorities: Option<PathBuf>,
-    tls: Arc<OnceLock<Result<TlsConnector, String>>>,
+    tls: Arc<OnceLock<TlsConnector>>,
 }
 
 impl Credentials {
@@ -53,9 +32,19 @@ impl Credentials {
         Self { token, authorities, tls: Arc::default() }
     }
 
-    /// An agent's token is nobody else's business.
+    /// The token is for agents, and must not be sent to Prometheus.
     pub(super) fn without_token(&self) -> Self {
         Self { token: None, ..self.clone() }
+    }
+
+    /// The connector is built on first use, because loading the system's certificates is slow.
+    fn tls_connector(&self) -> Result<&TlsConnector, RequestError> {
+        if let Some(connector) = self.tls.get() {
+            return Ok(connector);
+        }
+        let connector = crate::tls::connector(self.authorities.as_deref())
+            .map_err(|error| RequestError::TlsSetup(error.into()))?;
+        Ok(self.tls.get_or_init(|| connector))
     }
 }
 
@@ -66,29 +55,28 @@ pub(super) enum Endpoint {
 }
 
 impl Endpoint {
-    /// With no scheme it is `http`, on `bare_port` unless it names one.
+    /// An address without a scheme means `http`, on `default_port` unless it names a port.
     pub(super) fn parse(
         text: &str,
-        bare_port: u16,
+        default_port: u16,
         credentials: &Credentials,
-    ) -> Result<Self, String> {
-        let wrong = || {
-            let text = mask_secrets(text);
-            format!("'{text}' is not an address such as gpu-17:9470 or https://gpu-17:9470")
+    ) -> Result<Self, ClientError> {
+        let invalid = || ClientError::InvalidAddress(mask_secrets(text));
+        let has_scheme = text.contains("://");
+        let url = if has_scheme { text.to_owned() } else { format!("http://{text}") };
+        let uri: Uri = url.parse().map_err(|_| invalid())?;
+        let is_secure = match uri.scheme_str() {
+            Some("http") => false,
+            Some("https") => true,
+            _ => return Err(invalid()),
         };
-        let uri: Uri =
-            if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }
-                .map_err(|_| wrong())?;
-        let is_secure =
-            uri.scheme_str().filter(|it| ["http", "https"].contains(it)).ok_or_else(wrong)?
-                == "https";
-        let (authority, host) =
-            uri.authority().zip(uri.host()).filter(|it| !it.1.is_empty()).ok_or_else(wrong)?;
-        let port = match authority.as_str().strip_prefix(host).ok_or_else(wrong)? {
-            "" if bare_port == crate::DEFAULT_PORT || !text.contains("://") => bare_port,
+        let authority = uri.authority().ok_or_else(invalid)?;
+        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(invalid)?;
+        let port = match authority.as_str().strip_prefix(host).ok_or_else(invalid)? {
+            "" if default_port == crate::DEFAULT_PORT || !has_scheme => default_port,
             "" if is_secure => 443,
             "" => 80,
-            _ => uri.port_u16().ok_or_else(wrong)?,
+            _ => uri.port_u16().ok_or_else(invalid)?,
         };
         Ok(Self::Url {
             is_secure,
@@ -99,17 +87,17 @@ impl Endpoint {
         })
     }
 
-    pub(super) async fn open(&self, target: &str) -> Result<Incoming, Fault> {
+    pub(super) async fn open(&self, target: &str) -> Result<Incoming, RequestError> {
         let response = match self {
             Self::Socket(path) => {
-                send(connect_locally(path).await?.0, Request::get(target).header(HOST, "localhost"))
-                    .await?
+                let (stream, _) = connect_locally(path).await?;
+                send(stream, Request::get(target).header(HOST, "localhost")).await?
             }
             Self::Url { is_secure, host, port, path, credentials } => {
-                let (mut request, name) = (
-                    Request::get(format!("{path}{target}")).header(HOST, format!("{host}:{port}")),
-                    host.trim_matches(['[', ']']),
-                );
+                let mut request =
+                    Request::get(format!("{path}{target}")).header(HOST, format!("{host}:{port}"));
+                let name = host.trim_matches(['[', ']']);
+                // The token must never cross a network unencrypted.
                 let is_private = *is_secure
                     || name == "localhost"
                     || name.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
@@ -119,11 +107,10 @@ impl Endpoint {
                 let stream = TcpStream::connect((name, *port)).await?;
                 stream.set_nodelay(true)?;
                 if *is_secure {
-                    let tls = credentials
-                        .tls
-                        .get_or_init(|| crate::tls::connector(credentials.authorities.as_deref()))
-                        .clone()?;
-                    send(tls.connect(name.to_owned().try_into()?, stream).await?, request).await?
+                    let server_name = ServerName::try_from(name.to_owned())
+                        .map_err(|error| RequestError::TlsSetup(error.into()))?;
+                    let stream = credentials.tls_connector()?.connect(server_name, stream).await?;
+                    send(stream, request).await?
                 } else {
                     send(stream, request).await?
                 }
@@ -132,14 +119,14 @@ impl Endpoint {
         match response.status() {
             status if status.is_success() => Ok(response.into_body()),
             status => {
-                let text = read(response.into_body(), 4096).await.unwrap_or_default();
-                Err(Refusal { status, text: String::from_utf8_lossy(&text).trim().into() }.into())
+                let body = read(response.into_body(), 4096).await.unwrap_or_default();
+                Err(RequestError::Status { status, body: String::from_utf8_lossy(&body).trim().into() })
             }
         }
     }
 
-    pub(super) async fn get(&self, target: &str, most_bytes: usize) -> Result<Bytes, Fault> {
-        read(self.open(target).await?, most_bytes).await
+    pub(super) async fn get(&self, target: &str, max_bytes: usize) -> Result<Bytes, RequestError> {
+        read(self.open(target).await?, max_bytes).await
     }
 }
 
@@ -154,32 +141,37 @@ impl std::fmt::Display for Endpoint {
     }
 }
 
-async fn read(body: Incoming, most_bytes: usize) -> Result<Bytes, Fault> {
-    Ok(Limited::new(body, most_bytes).collect().await?.to_bytes())
+async fn read(body: Incoming, max_bytes: usize) -> Result<Bytes, RequestError> {
+    let body = Limited::new(body, max_bytes).collect().await;
+    Ok(body.map_err(RequestError::InvalidBody)?.to_bytes())
 }
 
 async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: hyper::http::request::Builder,
-) -> Result<Response<Incoming>, Fault> {
+) -> Result<Response<Incoming>, RequestError> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender.send_request(request.body(Empty::<Bytes>::new())?).await?)
 }
 
-/// Returns the agent's PID too. The agent must be root, or whom root gave the socket's folder to.
-pub(super) async fn connect_locally(socket: &Path) -> Result<(UnixStream, Option<i32>), Fault> {
+/// Connects to the local agent, and returns its PID too.
+///
+/// So that no other user can pose as the agent, the peer must be root or the owner of the socket's
+/// folder, and neither that folder nor its parent may be writable by others.
+pub(super) async fn connect_locally(socket: &Path) -> Result<(UnixStream, Option<i32>), RequestError> {
     let stream = UnixStream::connect(socket).await?;
-    let (peer, own) = (stream.peer_cred()?, rustix::process::geteuid().as_raw());
+    let peer = stream.peer_cred()?;
+    let own_uid = rustix::process::geteuid().as_raw();
     let folders: Vec<_> =
         socket.ancestors().skip(1).take(2).map(fs::metadata).collect::<Result<_, _>>()?;
-    let is_sound = matches!(&folders[..], [folder, above] if (folder.mode() | above.mode()) & 0o022 == 0
-        && [0, own].contains(&above.uid())
+    let is_trusted = matches!(&folders[..], [folder, parent] if (folder.mode() | parent.mode()) & 0o022 == 0
+        && [0, own_uid].contains(&parent.uid())
         && [0, folder.uid()].contains(&peer.uid()));
-    if is_sound {
+    if is_trusted {
         Ok((stream, peer.pid()))
     } else {
-        Err("its folder can be written by others, or is not its agent's own".into())
+        Err(RequestError::UntrustedSocket)
     }
 }

@@ -37,8 +37,7 @@ pub(crate) fn run(xpulse: &Path, readings: u64) {
     );
     machine.freeze_script();
     machine.script("library.watch = true");
-    let mut command = machine.command(&format!("agent --listen 127.0.0.1:0 {}", machine.state()));
-    command.env("XPULSE_SOAK", "1");
+    let command = machine.command(&format!("agent --listen 127.0.0.1:0 {}", machine.state()));
     let agent = machine.agent_from(command);
     for _ in 0..CRASHES {
         agent.wait_for("/metrics", "xpulse_collector_up{collector=\"nvml\"} 1");

@@ -1,14 +1,15 @@
-//! Reads a configuration file. Every complaint names the file, the line and what is allowed.
+//! Reads a configuration file. Every error names the file, the line and what is allowed.
 
 mod keys;
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
+use xpulse_monitor::text_file::{self, TextFileError};
 
 use self::keys::KEYS;
-use crate::failure::choose;
+use crate::parse::{ParseError, choose};
 use crate::settings::Settings;
 
 const MAX_MIB: u64 = 1;
@@ -19,37 +20,58 @@ pub(crate) enum Presence {
     Required,
 }
 
-/// Applies a file to the settings. Returns whether it was there.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error(transparent)]
+    Unreadable(#[from] TextFileError),
+    #[error("{}, line {line}: {problem}", path.display())]
+    Invalid { path: PathBuf, line: usize, problem: Box<Problem> },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("{message} in '{line}'. Write key = value, with text and durations in quotes")]
+    Syntax { message: String, line: String },
+    #[error(transparent)]
+    UnknownKey(ParseError),
+    #[error("'{written}' sets {key} a second time")]
+    DuplicateKey { written: String, key: String },
+    #[error("{key}: {cause}")]
+    InvalidValue { key: String, cause: ParseError },
+}
+
+/// Applies a file to the settings. Returns whether the file exists.
 pub(crate) fn load(
     path: &Path,
     presence: Presence,
     settings: &mut Settings,
-) -> Result<bool, String> {
-    // A home folder that belongs to somebody else is common under sudo and in containers.
+) -> Result<bool, ConfigError> {
+    // `exists` is also false in a home folder that cannot be read, as is common under sudo.
     if presence == Presence::Optional && !path.exists() {
         return Ok(false);
     }
-    let text = crate::text_file::read(path, MAX_MIB)?;
-    apply(&text, settings).map(|()| true).map_err(|ConfigError { offset, message }| {
+    let text = text_file::read(path, MAX_MIB)?;
+    apply(&text, settings).map_err(|LocatedProblem { offset, problem }| {
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        format!("{}, line {line}: {message}", path.display())
-    })
+        ConfigError::Invalid { path: path.into(), line, problem }
+    })?;
+    Ok(true)
 }
 
 #[derive(Debug)]
-struct ConfigError {
+struct LocatedProblem {
     offset: usize,
-    message: String,
+    problem: Box<Problem>,
 }
 
-fn apply(text: &str, settings: &mut Settings) -> Result<(), ConfigError> {
+fn apply(text: &str, settings: &mut Settings) -> Result<(), LocatedProblem> {
     let table = DeTable::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
         let line: String =
             text[start..].lines().next().unwrap_or_default().chars().take(60).collect();
-        let hint = "Write key = value, with text and durations in quotes";
-        ConfigError { offset, message: format!("{} in '{}'. {hint}", error.message(), line.trim()) }
+        let problem = Problem::Syntax { message: error.message().into(), line: line.trim().into() };
+        LocatedProblem { offset, problem: problem.into() }
     })?;
     apply_table(table.get_ref(), "", settings, &mut HashSet::new())
 }
@@ -59,11 +81,11 @@ fn apply_table(
     prefix: &str,
     settings: &mut Settings,
     seen: &mut HashSet<String>,
-) -> Result<(), ConfigError> {
+) -> Result<(), LocatedProblem> {
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     for (key, value) in entries {
-        let complain = |message| ConfigError { offset: key.span().start, message };
+        let located = |problem| LocatedProblem { offset: key.span().start, problem: Box::new(problem) };
         let written = format!("{prefix}{}", key.get_ref());
         let name = written.to_lowercase().replace('-', "_");
         let section = format!("{name}.");
@@ -75,33 +97,33 @@ fn apply_table(
         }
         let known = KEYS.iter().find(|known| known.0 == name).map(|known| known.1);
         let apply = known.map_or_else(|| choose("key", &written, KEYS.iter().copied()), Ok);
-        let apply = apply.map_err(complain)?;
+        let apply = apply.map_err(|error| located(Problem::UnknownKey(error)))?;
         if !seen.insert(name.clone()) {
-            return Err(complain(format!("'{written}' sets {name} a second time")));
+            return Err(located(Problem::DuplicateKey { written, key: name }));
         }
         apply(settings, Value(value.get_ref()))
-            .map_err(|why| complain(format!("{name}: {why}")))?;
+            .map_err(|cause| located(Problem::InvalidValue { key: name, cause }))?;
     }
     Ok(())
 }
 
-/// A value in the file, which is read by the same code as the flag of its name.
+/// A value in the file. It is parsed by the same function as the corresponding flag.
 #[derive(Clone, Copy)]
 struct Value<'a>(&'a DeValue<'a>);
 
 impl Value<'_> {
-    fn one<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+    fn one<T>(self, parse: impl Fn(&str) -> Result<T, ParseError>) -> Result<T, ParseError> {
         match self.0 {
             DeValue::String(text) => parse(text),
             DeValue::Integer(number) => parse(&number.to_string()),
             DeValue::Float(number) => parse(number.as_str()),
             DeValue::Boolean(flag) => parse(&flag.to_string()),
-            other => Err(format!("it takes a single value, not this {}", other.type_str())),
+            other => Err(ParseError::NotASingleValue(other.type_str())),
         }
     }
 
-    /// An array, or text with commas.
-    fn list<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    /// Accepts an array, or a string with commas.
+    fn list<T>(self, parse: impl Fn(&str) -> Result<T, ParseError>) -> Result<Vec<T>, ParseError> {
         match self.0 {
             DeValue::Array(items) => {
                 items.iter().map(|item| Value(item.get_ref()).one(&parse)).collect()
@@ -110,7 +132,7 @@ impl Value<'_> {
         }
     }
 
-    fn flag(self) -> Result<bool, String> {
+    fn flag(self) -> Result<bool, ParseError> {
         self.one(|word| choose("value", word, [("true", true), ("false", false)]))
     }
 }
@@ -147,13 +169,13 @@ mod tests {
         ) {
             let mut settings = Settings::default();
             apply(&format!("{mark}[{section}]{end}{key} = {value}{end}"), &mut settings).unwrap();
-            prop_assert_eq!(settings.collect.tiers.slow, Duration::from_secs(90));
+            prop_assert_eq!(settings.config.collect.tiers.slow, Duration::from_secs(90));
         }
 
         #[test]
-        fn a_complaint_points_into_the_file(text in "(interval|screen|[\\[\\]=\"'. \n,é1]|theme){0,12}") {
-            if let Err(complaint) = apply(&text, &mut Settings::default()) {
-                prop_assert!(complaint.offset <= text.len() && !complaint.message.is_empty());
+        fn an_error_points_into_the_file(text in "(interval|screen|[\\[\\]=\"'. \n,é1]|theme){0,12}") {
+            if let Err(error) = apply(&text, &mut Settings::default()) {
+                prop_assert!(error.offset <= text.len() && !error.problem.to_string().is_empty());
             }
         }
     }

@@ -1,0 +1,59 @@
+//! `xpulse check`: a health check for schedulers, with the exit codes of Nagios.
+
+use xpulse_model::{Cause, Severity, human};
+use xpulse_monitor::check::{Policy, Verdict};
+use xpulse_monitor::{Filter, Startup};
+
+use crate::failure::Failure;
+use crate::output::{self, Format};
+use crate::parse::{ParseError, choose, rule_code as code};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    /// Fewer devices than this is critical
+    #[arg(long, value_name = "N")]
+    expect_devices: Option<usize>,
+    /// Leave out the reasons with these codes
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
+    ignore: Vec<&'static str>,
+    /// warning, or critical to exit with 0 on warnings
+    #[arg(long, value_name = "LEVEL", value_parser = level, default_value = "warning")]
+    fail_on: Severity,
+}
+
+fn level(word: &str) -> Result<Severity, ParseError> {
+    let levels = [Severity::Warning, Severity::Critical];
+    choose("level", word, levels.map(|level| (level.name(), level)))
+}
+
+/// Returns the exit code.
+pub(crate) fn run(settings: &Settings, args: CheckArgs, format: Format) -> Result<u8, Failure> {
+    // A prolog runs inside a job, but must check the whole node.
+    let filter = Filter { allocation: None, ..settings.config.filter.clone() };
+    let snapshot = settings.monitor().with_filter(filter).snapshot_with(Startup::WithinTimeout)?;
+    let policy = Policy {
+        expected_devices: args.expect_devices,
+        ignored_codes: args.ignore,
+        fail_on: args.fail_on,
+    };
+    let verdict = Verdict::of(&snapshot, &policy);
+    let printed = match format {
+        Format::Json => output::print_json(&verdict),
+        Format::Csv => output::findings::print_csv(&verdict.reasons, verdict.simulated),
+        Format::Text => {
+            let mut lines = vec![verdict.summary.clone()];
+            for cause in Cause::group(&verdict.reasons) {
+                lines.extend(output::findings::lines(&cause, &snapshot));
+            }
+            lines.extend(verdict.obstacles.iter().chain(&verdict.not_checked).cloned());
+            let text: String = lines.iter().map(|line| format!("{}\n", human::printable(line))).collect();
+            output::print(&text)
+        }
+    };
+    // A closed pipe normally counts as success, which must not replace the verdict.
+    if let Err(error) = printed {
+        tracing::debug!(%error, "the verdict could not be printed");
+    }
+    Ok(verdict.exit_code)
+}
