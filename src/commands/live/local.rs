@@ -96,6 +96,10 @@ impl Controls for LocalControls {
         self.feed_thread.control.set_details(are_shown);
     }
 
+    fn set_details(&mut self, are_shown: bool) {
+        self.running.remote.set_details(are_shown);
+    }
+
     fn can_leave_demo(&self) -> bool {
         self.is_temporary_demo
     }

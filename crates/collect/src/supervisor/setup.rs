@@ -1,16 +1,17 @@
-//! What follows from the options: each worker's setup, and the node's name.
+//! Derives each worker's setup and the node's name from the options.
 
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use tracing::level_filters::LevelFilter;
 use xpulse_model::Node;
 
 use crate::Options;
-use crate::ipc::{DcgmSetup, Setup};
+use crate::ipc::{DcgmSetup, LogLevel, Setup};
 use crate::registry::{HARDWARE, WorkerSpec};
 use crate::root::read_text;
 
-/// DCGM's counters are refreshed this often, and read sooner they give false zeros.
+/// DCGM's counters are refreshed this often, and give false zeros if they are read sooner.
 const MIN_DCGM_INTERVAL: Duration = Duration::from_millis(100);
 
 /// `None` if none of the program's drivers is wanted.
@@ -36,6 +37,7 @@ pub(super) fn setup(program: &WorkerSpec, options: &Options) -> Option<Setup> {
             },
             is_one_shot: options.is_one_shot,
         }),
+        log_level: LevelFilter::current().into_level().map(LogLevel::of),
     })
 }
 

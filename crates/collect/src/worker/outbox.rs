@@ -7,8 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::capture;
 use crate::ipc::{Report, encode};
 
-/// One buffer for all threads: it saves a write per report, and what a thread pushed before it got
-/// stuck leaves with the next flush.
+/// One buffer for all threads. It saves a write for each report, and whatever a thread pushed before it
+/// got stuck is sent with the next flush.
 pub(super) struct Outbox {
     socket: UnixStream,
     pending: Mutex<Vec<u8>>,
@@ -19,7 +19,8 @@ impl Outbox {
         Self { socket, pending: Mutex::default() }
     }
 
-    /// Many threads may want it at once, and parking_lot's lock would spin on that.
+    /// This is the standard library's mutex, because parking_lot's would spin when many threads
+    /// want it at once.
     fn pending(&self) -> MutexGuard<'_, Vec<u8>> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -36,7 +37,10 @@ impl Outbox {
     pub(super) fn flush(&self) {
         let mut pending = self.pending();
         if let Some(file_accesses) = capture::take() {
-            encode(&Report::AccessKind(file_accesses), &mut pending);
+            encode(&Report::FilesRead(file_accesses), &mut pending);
+        }
+        if pending.is_empty() {
+            return;
         }
         // If the supervisor is gone, the main thread sees that too and ends the process.
         _ = (&self.socket).write_all(&pending);

@@ -76,7 +76,7 @@ impl Device for Arc<Node> {
         None
     }
 
-    fn attend(&mut self) -> Result<Self, DeviceError> {
+    fn open(&mut self) -> Result<Self, DeviceError> {
         Ok(self.clone())
     }
 }
@@ -122,8 +122,10 @@ impl Node {
             known.by_api = pods;
             message
         });
-        self.reporter
-            .tell("kubernetes", status.map_or_else(DriverStatus::Failed, DriverStatus::Working));
+        self.reporter.report_on(
+            "kubernetes",
+            status.map_or_else(DriverStatus::Failed, DriverStatus::Working),
+        );
         known.report(batch);
     }
 }
