@@ -51,9 +51,13 @@ impl Alerts {
     pub(crate) fn raise(&mut self, snapshot: &Snapshot) {
         let Some(sender) = self.sender.clone() else { return };
         for event in snapshot.events.iter().filter(|event| self.is_alert(event)) {
-            let is_queued = serde_json::to_string(event).is_ok_and(|json| sender.try_send(json + "\n").is_ok());
+            let is_queued =
+                serde_json::to_string(event).is_ok_and(|json| sender.try_send(json + "\n").is_ok());
             if !is_queued {
-                tracing::warn!("An alert was dropped, because the alert command is too slow: {}", event.message);
+                tracing::warn!(
+                    "An alert was dropped, because the alert command is too slow: {}",
+                    event.message
+                );
             }
         }
     }
@@ -80,7 +84,7 @@ impl Alerts {
 
 fn run(command: &mut Command, event: String) -> io::Result<()> {
     let mut child = command.spawn()?;
-let started = Instant::now();
+    let started = Instant::now();
     // An event fits in a pipe, and a command need not read it.
     _ = child.stdin.take().map(|mut input| input.write_all(event.as_bytes()));
     while child.try_wait()?.is_none() && started.elapsed() < COMMAND_TIMEOUT {

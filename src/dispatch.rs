@@ -42,12 +42,14 @@ pub(crate) fn run(cli: Cli) -> Result<(), Failure> {
         Some(Command::History { .. } | Command::Report(_) | Command::Events { follow: false, .. })
     );
     if source.history_file.is_some() && !reads_only_history {
-        return Err(Failure::usage("--history-file applies only to history, report, and events without --follow"));
+        return Err(Failure::usage(
+            "--history-file applies only to history, report, and events without --follow",
+        ));
     }
     crate::output::set_format(format);
     let wraps_a_job = matches!(command, Some(Command::Run { .. }));
     let on_bad_file = if wraps_a_job { OnBadFile::Skip } else { OnBadFile::Fail };
-// The commands that wrap a job load the settings in another process, after the job has started.
+    // The commands that wrap a job load the settings in another process, after the job has started.
     let settings = move || load_settings(source, owners, screen, on_bad_file);
     let printer = || Printer::new(format, &output.fields);
     let is_plain_text = format == Format::Text && output.fields.is_empty();
@@ -76,7 +78,9 @@ pub(crate) fn run(cli: Cli) -> Result<(), Failure> {
             format,
         ),
         Some(Command::Ring(action)) => ring::run(action, settings, format),
-        Some(_) if !is_plain_text => Err(Failure::usage("this command prints no data, so it takes no --json or --csv")),
+        Some(_) if !is_plain_text => {
+            Err(Failure::usage("this command prints no data, so it takes no --json or --csv"))
+        }
         Some(Command::Acknowledge { device }) => acknowledge::run(settings()?, device),
         Some(Command::Agent(flags)) => agent::run(settings()?, flags),
         Some(Command::Completions { shell }) => {

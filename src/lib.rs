@@ -57,8 +57,8 @@
 pub use jiff::Timestamp;
 pub use xpulse_model::history::HistoryRange;
 pub use xpulse_model::{
-    Accelerator, DeviceMetric, Event, EventKind, Finding, HealthStatus, HostMetric, Missing, Process,
-    ProcessMetric, Severity, Snapshot, State,
+    Accelerator, DeviceMetric, Event, EventKind, Finding, HealthStatus, HostMetric, Missing,
+    Process, ProcessMetric, Severity, Snapshot, State,
 };
 pub use xpulse_monitor::{
     Control, Error, HistoryError, Monitor, MonitorBuilder, Snapshots, run_worker_if_requested,

@@ -54,7 +54,9 @@ fn check_conflicts(flags: &SourceFlags) -> Result<(), Failure> {
     let other_sources = [is_demo, flags.replay.is_some(), flags.remote.is_some()];
     let other_source_count = other_sources.iter().filter(|&&is_given| is_given).count();
     if other_source_count + usize::from(has_local_flags) > 1 {
-        return Err(Failure::usage("choose one of --replay, --remote, --demo, and --root or --drivers"));
+        return Err(Failure::usage(
+            "choose one of --replay, --remote, --demo, and --root or --drivers",
+        ));
     }
     if flags.history_file.is_some()
         && (other_source_count > 0 || flags.state_dir.is_some() || flags.no_history)
@@ -167,7 +169,8 @@ fn apply_source_flags(settings: &mut Settings, flags: SourceFlags) -> Result<(),
     settings.token_file = flags.remote_token_file.or(settings.token_file.take());
     settings.ca_file = flags.ca_file.or(settings.ca_file.take());
     if let Some(url) = flags.remote {
-        settings.config.source = Monitor::remote_source(&url, &settings.credentials()?, &settings.config)?;
+        settings.config.source =
+            Monitor::remote_source(&url, &settings.credentials()?, &settings.config)?;
     } else if let Some(path) = flags.replay {
         settings.config.source = SnapshotSource::Replay(path);
     }

@@ -35,7 +35,12 @@ impl Process {
         let stat = ProcessStat::parse(&text).ok()?;
         // A main thread that has ended shows as a zombie while the other threads run.
         let has_ended = stat.state == 'Z' && stat.thread_count == 1;
-        (!has_ended).then_some(Self { pid, parent: stat.parent_pid, started: stat.start_ticks, state: stat.state })
+        (!has_ended).then_some(Self {
+            pid,
+            parent: stat.parent_pid,
+            started: stat.start_ticks,
+            state: stat.state,
+        })
     }
 
     pub(crate) fn is_running(&self) -> bool {

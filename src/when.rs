@@ -73,7 +73,7 @@ fn parse_absolute(text: &str) -> Option<When> {
     }
     let without_zone = ["utc", "gmt", "z"].iter().find_map(|zone| text.strip_suffix(zone));
     let is_utc = without_zone.is_some();
-let text = without_zone.unwrap_or(text).trim_end();
+    let text = without_zone.unwrap_or(text).trim_end();
     let (first, rest) = text.split_once(' ').unwrap_or((text, "midnight"));
     let on_day = parse_day(first).zip(parse_clock(rest));
     // jiff would silently drop an offset or a zone's name.
@@ -149,8 +149,9 @@ impl TimeRange {
         let now = now.to_zoned_datetime(TimeZone::system());
         let both = || {
             let mut until = self.until.map_or(Ok(now.timestamp()), |it| it.resolve(&now))?;
-            let since =
-                self.since.map_or_else(|| until.checked_sub(default_span), |it| it.resolve(&now))?;
+            let since = self
+                .since
+                .map_or_else(|| until.checked_sub(default_span), |it| it.resolve(&now))?;
             if until < since && matches!(self.until, Some(When::Clock { day: Day::Latest, .. })) {
                 until = until
                     .to_zoned_datetime(now.time_zone().clone())
@@ -248,7 +249,10 @@ mod tests {
         ] {
             for text in texts {
                 let parsed = parse(text);
-                assert!(parsed.as_ref().is_err_and(|it| it.to_string().contains(reason)), "{text}: {parsed:?}");
+                assert!(
+                    parsed.as_ref().is_err_and(|it| it.to_string().contains(reason)),
+                    "{text}: {parsed:?}"
+                );
             }
         }
     }

@@ -24,7 +24,7 @@ spec:
       serviceAccountName: xpulse
       # A driver names processes by the host's PIDs.
       hostPID: true
-      # A node that has been tainted as sick is the one to watch.
+      # A node that is tainted as unhealthy needs monitoring most.
       tolerations:
         - operator: Exists
       containers:

@@ -86,7 +86,9 @@ fn save(
     files
         .add_acknowledgements(own, acknowledgements)
         .map_err(|error| Failure::Runtime(format!("{}: {error}", own.display())))?;
-    warn("the faults are cleared for your own commands only. Run this as root to clear them for all users");
+    warn(
+        "the faults are cleared for your own commands only. Run this as root to clear them for all users",
+    );
     Ok(())
 }
 
@@ -94,7 +96,7 @@ fn save(
 fn wait_for_agent(settings: &Settings) {
     let Some(agent) = settings.config.running_agent(settings.config.timeout) else { return };
     let file_is_read_by = Timestamp::now() + REFRESH_INTERVAL + REFRESH_INTERVAL / 4;
-let started = Instant::now();
+    let started = Instant::now();
     while agent.snapshot().is_ok_and(|it| it.time < file_is_read_by) {
         if started.elapsed() > settings.config.timeout.max(2 * REFRESH_INTERVAL) {
             return warn("the agent will take this into account at its next reading");

@@ -47,7 +47,8 @@ pub(crate) fn run(settings: &Settings, args: CheckArgs, format: Format) -> Resul
                 lines.extend(output::findings::lines(&cause, &snapshot));
             }
             lines.extend(verdict.obstacles.iter().chain(&verdict.not_checked).cloned());
-            let text: String = lines.iter().map(|line| format!("{}\n", human::printable(line))).collect();
+            let text: String =
+                lines.iter().map(|line| format!("{}\n", human::printable(line))).collect();
             output::print(&text)
         }
     };

@@ -38,7 +38,7 @@ struct Check {
 impl Check {
     fn new(source: impl Into<String>, status: &'static str, message: impl Into<String>) -> Self {
         let source = source.into();
-let message = message.into();
+        let message = message.into();
         Self { title: source.clone(), source, status, message, cure: None, device_id: None }
     }
 
@@ -177,8 +177,9 @@ fn processes(snapshot: &Snapshot) -> Option<Check> {
     Some(if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
         let message =
             "xpulse runs in a nested PID namespace, so the driver's PIDs cannot be looked up.";
-        Check::new("processes", "limited", message)
-            .with_fix("Share the host's PID namespace: docker run --pid=host, or hostPID: true in a pod.")
+        Check::new("processes", "limited", message).with_fix(
+            "Share the host's PID namespace: docker run --pid=host, or hostPID: true in a pod.",
+        )
     } else if readable.any(|device| !device.processes_complete) {
         Check::new(
             "processes",
@@ -198,7 +199,8 @@ fn profiling(snapshot: &Snapshot) -> Option<Check> {
             && name.split([' ', '-']).any(|word| ["A100", "A800", "A30", "V100"].contains(&word))
     };
     let device = snapshot.accelerators.iter().find(needs_dcgm)?;
-    let message = format!("{} reports its SM and tensor activity only through DCGM.", device.title());
+    let message =
+        format!("{} reports its SM and tensor activity only through DCGM.", device.title());
     Some(
         Check::new("profiling", "limited", message)
             .with_fix("Add --dcgm. It takes the profiler's lock, which Nsight needs too."),

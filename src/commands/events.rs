@@ -17,10 +17,16 @@ use crate::output::{self, Format};
 use crate::settings::{Settings, new_monitor};
 use crate::when::{self, TimeRange};
 
-pub(crate) fn run(settings: &Settings, follow: bool, range: TimeRange, format: Format) -> Result<(), Failure> {
+pub(crate) fn run(
+    settings: &Settings,
+    follow: bool,
+    range: TimeRange,
+    format: Format,
+) -> Result<(), Failure> {
     let config = &settings.config;
     let history = settings.monitor().history_source()?;
-    let (since, until) = range.resolve(history.now(), history.default_span(Duration::from_hours(24)))?;
+    let (since, until) =
+        range.resolve(history.now(), history.default_span(Duration::from_hours(24)))?;
     let stored = match read_stored(&history, settings, &Query::without_samples(since, until)) {
         Ok(stored) => stored,
         Err(HistoryError::NotKept(reason)) if follow || config.source.is_local() => {
@@ -87,7 +93,11 @@ pub(crate) fn run(settings: &Settings, follow: bool, range: TimeRange, format: F
     Ok(())
 }
 
-fn read_stored(history: &HistorySource, settings: &Settings, query: &Query) -> Result<HistoryRange, HistoryError> {
+fn read_stored(
+    history: &HistorySource,
+    settings: &Settings,
+    query: &Query,
+) -> Result<HistoryRange, HistoryError> {
     let filter = &settings.config.filter;
     let mut stored = history.read(query)?;
     warn_of_gaps(history, &settings.config, &stored);
@@ -100,7 +110,11 @@ fn read_stored(history: &HistorySource, settings: &Settings, query: &Query) -> R
     Ok(stored)
 }
 
-fn follow_remote(settings: &Settings, mut printer: EventPrinter, mut printed: Vec<Event>) -> Result<(), Failure> {
+fn follow_remote(
+    settings: &Settings,
+    mut printer: EventPrinter,
+    mut printed: Vec<Event>,
+) -> Result<(), Failure> {
     let mut alerts = Alerts::start(&settings.on_alert)?;
     for snapshot in settings.monitor().snapshots()? {
         let mut snapshot = Arc::unwrap_or_clone(snapshot?);
@@ -142,7 +156,7 @@ impl EventPrinter {
                 Format::Json => output::print_json_line(event),
                 Format::Csv => {
                     let time = human::rfc3339(*time);
-let count = event.count().to_string();
+                    let count = event.count().to_string();
                     let device = device_id.as_deref().unwrap_or_default();
                     let row = [
                         &time,

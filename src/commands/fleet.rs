@@ -8,11 +8,11 @@ use serde_json::json;
 use xpulse_model::catalog::Unit;
 use xpulse_model::fleet::{Fleet, Member};
 use xpulse_model::human;
-use xpulse_serve::{FleetSource, FleetPoller};
+use xpulse_serve::{FleetPoller, FleetSource};
 
 use crate::failure::Failure;
-use crate::parse::hosts;
 use crate::output::{self, Align, Format, Table};
+use crate::parse::hosts;
 use crate::settings::Settings;
 
 /// An agent answers from memory, so one that takes longer than this is treated as down.
@@ -62,16 +62,24 @@ pub(crate) fn run(settings: Settings, flags: &Flags, format: Format) -> Result<(
         (None, hosts) if hosts.is_empty() => {
             return Err(Failure::usage("name the nodes with --hosts, --hostfile or --prometheus"));
         }
-        (None, hosts) => (FleetSource::Hosts(hosts), if has_default_timeout { AGENT_TIMEOUT } else { settings.config.timeout }),
+        (None, hosts) => (
+            FleetSource::Hosts(hosts),
+            if has_default_timeout { AGENT_TIMEOUT } else { settings.config.timeout },
+        ),
     };
-    let poller = FleetPoller::new(source, &settings.credentials()?, timeout).map_err(Failure::usage)?;
+    let poller =
+        FleetPoller::new(source, &settings.credentials()?, timeout).map_err(Failure::usage)?;
     if format == Format::Text && super::live::is_available() {
         return super::live::run_fleet(settings, poller);
     }
-    let fleet =
-        xpulse_analyze::rank_fleet(&poller.poll_once().map_err(Failure::runtime)?, Timestamp::now());
+    let fleet = xpulse_analyze::rank_fleet(
+        &poller.poll_once().map_err(Failure::runtime)?,
+        Timestamp::now(),
+    );
     if fleet.nodes.is_empty() {
-        return Err(Failure::runtime("this Prometheus has no series of xpulse or of dcgm-exporter"));
+        return Err(Failure::runtime(
+            "this Prometheus has no series of xpulse or of dcgm-exporter",
+        ));
     }
     Ok(match format {
         Format::Text => output::print(&text(&fleet)),

@@ -36,7 +36,8 @@ pub(crate) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Resul
             ids.len(),
             human::count(devices.len(), "device", "devices")
         );
-        let can_never_suffice = devices.len() < needed && devices.iter().all(|device| device.partitions.is_empty());
+        let can_never_suffice =
+            devices.len() < needed && devices.iter().all(|device| device.partitions.is_empty());
         if !args.wait || can_never_suffice {
             return Err(Failure::Runtime(shortage));
         }
@@ -58,4 +59,3 @@ pub(crate) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Resul
         }
     }?)
 }
-

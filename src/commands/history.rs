@@ -36,7 +36,8 @@ pub(crate) fn run(
 ) -> Result<(), Failure> {
     let fields = fields(names)?;
     let source = settings.monitor().history_source()?;
-    let (since, until) = range.resolve(source.now(), source.default_span(Duration::from_hours(1)))?;
+    let (since, until) =
+        range.resolve(source.now(), source.default_span(Duration::from_hours(1)))?;
     let keys = Some(fields.iter().map(|it| it.spec.key).collect::<Vec<_>>())
         .filter(|keys| !keys.is_empty());
     let mut stored = source.read(&Query {
@@ -48,10 +49,9 @@ pub(crate) fn run(
     settings.config.filter.retain_devices(&mut stored);
     if settings.config.filter.has_owner_criteria() {
         for series in &mut stored.devices {
-            let owned = stored
-                .holdings
-                .iter()
-                .filter(|it| *it.device_id == *series.id() && settings.config.filter.matches(&it.process));
+            let owned = stored.holdings.iter().filter(|it| {
+                *it.device_id == *series.id() && settings.config.filter.matches(&it.process)
+            });
             let spans: Vec<_> = owned
                 .map(|it| it.since.as_second() - stored.step_s + 1..=it.until.as_second())
                 .collect();

@@ -16,7 +16,9 @@ pub(super) fn warn_of_gaps(history: &HistorySource, config: &Config, range: &His
 /// Says why `--user` matches nothing. It does so only once, although a report may read many nodes.
 pub(super) fn warn_of_hidden_users(filter: &Filter, range: &HistoryRange) {
     static WARNING: Once = Once::new();
-    if let Some(warning) = filter.hidden_users_warning(range.holdings.iter().map(|span| &span.process)) {
+    if let Some(warning) =
+        filter.hidden_users_warning(range.holdings.iter().map(|span| &span.process))
+    {
         WARNING.call_once(|| warn(warning));
     }
 }

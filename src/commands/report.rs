@@ -15,9 +15,9 @@ use super::fleet::Hosts;
 use super::history_notes::warn_of_hidden_users;
 use crate::failure::Failure;
 use crate::messages::warn;
-use crate::parse::choose;
 use crate::output::report::Document;
 use crate::output::{self, Format};
+use crate::parse::choose;
 use crate::settings::Settings;
 use crate::when::{self, TimeRange};
 
@@ -49,7 +49,8 @@ pub(crate) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         let history = settings.monitor().history_source()?;
         (since, until) = flags.range.resolve(history.now(), history.default_span(default_span))?;
         let stored = read(&history, filter, since, until)?;
-        let whole = HistoryRange { files: stored.files.clone(), since, until, ..HistoryRange::default() };
+        let whole =
+            HistoryRange { files: stored.files.clone(), since, until, ..HistoryRange::default() };
         notes.extend(history.other_location_notes(config, &whole));
         histories.push(stored);
     } else if !config.source.is_local() || config.history.file.is_some() {
@@ -59,7 +60,9 @@ pub(crate) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         for result in read_agents(settings, &hosts, since, until)? {
             match result {
                 Ok(stored) => histories.push(stored),
-                Err(failure) => notes.push(format!("A node is missing from these figures. {failure}")),
+                Err(failure) => {
+                    notes.push(format!("A node is missing from these figures. {failure}"))
+                }
             }
         }
     }
@@ -80,7 +83,9 @@ pub(crate) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
         let what = subject.map_or(String::new(), |it| format!(" of {}", it.to_lowercase()));
         let [since, until] = [since, until].map(when::local);
         let is_incomplete = histories.len() < hosts.len()
-            || histories.iter().any(|stored| stored.has_hidden_processes || !stored.damaged.is_empty());
+            || histories
+                .iter()
+                .any(|stored| stored.has_hidden_processes || !stored.damaged.is_empty());
         return Err(Failure::Runtime(if histories.is_empty() {
             "no node's history could be read".into()
         } else if is_incomplete {
@@ -91,8 +96,9 @@ pub(crate) fn run(settings: &Settings, flags: &Flags, format: Format) -> Result<
             )
         }));
     }
-    let subject = subject
-        .or_else(|| Some(histories[0].node.hostname.as_deref().filter(|_| histories.len() == 1)?.into()));
+    let subject = subject.or_else(|| {
+        Some(histories[0].node.hostname.as_deref().filter(|_| histories.len() == 1)?.into())
+    });
     let users = flags.by.map(|_| report::by_user(&histories, &is_selected));
     let document = Document {
         subject: subject.as_deref().unwrap_or("All devices"),
@@ -128,15 +134,18 @@ fn read_agents(
 ) -> Result<Vec<Result<HistoryRange, Failure>>, Failure> {
     let credentials = settings.credentials()?;
     let read_host = |host: &str| {
-        let agent = AgentClient::at(host, &credentials, settings.config.timeout).map_err(Failure::usage)?;
+        let agent =
+            AgentClient::at(host, &credentials, settings.config.timeout).map_err(Failure::usage)?;
         read(&HistorySource::Agent(agent), &settings.config.filter, since, until)
     };
     let mut results = Vec::new();
     for batch in hosts.chunks(MAX_CONCURRENT_REQUESTS) {
         thread::scope(|scope| {
-            let threads: Vec<_> = batch.iter().map(|host| scope.spawn(|| read_host(host))).collect();
+            let threads: Vec<_> =
+                batch.iter().map(|host| scope.spawn(|| read_host(host))).collect();
             for thread in threads {
-                results.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+                results
+                    .push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             }
         });
     }

@@ -18,11 +18,11 @@ use xpulse_monitor::{Filter, Snapshots, Startup, SteadyClock, check_selection};
 
 use crate::failure::Failure;
 use crate::messages::warn;
-use crate::{heap, locale};
 use crate::output::Format;
 use crate::output::report::Document;
 use crate::settings::{Settings, new_monitor};
 use crate::wrapped::{self, Ending, Event, Job};
+use crate::{heap, locale};
 
 /// This variable identifies a descendant of the job whose parents have ended.
 const MARKER_VARIABLE: &str = "XPULSE_RUN";
@@ -85,8 +85,8 @@ fn watch_until_end(
     let snapshots = new_monitor(config).snapshots_with(Startup::Immediate)?;
     let control = snapshots.control();
     thread::scope(|scope| {
-        let watching =
-            thread::Builder::new().spawn_scoped(scope, || watch(snapshots, clock, settings, processes))?;
+        let watching = thread::Builder::new()
+            .spawn_scoped(scope, || watch(snapshots, clock, settings, processes))?;
         let ending = events
             .iter()
             .find_map(|event| if let Event::Ended(ending) = event { Some(ending) } else { None });
@@ -151,7 +151,9 @@ fn watch(
     let mut has_warned = false;
     for snapshot in snapshots {
         let snapshot = snapshot?;
-        if !has_warned && let Err(error) = check_selection(&snapshot, &settings.config.collect.devices) {
+        if !has_warned
+            && let Err(error) = check_selection(&snapshot, &settings.config.collect.devices)
+        {
             warn(error.to_string());
             has_warned = true;
         }

@@ -8,7 +8,11 @@ use crate::failure::Failure;
 use crate::output::Printer;
 use crate::settings::Settings;
 
-pub(crate) fn run(settings: &Settings, printer: Printer, window: Option<Duration>) -> Result<(), Failure> {
+pub(crate) fn run(
+    settings: &Settings,
+    printer: Printer,
+    window: Option<Duration>,
+) -> Result<(), Failure> {
     let startup = Startup::Complete { window: window.unwrap_or(DEFAULT_WINDOW) };
     let snapshot = settings.monitor().snapshot_with(startup)?;
     Ok(printer.print_only(&snapshot)?)

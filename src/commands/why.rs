@@ -40,7 +40,8 @@ struct Observation {
 
 fn observe_this_machine(settings: &Settings, window: Duration) -> Result<Observation, Failure> {
     let mut config = settings.config.clone();
-    config.collect.interval = (window / 15).clamp(Duration::from_millis(200), Duration::from_secs(1));
+    config.collect.interval =
+        (window / 15).clamp(Duration::from_millis(200), Duration::from_secs(1));
     config.collect.first_answer = config.timeout;
     // Every device is read, because a straggler shows only in comparison with the others.
     config.collect.devices = Selection::default();
@@ -86,7 +87,10 @@ fn observe_other_source(settings: &Settings, window: Duration) -> Result<Observa
     xpulse_analyze::link_causes(&mut last.findings);
     xpulse_analyze::rank(&mut last.findings);
     let is_agent = matches!(settings.config.source, SnapshotSource::Agent(_));
-    Ok(Observation { snapshot: monitor.apply_filter(last.into())?, watched: (!is_agent).then_some(watched) })
+    Ok(Observation {
+        snapshot: monitor.apply_filter(last.into())?,
+        watched: (!is_agent).then_some(watched),
+    })
 }
 
 pub(crate) fn run(
@@ -118,7 +122,10 @@ pub(crate) fn run(
             window_s: watched.map(|it| it.as_secs_f64()),
             findings: &snapshot.findings,
             needs_longer: needs
-                .map(|(pattern, time)| RequiredWindow { code: pattern.code, window_s: time.as_secs_f64() })
+                .map(|(pattern, time)| RequiredWindow {
+                    code: pattern.code,
+                    window_s: time.as_secs_f64(),
+                })
                 .collect(),
             totals,
         }),
@@ -141,7 +148,9 @@ pub(crate) fn run(
             }
             let mut add_paragraph = |line: String| text += &output::wrap(&line, "", "  ");
             match (snapshot.accelerators.is_empty(), snapshot.findings.is_empty()) {
-                (true, _) => add_paragraph("There is no device to look at; xpulse doctor says why.".into()),
+                (true, _) => {
+                    add_paragraph("There is no device to look at; xpulse doctor says why.".into())
+                }
                 (_, true) => add_paragraph(format!(
                     "Nothing was found {}.",
                     watched.map_or("by the agent".into(), |it| format!("in {}", human::span(it)))

@@ -18,12 +18,16 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     ("devices", |to, value| {
         set(&mut to.config.collect.devices, value.list(|word| Ok(word.into())).map(Selection))
     }),
-    ("drivers", |to, value| set(&mut to.config.collect.drivers, value.list(parse::driver).map(Some))),
+    ("drivers", |to, value| {
+        set(&mut to.config.collect.drivers, value.list(parse::driver).map(Some))
+    }),
     ("dcgm", |to, value| set(&mut to.config.collect.dcgm, value.flag())),
     ("weights", |to, value| {
         set(
             &mut to.config.weights,
-            value.list(|word| Ok(word.to_owned())).and_then(|words| parse::weights(&words.join(","))),
+            value
+                .list(|word| Ok(word.to_owned()))
+                .and_then(|words| parse::weights(&words.join(","))),
         )
     }),
     ("read_only", |to, value| set(&mut to.read_only, value.flag())),
@@ -32,11 +36,17 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     ("findings.sustained", |to, value| {
         set(&mut to.config.finding_delays.sustained, value.one(duration::interval))
     }),
-    ("findings.stuck", |to, value| set(&mut to.config.finding_delays.stuck, value.one(duration::interval))),
-    ("findings.idle", |to, value| set(&mut to.config.finding_delays.idle, value.one(duration::interval))),
+    ("findings.stuck", |to, value| {
+        set(&mut to.config.finding_delays.stuck, value.one(duration::interval))
+    }),
+    ("findings.idle", |to, value| {
+        set(&mut to.config.finding_delays.idle, value.one(duration::interval))
+    }),
     ("history.enabled", |to, value| set(&mut to.config.history.is_enabled, value.flag())),
     ("history.state_dir", |to, value| set(&mut to.config.history.folder, value.one(path))),
-    ("history.max_size", |to, value| set(&mut to.config.history.max_bytes, value.one(history_size))),
+    ("history.max_size", |to, value| {
+        set(&mut to.config.history.max_bytes, value.one(history_size))
+    }),
     ("agent.listen", |to, value| set(&mut to.agent.listen, value.list(parse::address))),
     ("agent.tls_cert", |to, value| set(&mut to.agent.tls_cert, value.one(path))),
     ("agent.tls_key", |to, value| set(&mut to.agent.tls_key, value.one(path))),
@@ -45,8 +55,12 @@ pub(super) const KEYS: &[(&str, Apply)] = &[
     ("agent.compat", |to, value| set(&mut to.agent.dcgm_series, value.one(parse::compat))),
     ("remote.token_file", |to, value| set(&mut to.token_file, value.one(path))),
     ("remote.ca_file", |to, value| set(&mut to.ca_file, value.one(path))),
-    ("tiers.normal", |to, value| set(&mut to.config.collect.tiers.normal, value.one(duration::interval))),
-    ("tiers.slow", |to, value| set(&mut to.config.collect.tiers.slow, value.one(duration::interval))),
+    ("tiers.normal", |to, value| {
+        set(&mut to.config.collect.tiers.normal, value.one(duration::interval))
+    }),
+    ("tiers.slow", |to, value| {
+        set(&mut to.config.collect.tiers.slow, value.one(duration::interval))
+    }),
     ("tiers.inventory", |to, value| {
         set(&mut to.config.collect.tiers.inventory, value.one(duration::interval))
     }),

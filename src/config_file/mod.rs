@@ -85,7 +85,8 @@ fn apply_table(
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     for (key, value) in entries {
-        let located = |problem| LocatedProblem { offset: key.span().start, problem: Box::new(problem) };
+        let located =
+            |problem| LocatedProblem { offset: key.span().start, problem: Box::new(problem) };
         let written = format!("{prefix}{}", key.get_ref());
         let name = written.to_lowercase().replace('-', "_");
         let section = format!("{name}.");

@@ -20,7 +20,7 @@ pub(super) fn snapshot(
     document(header.into_iter().chain(rows))
 }
 
-/// Made-up figures get a last column that says so.
+/// Simulated data gets an extra column that marks it as such.
 pub(super) fn table(
     header: Option<Vec<String>>,
     rows: impl Iterator<Item = Vec<String>>,

@@ -6,7 +6,7 @@ use xpulse_model::{Cause, Finding, Severity, Snapshot};
 
 use super::wrap;
 
-/// For a log or a monitoring system, which wants one line for a cause and one for each effect.
+/// Returns one line for a cause and one for each effect, as logs and monitoring systems expect.
 pub(crate) fn lines(cause: &Cause, snapshot: &Snapshot) -> Vec<String> {
     let Finding { severity, code, evidence, action, .. } = cause.finding;
     let first =
@@ -17,7 +17,7 @@ pub(crate) fn lines(cause: &Cause, snapshot: &Snapshot) -> Vec<String> {
     [first].into_iter().chain(cause.effects.iter().map(effect)).collect()
 }
 
-/// What follows the paragraph of a cause.
+/// Formats an effect, to be printed under the paragraph of its cause.
 pub(crate) fn effect(heading: &str, evidence: &str) -> String {
     wrap(&format!("{heading}. {evidence}"), "   Effect: ", "     ")
 }

@@ -1,4 +1,4 @@
-//! Buckets as a table with sparklines, as JSON or as CSV.
+//! Prints history as a table with sparklines, as JSON or as CSV.
 
 use std::io;
 
@@ -11,34 +11,36 @@ use super::{Align, Format, Table, csv, json};
 use crate::when;
 
 const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const SPARKLINE: i64 = 32;
+const SPARKLINE_WIDTH: i64 = 32;
 
-/// A device's bucket with the host's of the same time; or the host's alone.
+/// A device, one of its buckets, and the host's bucket for the same time. A row of host metrics has no
+/// device, and has the host's bucket twice.
 type Row<'a> = (Option<&'a DeviceSeries>, &'a Bucket, Option<&'a Bucket>);
 
-pub(crate) fn print(past: &HistoryRange, fields: &[Entry], format: Format) -> io::Result<()> {
+pub(crate) fn print(range: &HistoryRange, fields: &[Entry], format: Format) -> io::Result<()> {
     let host = |bucket: &Bucket| {
-        past.host.binary_search_by_key(&bucket.time, |it| it.time).ok().map(|at| &past.host[at])
+        range.host.binary_search_by_key(&bucket.time, |it| it.time).ok().map(|at| &range.host[at])
     };
-    let mut rows: Vec<Row> =
-        match !fields.is_empty() && fields.iter().all(|it| it.scope == Scope::Host) {
-            true => past.host.iter().map(|it| (None, it, Some(it))).collect(),
-            false => past
-                .devices
-                .iter()
-                .flat_map(|track| track.buckets.iter().map(move |it| (Some(track), it, host(it))))
-                .collect(),
-        };
+    let mut rows: Vec<Row> = match !fields.is_empty()
+        && fields.iter().all(|it| it.scope == Scope::Host)
+    {
+        true => range.host.iter().map(|it| (None, it, Some(it))).collect(),
+        false => range
+            .devices
+            .iter()
+            .flat_map(|series| series.buckets.iter().map(move |it| (Some(series), it, host(it))))
+            .collect(),
+    };
     rows.sort_by_key(|row| row.1.time);
     match format {
-        Format::Text => super::print(&table(past, fields)),
+        Format::Text => super::print(&table(range, fields)),
         Format::Json => {
             super::print("[")?;
             for (number, row) in rows.iter().enumerate() {
                 super::print(
                     &[
                         if number == 0 { "\n" } else { ",\n" },
-                        json::line(&object(past, row, fields))?.trim_end(),
+                        json::line(&object(range, row, fields))?.trim_end(),
                     ]
                     .concat(),
                 )?;
@@ -60,7 +62,7 @@ pub(crate) fn print(past: &HistoryRange, fields: &[Entry], format: Format) -> io
                 .flat_map(|it| ["mean", "min", "max"].map(|part| format!("{}.{part}", it.name())));
             let header = start.into_iter().chain(stats).collect();
             let rows = rows.iter().map(|row| cells(row, fields));
-            super::print(&csv::table(Some(header), rows, past.node.simulated)?)
+            super::print(&csv::table(Some(header), rows, range.node.simulated)?)
         }
     }
 }
@@ -69,10 +71,10 @@ fn stat((_, own, host): &Row, field: &Entry) -> Option<Stat> {
     if field.scope == Scope::Host { *host } else { Some(*own) }?.values.get(field.spec.key)
 }
 
-fn object(past: &HistoryRange, row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Value {
-    let mut object = json!({ "time": human::rfc3339(bucket.time), "step_s": past.step_s, "seconds": human::round(bucket.seconds), "node": past.node });
-    if let Some(track) = track {
-        object["device"] = json!({ "id": track.id(), "index": track.index() });
+fn object(range: &HistoryRange, row @ &(series, bucket, _): &Row, fields: &[Entry]) -> Value {
+    let mut object = json!({ "time": human::rfc3339(bucket.time), "step_s": range.step_s, "seconds": human::round(bucket.seconds), "node": range.node });
+    if let Some(series) = series {
+        object["device"] = json!({ "id": series.id(), "index": series.index() });
         object["state"] = json!(bucket.state);
         object["sample"]["throttle_reasons"] =
             json!(bucket.throttle_reasons.map(|it| it.names().collect::<Vec<_>>()));
@@ -85,15 +87,15 @@ fn object(past: &HistoryRange, row @ &(track, bucket, _): &Row, fields: &[Entry]
     object
 }
 
-fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
+fn cells(row @ &(series, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
     let reasons = bucket
         .throttle_reasons
         .map(|it| if it.0 == 0 { "none".into() } else { it.names().collect::<Vec<_>>().join("|") });
     let start = [
         Some(human::rfc3339(bucket.time)),
-        track.and_then(DeviceSeries::index).map(|index| index.to_string()),
-        track.map(|it| csv::text_cell(it.id())),
-        track.map(|_| bucket.state.to_string()),
+        series.and_then(DeviceSeries::index).map(|index| index.to_string()),
+        series.map(|it| csv::text_cell(it.id())),
+        series.map(|_| bucket.state.to_string()),
         Some(human::round(bucket.seconds).to_string()),
         reasons,
     ];
@@ -104,14 +106,15 @@ fn cells(row @ &(track, bucket, _): &Row, fields: &[Entry]) -> Vec<String> {
     start.into_iter().chain(figures).map(Option::unwrap_or_default).collect()
 }
 
-fn table(past: &HistoryRange, fields: &[Entry]) -> String {
-    let name =
-        |track: &DeviceSeries| track.index().map_or(track.id().into(), |index| index.to_string());
-    let devices = past.devices.iter().map(|it| (name(it), Scope::Device, &it.buckets));
-    let tracks: Vec<_> = devices.chain([("host".into(), Scope::Host, &past.host)]).collect();
-    let times = || tracks.iter().flat_map(|it| it.2).map(|it| it.time);
+fn table(range: &HistoryRange, fields: &[Entry]) -> String {
+    let name = |series: &DeviceSeries| {
+        series.index().map_or(series.id().into(), |index| index.to_string())
+    };
+    let devices = range.devices.iter().map(|it| (name(it), Scope::Device, &it.buckets));
+    let all_series: Vec<_> = devices.chain([("host".into(), Scope::Host, &range.host)]).collect();
+    let times = || all_series.iter().flat_map(|it| it.2).map(|it| it.time);
     let Some((first, last)) = times().min().zip(times().max()) else { return String::new() };
-    let seconds = first.as_second()..last.as_second() + past.step_s;
+    let seconds = first.as_second()..last.as_second() + range.step_s;
 
     let titles = [
         ("METRIC", Align::Left),
@@ -123,12 +126,12 @@ fn table(past: &HistoryRange, fields: &[Entry]) -> String {
     ];
     let mut table = Table::new(titles.map(|(title, align)| (title.into(), align)));
     for Entry { scope, spec, .. } in fields {
-        let tracks = || tracks.iter().filter(|it| it.1 == *scope);
-        let highest = tracks()
+        let all_series = || all_series.iter().filter(|it| it.1 == *scope);
+        let highest = all_series()
             .flat_map(|it| it.2)
             .filter_map(|it| it.values.get(spec.key))
             .fold(0.0, |high, it| it.mean.max(high));
-        for (number, (name, _, buckets)) in tracks().enumerate() {
+        for (number, (name, _, buckets)) in all_series().enumerate() {
             let whole = sum(buckets.iter()).values.get(spec.key);
             let figures = whole.map_or([None; 3], |it| [it.mean, it.min, it.max].map(Some));
             let figures = figures
@@ -138,17 +141,17 @@ fn table(past: &HistoryRange, fields: &[Entry]) -> String {
                 spec.key,
                 if spec.unit == Unit::Percent { 100.0 } else { highest },
                 &seconds,
-                past.step_s,
+                range.step_s,
             );
             let label = if number == 0 { spec.label } else { "" };
             table.push([label.into(), name.clone()].into_iter().chain(figures).chain([trend]));
         }
     }
-    let label = if past.node.simulated { "SIMULATED  " } else { "" };
-    let end = jiff::Timestamp::from_second(seconds.end).unwrap_or(last).min(past.until);
+    let label = if range.node.simulated { "SIMULATED  " } else { "" };
+    let end = jiff::Timestamp::from_second(seconds.end).unwrap_or(last).min(range.until);
     let heading = format!(
         "{label}{}  {} to {}",
-        past.node.hostname.as_deref().unwrap_or_default(),
+        range.node.hostname.as_deref().unwrap_or_default(),
         when::local(first),
         when::local(end)
     );
@@ -161,7 +164,7 @@ fn sum<'a>(buckets: impl Iterator<Item = &'a Bucket>) -> Bucket {
     sum
 }
 
-/// Blank where nothing was recorded, and `✖` where the device had failed.
+/// The line is blank where nothing was recorded, and has `✖` where the device had failed.
 fn sparkline(
     buckets: &[Bucket],
     key: &str,
@@ -169,7 +172,8 @@ fn sparkline(
     seconds: &std::ops::Range<i64>,
     step: i64,
 ) -> String {
-    let width = ((seconds.end - seconds.start) / step + SPARKLINE - 1) / SPARKLINE * step;
+    let width =
+        ((seconds.end - seconds.start) / step + SPARKLINE_WIDTH - 1) / SPARKLINE_WIDTH * step;
     let spark = |start: i64| {
         let at = |second| buckets.partition_point(|it| it.time.as_second() < second);
         let sum = sum(buckets.get(at(start)..at(start + width)).unwrap_or_default().iter());

@@ -5,8 +5,8 @@ use xpulse_model::catalog::{self, Entry, Kind, Scope};
 use crate::failure::Failure;
 use crate::parse::suggest;
 
-/// The metrics that a full name, the end of a name or a group's name stands for, or else those with
-/// the word in their names.
+/// Returns every metric with this full name, name suffix or group. If there is none, it returns the
+/// metrics that have the word anywhere in their names.
 pub(crate) fn every_match(word: &str) -> Result<Vec<Entry>, Failure> {
     matches(word).map(|found| found.0).or_else(|unknown| {
         let has_it =
@@ -17,8 +17,8 @@ pub(crate) fn every_match(word: &str) -> Result<Vec<Entry>, Failure> {
     })
 }
 
-/// The end of a name stands for one metric: a device's, else a process's,
-/// and a sample before a fixed figure.
+/// Like [`every_match`], but a suffix selects only one metric. A device's metric is preferred to a
+/// process's, and a sampled value to a fixed one.
 pub(crate) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
     let (mut entries, is_group) = matches(word)?;
     if is_group || entries.len() == 1 {
@@ -34,9 +34,11 @@ pub(crate) fn best_match(word: &str) -> Result<Vec<Entry>, Failure> {
     })
 }
 
+/// Also returns whether the word names a group.
 fn matches(word: &str) -> Result<(Vec<Entry>, bool), Failure> {
     let name = word.trim().to_lowercase();
-    let (ending, group) = (format!(".{name}"), format!("{name}."));
+    let ending = format!(".{name}");
+    let group = format!("{name}.");
     let find = |fits: &dyn Fn(&str) -> bool, is_group| {
         let found: Vec<_> = catalog::entries().filter(|entry| fits(&entry.name())).collect();
         (!found.is_empty()).then_some((found, is_group))
@@ -48,7 +50,7 @@ fn matches(word: &str) -> Result<(Vec<Entry>, bool), Failure> {
             let names: Vec<_> = catalog::entries().map(|entry| entry.name()).collect();
             let hint = suggest(word, &names);
             Failure::Usage(format!(
-                "unknown metric '{word}'.{hint} xpulse explain lists those allowed"
+                "unknown metric '{word}'.{hint} Run xpulse explain to list the metrics"
             ))
         })
 }

@@ -19,12 +19,12 @@ use xpulse_model::{EventKind, Snapshot, human};
 use self::fields::{Field, Layout};
 pub(crate) use self::table::{Align, Table};
 use crate::failure::Failure;
-use crate::messages::warn;
 use crate::locale;
+use crate::messages::warn;
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-/// What CSV holds unless `--fields` says otherwise. New columns go at the end.
+/// The CSV columns if `--fields` is not given. New columns go at the end.
 const DEFAULT_CSV: &[&str] = &[
     "time",
     "device.index",
@@ -82,7 +82,7 @@ impl Printer {
         }
     }
 
-    /// Prints one of a series, whole and at once.
+    /// Prints one snapshot of a series, in a single write.
     pub(crate) fn print_next(&mut self, snapshot: &Snapshot) -> io::Result<()> {
         let is_first = std::mem::take(&mut self.is_first);
         let gap = if is_first { "" } else { "\n" };
@@ -93,7 +93,7 @@ impl Printer {
             Shape::Csv(layout) => csv::snapshot(layout, snapshot, is_first)?,
         };
         if matches!(self.shape, Shape::Table(_) | Shape::Csv(_)) {
-            // Rows have no place for why their cells are empty.
+            // A row cannot say why its cells are empty, so these events go to standard error.
             use EventKind::*;
             let kinds = [
                 GpuUnavailable,
@@ -148,7 +148,7 @@ pub(crate) fn print_csv_rows<const N: usize>(
     print(&csv::table(None, rows.map(cells), is_simulated)?)
 }
 
-/// A paragraph of outside text, made safe and ended by a newline.
+/// Wraps a paragraph, escapes its control characters and ends it with a newline.
 pub(crate) fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
     let options = textwrap::Options::new(100)
         .initial_indent(first_indent)

@@ -1,4 +1,4 @@
-//! The snapshot as people read it: devices, what is wrong, processes and the host.
+//! The default text form of a snapshot: devices, problems, processes and the host.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use xpulse_model::{
 use super::Align::{Left, Right};
 use super::{Table, wrap};
 
-/// `--json` and `--fields command` have the rest.
-const MAX_COMMAND: usize = 100;
+/// Longer commands are cut. `--json` and `--fields command` print them in full.
+const MAX_COMMAND_CHARS: usize = 100;
 
 pub(super) fn text(snapshot: &Snapshot) -> String {
     let host =
@@ -86,14 +86,14 @@ fn notes(snapshot: &Snapshot) -> String {
     for cause in Cause::group(&snapshot.findings) {
         let it = cause.finding;
         // The note on a device that cannot be read already gives its first reason.
-        let is_told = |id: &Arc<str>| {
+        let is_in_device_note = |id: &Arc<str>| {
             let device = snapshot.accelerator(id).filter(|device| device.state != State::Ok);
             device
                 .and_then(|device| device.health.reasons.first())
                 .is_some_and(|first| first.code == it.code)
         };
         if it.is_of_collector(snapshot)
-            || !it.device_ids.is_empty() && it.device_ids.iter().all(is_told)
+            || !it.device_ids.is_empty() && it.device_ids.iter().all(is_in_device_note)
         {
             notes.extend(cause.effects_sentence(snapshot).filter(|_| it.is_of_state()));
             continue;
@@ -156,7 +156,7 @@ fn processes(snapshot: &Snapshot) -> String {
     for device in &snapshot.accelerators {
         for process in snapshot.processes_on(device.id()) {
             let mut command = summary::command(process);
-            if let Some((end, _)) = command.char_indices().nth(MAX_COMMAND) {
+            if let Some((end, _)) = command.char_indices().nth(MAX_COMMAND_CHARS) {
                 command.replace_range(end.., "…");
             }
             let metrics =

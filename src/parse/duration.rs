@@ -40,12 +40,19 @@ pub(crate) fn age(text: &str) -> Result<Duration, ParseError> {
 
 fn within(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, ParseError> {
     let Some(duration) = parse(text) else {
-        return Err(ParseError::invalid(text, "a duration. Write 500ms, 2s, 1h30m, 7d or bare seconds"));
+        return Err(ParseError::invalid(
+            text,
+            "a duration. Write 500ms, 2s, 1h30m, 7d or bare seconds",
+        ));
     };
     if range.contains(&duration) {
         return Ok(duration);
     }
-    Err(ParseError::DurationOutOfRange { text: text.into(), min: *range.start(), max: *range.end() })
+    Err(ParseError::DurationOutOfRange {
+        text: text.into(),
+        min: *range.start(),
+        max: *range.end(),
+    })
 }
 
 pub(crate) fn parse(text: &str) -> Option<Duration> {

@@ -40,14 +40,15 @@ pub(crate) enum PatternError {
 /// Expands a list such as `gpu[01-03,07]:9000,login`.
 pub(crate) fn expand(list: &str) -> Result<Vec<String>, HostListError> {
     let mut hosts = Vec::new();
-let mut is_in_brackets = false;
+    let mut is_in_brackets = false;
     let parts = list.split(|c: char| {
         is_in_brackets = c == '[' || is_in_brackets && c != ']';
         !is_in_brackets && (c == ',' || c.is_whitespace())
     });
     for pattern in parts.filter(|it| !it.is_empty()) {
         hosts.extend(
-            expand_one(without_user(pattern)).map_err(|problem| HostListError::Pattern { pattern: pattern.into(), problem })?,
+            expand_one(without_user(pattern))
+                .map_err(|problem| HostListError::Pattern { pattern: pattern.into(), problem })?,
         );
         check_count(&hosts)?;
     }
@@ -65,10 +66,10 @@ fn without_user(pattern: &str) -> &str {
 
 fn expand_one(pattern: &str) -> Result<Vec<String>, PatternError> {
     let mut names = vec![String::new()];
-let mut rest = pattern;
+    let mut rest = pattern;
     while let Some((before, after)) = rest.split_once('[') {
         let (inside, after) = after.split_once(']').ok_or(PatternError::UnclosedBracket)?;
-// Brackets with a colon hold an IPv6 address.
+        // Brackets with a colon hold an IPv6 address.
         let choices =
             if inside.contains(':') { vec![format!("[{inside}]")] } else { numbers(inside)? };
         if names.len() * choices.len() > MAX_HOSTS || names[0].len() + before.len() > MAX_NAME {
@@ -81,11 +82,11 @@ let mut rest = pattern;
         rest = after;
     }
     if rest.contains(']') {
-return Err(PatternError::UnopenedBracket);
-}
-if rest.len() > MAX_NAME {
-return Err(PatternError::TooLarge);
-}
+        return Err(PatternError::UnopenedBracket);
+    }
+    if rest.len() > MAX_NAME {
+        return Err(PatternError::TooLarge);
+    }
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
@@ -100,8 +101,7 @@ fn numbers(ranges: &str) -> Result<Vec<String>, PatternError> {
             .ok()
             .zip(last.parse::<u32>().ok())
             .filter(|(low, high)| low <= high && first.len() < 12);
-        let (low, high) =
-            ends.ok_or_else(|| PatternError::InvalidRange(range.into()))?;
+        let (low, high) = ends.ok_or_else(|| PatternError::InvalidRange(range.into()))?;
         let room = MAX_HOSTS + 1 - all.len();
         all.extend((low..=high).take(room).map(|number| format!("{number:00$}", first.len())));
     }
@@ -109,11 +109,7 @@ fn numbers(ranges: &str) -> Result<Vec<String>, PatternError> {
 }
 
 fn check_count(hosts: &[String]) -> Result<(), HostListError> {
-    if hosts.len() > MAX_HOSTS {
-        Err(HostListError::TooManyHosts)
-    } else {
-        Ok(())
-    }
+    if hosts.len() > MAX_HOSTS { Err(HostListError::TooManyHosts) } else { Ok(()) }
 }
 
 pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, HostListError> {
@@ -124,7 +120,7 @@ pub(crate) fn from_file(path: &Path) -> Result<Vec<String>, HostListError> {
 /// Skips MPI's settings, such as `slots=8`, and hosts that have appeared before.
 pub(crate) fn from_text(text: &str) -> Result<Vec<String>, HostListError> {
     let mut hosts = Vec::new();
-let mut seen = HashSet::new();
+    let mut seen = HashSet::new();
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         // In concatenated files, a byte-order mark can start any line.
         let line = line.split('#').next().unwrap_or(line).trim_start_matches('\u{feff}');
@@ -133,9 +129,7 @@ let mut seen = HashSet::new();
             .split_once('=')
             .map_or(line, |it| it.0.trim_end().trim_end_matches(|c: char| !c.is_whitespace()));
         let found = match expand(names) {
-            Ok(none) if none.is_empty() && line.contains('=') => {
-                Err(HostListError::NoHost)
-            }
+            Ok(none) if none.is_empty() && line.contains('=') => Err(HostListError::NoHost),
             found => found,
         };
         let at_line = |cause| HostListError::Line { number, cause: Box::new(cause) };

@@ -74,7 +74,7 @@ pub(super) struct ReleasedJob {
 impl HeldJob {
     pub(super) fn fork(command: &mut Command) -> io::Result<Self> {
         let (socket, mut to_wrapper) = UnixStream::pair()?;
-let wrapper = process::getpid();
+        let wrapper = process::getpid();
         let (pid, socket) = fork(socket, move || {
             // SIGKILL cannot be forwarded, so the kernel is asked to pass it on.
             _ = process::set_parent_process_death_signal(Some(Signal::KILL));

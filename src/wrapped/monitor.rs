@@ -46,13 +46,13 @@ impl MonitorProcess {
     ) -> io::Result<Self> {
         let (wrapper_end, monitor_end) = channel::pair()?;
         let wrapper = Process::identify(process::getpid());
-let wrapper_group = group_of(process::getpid());
+        let wrapper_group = group_of(process::getpid());
         let (pid, channel) = fork(wrapper_end, move || {
             rename_after(command);
             limits::reserve_processes_for_job();
 
             let channel = Arc::new(monitor_end);
-let (events, receiver) = mpsc::channel();
+            let (events, receiver) = mpsc::channel();
             let finished = FinishGuard(channel.clone());
             let started = thread::Builder::new().spawn(move || {
                 let _finished = finished;
@@ -65,11 +65,11 @@ let (events, receiver) = mpsc::channel();
                 job,
                 wrapper,
                 wrapper_group,
-has_left_group: false,
+                has_left_group: false,
                 signals,
                 channel,
                 events,
-stops: StopState::default(),
+                stops: StopState::default(),
             }
             .serve();
         })?;

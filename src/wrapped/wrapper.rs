@@ -146,9 +146,9 @@ impl<'a> Wrapper<'a> {
                 Ok(Some(ToWrapper::WorkFinished)) => self.monitor_state.has_finished = true,
                 Ok(None) => return,
                 Err(_) => {
-self.monitor_state.is_closed = true;
-return;
-}
+                    self.monitor_state.is_closed = true;
+                    return;
+                }
             }
         }
     }

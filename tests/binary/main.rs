@@ -21,6 +21,8 @@ mod host;
 mod intel;
 mod keep_awake;
 mod kernel_devices;
+mod library;
+mod logging;
 mod nvml_fields;
 mod nvml_processes;
 mod one_thread_faults;

@@ -54,7 +54,9 @@ impl SlurmAllocation {
                 }
                 _ => self.includes(device),
             };
-            may_be_allocated || is_allocated || job_processes.iter().any(|process| process.device_id() == device.id())
+            may_be_allocated
+                || is_allocated
+                || job_processes.iter().any(|process| process.device_id() == device.id())
         });
         for gpu in
             snapshot.accelerators.iter_mut().filter(|it| DeviceFamily::of(it) == DeviceFamily::Amd)
@@ -86,4 +88,3 @@ impl SlurmAllocation {
         })
     }
 }
-

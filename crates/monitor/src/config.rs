@@ -64,8 +64,8 @@ impl Default for Config {
                 capture: false,
                 dcgm: false,
                 is_one_shot: false,
-details: true,
-worker_program: None,
+                details: true,
+                worker_program: None,
             },
             filter: Filter::default(),
             history: HistoryConfig {
@@ -98,7 +98,8 @@ impl Config {
         let brief = Duration::from_secs(1);
         self.collect.demo = Some(scenario);
         self.ignored_rules.clear();
-        self.finding_delays = FindingDelays { brief, sustained: 2 * brief, stuck: brief, idle: brief };
+        self.finding_delays =
+            FindingDelays { brief, sustained: 2 * brief, stuck: brief, idle: brief };
     }
 
     /// Adapts the configuration to a caller that wants a quick answer and then exits.

@@ -80,8 +80,12 @@ impl Filter {
         let is_selected = |series: &DeviceSeries| {
             self.devices.takes(&Accelerator::new(State::Ok, range.since, series.identity.clone()))
         };
-        let excluded: Vec<_> =
-            range.devices.iter().filter(|it| !is_selected(it)).map(|it| it.id().to_owned()).collect();
+        let excluded: Vec<_> = range
+            .devices
+            .iter()
+            .filter(|it| !is_selected(it))
+            .map(|it| it.id().to_owned())
+            .collect();
         let is_kept = |id: &str| excluded.iter().all(|other| other != id);
         range.devices.retain(|it| is_kept(it.id()));
         range.holdings.retain(|it| is_kept(&it.device_id));

@@ -14,7 +14,11 @@ const IDLE_PARTITION_BYTES: u64 = 256 << 20;
 /// Returns the idle devices and partitions that have `min_memory` bytes free and no critical problem.
 /// The ids have the form that `CUDA_VISIBLE_DEVICES` or the vendor's equivalent takes.
 pub fn idle_ids(snapshot: &Snapshot, min_memory: u64) -> Vec<String> {
-    snapshot.accelerators.iter().flat_map(|device| idle_ids_of(device, snapshot, min_memory)).collect()
+    snapshot
+        .accelerators
+        .iter()
+        .flat_map(|device| idle_ids_of(device, snapshot, min_memory))
+        .collect()
 }
 
 fn idle_ids_of(device: &Accelerator, snapshot: &Snapshot, min_memory: u64) -> Vec<String> {

@@ -25,8 +25,8 @@ mod steady_clock;
 pub mod text_file;
 mod worker;
 
-pub use analysis::{HealthFiles, REFRESH_INTERVAL};
 pub use allocation::SlurmAllocation;
+pub use analysis::{HealthFiles, REFRESH_INTERVAL};
 pub use builder::MonitorBuilder;
 pub use config::{Config, HistoryConfig, INTERVAL_RANGE, log_warning, xdg_folder};
 pub use control::Control;

@@ -125,9 +125,9 @@ impl LocalCollector {
         if let Some(clock) = &self.config.clock {
             clock.correct(&mut sample.time, &mut sample.events);
         }
-        sample
-            .events
-            .retain(|event| event.source != Source::Kmsg || event.time > self.kernel_log_read_until);
+        sample.events.retain(|event| {
+            event.source != Source::Kmsg || event.time > self.kernel_log_read_until
+        });
         self.last_time = sample.time;
         Ok(Some(self.analysis.analyze(sample)))
     }

@@ -85,7 +85,9 @@ impl Monitor {
 
     pub fn snapshot_with(&self, startup: Startup) -> Result<Arc<Snapshot>, Error> {
         if !matches!(self.config.source, SnapshotSource::Replay(_)) {
-            return Self::new(self.config.clone().one_shot()).snapshots_with(startup)?.require_next();
+            return Self::new(self.config.clone().one_shot())
+                .snapshots_with(startup)?
+                .require_next();
         }
         // A selected device need not be in the earlier snapshots.
         let last = self.unfiltered().snapshots()?.last();

@@ -73,7 +73,9 @@ pub(crate) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
     config.dcgm_series = flags.compat.unwrap_or(config.dcgm_series);
     match flags.action {
         Some(Action::Token) => {
-            let file = token_file.path().ok_or(Failure::usage("there is no home folder, so give --token-file"))?;
+            let file = token_file
+                .path()
+                .ok_or(Failure::usage("there is no home folder, so give --token-file"))?;
             let token = Tokens::issue(file)
                 .map_err(|error| Failure::Runtime(format!("{}: {error}", file.display())))?;
             warn(format!(
@@ -82,8 +84,12 @@ pub(crate) fn run(settings: Settings, flags: Flags) -> Result<(), Failure> {
             ));
             Ok(output::print(&(token + "\n"))?)
         }
-        Some(Action::Release) => send_request(&settings.config, Request::Release).map_err(Failure::runtime),
-        Some(Action::Resume) => send_request(&settings.config, Request::Resume).map_err(Failure::runtime),
+        Some(Action::Release) => {
+            send_request(&settings.config, Request::Release).map_err(Failure::runtime)
+        }
+        Some(Action::Resume) => {
+            send_request(&settings.config, Request::Resume).map_err(Failure::runtime)
+        }
         None => {
             let tokens = token_file.read_at_start().map_err(Failure::usage)?;
             let server = Server::new(config, tokens).map_err(Failure::usage)?;
@@ -102,7 +108,10 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
         && server
             .listen_locally(&socket)
             .inspect_err(|error| {
-                warn(format!("local commands will not use this agent. {}: {error}", socket.display()));
+                warn(format!(
+                    "local commands will not use this agent. {}: {error}",
+                    socket.display()
+                ));
             })
             .is_ok();
     let monitor = new_monitor(Config {
@@ -110,7 +119,8 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
         follows_agent: false,
         ..settings.config.clone()
     });
-    let history = HistorySource::own_file(&settings.config).start_recording(&settings.config, warn)?;
+    let history =
+        HistorySource::own_file(&settings.config).start_recording(&settings.config, warn)?;
     let first = Snapshot {
         time: Timestamp::now(),
         node: xpulse_collect::node(&settings.config.collect),

@@ -49,7 +49,8 @@ impl TokenFile {
 }
 
 fn read(path: &Path) -> Result<Tokens, TokenFileError> {
-    Tokens::parse(&text_file::read(path, 1)?, path).map_err(|error| TokenFileError::Invalid(error.into()))
+    Tokens::parse(&text_file::read(path, 1)?, path)
+        .map_err(|error| TokenFileError::Invalid(error.into()))
 }
 
 /// Catches SIGHUP from its creation on, so that an early one does not end the agent.

@@ -48,7 +48,8 @@ pub(super) enum RequestError {
 /// Asks the running agent to release or resume the drivers, and returns once it has done so.
 pub(super) fn send_request(config: &Config, request: Request) -> Result<(), RequestError> {
     let socket = config.collect.root.join(SOCKET);
-    let agent = AgentClient::local(socket.clone(), config.timeout).ok_or(RequestError::NoAgent(socket))?;
+    let agent =
+        AgentClient::local(socket.clone(), config.timeout).ok_or(RequestError::NoAgent(socket))?;
     let pid = Pid::from_raw(agent.pid()?).ok_or(ClientError::NoLocalPid)?;
     kill_process(pid, request.signal()).map_err(RequestError::Signal)?;
     let deadline = Instant::now() + config.timeout;
@@ -70,7 +71,8 @@ pub(super) struct AgentSignals {
 
 impl AgentSignals {
     pub(super) fn listen() -> io::Result<Self> {
-        let signals = [Signal::TERM, Signal::INT, Request::Release.signal(), Request::Resume.signal()];
+        let signals =
+            [Signal::TERM, Signal::INT, Request::Release.signal(), Request::Resume.signal()];
         let mut signals = Signals::new(signals.map(Signal::as_raw))?;
         let (sender, requests) = channel();
         let control = Arc::new(OnceLock::<Control>::new());
@@ -79,7 +81,9 @@ impl AgentSignals {
             for request in signals.forever().map(Request::from_signal) {
                 // The receiver is dropped only when the agent exits.
                 _ = sender.send(request);
-                if request != Request::Resume && let Some(control) = shared.get() {
+                if request != Request::Resume
+                    && let Some(control) = shared.get()
+                {
                     control.stop();
                 }
             }

@@ -19,7 +19,9 @@ use crate::settings::{Settings, new_monitor};
 
 pub(crate) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     if settings.config.collect.demo.is_some() || !settings.config.collect.devices.0.is_empty() {
-        return Err(Failure::usage("capture reads a whole, real machine: it takes no --demo or devices"));
+        return Err(Failure::usage(
+            "capture reads a whole, real machine: it takes no --demo or devices",
+        ));
     }
     let mut config = settings.config.clone();
     config.collect.capture = true;
@@ -35,7 +37,7 @@ pub(crate) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     write(&tree, file).inspect_err(|_| _ = fs::remove_file(path)).map_err(write_error)?;
     let files = tree.0.values().filter(|entry| matches!(entry, Entry::File(_))).count();
     let files = human::count(files, "file", "files");
-let path = path.to_string_lossy();
+    let path = path.to_string_lossy();
     _ = writeln!(
         io::stderr(),
         "Wrote {files} to {}. Unpack it in a new folder, and give that to --root.",

@@ -33,7 +33,7 @@ impl Service {
     /// The unique name of the program that provides it now. Asking starts no program.
     fn owner(self, bus: &Connection) -> Option<String> {
         let broker = Some("org.freedesktop.DBus");
-let path = "/org/freedesktop/DBus";
+        let path = "/org/freedesktop/DBus";
         let reply = bus.call_method(broker, path, broker, "GetNameOwner", &self.name()).ok()?;
         reply.body().deserialize().ok()
     }
@@ -71,15 +71,18 @@ impl DesktopInhibitor {
     /// `None` if no desktop is running, or if none accepts.
     pub(super) fn take(why: &str) -> Option<Self> {
         let bus = Builder::session()
-.and_then(|builder| builder.method_timeout(CALL_TIMEOUT).build())
-.inspect_err(|error| tracing::debug!("There is no session bus: {error}"))
-.ok()?;
+            .and_then(|builder| builder.method_timeout(CALL_TIMEOUT).build())
+            .inspect_err(|error| tracing::debug!("There is no session bus: {error}"))
+            .ok()?;
         let owners = SERVICES.map(|service| service.owner(&bus));
         let running =
             SERVICES.iter().zip(&owners).filter_map(|(it, owner)| Some((it, owner.as_ref()?)));
         let accepted = running.filter(|(service, owner)| {
-service.inhibit(&bus, owner, why).inspect_err(|error| tracing::info!("{} has refused: {error}", service.name())).is_ok()
-});
+            service
+                .inhibit(&bus, owner, why)
+                .inspect_err(|error| tracing::info!("{} has refused: {error}", service.name()))
+                .is_ok()
+        });
         (accepted.count() > 0).then_some(Self { bus, owners })
     }
 

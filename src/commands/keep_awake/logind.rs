@@ -51,7 +51,7 @@ impl Lock {
     fn ask(what: &str, why: &str) -> zbus::Result<Self> {
         let bus = Builder::system()?.method_timeout(CALL_TIMEOUT).build()?;
         let manager = format!("{LOGIND}.Manager");
-let arguments = (what, "xpulse", why, "block");
+        let arguments = (what, "xpulse", why, "block");
         let reply = bus.call_method(
             Some(LOGIND),
             "/org/freedesktop/login1",

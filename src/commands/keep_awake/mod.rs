@@ -88,9 +88,9 @@ impl Inhibitor<'_> {
         let what = &self.rules.what;
         let Some(cause) = cause else {
             self.lock = None;
-self.is_failing = false;
-self.desktop = None;
-self.desktop_retry_at = None;
+            self.is_failing = false;
+            self.desktop = None;
+            self.desktop_retry_at = None;
             if has_changed {
                 let verb = if self.dry_run { "Would release" } else { "Released" };
                 log(&format!(
@@ -145,7 +145,7 @@ self.desktop_retry_at = None;
         match Lock::take(what, why) {
             Ok(lock) => {
                 self.lock = Some(lock);
-self.is_failing = false;
+                self.is_failing = false;
                 log(&format!("Holding off {what}: {why}."));
             }
             Err(problem) if !std::mem::replace(&mut self.is_failing, true) => {

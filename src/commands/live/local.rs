@@ -96,10 +96,6 @@ impl Controls for LocalControls {
         self.feed_thread.control.set_details(are_shown);
     }
 
-    fn set_details(&mut self, are_shown: bool) {
-        self.running.remote.set_details(are_shown);
-    }
-
     fn can_leave_demo(&self) -> bool {
         self.is_temporary_demo
     }
@@ -107,10 +103,11 @@ impl Controls for LocalControls {
     fn toggle_demo(&mut self) -> io::Result<()> {
         let mut settings = self.settings.clone();
         if !self.is_temporary_demo {
-            settings.config.collect.demo = xpulse_collect::demo_scenarios().next().map(|it| it.0.into());
+            settings.config.collect.demo =
+                xpulse_collect::demo_scenarios().next().map(|it| it.0.into());
             settings.config.collect.devices = Selection::default();
-settings.config.filter = Filter::default();
-settings.on_alert.clear();
+            settings.config.filter = Filter::default();
+            settings.on_alert.clear();
         }
         let next = FeedThread::start(&settings, self.feed.successor()).map_err(io::Error::other)?;
         self.is_temporary_demo = !self.is_temporary_demo;

@@ -62,7 +62,11 @@ impl QueryThread {
     }
 }
 
-fn answer(history: &HistorySource, request: HistoryRequest, config: &Config) -> Result<HistoryResponse, HistoryError> {
+fn answer(
+    history: &HistorySource,
+    request: HistoryRequest,
+    config: &Config,
+) -> Result<HistoryResponse, HistoryError> {
     let until = request.until;
     let query = |span: Duration| Query::finest(until.saturating_sub(span).unwrap_or(until), until);
     let keys = Some([Util, MemoryUsed, Power, Temp].map(|it| it.spec().key).into());

@@ -30,7 +30,10 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     Ok(screen::show(&preferences, inbox, &mut controls)?)
 }
 
-pub(in crate::commands) fn run_fleet(settings: Settings, poller: FleetPoller) -> Result<(), Failure> {
+pub(in crate::commands) fn run_fleet(
+    settings: Settings,
+    poller: FleetPoller,
+) -> Result<(), Failure> {
     let (feed, inbox) = xpulse_tui::channel();
     let fleet_feed = feed.clone();
     let interval = settings.config.collect.interval;
@@ -49,7 +52,11 @@ pub(in crate::commands) fn run_fleet(settings: Settings, poller: FleetPoller) ->
         });
     })?;
     let preferences = settings.screen.clone();
-    Ok(screen::show(&preferences, inbox, &mut RemoteControls { subscription: None, settings, feed })?)
+    Ok(screen::show(
+        &preferences,
+        inbox,
+        &mut RemoteControls { subscription: None, settings, feed },
+    )?)
 }
 
 /// The connection to one node. After it is dropped, its thread ends at the next snapshot or error.

@@ -28,10 +28,17 @@ pub(super) fn run(settings: &Settings) -> Result<(), Failure> {
     snapshots.seek_before(Timestamp::MIN)?;
 
     let (feed, inbox) = xpulse_tui::channel();
-    let playback = Mutex::new(Playback { speed: 1.0, is_paused: false, has_ended: false, seek: None });
-    let mut controls = PlaybackState { shared: Arc::new((playback, Condvar::new())), start: first.time };
-    let mut player =
-        Player { snapshots, controls: controls.clone(), feed, filter: settings.config.filter.clone(), warning: None };
+    let playback =
+        Mutex::new(Playback { speed: 1.0, is_paused: false, has_ended: false, seek: None });
+    let mut controls =
+        PlaybackState { shared: Arc::new((playback, Condvar::new())), start: first.time };
+    let mut player = Player {
+        snapshots,
+        controls: controls.clone(),
+        feed,
+        filter: settings.config.filter.clone(),
+        warning: None,
+    };
     let (failed, failure) = std::sync::mpsc::channel();
     thread::Builder::new().name("replay".into()).spawn(move || {
         _ = failed.send(player.play());
@@ -56,9 +63,9 @@ impl PlaybackState {
     /// it waits until a seek. Returns the target of a seek that ended the wait.
     fn wait(&self, time: Option<Duration>) -> Option<Timestamp> {
         let state = self.state();
-let changed = &self.shared.1;
+        let changed = &self.shared.1;
         let speed = state.speed;
-let time = time.map(|it| it.div_f64(speed).min(MAX_WAIT));
+        let time = time.map(|it| it.div_f64(speed).min(MAX_WAIT));
         let unchanged = |it: &mut Playback| it.seek.is_none() && it.speed == speed;
         let state = changed
             .wait_timeout_while(state, time.unwrap_or_default(), unchanged)
@@ -100,7 +107,7 @@ impl Player {
     fn play(&mut self) -> Result<(), Failure> {
         // Everything up to `target` is shown at once, and so is the first line after a seek.
         let mut target = Timestamp::MIN;
-let mut shown = None::<Timestamp>;
+        let mut shown = None::<Timestamp>;
         loop {
             let snapshot = self.next()?;
             let seek = match (&snapshot, shown) {
@@ -116,9 +123,9 @@ let mut shown = None::<Timestamp>;
             };
             if let Some(time) = seek {
                 self.snapshots.seek_before(time.saturating_sub(PREROLL).unwrap_or(time))?;
-shown = None;
-target = time;
-self.controls.state().has_ended = false;
+                shown = None;
+                target = time;
+                self.controls.state().has_ended = false;
                 self.feed.successor();
             } else if let Some(snapshot) = snapshot {
                 shown = Some(snapshot.time);

@@ -11,6 +11,10 @@ pub(crate) fn is_available() -> bool {
 }
 
 /// Returns when the user quits or the feed ends.
-pub(super) fn show(preferences: &Preferences, inbox: Inbox, controls: &mut impl Controls) -> io::Result<()> {
+pub(super) fn show(
+    preferences: &Preferences,
+    inbox: Inbox,
+    controls: &mut impl Controls,
+) -> io::Result<()> {
     logging::hold_back_during(|| xpulse_tui::run(preferences.clone(), inbox, controls))
 }

@@ -76,7 +76,9 @@ fn rendezvous(flags: &RunFlags, config: &mut Config) -> Result<Rendezvous, Failu
     let system = rustix::system::uname();
     let launch =
         Launch::detect(|name| std::env::var(name).ok(), &system.nodename().to_string_lossy());
-    let launch = launch.map_err(Failure::usage)?.ok_or(Failure::usage("give --members FILE and --self UID, or run this under srun or torchrun"))?;
+    let launch = launch.map_err(Failure::usage)?.ok_or(Failure::usage(
+        "give --members FILE and --self UID, or run this under srun or torchrun",
+    ))?;
     let addresses = match &flags.rendezvous {
         Some(address) => vec![address.clone()],
         None => launch.rendezvous().map_err(Failure::usage)?,
@@ -86,7 +88,7 @@ fn rendezvous(flags: &RunFlags, config: &mut Config) -> Result<Rendezvous, Failu
     let mut rendezvous = Rendezvous::new(addresses[0].clone(), launch.rank, launch.size, uid);
     rendezvous.addresses = addresses;
     config.job = launch.job;
-config.restart_count = launch.restart_count;
+    config.restart_count = launch.restart_count;
     Ok(rendezvous)
 }
 

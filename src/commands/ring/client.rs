@@ -22,8 +22,10 @@ pub(super) fn status(named: Option<PathBuf>, as_json: bool) -> Result<(), Failur
     let path = named.or_else(socket_from_environment).map_or_else(socket::discover, Ok)?;
     let reply = ask(&path, &Request::Status { text: !as_json })?;
     let faults = reply["faults"].as_array();
-    let faults =
-        faults.ok_or(Failure::Runtime(format!("{} is not the socket of a ring member", path.display())))?;
+    let faults = faults.ok_or(Failure::Runtime(format!(
+        "{} is not the socket of a ring member",
+        path.display()
+    )))?;
     // A closed pipe normally counts as success, which must not hide a fault.
     _ = if as_json {
         output::print_json(&reply)
@@ -41,7 +43,9 @@ pub(super) fn send(named: Option<PathBuf>, request: &Request) -> Result<(), Fail
         return Ok(());
     }
     // A training script that reports its steps must not fail because its member has crashed.
-    if let (None, Some(path), Request::Progress { .. }) = (&named, socket_from_environment(), request) {
+    if let (None, Some(path), Request::Progress { .. }) =
+        (&named, socket_from_environment(), request)
+    {
         return ask(&path, request).map(drop).or_else(|failure| {
             say(failure);
             Ok(())
@@ -63,7 +67,9 @@ fn socket_from_environment() -> Option<PathBuf> {
 fn ask(path: &Path, request: &Request) -> Result<Value, Failure> {
     let reply = exchange(path, request).map_err(|error| {
         let cause = match error.kind() {
-            ErrorKind::WouldBlock => format!("there was no answer within {}", human::span(REPLY_TIMEOUT)),
+            ErrorKind::WouldBlock => {
+                format!("there was no answer within {}", human::span(REPLY_TIMEOUT))
+            }
             _ => error.to_string(),
         };
         Failure::Runtime(format!("cannot ask the member at {}: {cause}", path.display()))

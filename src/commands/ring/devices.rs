@@ -19,7 +19,7 @@ const MIN_PAUSE: Duration = Duration::from_secs(5);
 /// `xpulse check`, on the devices that this run was told to read.
 pub(super) fn check_command(settings: &Settings) -> Command {
     let options = &settings.config.collect;
-let mut check = Command::new("/proc/self/exe");
+    let mut check = Command::new("/proc/self/exe");
     check.args(["check", "--json"]).stdin(Stdio::null()).stderr(Stdio::null());
     check.args(options.demo.iter().map(|scenario| format!("--demo={scenario}")));
     if options.demo.is_none() {
@@ -42,7 +42,9 @@ pub(super) fn watch(ring: &Ring, mut check: Command, interval: Duration, request
     let pause = interval.min(MIN_PAUSE);
     loop {
         if ring.speaks_for_node() {
-            let report = run_check(&mut check).inspect_err(|error| tracing::warn!("The devices could not be checked: {error}")).ok();
+            let report = run_check(&mut check)
+                .inspect_err(|error| tracing::warn!("The devices could not be checked: {error}"))
+                .ok();
             if let Some(findings) = report.as_ref().and_then(critical_findings) {
                 ring.set_device_findings(&findings);
             }
@@ -70,7 +72,7 @@ fn critical_findings(report: &Value) -> Option<Vec<String>> {
         let indices: Vec<_> = affected.map(|device| device["index"].to_string()).collect();
         // The evidence is left out, as its figures would make every reading a new fault.
         let summary = reason["summary"].as_str()?;
-let code = reason["code"].as_str()?;
+        let code = reason["code"].as_str()?;
         let subject = if indices.is_empty() {
             "node".into()
         } else {

@@ -16,7 +16,6 @@ pub(super) enum Input {
     Command(wrapped::Event),
 }
 
-
 pub(super) fn spawn(
     name: &str,
     work: impl FnOnce() + Send + 'static,

@@ -39,9 +39,8 @@ impl Launch {
     ) -> Result<Option<Self>, LaunchError> {
         let text = |name: &str| variable(name).filter(|value| !value.is_empty());
         let number = |name: &'static str| {
-            let parse = |value: String| {
-                value.parse().map_err(|_| LaunchError::NotACount { name, value })
-            };
+            let parse =
+                |value: String| value.parse().map_err(|_| LaunchError::NotACount { name, value });
             text(name).map(parse).transpose()
         };
         let slurm_restarts: u32 = number("SLURM_RESTART_COUNT")?.unwrap_or(0);
@@ -100,14 +99,14 @@ pub(super) fn fingerprint(text: &str) -> u32 {
 /// Returns `gpu03` for `gpu[03-05,09],login`.
 fn first_node(list: &str) -> String {
     let mut name = String::new();
-let mut in_brackets = false;
-let mut is_past_first = false;
+    let mut in_brackets = false;
+    let mut is_past_first = false;
     for c in list.chars() {
         match c {
             '[' | ']' => {
-in_brackets = c == '[';
-is_past_first = false;
-}
+                in_brackets = c == '[';
+                is_past_first = false;
+            }
             ',' | '-' if in_brackets => is_past_first = true,
             ',' => break,
             _ if is_past_first => {}
@@ -154,7 +153,10 @@ mod tests {
             assert_eq!(described(&variables), expected);
         }
         assert_eq!(detect("SLURM_JOB_ID=44 SLURM_PROCID=0 SLURM_NTASKS=16").unwrap(), None);
-        assert_eq!(detect("RANK=x WORLD_SIZE=2").unwrap_err().to_string(), "RANK is 'x', which is not a count");
+        assert_eq!(
+            detect("RANK=x WORLD_SIZE=2").unwrap_err().to_string(),
+            "RANK is 'x', which is not a count"
+        );
     }
 
     #[test]

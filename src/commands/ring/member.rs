@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use rustix::process::Signal;
 use signal_hook::iterator::Signals;
 use xpulse_model::human;
-use xpulse_ring::{Event, FaultKind, Ring};
+use xpulse_ring::{Event, FaultKind};
 
 use super::bootstrap::MemberPlan;
 use super::input::{Input, spawn};
@@ -84,7 +84,8 @@ fn run_with_command(
 ) -> Failure {
     wrapped::ignore_file_size_signal();
     let plan = MemberPlan::new(&flags);
-    let bound = socket::bind(flags.socket.as_deref(), plan.as_ref().map_or(0, MemberPlan::fingerprint));
+    let bound =
+        socket::bind(flags.socket.as_deref(), plan.as_ref().map_or(0, MemberPlan::fingerprint));
     let warn =
         |error: &Failure| say(format_args!("{error}. The command cannot report to the ring"));
     let (listener, socket) = bound.inspect_err(warn).ok().unzip();
@@ -151,7 +152,7 @@ fn form(
     inputs: Sender<Input>,
 ) -> io::Result<JoinHandle<()>> {
     let interval = flags.device_interval;
-    let check = settings.config.filter(|_| !interval.is_zero()).map(devices::check_command);
+    let check = settings.filter(|_| !interval.is_zero()).map(devices::check_command);
     spawn("events", move || {
         let formed = plan.form().map(Arc::new);
         server.finish_forming(formed.as_ref().cloned());
@@ -159,11 +160,13 @@ fn form(
         _ = inputs.send(Input::Formed(formed));
         let Some(ring) = ring else { return };
         let events = ring.subscribe();
-let (check_request, check_requests) = mpsc::sync_channel(1);
+        let (check_request, check_requests) = mpsc::sync_channel(1);
         if let Some(check) = check {
             let watch = move || devices::watch(&ring, check, interval, &check_requests);
             if let Err(error) = spawn("devices", watch) {
-                tracing::warn!("No device is checked, because a thread could not be started: {error}");
+                tracing::warn!(
+                    "No device is checked, because a thread could not be started: {error}"
+                );
             }
         }
         for event in events {

@@ -22,8 +22,8 @@ use xpulse_ring::{Address, Uid};
 use self::socket::Request;
 use crate::failure::Failure;
 use crate::messages::print_message;
-use crate::parse::duration;
 use crate::output::Format;
+use crate::parse::duration;
 use crate::settings::Settings;
 
 #[derive(Subcommand)]
@@ -136,7 +136,9 @@ pub(crate) fn run(
             Err(Failure::usage("ring status prints text or --json, but no --csv"))
         }
         Action::Status(flag) => client::status(flag.socket, format == Format::Json),
-        _ if format != Format::Text => Err(Failure::usage("this command prints no data, so it takes no --json or --csv")),
+        _ if format != Format::Text => {
+            Err(Failure::usage("this command prints no data, so it takes no --json or --csv"))
+        }
         Action::Run(flags) => member::run(*flags, settings),
         Action::Report { peer, code, local_endpoint, remote_endpoint, socket } => client::send(
             socket.socket,

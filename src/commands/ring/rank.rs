@@ -81,18 +81,20 @@ impl<'a> Rank<'a> {
         let wait =
             until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
         let input = self.inputs.recv_timeout(wait).ok()?;
-let now = Instant::now();
+        let now = Instant::now();
         match input {
             Input::Formed(formed) => {
                 let warn = |error: &Failure| {
                     say(format_args!("{error}. The command runs without the ring"))
                 };
                 self.ring = formed.inspect_err(warn).ok();
-self.is_forming = false;
+                self.is_forming = false;
             }
             Input::Ring(Event::Warning(warning)) => say(warning),
             Input::Ring(_) if self.is_suspended => {}
-            Input::Ring(_) => self.review_at = iter::chain(self.review_at, [now + SETTLE_TIME]).min(),
+            Input::Ring(_) => {
+                self.review_at = iter::chain(self.review_at, [now + SETTLE_TIME]).min()
+            }
             Input::RingStopped => self.ring = None,
             Input::Command(wrapped::Event::Signalled(signal)) => {
                 self.signalled_at =
@@ -101,8 +103,8 @@ self.is_forming = false;
             Input::Command(event @ (wrapped::Event::Stopped | wrapped::Event::Suspended)) => {
                 if event == wrapped::Event::Suspended {
                     self.is_suspended = true;
-self.review_at = None;
-self.fatal_since = None;
+                    self.review_at = None;
+                    self.fatal_since = None;
                 }
                 self.stopped = Some((now, Some(now + self.flags.lost_after)));
             }
@@ -149,7 +151,9 @@ self.fatal_since = None;
             status.faults.iter().any(|it| it.kind == FaultKind::Exited && !it.is_consequence);
         if has_failed || now >= since + self.flags.terminate_after {
             say(format_args!("[{}] ending the command", ring.uid()));
-            self.terminator = spawn("terminator", move || command.terminate(KILL_AFTER)).inspect_err(|error| tracing::warn!("The command cannot be ended: {error}")).ok();
+            self.terminator = spawn("terminator", move || command.terminate(KILL_AFTER))
+                .inspect_err(|error| tracing::warn!("The command cannot be ended: {error}"))
+                .ok();
         } else {
             self.review_at = Some(since + self.flags.terminate_after);
         }
@@ -158,7 +162,8 @@ self.fatal_since = None;
     pub(super) fn leave(mut self, status: u8, how: String) {
         let ended = Instant::now();
         // Slurm signals every process of a step, and may have reached the command before this one.
-        let may_be_signal = TERMINATION_SIGNALS.iter().any(|it| Ending::Killed(*it).status() == status);
+        let may_be_signal =
+            TERMINATION_SIGNALS.iter().any(|it| Ending::Killed(*it).status() == status);
         while may_be_signal
             && !self.was_told_to_end()
             && self.take_input(Some(ended + SETTLE_TIME)).is_some()
@@ -171,7 +176,9 @@ self.fatal_since = None;
         if let Some(ring) = &self.ring {
             ring.leave(match status {
                 0 => Farewell::Done,
-                _ if self.was_told_to_end() => Farewell::Dismissed(format!("{how} when told to end")),
+                _ if self.was_told_to_end() => {
+                    Farewell::Dismissed(format!("{how} when told to end"))
+                }
                 _ => Farewell::Failed(how),
             });
             self.printer.print_changes(&ring.status(), ring.uid(), self.was_told_to_end());

@@ -52,7 +52,8 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn new(uid_and_size: Result<(Uid, usize), &Failure>) -> Arc<Self> {
         let forming = |(uid, members)| Stage::Forming { uid, members, step: None };
-        let stage = uid_and_size.map_or_else(|failure| Stage::Failed(failure.to_string()), forming).into();
+        let stage =
+            uid_and_size.map_or_else(|failure| Stage::Failed(failure.to_string()), forming).into();
         Arc::new(Self { stage, forming_finished: Condvar::new() })
     }
 
@@ -94,8 +95,8 @@ impl Server {
     fn serve_client(&self, client: &UnixStream) -> io::Result<()> {
         client.set_write_timeout(Some(WRITE_TIMEOUT))?;
         let mut lines = BufReader::new(client);
-let mut line = Vec::new();
-let mut reads_replies = true;
+        let mut line = Vec::new();
+        let mut reads_replies = true;
         loop {
             line.clear();
             match (&mut lines).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? as u64 {
@@ -125,10 +126,13 @@ let mut reads_replies = true;
                 let peer = peer.parse::<Uid>()?;
                 let mut error = TransportError::new(peer, code);
                 error.local_endpoint = local_endpoint;
-error.remote_endpoint = remote_endpoint;
+                error.remote_endpoint = remote_endpoint;
                 let is_forming = |stage: &mut Stage| matches!(stage, Stage::Forming { .. });
-                let waited =
-                    self.forming_finished.wait_timeout_while(self.stage(), FORMING_TIMEOUT, is_forming);
+                let waited = self.forming_finished.wait_timeout_while(
+                    self.stage(),
+                    FORMING_TIMEOUT,
+                    is_forming,
+                );
                 let (stage, _) = waited.unwrap_or_else(PoisonError::into_inner);
                 running(&stage)?.report(&error)?;
             }

@@ -1,4 +1,4 @@
-//! One page that needs nothing else: no script, and no request.
+//! A report as a self-contained web page, with no scripts and no external resources.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -23,7 +23,9 @@ const MAX_POINTS: i64 = 440;
 const MAX_EVENTS: usize = 200;
 
 pub(crate) fn page(document: &Document) -> String {
-    let (rows, advice, report) = (document.rows(), document.advice(), &document.report);
+    let rows = document.rows();
+    let finding_groups = document.finding_groups();
+    let report = &document.report;
     let programs: BTreeSet<_> =
         report.devices.iter().flat_map(|it| &it.programs).map(|it| human::printable(it)).collect();
     let page = html! {
@@ -44,9 +46,9 @@ pub(crate) fn page(document: &Document) -> String {
                     @for row in &rows[1..] { tr { @for cell in row { td { (human::printable(cell)) } } } }
                 }
                 @for note in document.footnotes() { p.note { (note) } }
-                @if !advice.is_empty() {
+                @if !finding_groups.is_empty() {
                     h2 { "Findings" }
-                    ul { @for it in &advice { li class=(it.severity) { b { (it.heading) } br; (it.evidence) br; "Next: " (it.action) @for effect in &it.effects { br; "Effect: " (effect) } } } }
+                    ul { @for it in &finding_groups { li class=(it.severity) { b { (it.heading) } br; (it.evidence) br; "Next: " (it.action) @for effect in &it.effects { br; "Effect: " (effect) } } } }
                 }
                 @if let Some(range) = report.since.zip(report.until) {
                     @for &metric in METRICS { (plot(document, metric, range)) }
@@ -67,7 +69,8 @@ fn plot(
     metric: DeviceMetric,
     (since, until): (Timestamp, Timestamp),
 ) -> Markup {
-    let (devices, spec) = (&document.report.devices, metric.spec());
+    let devices = &document.report.devices;
+    let spec = metric.spec();
     let Some(highest) = devices
         .iter()
         .flat_map(|it| &it.buckets)
@@ -86,15 +89,16 @@ fn plot(
     let y = |share: f64| (TOP + HEIGHT * (1.0 - share)).round();
     let path = |device: &DeviceUse| {
         let width = (span as i64 / MAX_POINTS / device.step_s + 1) * device.step_s;
-        let (mut path, mut previous) = (String::new(), None);
+        let mut path = String::new();
+        let mut previous = None;
         for buckets in
             device.buckets.chunk_by(|a, b| a.time.as_second() / width == b.time.as_second() / width)
         {
-            let (mut sum, slot) =
-                (Bucket::empty(buckets[0].time), buckets[0].time.as_second() / width);
+            let mut sum = Bucket::empty(buckets[0].time);
+            let slot = buckets[0].time.as_second() / width;
             buckets.iter().for_each(|bucket| sum.absorb(bucket, 1.0));
             let Some(stat) = sum.stat(metric) else { continue };
-            // A gap stays a gap.
+            // The line is not drawn across a time without data.
             let pen = if previous.replace(slot) == Some(slot - 1) { 'L' } else { 'M' };
             _ = write!(path, "{pen}{} {}h0", x(sum.time, width as f64 / 2.0), y(stat.mean / top));
         }

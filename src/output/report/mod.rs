@@ -17,12 +17,12 @@ use crate::when;
 
 const TITLES: [&str; 8] =
     ["DEVICE", "TIME", "UTIL", "REAL", "PEAK MEMORY", "ENERGY", "IDLE", "THROTTLED"];
-const MAX_LISTED: usize = 12;
+const MAX_LISTED_EVENTS: usize = 12;
 
-/// The first sample after a start stands for up to a second, which blurs a gap by as much.
+/// Shorter gaps are not reported, because the length of a gap is only known to within a second.
 const MIN_NOTED_GAP_S: f64 = 1.5;
 
-/// The JSON's fields, as CSV has them. A new one goes last.
+/// The JSON fields that become CSV columns. New columns go at the end.
 const DEVICE_COLUMNS: [&str; 17] = [
     "hostname",
     "id",
@@ -48,19 +48,19 @@ const USER_COLUMNS: [&str; 4] =
 #[derive(Serialize)]
 pub(crate) struct Document<'a> {
     pub(crate) subject: &'a str,
-    /// Of `xpulse run`.
+    /// The exit status of the command, in the report of `xpulse run`.
     pub(crate) exit_status: Option<u8>,
-    /// What the figures lack, apart from what the report itself shows.
+    /// Notes about missing data. [`Self::all_notes`] adds those that follow from the report itself.
     #[serde(skip)]
     pub(crate) notes: Vec<String>,
     #[serde(flatten)]
     pub(crate) report: Report,
-    /// With `--by user`.
+    /// Set with `--by user`.
     pub(crate) users: Option<Vec<UserUse>>,
 }
 
-/// The same finding on several devices, or several times.
-struct Advice<'a> {
+/// All occurrences of one finding, on any device and at any time.
+struct FindingGroup<'a> {
     severity: Severity,
     heading: String,
     evidence: String,
@@ -97,9 +97,9 @@ impl Document<'_> {
         let Report { devices, total, outage_s, .. } = &self.report;
         let longest =
             |part: fn(&Usage) -> f64| devices.iter().map(|it| part(&it.usage)).fold(0.0, f64::max);
-        let (unobserved_s, time) = (longest(|it| it.unobserved_s), |seconds: f64| {
-            to_the_second(Duration::try_from_secs_f64(seconds).unwrap_or_default())
-        });
+        let unobserved_s = longest(|it| it.unobserved_s);
+        let time =
+            |seconds: f64| to_the_second(Duration::try_from_secs_f64(seconds).unwrap_or_default());
         let mut sentences = Vec::new();
         if unobserved_s >= MIN_NOTED_GAP_S {
             let which = if devices.len() > 1 { "A device" } else { "The device" };
@@ -148,7 +148,7 @@ impl Document<'_> {
             .map_or(device.into(), |host| format!("{host} {device}"))
     }
 
-    /// The titles come first.
+    /// The first row has the column titles.
     fn rows(&self) -> Vec<Vec<String>> {
         if let Some(users) = &self.users {
             let row = |it: &UserUse| {
@@ -196,10 +196,10 @@ impl Document<'_> {
             .chain(self.all_notes())
     }
 
-    fn advice(&self) -> Vec<Advice<'_>> {
+    fn finding_groups(&self) -> Vec<FindingGroup<'_>> {
         let (effects, all): (Vec<_>, Vec<_>) =
             self.report.findings.iter().partition(|it| it.what.finding.caused_by.is_some());
-        let mut advice = Vec::new();
+        let mut finding_groups = Vec::new();
         for (at, Located { what: first, hostname, label }) in
             all.iter().enumerate().filter(|_| self.users.is_none())
         {
@@ -233,7 +233,7 @@ impl Document<'_> {
                 .map(|it| &it.what.finding)
                 .filter(|it| it.caused_by.as_ref() == Some(&first.finding.code));
             let effects: std::collections::BTreeSet<_> = effects.map(|it| &*it.summary).collect();
-            advice.push(Advice {
+            finding_groups.push(FindingGroup {
                 effects: effects.into_iter().collect(),
                 severity: first.finding.severity,
                 heading,
@@ -241,7 +241,7 @@ impl Document<'_> {
                 action: &first.finding.action,
             });
         }
-        advice
+        finding_groups
     }
 
     fn events(&self) -> impl Iterator<Item = (Severity, String)> {
@@ -260,7 +260,8 @@ impl Document<'_> {
     }
 
     fn text(&self) -> String {
-        let (mut text, rows) = (wrap(&self.heading(), "", "  "), self.rows());
+        let mut text = wrap(&self.heading(), "", "  ");
+        let rows = self.rows();
         if let [titles, rows @ ..] = &rows[..]
             && !rows.is_empty()
         {
@@ -274,8 +275,8 @@ impl Document<'_> {
             text += &format!("\n{table}");
         }
         text.extend(self.footnotes().map(|note| wrap(&note, "", "  ")));
-        for (rank, Advice { severity, heading, evidence, action, effects }) in
-            (1..).zip(self.advice())
+        for (rank, FindingGroup { severity, heading, evidence, action, effects }) in
+            (1..).zip(self.finding_groups())
         {
             text += &format!(
                 "\n{}",
@@ -284,9 +285,9 @@ impl Document<'_> {
             text.extend(effects.iter().map(|it| wrap(it, "   Effect: ", "     ")));
         }
         let mut events: Vec<_> = self.events().enumerate().collect();
-        let more = events.len().saturating_sub(MAX_LISTED);
+        let more = events.len().saturating_sub(MAX_LISTED_EVENTS);
         events.sort_by_key(|(_, (severity, _))| std::cmp::Reverse(*severity));
-        events.truncate(MAX_LISTED);
+        events.truncate(MAX_LISTED_EVENTS);
         events.sort();
         text += if events.is_empty() { "" } else { "\nEvents\n" };
         text.extend(events.iter().map(|(_, (_, line))| wrap(line, "  ", "    ")));

@@ -2,8 +2,8 @@
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::{io, thread};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use jiff::Timestamp;
 use xpulse_analyze::{Acknowledgements, HealthMemory};
@@ -66,7 +66,7 @@ pub(super) struct Background {
 impl Background {
     pub(super) fn start(config: Config, history: HistorySource) -> Self {
         let inbox = Arc::<Inbox>::default();
-let (requests, receiver) = channel();
+        let (requests, receiver) = channel();
         let shared = inbox.clone();
         let work = move || run(&config, history, &shared, &receiver);
         if let Err(error) = thread::Builder::new().name("health".into()).spawn(work) {
@@ -97,12 +97,7 @@ impl Drop for Background {
     }
 }
 
-fn run(
-    config: &Config,
-    history: HistorySource,
-    inbox: &Inbox,
-    requests: &Receiver<SaveRequest>,
-) {
+fn run(config: &Config, history: HistorySource, inbox: &Inbox, requests: &Receiver<SaveRequest>) {
     if config.collect.demo.is_some() {
         return inbox.post(|updates| updates.events = Some(Ok(Vec::new())));
     }

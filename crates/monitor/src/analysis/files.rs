@@ -65,11 +65,7 @@ impl HealthFiles {
         all
     }
 
-    pub fn add_acknowledgements(
-        &self,
-        path: &Path,
-        mut new: Acknowledgements,
-    ) -> io::Result<()> {
+    pub fn add_acknowledgements(&self, path: &Path, mut new: Acknowledgements) -> io::Result<()> {
         new.merge(self.acknowledgements_in(path));
         self.write(path, &new)
     }
@@ -95,7 +91,8 @@ fn read<T: DeserializeOwned>(path: &Path) -> Option<Saved<T>> {
     if !path.exists() {
         return None;
     }
-    let text = text_file::read(path, 1).inspect_err(|error| tracing::warn!("ignoring {error}")).ok()?;
+    let text =
+        text_file::read(path, 1).inspect_err(|error| tracing::warn!("ignoring {error}")).ok()?;
     serde_json::from_str(&text)
         .inspect_err(|error| tracing::warn!("ignoring {}: {error}", path.display()))
         .ok()

@@ -60,7 +60,11 @@ pub enum HistorySource {
     Recorder(Recorder, Node),
     Agent(AgentClient),
     /// A recording that was copied into a temporary database.
-    Replay { store: Arc<Mutex<Store>>, node: Node, end: Timestamp },
+    Replay {
+        store: Arc<Mutex<Store>>,
+        node: Node,
+        end: Timestamp,
+    },
 }
 
 impl HistorySource {
@@ -75,9 +79,9 @@ impl HistorySource {
         match &config.source {
             SnapshotSource::Agent(agent) => Self::Agent(agent.clone()),
             SnapshotSource::Replay(_) | SnapshotSource::Ssh(_) => Self::None(NoHistory::NotAnAgent),
-            SnapshotSource::Local if may_use_agent => {
-                config.running_agent(config.timeout).map_or_else(|| Self::own_file(config), Self::Agent)
-            }
+            SnapshotSource::Local if may_use_agent => config
+                .running_agent(config.timeout)
+                .map_or_else(|| Self::own_file(config), Self::Agent),
             SnapshotSource::Local => Self::own_file(config),
         }
     }

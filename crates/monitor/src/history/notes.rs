@@ -18,10 +18,7 @@ const HIDDEN_PROCESSES: &str =
 const HOW_TO_READ: &str = "Add --history-file FILE to read";
 
 /// Describes what is missing because the history is damaged or its processes are hidden.
-pub fn incomplete_notes(
-    range: &HistoryRange,
-    filter: &Filter,
-) -> impl Iterator<Item = String> {
+pub fn incomplete_notes(range: &HistoryRange, filter: &Filter) -> impl Iterator<Item = String> {
     let is_unmatched = || !range.holdings.iter().any(|span| filter.matches(&span.process));
     let may_be_hidden = range.has_hidden_processes && filter.has_owner_criteria() && is_unmatched();
     damage_note(range).into_iter().chain(may_be_hidden.then(|| HIDDEN_PROCESSES.into()))

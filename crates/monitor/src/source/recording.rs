@@ -214,7 +214,7 @@ impl Recording {
     /// If a writer was killed in the middle of a line, the next writer appends a snapshot to that line.
     fn appended_snapshot(&self) -> Option<Snapshot> {
         let text = self.text();
-let start = SNAPSHOT_START.as_bytes();
+        let start = SNAPSHOT_START.as_bytes();
         let offset = text.windows(start.len()).rposition(|it| it == start).filter(|&at| at > 0)?;
         Snapshot::from_json(&text[offset..]).ok()
     }

@@ -26,7 +26,11 @@ pub struct AgentClient {
 }
 
 impl AgentClient {
-    pub fn at(url: &str, credentials: &Credentials, timeout: Duration) -> Result<Self, ClientError> {
+    pub fn at(
+        url: &str,
+        credentials: &Credentials,
+        timeout: Duration,
+    ) -> Result<Self, ClientError> {
         Ok(Self { endpoint: Endpoint::parse(url, crate::DEFAULT_PORT, credentials)?, timeout })
     }
 
@@ -126,7 +130,8 @@ impl SnapshotStream {
         let mut line = Vec::new();
         while !line.ends_with(b"\n") {
             if self.unread.is_empty() {
-                let frame = async { Ok(self.body.frame().await.ok_or(RequestError::StreamClosed)??) };
+                let frame =
+                    async { Ok(self.body.frame().await.ok_or(RequestError::StreamClosed)??) };
                 let frame = self.runtime.block_on(with_timeout(MAX_SILENCE, frame))?;
                 self.unread = frame.into_data().unwrap_or_default();
             }

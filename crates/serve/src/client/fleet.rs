@@ -65,8 +65,10 @@ impl FleetPoller {
             }
         };
         let all = async {
-            let tasks: Vec<_> =
-                agents.iter().map(|it| tokio::spawn(fetch_summary(it.1.clone(), self.timeout))).collect();
+            let tasks: Vec<_> = agents
+                .iter()
+                .map(|it| tokio::spawn(fetch_summary(it.1.clone(), self.timeout)))
+                .collect();
             let mut responses = pending_responses(agents);
             for (node, task) in responses.iter_mut().zip(tasks) {
                 node.answer = Some(task.await?.map_err(|error| error.to_string()));
@@ -78,7 +80,11 @@ impl FleetPoller {
 
     /// Passes the latest response of every node to `publish` once per interval. It returns only if
     /// polling cannot start.
-    pub fn poll_forever(&self, interval: Duration, mut publish: impl FnMut(Result<Vec<NodeResponse>, ClientError>)) {
+    pub fn poll_forever(
+        &self,
+        interval: Duration,
+        mut publish: impl FnMut(Result<Vec<NodeResponse>, ClientError>),
+    ) {
         let Targets::Agents(agents) = &self.targets else {
             loop {
                 publish(self.poll_once());
@@ -89,7 +95,7 @@ impl FleetPoller {
         let ended = block_on::<()>(async {
             for (position, (_, endpoint)) in agents.iter().cloned().enumerate() {
                 let responses = responses.clone();
-let timeout = self.timeout;
+                let timeout = self.timeout;
                 tokio::spawn(async move {
                     loop {
                         let next = Instant::now() + interval;

@@ -120,7 +120,10 @@ impl Endpoint {
             status if status.is_success() => Ok(response.into_body()),
             status => {
                 let body = read(response.into_body(), 4096).await.unwrap_or_default();
-                Err(RequestError::Status { status, body: String::from_utf8_lossy(&body).trim().into() })
+                Err(RequestError::Status {
+                    status,
+                    body: String::from_utf8_lossy(&body).trim().into(),
+                })
             }
         }
     }
@@ -160,7 +163,9 @@ async fn send(
 ///
 /// So that no other user can pose as the agent, the peer must be root or the owner of the socket's
 /// folder, and neither that folder nor its parent may be writable by others.
-pub(super) async fn connect_locally(socket: &Path) -> Result<(UnixStream, Option<i32>), RequestError> {
+pub(super) async fn connect_locally(
+    socket: &Path,
+) -> Result<(UnixStream, Option<i32>), RequestError> {
     let stream = UnixStream::connect(socket).await?;
     let peer = stream.peer_cred()?;
     let own_uid = rustix::process::geteuid().as_raw();
@@ -169,9 +174,5 @@ pub(super) async fn connect_locally(socket: &Path) -> Result<(UnixStream, Option
     let is_trusted = matches!(&folders[..], [folder, parent] if (folder.mode() | parent.mode()) & 0o022 == 0
         && [0, own_uid].contains(&parent.uid())
         && [0, folder.uid()].contains(&peer.uid()));
-    if is_trusted {
-        Ok((stream, peer.pid()))
-    } else {
-        Err(RequestError::UntrustedSocket)
-    }
+    if is_trusted { Ok((stream, peer.pid())) } else { Err(RequestError::UntrustedSocket) }
 }

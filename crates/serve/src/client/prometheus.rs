@@ -104,7 +104,7 @@ fn set_identity(node: &mut Node, labels: &Labels, _: f64) {
 
 fn set_age(node: &mut Node, _: &Labels, seconds: f64) {
     node.summary.age_s = seconds;
-node.summary.stale = seconds > STALE_AFTER_S;
+    node.summary.stale = seconds > STALE_AFTER_S;
 }
 
 fn set_job(node: &mut Node, labels: &Labels, _: f64) {
@@ -161,8 +161,9 @@ const QUERIES: &[(&str, &str, Apply)] = &[
 
 pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<NodeResponse>, RequestError> {
     // The dcgm-exporter queries are slow, so they run only if some node has no xpulse series.
-    let has =
-        async |query: &str| Ok::<_, RequestError>(!run_query(server.clone(), query.into()).await?.is_empty());
+    let has = async |query: &str| {
+        Ok::<_, RequestError>(!run_query(server.clone(), query.into()).await?.is_empty())
+    };
     let has_dcgm = has(
         "count(count by (instance) (DCGM_FI_DEV_GPU_TEMP) unless on (instance) xpulse_node_info)",
     )
@@ -170,7 +171,8 @@ pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<NodeResponse>, Reques
     let requests = QUERIES.iter().flat_map(|&(xpulse_query, dcgm_query, apply)| {
         let dcgm_query = (has_dcgm && !dcgm_query.is_empty())
             .then(|| format!("({dcgm_query}) unless on (instance) xpulse_node_info"));
-        let both = (!xpulse_query.is_empty()).then(|| xpulse_query.into()).into_iter().chain(dcgm_query);
+        let both =
+            (!xpulse_query.is_empty()).then(|| xpulse_query.into()).into_iter().chain(dcgm_query);
         both.map(move |query| (tokio::spawn(run_query(server.clone(), query)), apply))
     });
     let mut nodes = BTreeMap::<String, Node>::new();
@@ -184,7 +186,7 @@ pub(super) async fn nodes(server: &Endpoint) -> Result<Vec<NodeResponse>, Reques
     let to_response = |(instance, Node { mut summary, devices, is_down }): (String, Node)| {
         summary.findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
         summary.device_count = devices.len();
-summary.devices = devices.into_values().collect();
+        summary.devices = devices.into_values().collect();
         // An IP address is hard to recognize, so the host name is shown with it.
         let is_address = instance.parse::<std::net::SocketAddr>().is_ok();
         let name = summary
@@ -205,7 +207,8 @@ async fn run_query(server: Endpoint, query: String) -> Result<Vec<Series>, Reque
         "/api/v1/query?query={}",
         form_urlencoded::byte_serialize(query.as_bytes()).collect::<String>()
     );
-    let answer: QueryResponse = serde_json::from_slice(&server.get(&target, MAX_RESPONSE_BYTES).await?)
-        .or(Err(RequestError::NotPrometheus))?;
+    let answer: QueryResponse =
+        serde_json::from_slice(&server.get(&target, MAX_RESPONSE_BYTES).await?)
+            .or(Err(RequestError::NotPrometheus))?;
     Ok(answer.data.result)
 }
