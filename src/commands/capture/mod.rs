@@ -29,7 +29,7 @@ pub(crate) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     // A new analyzer knows nothing of this user's history or acknowledgements.
     let snapshot = Analyzer::default().complete(raw);
     let mut scrubber = Scrubber::new(&snapshot);
-    let mut tree = Tree::of(&settings.config.collect.root, file_accesses, &mut scrubber);
+    let mut tree = scrubber.tree(Tree::of(&settings.config.collect.root, file_accesses));
     tree.0.insert("snapshot.json".into(), Entry::File(scrubber.snapshot(&snapshot)?.into()));
 
     let write_error = |error: io::Error| Failure::Runtime(format!("{}: {error}", path.display()));

@@ -8,7 +8,7 @@ use xpulse_model::{
     Source, mask_secrets,
 };
 
-use super::tree::Entry;
+use super::tree::{Entry, Tree};
 
 /// Files in /sys that hold a number which identifies this device or machine.
 const UNIQUE_ID_FILES: [&str; 3] = ["serial_number", "unique_id", "hive_id"];
@@ -77,7 +77,11 @@ impl Scrubber {
         Ok(self.text(&serde_json::to_string_pretty(&snapshot)?) + "\n")
     }
 
-    pub(super) fn entry(&mut self, path: &Path, entry: Entry) -> Option<(PathBuf, Entry)> {
+    pub(super) fn tree(&mut self, tree: Tree) -> Tree {
+        Tree(tree.0.into_iter().filter_map(|(path, entry)| self.entry(&path, entry)).collect())
+    }
+
+    fn entry(&mut self, path: &Path, entry: Entry) -> Option<(PathBuf, Entry)> {
         let path = path.to_str()?;
         let entry = match entry {
             Entry::Folder => Entry::Folder,

@@ -8,8 +8,6 @@ use std::path::{Component, Path, PathBuf};
 
 use xpulse_collect::{AccessKind, FileAccess, Root};
 
-use super::scrub::Scrubber;
-
 pub(super) enum Entry {
     Folder,
     File(Vec<u8>),
@@ -20,7 +18,7 @@ pub(super) enum Entry {
 pub(super) struct Tree(pub(super) BTreeMap<PathBuf, Entry>);
 
 impl Tree {
-    pub(super) fn of(root: &Root, accesses: Vec<FileAccess>, scrubber: &mut Scrubber) -> Self {
+    pub(super) fn of(root: &Root, accesses: Vec<FileAccess>) -> Self {
         let given = root.folder().unwrap_or("/".as_ref());
         let base = fs::canonicalize(given).unwrap_or_default();
         let mut tree = Self(BTreeMap::new());
@@ -33,7 +31,7 @@ impl Tree {
                 tree.add(&base, path, access);
             }
         }
-        Self(tree.0.into_iter().filter_map(|(path, entry)| scrubber.entry(&path, entry)).collect())
+        tree
     }
 
     fn add(&mut self, base: &Path, path: &Path, access: AccessKind) -> Option<()> {
