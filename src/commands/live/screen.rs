@@ -16,5 +16,7 @@ pub(super) fn show(
     inbox: Inbox,
     controls: &mut impl Controls,
 ) -> io::Result<()> {
-    logging::hold_back_during(|| xpulse_tui::run(preferences.clone(), inbox, controls))
+    logging::hold_back_during(|| {
+        xpulse_tui::run(preferences.clone(), xpulse_collect::vendors(), inbox, controls)
+    })
 }

@@ -28,15 +28,15 @@ const EMULATED_BRIDGES: [(u16, u16); 8] = [
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) struct PcieLink {
     pub(crate) generation: u64,
-    pub(crate) devices: u64,
+    pub(crate) lanes: u64,
 }
 
 impl PcieLink {
-    pub(crate) fn new(gigatransfers: f64, devices: u64) -> Result<Self, Missing> {
+    pub(crate) fn new(gigatransfers: f64, lanes: u64) -> Result<Self, Missing> {
         let generation = (1..)
             .zip([2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0])
             .find(|known| known.1 == gigatransfers);
-        generation.map(|(generation, _)| Self { generation, devices }).ok_or(Missing::Invalid)
+        generation.map(|(generation, _)| Self { generation, lanes }).ok_or(Missing::Invalid)
     }
 
     /// `which` is `current` or `max`.
@@ -51,13 +51,14 @@ impl PcieLink {
         Self::new(speed, device.number(&format!("{which}_link_width"))?)
     }
 
-    /// The best that the port above a device can do. A virtual machine's ports are made up, and
-    /// say nothing of the slot that the card is really in.
+    /// The highest speed and width of the port above a device. A virtual machine's ports are
+    /// emulated, and say nothing about the slot that the card is really in.
     pub(crate) fn of_port(device: &Folder) -> Result<Self, Missing> {
         let is_pci_device = |folder: &Folder| folder.text("vendor").is_ok();
         let ports: Vec<_> = device.ancestors().into_iter().take_while(is_pci_device).collect();
         let port = ports.first().ok_or(Missing::Unsupported)?;
-        // A hypervisor can give its ports the ids of real switches, but its host bridge tells.
+        // A hypervisor can give its ports the ids of real switches, but its host bridge is still
+        // emulated.
         let host_bridge =
             device.sysfs_root().map(|sys| sys.child("devices/pci0000:00/0000:00:00.0"));
         if ports.iter().chain(&host_bridge).any(is_emulated) {
@@ -65,13 +66,13 @@ impl PcieLink {
         }
         let link = Self::of(port, "max")?;
         // The kernel writes 0 or 255 for a width that it does not know.
-        if (1..=32).contains(&link.devices) { Ok(link) } else { Err(Missing::Unsupported) }
+        if (1..=32).contains(&link.lanes) { Ok(link) } else { Err(Missing::Unsupported) }
     }
 
     fn limited_by(self, other: Self) -> Self {
         Self {
             generation: self.generation.min(other.generation),
-            devices: self.devices.min(other.devices),
+            lanes: self.lanes.min(other.lanes),
         }
     }
 }
@@ -89,10 +90,11 @@ pub(crate) fn two_ports_above(device: &Folder) -> Option<[Folder; 2]> {
 
 /// What limits a card's link.
 pub(crate) struct Limits {
-    /// The best that the card can do, whatever its slot.
+    /// The highest speed and width of the card itself, in any slot.
     pub(crate) card: Result<PcieLink, Missing>,
     pub(crate) slot: Result<PcieLink, Missing>,
-    /// The best that the driver will use, if it tells. It has taken the slot into account.
+    /// The highest speed and width that the driver will use, if it reports them. These already take
+    /// the slot into account.
     pub(crate) driver: Option<PcieLink>,
 }
 
@@ -101,25 +103,26 @@ impl Limits {
         let Self { card, slot, driver } = self;
         let known = [card.ok(), slot.ok(), driver].into_iter().flatten();
         let best = driver.map_or(card, Ok).map(|first| known.fold(first, PcieLink::limited_by));
-        // Cards often sit in slots of an older generation, so the card's own says too little.
+        // Cards often sit in slots of an older generation, so the highest generation is reported
+        // only if the slot's limit is known.
         let best_in_slot = best.and_then(|best| driver.map_or(slot, Ok).map(|_| best));
         batch.set(PcieDeviceMaxGen, card.map(|link| link.generation));
-        batch.set(PcieSlotWidth, slot.map(|link| link.devices));
+        batch.set(PcieSlotWidth, slot.map(|link| link.lanes));
         batch.set(PcieMaxGen, best_in_slot.map(|link| link.generation));
-        batch.set(PcieMaxWidth, best.map(|link| link.devices));
+        batch.set(PcieMaxWidth, best.map(|link| link.lanes));
     }
 }
 
 pub(crate) fn report(
     link: Result<PcieLink, Missing>,
-    [generation, devices]: [DeviceMetric; 2],
+    [generation, lanes]: [DeviceMetric; 2],
     batch: &mut Batch,
 ) {
     batch.set(generation, link.map(|link| link.generation));
-    batch.set(devices, link.map(|link| link.devices));
+    batch.set(lanes, link.map(|link| link.lanes));
 }
 
-/// `own` is the best that the card can do, whatever its slot.
+/// `own` is the highest speed and width of the card itself, in any slot.
 pub(crate) fn report_limits(own: Result<PcieLink, Missing>, device: &Folder, batch: &mut Batch) {
     let slot = own.and_then(|_| PcieLink::of_port(device));
     Limits { card: own, slot, driver: None }.report(batch);

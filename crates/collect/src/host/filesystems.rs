@@ -1,4 +1,5 @@
-//! Mounted file systems. Each is asked on an errand, since a dead server never answers.
+//! Mounted file systems. Each is queried on a thread of its own, because a call to a file server
+//! that is down never returns.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -17,8 +18,8 @@ use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::root::read_bytes;
 
-/// How long all mounts together are waited for.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// The total time to wait for the answers of all mounts.
+const TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_MOUNTS: usize = 64;
 
 /// File systems that hold no user's data, or are always full.
@@ -30,7 +31,7 @@ const PSEUDO: &[&str] = &[
     "rootfs", "rpc_pipefs", "securityfs", "selinuxfs", "squashfs", "sysfs", "tracefs",
 ];
 
-/// The mounts whose latest question is still open.
+/// The `statvfs` calls that have not returned yet, by mount point.
 pub(super) type PendingCalls = HashMap<PathBuf, BlockingCall<Result<StatVfs, Missing>>>;
 
 #[derive(Debug, PartialEq)]
@@ -59,18 +60,18 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
     mounts.retain(|m| m.holds_data() && (m.kind == "tmpfs" || devices.insert(m.device.clone())));
     mounts.truncate(MAX_MOUNTS);
 
-    let mut unanswered = host.mounts.lock();
+    let mut pending_calls = host.mounts.lock();
     let mut new = HashSet::new();
     for Mount { point, .. } in &mounts {
-        unanswered.entry(point.clone()).or_insert_with(|| {
+        pending_calls.entry(point.clone()).or_insert_with(|| {
             new.insert(point);
             let path = host.root.join(point);
             BlockingCall::start(move || Ok(statvfs(&path).map_err(std::io::Error::from)?))
         });
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut answers = HashMap::new();
-    unanswered.retain(|point, call| {
+    pending_calls.retain(|point, call| {
         let answer = call.wait(if new.contains(point) { deadline } else { Instant::now() });
         let pending = matches!(answer, Err(Missing::TimedOut));
         answers.insert(point.clone(), answer.flatten());
@@ -100,7 +101,9 @@ fn parse_table(table: &[u8]) -> Vec<Mount> {
     let mount = |line: &[u8]| {
         let mut words = line.split(|&byte| byte == b' ').map(unescape);
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        let (device, point, kind) = (words.next()?, words.next()?, words.next()?);
+        let device = words.next()?;
+        let point = words.next()?;
+        let kind = words.next()?;
         Some(Mount {
             device: text(device),
             point: OsString::from_vec(point).into(),

@@ -1,7 +1,9 @@
-//! Finds the processes that hold a device node open: one walk of /proc, for every driver.
+//! Finds the processes that hold a device node open. All drivers of a worker share one scan of
+//! /proc.
 //!
-//! Looking at every descriptor of every process is too dear to repeat each second. So a process
-//! is looked at in each of its first seconds, when most open their device, and then in a slow sweep.
+//! Inspecting every descriptor of every process costs too much to repeat each second. Most programs
+//! open their device soon after they start, so a process is inspected in each of its first seconds.
+//! After that, a slow sweep over all processes reaches it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
@@ -18,21 +20,21 @@ use super::pids;
 use crate::root::read_text;
 use crate::{AccessKind, Root, capture, clock};
 
-const MIN_PAUSE: Duration = Duration::from_millis(700);
-const YOUTH: Duration = Duration::from_secs(10);
-const SWEEP: Duration = Duration::from_secs(50);
+const MIN_STEP_INTERVAL: Duration = Duration::from_millis(700);
+const NEW_PROCESS_AGE: Duration = Duration::from_secs(10);
+const SWEEP_PERIOD: Duration = Duration::from_secs(50);
 
-/// How often the whole of /proc is listed, which finds what has ended.
-const RELIST: Duration = Duration::from_secs(15);
+/// How often all of /proc is listed, to find the processes that have ended.
+const FULL_LIST_PERIOD: Duration = Duration::from_secs(15);
 
-/// The longest that one step may take. What is left waits for the next.
-const BUDGET: Duration = Duration::from_millis(50);
+/// The longest that one step may take. The remaining processes wait for the next step.
+const MAX_STEP_TIME: Duration = Duration::from_millis(50);
 
 const COMMON_DEVICES: [&str; 7] = ["null", "zero", "urandom", "pts/", "tty", "shm/", "nvidia"];
 const DRM_MAJOR: u32 = 226;
 const ACCEL_MAJOR: u32 = 261;
 
-/// What a descriptor is open on, by the name that its process knows.
+/// The kind of file that a descriptor refers to, judged by the path that its process sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
     Drm(u32),
@@ -40,7 +42,7 @@ pub(crate) enum Node {
     Kfd,
     /// The file in which a framework publishes its use of a Gaudi card's memory.
     GaudiUsage(u32),
-    /// A device under a name that says nothing.
+    /// A device whose name does not show its kind.
     Other,
 }
 
@@ -65,7 +67,7 @@ pub(crate) struct Holder {
     pub(crate) pid: u32,
     pub(crate) fd: u32,
     pub(crate) node: Node,
-    /// A container can give a device any name, but not another number.
+    /// The device number. A container can rename a device, but cannot change its number.
     pub(crate) number: Option<u64>,
 }
 
@@ -87,7 +89,8 @@ impl Holder {
             return None;
         }
         let descriptor = descriptor();
-        // Anybody can make such a file, on a file system that never answers.
+        // Any user can create a file with such a name on a file system that hangs, so only cached
+        // attributes are read.
         let cached = || statx(CWD, &descriptor, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE).ok();
         let file = (!path.starts_with("shm/")).then(cached).flatten();
         let number = match file.map(|it| (FileType::from_raw_mode(it.stx_mode.into()), it)) {
@@ -118,7 +121,7 @@ impl Holder {
 }
 
 #[derive(Default)]
-struct Found {
+struct ScanResults {
     holders: BTreeMap<u32, Vec<Holder>>,
     denied: BTreeSet<u32>,
     /// False where /proc is missing, or hides other users' processes.
@@ -127,100 +130,108 @@ struct Found {
 
 #[derive(Default)]
 struct ProcScan {
-    /// In order.
+    /// All known PIDs, sorted.
     pids: Vec<u32>,
-    young: Vec<(u32, MonoTime)>,
+    recent: Vec<(u32, MonoTime)>,
     due: VecDeque<u32>,
-    /// The last PID of the sweep, and the part of a process that it is behind by.
-    swept: (u32, f64),
-    stepped: MonoTime,
-    listed: MonoTime,
+    /// The PID that the sweep reached last.
+    sweep_position: u32,
+    /// The fraction of a process that the sweep carries over to its next step.
+    sweep_remainder: f64,
+    last_step: MonoTime,
+    last_full_list: MonoTime,
     newest: Option<u32>,
 }
 
 pub(crate) struct Scanner {
     proc: PathBuf,
-    walk: Mutex<ProcScan>,
-    found: Mutex<Found>,
+    scan: Mutex<ProcScan>,
+    results: Mutex<ScanResults>,
 }
 
 impl Scanner {
-    /// Looks at every process, however long that takes.
+    /// Inspects every process once, however long that takes.
     pub(crate) fn start(root: &Root) -> Self {
         let scanner =
-            Self { proc: root.join("/proc"), walk: Mutex::default(), found: Mutex::default() };
-        let mut walk = ProcScan { stepped: clock::now(), ..ProcScan::default() };
+            Self { proc: root.join("/proc"), scan: Mutex::default(), results: Mutex::default() };
+        let mut scan = ProcScan { last_step: clock::now(), ..ProcScan::default() };
         scanner
-            .update_list(&mut walk, clock::now())
+            .update_list(&mut scan, clock::now())
             .into_iter()
-            .for_each(|pid| scanner.look_at(pid));
-        *scanner.walk.lock() = walk;
+            .for_each(|pid| scanner.inspect(pid));
+        *scanner.scan.lock() = scan;
         scanner
     }
 
-    /// The holders that are wanted, in the order of their PIDs, and whether none can be hidden.
-    /// Some may have ended, or have closed their descriptor, since they were looked at.
+    /// Returns the wanted holders in the order of their PIDs, and whether every process was
+    /// visible. A holder may have ended, or closed its descriptor, since it was inspected.
     pub(crate) fn holders(&self, is_wanted: impl Fn(&Holder) -> bool) -> (Vec<Holder>, bool) {
-        if let Some(mut walk) = self.walk.try_lock_for(BUDGET) {
-            self.step(&mut walk, clock::now());
+        if let Some(mut scan) = self.scan.try_lock_for(MAX_STEP_TIME) {
+            self.step(&mut scan, clock::now());
         }
-        let found = self.found.lock();
-        let holders = found.holders.values().flatten().copied().filter(is_wanted);
-        (holders.collect(), found.lists_all && found.denied.is_empty())
+        let results = self.results.lock();
+        let holders = results.holders.values().flatten().copied().filter(is_wanted);
+        (holders.collect(), results.lists_all && results.denied.is_empty())
     }
 
-    fn step(&self, walk: &mut ProcScan, now: MonoTime) {
-        let elapsed = now.since(walk.stepped);
-        if elapsed < MIN_PAUSE {
+    fn step(&self, scan: &mut ProcScan, now: MonoTime) {
+        let elapsed = now.since(scan.last_step);
+        if elapsed < MIN_STEP_INTERVAL {
             return;
         }
-        let new = self.update_list(walk, now);
-        walk.young.retain(|(_, born)| now.since(*born) < YOUTH);
-        walk.young.extend(new.into_iter().map(|pid| (pid, now)));
-        let pids = &walk.pids;
+        let new = self.update_list(scan, now);
+        scan.recent.retain(|(_, first_seen)| now.since(*first_seen) < NEW_PROCESS_AGE);
+        scan.recent.extend(new.into_iter().map(|pid| (pid, now)));
+        let pids = &scan.pids;
 
-        // The newest come first, and a storm of them can delay the sweep but not pile up.
-        let is_behind = !walk.due.is_empty();
-        let waiting = walk.young.iter().filter(|&&(_, born)| !is_behind || born == now);
-        waiting.for_each(|&(pid, _)| walk.due.push_front(pid));
-        walk.due.truncate(pids.len());
-        let share = pids.len() as f64 * elapsed.div_duration_f64(SWEEP).min(1.0) + walk.swept.1;
-        let (done, rest) = pids.split_at(pids.partition_point(|&pid| pid <= walk.swept.0));
+        // New processes are inspected first. A flood of them can delay the sweep, but the queue
+        // stays bounded.
+        let is_behind = !scan.due.is_empty();
+        let waiting =
+            scan.recent.iter().filter(|&&(_, first_seen)| !is_behind || first_seen == now);
+        waiting.for_each(|&(pid, _)| scan.due.push_front(pid));
+        scan.due.truncate(pids.len());
+        let share = pids.len() as f64 * elapsed.div_duration_f64(SWEEP_PERIOD).min(1.0)
+            + scan.sweep_remainder;
+        let (done, rest) = pids.split_at(pids.partition_point(|&pid| pid <= scan.sweep_position));
         let next = rest.iter().chain(done).take(share as usize);
-        walk.swept = (next.clone().last().copied().unwrap_or(walk.swept.0), share.fract());
-        walk.due.extend(next);
-        walk.stepped = now;
+        scan.sweep_position = next.clone().last().copied().unwrap_or(scan.sweep_position);
+        scan.sweep_remainder = share.fract();
+        scan.due.extend(next);
+        scan.last_step = now;
 
         let started = clock::now();
-        while let Some(pid) = walk.due.pop_front_if(|_| clock::now().since(started) < BUDGET) {
-            self.look_at(pid);
+        while let Some(pid) = scan.due.pop_front_if(|_| clock::now().since(started) < MAX_STEP_TIME)
+        {
+            self.inspect(pid);
         }
     }
 
     /// Returns the PIDs that are new.
-    fn update_list(&self, walk: &mut ProcScan, now: MonoTime) -> Vec<u32> {
-        let (before, newest) = (walk.newest, pids::newest(&self.proc));
-        walk.newest = newest;
+    fn update_list(&self, scan: &mut ProcScan, now: MonoTime) -> Vec<u32> {
+        let before = scan.newest;
+        let newest = pids::newest(&self.proc);
+        scan.newest = newest;
         let is_in = |pids: &[u32], pid: &u32| pids.binary_search(pid).is_ok();
-        if let Some((before, newest)) = before
-            .zip(newest)
-            .filter(|(before, newest)| before <= newest && now.since(walk.listed) < RELIST)
-        {
+        if let Some((before, newest)) = before.zip(newest).filter(|(before, newest)| {
+            before <= newest && now.since(scan.last_full_list) < FULL_LIST_PERIOD
+        }) {
             let mut new = pids::list(&self.proc, before, newest);
-            new.retain(|&pid| pid > before || !is_in(&walk.pids, &pid));
-            walk.pids.extend(&new);
-            walk.pids.sort();
-            walk.pids.dedup();
+            new.retain(|&pid| pid > before || !is_in(&scan.pids, &pid));
+            scan.pids.extend(&new);
+            scan.pids.sort();
+            scan.pids.dedup();
             return new;
         }
         let pids = pids::list(&self.proc, 0, u32::MAX);
-        let new = pids.iter().copied().filter(|pid| !is_in(&walk.pids, pid)).collect();
-        walk.young.retain(|(pid, _)| is_in(&pids, pid));
-        let mut found = self.found.lock();
-        found.lists_all = pids.first() == Some(&1);
-        found.holders.retain(|pid, _| is_in(&pids, pid));
-        found.denied.retain(|pid| is_in(&pids, pid));
-        (walk.pids, walk.listed) = (pids, now);
+        let new = pids.iter().copied().filter(|pid| !is_in(&scan.pids, pid)).collect();
+        scan.recent.retain(|(pid, _)| is_in(&pids, pid));
+        let mut results = self.results.lock();
+        results.lists_all = pids.first() == Some(&1);
+        results.holders.retain(|pid, _| is_in(&pids, pid));
+        results.denied.retain(|pid| is_in(&pids, pid));
+        scan.pids = pids;
+        scan.last_full_list = now;
         new
     }
 
@@ -228,7 +239,8 @@ impl Scanner {
     fn descriptors(folder: &Path, pid: u32) -> rustix::io::Result<Vec<Holder>> {
         let listing = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let (mut buffer, mut target) = ([MaybeUninit::uninit(); 4096], [0; 256]);
-        let (mut entries, mut holders) = (RawDir::new(&listing, &mut buffer), Vec::new());
+        let mut entries = RawDir::new(&listing, &mut buffer);
+        let mut holders = Vec::new();
         while let Some(Ok(entry)) = entries.next() {
             let Some(fd) = entry.file_name().to_str().ok().and_then(|fd| fd.parse::<u32>().ok())
             else {
@@ -248,24 +260,30 @@ impl Scanner {
         Ok(holders)
     }
 
-    fn look_at(&self, pid: u32) {
+    fn inspect(&self, pid: u32) {
         let folder = self.proc.join(pid.to_string());
         let holders = Self::descriptors(&folder.join("fd"), pid);
-        let (is_denied, mut holders) = (holders == Err(Errno::ACCESS), holders.unwrap_or_default());
-        // These keep descriptors on behalf of a compositor, or just to ask for the memory size.
-        let is_keeper = |name: String| {
+        let is_denied = holders == Err(Errno::ACCESS);
+        let mut holders = holders.unwrap_or_default();
+        // These programs do no work on a device. They hold descriptors for a compositor, or to
+        // query the memory size.
+        let only_holds_for_others = |name: String| {
             matches!(&*name, "systemd" | "systemd-logind" | "xpulse-kernel" | "xpulse-gaudi")
         };
-        if !holders.is_empty() && read_text(folder.join("comm")).is_ok_and(is_keeper) {
+        if !holders.is_empty() && read_text(folder.join("comm")).is_ok_and(only_holds_for_others) {
             holders.clear();
         }
-        let mut found = self.found.lock();
-        _ = if is_denied { found.denied.insert(pid) } else { found.denied.remove(&pid) };
-        _ = if holders.is_empty() {
-            found.holders.remove(&pid)
+        let mut results = self.results.lock();
+        if is_denied {
+            results.denied.insert(pid);
         } else {
-            found.holders.insert(pid, holders)
-        };
+            results.denied.remove(&pid);
+        }
+        if holders.is_empty() {
+            results.holders.remove(&pid);
+        } else {
+            results.holders.insert(pid, holders);
+        }
         if pid == 1 && !is_denied {
             capture::note(&folder, || AccessKind::Name);
         }
@@ -286,13 +304,13 @@ mod tests {
         };
         (1..=120).for_each(|pid| open(pid, "/dev/null"));
         let scanner = Scanner::start(&Root::new(Some(folder.path().into())));
-        let mut walk = scanner.walk.lock();
+        let mut scan = scanner.scan.lock();
         let mut after = |seconds| {
             for _ in 0..seconds {
-                let now = walk.stepped + Duration::from_secs(1);
-                scanner.step(&mut walk, now);
+                let now = scan.last_step + Duration::from_secs(1);
+                scanner.step(&mut scan, now);
             }
-            scanner.found.lock().holders.keys().copied().collect::<Vec<_>>()
+            scanner.results.lock().holders.keys().copied().collect::<Vec<_>>()
         };
 
         open(120, "/dev/dri/renderD128");

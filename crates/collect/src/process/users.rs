@@ -11,20 +11,21 @@ use crate::Root;
 use crate::blocking::CachedLookup;
 use crate::root::{parse, read_text};
 
-const KEPT: Duration = Duration::from_secs(300);
+const CACHE_TIME: Duration = Duration::from_secs(300);
 
-/// One question for each user, however many processes come and go while it is stuck.
+/// There is at most one pending lookup for each user, however many processes appear while it hangs.
 static NAMES: Mutex<BTreeMap<u32, (Instant, CachedLookup)>> = Mutex::new(BTreeMap::new());
 
-/// Waits only for a question that it has just asked.
+/// Waits until `deadline` for a new lookup, but not for one that is pending from an earlier call.
 pub(super) fn name(root: &Root, uid: u32, deadline: Instant) -> Result<Arc<str>, Missing> {
-    let (mut names, now) = (NAMES.lock(), Instant::now());
+    let mut names = NAMES.lock();
+    let now = Instant::now();
     let (due, name) = names.entry(uid).or_insert((now, CachedLookup::UNKNOWN));
     if now < *due {
         return name.get(now);
     }
     let root = root.clone();
-    *due = now + KEPT;
+    *due = now + CACHE_TIME;
     name.ask(move || Ok(user_name(&root, uid).into()));
     name.get(deadline)
 }

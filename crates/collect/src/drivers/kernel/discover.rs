@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xpulse_model::Source;
 
-use super::amdgpu::kfd;
+use super::kfd;
 use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::hardware::sysfs::Folder;
@@ -14,17 +14,20 @@ use crate::process::holders::Node;
 use crate::root::{link_name, list};
 use crate::{AccessKind, Root, capture};
 
-/// Server management chips, virtual machines' framebuffers and USB displays, and what has a
-/// driver of its own in xpulse.
+/// The drivers of server management chips, virtual framebuffers and USB displays, and of the
+/// devices that another xpulse driver reads.
 #[rustfmt::skip]
-const NOT_FOR_US: &[&str] = &[
+const IGNORED_DRIVERS: &[&str] = &[
     "ast", "mgag200", "hibmc-drm", "bochs", "bochs-drm", "cirrus", "cirrus-qemu", "qxl", "vboxvideo",
     "virtio-pci", "virtio_gpu", "vmwgfx", "hyperv_drm", "simple-framebuffer", "vkms", "vgem",
     "faux_driver", "evdi", "udl", "nvidia", "habanalabs",
+    // Tegra's video engines and its display controller, which both have render nodes.
+    "drm", "nv_platform",
 ];
 
-/// Drivers of accelerators. Any other counts only if it offers rendering or computing.
-const KNOWN: &[(&str, &str)] = &[
+/// The kernel drivers of known accelerators, each with its vendor. A device under any other driver
+/// is listed only if it has a render or accel node.
+const ACCELERATOR_DRIVERS: &[(&str, &str)] = &[
     ("adreno", "qualcomm"),
     ("amdgpu", "amd"),
     ("amdxdna", "amd"),
@@ -111,7 +114,9 @@ pub(super) fn all(root: &Root) -> Vec<KernelNode> {
     for partition in kfd::nodes(root) {
         if !found.iter().any(|known| known.pci.as_deref() == Some(&partition.address)) {
             let PciCard { address, folder } = PciCard::at(root, partition.address.as_str().into());
-            let (device, pci, pci_id) = (Folder(folder), Some(address), partition.pci_id);
+            let device = Folder(folder);
+            let pci = Some(address);
+            let pci_id = partition.pci_id;
             found.push(KernelNode {
                 family: Family::Amd,
                 driver: "amdgpu".into(),
@@ -135,7 +140,7 @@ pub(super) fn all(root: &Root) -> Vec<KernelNode> {
 }
 
 impl KernelNode {
-    /// `by_class` is the same folder as `device`, through the link that found it.
+    /// `by_class` is the same folder as `device`, reached through its link in /sys/class.
     fn at(device: Folder, by_class: &Folder) -> Option<Self> {
         let uevent = by_class.text("uevent").unwrap_or_default();
         let value =
@@ -161,8 +166,8 @@ impl KernelNode {
             self.pci.is_none() && self.device.0.to_string_lossy().contains("amdgpu_xcp");
         let does_work = self.nodes.len() > usize::from(self.card.is_some());
         !is_partition
-            && !NOT_FOR_US.contains(&&*self.driver)
-            && (does_work || KNOWN.iter().any(|known| known.0 == self.driver))
+            && !IGNORED_DRIVERS.contains(&&*self.driver)
+            && (does_work || ACCELERATOR_DRIVERS.iter().any(|known| known.0 == self.driver))
     }
 
     pub(super) fn is_same_device(&self, other: &Self) -> bool {
@@ -175,12 +180,15 @@ impl KernelNode {
     }
 
     pub(super) fn vendor(&self) -> &str {
-        KNOWN.iter().find(|known| known.0 == self.driver).map_or(&self.driver, |known| known.1)
+        ACCELERATOR_DRIVERS
+            .iter()
+            .find(|known| known.0 == self.driver)
+            .map_or(&self.driver, |known| known.1)
     }
 
     /// `position` counts the devices of its family that were found before it.
     pub(super) fn identity(&self, position: u32, root: &Root, names: &mut PciNames) -> Identity {
-        let mut model = self.pci_id.map(|id| names.model(root, id)).unwrap_or_default();
+        let mut model = self.pci_id.map(|id| names.by_id(root, id)).unwrap_or_default();
         let by_tree = || {
             let uevent = self.device.text("uevent").ok()?;
             uevent.lines().find_map(|line| line.strip_prefix("OF_COMPATIBLE_0=")).map(Arc::from)
@@ -198,13 +206,14 @@ impl KernelNode {
             .text("unique_id")
             .ok()
             .filter(|id| u64::from_str_radix(id, 16).is_ok_and(|id| id != 0));
-        // Beside ROCm's numbers, a position would name another GPU.
+        // Where ROCm numbers the GPUs, a position used as a fallback could equal another GPU's
+        // number.
         let is_numbered_by_rocm = self.family == Family::Amd && kfd::is_present(root);
         Identity {
             driver: self.family.name().into(),
             vendor: self.vendor().into(),
             class: if self.is_npu() { "npu" } else { "gpu" }.into(),
-            // As ROCm writes it.
+            // This is the format that ROCm uses.
             uuid: serial.map(|id| format!("GPU-{id}").into()),
             pci: self.pci.clone(),
             vendor_index: if is_numbered_by_rocm { self.rocm_index } else { Some(position) },

@@ -2,10 +2,10 @@
 
 mod dpm;
 mod health;
-pub(super) mod kfd;
 pub(crate) mod metrics;
 mod processes;
 mod samples;
+pub(super) mod sources;
 mod throttle;
 
 use std::sync::atomic::AtomicBool;
@@ -14,12 +14,11 @@ use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
-use self::kfd::KfdNode;
 use self::metrics::{Field, Table};
 use super::device::{CommonState, Hardware};
-use crate::driver::Fallback;
+use super::kfd::KfdNode;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::pci;
 use crate::hardware::pcie::{self, Limits, PcieLink};
 use crate::hardware::sysfs::Folder;
@@ -63,11 +62,11 @@ impl Hardware for Amd {
     ];
 
     fn open(common: CommonState) -> Self {
-        let slot_port = outer_switch_port(&common.found.device);
-        let is_mi200 = common.found.pci_id.is_some_and(|(_, device)| MI200.contains(&device));
+        let slot_port = outer_switch_port(&common.kernel_node.device);
+        let is_mi200 = common.kernel_node.pci_id.is_some_and(|(_, device)| MI200.contains(&device));
         let kfd_nodes = Mutex::new(processes::own_nodes(&common));
         Self {
-            has_divided_mode: processes::has_divided_mode(&common.found.device).into(),
+            has_divided_mode: processes::has_divided_mode(&common.kernel_node.device).into(),
             common,
             slot_port,
             is_mi200,
@@ -82,8 +81,8 @@ impl Hardware for Amd {
     }
 }
 
-/// The ports of a card's switch carry ATI's vendor id or AMD's. The inner one has ATI's, except
-/// on Vega 10, which is what tells it from the ports of an AMD mainboard.
+/// The ports of a card's own switch have ATI's or AMD's vendor id. The inner port has ATI's, which
+/// distinguishes it from the ports of an AMD mainboard. Vega 10 is the exception.
 fn outer_switch_port(device: &Folder) -> Option<Folder> {
     const VEGA_10_INNER_PORT: (u16, u16) = (0x1022, 0x1471);
     let [inner, outer] = pcie::two_ports_above(device)?;
@@ -95,14 +94,15 @@ fn outer_switch_port(device: &Folder) -> Option<Folder> {
 
 impl Amd {
     fn device(&self) -> &Folder {
-        &self.common.found.device
+        &self.common.kernel_node.device
     }
 
     fn with_table<T>(&self, read: impl FnOnce(&Table) -> Result<T, Missing>) -> Result<T, Missing> {
         read(self.table.lock().as_ref().map_err(|&reason| reason)?)
     }
 
-    /// sysfs has normalized what it offers, so the table only fills in for it.
+    /// The kernel has already converted the units of its sysfs files, so the table is only a
+    /// fallback.
     fn or_table(&self, from_sysfs: Result<f64, Missing>, field: Field) -> Result<f64, Missing> {
         from_sysfs.or_if_unsupported(|| self.with_table(|table| table.number(field)))
     }
@@ -135,7 +135,8 @@ impl Amd {
     }
 
     fn inventory(&self, batch: &mut Batch) {
-        let (device, hwmon) = (self.device(), &self.common.hwmon);
+        let device = self.device();
+        let hwmon = &self.common.hwmon;
         self.common.inventory(batch);
         // Consumer cards have these files, and leave them empty.
         let text = |file| {

@@ -49,7 +49,8 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) fn on(node: Node) -> Self {
-        let (memory, loads) = (Ok(0), Ok(Loads::default()));
+        let memory = Ok(0);
+        let loads = Ok(Loads::default());
         Self {
             memory,
             memory_source: Source::Fdinfo,
@@ -69,7 +70,7 @@ pub(super) struct ClientScan {
 }
 
 impl ClientScan {
-    /// The sum over all clients, which is only true if none is hidden.
+    /// The sum over all clients. It is absent if any client may be hidden.
     pub(super) fn loads(&self) -> Result<Loads, Missing> {
         let add = |sum: Loads, usage: &Usage| {
             Ok::<_, Missing>(sum.plus(usage.loads.as_ref().map_err(|&why| why)?))
@@ -78,7 +79,8 @@ impl ClientScan {
         if self.is_complete { Ok(sum) } else { Err(Missing::Denied) }
     }
 
-    /// For a device with no memory of its own: what its clients hold, and what the host has left.
+    /// Reports the memory of a device that uses the host's: what its clients hold, and what the
+    /// host has left.
     pub(super) fn report_shared_memory(&self, root: &Root, batch: &mut Batch) {
         let held =
             self.processes.values().try_fold(0u64, |sum, it| Ok(sum.saturating_add(it.memory?)));
@@ -92,12 +94,12 @@ impl ClientScan {
 }
 
 impl Clients {
-    pub(super) fn new(root: &Root, scanner: &Arc<Scanner>, found: &KernelNode) -> Self {
+    pub(super) fn new(root: &Root, scanner: &Arc<Scanner>, kernel_node: &KernelNode) -> Self {
         Self {
             root: root.clone(),
             scanner: scanner.clone(),
-            nodes: found.nodes.clone(),
-            address: found.pci.clone(),
+            nodes: kernel_node.nodes.clone(),
+            address: kernel_node.pci.clone(),
             baselines: BTreeMap::new(),
             reader: ProcessReader::new(root),
             are_idle: false,
@@ -121,13 +123,14 @@ impl Clients {
     }
 
     /// Reads the known holders. A client on several descriptors counts once, for the lowest PID.
-    pub(super) fn survey(&mut self, memory_is_shared: bool) -> ClientScan {
+    pub(super) fn scan(&mut self, memory_is_shared: bool) -> ClientScan {
         let (holders, sees_all) =
             self.scanner.holders(|holder| self.nodes.contains(&holder.host_node()));
         let mut before = std::mem::take(&mut self.baselines);
         let mut processes = BTreeMap::new();
         for holder in holders {
-            let (Holder { pid, fd, .. }, node) = (holder, holder.host_node());
+            let Holder { pid, fd, .. } = holder;
+            let node = holder.host_node();
             let text = read_text(self.root.join(format!("/proc/{pid}/fdinfo/{fd}")));
             let info = Fdinfo::parse(text.as_deref().unwrap_or_default());
             let is_ours = match info.address {
@@ -160,7 +163,7 @@ impl Clients {
     /// `engines` pairs each metric that this driver can fill with the work that it stands for.
     pub(super) fn report(
         &mut self,
-        survey: &ClientScan,
+        scan: &ClientScan,
         engines: &[(ProcessMetric, Work)],
         batch: &mut Batch,
     ) {
@@ -171,7 +174,7 @@ impl Clients {
                 .is_ok_and(|loads| loads.busiest(&[Work::Main, Work::Video]) > 0.0);
             !works && !usage.computes && !usage.memory.is_ok_and(|bytes| bytes >= IDLE_CLIENT_BYTES)
         };
-        self.are_idle = survey.processes.values().all(is_idle);
+        self.are_idle = scan.processes.values().all(is_idle);
 
         let now = clock::now();
         let row = |(&pid, usage): (&u32, &Usage)| {
@@ -211,7 +214,7 @@ impl Clients {
             row
         };
         let is_foreign = |process: &(&u32, &Usage)| process.1.is_host_pid && self.is_nested();
-        let (foreign, local): (Vec<_>, Vec<_>) = survey.processes.iter().partition(is_foreign);
+        let (foreign, local): (Vec<_>, Vec<_>) = scan.processes.iter().partition(is_foreign);
         let [mut foreign, mut rows]: [Vec<_>; 2] =
             [foreign, local].map(|some| some.into_iter().map(row).collect());
         self.reader.describe(&mut rows);
@@ -219,6 +222,6 @@ impl Clients {
             self.reader.describe_host_pids(&mut foreign);
         }
         rows.append(&mut foreign);
-        batch.list(Update::Processes { rows, complete: survey.is_complete });
+        batch.list(Update::Processes { rows, complete: scan.is_complete });
     }
 }

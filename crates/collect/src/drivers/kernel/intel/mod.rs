@@ -2,6 +2,7 @@
 
 mod gt;
 mod pmu;
+pub(super) mod sources;
 mod vram;
 
 use std::time::Duration;
@@ -15,9 +16,8 @@ use self::pmu::Pmu;
 use super::clients::{ClientScan, Work};
 use super::device::{CommonState, Hardware};
 use crate::clock;
-use crate::driver::Fallback;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::pcie::{self, PcieLink};
 use crate::hardware::sysfs::Folder;
 
@@ -53,15 +53,17 @@ impl Hardware for Intel {
         Probe::new(Normal, "PCIe link", |it, batch| {
             pcie::report(it.link("current"), [PcieGen, PcieWidth], batch)
         }),
-        Probe::new(Slow, "PCIe errors", |it, batch| pcie::errors(&it.common.found.device, batch)),
+        Probe::new(Slow, "PCIe errors", |it, batch| {
+            pcie::errors(&it.common.kernel_node.device, batch)
+        }),
     ];
 
     fn open(common: CommonState) -> Self {
         // A captured tree's PMU number would mean something else to this kernel.
         let pmu = common.context.may_load_library.then(|| Pmu::open(&common)).flatten();
         Self {
-            link_end: link_end(&common.found.device),
-            gts: Gts::of(&common.found),
+            link_end: link_end(&common.kernel_node.device),
+            gts: Gts::of(&common.kernel_node),
             pmu: pmu.map(Mutex::new),
             energy_read: Mutex::default(),
             common,
@@ -85,26 +87,27 @@ fn link_end(device: &Folder) -> Folder {
 impl Intel {
     fn is_integrated(&self) -> bool {
         !self.common.hwmon.exists
-            && self.common.found.pci.as_ref().is_some_and(|at| at.ends_with(":00:02.0"))
+            && self.common.kernel_node.pci.as_ref().is_some_and(|at| at.ends_with(":00:02.0"))
     }
 
     fn load(&self, batch: &mut Batch) {
         let mut clients = self.common.clients.lock();
-        let survey = clients.survey(self.is_integrated());
-        clients.report(&survey, ENGINES, batch);
+        let scan = clients.scan(self.is_integrated());
+        clients.report(&scan, ENGINES, batch);
         if self.is_integrated() {
-            survey.report_shared_memory(&self.common.context.root, batch);
+            scan.report_shared_memory(&self.common.context.root, batch);
         }
-        let (source, util, video) = self.best_load(&survey, batch);
-        self.common.note_load(util);
+        let (source, util, video) = self.best_load(&scan, batch);
+        self.common.record_load(util);
         batch.set_from(source, Util, util);
         batch.set_from(source, VideoUtil, video);
     }
 
-    /// The PMU is exact. Clients' time is too, if none is hidden. Time awake is an upper bound.
+    /// Picks the best source of the load. The PMU is exact, and so is the clients' engine time if
+    /// no client is hidden. The time awake is only an upper bound.
     fn best_load(
         &self,
-        survey: &ClientScan,
+        scan: &ClientScan,
         batch: &mut Batch,
     ) -> (Source, Result<f64, Missing>, Result<f64, Missing>) {
         let awake = self.gts.share_awake(batch);
@@ -112,8 +115,8 @@ impl Intel {
             let loads = pmu.lock().busiest();
             return (Source::Pmu, loads.map(|it| it.any), loads.and_then(|it| it.video));
         }
-        match survey.loads() {
-            Ok(loads) if !survey.processes.is_empty() || awake == Err(Missing::Unsupported) => (
+        match scan.loads() {
+            Ok(loads) if !scan.processes.is_empty() || awake == Err(Missing::Unsupported) => (
                 Source::Fdinfo,
                 Ok(loads.busiest(&[Work::Main, Work::Video])),
                 Ok(loads.busiest(&[Work::Video])),
@@ -137,7 +140,8 @@ impl Intel {
         let now = clock::now();
         let has_gap =
             self.energy_read.lock().replace(now).is_some_and(|at| now.since(at) > MAX_ENERGY_GAP);
-        // Power that is unsupported gets derived from the energy.
+        // If the power is unsupported, it is derived from the energy. After a long gap the counter
+        // may have wrapped, so the power is marked as invalid instead.
         batch.set(
             Power,
             Err::<f64, _>(if has_gap && microjoules.is_ok() {
@@ -178,8 +182,8 @@ impl Intel {
     fn link(&self, which: &str) -> Result<PcieLink, Missing> {
         let link = PcieLink::of(&self.link_end, which)?;
         // A virtual machine is given the GPU without its switch, and so sees only the inner hop.
-        let is_inner_hop = self.link_end == self.common.found.device
-            && link == PcieLink { generation: 1, devices: 1 };
+        let is_inner_hop = self.link_end == self.common.kernel_node.device
+            && link == PcieLink { generation: 1, lanes: 1 };
         if is_inner_hop { Err(Missing::Unsupported) } else { Ok(link) }
     }
 
