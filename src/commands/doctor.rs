@@ -54,8 +54,9 @@ impl Check {
 
 pub(crate) fn run(settings: &Settings, format: Format) -> Result<(), Failure> {
     let monitor = settings.monitor();
-    let (raw, _) = monitor.read_raw()?;
-    let snapshot = settings.config.filter.check_and_apply(raw.into())?;
+    let (sample, _) = monitor.read_sample()?;
+    let snapshot =
+        settings.config.filter.check_and_apply(sample.into_unanalyzed_snapshot().into())?;
 
     let mut checks: Vec<_> = snapshot.collectors.iter().map(collector).collect();
     checks.extend(versions(&snapshot));

@@ -17,17 +17,20 @@ pub(crate) fn of(snapshot: &Snapshot, source: Source) -> Vec<Job> {
     groups.into_iter().map(|(owner, rows)| job(owner, &rows, snapshot, source)).collect()
 }
 
-/// The rows of one device stand together.
+/// The rows of each device must be next to each other.
 fn job(
     owner: Owner,
     rows: &[(&Accelerator, &Process)],
     snapshot: &Snapshot,
     source: Source,
 ) -> Job {
-    let (mut job, at) = (Job::default(), MonoTime::default());
-    let (mut shares, mut processes) = (Vec::new(), Vec::new());
+    let mut job = Job::default();
+    let at = MonoTime::default();
+    let mut shares = Vec::new();
+    let mut processes = Vec::new();
     for own in rows.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
-        let (device, first) = (own[0].0, processes.len());
+        let device = own[0].0;
+        let first = processes.len();
         processes.extend(own.iter().map(|row| row.1));
         job.device_ids.push(device.id().into());
         shares.push(share(device, &processes[first..], snapshot));
@@ -54,8 +57,8 @@ fn job(
     job
 }
 
-/// Utilization and real utilization. A device's or a partition's own figures are a job's only
-/// where nobody else can be on it.
+/// The job's utilization and real utilization on one device. The job gets the figures of a whole
+/// device or partition only if no other job can be using it.
 fn share(device: &Accelerator, own: &[&Process], snapshot: &Snapshot) -> [Result<f64, Missing>; 2] {
     let by_processes = own
         .iter()

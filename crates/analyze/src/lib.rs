@@ -19,7 +19,7 @@ mod work;
 
 use std::sync::Arc;
 
-use xpulse_model::{Event, Snapshot, Source};
+use xpulse_model::{Event, Sample, Snapshot, Source};
 
 /// An agent whose last reading is older than this has stopped, and its verdicts no longer count.
 const MAX_AGENT_AGE: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
@@ -32,50 +32,57 @@ pub use self::health::{Acknowledgements, HealthMemory, RULES, Rule, gaps};
 pub use self::snapshot_at::snapshot_at;
 pub use self::work::Weights;
 
-/// Completes each snapshot of a run from the one before it.
+/// Turns each raw [`Sample`] of a run into a [`Snapshot`], with the help of the earlier ones.
 #[derive(Default)]
 pub struct Analyzer {
     previous: Arc<Snapshot>,
-    raw: rates::RawCounters,
+    rates: rates::Rates,
     weights: Weights,
     peaks: load::Peaks,
-    watcher: events::EventDetector,
+    event_detector: events::EventDetector,
     evaluator: health::HealthEvaluator,
     agent: Option<Arc<Snapshot>>,
-    finder: findings::FindingDetector,
+    finding_detector: findings::FindingDetector,
     unreported: Vec<Event>,
+    history_error: Option<Arc<str>>,
 }
 
 impl Analyzer {
-    pub fn new(weights: Weights, patience: FindingDelays) -> Self {
-        Self { weights, finder: findings::FindingDetector::new(patience), ..Self::default() }
+    pub fn new(weights: Weights, delays: FindingDelays) -> Self {
+        Self {
+            weights,
+            finding_detector: findings::FindingDetector::new(delays),
+            ..Self::default()
+        }
     }
 
-    pub fn complete(&mut self, mut snapshot: Snapshot) -> Arc<Snapshot> {
-        let source = if snapshot.node.simulated { Source::Simulated } else { Source::Derived };
-        let raw = std::mem::replace(&mut self.raw, rates::RawCounters::of(&snapshot));
-        rates::derive(&mut snapshot, &raw, &self.previous, source);
+    pub fn complete(&mut self, mut sample: Sample) -> Arc<Snapshot> {
+        let source = if sample.node.simulated { Source::Simulated } else { Source::Derived };
+        self.rates.derive(&mut sample, &self.previous, source);
+        let mut snapshot = sample.into_unanalyzed_snapshot();
+        snapshot.history_error = self.history_error.clone();
         cpu::derive(&mut snapshot.host.readings, &self.previous.host.readings, source);
         fabric::derive(&mut snapshot, &self.previous, source);
         self.peaks.derive(&mut snapshot, source);
         work::derive(&mut snapshot, self.weights, source);
         snapshot.jobs = jobs::of(&snapshot, source);
-        self.watcher.add_changes(&mut snapshot, &self.previous, source);
-        // Health also needs the echoes, since the kernel's line says more than the library's event.
+        self.event_detector.add_changes(&mut snapshot, &self.previous, source);
+        // Duplicate events are dropped only after the health check, because the kernel's line says
+        // more than the library's event for the same fault.
         let agent = self
             .agent
             .as_deref()
             .filter(|it| snapshot.time.duration_since(it.time) < MAX_AGENT_AGE);
         let of_node = self.evaluator.check(&mut snapshot, agent, source);
         snapshot.events.retain(|event| event.count() > 0);
-        self.finder.find(&mut snapshot, of_node, &self.evaluator, agent);
+        self.finding_detector.find(&mut snapshot, of_node, &self.evaluator, agent);
         events::verdicts::add(&mut snapshot, &self.previous, source);
         snapshot.events.splice(..0, self.unreported.drain(..));
         self.previous = Arc::new(snapshot);
         self.previous.clone()
     }
 
-    /// Switches the rules of health with these codes off.
+    /// Switches off the health rules with these codes.
     pub fn ignore(&mut self, codes: Vec<&'static str>) {
         self.evaluator.ignored = codes;
     }
@@ -83,6 +90,11 @@ impl Analyzer {
     /// Gives the rules the stored events of this boot. They are not reported again.
     pub fn restore_events(&mut self, events: Vec<Event>) {
         self.evaluator.restore_events(events);
+    }
+
+    /// Makes later snapshots say why their health was judged without the stored events.
+    pub fn set_history_error(&mut self, error: Option<Arc<str>>) {
+        self.history_error = error;
     }
 
     pub fn restore_memory(&mut self, memory: HealthMemory) {
@@ -98,7 +110,7 @@ impl Analyzer {
         self.evaluator.acknowledgements = acknowledgements;
     }
 
-    /// Makes an acknowledgement of all that the snapshot's devices have reported so far.
+    /// Creates an acknowledgement of every fault that the snapshot's devices have reported so far.
     pub fn acknowledge(&self, snapshot: &Snapshot, includes_node: bool) -> Acknowledgements {
         self.evaluator.acknowledge(&snapshot.accelerators, includes_node, snapshot.time)
     }
@@ -108,8 +120,8 @@ impl Analyzer {
         self.agent = snapshot;
     }
 
-    /// Takes in a snapshot that nobody will see. Its events go out with the next one.
-    pub fn take_baseline(&mut self, snapshot: Snapshot) {
-        self.unreported = self.complete(snapshot).events.clone();
+    /// Analyzes a sample whose snapshot nobody will see. Its events go out with the next one.
+    pub fn take_baseline(&mut self, sample: Sample) {
+        self.unreported = self.complete(sample).events.clone();
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the file without changing it, also where it is damaged or its disk cannot be written.
+//! Reads the file without changing it, even if it is damaged or its disk cannot be written to.
 
 use std::fmt::Write;
 use std::fs::{self, File};
@@ -18,7 +18,7 @@ use crate::{DbLocation, Error, query, repair, schema};
 const MAX_ATTEMPTS: usize = 5;
 
 impl DbLocation {
-    /// Where there is no file, there is no past. A file that cannot be read is an error.
+    /// A missing file counts as an empty history, but a file that cannot be read is an error.
     pub fn read(&self, query: &Query) -> Result<HistoryRange, Error> {
         match self.read_intact(query) {
             Err(error) if error.is_damage() => {
@@ -54,8 +54,8 @@ impl DbLocation {
     }
 
     fn read_from(&self, connection: &Connection, query: &Query) -> Result<HistoryRange, Error> {
-        let past = query::read(connection, query)?;
-        Ok(HistoryRange { files: Some(self.files(query, query::first_time(connection)?)), ..past })
+        let range = query::read(connection, query)?;
+        Ok(HistoryRange { files: Some(self.files(query, query::first_time(connection)?)), ..range })
     }
 
     /// SQLite's locks live in a file beside the database, which a reader must be able to create
@@ -63,9 +63,9 @@ impl DbLocation {
     fn read_without_locks(&self, query: &Query) -> Result<HistoryRange, Error> {
         for _ in 0..MAX_ATTEMPTS {
             let before = self.version()?;
-            let past = self.open_without_locks().and_then(|it| self.read_from(&it, query));
+            let range = self.open_without_locks().and_then(|it| self.read_from(&it, query));
             if self.version()? == before {
-                return past;
+                return range;
             }
         }
         Err(Error::Busy)
@@ -88,23 +88,27 @@ impl DbLocation {
     /// Changes when a writer overwrites pages: in the file itself, or by starting its log again,
     /// which gives the log a new header. Pages that are appended to the log do no harm.
     fn version(&self) -> io::Result<impl PartialEq + use<>> {
-        let (file, mut header) = (fs::metadata(&self.path)?, Vec::new());
+        let file = fs::metadata(&self.path)?;
+        let mut header = Vec::new();
         if let Ok(log) = File::open(with_suffix(&self.path, WAL)) {
             log.take(32).read_to_end(&mut header)?;
         }
         Ok((file.ino(), file.len(), file.modified()?, header))
     }
 
-    /// Goes by names and times alone, since the other files may be in use on other hosts.
+    /// Lists related files by their names and times only, because they may be in use on other
+    /// hosts.
     fn files(&self, query: &Query, first_second: Option<i64>) -> Files {
         let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
         let text = |path: &PathBuf| absolute(path).to_string_lossy().into_owned();
         let since = query.since.as_second();
         let is_covered = self.is_named || first_second.is_some_and(|first| first <= since);
         let entries = fs::read_dir(self.folder()).into_iter().flatten().flatten();
-        let (mut other_hosts, mut set_aside) = (Vec::new(), Vec::new());
+        let mut other_hosts = Vec::new();
+        let mut set_aside = Vec::new();
         for entry in entries.filter(|entry| Some(&*entry.file_name()) != self.path.file_name()) {
-            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            let path = entry.path();
+            let name = entry.file_name().to_string_lossy().into_owned();
             if self.time_set_aside(&name).is_some_and(|time| time >= query.since) {
                 set_aside.push(path);
             } else if !is_covered && name.starts_with(PREFIX) && name.ends_with(EXTENSION) {

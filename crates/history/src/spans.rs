@@ -1,5 +1,5 @@
-//! Rows that last: a process on a device, and a finding. Each is written when it starts, and
-//! lengthened while it goes on.
+//! Stores the things that last for a span of time, which are processes on devices and findings.
+//! Each gets a row when it starts, and the row's end is moved forward while it continues.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use xpulse_model::{CowStr, Finding, Process, ProcessMetric};
 
 use crate::columns;
 
-/// A row that ended no longer ago than this is taken up again, whoever wrote it.
+/// A row that ended at most this long ago is continued, even if another writer wrote it.
 const SAME_SPAN_MS: i64 = 15_000;
 
 struct Open<T> {
@@ -19,7 +19,7 @@ struct Open<T> {
     until: i64,
     latest: T,
     peak_memory: Option<u64>,
-    /// Whether there is more to write than its end.
+    /// Whether anything other than the end time has changed.
     has_changed: bool,
     is_written: bool,
 }
@@ -38,7 +38,7 @@ impl<T> Open<T> {
     }
 }
 
-/// By the numbers of their devices.
+/// The spans that are in progress. Each key starts with the device's number.
 #[derive(Default)]
 pub(crate) struct Spans {
     holdings: BTreeMap<(i64, u64), Open<Process>>,
@@ -52,14 +52,16 @@ impl Spans {
             .entry((device, process.pid()))
             .or_insert_with(|| Open::new(process.clone(), from));
         // A process that has ended keeps its name, and one that is new may get its name late.
-        let is_news = |&it: &ProcessMetric| {
+        let is_changed = |&it: &ProcessMetric| {
             process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new))
         };
-        if !process.is_clone_of(&open.latest) && PROCESS_IDENTITY.iter().any(is_news) {
-            (open.latest, open.has_changed) = (process.clone(), true);
+        if PROCESS_IDENTITY.iter().any(is_changed) {
+            open.latest = process.clone();
+            open.has_changed = true;
         }
         open.peak_memory = open.peak_memory.max(process.integer(ProcessMetric::MemoryUsed).ok());
-        (open.until, open.is_written) = (now, false);
+        open.until = now;
+        open.is_written = false;
     }
 
     pub(crate) fn note_finding(&mut self, device: i64, finding: &Finding, (from, now): (i64, i64)) {
@@ -68,7 +70,8 @@ impl Spans {
             .entry((device, finding.code.clone()))
             .or_insert_with(|| Open::new(finding.clone(), from));
         open.latest.clone_from(finding);
-        (open.until, open.is_written) = (now, false);
+        open.until = now;
+        open.is_written = false;
     }
 
     /// Writes what has changed, and forgets what was not seen at `now`.
@@ -99,7 +102,8 @@ impl Spans {
                 open.peak_memory.map(u64::cast_signed),
                 row
             ])?;
-            (open.has_changed, open.is_written) = (false, true);
+            open.has_changed = false;
+            open.is_written = true;
         }
         for ((device, code), open) in self.findings.iter_mut().filter(|it| !it.1.is_written) {
             let row = row_of(

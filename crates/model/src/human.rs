@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::catalog::Unit;
 use crate::{Metric, Missing, Reading, Record, Value};
 
-/// What stands in place of a value that is absent.
+/// The text that is shown for an absent value.
 pub const ABSENT: &str = "N/A";
 
 /// Makes outside text safe for a terminal: control characters, and the marks that reverse the
@@ -76,7 +76,7 @@ pub fn quantity(number: f64, unit: Unit) -> String {
     }
 }
 
-/// Two things of one unit with the unit written once: `60/80 GiB`, `642/700 W`.
+/// Formats a part and its whole with the unit written once, as in `60/80 GiB` or `642/700 W`.
 pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Unit) -> String {
     match (part, whole) {
         (Err(_), _) => ABSENT.into(),
@@ -88,7 +88,8 @@ pub fn against(part: Result<f64, Missing>, whole: Result<f64, Missing>, unit: Un
                 Unit::Watts if whole >= 2000.0 => (1e3, "kW"),
                 _ => (1.0, unit.name()),
             };
-            let (part, whole) = (part / size, whole / size);
+            let part = part / size;
+            let whole = whole / size;
             if unit == Unit::Bytes && whole < 50.0 {
                 return format!("{}/{} {name}", tenths(part), brief(whole));
             }
@@ -125,11 +126,12 @@ fn whole(number: f64) -> i128 {
 
 fn tenths(number: f64) -> impl Display {
     let tenths = (number * 10.0).round_ties_even() as i64;
-    let (sign, tenths) = (if tenths < 0 { "-" } else { "" }, tenths.unsigned_abs());
+    let sign = if tenths < 0 { "-" } else { "" };
+    let tenths = tenths.unsigned_abs();
     fmt::from_fn(move |out| write!(out, "{sign}{}.{}", tenths / 10, tenths % 10))
 }
 
-/// A number with one decimal only while it is small.
+/// Formats a number with one decimal if it is below 10, and with none otherwise.
 fn brief(number: f64) -> impl Display {
     fmt::from_fn(move |out| {
         if number != 0.0 && number < 9.95 {
@@ -174,7 +176,7 @@ pub fn rfc3339(time: Timestamp) -> String {
     format!("{time:.3}")
 }
 
-/// Drops the digits that no sensor resolves.
+/// Rounds to three decimals, since no sensor is more precise than that.
 pub fn round(number: f64) -> f64 {
     if number.abs() < 1e12 { (number * 1e3).round() / 1e3 } else { number }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::ProcessMetric::*;
 use crate::{JobMetric, Process, Record};
 
+const PROGRAM_KIND: &str = "program";
+
 #[derive(Clone, Debug, Default)]
 pub struct Job {
     pub readings: Record<JobMetric>,
@@ -16,9 +18,15 @@ impl Job {
     pub fn name(&self) -> &str {
         self.readings.text(JobMetric::Name).unwrap_or_default()
     }
+
+    /// Whether the job belongs to no scheduler or container. Its id and its name are then made of
+    /// the names of its user and its program.
+    pub fn is_program(&self) -> bool {
+        self.readings.text(JobMetric::Class) == Ok(PROGRAM_KIND)
+    }
 }
 
-/// What the processes of one job have in common, the most telling first.
+/// What the processes of one job have in common. The first variant that applies to a process wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner<'a> {
     Slurm(&'a str),
@@ -51,7 +59,7 @@ impl<'a> Owner<'a> {
             Self::Workload(..) => "workload",
             Self::Pod(..) => "pod",
             Self::Container(_) => "container",
-            Self::Program(..) | Self::Pid(_) => "program",
+            Self::Program(..) | Self::Pid(_) => PROGRAM_KIND,
         }
     }
 
@@ -68,7 +76,8 @@ impl<'a> Owner<'a> {
         }
     }
 
-    /// What people call it. This is outside text.
+    /// The name that outputs show. It comes from other programs, so it must be escaped before
+    /// printing.
     pub fn name(self) -> String {
         match self {
             Self::Slurm(id) => format!("job {id}"),

@@ -99,6 +99,7 @@ fn reasons(snapshot: &Snapshot, devices: &[&Accelerator], policy: &Policy) -> Ve
             evidence: format!("{present} of {expected} devices can be reached."),
             action: "Compare with lspci, read dmesg and reboot.".into(),
             heuristic: false,
+            named_job: None,
             caused_by: cause.map(|it| it.code.clone()),
         };
         let critical = reasons.iter().take_while(|it| it.severity == Severity::Critical).count();

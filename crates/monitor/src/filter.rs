@@ -5,7 +5,9 @@ use std::sync::Arc;
 use xpulse_collect::Selection;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::history::{DeviceSeries, FAULT_GRACE, HistoryRange, ProcessSpan};
-use xpulse_model::{Accelerator, CollectorStatus, DeviceMetric, Process, Snapshot, State};
+use xpulse_model::{
+    Accelerator, Collector, CollectorStatus, DeviceMetric, Process, Snapshot, State,
+};
 
 use crate::allocation::SlurmAllocation;
 
@@ -140,9 +142,17 @@ fn describe_known(known: &[String]) -> String {
 
 /// Fails if a name matches no device. While a driver is still starting, every name is accepted.
 pub fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(), UnknownDevice> {
-    let Some(name) = selection.unmatched(&snapshot.accelerators) else { return Ok(()) };
-    if snapshot.collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
-        || snapshot.accelerators.iter().any(|device| device.state == State::Starting)
+    check_devices(&snapshot.accelerators, &snapshot.collectors, selection)
+}
+
+pub(crate) fn check_devices(
+    devices: &[Accelerator],
+    collectors: &[Collector],
+    selection: &Selection,
+) -> Result<(), UnknownDevice> {
+    let Some(name) = selection.unmatched(devices) else { return Ok(()) };
+    if collectors.iter().any(|collector| collector.status == CollectorStatus::Starting)
+        || devices.iter().any(|device| device.state == State::Starting)
     {
         return Ok(());
     }
@@ -152,6 +162,6 @@ pub fn check_selection(snapshot: &Snapshot, selection: &Selection) -> Result<(),
         }
         _ => format!("{} ({})", device.index(), device.id()),
     };
-    let known = snapshot.accelerators.iter().map(describe).collect();
+    let known = devices.iter().map(describe).collect();
     Err(UnknownDevice { name: name.into(), known })
 }

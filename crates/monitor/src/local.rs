@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use xpulse_collect::{FileAccess, Options, Supervisor};
-use xpulse_model::{Snapshot, Source, State};
+use xpulse_model::{Sample, Snapshot, Source, State};
 
 use crate::analysis::Analysis;
 use crate::config::Config;
@@ -96,7 +96,7 @@ impl LocalCollector {
     /// `validate` sees a first sample before the time of a long startup is spent on it.
     pub(crate) fn next<E>(
         &mut self,
-        validate: impl FnOnce(&Snapshot) -> Result<(), E>,
+        validate: impl FnOnce(&Sample) -> Result<(), E>,
     ) -> Result<Option<Arc<Snapshot>>, E> {
         let Some(supervisor) = &mut self.supervisor else { return Ok(None) };
         let mut sample = match self.startup {
@@ -134,7 +134,7 @@ impl LocalCollector {
 }
 
 /// Takes the sample from which the first rates are measured.
-fn read_baseline(supervisor: &mut Supervisor, startup: Startup, config: &Config) -> Snapshot {
+fn read_baseline(supervisor: &mut Supervisor, startup: Startup, config: &Config) -> Sample {
     match startup {
         Startup::WithinTimeout => {
             supervisor.end_by(config.collect.first_answer + DEFAULT_WINDOW);
@@ -154,10 +154,10 @@ fn read_baseline(supervisor: &mut Supervisor, startup: Startup, config: &Config)
 
 /// Reads everything once without analyzing it. With [`Options::capture`], the second value lists the
 /// files that the workers read.
-pub(crate) fn read_raw(
+pub(crate) fn read_sample(
     options: Options,
     timeout: Duration,
-) -> io::Result<(Snapshot, Vec<FileAccess>)> {
+) -> io::Result<(Sample, Vec<FileAccess>)> {
     let mut supervisor = Supervisor::new(options)?;
     let sample = supervisor.read_all(true, timeout);
     Ok((sample, supervisor.take_file_accesses()))

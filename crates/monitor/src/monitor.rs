@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use xpulse_collect::FileAccess;
 use xpulse_history::Store;
-use xpulse_model::Snapshot;
 use xpulse_model::history::{HistoryRange, IntervalEstimator, Query};
+use xpulse_model::{Sample, Snapshot};
 use xpulse_serve::{AgentClient, Credentials};
 
 use crate::config::Config;
@@ -114,9 +114,9 @@ impl Monitor {
 
     /// Reads this machine once, and returns what the drivers reported, unanalyzed and unfiltered. If
     /// the configuration asks for a capture, the second value lists the files that were read.
-    pub fn read_raw(&self) -> Result<(Snapshot, Vec<FileAccess>), Error> {
+    pub fn read_sample(&self) -> Result<(Sample, Vec<FileAccess>), Error> {
         let config = self.config.clone().one_shot();
-        Ok(local::read_raw(config.collect, config.timeout)?)
+        Ok(local::read_sample(config.collect, config.timeout)?)
     }
 
     /// Opens the history for reading. A recording is first copied into a temporary database.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_analyze::Acknowledgements;
-use xpulse_model::Snapshot;
+use xpulse_model::{Sample, Snapshot};
 use xpulse_serve::SnapshotStream;
 
 use crate::config::Config;
 use crate::control::Control;
 use crate::error::Error;
-use crate::filter::{Filter, check_selection};
+use crate::filter::{Filter, check_devices};
 use crate::history::HistorySource;
 use crate::local::{LocalCollector, Startup};
 use crate::source::{Recording, SnapshotSource, SshStream};
@@ -76,7 +76,14 @@ impl Snapshots {
         while !self.control.is_stopped() {
             let received = match &mut self.reader {
                 Reader::Local(collector) => {
-                    return Ok(collector.next(|it| check_selection(it, &self.filter.devices))?);
+                    let validate = |sample: &Sample| {
+                        check_devices(
+                            &sample.accelerators,
+                            &sample.collectors,
+                            &self.filter.devices,
+                        )
+                    };
+                    return Ok(collector.next(validate)?);
                 }
                 Reader::Replay(recording) => return Ok(recording.next_snapshot()?.map(Arc::new)),
                 Reader::Agent(stream) => stream.receive()?,

@@ -1,10 +1,11 @@
-//! A node in at most 4 KB.
+//! Summarizes a node in at most 4 KB of JSON.
 
 use serde::Serialize;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::fleet::{DeviceSummary, FindingSummary, Summary};
 use xpulse_model::{Accelerator, Cause, Finding, Owner, Severity, Snapshot, summary};
 
+use crate::redact::AccessLevel;
 use crate::state::{Counters, Published};
 
 pub(crate) const SCHEMA: &str = "xpulse.summary/v1";
@@ -18,17 +19,18 @@ pub(crate) struct Labelled<T> {
 }
 
 pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
-    let snapshot = &published.snapshot;
-    // A driver that is broken has a finding of its own.
+    let snapshot = &published.redacted(AccessLevel::Anonymous);
+    // A broken driver is left out here, because it already has a finding.
     let failing = snapshot.collectors.iter().filter(|it| it.status.is_fault() && !it.is_broken);
     let failing = failing.map(|it| FindingSummary {
         code: "collector_failed".into(),
         severity: Severity::Warning,
         text: format!("{}: {:.120}", it.name, it.message),
+        device_index: None,
     });
     let causes = Cause::group(&snapshot.findings);
     let mut findings: Vec<_> =
-        causes.iter().map(|it| gist(it.finding, snapshot)).chain(failing).collect();
+        causes.iter().map(|it| summarize_finding(it.finding, snapshot)).chain(failing).collect();
     findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
     findings.truncate(3);
     let mut summary = Summary {
@@ -37,7 +39,11 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
         stale: published.is_stale,
         model: Some(format!("{:.60}", summary::inventory(&snapshot.accelerators))),
         device_count: snapshot.accelerators.len(),
-        devices: snapshot.accelerators.iter().map(|it| tile(it, snapshot, counters)).collect(),
+        devices: snapshot
+            .accelerators
+            .iter()
+            .map(|it| summarize_device(it, snapshot, counters))
+            .collect(),
         findings,
     };
     summary.devices.sort_by_key(|it| std::cmp::Reverse(it.health));
@@ -51,7 +57,7 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
     }
 }
 
-fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
+fn summarize_finding(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
     let is_of_health =
         |it: &Accelerator| it.health.reasons.iter().any(|reason| reason.code == finding.code);
     // The evidence of other findings can name a user.
@@ -62,12 +68,21 @@ fn gist(finding: &Finding, snapshot: &Snapshot) -> FindingSummary {
             String::new()
         };
     let text = format!("{:.40}: {}{evidence}", finding.subject(snapshot), finding.summary);
-    FindingSummary { code: finding.code.clone(), severity: finding.severity, text }
+    FindingSummary {
+        code: finding.code.clone(),
+        severity: finding.severity,
+        text,
+        device_index: None,
+    }
 }
 
-fn tile(device: &Accelerator, snapshot: &Snapshot, counters: &Counters) -> DeviceSummary {
-    let (number, [used, total]) =
-        (|metric| device.readings.number(metric).ok().map(f64::round), summary::memory_use(device));
+fn summarize_device(
+    device: &Accelerator,
+    snapshot: &Snapshot,
+    counters: &Counters,
+) -> DeviceSummary {
+    let number = |metric| device.readings.number(metric).ok().map(f64::round);
+    let [used, total] = summary::memory_use(device);
     let mut owners = snapshot.processes_on(device.id()).map(Owner::of);
     DeviceSummary {
         index: device.index(),

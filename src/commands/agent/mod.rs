@@ -129,8 +129,7 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
     let state = Arc::new(AgentState::new(first.into(), settings.config.collect.interval));
     let served = Some(history.clone()).filter(|it| !matches!(it, HistorySource::None(_)));
     let served = served.map(|history| {
-        Box::new(move |query: &_| history.read(query).map_err(|it| it.to_string()))
-            as xpulse_serve::Archive
+        Box::new(move |query: &_| history.read(query).map_err(Into::into)) as xpulse_serve::Archive
     });
     let root = settings.config.collect.root.clone();
     let users = LocalUsers {

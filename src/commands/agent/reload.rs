@@ -11,11 +11,11 @@ use xpulse_serve::{Reloader, Tokens};
 use crate::messages::warn;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum TokenFileError {
+pub(super) enum ReadTokensError {
     #[error(transparent)]
     Unreadable(#[from] TextFileError),
-    #[error("{0}")]
-    Invalid(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Invalid(#[from] xpulse_serve::TokenFileError),
     #[error("{} holds no token. Run xpulse agent token to add one", .0.display())]
     Empty(PathBuf),
 }
@@ -32,25 +32,24 @@ impl TokenFile {
         self.named.as_deref().or(self.default.as_deref())
     }
 
-    pub(super) fn read_at_start(&self) -> Result<Tokens, TokenFileError> {
+    pub(super) fn read_at_start(&self) -> Result<Tokens, ReadTokensError> {
         let Some(path) = self.path().filter(|path| self.named.is_some() || path.exists()) else {
             return Ok(Tokens::default());
         };
         Some(read(path)?)
             .filter(|tokens| !tokens.is_empty())
-            .ok_or_else(|| TokenFileError::Empty(path.into()))
+            .ok_or_else(|| ReadTokensError::Empty(path.into()))
     }
 
     /// Emptying or deleting the file is how the last token is withdrawn, so neither is an error.
-    fn read_again(&self) -> Result<Tokens, TokenFileError> {
+    fn read_again(&self) -> Result<Tokens, ReadTokensError> {
         let path = self.path().filter(|path| !matches!(path.try_exists(), Ok(false)));
         path.map_or(Ok(Tokens::default()), read)
     }
 }
 
-fn read(path: &Path) -> Result<Tokens, TokenFileError> {
-    Tokens::parse(&text_file::read(path, 1)?, path)
-        .map_err(|error| TokenFileError::Invalid(error.into()))
+fn read(path: &Path) -> Result<Tokens, ReadTokensError> {
+    Ok(Tokens::parse(&text_file::read(path, 1)?, path)?)
 }
 
 /// Catches SIGHUP from its creation on, so that an early one does not end the agent.

@@ -25,9 +25,9 @@ pub(crate) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     }
     let mut config = settings.config.clone();
     config.collect.capture = true;
-    let (raw, file_accesses) = new_monitor(config).read_raw()?;
+    let (sample, file_accesses) = new_monitor(config).read_sample()?;
     // A new analyzer knows nothing of this user's history or acknowledgements.
-    let snapshot = Analyzer::default().complete(raw);
+    let snapshot = Analyzer::default().complete(sample);
     let mut scrubber = Scrubber::new(&snapshot);
     let mut tree = scrubber.tree(Tree::of(&settings.config.collect.root, file_accesses));
     tree.0.insert("snapshot.json".into(), Entry::File(scrubber.snapshot(&snapshot)?.into()));

@@ -1,20 +1,22 @@
 //! What changed between two snapshots.
 
-mod changes;
+mod change;
 mod deduplicate;
+mod readings;
 pub(crate) mod verdicts;
 
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use xpulse_model::{
-    Accelerator, Collector, CollectorStatus, CowStr, DeviceMetric, Event, EventKind, Severity,
-    Snapshot, Source, State, Unavailability,
+    Accelerator, Collector, CollectorStatus, CowStr, DeviceMetric, EventKind, Severity, Snapshot,
+    Source, State, Unavailability,
 };
 
+use self::change::{Change, same_device_in};
 use crate::health::energy_since_reset;
 
-/// How long throttling must last, or be over, to be an event.
+/// How long throttling must last, or must have ended, before an event reports it.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
 
 /// Remembers open faults, so that each is reported once however its symptoms vary.
@@ -22,45 +24,18 @@ const DEBOUNCE: SignedDuration = SignedDuration::from_secs(3);
 pub(crate) struct EventDetector {
     faulty_devices: HashSet<u64>,
     faulty_collectors: HashSet<CowStr>,
-    /// Whether each device was last said to be throttled, and since when that has been untrue.
+    /// For each device, whether it was last reported as throttled, and since when that has been
+    /// wrong.
     throttled: BTreeMap<u64, (bool, Option<Timestamp>)>,
-    /// The last reading of each device's energy and resets, however long ago, and its time.
+    /// The last reading of each device's energy and reset counters, with its time.
     counters: BTreeMap<u64, (f64, Option<u64>, Timestamp)>,
     deduplicator: deduplicate::Deduplicator,
     /// Whether the devices that were there from the start have all been listed.
     settled: bool,
 }
 
-struct Change {
-    kind: EventKind,
-    severity: Severity,
-    message: String,
-    attrs: BTreeMap<String, String>,
-}
-
-impl Change {
-    fn new(kind: EventKind, severity: Severity, message: String) -> Self {
-        Self { kind, severity, message, attrs: BTreeMap::new() }
-    }
-
-    fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.attrs.insert(name.into(), value.to_string());
-        self
-    }
-
-    fn into_event(self, device: Option<&Accelerator>, time: Timestamp, source: Source) -> Event {
-        let Self { kind, severity, message, attrs } = self;
-        let device_id = device.map(|device| device.id().into());
-        Event { time, kind, severity, device_id, message, source, attrs }
-    }
-}
-
-fn counterpart<'a>(device: &Accelerator, before: &'a Snapshot) -> Option<&'a Accelerator> {
-    before.accelerators.iter().find(|earlier| earlier.index() == device.index())
-}
-
 impl EventDetector {
-    /// An event that is only an echo of another is left with a count of 0.
+    /// Adds the events that the two snapshots show. A duplicate event stays, with a count of 0.
     pub(crate) fn add_changes(&mut self, now: &mut Snapshot, before: &Snapshot, source: Source) {
         let mut events = std::mem::take(&mut now.events);
         for collector in &now.collectors {
@@ -69,18 +44,18 @@ impl EventDetector {
             events.extend(changes.into_iter().map(|it| it.into_event(None, now.time, source)));
         }
         for device in &now.accelerators {
-            let earlier = counterpart(device, before);
+            let earlier = same_device_in(device, before);
             let mut changes = self.device_changes(device, earlier);
             changes.extend(self.throttle_change(device, now.time));
             changes.extend(self.unannounced_reset(device, now.time));
             if let Some(earlier) = earlier.filter(|it| [it.state, device.state] == [State::Ok; 2]) {
-                changes.extend(changes::of_readings(device, earlier));
+                changes.extend(readings::of_readings(device, earlier));
                 if earlier.processes_listed
                     && device.processes_listed
                     && earlier.processes_complete == device.processes_complete
                     && earlier.id() == device.id()
                 {
-                    changes.extend(changes::of_processes(device, now, before));
+                    changes.extend(readings::of_processes(device, now, before));
                 }
             }
             events.extend(
@@ -94,8 +69,8 @@ impl EventDetector {
     }
 
     fn unannounced_reset(&mut self, device: &Accelerator, now: Timestamp) -> Option<Change> {
-        let (energy, resets) =
-            (energy_since_reset(device)?, device.readings.integer(DeviceMetric::ResetCount).ok());
+        let energy = energy_since_reset(device)?;
+        let resets = device.readings.integer(DeviceMetric::ResetCount).ok();
         let (earlier_energy, earlier_resets, then) =
             self.counters.insert(device.index(), (energy, resets, now))?;
         (energy < earlier_energy && resets == earlier_resets).then(|| {

@@ -14,7 +14,7 @@ use super::rules::{Check, RULES, Rule};
 
 const LINGER: SignedDuration = SignedDuration::from_secs(10);
 
-/// An agent has read a line of the kernel log within this time.
+/// An agent reads each new line of the kernel log within this time.
 const AGENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) struct Judge<'a> {
@@ -24,7 +24,7 @@ pub(super) struct Judge<'a> {
     pub(super) agent: Option<&'a Snapshot>,
 }
 
-/// What a device's rules found, to be remembered until the next reading.
+/// The result of a device's rules, including what must be remembered until the next reading.
 pub(super) struct Judgement {
     pub(super) health: Health,
     /// New evidence for a rule, or `None` where the rule has ceased to apply.
@@ -36,8 +36,8 @@ impl Judge<'_> {
         RULES.iter().filter(|rule| !self.ignored.contains(&rule.code))
     }
 
-    /// The agent may know of a reset or an acknowledgement that this run cannot see. So where it has
-    /// read the same faults and finds nothing, it is right.
+    /// The agent may know of a reset or an acknowledgement that this run cannot see. If the agent
+    /// has read the same faults and reports no problem, its verdict therefore wins.
     fn agent_has_read<'f>(&self, mut faults: impl Iterator<Item = &'f Fault>) -> bool {
         self.agent.is_some_and(|agent| {
             agent.reads_kernel_log()
@@ -62,7 +62,8 @@ impl Judge<'_> {
             (_, Some(Finding { evidence, action, device_ids, .. })) => {
                 let known =
                     device_ids.iter().filter(|id| self.node.snapshot.accelerator(id).is_some());
-                let (evidence, action) = (evidence.clone(), Some(action.clone()));
+                let evidence = evidence.clone();
+                let action = Some(action.clone());
                 Ok(Some(NodeProblem { evidence, action, device_ids: known.cloned().collect() }))
             }
             _ if rule.reads_log && self.agent_has_read(logs.flat_map(|it| it.open(false))) => {
@@ -73,10 +74,13 @@ impl Judge<'_> {
     }
 
     pub(super) fn device(&self, facts: &Facts, node: &[(&'static Rule, NodeVerdict)]) -> Judgement {
-        let (device, mut evidence) = (facts.device, Vec::new());
-        let (mut health, mut was_measured, mut was_denied) = (Health::default(), false, false);
+        let device = facts.device;
+        let mut evidence = Vec::new();
+        let mut health = Health::default();
+        let mut was_measured = false;
+        let mut was_denied = false;
         let maker = DeviceFamily::of(device);
-        // Another vendor's rule is not one that lacked data.
+        // The rules for other vendors are skipped, and are not listed as unchecked.
         for rule in self.rules().filter(|rule| [DeviceFamily::Any, maker].contains(&rule.maker)) {
             let result = match rule.check {
                 Check::Device(check) => {
@@ -87,7 +91,8 @@ impl Judge<'_> {
             };
             was_measured |= rule.reads_sensor && result.is_ok();
             was_denied |= rule.reads_sensor && result == Err(Missing::Denied);
-            // The one reason of a device that is gone already tells the cause.
+            // A device that is lost or unresponsive gets only its first reason, which names the
+            // cause.
             let adds_nothing =
                 device.state.is_fault() && !health.reasons.is_empty() && !rule.is_for_node();
             match result {
@@ -121,22 +126,25 @@ impl Judge<'_> {
             let xid = || facts.first_xid(rule.severity).filter(|_| rule.follows_xid);
             Some(reason(rule, evidence?, xid().and_then(|it| it.action).map(Into::into)))
         });
-        let twin = self.agent.and_then(|agent| agent.accelerator(facts.device.id()));
-        let Some(twin) = twin.filter(|it| it.health.status != HealthStatus::Unknown) else {
+        let agents_device = self.agent.and_then(|agent| agent.accelerator(facts.device.id()));
+        let Some(agents_device) =
+            agents_device.filter(|it| it.health.status != HealthStatus::Unknown)
+        else {
             return own;
         };
-        let was_checked = twin.health.not_checked.iter().all(|code| code != rule.code);
-        match (own, twin.health.reasons.iter().find(|it| it.code == rule.code)) {
+        let was_checked = agents_device.health.not_checked.iter().all(|code| code != rule.code);
+        match (own, agents_device.health.reasons.iter().find(|it| it.code == rule.code)) {
             (own @ Ok(Some(_)), Some(_)) => own,
-            // A device that belongs to another job is not this run's to judge.
+            // This run does not take on the agent's verdict for a device that belongs to another
+            // job.
             (own, _)
                 if facts.device.state == State::Inaccessible
-                    && twin.state != State::Inaccessible =>
+                    && agents_device.state != State::Inaccessible =>
             {
                 own
             }
             (_, Some(theirs)) => Ok(Some(Reason { points: rule.points, ..theirs.clone() })),
-            (Err(_), None) if was_checked && facts.device.state == twin.state => Ok(None),
+            (Err(_), None) if was_checked && facts.device.state == agents_device.state => Ok(None),
             (Ok(Some(_)), None) if rule.reads_log && self.agent_has_read(facts.faults()) => {
                 Ok(None)
             }
@@ -145,7 +153,7 @@ impl Judge<'_> {
     }
 }
 
-/// A reason outlasts its evidence where that comes and goes, or can no longer be read.
+/// Keeps a reason for a while if its evidence is intermittent, or can no longer be read.
 fn with_earlier_evidence(
     rule: &Rule,
     facts: &Facts,
@@ -200,8 +208,8 @@ pub(super) fn reason(
     }
 }
 
-/// An integrated or virtual GPU may have no sensor for its health. That it answers is all that can
-/// be known of it.
+/// Whether the device gives samples. For an integrated or virtual GPU without health sensors, that
+/// is all that can be checked.
 fn answers(device: &Accelerator) -> bool {
     use DeviceMetric::{ClockCore, MemoryShared, MemoryUsed, Power, Temp, Util};
     let has_sample =

@@ -5,12 +5,14 @@
 //! worker which the other one supplements.
 
 use xpulse_model::catalog::Kind;
-use xpulse_model::{Accelerator, DeviceMetric, Metric, Missing, Process, State, Unavailability};
+use xpulse_model::{
+    Accelerator, DeviceMetric, Metric, Missing, ProcessMetric, State, Table, Unavailability,
+};
 
 /// A row as of one snapshot.
 pub(super) struct DeviceView {
     pub(super) device: Accelerator,
-    pub(super) processes: Vec<Process>,
+    pub(super) processes: Option<Table<ProcessMetric>>,
 }
 
 /// One row provides the state and its readings, and the other fills in the gaps.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use xpulse_analyze::{Acknowledgements, Analyzer, HealthMemory};
-use xpulse_model::Snapshot;
+use xpulse_model::{Sample, Snapshot};
 
 use self::background::Background;
 pub use self::background::REFRESH_INTERVAL;
@@ -43,11 +43,10 @@ impl Analysis {
         }
     }
 
-    pub(crate) fn analyze(&mut self, snapshot: Snapshot) -> Arc<Snapshot> {
+    pub(crate) fn analyze(&mut self, sample: Sample) -> Arc<Snapshot> {
         self.take_updates();
-        let snapshot = self
-            .analyzer
-            .complete(Snapshot { history_error: self.history_error.clone(), ..snapshot });
+        self.analyzer.set_history_error(self.history_error.clone());
+        let snapshot = self.analyzer.complete(sample);
         // While an agent runs, it saves the health state for the whole machine.
         if !self.has_agent && *self.analyzer.memory() != self.saved_memory {
             self.saved_memory = self.analyzer.memory().clone();
@@ -56,9 +55,9 @@ impl Analysis {
         snapshot
     }
 
-    pub(crate) fn take_baseline(&mut self, snapshot: Snapshot) {
+    pub(crate) fn take_baseline(&mut self, sample: Sample) {
         self.take_updates();
-        self.analyzer.take_baseline(snapshot);
+        self.analyzer.take_baseline(sample);
     }
 
     pub(crate) fn has_agent(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The catalog's metrics under Prometheus's names, and in its base units.
 
-use xpulse_model::catalog::{Entry, Kind, Scope, Unit};
+use xpulse_model::catalog::{Entry, Kind, Privacy, Scope, Unit};
 use xpulse_model::{Metric, Record, Value};
 
 use super::page::Page;
@@ -29,6 +29,7 @@ impl Family {
 
     fn of(Entry { scope, position, spec }: Entry) -> Option<Self> {
         let (prefix, key) = match (scope, spec.key) {
+            _ if spec.privacy != Privacy::Public => return None,
             (_, "device.link_count") => ("", "links"),
             (_, "cpu.core_count") => ("host_", "cpu_cores"),
             (_, "health_counters.reset_count") => ("", "resets"),
@@ -68,9 +69,9 @@ impl Family {
             }
         };
         let stem = if unit.is_empty() { key } else { key.rsplit_once('_')?.0 };
-        let words = stem
-            .split(['.', '_'])
-            .map(|word| SPELLING.iter().find(|it| it.0 == word).map_or(word, |it| it.1));
+        let words = stem.split(['.', '_']).map(|label_value| {
+            SPELLING.iter().find(|it| it.0 == label_value).map_or(label_value, |it| it.1)
+        });
         let (kind, end) =
             if spec.kind == Kind::Counter { ("counter", "_total") } else { ("gauge", "") };
         let name = format!("xpulse_{prefix}{}{unit}{end}", words.collect::<Vec<_>>().join("_"));
@@ -82,7 +83,7 @@ pub(super) fn number(value: &Value) -> Option<f64> {
     if let Value::Flag(flag) = *value { Some(flag.into()) } else { value.as_number() }
 }
 
-/// Each row is its labels and its readings.
+/// Each row consists of its labels and its readings.
 pub(super) fn write<M: Metric>(
     page: &mut Page,
     families: &[Family],

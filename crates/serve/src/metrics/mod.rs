@@ -6,6 +6,7 @@ mod page;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::*;
@@ -18,6 +19,7 @@ use xpulse_model::{
 use self::catalog::Family;
 pub use self::catalog::series_name;
 use self::page::{Page, labels, with};
+use crate::redact::AccessLevel;
 use crate::state::{Counters, Published};
 
 static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
@@ -31,45 +33,46 @@ static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
     ]
 });
 
-/// Each with its labels.
+/// Each device with its labels.
 type Devices<'a> = [(String, &'a Accelerator)];
 
 pub(crate) fn text(published: &Published, counters: &Counters, with_dcgm: bool) -> String {
-    let (mut page, snapshot) = (Page(String::with_capacity(128 << 10)), &*published.snapshot);
+    let snapshot = &published.redacted(AccessLevel::Anonymous);
+    let mut page = Page(String::with_capacity(128 << 10));
     let label = |it: &Accelerator| labels([("id", it.id()), ("index", &it.index().to_string())]);
     let devices: Vec<_> = snapshot.accelerators.iter().map(|it| (label(it), it)).collect();
-    node(&mut page, published);
+    node(&mut page, snapshot, published.at.elapsed());
     states(&mut page, &devices, snapshot);
     readings(&mut page, &devices, snapshot);
-    happenings(&mut page, &devices, snapshot, counters);
+    findings_and_events(&mut page, &devices, snapshot, counters);
     if with_dcgm {
         dcgm::write(&mut page, snapshot, counters);
     }
     page.0
 }
 
-fn word<M: Metric>(record: &Record<M>, metric: M) -> &str {
+fn label_value<M: Metric>(record: &Record<M>, metric: M) -> &str {
     record.text(metric).unwrap_or_default()
 }
 
-fn node(page: &mut Page, published: &Published) {
-    let Snapshot { node, collectors, accelerators, system, .. } = &*published.snapshot;
+fn node(page: &mut Page, snapshot: &Snapshot, age: Duration) {
+    let Snapshot { node, collectors, accelerators, system, .. } = snapshot;
     let info = labels([
         ("hostname", node.hostname.as_deref().unwrap_or_default()),
         ("version", env!("CARGO_PKG_VERSION")),
-        ("nvidia_driver_version", word(system, SystemMetric::DriverVersion)),
+        ("nvidia_driver_version", label_value(system, SystemMetric::DriverVersion)),
         ("simulated", if node.simulated { "true" } else { "" }),
     ]);
-    page.gauge("xpulse_node_info", "The node and its agent.", [(info, 1.0)]);
+    page.gauge("xpulse_node_info", "Describes the node and its agent in labels.", [(info, 1.0)]);
     page.gauge(
         "xpulse_devices",
-        "The devices that are listed, whatever their state.",
+        "The number of devices that are listed, in any state.",
         [("", accelerators.len() as f64)],
     );
     page.gauge(
         "xpulse_snapshot_age_seconds",
         "The time since the agent last read the node.",
-        [("", published.at.elapsed().as_secs_f64())],
+        [("", age.as_secs_f64())],
     );
     let present = || {
         collectors
@@ -80,12 +83,16 @@ fn node(page: &mut Page, published: &Published) {
     let works = present().map(|(labels, it)| (labels, (it.status == CollectorStatus::Ok).into()));
     page.gauge(
         "xpulse_collector_up",
-        "Whether a collector that has something to read works.",
+        "Whether the collector works. A collector that has nothing to read has no series.",
         works,
     );
     let crashes = present().map(|(labels, it)| (labels, it.crashes.into()));
     page.family(
-        ["xpulse_collector_crashes_total", "counter", "How often its worker has crashed."],
+        [
+            "xpulse_collector_crashes_total",
+            "counter",
+            "How often the collector's worker process has crashed.",
+        ],
         crashes,
     );
     catalog::write(
@@ -104,11 +111,11 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
             ("pci_bus_id", PciBusId),
             ("firmware_version", Firmware),
         ];
-        (with(own, names.map(|(label, metric)| (label, word(&it.readings, metric)))), 1.0)
+        (with(own, names.map(|(label, metric)| (label, label_value(&it.readings, metric)))), 1.0)
     };
-    page.gauge("xpulse_device_info", "What a device is.", devices.iter().map(info));
+    page.gauge("xpulse_device_info", "Describes the device in labels.", devices.iter().map(info));
     let known = devices.iter().filter(|(_, it)| it.state == State::Ok || it.state.is_fault());
-    let help = "1 if it answers, and 0 if it is lost or unresponsive. In any other state there is no series.";
+    let help = "1 if the device answers, and 0 if it is lost or unresponsive. A device in any other state has no series.";
     page.gauge(
         "xpulse_device_up",
         help,
@@ -116,20 +123,24 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     );
     page.gauge(
         "xpulse_device_state",
-        "Its state, as a label.",
+        "The device's state, as a label.",
         devices.iter().map(|(own, it)| (with(own, [("state", it.state.name())]), 1.0)),
     );
     let now = Timestamp::now();
     let ages = devices.iter().filter_map(|(own, it)| {
         Some((own, now.duration_since(it.sample_time?).as_secs_f64().max(0.0)))
     });
-    page.gauge("xpulse_sample_age_seconds", "The time since its samples were read.", ages);
+    page.gauge("xpulse_sample_age_seconds", "The time since the device's samples were read.", ages);
     let statuses = devices.iter().flat_map(|(own, it)| {
         HealthStatus::ALL.iter().map(|&status| {
             (with(own, [("status", status.name())]), (it.health.status == status).into())
         })
     });
-    page.gauge("xpulse_health_status", "1 for the status that it has.", statuses);
+    page.gauge(
+        "xpulse_health_status",
+        "1 for the device's current health status, and 0 for the others.",
+        statuses,
+    );
     let reasons = devices
         .iter()
         .filter_map(|(own, it)| Some((own, it.throttle_reasons().ok()?)))
@@ -138,7 +149,11 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 (with(own, [("reason", name)]), set.intersects(ThrottleReasons::named(name)).into())
             })
         });
-    page.gauge("xpulse_throttle_reason", "1 for each reason that holds its clock down.", reasons);
+    page.gauge(
+        "xpulse_throttle_reason",
+        "1 for each reason that currently lowers the device's clock, and 0 for the others.",
+        reasons,
+    );
 
     let owners = devices.iter().flat_map(|(own, device)| {
         use ProcessMetric::*;
@@ -158,13 +173,13 @@ fn states(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 names
                     .iter()
                     .chain(&[("partition", PartitionId)])
-                    .map(|&(label, metric)| (label, word(it, metric))),
+                    .map(|&(label, metric)| (label, label_value(it, metric))),
             )
         })
     });
     page.gauge(
         "xpulse_device_job_info",
-        "Each Slurm job or pod on a device.",
+        "One series for each Slurm job or pod on a device.",
         owners.collect::<BTreeSet<_>>().iter().map(|it| (it, 1.0)),
     );
 }
@@ -195,8 +210,8 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
                 with(
                     own,
                     [
-                        ("partition", word(it, PartitionMetric::Id)),
-                        ("profile", word(it, PartitionMetric::Profile)),
+                        ("partition", label_value(it, PartitionMetric::Id)),
+                        ("profile", label_value(it, PartitionMetric::Profile)),
                     ],
                 ),
                 it,
@@ -208,7 +223,7 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     let ports = snapshot.host.infiniband.iter().filter_map(|it| {
         Some((
             labels([
-                ("adapter", word(it, PortMetric::Device)),
+                ("adapter", label_value(it, PortMetric::Device)),
                 ("port", &it.integer(PortMetric::Port).ok()?.to_string()),
             ]),
             it,
@@ -222,7 +237,12 @@ fn readings(page: &mut Page, devices: &Devices, snapshot: &Snapshot) {
     catalog::write(page, of_ports, &ports);
 }
 
-fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters: &Counters) {
+fn findings_and_events(
+    page: &mut Page,
+    devices: &Devices,
+    snapshot: &Snapshot,
+    counters: &Counters,
+) {
     let series = |own: &str, it: &Finding| {
         let cause = it.caused_by.as_deref().unwrap_or_default();
         (
@@ -244,7 +264,7 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters:
         snapshot.findings.iter().filter(|it| it.device_ids.is_empty()).map(|it| series("", it));
     page.gauge(
         "xpulse_finding",
-        "Each finding, while it lasts. caused_by names the finding that explains it.",
+        "One series for each current finding. caused_by names the finding that explains it.",
         of_devices.chain(of_node),
     );
     let device = |index: Option<u64>| {
@@ -262,12 +282,19 @@ fn happenings(page: &mut Page, devices: &Devices, snapshot: &Snapshot, counters:
         [
             "xpulse_events_total",
             "counter",
-            "Events since the agent started, and those that the kernel log then held.",
+            "The number of events since the agent started, including those that were in the kernel log at that time.",
         ],
         events,
     );
     let xids = counters.xids.iter().filter_map(|(&(index, code), &count)| {
         Some((with(device(Some(index))?, [("code", &*code.to_string())]), count as f64))
     });
-    page.family(["xpulse_xid_errors_total", "counter", "The same of Xids, by their codes."], xids);
+    page.family(
+        [
+            "xpulse_xid_errors_total",
+            "counter",
+            "The number of Xid errors by code, counted in the same way as xpulse_events_total.",
+        ],
+        xids,
+    );
 }
