@@ -8,6 +8,7 @@ mod config_file;
 mod dispatch;
 mod failure;
 mod heap;
+mod help;
 mod load_settings;
 mod locale;
 mod logging;
@@ -22,7 +23,6 @@ mod wrapped;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
 use rustix::process::{Resource, getrlimit};
 
 use crate::failure::Failure;
@@ -44,7 +44,7 @@ fn run() -> ExitCode {
     xpulse_monitor::run_worker_if_requested();
     xpulse_collect::share_heap();
     let wrong_usage = || ExitCode::from(if cli::exits_with_verdict() { 3 } else { 2 });
-    let cli = match cli::Cli::try_parse() {
+    let cli = match help::parse() {
         Ok(cli) => cli,
         Err(message) => {
             _ = message.print();

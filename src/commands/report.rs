@@ -27,10 +27,10 @@ const MAX_CONCURRENT_REQUESTS: usize = 32;
 pub(crate) struct Flags {
     #[command(flatten)]
     range: TimeRange,
-    /// user, for the device-hours that each held, used and wasted
+    /// Use user to list the device-hours that each user held, used and wasted
     #[arg(long, value_name = "WHAT", value_parser = |word: &str| choose("grouping", word, [("user", "user")]))]
     by: Option<&'static str>,
-    /// Also write it as one web page, with plots
+    /// Also write the report to this file as a web page with plots
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]

@@ -24,6 +24,7 @@ mod keep_awake;
 mod kernel_devices;
 mod library;
 mod logging;
+mod manual;
 mod nvml_fields;
 mod nvml_processes;
 mod one_thread_faults;
