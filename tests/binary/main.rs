@@ -22,6 +22,8 @@ mod intel;
 mod jetson;
 mod keep_awake;
 mod kernel_devices;
+mod library;
+mod logging;
 mod manual;
 mod nvml_fields;
 mod nvml_processes;

@@ -1,0 +1,101 @@
+//! Checks that the global flags suit the command, and runs it.
+
+use clap::CommandFactory;
+
+use crate::cli::{Cli, Command};
+use crate::commands::*;
+use crate::failure::Failure;
+use crate::load_settings::{OnBadFile, load_settings};
+use crate::output::{Format, Printer};
+
+pub(crate) fn run(cli: Cli) -> Result<(), Failure> {
+    let Cli { command, output, source, whose: owners, screen, .. } = cli;
+    let format = match (output.json, output.csv) {
+        (true, true) => return Err(Failure::usage("choose one of --json and --csv")),
+        (true, _) => Format::Json,
+        (_, true) => Format::Csv,
+        _ => Format::Text,
+    };
+    if source.demo.as_deref() == Some("list") {
+        let line = |(name, about)| format!("{name:<24}{about}\n");
+        return Ok(crate::output::print(
+            &xpulse_collect::demo_scenarios().map(line).collect::<String>(),
+        )?);
+    }
+    let accepts_other_sources = matches!(
+        command,
+        None | Some(
+            Command::Snapshot { .. }
+                | Command::Stream { .. }
+                | Command::Check(_)
+                | Command::Why { .. }
+                | Command::Events { .. }
+                | Command::History { .. }
+                | Command::Report(_)
+        )
+    );
+    if !accepts_other_sources && (source.replay.is_some() || source.remote.is_some()) {
+        return Err(Failure::usage("this command takes no --replay or --remote"));
+    }
+    let reads_only_history = matches!(
+        command,
+        Some(Command::History { .. } | Command::Report(_) | Command::Events { follow: false, .. })
+    );
+    if source.history_file.is_some() && !reads_only_history {
+        return Err(Failure::usage(
+            "--history-file applies only to history, report, and events without --follow",
+        ));
+    }
+    crate::output::set_format(format);
+    let wraps_a_job = matches!(command, Some(Command::Run { .. }));
+    let on_bad_file = if wraps_a_job { OnBadFile::Skip } else { OnBadFile::Fail };
+    // The commands that wrap a job load the settings in another process, after the job has started.
+    let settings = move || load_settings(source, owners, screen, on_bad_file);
+    let printer = || Printer::new(format, &output.fields);
+    let is_plain_text = format == Format::Text && output.fields.is_empty();
+    match command {
+        None if is_plain_text && live::is_available() => live::run(settings()?),
+        None => snapshot::run(&settings()?, printer()?, None),
+        Some(Command::Snapshot { window }) => snapshot::run(&settings()?, printer()?, window),
+        Some(Command::Stream { count }) => stream::run(&settings()?, printer()?, count),
+        Some(Command::History { range, step }) => {
+            history::run(&settings()?, range, step, &output.fields, format)
+        }
+        Some(_) if !output.fields.is_empty() => {
+            Err(Failure::usage("--fields applies to snapshot, stream and history only"))
+        }
+        Some(Command::Doctor) => doctor::run(&settings()?, format),
+        Some(Command::Check(args)) => Err(Failure::Exit(check::run(&settings()?, args, format)?)),
+        Some(Command::Why { device, window }) => why::run(settings()?, device, window, format),
+        Some(Command::Events { follow, range }) => events::run(&settings()?, follow, range, format),
+        Some(Command::Report(flags)) => report::run(&settings()?, &flags, format),
+        Some(Command::Run { html, command }) => run::run(settings, command, html, format),
+        Some(Command::Fleet(flags)) => fleet::run(settings()?, &flags, format),
+        Some(Command::Explain { metric }) => explain::run(metric.as_deref(), format),
+        Some(Command::Free { count, min_memory, wait }) => free::run(
+            &settings()?,
+            &free::FreeArgs { count, min_memory: min_memory.unwrap_or(0), wait },
+            format,
+        ),
+        Some(Command::Ring(action)) => ring::run(action, settings, format),
+        Some(_) if !is_plain_text => {
+            Err(Failure::usage("this command prints no data, so it takes no --json or --csv"))
+        }
+        Some(Command::Acknowledge { device }) => acknowledge::run(settings()?, device),
+        Some(Command::Agent(flags)) => agent::run(settings()?, flags),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "xpulse", &mut script);
+            Ok(crate::output::print(&String::from_utf8_lossy(&script))?)
+        }
+        Some(Command::ManPages { folder }) => {
+            Ok(clap_mangen::generate_to(crate::help::for_man_pages(), folder)?)
+        }
+        Some(Command::Capture { file }) => capture::run(&settings()?, &file),
+        Some(Command::KeepAwake(flags)) => {
+            let mut settings = settings()?;
+            flags.apply(&mut settings.keep_awake);
+            keep_awake::run(&settings, flags.dry_run)
+        }
+    }
+}
