@@ -25,7 +25,7 @@ fn large_job(out: &mut impl Write, pods: usize) -> io::Result<bool> {
     ring.start(0..members);
     ring.run(4 * SECOND);
     let is_whole = |id| ring.status(id).is_some_and(|it| it.alive == it.members);
-    let has_formed = (0..members).all(is_whole) && ring.ever_named.is_empty();
+    let has_formed = (0..members).all(is_whole) && ring.reported_faults.is_empty();
     writeln!(out, "{members} simulated members, 1 ms a hop; all found each other: {has_formed}")?;
 
     let victim = ring.random_below(members.into()) as u32;
@@ -39,13 +39,13 @@ fn large_job(out: &mut impl Write, pods: usize) -> io::Result<bool> {
     writeln!(out, "  all know of a node that is silent: {silence:?} (target 7 s)")?;
 
     let culprits = [roster.members()[victim as usize].as_str(), "pod0/node0"];
-    writeln!(out, "  faults ever shown: {:?}", ring.ever_named)?;
-    writeln!(out, "  most links of a member at any time: {} (target 32)", ring.most_links)?;
+    writeln!(out, "  faults ever shown: {:?}", ring.reported_faults)?;
+    writeln!(out, "  most links of a member at any time: {} (target 32)", ring.max_links)?;
     Ok(has_formed
-        && ring.ever_named == culprits.map(|culprit| format!("lost {culprit}")).into()
+        && ring.reported_faults == culprits.map(|culprit| format!("lost {culprit}")).into()
         && crash <= SECOND
         && silence <= 7 * SECOND
-        && ring.most_links <= 32)
+        && ring.max_links <= 32)
 }
 
 /// `Duration::MAX` if one of them has learnt of no new fault within the limit.
@@ -75,6 +75,6 @@ fn bad_network(out: &mut impl Write, hours: u32) -> io::Result<bool> {
     let is_whole = (0..64).all(|id| ring.status(id).is_some_and(|status| status.alive == 64));
     writeln!(out, "64 simulated members for {hours} h, with 5% loss and {pauses} pauses of 2 s")?;
     writeln!(out, "  messages: {}; all alive at the end: {is_whole}", ring.messages)?;
-    writeln!(out, "  faults ever shown: {:?} (target none)", ring.ever_named)?;
-    Ok(is_whole && ring.ever_named.is_empty())
+    writeln!(out, "  faults ever shown: {:?} (target none)", ring.reported_faults)?;
+    Ok(is_whole && ring.reported_faults.is_empty())
 }

@@ -25,14 +25,14 @@ impl Address {
     }
 
     /// Every member takes `localhost` to be the same address, whatever its resolver prefers.
-    pub(crate) fn without_look_up(&self) -> Option<SocketAddr> {
+    pub(crate) fn literal(&self) -> Option<SocketAddr> {
         let ip = self.ip().or(self.is_loopback().then_some([127, 0, 0, 1].into()))?;
         Some((ip, self.port).into())
     }
 
     /// May block.
     pub(crate) fn resolve(&self) -> std::io::Result<Vec<SocketAddr>> {
-        match self.without_look_up() {
+        match self.literal() {
             Some(address) => Ok(vec![address]),
             None => Ok((&*self.host, self.port).to_socket_addrs()?.collect()),
         }

@@ -73,11 +73,11 @@ impl Ring {
         (listener, address): (TcpListener, Address),
         config: &Config,
         credentials: Credentials,
-        reception: Option<RendezvousServer>,
+        server: Option<RendezvousServer>,
     ) -> Result<Self, Error> {
         let me = roster.id(uid)?;
         let engine = ConnectionPool::new(Some(listener), credentials, config.connect_timeout)
-            .and_then(|board| Engine::new(board, roster.clone(), me, config))
+            .and_then(|pool| Engine::new(pool, roster.clone(), me, config))
             .map_err(Error::io("wait on sockets"))?;
         let shared = engine.shared.clone();
         if roster.address(me) != Some(&address) {
@@ -87,7 +87,7 @@ impl Ring {
             shared.lock().subscribers.warn(format!("{uid} is the only member, so it has no links"));
         }
         let thread = thread::Builder::new().name("ring".into()).spawn(|| engine.run());
-        let threads = Some((thread.map_err(Error::io("start a thread"))?, reception)).into();
+        let threads = Some((thread.map_err(Error::io("start a thread"))?, server)).into();
         Ok(Self { uid: uid.clone(), roster, shared: Some(shared), threads, last_group: 0.into() })
     }
 
@@ -121,23 +121,23 @@ impl Ring {
     ///
     /// A member can report 16 different errors.
     pub fn report(&self, error: &TransportError) -> Result<(), Error> {
-        self.tell(|member, now| member.report(now, error)).unwrap_or(Ok(()))
+        self.update(|member, now| member.report(now, error)).unwrap_or(Ok(()))
     }
 
     /// Sets this member's progress counter. It costs no traffic, so it may be called on every step.
     pub fn progress(&self, step: u64) {
-        self.tell(|member, now| member.progress(now, step));
+        self.update(|member, now| member.progress(now, step));
     }
 
     /// Says that the work which this member stands for has not run for some time, as when it is a
     /// process that was stopped. The member counts as lost until it [resumes](Self::resume).
     pub fn halt(&self, why: &str, since: Instant) {
-        self.tell(|member, now| member.set_halted(now, Some((why, since.elapsed()))));
+        self.update(|member, now| member.set_halted(now, Some((why, since.elapsed()))));
     }
 
     /// Takes back a [`halt`](Self::halt).
     pub fn resume(&self) {
-        self.tell(|member, now| member.set_halted(now, None));
+        self.update(|member, now| member.set_halted(now, None));
     }
 
     /// Whether this is the first member of its node that is still there, which makes it the one to
@@ -150,7 +150,7 @@ impl Ring {
     ///
     /// Call it after each reading, with none too: a finding is dated from the reading before.
     pub fn set_device_findings(&self, findings: &[String]) {
-        self.tell(|member, now| member.set_device_findings(now, findings));
+        self.update(|member, now| member.set_device_findings(now, findings));
     }
 
     /// Adds rings among some members, such as those of a communicator, so that the paths between
@@ -167,7 +167,7 @@ impl Ring {
             shared.lock().subscribers.warn("a group of one member has no links".into());
         }
         let number = self.last_group.fetch_add(1, Ordering::Relaxed);
-        self.tell(|member, now| member.register(now, number, ids));
+        self.update(|member, now| member.register(now, number, ids));
         Ok(Group { shared: self.shared.clone(), number })
     }
 
@@ -177,7 +177,7 @@ impl Ring {
     /// after the start, it also waits for members that have not joined yet.
     pub fn leave(&self, farewell: Farewell) {
         let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
-        let (Some(shared), Some((engine, _reception))) = (&self.shared, threads.take()) else {
+        let (Some(shared), Some((engine, _server))) = (&self.shared, threads.take()) else {
             return;
         };
         let failure = match &farewell {
@@ -185,7 +185,7 @@ impl Ring {
             Farewell::Failed(how) => Some((how.as_str(), false)),
             Farewell::Dismissed(how) => Some((how.as_str(), true)),
         };
-        shared.tell(|state, now| {
+        shared.update(|state, now| {
             state.member.leave(now, failure);
             state.left_at = Some(Instant::now());
         });
@@ -197,8 +197,8 @@ impl Ring {
         self.leave(Farewell::Done);
     }
 
-    fn tell<T>(&self, input: impl FnOnce(&mut Member, Duration) -> T) -> Option<T> {
-        Some(self.shared.as_ref()?.tell(|state, now| input(&mut state.member, now)))
+    fn update<T>(&self, input: impl FnOnce(&mut Member, Duration) -> T) -> Option<T> {
+        Some(self.shared.as_ref()?.update(|state, now| input(&mut state.member, now)))
     }
 }
 
@@ -226,7 +226,7 @@ pub struct Group {
 impl Drop for Group {
     fn drop(&mut self) {
         if let Some(shared) = &self.shared {
-            shared.tell(|state, now| state.member.unregister(now, self.number));
+            shared.update(|state, now| state.member.unregister(now, self.number));
         }
     }
 }

@@ -12,7 +12,7 @@ pub(crate) struct Text(String);
 impl Text {
     pub(crate) fn new(text: &str) -> Self {
         let kept = &text[..text.floor_char_boundary(MAX_BYTES)];
-        Self(kept.replace(is_obeyed_by_terminals, "?"))
+        Self(kept.replace(is_terminal_control, "?"))
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -26,7 +26,7 @@ impl From<String> for Text {
     }
 }
 
-pub(crate) fn is_obeyed_by_terminals(c: char) -> bool {
+pub(crate) fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::Error;
-use crate::text::{is_obeyed_by_terminals, quoted};
+use crate::text::{is_terminal_control, quoted};
 
 const MAX_BYTES: usize = 2048;
 
@@ -60,7 +60,7 @@ impl FromStr for Uid {
             format!("is too long: it has {} bytes, and the limit is {MAX_BYTES}", text.len())
         } else if text.split('/').any(str::is_empty) {
             "has an empty part. Write it like pod0/node3/5".into()
-        } else if text.contains(|c: char| c.is_whitespace() || is_obeyed_by_terminals(c)) {
+        } else if text.contains(|c: char| c.is_whitespace() || is_terminal_control(c)) {
             "holds a space or a control character".into()
         } else {
             return Ok(Self(text.into()));
@@ -150,7 +150,7 @@ mod tests {
     fn what_is_no_path_is_refused() {
         for text in ["", "/a", "a/", "a//b", "a b", "a\x1b[2J", "a\u{202e}"] {
             let message = text.parse::<Uid>().unwrap_err().to_string();
-            assert!(!message.contains(is_obeyed_by_terminals), "{message:?}");
+            assert!(!message.contains(is_terminal_control), "{message:?}");
         }
     }
 

@@ -12,7 +12,7 @@ const HEADER_BYTES: usize = 21;
 const TAG_BYTES: usize = 32;
 const MAX_BODY_BYTES: usize = 64 * 1024;
 /// Until a peer has proved that it has the key, since a hello can be a recorded one.
-const MAX_STRANGER_BYTES: usize = 4 * 1024;
+const MAX_UNAUTHENTICATED_BYTES: usize = 4 * 1024;
 
 pub(crate) type Nonce = [u8; 16];
 
@@ -27,10 +27,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("every message has a known length, and a Vec takes any")
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Violation> {
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ProtocolError> {
     match postcard::take_from_bytes(body) {
         Ok((value, [])) => Ok(value),
-        _ => Err(Violation::Malformed),
+        _ => Err(ProtocolError::Malformed),
     }
 }
 
@@ -54,7 +54,7 @@ impl Credentials {
 
 /// Why a connection is ended. Each completes the sentence "The peer…".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub(crate) enum Violation {
+pub(crate) enum ProtocolError {
     #[error("does not speak this protocol")]
     Malformed,
     #[error("speaks another version of the protocol")]
@@ -149,7 +149,7 @@ impl Channel {
     }
 
     /// Takes the next frame out of `incoming`. After an error, the channel is of no more use.
-    pub(crate) fn receive(&mut self) -> Result<Option<Input>, Violation> {
+    pub(crate) fn receive(&mut self) -> Result<Option<Input>, ProtocolError> {
         let Some(body) = self.take_frame()? else { return Ok(None) };
         let Some(own) = self.nonce.take() else {
             self.max_body = MAX_BODY_BYTES;
@@ -163,27 +163,27 @@ impl Channel {
             self.send(&own);
         }
         [self.sending, self.receiving] = directions(&self.credentials.key, self.role, &nonces);
-        self.max_body = MAX_STRANGER_BYTES;
+        self.max_body = MAX_UNAUTHENTICATED_BYTES;
         Ok(Some(Input::Ready))
     }
 
-    fn take_frame(&mut self) -> Result<Option<Vec<u8>>, Violation> {
+    fn take_frame(&mut self) -> Result<Option<Vec<u8>>, ProtocolError> {
         let Some(header) = self.incoming.first_chunk::<HEADER_BYTES>() else { return Ok(None) };
         let [m0, m1, m2, m3, version, job @ .., l0, l1, l2, l3] = *header;
         let length = u32::from_be_bytes([l0, l1, l2, l3]) as usize;
         if [m0, m1, m2, m3] != *MAGIC {
-            return Err(Violation::Malformed);
+            return Err(ProtocolError::Malformed);
         } else if version != VERSION {
-            return Err(Violation::Version);
+            return Err(ProtocolError::Version);
         } else if length > self.max_body {
-            return Err(Violation::Malformed);
+            return Err(ProtocolError::Malformed);
         }
         let end = HEADER_BYTES + length;
         let Some(tag) = self.incoming.get(end..end + TAG_BYTES) else { return Ok(None) };
         let signed = self.receiving.signed_part(&self.incoming[..end]);
-        hmac::verify(&self.receiving.key, &signed, tag).map_err(|_| Violation::Forged)?;
+        hmac::verify(&self.receiving.key, &signed, tag).map_err(|_| ProtocolError::Forged)?;
         if job != self.credentials.job {
-            return Err(Violation::OtherJob);
+            return Err(ProtocolError::OtherJob);
         }
         let body = self.incoming[HEADER_BYTES..end].to_vec();
         self.incoming.drain(..end + TAG_BYTES);
@@ -223,7 +223,7 @@ mod tests {
         connected_pair(&credentials("secret", "job", 0), [acceptor_nonce; 16])
     }
 
-    fn feed(channel: &mut Channel, bytes: &[u8]) -> Result<Option<Input>, Violation> {
+    fn feed(channel: &mut Channel, bytes: &[u8]) -> Result<Option<Input>, ProtocolError> {
         channel.incoming.extend(bytes);
         channel.receive()
     }
@@ -249,9 +249,9 @@ mod tests {
     #[test]
     fn a_stranger_gets_no_answer() {
         for (theirs, violation) in [
-            (credentials("guess", "job", 0), Violation::Forged),
-            (credentials("secret", "other", 0), Violation::OtherJob),
-            (credentials("secret", "job", 1), Violation::OtherJob),
+            (credentials("guess", "job", 0), ProtocolError::Forged),
+            (credentials("secret", "other", 0), ProtocolError::OtherJob),
+            (credentials("secret", "job", 1), ProtocolError::OtherJob),
         ] {
             let mut ours = Channel::new(&credentials("secret", "job", 0), Role::Acceptor, [2; 16]);
             let hello = Channel::new(&theirs, Role::Dialer, [1; 16]).outgoing;
@@ -265,15 +265,17 @@ mod tests {
         dialer.send_body(b"news");
         let frame = dialer.outgoing.clone();
         assert_eq!(feed(&mut acceptor, &frame), Ok(Some(Input::Body(b"news".into()))));
-        assert_eq!(feed(&mut acceptor, &frame), Err(Violation::Forged));
-        assert_eq!(feed(&mut dialer, &frame), Err(Violation::Forged));
-        assert_eq!(feed(&mut pair(3)[1], &frame), Err(Violation::Forged));
+        assert_eq!(feed(&mut acceptor, &frame), Err(ProtocolError::Forged));
+        assert_eq!(feed(&mut dialer, &frame), Err(ProtocolError::Forged));
+        assert_eq!(feed(&mut pair(3)[1], &frame), Err(ProtocolError::Forged));
     }
 
     #[test]
     fn a_frame_that_is_too_long_is_refused_by_its_header() {
-        for (frames_before, limit) in [(0, MAX_STRANGER_BYTES), (1, MAX_BODY_BYTES)] {
-            for (length, expected) in [(limit, Ok(None)), (limit + 1, Err(Violation::Malformed))] {
+        for (frames_before, limit) in [(0, MAX_UNAUTHENTICATED_BYTES), (1, MAX_BODY_BYTES)] {
+            for (length, expected) in
+                [(limit, Ok(None)), (limit + 1, Err(ProtocolError::Malformed))]
+            {
                 let [mut dialer, mut acceptor] = pair(2);
                 for _ in 0..frames_before {
                     dialer.send_body(b"");

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::gossip_state::Topic;
 use super::message::{Beat, Fact, MAX_RECORDS, Message, Record};
-use super::time::Stamp;
+use super::time::RingTime;
 use super::{Action, Member};
 use crate::roster::Id;
 
@@ -16,7 +16,7 @@ pub(super) struct Unsent {
     /// Each with the member it came from.
     pub(super) news: Vec<(Record, Id)>,
     pub(super) has_joined: bool,
-    pub(super) has_roll: bool,
+    pub(super) has_round: bool,
     pub(super) sets_due: Option<Duration>,
 }
 
@@ -24,7 +24,7 @@ impl Member {
     pub(super) fn send_beat(&mut self, peer: Id, wants_reply: bool) {
         let beat = Beat {
             clock: self.clock.stamp(),
-            records_digest: self.ledger.digest,
+            records_digest: self.gossip.digest,
             sets_digest: self.sets_digest(),
             needs_link: self.link(peer).is_needed() || self.is_leaving(),
             wants_reply,
@@ -34,13 +34,13 @@ impl Member {
 
     pub(super) fn receive_beat(&mut self, peer: Id, beat: Beat) {
         let (now, period) = (self.clock.awake(), self.timing.beat);
-        let has_same_records = beat.records_digest == self.ledger.digest;
+        let has_same_records = beat.records_digest == self.gossip.digest;
         let agrees = has_same_records && beat.sets_digest == self.sets_digest();
         if has_same_records && self.is_live(peer) {
-            self.handed_over = Some(self.ledger.digest);
+            self.handed_over = Some(self.gossip.digest);
         }
         // Beats that waited in a buffer during a stall say nothing about the present.
-        self.behind_since.take_if(|since| agrees && now >= *since + period);
+        self.resumed_at.take_if(|since| agrees && now >= *since + period);
 
         let link = self.link(peer);
         link.is_needed_by_peer = beat.needs_link;
@@ -51,75 +51,76 @@ impl Member {
             (link.synced, link.disagreements) = (Some(now), 0);
         }
         if is_due && !agrees {
-            self.send_everything(peer);
+            self.send_full_state(peer);
         }
         if beat.wants_reply {
             self.send_beat(peer, false);
         }
     }
 
-    pub(super) fn send_everything(&mut self, peer: Id) {
-        self.send_news(peer, self.ledger.all().cloned().collect());
+    pub(super) fn send_full_state(&mut self, peer: Id) {
+        self.send_news(peer, self.gossip.all().cloned().collect());
         let joined = Message::Joined(Arc::new(self.joined.clone()));
-        let sets = [Some(joined), self.rolls.message(self.clock.awake())];
+        let sets = [Some(joined), self.rounds.message(self.clock.awake())];
         self.actions.extend(sets.into_iter().flatten().map(|set| Action::Send(peer, set)));
     }
 
-    pub(super) fn learn(&mut self, record: Record, from: Id) {
-        if !self.ledger.is_news(&record) {
+    pub(super) fn merge_record(&mut self, record: Record, from: Id) {
+        if !self.gossip.is_newer(&record) {
             return;
         }
         let topic = record.fact.topic();
-        let truth = topic.at_first().filter(|_| record.subject == self.me).map(|at_first| {
-            let own = self.ledger.get(topic, self.me);
-            own.map_or((at_first, self.clock.stamp()), |own| (own.fact.clone(), own.onset))
-        });
+        let truth =
+            topic.initial_fact().filter(|_| record.subject == self.me).map(|initial_fact| {
+                let own = self.gossip.get(topic, self.me);
+                own.map_or((initial_fact, self.clock.stamp()), |own| (own.fact.clone(), own.onset))
+            });
         match truth {
             // An accusation, or something that this member said before it was restarted.
             Some((fact, onset)) if fact != record.fact => {
-                self.keep(Record { version: record.version + 1, onset, fact, ..record }, self.me);
+                self.store(Record { version: record.version + 1, onset, fact, ..record }, self.me);
             }
-            _ => self.keep(record, from),
+            _ => self.store(record, from),
         }
     }
 
     /// Says something new about a member.
-    pub(super) fn publish(&mut self, subject: Id, onset: Stamp, fact: Fact) {
-        let known = self.ledger.get(fact.topic(), subject);
-        if known.map(|it| it.fact.clone()).or(fact.topic().at_first()).as_ref() != Some(&fact) {
+    pub(super) fn publish(&mut self, subject: Id, onset: RingTime, fact: Fact) {
+        let known = self.gossip.get(fact.topic(), subject);
+        if known.map(|it| it.fact.clone()).or(fact.topic().initial_fact()).as_ref() != Some(&fact) {
             let version = known.map_or(0, |it| it.version) + 1;
-            self.keep(Record { subject, version, onset, fact }, self.me);
+            self.store(Record { subject, version, onset, fact }, self.me);
         }
     }
 
     /// Says something about this member, as of now.
-    pub(super) fn claim(&mut self, fact: Fact) {
+    pub(super) fn publish_own(&mut self, fact: Fact) {
         self.publish(self.me, self.clock.stamp(), fact);
     }
 
-    fn keep(&mut self, record: Record, from: Id) {
+    fn store(&mut self, record: Record, from: Id) {
         if record.fact.topic() == Topic::Presence {
             if self.joined.set(record.subject, true) {
-                self.joined_has_grown();
+                self.on_member_joined();
             }
             if let Some(link) = self.links.get_mut(&record.subject) {
-                link.errand = None;
+                link.probe = None;
             }
-            self.needs_rewiring |= self.links.contains_key(&record.subject)
-                || self.ledger.gone.contains(record.subject);
+            self.is_topology_stale |= self.links.contains_key(&record.subject)
+                || self.gossip.gone.contains(record.subject);
         }
-        self.ledger.put(record.clone());
+        self.gossip.put(record.clone());
         self.unsent.news.push((record, from));
         self.revision += 1;
         self.wake_now();
     }
 
-    pub(super) fn joined_has_grown(&mut self) {
+    pub(super) fn on_member_joined(&mut self) {
         self.unsent.has_joined = true;
         self.send_sets_soon();
-        self.revision += u64::from(self.is_past_joining);
+        self.revision += u64::from(self.has_join_time_passed);
         if self.awaits_a_neighbour() {
-            self.rewire_soon();
+            self.schedule_topology_update();
         }
     }
 
@@ -136,8 +137,8 @@ impl Member {
             if take(&mut self.unsent.has_joined) {
                 sets.push(Message::Joined(Arc::new(self.joined.clone())));
             }
-            if take(&mut self.unsent.has_roll) {
-                sets.extend(self.rolls.message(now));
+            if take(&mut self.unsent.has_round) {
+                sets.extend(self.rounds.message(now));
             }
         }
         if !self.has_met_a_peer || news.is_empty() && sets.is_empty() {
@@ -159,6 +160,6 @@ impl Member {
     }
 
     fn sets_digest(&self) -> u64 {
-        self.joined.digest(self.rolls.digest())
+        self.joined.digest(self.rounds.digest())
     }
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::bits::Bits;
+use super::member_set::MemberSet;
 use super::message::{Fact, Presence, Record};
-use super::time::{MAX_STAMP, Stamp};
+use super::time::{MAX_RING_TIME, RingTime};
 use crate::roster::Id;
 use crate::wire;
 
@@ -36,7 +36,7 @@ impl Fact {
 
 impl Topic {
     /// What holds of a member that has said nothing, for the topics on which it has the last word.
-    pub(super) fn at_first(self) -> Option<Fact> {
+    pub(super) fn initial_fact(self) -> Option<Fact> {
         match self {
             Self::Presence => Some(Fact::Presence(Presence::Alive)),
             Self::Halted => Some(Fact::Halted(None)),
@@ -50,7 +50,7 @@ impl Topic {
 
 impl Record {
     /// Within a version, a member's own word beats an accusation, and then the earlier onset wins.
-    fn rank(&self) -> (u64, bool, Reverse<Stamp>, &Fact) {
+    fn rank(&self) -> (u64, bool, Reverse<RingTime>, &Fact) {
         let is_accusation = matches!(self.fact, Fact::Presence(Presence::Lost { .. }));
         (self.version, !is_accusation, Reverse(self.onset), &self.fact)
     }
@@ -63,13 +63,13 @@ impl Record {
 pub(super) struct GossipState {
     records: BTreeMap<(Topic, Id), Record>,
     /// Members that are lost, or have left or exited.
-    pub(super) gone: Bits,
+    pub(super) gone: MemberSet,
     pub(super) digest: u64,
 }
 
 impl GossipState {
     pub(super) fn new(members: usize) -> Self {
-        Self { records: BTreeMap::new(), gone: Bits::empty(members), digest: 0 }
+        Self { records: BTreeMap::new(), gone: MemberSet::empty(members), digest: 0 }
     }
 
     pub(super) fn get(&self, topic: Topic, subject: Id) -> Option<&Record> {
@@ -92,7 +92,7 @@ impl GossipState {
         matches!(self.fact(Topic::Presence, member), Some(Fact::Presence(Presence::Lost { .. })))
     }
 
-    pub(super) fn is_news(&self, record: &Record) -> bool {
+    pub(super) fn is_newer(&self, record: &Record) -> bool {
         let known = self.get(record.fact.topic(), record.subject);
         known.is_none_or(|known| record.rank() > known.rank())
     }
@@ -108,10 +108,10 @@ impl GossipState {
     }
 
     /// Follows a jump of the clock. Only sound while no other member has seen the records.
-    pub(super) fn postdate(&mut self, jump: u64) {
+    pub(super) fn shift_onsets(&mut self, jump: u64) {
         self.digest = 0;
         for record in self.records.values_mut() {
-            record.onset = (record.onset + jump).min(MAX_STAMP);
+            record.onset = (record.onset + jump).min(MAX_RING_TIME);
             self.digest ^= record.digest();
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::message::Fact;
-use super::time::Stamp;
-use super::topology::{Neighbours, Standing};
+use super::time::RingTime;
+use super::topology::{Neighbours, PeerStatus};
 use super::{Action, Member};
 use crate::roster::Id;
 
@@ -22,7 +22,7 @@ pub(super) enum State {
 #[derive(Clone, Copy)]
 pub(super) struct IndirectProbe {
     pub(super) informer: Id,
-    pub(super) crashed: Option<Stamp>,
+    pub(super) crashed: Option<RingTime>,
     pub(super) until: Duration,
 }
 
@@ -31,15 +31,15 @@ pub(super) struct Link {
     backoff: Duration,
     /// How many rings and chords need it.
     holders: usize,
-    pub(super) errand: Option<IndirectProbe>,
+    pub(super) probe: Option<IndirectProbe>,
     pub(super) is_needed_by_peer: bool,
     /// Whether its silence counts against the peer.
     pub(super) is_watched: bool,
-    pub(super) heard: Duration,
+    pub(super) last_heard: Duration,
     /// From when its silence counts.
     pub(super) expected: Duration,
     /// The last moment at which the peer was known to be well.
-    pub(super) onset: Stamp,
+    pub(super) onset: RingTime,
     asked: Duration,
     /// When the peer was last sent all that this member knows. None before its first beat.
     pub(super) synced: Option<Duration>,
@@ -52,15 +52,15 @@ pub(super) struct Link {
 }
 
 impl Link {
-    fn new(now: Duration, onset: Stamp) -> Self {
+    fn new(now: Duration, onset: RingTime) -> Self {
         Self {
             state: State::Down { retry_at: now },
             backoff: FIRST_RETRY,
             holders: 0,
-            errand: None,
+            probe: None,
             is_needed_by_peer: false,
             is_watched: false,
-            heard: now,
+            last_heard: now,
             expected: now,
             onset,
             asked: now,
@@ -74,10 +74,10 @@ impl Link {
     }
 
     pub(super) fn is_needed(&self) -> bool {
-        self.holders > 0 || self.errand.is_some()
+        self.holders > 0 || self.probe.is_some()
     }
 
-    pub(super) fn expect(&mut self, now: Duration, onset: Stamp) {
+    pub(super) fn expect(&mut self, now: Duration, onset: RingTime) {
         (self.expected, self.onset) = (now, onset);
         (self.was_closed, self.is_refused, self.is_suspect) = (false, false, false);
     }
@@ -98,45 +98,45 @@ impl Link {
 impl Member {
     /// A link is up, whichever side has dialled.
     pub(crate) fn connected(&mut self, now: Duration, peer: Id) {
-        self.enter(now);
+        self.set_time(now);
         let link = self.link(peer);
         (link.state, link.synced, link.is_needed_by_peer) = (State::Up, None, true);
-        link.errand.iter_mut().for_each(|errand| errand.crashed = None);
-        self.hear(peer);
+        link.probe.iter_mut().for_each(|probe| probe.crashed = None);
+        self.note_activity(peer);
         if self.joined.set(peer, true) {
-            self.joined_has_grown();
+            self.on_member_joined();
         }
         // It may be gone before the peer's first beat asks for this.
         if self.is_leaving() && self.has_met_a_peer {
-            self.send_everything(peer);
+            self.send_full_state(peer);
         }
         self.send_beat(peer, false);
     }
 
     /// `is_refused` means that the peer's host answered, and nothing listens on the port.
     pub(crate) fn dial_failed(&mut self, now: Duration, peer: Id, is_refused: bool) {
-        let now = self.enter(now);
+        let now = self.set_time(now);
         let Some(link) = self.links.get_mut(&peer).filter(|it| it.state == State::Dialing) else {
             return;
         };
         link.back_off(now, if link.is_watched { self.timing.beat } else { self.timing.lost_after });
         let is_change = std::mem::replace(&mut link.is_refused, is_refused) != is_refused;
-        self.needs_rewiring |=
+        self.is_topology_stale |=
             is_change | (!self.joined.contains(peer) && self.tried.set(peer, true));
         self.wake_now();
         if is_refused {
-            self.weigh_refusal(peer);
+            self.handle_refusal(peer);
         }
     }
 
     /// The peer, or something on the way, has closed the link.
     pub(crate) fn closed(&mut self, now: Duration, peer: Id) {
-        let now = self.enter(now);
+        let now = self.set_time(now);
         let Some(link) = self.links.get_mut(&peer).filter(|it| it.state == State::Up) else {
             return;
         };
         link.was_closed = link.synced.is_some() && !link.is_suspect;
-        if now - link.heard < self.timing.overdue {
+        if now - link.last_heard < self.timing.overdue {
             link.onset = self.clock.stamp();
         }
         match link.synced {
@@ -148,15 +148,15 @@ impl Member {
 
     /// `ids` are sorted, and this member is among them.
     pub(crate) fn register(&mut self, now: Duration, group: u64, ids: Vec<Id>) {
-        self.enter(now);
+        self.set_time(now);
         self.groups.insert(group, ids);
-        self.rewire_soon();
+        self.schedule_topology_update();
     }
 
     pub(crate) fn unregister(&mut self, now: Duration, group: u64) {
-        self.enter(now);
+        self.set_time(now);
         self.groups.remove(&group);
-        self.rewire_soon();
+        self.schedule_topology_update();
     }
 
     pub(super) fn link(&mut self, peer: Id) -> &mut Link {
@@ -167,41 +167,43 @@ impl Member {
         self.links.iter().filter(|(_, link)| link.state == State::Up).map(|(peer, _)| *peer)
     }
 
-    pub(super) fn hear(&mut self, peer: Id) {
+    pub(super) fn note_activity(&mut self, peer: Id) {
         let (now, onset) = (self.clock.awake(), self.clock.stamp());
         let link = self.link(peer);
-        let was_in_doubt = link.is_suspect || link.is_refused || link.is_cut;
-        link.heard = now;
+        let was_failing = link.is_suspect || link.is_refused || link.is_cut;
+        link.last_heard = now;
         link.expect(now, onset);
-        if was_in_doubt {
-            self.mend(peer);
-            self.rewire_soon();
+        if was_failing {
+            self.clear_link_fault(peer);
+            self.schedule_topology_update();
         }
     }
 
-    fn mend(&mut self, peer: Id) {
+    fn clear_link_fault(&mut self, peer: Id) {
         if std::mem::take(&mut self.link(peer).is_cut) {
-            self.claim(Fact::Link { peer, is_down: false });
+            self.publish_own(Fact::Link { peer, is_down: false });
         }
     }
 
-    pub(super) fn whole_circle(&self) -> Neighbours<'_> {
+    pub(super) fn whole_ring(&self) -> Neighbours<'_> {
         Neighbours { roster: &self.roster, ids: self.roster.ids(), place: self.me as usize }
     }
 
-    fn standing(&self, member: Id) -> Standing {
-        if self.ledger.gone.contains(member) {
-            return if self.ledger.is_lost(member) {
-                Standing::Missing
+    fn status_of(&self, member: Id) -> PeerStatus {
+        if self.gossip.gone.contains(member) {
+            return if self.gossip.is_lost(member) {
+                PeerStatus::Missing
             } else {
-                Standing::Departed
+                PeerStatus::Departed
             };
         }
         match self.links.get(&member).filter(|link| link.is_watched) {
-            _ if !self.joined.contains(member) && self.tried.contains(member) => Standing::Missing,
-            Some(link) if link.is_refused => Standing::Refusing,
-            Some(link) if link.is_suspect || link.is_cut => Standing::Silent,
-            _ => Standing::Fine,
+            _ if !self.joined.contains(member) && self.tried.contains(member) => {
+                PeerStatus::Missing
+            }
+            Some(link) if link.is_refused => PeerStatus::Refusing,
+            Some(link) if link.is_suspect || link.is_cut => PeerStatus::Silent,
+            _ => PeerStatus::Fine,
         }
     }
 
@@ -210,18 +212,18 @@ impl Member {
         self.links.values().any(|link| link.holders > 0 && !link.is_watched)
     }
 
-    pub(super) fn rewire(&mut self) {
-        if !std::mem::take(&mut self.needs_rewiring) {
+    pub(super) fn update_topology(&mut self) {
+        if !std::mem::take(&mut self.is_topology_stale) {
             return;
         }
-        let standing = |member| self.standing(member);
-        let whole = self.whole_circle();
+        let status_of = |member| self.status_of(member);
+        let whole = self.whole_ring();
         let groups = self.groups.values().filter_map(|ids| {
             Some(Neighbours { ids, place: ids.binary_search(&self.me).ok()?, ..whole })
         });
         let mut holders: BTreeMap<_, _> = self.links.keys().map(|peer| (*peer, 0)).collect();
-        let in_groups = groups.flat_map(|circle| circle.neighbours(&standing));
-        for peer in in_groups.chain(whole.neighbours(&standing)).chain(whole.chords(&standing)) {
+        let in_groups = groups.flat_map(|ring| ring.neighbours(&status_of));
+        for peer in in_groups.chain(whole.neighbours(&status_of)).chain(whole.chords(&status_of)) {
             *holders.entry(peer).or_default() += 1;
         }
         let (now, onset) = (self.clock.awake(), self.clock.stamp());
@@ -234,26 +236,26 @@ impl Member {
             }
             (link.holders, link.is_watched) = (holders, is_watched);
             if !is_watched {
-                self.mend(peer);
+                self.clear_link_fault(peer);
             }
         }
     }
 
     /// Dials, beats and hangs up as is due.
-    pub(super) fn tend_links(&mut self, is_beat: bool, wants_receipts: bool) {
+    pub(super) fn maintain_links(&mut self, is_beat: bool, wants_acknowledgements: bool) {
         let (now, timing, is_leaving) = (self.clock.awake(), self.timing, self.is_leaving());
         let (mut beats, mut wake_at) = (Vec::new(), self.wake_at);
         self.links.retain(|&peer, link| {
-            link.errand.take_if(|errand| now >= errand.until);
-            let silence = now - link.heard;
+            link.probe.take_if(|probe| now >= probe.until);
+            let silence = now - link.last_heard;
             // After a long cut, a new connection comes up sooner than TCP tries the old one again.
             if link.state == State::Up && silence >= timing.verdict {
                 link.state = State::Down { retry_at: now };
                 self.actions.push(Action::HangUp(peer));
             }
             // Members that leave together stay linked, so that each learns when all have.
-            let is_of_use = link.state == State::Up && (link.is_needed_by_peer || is_leaving);
-            if !link.is_needed() && !is_of_use {
+            let is_in_use = link.state == State::Up && (link.is_needed_by_peer || is_leaving);
+            if !link.is_needed() && !is_in_use {
                 self.actions.push(Action::HangUp(peer));
                 return false;
             }
@@ -265,7 +267,10 @@ impl Member {
                     self.actions.push(Action::Dial(peer));
                 }
                 State::Down { retry_at } => wake_at = wake_at.min(retry_at),
-                State::Up if wants_receipts || wants_answer && now >= link.asked + timing.tick => {
+                State::Up
+                    if wants_acknowledgements
+                        || wants_answer && now >= link.asked + timing.tick =>
+                {
                     link.asked = now;
                     beats.push((peer, true));
                 }

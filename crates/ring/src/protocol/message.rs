@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::bits::Bits;
-use super::time::{MAX_STAMP, Stamp};
+use super::member_set::MemberSet;
+use super::time::{MAX_RING_TIME, RingTime};
 use crate::roster::Id;
 use crate::text::Text;
 
@@ -19,27 +19,27 @@ const MAX_COUNT: u64 = 1 << 56;
 pub(crate) enum Message {
     Beat(Beat),
     News {
-        clock: Stamp,
+        clock: RingTime,
         records: Vec<Record>,
     },
     /// Everybody who is known to have joined.
-    Joined(Arc<Bits>),
+    Joined(Arc<MemberSet>),
     /// Everybody who is known to have answered a roll call.
     ReachabilityRound {
         round: u64,
         age_ms: u32,
-        present: Arc<Bits>,
+        present: Arc<MemberSet>,
     },
     /// Asks the receiver to try a member itself. With `crashed`, to name it if it is refused too.
     Check {
         member: Id,
-        crashed: Option<Stamp>,
+        crashed: Option<RingTime>,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Beat {
-    pub(crate) clock: Stamp,
+    pub(crate) clock: RingTime,
     pub(crate) records_digest: u64,
     pub(crate) sets_digest: u64,
     pub(crate) needs_link: bool,
@@ -51,7 +51,7 @@ pub(crate) struct Beat {
 pub(crate) struct Record {
     pub(crate) subject: Id,
     pub(crate) version: u64,
-    pub(crate) onset: Stamp,
+    pub(crate) onset: RingTime,
     pub(crate) fact: Fact,
 }
 
@@ -107,27 +107,27 @@ pub(crate) struct Progress {
 
 impl Message {
     /// Whether everything in it is in range for a roster of this size.
-    pub(super) fn fits(&self, members: usize) -> bool {
+    pub(super) fn is_valid_for(&self, members: usize) -> bool {
         match self {
-            Self::Beat(beat) => beat.clock <= MAX_STAMP,
+            Self::Beat(beat) => beat.clock <= MAX_RING_TIME,
             Self::News { clock, records } => {
-                *clock <= MAX_STAMP && records.iter().all(|record| record.fits(members))
+                *clock <= MAX_RING_TIME && records.iter().all(|record| record.is_valid_for(members))
             }
-            Self::Joined(bits) => bits.fits(members),
+            Self::Joined(bits) => bits.is_valid_for(members),
             Self::ReachabilityRound { round, present, .. } => {
-                *round <= MAX_COUNT && present.fits(members)
+                *round <= MAX_COUNT && present.is_valid_for(members)
             }
             Self::Check { member, crashed } => {
-                (*member as usize) < members && crashed.is_none_or(|onset| onset <= MAX_STAMP)
+                (*member as usize) < members && crashed.is_none_or(|onset| onset <= MAX_RING_TIME)
             }
         }
     }
 }
 
 impl Record {
-    fn fits(&self, members: usize) -> bool {
+    fn is_valid_for(&self, members: usize) -> bool {
         let exists = |id: &Id| (*id as usize) < members;
-        let fact_fits = match &self.fact {
+        let is_fact_valid = match &self.fact {
             Fact::Presence(Presence::Lost { informer, evidence }) => match evidence {
                 Evidence::Refused { witness } => exists(informer) && witness.iter().all(exists),
                 Evidence::Silent { .. } => exists(informer),
@@ -139,7 +139,10 @@ impl Record {
             }
             _ => true,
         };
-        fact_fits && exists(&self.subject) && self.version <= MAX_COUNT && self.onset <= MAX_STAMP
+        is_fact_valid
+            && exists(&self.subject)
+            && self.version <= MAX_COUNT
+            && self.onset <= MAX_RING_TIME
     }
 }
 
@@ -162,7 +165,7 @@ mod tests {
             wants_reply: false,
         };
         let record = Record { subject: 2, version: 3, onset: 4, fact: Fact::Halted(None) };
-        let second = Arc::new(Bits::only(1, 8));
+        let second = Arc::new(MemberSet::only(1, 8));
         assert_eq!(
             (record.digest(), second.digest(7)),
             (0xf875_777c_a1ed_3159, 0xef8e_8d8d_22e2_ac13)

@@ -3,13 +3,13 @@
 //!
 //! It needs neither order nor delivery from a link, only that messages are authentic.
 
-mod bits;
-mod claims;
+mod detector;
 mod gossip;
 mod gossip_state;
-mod judge;
 mod links;
+mod member_set;
 mod message;
+mod own_state;
 mod reachability;
 mod report;
 mod time;
@@ -18,14 +18,14 @@ mod topology;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use self::bits::Bits;
-use self::claims::Counter;
 use self::gossip::Unsent;
 use self::gossip_state::GossipState;
 use self::links::Link;
+use self::member_set::MemberSet;
 pub(crate) use self::message::Message;
+use self::own_state::ProgressCounter;
 use self::reachability::ReachabilityRounds;
-use self::time::{Clock, Stamp, Timing};
+use self::time::{Clock, RingTime, Timing};
 use crate::Config;
 use crate::roster::{Id, Roster};
 
@@ -50,22 +50,22 @@ pub(crate) struct Member {
 
     links: BTreeMap<Id, Link>,
     groups: BTreeMap<u64, Vec<Id>>,
-    needs_rewiring: bool,
+    is_topology_stale: bool,
     /// Members that did not answer a call before they had joined.
-    tried: Bits,
+    tried: MemberSet,
 
-    ledger: GossipState,
-    joined: Bits,
-    rolls: ReachabilityRounds,
+    gossip: GossipState,
+    joined: MemberSet,
+    rounds: ReachabilityRounds,
     unsent: Unsent,
     has_met_a_peer: bool,
 
-    isolated_since: Option<Stamp>,
+    isolated_since: Option<RingTime>,
     /// When it came back from a stall so long that the others have given it up.
-    behind_since: Option<Duration>,
-    is_past_joining: bool,
-    counter: Option<Counter>,
-    devices_read_at: Option<Stamp>,
+    resumed_at: Option<Duration>,
+    has_join_time_passed: bool,
+    counter: Option<ProgressCounter>,
+    devices_read_at: Option<RingTime>,
     /// The digest of the records that a member who stays is known to have.
     handed_over: Option<u64>,
     revision: u64,
@@ -85,16 +85,16 @@ impl Member {
             actions: Vec::new(),
             links: BTreeMap::new(),
             groups: BTreeMap::new(),
-            needs_rewiring: true,
-            tried: Bits::empty(members),
-            ledger: GossipState::new(members),
-            joined: Bits::only(me, members),
-            rolls: ReachabilityRounds::default(),
+            is_topology_stale: true,
+            tried: MemberSet::empty(members),
+            gossip: GossipState::new(members),
+            joined: MemberSet::only(me, members),
+            rounds: ReachabilityRounds::default(),
             unsent: Unsent::default(),
             has_met_a_peer: false,
             isolated_since: None,
-            behind_since: None,
-            is_past_joining: false,
+            resumed_at: None,
+            has_join_time_passed: false,
             counter: None,
             devices_read_at: None,
             handed_over: None,
@@ -116,70 +116,70 @@ impl Member {
     }
 
     pub(crate) fn advance(&mut self, now: Duration) {
-        let now = self.enter(now);
+        let now = self.set_time(now);
         let is_beat = now >= self.next_beat;
         if is_beat {
             self.next_beat = now + self.timing.beat;
         }
-        if !self.is_past_joining && now >= self.timing.join_within {
-            self.is_past_joining = true;
+        if !self.has_join_time_passed && now >= self.timing.join_within {
+            self.has_join_time_passed = true;
             self.revision += 1;
         }
-        self.rewire();
-        self.judge();
+        self.update_topology();
+        self.detect_faults();
         self.watch_progress(is_beat);
-        self.rewire();
+        self.update_topology();
         let has_sent_news = self.send_unsent();
 
         self.wake_at = self.next_beat;
-        self.tend_links(is_beat, has_sent_news && self.is_leaving());
-        let joining_ends = (!self.is_past_joining).then_some(self.timing.join_within);
-        let due = [self.unsent.sets_due, self.rolls.closes_at(&self.timing), joining_ends];
+        self.maintain_links(is_beat, has_sent_news && self.is_leaving());
+        let joining_ends = (!self.has_join_time_passed).then_some(self.timing.join_within);
+        let due = [self.unsent.sets_due, self.rounds.closes_at(&self.timing), joining_ends];
         due.into_iter().flatten().for_each(|time| self.wake_by(time));
     }
 
     pub(crate) fn receive(&mut self, now: Duration, peer: Id, message: Message) {
-        self.enter(now);
-        if !message.fits(self.roster.len()) || !self.links.contains_key(&peer) {
+        self.set_time(now);
+        if !message.is_valid_for(self.roster.len()) || !self.links.contains_key(&peer) {
             return;
         }
         if let Message::Beat(message::Beat { clock, .. }) | Message::News { clock, .. } = message {
             self.follow_clock(clock);
         }
-        self.hear(peer);
+        self.note_activity(peer);
         match message {
             Message::Beat(beat) => self.receive_beat(peer, beat),
             Message::News { records, .. } => {
-                records.into_iter().for_each(|it| self.learn(it, peer))
+                records.into_iter().for_each(|it| self.merge_record(it, peer))
             }
             Message::Joined(joined) => {
                 if self.joined.add_all(&joined) {
-                    self.joined_has_grown();
+                    self.on_member_joined();
                 }
             }
             Message::ReachabilityRound { round, age_ms, present } => {
-                self.answer_roll(round, age_ms, &present)
+                self.join_round(round, age_ms, &present)
             }
-            Message::Check { member, crashed } => self.check_for(peer, member, crashed),
+            Message::Check { member, crashed } => self.start_probe(peer, member, crashed),
         }
     }
 
     /// Every input starts here. Returns the time awake.
-    fn enter(&mut self, now: Duration) -> Duration {
+    fn set_time(&mut self, now: Duration) -> Duration {
         if let Some(stall) = self.clock.set(now, self.wake_at + self.timing.beat / 2) {
             self.next_beat = self.clock.awake();
             self.wake_now();
             if stall >= self.timing.lost_after {
-                self.behind_since = Some(self.clock.awake());
+                self.resumed_at = Some(self.clock.awake());
             }
         }
         self.clock.awake()
     }
 
-    fn follow_clock(&mut self, peer: Stamp) {
+    fn follow_clock(&mut self, peer: RingTime) {
         let jump = self.clock.catch_up(peer);
         if !std::mem::replace(&mut self.has_met_a_peer, true) {
-            self.ledger.postdate(jump);
+            self.gossip.shift_onsets(jump);
             self.unsent.news.clear();
             self.devices_read_at = self.devices_read_at.map(|stamp| stamp + jump);
         }
@@ -193,13 +193,13 @@ impl Member {
         self.wake_by(Duration::ZERO);
     }
 
-    fn rewire_soon(&mut self) {
-        self.needs_rewiring = true;
+    fn schedule_topology_update(&mut self) {
+        self.is_topology_stale = true;
         self.wake_now();
     }
 
     /// Has joined, and has not gone.
     fn is_live(&self, member: Id) -> bool {
-        self.joined.contains(member) && !self.ledger.gone.contains(member)
+        self.joined.contains(member) && !self.gossip.gone.contains(member)
     }
 }

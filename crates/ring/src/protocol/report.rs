@@ -1,28 +1,28 @@
 //! Turns what a member knows into faults, in the order in which they began.
 
 use super::Member;
-use super::bits::Bits;
 use super::gossip_state::Topic;
+use super::member_set::MemberSet;
 use super::message::{Evidence, Fact, Presence, Record};
-use super::time::Stamp;
+use super::time::RingTime;
 use crate::roster::Id;
 use crate::text::Text;
 use crate::{Fault, FaultKind, Status, TransportError, Uid};
 
-type Dated = (Stamp, Fault);
+type TimedFault = (RingTime, Fault);
 
 impl Member {
     pub(crate) fn status(&self) -> Status {
-        let mut alive = self.joined.without(&self.ledger.gone);
+        let mut alive = self.joined.without(&self.gossip.gone);
         let mut faults = self.lost();
-        for record in self.ledger.all() {
+        for record in self.gossip.all() {
             self.describe(record, &mut faults);
             if matches!(record.fact, Fact::Halted(Some(_))) {
                 alive.set(record.subject, false);
             }
         }
         faults.extend(self.never_joined().into_iter().chain(self.stuck()));
-        if let Some((since, present)) = self.isolated_since.zip(self.rolls.present()) {
+        if let Some((since, present)) = self.isolated_since.zip(self.rounds.present()) {
             let before = alive.len();
             alive = alive.without(&alive.without(present));
             faults.push(self.isolated(since, &alive, before));
@@ -39,9 +39,9 @@ impl Member {
         &self,
         kind: FaultKind,
         [culprit, informer]: [Id; 2],
-        onset: Stamp,
+        onset: RingTime,
         detail: &str,
-    ) -> Dated {
+    ) -> TimedFault {
         let fault = Fault {
             kind,
             culprit: self.roster.uid(culprit).clone(),
@@ -54,14 +54,18 @@ impl Member {
         (onset, fault)
     }
 
-    fn describe(&self, &Record { subject, onset, ref fact, .. }: &Record, faults: &mut Vec<Dated>) {
+    fn describe(
+        &self,
+        &Record { subject, onset, ref fact, .. }: &Record,
+        faults: &mut Vec<TimedFault>,
+    ) {
         match fact {
             Fact::Presence(Presence::Exited { how, is_consequence }) => {
                 let (_, fault) = self.fault(FaultKind::Exited, [subject; 2], onset, how.as_str());
                 faults.push((onset, Fault { is_consequence: *is_consequence, ..fault }));
             }
             // It stands when the halted work is then ended, as the cause of that.
-            Fact::Halted(Some(why)) if !self.ledger.is_lost(subject) => {
+            Fact::Halted(Some(why)) if !self.gossip.is_lost(subject) => {
                 faults.push(self.fault(FaultKind::Lost, [subject; 2], onset, why.as_str()));
             }
             &Fact::Link { peer, is_down: true } if self.is_first_on_link(subject, peer, onset) => {
@@ -84,8 +88,8 @@ impl Member {
     }
 
     /// Both ends report a cut, and it is shown once.
-    fn is_first_on_link(&self, end: Id, other: Id, onset: Stamp) -> bool {
-        let reverse = self.ledger.get(Topic::Link(end), other);
+    fn is_first_on_link(&self, end: Id, other: Id, onset: RingTime) -> bool {
+        let reverse = self.gossip.get(Topic::Link(end), other);
         let reverse = reverse.filter(|it| matches!(it.fact, Fact::Link { is_down: true, .. }));
         self.is_live(end)
             && self.is_live(other)
@@ -95,10 +99,10 @@ impl Member {
     fn transport_error(
         &self,
         ids: [Id; 2],
-        onset: Stamp,
+        onset: RingTime,
         code: i64,
         endpoints: &[Option<Text>; 2],
-    ) -> Dated {
+    ) -> TimedFault {
         let [local_endpoint, remote_endpoint] =
             endpoints.each_ref().map(|id| id.as_ref().map(|id| id.as_str().to_owned()));
         let named = [("local", &local_endpoint), ("remote", &remote_endpoint)];
@@ -112,8 +116,8 @@ impl Member {
         (onset, Fault { transport: Some(error), ..fault })
     }
 
-    fn lost(&self) -> Vec<Dated> {
-        let lost = self.ledger.on(Topic::Presence).filter_map(|record| {
+    fn lost(&self) -> Vec<TimedFault> {
+        let lost = self.gossip.on(Topic::Presence).filter_map(|record| {
             let Fact::Presence(Presence::Lost { informer, evidence }) = record.fact else {
                 return None;
             };
@@ -134,22 +138,22 @@ impl Member {
             let ids = [record.subject, informer];
             Some((record.subject, self.fault(FaultKind::Lost, ids, record.onset, &detail)))
         });
-        self.by_layer(lost.collect(), "are lost")
+        self.merge_by_layer(lost.collect(), "are lost")
     }
 
-    fn never_joined(&self) -> Vec<Dated> {
-        if !self.is_past_joining || self.joined.len() == self.roster.len() {
+    fn never_joined(&self) -> Vec<TimedFault> {
+        if !self.has_join_time_passed || self.joined.len() == self.roster.len() {
             return Vec::new();
         }
         let detail = "nobody has heard from it";
         let absent = self.roster.ids().iter().filter(|id| !self.joined.contains(**id));
         let start = self.clock.stamp_at_start();
         let fault = |id| self.fault(FaultKind::NeverJoined, [id, self.me], start, detail);
-        self.by_layer(absent.map(|id| (*id, fault(*id))).collect(), "are missing")
+        self.merge_by_layer(absent.map(|id| (*id, fault(*id))).collect(), "are missing")
     }
 
     /// Puts one fault in place of those of all members under a prefix. They come sorted by member.
-    fn by_layer(&self, faults: Vec<(Id, Dated)>, predicate: &str) -> Vec<Dated> {
+    fn merge_by_layer(&self, faults: Vec<(Id, TimedFault)>, predicate: &str) -> Vec<TimedFault> {
         let (mut merged, mut rest) = (Vec::new(), &faults[..]);
         while let Some(&(first, _)) = rest.first() {
             let (prefix, size) = self.widest_layer(first, |start, size| {
@@ -174,10 +178,10 @@ impl Member {
 
     /// The prefix of a member that covers the most members and is accepted, and how many it covers.
     fn widest_layer(&self, member: Id, accepts: impl Fn(Id, usize) -> bool) -> (Uid, usize) {
-        let (circle, uid) = (self.whole_circle(), self.roster.uid(member));
+        let (ring, uid) = (self.whole_ring(), self.roster.uid(member));
         let mut widest = (uid.as_str(), 1);
         for prefix in uid.prefixes().rev().skip(1) {
-            let span = circle.span(member as usize, prefix);
+            let span = ring.span(member as usize, prefix);
             if !accepts(span.start as Id, span.len()) {
                 break;
             }
@@ -188,7 +192,7 @@ impl Member {
         (Uid::of_prefix(widest.0), widest.1)
     }
 
-    fn isolated(&self, since: Stamp, reached: &Bits, of: usize) -> Dated {
+    fn isolated(&self, since: RingTime, reached: &MemberSet, of: usize) -> TimedFault {
         let (culprit, _) = self.widest_layer(self.me, |start, size| {
             (start..).take(size).all(|id| reached.contains(id))
         });
@@ -197,7 +201,7 @@ impl Member {
         (since, Fault { culprit, ..fault })
     }
 
-    fn stuck(&self) -> Option<Dated> {
+    fn stuck(&self) -> Option<TimedFault> {
         let steps = || self.known_progress().map(|(it, id)| (it.step, id, it.is_stalled));
         let (step, laggard, _) = steps().filter(|it| it.2).min()?;
         let detail = match steps().max()? {
@@ -206,7 +210,7 @@ impl Member {
             }
             _ => format!("it stays at step {step}, and no member is known to be ahead"),
         };
-        let onset = self.ledger.get(Topic::Progress, laggard)?.onset;
+        let onset = self.gossip.get(Topic::Progress, laggard)?.onset;
         Some(self.fault(FaultKind::Stuck, [laggard; 2], onset, &detail))
     }
 }

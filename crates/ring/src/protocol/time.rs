@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use crate::Config;
 
 /// Microseconds on the ring's clock, which orders faults.
-pub(crate) type Stamp = u64;
+pub(crate) type RingTime = u64;
 
 /// Far beyond any job, and far from overflow.
-pub(super) const MAX_STAMP: Stamp = 1 << 56;
+pub(super) const MAX_RING_TIME: RingTime = 1 << 56;
 
 /// Derives two times from the caller's monotonic one.
 ///
@@ -42,22 +42,22 @@ impl Clock {
         self.elapsed - self.stalled
     }
 
-    pub(super) fn stamp(&self) -> Stamp {
-        (self.elapsed.as_micros() as u64 + self.lead).min(MAX_STAMP)
+    pub(super) fn stamp(&self) -> RingTime {
+        (self.elapsed.as_micros() as u64 + self.lead).min(MAX_RING_TIME)
     }
 
     /// Moves past a peer's clock, and returns by how much.
-    pub(super) fn catch_up(&mut self, peer: Stamp) -> u64 {
+    pub(super) fn catch_up(&mut self, peer: RingTime) -> u64 {
         let jump = (peer + 1).saturating_sub(self.stamp());
         self.lead += jump;
         jump
     }
 
-    pub(super) fn stamp_at_start(&self) -> Stamp {
+    pub(super) fn stamp_at_start(&self) -> RingTime {
         self.lead
     }
 
-    pub(super) fn wall_time(&self, stamp: Stamp) -> SystemTime {
+    pub(super) fn wall_time(&self, stamp: RingTime) -> SystemTime {
         let age = Duration::from_micros(self.stamp().saturating_sub(stamp));
         (self.started + self.elapsed).checked_sub(age).unwrap_or(self.started)
     }
@@ -101,7 +101,7 @@ impl Timing {
     }
 
     /// How long members have to answer a roll call: 2.5 s.
-    pub(super) fn roll(&self) -> Duration {
+    pub(super) fn round_duration(&self) -> Duration {
         self.verdict - self.suspect
     }
 }

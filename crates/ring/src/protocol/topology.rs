@@ -10,7 +10,7 @@ const MAX_SILENT: usize = 2;
 const MIN_CHORD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum PeerStatus {
     /// Alive, for all that is known.
     Fine,
     /// Its link is kept until there is a verdict, and the next member's is added.
@@ -43,10 +43,10 @@ impl Neighbours<'_> {
     }
 
     /// Left and right in each layer and in the whole order, and one member on another node.
-    pub(super) fn neighbours(&self, standing: &impl Fn(Id) -> Standing) -> Vec<Id> {
+    pub(super) fn neighbours(&self, status_of: &impl Fn(Id) -> PeerStatus) -> Vec<Id> {
         let mut chosen = Vec::new();
         let mut choose = |places: &mut dyn Iterator<Item = usize>| {
-            choose_first(places.map(|place| self.ids[place]), standing, &mut chosen);
+            choose_first(places.map(|place| self.ids[place]), status_of, &mut chosen);
         };
         let size = self.ids.len();
         let mut layer = 0..size;
@@ -62,11 +62,11 @@ impl Neighbours<'_> {
 
         let node = self.node(self.place);
         let is_outside = |id: &Id| !(self.ids[node.start]..=self.ids[node.end - 1]).contains(id);
-        if !chosen.iter().any(|id| is_outside(id) && standing(*id) == Standing::Fine) {
+        if !chosen.iter().any(|id| is_outside(id) && status_of(*id) == PeerStatus::Fine) {
             let outside = size - node.len();
             let first = self.place - node.start;
             let places = (0..outside).map(|step| (node.end + (first + step) % outside) % size);
-            choose_first(places.map(|place| self.ids[place]), standing, &mut chosen);
+            choose_first(places.map(|place| self.ids[place]), status_of, &mut chosen);
         }
         chosen
     }
@@ -74,14 +74,14 @@ impl Neighbours<'_> {
     /// Half the ring away, an eighth, and so on. Any minority has a chord from each of its members
     /// to the rest if it is in one piece. A chord to the dead is not replaced, or the chords into a
     /// dead pod would all land on the member after it.
-    pub(super) fn chords(&self, standing: &impl Fn(Id) -> Standing) -> Vec<Id> {
+    pub(super) fn chords(&self, status_of: &impl Fn(Id) -> PeerStatus) -> Vec<Id> {
         let size = self.ids.len();
         let lengths = successors(Some(size / 2), |length| Some(length / 4));
         lengths
             .take_while(|length| *length >= MIN_CHORD)
             .flat_map(|length| [self.place + length, self.place + size - length])
             .map(|place| self.ids[place % size])
-            .filter(|id| standing(*id) != Standing::Departed)
+            .filter(|id| status_of(*id) != PeerStatus::Departed)
             .collect()
     }
 
@@ -111,19 +111,19 @@ impl Neighbours<'_> {
 
 fn choose_first(
     candidates: impl Iterator<Item = Id>,
-    standing: &impl Fn(Id) -> Standing,
+    status_of: &impl Fn(Id) -> PeerStatus,
     chosen: &mut Vec<Id>,
 ) {
     let mut silent = 0;
     for (passed, id) in candidates.enumerate() {
-        let standing = standing(id);
-        match standing {
-            Standing::Departed => continue,
-            Standing::Missing if passed > 0 => continue,
+        let status_of = status_of(id);
+        match status_of {
+            PeerStatus::Departed => continue,
+            PeerStatus::Missing if passed > 0 => continue,
             _ => chosen.push(id),
         }
-        silent += usize::from(standing == Standing::Silent);
-        if standing == Standing::Fine || silent > MAX_SILENT {
+        silent += usize::from(status_of == PeerStatus::Silent);
+        if status_of == PeerStatus::Fine || silent > MAX_SILENT {
             break;
         }
     }
@@ -139,9 +139,9 @@ mod tests {
     use crate::simulation::{cluster, roster_of};
 
     fn neighbours(roster: &Roster, place: usize, departed: &[Id]) -> BTreeSet<Id> {
-        let standing =
-            |id| if departed.contains(&id) { Standing::Departed } else { Standing::Fine };
-        Neighbours { roster, ids: roster.ids(), place }.neighbours(&standing).into_iter().collect()
+        let status_of =
+            |id| if departed.contains(&id) { PeerStatus::Departed } else { PeerStatus::Fine };
+        Neighbours { roster, ids: roster.ids(), place }.neighbours(&status_of).into_iter().collect()
     }
 
     #[test]

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::server::RendezvousServer;
 use crate::roster::check_size;
-use crate::tcp::{self, ConnectionEvent, ConnectionPool, End};
+use crate::tcp::{self, CloseReason, ConnectionEvent, ConnectionPool};
 use crate::text::Text;
 use crate::wire::{self, Credentials};
 use crate::{Address, Config, Error, Ring, Roster, Uid, is_switched_off};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const MAX_PAUSE: Duration = Duration::from_millis(500);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Registration {
@@ -93,10 +93,10 @@ impl Rendezvous {
         let listener = listener.and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
         let (port, listener) = listener.map_err(Error::io("listen on a free port"))?;
 
-        let (Welcome { roster, uid, address }, reception) = if self.rank == 0 {
-            let (welcome, reception) =
+        let (Welcome { roster, uid, address }, server) = if self.rank == 0 {
+            let (welcome, server) =
                 RendezvousServer::open(self, first, port, &config, &credentials)?;
-            (welcome, Some(reception))
+            (welcome, Some(server))
         } else {
             (self.register(first, port, &config, &credentials)?, None)
         };
@@ -104,7 +104,7 @@ impl Rendezvous {
             // Those who are missing have had their time.
             config.join_within = config.join_within.min(config.lost_after);
         }
-        Ring::launch(roster, &uid, (listener, address), &config, credentials, reception)
+        Ring::launch(roster, &uid, (listener, address), &config, credentials, server)
     }
 
     fn register(
@@ -114,64 +114,64 @@ impl Rendezvous {
         config: &Config,
         credentials: &Credentials,
     ) -> Result<Welcome, Error> {
-        let board = ConnectionPool::new(None, credentials.clone(), config.connect_timeout);
-        let mut board = board.map_err(Error::io("wait on sockets"))?;
+        let pool = ConnectionPool::new(None, credentials.clone(), config.connect_timeout);
+        let mut pool = pool.map_err(Error::io("wait on sockets"))?;
         let registration =
             Registration { rank: self.rank, size: self.size, uid: self.uid.to_string(), port };
-        let (mut answered, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let (mut answered, mut pause) = (Instant::now(), FIRST_RETRY_DELAY);
         let mut remotes = Vec::new();
         loop {
-            let mut trouble = None;
+            let mut last_error = None;
             if remotes.is_empty() {
                 let found = self.addresses.iter().map(Address::resolve);
                 remotes.extend(
-                    found.filter_map(|it| it.map_err(|it| trouble = Some(it)).ok()).flatten(),
+                    found.filter_map(|it| it.map_err(|it| last_error = Some(it)).ok()).flatten(),
                 );
             }
             for remote in remotes.clone() {
-                match ask(&mut board, remote, &registration) {
+                match send_registration(&mut pool, remote, &registration) {
                     Ok(replies) => {
-                        if let Some(welcome) = understand(replies)? {
+                        if let Some(welcome) = parse_replies(replies)? {
                             return Ok(welcome);
                         }
                         (answered, remotes) = (Instant::now(), vec![remote]);
                         break;
                     }
-                    Err(error) => _ = trouble.get_or_insert(error),
+                    Err(error) => _ = last_error.get_or_insert(error),
                 }
             }
-            if let Some(cause) = trouble.filter(|_| answered.elapsed() >= config.join_within) {
+            if let Some(cause) = last_error.filter(|_| answered.elapsed() >= config.join_within) {
                 return Err(Error::Io {
                     action: format!("register with rank 0 at {first}"),
                     cause,
                 });
             }
             thread::sleep(pause);
-            pause = (pause * 3 / 2).min(MAX_PAUSE);
+            pause = (pause * 3 / 2).min(MAX_RETRY_DELAY);
         }
     }
 }
 
 /// One whole answer.
-fn ask(
-    board: &mut ConnectionPool,
+fn send_registration(
+    pool: &mut ConnectionPool,
     remote: SocketAddr,
     request: &Registration,
 ) -> io::Result<Vec<Reply>> {
-    let line = board.dial(remote)?;
+    let connection_id = pool.dial(remote)?;
     let (mut replies, mut members) = (Vec::new(), 0);
     let result = 'answer: loop {
-        for (_, occurrence) in board.wait(None)? {
-            let reply = match occurrence {
+        for (_, event) in pool.wait(None)? {
+            let reply = match event {
                 ConnectionEvent::Ready => {
-                    board.send(line, request);
+                    pool.send(connection_id, request);
                     continue;
                 }
                 ConnectionEvent::Body(body) => wire::decode(&body),
-                ConnectionEvent::Ended(End::Refused) => {
+                ConnectionEvent::Ended(CloseReason::Refused) => {
                     break 'answer Err(io::ErrorKind::ConnectionRefused.into());
                 }
-                ConnectionEvent::Ended(End::TimedOut) => {
+                ConnectionEvent::Ended(CloseReason::TimedOut) => {
                     break 'answer Err(io::ErrorKind::TimedOut.into());
                 }
                 ConnectionEvent::Ended(_) => {
@@ -194,11 +194,11 @@ fn ask(
             }
         }
     };
-    board.close(line);
+    pool.close(connection_id);
     result
 }
 
-fn understand(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
+fn parse_replies(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
     let mut replies = replies.into_iter();
     let (uid, address) = match replies.next() {
         Some(Reply::Wait) => return Ok(None),

@@ -27,7 +27,7 @@ pub(crate) struct RendezvousServer {
 }
 
 struct Registrations {
-    board: ConnectionPool,
+    pool: ConnectionPool,
     size: u32,
     /// How the others reach this node.
     own: Address,
@@ -46,15 +46,14 @@ impl RendezvousServer {
         let others = rendezvous.addresses.iter().skip(1);
         let listener = tcp::listen(first)
             .or_else(|error| others.map(tcp::listen).find_map(Result::ok).ok_or(error))?;
-        let board =
-            ConnectionPool::new(Some(listener), credentials.clone(), config.connect_timeout);
-        let board = board.and_then(|board| Ok((board.waker()?, board)));
-        let (waker, board) = board.map_err(Error::io("wait on sockets"))?;
+        let pool = ConnectionPool::new(Some(listener), credentials.clone(), config.connect_timeout);
+        let pool = pool.and_then(|pool| Ok((pool.waker()?, pool)));
+        let (waker, pool) = pool.map_err(Error::io("wait on sockets"))?;
         let host = if first.is_loopback() { "127.0.0.1".into() } else { first.host.clone() };
         let (uid, address) = (rendezvous.uid.clone(), Address { host, port });
         let registered = [(0, (uid.clone(), address.clone()))].into();
-        let mut desk = Registrations {
-            board,
+        let mut registrations = Registrations {
+            pool,
             size: rendezvous.size,
             own: address.clone(),
             registered,
@@ -62,20 +61,22 @@ impl RendezvousServer {
         };
 
         let until = Instant::now() + config.join_within;
-        while desk.registered.len() < desk.size as usize && Instant::now() < until {
-            desk.serve(Some(until)).map_err(Error::io("wait on sockets"))?;
+        while registrations.registered.len() < registrations.size as usize && Instant::now() < until
+        {
+            registrations.serve(Some(until)).map_err(Error::io("wait on sockets"))?;
         }
-        let member = |rank| match desk.registered.get(&rank) {
+        let member = |rank| match registrations.registered.get(&rank) {
             Some((uid, address)) => (uid.clone(), Some(address.clone())),
-            None => (stand_in(rank), None),
+            None => (placeholder_uid(rank), None),
         };
-        let roster = Roster::sort((0..desk.size).map(member).collect())?;
-        desk.roster = Some(roster.clone());
+        let roster = Roster::sort((0..registrations.size).map(member).collect())?;
+        registrations.roster = Some(roster.clone());
 
         let is_closed = Arc::new(AtomicBool::new(false));
         let should_stop = is_closed.clone();
-        let serve =
-            move || while !should_stop.load(Ordering::Acquire) && desk.serve(None).is_ok() {};
+        let serve = move || {
+            while !should_stop.load(Ordering::Acquire) && registrations.serve(None).is_ok() {}
+        };
         let thread = thread::Builder::new().name("ring-rendezvous".into()).spawn(serve);
         let thread = Some(thread.map_err(Error::io("start a thread"))?);
         Ok((Welcome { roster, uid, address }, Self { is_closed, waker, thread }))
@@ -91,25 +92,26 @@ impl Drop for RendezvousServer {
     }
 }
 
-fn stand_in(rank: u32) -> Uid {
+fn placeholder_uid(rank: u32) -> Uid {
     Uid::of_prefix(&format!("rank{rank}"))
 }
 
 impl Registrations {
     fn serve(&mut self, until: Option<Instant>) -> io::Result<()> {
-        for (line, occurrence) in self.board.wait(until)? {
-            let (ConnectionEvent::Body(body), Some(remote)) = (occurrence, self.board.remote(line))
+        for (connection_id, event) in self.pool.wait(until)? {
+            let (ConnectionEvent::Body(body), Some(remote)) =
+                (event, self.pool.remote(connection_id))
             else {
                 continue;
             };
             match wire::decode(&body).map(|registration| self.register(registration, remote)) {
-                Ok(Ok((uid, address))) => self.answer(line, &uid, &address),
+                Ok(Ok((uid, address))) => self.answer(connection_id, &uid, &address),
                 Ok(Err(error)) => {
-                    self.board.send(line, &Reply::Refused(Text::new(&error.to_string())))
+                    self.pool.send(connection_id, &Reply::Refused(Text::new(&error.to_string())))
                 }
                 Err(_) => {}
             }
-            self.board.finish(line);
+            self.pool.finish(connection_id);
         }
         Ok(())
     }
@@ -129,17 +131,22 @@ impl Registrations {
         if self.roster.is_none() {
             self.registered.insert(rank, (uid.parse()?, address.clone()));
         }
-        Ok((self.registered.get(&rank).map_or_else(|| stand_in(rank), |it| it.0.clone()), address))
+        Ok((
+            self.registered.get(&rank).map_or_else(|| placeholder_uid(rank), |it| it.0.clone()),
+            address,
+        ))
     }
 
-    fn answer(&mut self, line: ConnectionId, uid: &Uid, address: &Address) {
-        let Some(roster) = &self.roster else { return self.board.send(line, &Reply::Wait) };
-        self.board
-            .send(line, &Reply::Welcome { uid: uid.to_string(), address: address.to_string() });
+    fn answer(&mut self, connection_id: ConnectionId, uid: &Uid, address: &Address) {
+        let Some(roster) = &self.roster else { return self.pool.send(connection_id, &Reply::Wait) };
+        self.pool.send(
+            connection_id,
+            &Reply::Welcome { uid: uid.to_string(), address: address.to_string() },
+        );
         for ids in roster.ids().chunks(MEMBERS_PER_FRAME) {
             let entry =
                 |&id| (roster.uid(id).to_string(), roster.address(id).map(Address::to_string));
-            self.board.send(line, &Reply::Members(ids.iter().map(entry).collect()));
+            self.pool.send(connection_id, &Reply::Members(ids.iter().map(entry).collect()));
         }
     }
 }

@@ -78,9 +78,9 @@ pub struct Simulation {
     /// How many messages have been sent.
     pub messages: u64,
     /// The most links that any member has had at once.
-    pub most_links: usize,
+    pub max_links: usize,
     /// The kind and culprit of every fault that any member has ever shown.
-    pub ever_named: BTreeSet<String>,
+    pub reported_faults: BTreeSet<String>,
 }
 
 impl Simulation {
@@ -97,8 +97,8 @@ impl Simulation {
             cuts: Vec::new(),
             loss: 0.0,
             messages: 0,
-            most_links: 0,
-            ever_named: BTreeSet::new(),
+            max_links: 0,
+            reported_faults: BTreeSet::new(),
         }
     }
 
@@ -240,8 +240,7 @@ impl Simulation {
                 let process = self.process(end);
                 process.attempts.remove(&other);
                 process.connections.insert(other, attempt);
-                self.most_links =
-                    self.most_links.max(self.processes[end as usize].connections.len());
+                self.max_links = self.max_links.max(self.processes[end as usize].connections.len());
                 self.with(end, |member, now| member.connected(now, other));
             }
         }
@@ -259,17 +258,17 @@ impl Simulation {
                 process.last_new_fault = Some(now);
             }
             for fault in faults {
-                self.ever_named.insert(format!("{} {}", fault.kind.name(), fault.culprit));
+                self.reported_faults.insert(format!("{} {}", fault.kind.name(), fault.culprit));
             }
         }
         if process.timer.is_none_or(|timer| deadline < timer) {
             process.timer = Some(deadline);
             self.schedule(deadline.max(now), id, Input::Timer);
         }
-        actions.into_iter().for_each(|action| self.carry_out(id, action));
+        actions.into_iter().for_each(|action| self.perform(id, action));
     }
 
-    fn carry_out(&mut self, id: Id, action: Action) {
+    fn perform(&mut self, id: Id, action: Action) {
         match action {
             Action::Dial(peer) => {
                 self.serial += 1;

@@ -18,7 +18,7 @@ fn formed(roster: Roster, seed: u64) -> Simulation {
     ring.start(0..members as Id);
     let wait = Duration::from_millis(3000 + ring.random_below(1000));
     ring.run(wait);
-    ring.assert_says(0..members as Id, members, &[]);
+    ring.assert_status(0..members as Id, members, &[]);
     ring
 }
 
@@ -55,7 +55,7 @@ impl Simulation {
 
     /// Checks those of the members that run.
     #[track_caller]
-    fn assert_says(&self, members: impl IntoIterator<Item = Id>, alive: usize, faults: &[&str]) {
+    fn assert_status(&self, members: impl IntoIterator<Item = Id>, alive: usize, faults: &[&str]) {
         let mut statuses =
             members.into_iter().filter_map(|id| Some((id, self.status(id)?))).peekable();
         assert!(statuses.peek().is_some());
@@ -67,9 +67,9 @@ impl Simulation {
     }
 
     #[track_caller]
-    fn assert_only_ever_named(&self, faults: &[&str]) {
+    fn assert_only_reported(&self, faults: &[&str]) {
         let expected = faults.iter().map(|fault| fault.replace(' ', " pod0/"));
-        assert_eq!(self.ever_named, expected.collect());
+        assert_eq!(self.reported_faults, expected.collect());
     }
 }
 
@@ -78,10 +78,10 @@ fn a_crash_is_confirmed_and_known_everywhere_before_the_next_beat() {
     on_four_nodes(|ring| {
         ring.crash(5);
         ring.run(seconds(0.1));
-        ring.assert_says(0..16, 15, &["lost node1/1"]);
+        ring.assert_status(0..16, 15, &["lost node1/1"]);
         assert!(ring.status(0).unwrap().faults[0].detail.contains("confirms"));
         ring.run(seconds(20.0));
-        ring.assert_only_ever_named(&["lost node1/1"]);
+        ring.assert_only_reported(&["lost node1/1"]);
     });
 }
 
@@ -93,7 +93,7 @@ fn adjacent_crashes_are_named_in_order_and_the_ring_closes() {
             ring.run(seconds(0.002));
         }
         ring.run(seconds(0.1));
-        ring.assert_says(0..16, 14, &["lost node1/2", "lost node1/1"]);
+        ring.assert_status(0..16, 14, &["lost node1/2", "lost node1/1"]);
         assert!(ring.peers(4).contains(&7) && ring.peers(1).contains(&9));
     });
 }
@@ -106,7 +106,7 @@ fn the_last_survivor_needs_no_witness() {
         let mut ring = formed(cluster(1, nodes, ranks), 0);
         (1..(nodes * ranks) as Id).for_each(|id| ring.crash(id));
         ring.run(seconds(0.1));
-        ring.assert_says([0], 1, faults);
+        ring.assert_status([0], 1, faults);
     }
 }
 
@@ -115,12 +115,12 @@ fn silence_is_named_between_lost_after_and_two_seconds_more() {
     on_four_nodes(|ring| {
         ring.pause(5, seconds(20.0));
         ring.run(seconds(4.9));
-        ring.assert_says(0..16, 16, &[]);
+        ring.assert_status(0..16, 16, &[]);
         ring.run(seconds(2.1));
-        ring.assert_says((0..16).filter(|id| *id != 5), 15, &["lost node1/1"]);
+        ring.assert_status((0..16).filter(|id| *id != 5), 15, &["lost node1/1"]);
         ring.run(seconds(25.0));
-        ring.assert_says(0..16, 16, &[]);
-        ring.assert_only_ever_named(&["lost node1/1"]);
+        ring.assert_status(0..16, 16, &[]);
+        ring.assert_only_reported(&["lost node1/1"]);
     });
 }
 
@@ -129,10 +129,10 @@ fn a_job_that_is_suspended_as_a_whole_blames_nobody() {
     on_four_nodes(|ring| {
         (0..16).for_each(|id| ring.pause(id, seconds(60.0 + f64::from(id) / 10.0)));
         ring.run(seconds(80.0));
-        ring.assert_only_ever_named(&[]);
+        ring.assert_only_reported(&[]);
         ring.crash(5);
         ring.run(seconds(0.1));
-        ring.assert_says(0..16, 15, &["lost node1/1"]);
+        ring.assert_status(0..16, 15, &["lost node1/1"]);
     });
 }
 
@@ -143,7 +143,7 @@ fn a_member_that_slept_through_the_end_of_the_job_accuses_nobody() {
         ring.run(seconds(10.0));
         ring.leave(1..16, None);
         ring.run(seconds(30.0));
-        ring.assert_only_ever_named(&["lost node0/0", "isolated node0/0"]);
+        ring.assert_only_reported(&["lost node0/0", "isolated node0/0"]);
     });
 }
 
@@ -158,8 +158,8 @@ fn a_cut_link_is_a_link_and_heals() {
         assert_eq!((ends, status.alive), (["pod0/node0/1", "pod0/node1/1"].into(), 16));
         ring.cuts.clear();
         ring.run(seconds(7.0));
-        ring.assert_says(0..16, 16, &[]);
-        assert!(ring.ever_named.iter().all(|fault| fault.starts_with("link_down")));
+        ring.assert_status(0..16, 16, &[]);
+        assert!(ring.reported_faults.iter().all(|fault| fault.starts_with("link_down")));
     });
 }
 
@@ -168,8 +168,8 @@ fn loss_in_one_direction_of_a_link_blames_no_member() {
     on_four_nodes(|ring| {
         ring.cuts.push([5..6, 1..2]);
         ring.run(seconds(30.0));
-        ring.assert_says(0..16, 16, &["link_down node1/1"]);
-        assert!(ring.ever_named.iter().all(|fault| fault.starts_with("link_down")));
+        ring.assert_status(0..16, 16, &["link_down node1/1"]);
+        assert!(ring.reported_faults.iter().all(|fault| fault.starts_with("link_down")));
     });
 }
 
@@ -179,9 +179,9 @@ fn a_member_that_is_deaf_or_mute_is_the_only_one_named() {
         on_four_nodes(|ring| {
             ring.cuts.push(cut.clone());
             ring.run(seconds(30.0));
-            ring.assert_says((0..16).filter(|id| *id != 5), 15, &["lost node1/1"]);
-            ring.assert_says([5], 1, &["isolated node1/1"]);
-            ring.assert_only_ever_named(&["lost node1/1", "isolated node1/1"]);
+            ring.assert_status((0..16).filter(|id| *id != 5), 15, &["lost node1/1"]);
+            ring.assert_status([5], 1, &["isolated node1/1"]);
+            ring.assert_only_reported(&["lost node1/1", "isolated node1/1"]);
         });
     }
 }
@@ -192,14 +192,18 @@ fn a_node_that_is_cut_off_is_named_once_calls_itself_isolated_and_returns() {
         ring.cut(0..12, 12..16);
         for time in [7.0, 30.0] {
             ring.run(seconds(time));
-            ring.assert_says(0..12, 12, &["lost node3"]);
-            ring.assert_says(12..16, 4, &["isolated node3"]);
+            ring.assert_status(0..12, 12, &["lost node3"]);
+            ring.assert_status(12..16, 4, &["isolated node3"]);
         }
-        ring.assert_only_ever_named(&["lost node3", "isolated node3"]);
+        ring.assert_only_reported(&["lost node3", "isolated node3"]);
         ring.cuts.clear();
         ring.run(seconds(10.0));
-        ring.assert_says(0..16, 16, &[]);
-        assert!(ring.ever_named.iter().all(|it| it.contains("node3")), "{:?}", ring.ever_named);
+        ring.assert_status(0..16, 16, &[]);
+        assert!(
+            ring.reported_faults.iter().all(|it| it.contains("node3")),
+            "{:?}",
+            ring.reported_faults
+        );
     });
 }
 
@@ -209,11 +213,11 @@ fn equal_halves_name_each_other_and_find_each_other_again() {
         let mut ring = formed(cluster(1, 2, 4), seed);
         ring.cut(0..4, 4..8);
         ring.run(seconds(20.0));
-        ring.assert_says(0..4, 4, &["lost node1"]);
-        ring.assert_says(4..8, 4, &["lost node0"]);
+        ring.assert_status(0..4, 4, &["lost node1"]);
+        ring.assert_status(4..8, 4, &["lost node0"]);
         ring.cuts.clear();
         ring.run(seconds(12.0));
-        ring.assert_says(0..8, 8, &[]);
+        ring.assert_status(0..8, 8, &[]);
     }
 }
 
@@ -232,10 +236,10 @@ fn a_restarted_member_rejoins_and_can_be_lost_again() {
         ring.leave(5..6, Some(("failed", false)));
         for fault in ["exited node1/1", "lost node1/1", "lost node1/1"] {
             ring.run(seconds(0.1));
-            ring.assert_says(0..16, 15, &[fault]);
+            ring.assert_status(0..16, 15, &[fault]);
             ring.start([5]);
             ring.run(seconds(1.5));
-            ring.assert_says(0..16, 16, &[]);
+            ring.assert_status(0..16, 16, &[]);
             ring.crash(5);
         }
     });
@@ -252,7 +256,7 @@ fn a_second_crash_does_not_inherit_the_time_of_the_first() {
             ring.crash(id);
             ring.run(seconds(0.1));
         }
-        ring.assert_says(0..16, 14, &["lost node3/0", "lost node1/1"]);
+        ring.assert_status(0..16, 14, &["lost node3/0", "lost node1/1"]);
     });
 }
 
@@ -262,12 +266,12 @@ fn members_that_never_joined_are_named_until_they_do() {
         let mut ring = Simulation::new(cluster(1, 4, 4), seed);
         ring.start((0..16).filter(|id| !(3..8).contains(id)));
         ring.run(seconds(29.0));
-        ring.assert_says(0..16, 11, &[]);
+        ring.assert_status(0..16, 11, &[]);
         ring.run(seconds(3.0));
-        ring.assert_says(0..16, 11, &["never_joined node0/3", "never_joined node1"]);
+        ring.assert_status(0..16, 11, &["never_joined node0/3", "never_joined node1"]);
         ring.start(3..8);
         ring.run(seconds(1.5));
-        ring.assert_says(0..16, 16, &[]);
+        ring.assert_status(0..16, 16, &[]);
     }
 }
 
@@ -277,8 +281,8 @@ fn a_job_that_ends_at_once_leaves_the_last_rank_without_a_fault() {
         let mut ring = formed(cluster(1, 8, 8), seed);
         ring.leave(1..64, None);
         ring.run(seconds(20.0));
-        ring.assert_says([0], 1, &[]);
-        ring.assert_only_ever_named(&[]);
+        ring.assert_status([0], 1, &[]);
+        ring.assert_only_reported(&[]);
     }
 }
 
@@ -288,7 +292,7 @@ fn a_job_that_ends_as_it_starts_has_no_fault_and_nobody_is_left_waiting() {
         let mut ring = Simulation::new(cluster(1, 6, 4), seed);
         ring.start(0..24);
         ring.leave(0..24, None);
-        ring.assert_only_ever_named(&[]);
+        ring.assert_only_reported(&[]);
         assert!(ring.now() < seconds(5.0), "somebody waited for members who had come and gone");
     }
 }
@@ -305,7 +309,7 @@ fn a_silent_cause_comes_before_consequences_that_were_known_sooner() {
         ring.leave(9..10, Some(("failed", false)));
         ring.run(seconds(6.0));
         let order = ["lost node1/1", "transport_error node1/1", "exited node2/1", "exited node3/3"];
-        ring.assert_says((0..16).filter(|id| *id != 5), 13, &order);
+        ring.assert_status((0..16).filter(|id| *id != 5), 13, &order);
         let report = ring.status(0).unwrap().to_string();
         assert!(report.find("#2 TRANSPORT_ERROR").unwrap() < report.find("#1 LOST").unwrap());
     });
@@ -320,7 +324,7 @@ fn a_latecomer_that_fails_before_its_first_link_is_not_taken_for_the_first() {
     ring.run(seconds(1.0));
     ring.deliver(2, Input::Start);
     ring.leave(2..3, Some(("failed", false)));
-    ring.assert_says([0], 1, &["exited node0/1", "exited node0/2"]);
+    ring.assert_status([0], 1, &["exited node0/1", "exited node0/2"]);
 }
 
 #[test]
@@ -331,7 +335,7 @@ fn a_flood_crosses_each_link_at_most_once_each_way() {
     let before = ring.messages;
     ring.with(0, |member, now| member.report(now, &error).unwrap());
     ring.run(seconds(1.0));
-    ring.assert_says(0..64, 64, &["transport_error node1/1"]);
+    ring.assert_status(0..64, 64, &["transport_error node1/1"]);
     let beats = links;
     assert!(ring.messages - before <= (beats + links) as u64);
 }
@@ -349,7 +353,7 @@ fn groups_share_a_link_that_goes_with_the_last_of_them() {
         ring.run(seconds(10.0));
         assert_eq!(ring.peers(0).len(), before.len() + extra_links);
     }
-    ring.assert_only_ever_named(&[]);
+    ring.assert_only_reported(&[]);
 }
 
 #[test]
@@ -358,15 +362,15 @@ fn a_job_that_stands_still_names_the_rank_that_lags() {
         let step = |id| if id == 6 { 41 } else { 42 };
         (0..16).for_each(|id| ring.with(id, |member, now| member.progress(now, step(id))));
         ring.run(seconds(299.0));
-        ring.assert_says(0..16, 16, &[]);
+        ring.assert_status(0..16, 16, &[]);
         ring.run(seconds(4.0));
-        ring.assert_says(0..16, 16, &["stuck node1/2"]);
+        ring.assert_status(0..16, 16, &["stuck node1/2"]);
         let detail = &ring.status(0).unwrap().faults[0].detail;
         assert!(detail.contains("step 41") && detail.contains("reached 42"), "{detail}");
         for movers in [6..7, 0..16] {
             movers.for_each(|id| ring.with(id, |member, now| member.progress(now, 43)));
             ring.run(seconds(2.0));
-            ring.assert_says(0..16, 16, &[]);
+            ring.assert_status(0..16, 16, &[]);
         }
     });
 }
@@ -384,10 +388,10 @@ fn one_member_speaks_for_a_node_and_its_finding_precedes_the_crash() {
         assert_eq!(speakers(ring), [0, 5, 8, 12]);
         ring.with(5, |member, now| member.set_device_findings(now, &["GPU 0: lost".into()]));
         ring.run(seconds(0.1));
-        ring.assert_says(0..16, 15, &["device node1", "lost node1/0"]);
+        ring.assert_status(0..16, 15, &["device node1", "lost node1/0"]);
         ring.with(5, |member, now| member.set_device_findings(now, &[]));
         ring.run(seconds(0.1));
-        ring.assert_says(0..16, 15, &["lost node1/0"]);
+        ring.assert_status(0..16, 15, &["lost node1/0"]);
     });
 }
 
@@ -400,7 +404,7 @@ fn loss_and_short_pauses_blame_nobody() {
             ring.pause(id, seconds(2.0));
             ring.run(seconds(3.0));
         }
-        ring.assert_only_ever_named(&[]);
+        ring.assert_only_reported(&[]);
     });
 }
 

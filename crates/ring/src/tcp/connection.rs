@@ -8,7 +8,7 @@ use mio::net::TcpStream;
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::owner;
-use crate::wire::{Channel, Credentials, Input, Nonce, Role, Violation};
+use crate::wire::{Channel, Credentials, Input, Nonce, ProtocolError, Role};
 
 const READ_BYTES: usize = 4096;
 /// Before the other connections get their turn.
@@ -19,19 +19,19 @@ pub(crate) enum ConnectionEvent {
     Ready,
     Body(Vec<u8>),
     /// Nothing more will be heard of this connection.
-    Ended(End),
+    Ended(CloseReason),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum End {
+pub(crate) enum CloseReason {
     /// The host is there, and nothing listens on the port.
     Refused,
     Closed,
     TimedOut,
-    Violation(Violation, SocketAddr),
+    Protocol(ProtocolError, SocketAddr),
 }
 
-impl From<io::Error> for End {
+impl From<io::Error> for CloseReason {
     fn from(error: io::Error) -> Self {
         if error.kind() == ErrorKind::ConnectionRefused { Self::Refused } else { Self::Closed }
     }
@@ -44,7 +44,7 @@ pub(super) struct Connection {
     /// When it is given up, unless it has been taken into service.
     pub(super) deadline: Option<Instant>,
     /// When it came in, until the peer has proved that it has the key.
-    pub(super) stranger_since: Option<Instant>,
+    pub(super) unauthenticated_since: Option<Instant>,
     pub(super) has_said_hello: bool,
     pub(super) is_readable: bool,
     pub(super) is_peer_done: bool,
@@ -68,7 +68,7 @@ impl Connection {
             channel: Channel::new(credentials, role, nonce),
             remote,
             deadline: None,
-            stranger_since: (role == Role::Acceptor).then(Instant::now),
+            unauthenticated_since: (role == Role::Acceptor).then(Instant::now),
             has_said_hello: false,
             is_readable: role == Role::Acceptor,
             is_peer_done: false,
@@ -77,19 +77,22 @@ impl Connection {
         })
     }
 
-    pub(super) fn read(&mut self, mut notify: impl FnMut(ConnectionEvent)) -> Result<(), End> {
+    pub(super) fn read(
+        &mut self,
+        mut notify: impl FnMut(ConnectionEvent),
+    ) -> Result<(), CloseReason> {
         let mut buffer = [0; READ_BYTES];
         for _ in 0..READS_PER_TURN {
             let count = match self.stream.read(&mut buffer) {
-                Ok(0) => return Err(End::Closed),
+                Ok(0) => return Err(CloseReason::Closed),
                 Ok(count) => count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
                 Err(error) => return Err(error.into()),
             };
             self.channel.incoming.extend(&buffer[..count]);
-            let violation = |violation| End::Violation(violation, self.remote);
-            while let Some(input) = self.channel.receive().map_err(violation)? {
+            let error = |error| CloseReason::Protocol(error, self.remote);
+            while let Some(input) = self.channel.receive().map_err(error)? {
                 if input == Input::Ready && self.requires_same_user {
                     self.check_user()?;
                 }
@@ -97,7 +100,7 @@ impl Connection {
                 notify(match input {
                     Input::Ready => ConnectionEvent::Ready,
                     Input::Body(body) => {
-                        self.stranger_since = None;
+                        self.unauthenticated_since = None;
                         ConnectionEvent::Body(body)
                     }
                 });
@@ -112,19 +115,19 @@ impl Connection {
     }
 
     /// The peer has sent its hello, so its socket has been accepted and has an owner.
-    fn check_user(&self) -> Result<(), End> {
-        let violation = match owner::is_same_user(self.stream.local_addr()?, self.remote) {
+    fn check_user(&self) -> Result<(), CloseReason> {
+        let error = match owner::is_same_user(self.stream.local_addr()?, self.remote) {
             Ok(Some(true)) => return Ok(()),
-            Ok(None) => return Err(End::Closed),
-            Ok(Some(false)) => Violation::OtherUser,
+            Ok(None) => return Err(CloseReason::Closed),
+            Ok(Some(false)) => ProtocolError::OtherUser,
             // The connection has been reset in the meantime.
-            Err(_) if self.stream.peer_addr().is_err() => return Err(End::Closed),
-            Err(_) => Violation::UnknownUser,
+            Err(_) if self.stream.peer_addr().is_err() => return Err(CloseReason::Closed),
+            Err(_) => ProtocolError::UnknownUser,
         };
-        Err(End::Violation(violation, self.remote))
+        Err(CloseReason::Protocol(error, self.remote))
     }
 
-    pub(super) fn write(&mut self) -> Result<(), End> {
+    pub(super) fn write(&mut self) -> Result<(), CloseReason> {
         let outgoing = &mut self.channel.outgoing;
         while !outgoing.is_empty() {
             match self.stream.write(outgoing) {
@@ -132,7 +135,7 @@ impl Connection {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                    return Err(End::Refused);
+                    return Err(CloseReason::Refused);
                 }
                 // The peer's last words may still be waiting, so reading finds the end.
                 Err(_) => {

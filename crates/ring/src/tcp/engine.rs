@@ -10,19 +10,19 @@ use serde::{Deserialize, Serialize};
 
 use super::resolver::Resolver;
 use super::subscribers::Subscribers;
-use super::{ConnectionEvent, ConnectionId, ConnectionPool, End};
+use super::{CloseReason, ConnectionEvent, ConnectionId, ConnectionPool};
 use crate::protocol::{Action, Member};
 use crate::roster::Id;
-use crate::wire::{self, Role, Violation};
+use crate::wire::{self, ProtocolError, Role};
 use crate::{Address, Config, Roster};
 
 /// Past this, messages to a peer that does not read are dropped. The protocol makes up for them.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
-const HAND_OVER_LIMIT: Duration = Duration::from_secs(2);
-const LEAVING_PERIOD: Duration = Duration::from_millis(100);
-const CLOSING_LIMIT: Duration = Duration::from_millis(200);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+const LEAVING_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 /// Subscribers hear of a change at once, and of a storm of changes this often.
-const NOTICE_PERIOD: Duration = Duration::from_millis(20);
+const NOTIFY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The first frame each way after the hellos.
 #[derive(Serialize, Deserialize)]
@@ -52,7 +52,7 @@ impl Shared {
     }
 
     /// Gives the protocol an input from outside the engine.
-    pub(crate) fn tell<T>(&self, input: impl FnOnce(&mut State, Duration) -> T) -> T {
+    pub(crate) fn update<T>(&self, input: impl FnOnce(&mut State, Duration) -> T) -> T {
         let mut state = self.lock();
         let before = (state.member.deadline(), state.left_at);
         let result = input(&mut state, self.started.elapsed());
@@ -65,14 +65,14 @@ impl Shared {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    Introducing,
+    Handshaking,
     Up,
     /// Both ends dialled at once, and this is the connection that goes.
-    Retiring,
+    Closing,
 }
 
 #[derive(Clone, Copy)]
-struct Peer {
+struct PeerConnection {
     peer: Id,
     role: Role,
     stage: Stage,
@@ -82,22 +82,22 @@ pub(crate) struct Engine {
     pub(crate) shared: Arc<Shared>,
     roster: Roster,
     me: Id,
-    board: ConnectionPool,
-    parties: BTreeMap<ConnectionId, Peer>,
+    pool: ConnectionPool,
+    peers: BTreeMap<ConnectionId, PeerConnection>,
     resolver: Resolver,
     awaiting_names: BTreeMap<Id, Address>,
-    warned_of: BTreeSet<Option<Violation>>,
-    noticed: (u64, Instant),
+    warned_of: BTreeSet<Option<ProtocolError>>,
+    last_notified: (u64, Instant),
 }
 
 impl Engine {
     pub(crate) fn new(
-        board: ConnectionPool,
+        pool: ConnectionPool,
         roster: Roster,
         me: Id,
         config: &Config,
     ) -> io::Result<Self> {
-        let (waker, started) = (Arc::new(board.waker()?), Instant::now());
+        let (waker, started) = (Arc::new(pool.waker()?), Instant::now());
         let state = State {
             member: Member::new(roster.clone(), me, config, SystemTime::now()),
             subscribers: Subscribers::default(),
@@ -108,12 +108,12 @@ impl Engine {
             shared: Arc::new(Shared { state: Mutex::new(state), started, waker: waker.clone() }),
             roster,
             me,
-            board,
-            parties: BTreeMap::new(),
+            pool,
+            peers: BTreeMap::new(),
             resolver: Resolver::new(waker),
             awaiting_names: BTreeMap::new(),
             warned_of: BTreeSet::new(),
-            noticed: (0, started),
+            last_notified: (0, started),
         })
     }
 
@@ -129,44 +129,44 @@ impl Engine {
     }
 
     fn serve(&mut self) -> io::Result<()> {
-        let (shared, mut occurrences) = (self.shared.clone(), Vec::new());
+        let (shared, mut events) = (self.shared.clone(), Vec::new());
         loop {
             let mut state = shared.lock();
             let now = shared.started.elapsed();
-            for (line, occurrence) in occurrences {
-                self.handle(&mut state, now, line, occurrence);
+            for (connection_id, event) in events {
+                self.handle(&mut state, now, connection_id, event);
             }
             self.dial_resolved(&mut state, now);
             if now >= state.member.deadline() {
                 state.member.advance(now);
             }
             for action in state.member.take_actions() {
-                self.carry_out(&mut state.member, now, action);
+                self.perform(&mut state.member, now, action);
             }
             let mut until = shared.started + state.member.deadline();
             until = until.min(self.notify(&mut state, shared.started + now).unwrap_or(until));
             if let Some(left_at) = state.left_at {
                 if state.member.expects_latecomers() {
                     state.left_at = Some(Instant::now());
-                } else if state.member.has_handed_over() || left_at.elapsed() >= HAND_OVER_LIMIT {
+                } else if state.member.has_handed_over() || left_at.elapsed() >= HANDOVER_TIMEOUT {
                     return Ok(());
                 }
-                until = until.min(Instant::now() + LEAVING_PERIOD);
+                until = until.min(Instant::now() + LEAVING_POLL_INTERVAL);
             }
             drop(state);
-            occurrences = self.board.wait(Some(until))?;
+            events = self.pool.wait(Some(until))?;
         }
     }
 
     /// Closing with unread bytes would reset a connection, and could take the last words with it.
     fn close_all(&mut self) -> io::Result<()> {
-        self.parties.retain(|_, party| party.stage != Stage::Introducing);
-        self.parties.keys().for_each(|line| self.board.finish(*line));
-        let until = Instant::now() + CLOSING_LIMIT;
-        while !self.parties.is_empty() && Instant::now() < until {
-            for (line, occurrence) in self.board.wait(Some(until))? {
-                if let ConnectionEvent::Ended(_) = occurrence {
-                    self.parties.remove(&line);
+        self.peers.retain(|_, link| link.stage != Stage::Handshaking);
+        self.peers.keys().for_each(|connection_id| self.pool.finish(*connection_id));
+        let until = Instant::now() + CLOSE_TIMEOUT;
+        while !self.peers.is_empty() && Instant::now() < until {
+            for (connection_id, event) in self.pool.wait(Some(until))? {
+                if let ConnectionEvent::Ended(_) = event {
+                    self.peers.remove(&connection_id);
                 }
             }
         }
@@ -175,21 +175,21 @@ impl Engine {
 
     /// Returns when to try again, if it is too soon.
     fn notify(&mut self, state: &mut State, now: Instant) -> Option<Instant> {
-        let (revision, due) = (state.member.revision(), self.noticed.1 + NOTICE_PERIOD);
-        if revision != self.noticed.0 && now >= due {
-            self.noticed = (revision, now);
+        let (revision, due) = (state.member.revision(), self.last_notified.1 + NOTIFY_INTERVAL);
+        if revision != self.last_notified.0 && now >= due {
+            self.last_notified = (revision, now);
             state.subscribers.update(state.member.status().faults);
         }
-        (revision != self.noticed.0).then_some(due)
+        (revision != self.last_notified.0).then_some(due)
     }
 
-    fn carry_out(&mut self, member: &mut Member, now: Duration, action: Action) {
+    fn perform(&mut self, member: &mut Member, now: Duration, action: Action) {
         match action {
             Action::Dial(peer) => self.dial(member, now, peer),
             Action::Send(peer, message) => {
-                for line in self.lines(peer, |party| party.stage == Stage::Up) {
-                    if self.board.backlog(line) < MAX_BACKLOG_BYTES {
-                        self.board.send(line, &message);
+                for connection_id in self.connections_to(peer, |link| link.stage == Stage::Up) {
+                    if self.pool.backlog(connection_id) < MAX_BACKLOG_BYTES {
+                        self.pool.send(connection_id, &message);
                     }
                 }
             }
@@ -201,15 +201,17 @@ impl Engine {
     }
 
     fn dial(&mut self, member: &mut Member, now: Duration, peer: Id) {
-        self.close(peer, |party| party.stage == Stage::Introducing);
+        self.close(peer, |link| link.stage == Stage::Handshaking);
         let Some(address) = member.address_of(peer) else {
             return member.dial_failed(now, peer, false);
         };
-        match self.resolver.get(&address).map(|remote| self.board.dial(remote)) {
+        match self.resolver.get(&address).map(|remote| self.pool.dial(remote)) {
             None => _ = self.awaiting_names.insert(peer, address),
-            Some(Ok(line)) => {
-                self.parties
-                    .insert(line, Peer { peer, role: Role::Dialer, stage: Stage::Introducing });
+            Some(Ok(connection_id)) => {
+                self.peers.insert(
+                    connection_id,
+                    PeerConnection { peer, role: Role::Dialer, stage: Stage::Handshaking },
+                );
             }
             Some(Err(error)) => self.dial_failed(member, now, peer, error.into()),
         }
@@ -232,103 +234,126 @@ impl Engine {
         }
     }
 
-    fn dial_failed(&mut self, member: &mut Member, now: Duration, peer: Id, end: End) {
-        if let Some(address) = member.address_of(peer).filter(|_| end != End::Refused) {
-            self.resolver.distrust(&address);
+    fn dial_failed(&mut self, member: &mut Member, now: Duration, peer: Id, end: CloseReason) {
+        if let Some(address) = member.address_of(peer).filter(|_| end != CloseReason::Refused) {
+            self.resolver.try_next_address(&address);
         }
-        member.dial_failed(now, peer, end == End::Refused);
+        member.dial_failed(now, peer, end == CloseReason::Refused);
     }
 
     fn handle(
         &mut self,
         state: &mut State,
         now: Duration,
-        line: ConnectionId,
-        occurrence: ConnectionEvent,
+        connection_id: ConnectionId,
+        event: ConnectionEvent,
     ) {
-        let party = self.parties.get(&line).copied();
-        let result = match (occurrence, party) {
-            (ConnectionEvent::Ready, Some(party)) => return self.introduce(line, party.peer),
+        let link = self.peers.get(&connection_id).copied();
+        let result = match (event, link) {
+            (ConnectionEvent::Ready, Some(link)) => {
+                return self.send_handshake(connection_id, link.peer);
+            }
             (ConnectionEvent::Ready, None) => return,
-            (ConnectionEvent::Ended(end), _) => return self.end(state, now, line, end),
-            (ConnectionEvent::Body(body), Some(party)) if party.stage != Stage::Introducing => {
-                if party.role == Role::Acceptor && party.peer < self.me {
-                    self.retire_own_call(party.peer);
+            (ConnectionEvent::Ended(end), _) => return self.end(state, now, connection_id, end),
+            (ConnectionEvent::Body(body), Some(link)) if link.stage != Stage::Handshaking => {
+                if link.role == Role::Acceptor && link.peer < self.me {
+                    self.close_duplicate(link.peer);
                 }
-                wire::decode(&body).map(|message| state.member.receive(now, party.peer, message))
+                wire::decode(&body).map(|message| state.member.receive(now, link.peer, message))
             }
             // The rest of what a connection brought before it was closed here.
-            (ConnectionEvent::Body(_), None) if self.board.remote(line).is_none() => return,
-            (ConnectionEvent::Body(body), _) => {
-                self.meet(line, &body).map(|peer| state.member.connected(now, peer))
-            }
+            (ConnectionEvent::Body(_), None) if self.pool.remote(connection_id).is_none() => return,
+            (ConnectionEvent::Body(body), _) => self
+                .accept_handshake(connection_id, &body)
+                .map(|peer| state.member.connected(now, peer)),
         };
-        if let Err(violation) = result {
-            let end =
-                self.board.remote(line).map_or(End::Closed, |it| End::Violation(violation, it));
-            self.board.close(line);
-            self.end(state, now, line, end);
+        if let Err(error) = result {
+            let end = self
+                .pool
+                .remote(connection_id)
+                .map_or(CloseReason::Closed, |it| CloseReason::Protocol(error, it));
+            self.pool.close(connection_id);
+            self.end(state, now, connection_id, end);
         }
     }
 
-    fn introduce(&mut self, line: ConnectionId, to: Id) {
-        self.board.send(line, &Handshake { roster: self.roster.fingerprint(), from: self.me, to });
+    fn send_handshake(&mut self, connection_id: ConnectionId, to: Id) {
+        self.pool.send(
+            connection_id,
+            &Handshake { roster: self.roster.fingerprint(), from: self.me, to },
+        );
     }
 
-    fn meet(&mut self, line: ConnectionId, body: &[u8]) -> Result<Id, Violation> {
+    fn accept_handshake(
+        &mut self,
+        connection_id: ConnectionId,
+        body: &[u8],
+    ) -> Result<Id, ProtocolError> {
         let Handshake { roster, from: peer, to } = wire::decode(body)?;
-        let called = self.parties.get(&line).map(|party| party.peer);
+        let dialed = self.peers.get(&connection_id).map(|link| link.peer);
         let is_a_peer = peer != self.me && (peer as usize) < self.roster.len();
         if (roster, to) != (self.roster.fingerprint(), self.me)
-            || !called.map_or(is_a_peer, |called| called == peer)
+            || !dialed.map_or(is_a_peer, |dialed| dialed == peer)
         {
-            return Err(Violation::OtherRoster);
+            return Err(ProtocolError::OtherRoster);
         }
-        let role = if called.is_some() { Role::Dialer } else { Role::Acceptor };
-        self.close(peer, |party| party.role == role && party.stage != Stage::Introducing);
+        let role = if dialed.is_some() { Role::Dialer } else { Role::Acceptor };
+        self.close(peer, |link| link.role == role && link.stage != Stage::Handshaking);
         if role == Role::Acceptor {
-            self.introduce(line, peer);
+            self.send_handshake(connection_id, peer);
         }
-        self.board.keep(line);
-        self.parties.insert(line, Peer { peer, role, stage: Stage::Up });
+        self.pool.keep_open(connection_id);
+        self.peers.insert(connection_id, PeerConnection { peer, role, stage: Stage::Up });
         Ok(peer)
     }
 
     /// Of two connections, the one that the lower member dialled stays, once it is seen to work.
-    fn retire_own_call(&mut self, peer: Id) {
-        for (line, party) in &mut self.parties {
-            if (party.peer, party.role, party.stage) == (peer, Role::Dialer, Stage::Up) {
-                party.stage = Stage::Retiring;
-                self.board.finish(*line);
+    fn close_duplicate(&mut self, peer: Id) {
+        for (connection_id, link) in &mut self.peers {
+            if (link.peer, link.role, link.stage) == (peer, Role::Dialer, Stage::Up) {
+                link.stage = Stage::Closing;
+                self.pool.finish(*connection_id);
             }
         }
     }
 
-    fn end(&mut self, state: &mut State, now: Duration, line: ConnectionId, end: End) {
-        if let End::Violation(violation, remote) = end
-            && violation != Violation::Malformed
-            && self.warned_of.insert(Some(violation))
+    fn end(
+        &mut self,
+        state: &mut State,
+        now: Duration,
+        connection_id: ConnectionId,
+        end: CloseReason,
+    ) {
+        if let CloseReason::Protocol(error, remote) = end
+            && error != ProtocolError::Malformed
+            && self.warned_of.insert(Some(error))
         {
             let host = remote.ip().to_canonical();
-            state.subscribers.warn(format!("a peer at {host} {violation}, and is ignored"));
+            state.subscribers.warn(format!("a peer at {host} {error}, and is ignored"));
         }
-        let Some(Peer { peer, stage, .. }) = self.parties.remove(&line) else { return };
-        if stage == Stage::Introducing {
+        let Some(PeerConnection { peer, stage, .. }) = self.peers.remove(&connection_id) else {
+            return;
+        };
+        if stage == Stage::Handshaking {
             self.dial_failed(&mut state.member, now, peer, end);
-        } else if self.lines(peer, |party| party.stage == Stage::Up).is_empty() {
+        } else if self.connections_to(peer, |link| link.stage == Stage::Up).is_empty() {
             state.member.closed(now, peer);
         }
     }
 
-    fn lines(&self, peer: Id, is_wanted: impl Fn(&Peer) -> bool) -> Vec<ConnectionId> {
-        let parties = self.parties.iter().filter(|(_, it)| it.peer == peer && is_wanted(it));
-        parties.map(|(line, _)| *line).collect()
+    fn connections_to(
+        &self,
+        peer: Id,
+        is_wanted: impl Fn(&PeerConnection) -> bool,
+    ) -> Vec<ConnectionId> {
+        let peers = self.peers.iter().filter(|(_, it)| it.peer == peer && is_wanted(it));
+        peers.map(|(connection_id, _)| *connection_id).collect()
     }
 
-    fn close(&mut self, peer: Id, is_wanted: impl Fn(&Peer) -> bool) {
-        for line in self.lines(peer, is_wanted) {
-            self.parties.remove(&line);
-            self.board.close(line);
+    fn close(&mut self, peer: Id, is_wanted: impl Fn(&PeerConnection) -> bool) {
+        for connection_id in self.connections_to(peer, is_wanted) {
+            self.peers.remove(&connection_id);
+            self.pool.close(connection_id);
         }
     }
 }

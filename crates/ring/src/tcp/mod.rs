@@ -10,14 +10,14 @@ mod subscribers;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
-pub(crate) use self::connection::{ConnectionEvent, End};
+pub(crate) use self::connection::{CloseReason, ConnectionEvent};
 pub(crate) use self::engine::{Engine, Shared};
 pub(crate) use self::pool::{ConnectionId, ConnectionPool};
 use crate::{Address, Error};
 
 /// A host name stands for every interface, as on its own node it often resolves to loopback.
 pub(crate) fn listen(address: &Address) -> Result<TcpListener, Error> {
-    let listener = match address.without_look_up() {
+    let listener = match address.literal() {
         Some(exact) => TcpListener::bind(exact),
         None => listen_everywhere(address.port),
     };

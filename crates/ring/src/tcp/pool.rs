@@ -9,12 +9,12 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use serde::Serialize;
 
-use super::connection::{Connection, ConnectionEvent, End};
+use super::connection::{CloseReason, Connection, ConnectionEvent};
 use crate::wire::{Credentials, Role};
 
 const LISTENER: Token = Token(0);
 const WAKER: Token = Token(1);
-const MAX_STRANGERS: usize = 128;
+const MAX_UNAUTHENTICATED: usize = 128;
 const ACCEPTS_PER_TURN: usize = 32;
 /// For which a stranger with a good hello keeps its place in a crowd.
 const HANDSHAKE_GRACE: Duration = Duration::from_millis(250);
@@ -32,7 +32,7 @@ pub(crate) struct ConnectionPool {
     credentials: Credentials,
     timeout: Duration,
     connections: BTreeMap<ConnectionId, Connection>,
-    last_line: ConnectionId,
+    last_id: ConnectionId,
 }
 
 impl ConnectionPool {
@@ -56,7 +56,7 @@ impl ConnectionPool {
             credentials,
             timeout,
             connections: BTreeMap::new(),
-            last_line: WAKER.0,
+            last_id: WAKER.0,
         })
     }
 
@@ -69,38 +69,40 @@ impl ConnectionPool {
         self.add(TcpStream::connect(remote)?, remote, Role::Dialer)
     }
 
-    pub(crate) fn remote(&self, line: ConnectionId) -> Option<SocketAddr> {
-        self.connections.get(&line).map(|connection| connection.remote)
+    pub(crate) fn remote(&self, connection_id: ConnectionId) -> Option<SocketAddr> {
+        self.connections.get(&connection_id).map(|connection| connection.remote)
     }
 
     /// How many bytes the peer has not taken yet.
-    pub(crate) fn backlog(&self, line: ConnectionId) -> usize {
-        self.connections.get(&line).map_or(0, |connection| connection.channel.outgoing.len())
+    pub(crate) fn backlog(&self, connection_id: ConnectionId) -> usize {
+        self.connections
+            .get(&connection_id)
+            .map_or(0, |connection| connection.channel.outgoing.len())
     }
 
     /// It is written at the next `wait`.
-    pub(crate) fn send(&mut self, line: ConnectionId, value: &impl Serialize) {
-        if let Some(connection) = self.connections.get_mut(&line) {
+    pub(crate) fn send(&mut self, connection_id: ConnectionId, value: &impl Serialize) {
+        if let Some(connection) = self.connections.get_mut(&connection_id) {
             connection.channel.send(value);
         }
     }
 
-    pub(crate) fn keep(&mut self, line: ConnectionId) {
-        if let Some(connection) = self.connections.get_mut(&line) {
+    pub(crate) fn keep_open(&mut self, connection_id: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&connection_id) {
             connection.deadline = None;
         }
     }
 
     /// Sends what is left, and goes on reading until the peer closes too.
-    pub(crate) fn finish(&mut self, line: ConnectionId) {
-        if let Some(connection) = self.connections.get_mut(&line) {
+    pub(crate) fn finish(&mut self, connection_id: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&connection_id) {
             connection.is_finishing = true;
             connection.deadline = Some(Instant::now() + self.timeout);
         }
     }
 
-    pub(crate) fn close(&mut self, line: ConnectionId) {
-        if let Some(mut connection) = self.connections.remove(&line) {
+    pub(crate) fn close(&mut self, connection_id: ConnectionId) {
+        if let Some(mut connection) = self.connections.remove(&connection_id) {
             _ = connection.write();
         }
     }
@@ -110,20 +112,20 @@ impl ConnectionPool {
         &mut self,
         until: Option<Instant>,
     ) -> io::Result<Vec<(ConnectionId, ConnectionEvent)>> {
-        let mut occurrences = Vec::new();
-        self.connections.retain(|&line, connection| {
+        let mut events = Vec::new();
+        self.connections.retain(|&connection_id, connection| {
             connection
                 .write()
-                .map_err(|end| occurrences.push((line, ConnectionEvent::Ended(end))))
+                .map_err(|end| events.push((connection_id, ConnectionEvent::Ended(end))))
                 .is_ok()
         });
         let deadlines = self.connections.values().filter_map(|connection| connection.deadline);
         let until = deadlines.chain(until).chain(self.accept_at).min();
-        let is_busy = !occurrences.is_empty() || self.connections.values().any(|it| it.is_readable);
+        let is_busy = !events.is_empty() || self.connections.values().any(|it| it.is_readable);
         let timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
         match self.poll.poll(&mut self.events, if is_busy { Some(Duration::ZERO) } else { timeout })
         {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(occurrences),
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(events),
             result => result?,
         }
 
@@ -137,31 +139,35 @@ impl ConnectionPool {
             }
         }
         if self.accept_at.is_some_and(|time| now >= time) {
-            self.accept_at = self.accept(now, &mut occurrences);
+            self.accept_at = self.accept(now, &mut events);
         }
-        self.connections.retain(|&line, connection| {
-            let mut notify = |occurrence| occurrences.push((line, occurrence));
+        self.connections.retain(|&connection_id, connection| {
+            let mut notify = |event| events.push((connection_id, event));
             let read = if connection.is_readable { connection.read(&mut notify) } else { Ok(()) };
             let is_late = connection.deadline.is_some_and(|deadline| now >= deadline);
-            let end = read.err().or(is_late.then_some(End::TimedOut));
+            let end = read.err().or(is_late.then_some(CloseReason::TimedOut));
             end.map(|end| notify(ConnectionEvent::Ended(end))).is_none()
         });
-        Ok(occurrences)
+        Ok(events)
     }
 
     /// Returns when to go on, unless nobody is left waiting.
     fn accept(
         &mut self,
         now: Instant,
-        occurrences: &mut Vec<(ConnectionId, ConnectionEvent)>,
+        events: &mut Vec<(ConnectionId, ConnectionEvent)>,
     ) -> Option<Instant> {
         for _ in 0..ACCEPTS_PER_TURN {
-            let strangers = || {
+            let unauthenticated = || {
                 let all = self.connections.iter();
-                all.filter_map(|(line, it)| Some((it.has_said_hello, it.stranger_since?, *line)))
+                all.filter_map(|(connection_id, it)| {
+                    Some((it.has_said_hello, it.unauthenticated_since?, *connection_id))
+                })
             };
-            let unwelcome = strangers().min().filter(|_| strangers().count() >= MAX_STRANGERS);
-            if unwelcome
+            let evicted = unauthenticated()
+                .min()
+                .filter(|_| unauthenticated().count() >= MAX_UNAUTHENTICATED);
+            if evicted
                 .is_some_and(|(said_hello, since, _)| said_hello && now < since + HANDSHAKE_GRACE)
             {
                 return Some(now + ACCEPT_PAUSE);
@@ -172,9 +178,9 @@ impl ConnectionPool {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(_) => return Some(now + ACCEPT_PAUSE),
             }
-            if let Some((.., line)) = unwelcome {
-                self.connections.remove(&line);
-                occurrences.push((line, ConnectionEvent::Ended(End::TimedOut)));
+            if let Some((.., connection_id)) = evicted {
+                self.connections.remove(&connection_id);
+                events.push((connection_id, ConnectionEvent::Ended(CloseReason::TimedOut)));
             }
         }
         Some(now)
@@ -188,10 +194,10 @@ impl ConnectionPool {
     ) -> io::Result<ConnectionId> {
         let mut connection = Connection::new(stream, remote, &self.credentials, role)?;
         connection.deadline = Some(Instant::now() + self.timeout);
-        self.last_line += 1;
-        let (token, both) = (Token(self.last_line), Interest::READABLE | Interest::WRITABLE);
+        self.last_id += 1;
+        let (token, both) = (Token(self.last_id), Interest::READABLE | Interest::WRITABLE);
         self.poll.registry().register(&mut connection.stream, token, both)?;
-        self.connections.insert(self.last_line, connection);
-        Ok(self.last_line)
+        self.connections.insert(self.last_id, connection);
+        Ok(self.last_id)
     }
 }

@@ -28,15 +28,15 @@ impl Resolver {
 
     /// If it is not known, an answer will come.
     pub(super) fn get(&mut self, address: &Address) -> Option<SocketAddr> {
-        let known = address.without_look_up().or_else(|| self.known.get(address)?.last().copied());
+        let known = address.literal().or_else(|| self.known.get(address)?.last().copied());
         if known.is_none() && self.asked.insert(address.clone()) {
             let (name, sender, waker) =
                 (address.clone(), self.answers.0.clone(), self.waker.clone());
-            let look_up = move || {
+            let lookup = move || {
                 let found = name.resolve();
                 _ = (sender.send((name, found)), waker.wake());
             };
-            if let Err(error) = thread::Builder::new().name("ring-names".into()).spawn(look_up) {
+            if let Err(error) = thread::Builder::new().name("ring-names".into()).spawn(lookup) {
                 _ = (self.answers.0.send((address.clone(), Err(error))), self.waker.wake());
             }
         }
@@ -44,7 +44,7 @@ impl Resolver {
     }
 
     /// Moves on to the name's next address, or to a new look-up.
-    pub(super) fn distrust(&mut self, address: &Address) {
+    pub(super) fn try_next_address(&mut self, address: &Address) {
         self.known.get_mut(address).map(Vec::pop);
     }
 

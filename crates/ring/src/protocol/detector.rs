@@ -5,82 +5,82 @@
 
 use std::cmp::Reverse;
 
-use super::bits::Bits;
 use super::links::{IndirectProbe, Link, State};
+use super::member_set::MemberSet;
 use super::message::{Evidence, Fact, Message, Presence};
-use super::time::Stamp;
+use super::time::RingTime;
 use super::{Action, Member};
 use crate::roster::Id;
 
 const WITNESSES: usize = 3;
 /// A link that stays cut is put to a roll call again after this many times `lost_after`.
-const RETRIAL: u32 = 12;
+const RECHECK_FACTOR: u32 = 12;
 
 impl Member {
-    pub(super) fn weigh_refusal(&mut self, peer: Id) {
+    pub(super) fn handle_refusal(&mut self, peer: Id) {
         if !self.is_live(peer) || !self.may_accuse() {
             return;
         }
         let link = &self.links[&peer];
-        if let Some(IndirectProbe { informer, crashed: Some(onset), .. }) = link.errand {
+        if let Some(IndirectProbe { informer, crashed: Some(onset), .. }) = link.probe {
             self.accuse(peer, onset, informer, Evidence::Refused { witness: Some(self.me) });
         } else if link.was_closed && !link.is_cut {
             self.ask_witnesses(peer, Some(link.onset));
         }
     }
 
-    pub(super) fn check_for(&mut self, informer: Id, member: Id, crashed: Option<Stamp>) {
-        if member == self.me || self.ledger.gone.contains(member) {
+    pub(super) fn start_probe(&mut self, informer: Id, member: Id, crashed: Option<RingTime>) {
+        if member == self.me || self.gossip.gone.contains(member) {
             return;
         }
         if crashed.is_some() && self.joined.set(member, true) {
-            self.joined_has_grown();
+            self.on_member_joined();
         }
         let (now, until) = (self.clock.awake(), self.clock.awake() + self.timing.lost_after);
         let link = self.link(member);
-        link.errand = Some(IndirectProbe { informer, crashed, until });
+        link.probe = Some(IndirectProbe { informer, crashed, until });
         link.retry_now(now);
         self.wake_now();
     }
 
-    pub(super) fn judge(&mut self) {
-        self.judge_alone();
+    pub(super) fn detect_faults(&mut self) {
+        self.detect_crashes_without_witness();
         // It may have missed the goodbyes of those who left just before it.
         if self.is_leaving() {
-            return self.rolls.abstain();
+            return self.rounds.skip_evaluation();
         }
-        self.judge_isolation();
+        self.detect_isolation();
         let (now, suspect) = (self.clock.awake(), self.timing.suspect);
         for peer in self.watched(|link| now >= link.expected + suspect) {
-            self.judge_silence(peer);
+            self.handle_silence(peer);
         }
     }
 
-    fn judge_isolation(&mut self) {
+    fn detect_isolation(&mut self) {
         let (now, stamp) = (self.clock.awake(), self.clock.stamp());
-        let has_closed = self.rolls.has_just_closed(now, &self.timing);
+        let has_closed = self.rounds.has_just_closed(now, &self.timing);
         if !has_closed && self.isolated_since.is_none() {
             return;
         }
-        let is_minority = self.rolls.present().is_some_and(|present| self.is_minority(present));
+        let is_minority = self.rounds.present().is_some_and(|present| self.is_minority(present));
         if is_minority == self.isolated_since.is_some() {
             return;
         }
         self.revision += 1;
         if is_minority {
             let silent = self.links.values().filter(|link| link.is_watched && link.is_suspect);
-            let before_the_call = stamp.saturating_sub(self.timing.verdict.as_micros() as u64);
-            self.isolated_since = silent.map(|link| link.onset).min().or(Some(before_the_call));
+            let round_start = stamp.saturating_sub(self.timing.verdict.as_micros() as u64);
+            self.isolated_since = silent.map(|link| link.onset).min().or(Some(round_start));
         } else {
             // What was silent while this member was cut off starts with a clean sheet.
             self.isolated_since = None;
             self.links.values_mut().for_each(|link| link.expect(now, stamp));
-            self.needs_rewiring = true;
+            self.is_topology_stale = true;
         }
     }
 
     /// When everybody else refuses calls, no witness will ever come.
-    fn judge_alone(&mut self) {
+    fn detect_crashes_without_witness(&mut self) {
         let watched = || self.links.values().filter(|link| link.is_watched);
         if watched().all(|link| link.is_refused)
             && watched().any(|link| link.was_closed)
@@ -94,36 +94,36 @@ impl Member {
         }
     }
 
-    fn judge_silence(&mut self, peer: Id) {
+    fn handle_silence(&mut self, peer: Id) {
         let (now, timing) = (self.clock.awake(), self.timing);
         let link = self.link(peer);
         let (expected, onset, is_refused) = (link.expected, link.onset, link.is_refused);
         if !std::mem::replace(&mut link.is_suspect, true) {
-            self.needs_rewiring = true;
+            self.is_topology_stale = true;
             self.ask_witnesses(peer, None);
         }
         // By then a beat was due, so whatever happened had happened.
         let since = expected + timing.beat;
-        if !self.rolls.was_called_since(since) {
-            self.call_roll();
+        if !self.rounds.was_started_since(since) {
+            self.start_round();
         }
         if now < expected + timing.verdict || !self.may_accuse() {
             return;
         }
-        let Some(present) = self.rolls.answers_since(since, now, &timing) else { return };
+        let Some(present) = self.rounds.answers_since(since, now, &timing) else { return };
         if self.is_minority(&present) {
             return;
         }
         if present.contains(peer) {
             let link = self.link(peer);
-            (link.is_cut, link.expected) = (true, now + timing.lost_after * RETRIAL);
+            (link.is_cut, link.expected) = (true, now + timing.lost_after * RECHECK_FACTOR);
             self.publish(self.me, onset, Fact::Link { peer, is_down: true });
         } else if is_refused && present.len() == 1 {
             self.accuse(peer, onset, self.me, Evidence::Refused { witness: None });
         } else {
             let evidence = Evidence::Silent { present: present.len() as u32 };
             // A node that has missed the roll as a whole is named at once, not member by member.
-            let node = self.whole_circle().node(peer as usize);
+            let node = self.whole_ring().node(peer as usize);
             let node = node.start as Id..node.end as Id;
             let is_whole_node = node.clone().all(|member| !present.contains(member));
             for member in if is_whole_node { node } else { peer..peer + 1 } {
@@ -133,11 +133,11 @@ impl Member {
     }
 
     /// Exactly half is no minority, or one of two nodes could never name the other.
-    fn is_minority(&self, present: &Bits) -> bool {
-        if self.behind_since.is_some() && present.len() == 1 {
+    fn is_minority(&self, present: &MemberSet) -> bool {
+        if self.resumed_at.is_some() && present.len() == 1 {
             return true;
         }
-        let mut voters = self.joined.without(&self.ledger.gone);
+        let mut voters = self.joined.without(&self.gossip.gone);
         for peer in self.watched(|link| link.is_refused) {
             voters.set(peer, present.contains(peer));
         }
@@ -145,24 +145,28 @@ impl Member {
     }
 
     fn may_accuse(&self) -> bool {
-        self.isolated_since.is_none() && self.behind_since.is_none()
+        self.isolated_since.is_none() && self.resumed_at.is_none()
     }
 
-    fn accuse(&mut self, member: Id, onset: Stamp, informer: Id, evidence: Evidence) {
+    fn accuse(&mut self, member: Id, onset: RingTime, informer: Id, evidence: Evidence) {
         if self.is_live(member) {
             self.publish(member, onset, Fact::Presence(Presence::Lost { informer, evidence }));
         }
     }
 
     /// Members on other nodes come first, as they have another path to the suspect.
-    fn ask_witnesses(&mut self, member: Id, crashed: Option<Stamp>) {
+    fn ask_witnesses(&mut self, member: Id, crashed: Option<RingTime>) {
         let (now, node) = (self.clock.awake(), self.roster.uid(self.me).node());
-        let is_well =
-            |link: &Link| link.state == State::Up && now - link.heard < self.timing.suspect;
+        let is_healthy =
+            |link: &Link| link.state == State::Up && now - link.last_heard < self.timing.suspect;
         let mut peers: Vec<_> =
-            self.links.iter().filter(|(peer, link)| **peer != member && is_well(link)).collect();
+            self.links.iter().filter(|(peer, link)| **peer != member && is_healthy(link)).collect();
         peers.sort_by_key(|(peer, link)| {
-            (!self.is_live(**peer), self.roster.uid(**peer).node() == node, Reverse(link.heard))
+            (
+                !self.is_live(**peer),
+                self.roster.uid(**peer).node() == node,
+                Reverse(link.last_heard),
+            )
         });
         let check = |(peer, _): &(&Id, _)| Action::Send(**peer, Message::Check { member, crashed });
         self.actions.extend(peers.iter().take(WITNESSES).map(check));

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::roster::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Bits(Vec<u64>);
+pub(crate) struct MemberSet(Vec<u64>);
 
-impl Bits {
+impl MemberSet {
     pub(crate) fn empty(members: usize) -> Self {
         Self(vec![0; members.div_ceil(64)])
     }
@@ -19,7 +19,7 @@ impl Bits {
     }
 
     /// Whether a set from the wire is one of this many members.
-    pub(super) fn fits(&self, members: usize) -> bool {
+    pub(super) fn is_valid_for(&self, members: usize) -> bool {
         let unused = self.0.last().map_or(0, |word| word.leading_zeros() as usize);
         self.0.len() == members.div_ceil(64) && self.0.len() * 64 - unused <= members
     }

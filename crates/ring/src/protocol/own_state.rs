@@ -10,7 +10,7 @@ use crate::text::Text;
 use crate::{Address, Error, TransportError};
 
 #[derive(Clone, Copy)]
-pub(super) struct Counter {
+pub(super) struct ProgressCounter {
     step: u64,
     changed: Duration,
     stalls_at: Duration,
@@ -19,7 +19,7 @@ pub(super) struct Counter {
 impl Member {
     /// The same error again is no news.
     pub(crate) fn report(&mut self, now: Duration, error: &TransportError) -> Result<(), Error> {
-        self.enter(now);
+        self.set_time(now);
         let (peer, code) = (self.roster.id(&error.peer)?, error.code);
         let endpoints = [&error.local_endpoint, &error.remote_endpoint];
         let endpoints = endpoints.map(|id| id.as_deref().map(Text::new));
@@ -30,13 +30,13 @@ impl Member {
             endpoints: endpoints.clone(),
         });
         let fact =
-            facts.find(|it| self.ledger.fact(it.topic(), self.me).is_none_or(|known| known == it));
-        self.claim(fact.ok_or(Error::TooManyErrors(MAX_TRANSPORT_ERRORS.into()))?);
+            facts.find(|it| self.gossip.fact(it.topic(), self.me).is_none_or(|known| known == it));
+        self.publish_own(fact.ok_or(Error::TooManyErrors(MAX_TRANSPORT_ERRORS.into()))?);
         Ok(())
     }
 
     pub(crate) fn set_halted(&mut self, now: Duration, halt: Option<(&str, Duration)>) {
-        self.enter(now);
+        self.set_time(now);
         let ago = halt.map_or(0, |(_, ago)| ago.as_micros().try_into().unwrap_or(u64::MAX));
         let onset = self.clock.stamp().saturating_sub(ago);
         self.publish(self.me, onset, Fact::Halted(halt.map(|(why, _)| Text::new(why))));
@@ -45,11 +45,11 @@ impl Member {
     /// A finding dates from the reading before, when the node was last known to be well. So it comes
     /// before the crash that it caused, even if the crash prompted the reading.
     pub(crate) fn set_device_findings(&mut self, now: Duration, findings: &[String]) {
-        self.enter(now);
+        self.set_time(now);
         let findings: Vec<_> = findings.iter().take(MAX_FINDINGS).map(|it| Text::new(it)).collect();
-        let node = self.node_mates().next().unwrap_or(self.me);
+        let node = self.members_on_node().next().unwrap_or(self.me);
         let before = self.devices_read_at.replace(self.clock.stamp());
-        let onset = match self.ledger.get(Topic::Devices, node).map(|it| (&it.fact, it.onset)) {
+        let onset = match self.gossip.get(Topic::Devices, node).map(|it| (&it.fact, it.onset)) {
             Some((Fact::Devices { findings: known, .. }, _)) if *known == findings => return,
             Some((Fact::Devices { findings: known, .. }, onset)) if !known.is_empty() => onset,
             None if findings.is_empty() => return,
@@ -60,26 +60,27 @@ impl Member {
 
     /// Whether every member before this one on its node has gone, or has not joined in time.
     pub(crate) fn speaks_for_node(&self) -> bool {
-        let may_speak = |id| self.is_live(id) || !self.is_past_joining && !self.joined.contains(id);
-        self.node_mates().take_while(|id| *id != self.me).all(|id| !may_speak(id))
+        let may_speak =
+            |id| self.is_live(id) || !self.has_join_time_passed && !self.joined.contains(id);
+        self.members_on_node().take_while(|id| *id != self.me).all(|id| !may_speak(id))
     }
 
     /// For UIDs of one part, the host stands in for the node.
-    fn node_mates(&self) -> impl Iterator<Item = Id> {
+    fn members_on_node(&self) -> impl Iterator<Item = Id> {
         let host = |id| self.roster.address(id).map(|address| &address.host);
         let is_flat = |id| self.roster.uid(id).instance().is_empty();
-        let node = self.whole_circle().node(self.me as usize);
+        let node = self.whole_ring().node(self.me as usize);
         let ids = if is_flat(self.me) { self.roster.ids() } else { &self.roster.ids()[node] };
-        let is_mate = move |id| !is_flat(self.me) || is_flat(id) && host(id) == host(self.me);
-        ids.iter().copied().filter(move |id| is_mate(*id))
+        let is_on_node = move |id| !is_flat(self.me) || is_flat(id) && host(id) == host(self.me);
+        ids.iter().copied().filter(move |id| is_on_node(*id))
     }
 
     pub(crate) fn move_to(&mut self, address: &Address) {
-        self.claim(Fact::Address(Some(Text::new(&address.to_string()))));
+        self.publish_own(Fact::Address(Some(Text::new(&address.to_string()))));
     }
 
     pub(crate) fn address_of(&self, member: Id) -> Option<Address> {
-        match self.ledger.fact(Topic::Address, member) {
+        match self.gossip.fact(Topic::Address, member) {
             Some(Fact::Address(Some(moved))) => moved.as_str().parse().ok(),
             _ => self.roster.address(member).cloned(),
         }
@@ -87,24 +88,25 @@ impl Member {
 
     /// Says goodbye, once. With a failure, that is a fault: how, and whether it is a consequence.
     pub(crate) fn leave(&mut self, now: Duration, failure: Option<(&str, bool)>) {
-        self.enter(now);
+        self.set_time(now);
         if !self.is_leaving() {
-            self.claim(Fact::Presence(failure.map_or(Presence::Left, |(how, is_consequence)| {
-                Presence::Exited { how: Text::new(how), is_consequence }
-            })));
+            self.publish_own(Fact::Presence(failure.map_or(
+                Presence::Left,
+                |(how, is_consequence)| Presence::Exited { how: Text::new(how), is_consequence },
+            )));
         }
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        self.ledger.gone.contains(self.me)
+        self.gossip.gone.contains(self.me)
     }
 
     /// Whether nothing would be forgotten if this member went now. When a whole job ends at once,
     /// that keeps the last rank from taking the others' goodbyes for crashes.
     pub(crate) fn has_handed_over(&self) -> bool {
-        let is_last = self.joined.without(&self.ledger.gone).len() == 0;
+        let is_last = self.joined.without(&self.gossip.gone).len() == 0;
         let has_sent_all = self.unsent.news.is_empty() && self.unsent.sets_due.is_none();
-        has_sent_all && (is_last || self.handed_over == Some(self.ledger.digest))
+        has_sent_all && (is_last || self.handed_over == Some(self.gossip.digest))
     }
 
     /// Whether members may well be starting still, and should get the chance to hear of this one.
@@ -114,39 +116,39 @@ impl Member {
     }
 
     pub(crate) fn progress(&mut self, now: Duration, step: u64) {
-        let now = self.enter(now);
+        let now = self.set_time(now);
         if self.counter.is_none_or(|counter| counter.step != step) {
             let stalls_at = now + self.timing.stuck_after;
-            self.counter = Some(Counter { step, changed: now, stalls_at });
-            if self.progress_of(self.me).is_some_and(|said| said.is_stalled) {
+            self.counter = Some(ProgressCounter { step, changed: now, stalls_at });
+            if self.progress_of(self.me).is_some_and(|published| published.is_stalled) {
                 self.wake_now();
             }
         }
     }
 
     fn progress_of(&self, member: Id) -> Option<Progress> {
-        match self.ledger.fact(Topic::Progress, member) {
+        match self.gossip.fact(Topic::Progress, member) {
             Some(Fact::Progress(progress)) => *progress,
             _ => None,
         }
     }
 
     pub(super) fn known_progress(&self) -> impl Iterator<Item = (Progress, Id)> {
-        let live = self.ledger.on(Topic::Progress).filter(|it| self.is_live(it.subject));
+        let live = self.gossip.on(Topic::Progress).filter(|it| self.is_live(it.subject));
         live.filter_map(|it| Some((self.progress_of(it.subject)?, it.subject)))
     }
 
     /// Counters cost no traffic while they move. The lowest that stands still is published, and then
     /// one that is ahead of it.
     pub(super) fn watch_progress(&mut self, is_beat: bool) {
-        let Some(Counter { step, changed, stalls_at }) = self.counter else { return };
-        let (now, said) = (self.clock.awake(), self.progress_of(self.me));
+        let Some(ProgressCounter { step, changed, stalls_at }) = self.counter else { return };
+        let (now, published) = (self.clock.awake(), self.progress_of(self.me));
         let others = || self.known_progress().filter(|(_, id)| *id != self.me);
         let lowest = others().filter(|(it, _)| it.is_stalled).map(|(it, id)| (it.step, id)).min();
         let stalled = Progress { step, is_stalled: true };
         let progress = match lowest {
             None => (now >= stalls_at).then_some(stalled),
-            Some(other) if said == Some(stalled) && (step, self.me) < other => said,
+            Some(other) if published == Some(stalled) && (step, self.me) < other => published,
             Some((lowest, _)) if step < lowest => {
                 (now >= changed + self.timing.stuck_after / 2).then_some(stalled)
             }
@@ -154,12 +156,12 @@ impl Member {
                 let is_first_ahead = step > lowest && others().all(|(it, _)| it.step <= lowest);
                 // Those who waited for the laggard need a moment to follow when it moves again.
                 let stalls_at = stalls_at.max(now + self.timing.lost_after);
-                self.counter = Some(Counter { step, changed, stalls_at });
+                self.counter = Some(ProgressCounter { step, changed, stalls_at });
                 let ahead =
                     (is_beat && is_first_ahead).then_some(Progress { step, is_stalled: false });
-                ahead.or(said.filter(|said| !said.is_stalled))
+                ahead.or(published.filter(|published| !published.is_stalled))
             }
         };
-        self.claim(Fact::Progress(progress));
+        self.publish_own(Fact::Progress(progress));
     }
 }
