@@ -1,6 +1,6 @@
-//! The protocol at sizes and over times that no test can afford. It fails if a target is missed.
+//! Simulates rings that are too large or run too long for a test. It fails if a target is missed.
 //!
-//! `--quick` takes 2,048 members in place of 16,384, and an hour in place of a day.
+//! With `--quick`, it simulates 2,048 members instead of 16,384, and an hour instead of a day.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -48,7 +48,7 @@ fn large_job(out: &mut impl Write, pods: usize) -> io::Result<bool> {
         && ring.max_links <= 32)
 }
 
-/// `Duration::MAX` if one of them has learnt of no new fault within the limit.
+/// Returns `Duration::MAX` if a member has not learned of a new fault within the limit.
 fn time_until_all_know(
     ring: &mut Simulation,
     limit: Duration,

@@ -1,4 +1,4 @@
-//! Where a member listens.
+//! The address on which a member listens.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -19,18 +19,19 @@ impl Address {
         self.host.parse().ok()
     }
 
-    /// Judged without a look-up, since a name may mean loopback on one node only.
+    /// This does no DNS lookup, because a name may resolve to loopback on only one node.
     pub(crate) fn is_loopback(&self) -> bool {
         self.host.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// Every member takes `localhost` to be the same address, whatever its resolver prefers.
+    /// Returns the socket address if no DNS lookup is needed. `localhost` is always 127.0.0.1, so
+    /// that all members agree whatever their resolvers prefer.
     pub(crate) fn literal(&self) -> Option<SocketAddr> {
         let ip = self.ip().or(self.is_loopback().then_some([127, 0, 0, 1].into()))?;
         Some((ip, self.port).into())
     }
 
-    /// May block.
+    /// May block on a DNS lookup.
     pub(crate) fn resolve(&self) -> std::io::Result<Vec<SocketAddr>> {
         match self.literal() {
             Some(address) => Ok(vec![address]),

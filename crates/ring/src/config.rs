@@ -16,17 +16,20 @@ const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct Config {
     /// Required unless every address is on loopback. Without it, only the same user can join.
     pub key: Option<Key>,
-    /// The job's id. Members with different ids never mix.
+    /// The job's id. Members with different ids refuse each other's connections.
     pub job: String,
-    /// How often the job has been restarted. Members with different counts never mix.
+    /// How often the job has been restarted. Members with different counts refuse each other's
+    /// connections.
     pub restart_count: u32,
-    /// The silence after which a member is lost: 5 s. It must be the same on every member.
+    /// How long a member may be silent before it is reported as lost. The default is 5 s. It must
+    /// be the same on every member.
     pub lost_after: Duration,
-    /// How long the setting up of a link may take before it is tried afresh: 5 s.
+    /// How long a connection attempt may take before it is retried. The default is 5 s.
     pub connect_timeout: Duration,
-    /// How long a member may take to join before it is named: 30 s.
+    /// How long a member may take to join before it is reported as missing. The default is 30 s.
     pub join_within: Duration,
-    /// How long a progress counter may stand still: 5 min.
+    /// How long a progress counter may stay unchanged before its member is reported as stuck. The
+    /// default is 5 minutes.
     pub stuck_after: Duration,
 }
 

@@ -1,10 +1,10 @@
-//! Why something could not be done.
+//! The crate's error type.
 
 use std::io;
 
 use crate::Uid;
 
-/// Why something could not be done. Its text is meant for the person who started the job.
+/// An error of the ring. Its message is written for the person who started the job.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -15,7 +15,7 @@ pub enum Error {
     #[error("line {line}: {problem}")]
     #[non_exhaustive]
     Line {
-        /// Counted from 1.
+        /// The line number, starting at 1.
         line: usize,
         /// What is wrong with it.
         problem: String,
@@ -26,16 +26,16 @@ pub enum Error {
     /// An address is not on loopback, and no key was given.
     #[error("{0} is not on loopback, so the ring needs a key")]
     KeyRequired(String),
-    /// This member has reported as many different transport errors as the ring carries for it.
+    /// This member has reached its limit of distinct transport errors.
     #[error("this member has already reported {0} different transport errors, which is the limit")]
     TooManyErrors(usize),
-    /// The system refused an operation.
+    /// A system call failed.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
     Io {
-        /// What was tried.
+        /// The operation that failed.
         action: String,
-        /// The system's answer.
+        /// The underlying error.
         cause: io::Error,
     },
 }

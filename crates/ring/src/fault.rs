@@ -1,29 +1,30 @@
-//! What members tell their users.
+//! The faults, statuses and events that a member reports to the program that runs it.
 
 use std::fmt;
 use std::time::SystemTime;
 
 use crate::Uid;
 
-/// What kind of thing went wrong. [`Status`] prints the kinds in this order.
+/// The kind of a fault. [`Status`] prints the kinds in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum FaultKind {
-    /// The informer's own transport failed in talking to the culprit.
+    /// The job's own transport failed while the informer was communicating with the culprit.
     TransportError,
     /// A device on the culprit node is in a critical state.
     Device,
-    /// The culprit said that its work has failed.
+    /// The culprit reported that its work has failed.
     Exited,
     /// The culprit crashed, or has gone silent.
     Lost,
     /// Nobody has heard from the culprit since the start.
     NeverJoined,
-    /// This member can reach only a minority, so it blames nobody else.
+    /// This member can reach only a minority of the ring, so it reports no other member as lost.
     Isolated,
     /// The informer cannot hear the culprit, but others can.
     LinkDown,
-    /// The culprit is alive, and its progress counter is the lowest that stands still.
+    /// The culprit is alive, and has the lowest of the progress counters that have stopped
+    /// advancing.
     Stuck,
 }
 
@@ -68,26 +69,29 @@ impl TransportError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault {
-    /// What kind of thing it is.
+    /// The kind of fault.
     pub kind: FaultKind,
-    /// A member, or the prefix of a node or a higher layer if it concerns all members there.
+    /// The member at fault. If the fault concerns all members of a node or a higher layer, this is
+    /// their common prefix.
     pub culprit: Uid,
-    /// The member that noticed.
+    /// The member that detected the fault.
     pub informer: Uid,
     /// When it began, by this member's wall clock. Faults are not ordered by it.
     pub time: SystemTime,
-    /// The evidence, for people. The wording may change.
+    /// A human-readable description of the evidence. The wording may change.
     pub detail: String,
-    /// Whether it is known to follow from something else, so that it is never the first cause.
+    /// Whether this fault is known to result from another. Such a fault is never the first cause.
     pub is_consequence: bool,
     /// What was reported, for [`FaultKind::TransportError`].
     pub transport: Option<TransportError>,
 }
 
 impl Fault {
-    /// What stays the same while members come to agree on the informer and the time.
+    /// The parts that identify a fault. They do not change while the members are still agreeing on
+    /// its informer and time.
     pub(crate) fn identity(&self) -> (FaultKind, Uid, Option<Uid>, String) {
-        let (culprit, informer) = (self.culprit.clone(), self.informer.clone());
+        let culprit = self.culprit.clone();
+        let informer = self.informer.clone();
         let (first, second, detail) = match self.kind {
             FaultKind::LinkDown if informer < culprit => (informer, Some(culprit), ""),
             FaultKind::LinkDown => (culprit, Some(informer), ""),
@@ -109,7 +113,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// The whole job, as one member knows it.
+/// The state of the whole job, as far as one member knows it.
 ///
 /// It prints as a report: the counts, the first cause, and then all faults by [kind](FaultKind),
 /// which puts transport errors above lost members.
@@ -120,7 +124,7 @@ pub struct Status {
     pub members: usize,
     /// How many have joined and are still there, this one included.
     pub alive: usize,
-    /// The faults that stand, each cause before its consequences.
+    /// The active faults. Each cause comes before its consequences.
     pub faults: Vec<Fault>,
 }
 
@@ -148,13 +152,13 @@ impl fmt::Display for Status {
     }
 }
 
-/// A change that a [subscriber](crate::Ring::subscribe) is told of.
+/// A change that is sent to [subscribers](crate::Ring::subscribe).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// A fault has become known.
     Raised(Fault),
-    /// A fault no longer stands: it has healed, or one that names the whole node has replaced it.
+    /// A fault has ended, or has been replaced by a fault of the whole node.
     Cleared(Fault),
     /// Something is wrong with the ring's own set-up, such as a peer with another key.
     Warning(String),

@@ -8,8 +8,9 @@ use crate::simulation::cluster;
 use crate::wire::{self, Channel, Credentials, Input, Role};
 use crate::{Config, Key};
 
-/// Takes the bytes first as a stranger's, and then as the bodies of frames from a peer with the key,
-/// since a fuzzer cannot make a tag. Each body has a byte for its length and one for its delay.
+/// Feeds the bytes in twice: first from an unauthenticated peer, and then as the bodies of
+/// correctly signed frames, because a fuzzer cannot compute a signature. Each body is preceded by
+/// one byte for its length and one for its delay.
 pub fn receive(bytes: &[u8]) {
     let credentials = Credentials::new(Key::of(b"a secret"), "job", 0);
     let [mut peer, mut ours] = wire::connected_pair(&credentials, [2; 16]);
@@ -20,7 +21,8 @@ pub fn receive(bytes: &[u8]) {
     }
 
     let mut member = Member::new(cluster(1, 2, 3), 0, &Config::default(), SystemTime::UNIX_EPOCH);
-    let (mut now, mut rest) = (Duration::ZERO, bytes);
+    let mut now = Duration::ZERO;
+    let mut rest = bytes;
     member.progress(now, 5);
     while let [length, delay, more @ ..] = rest {
         let body;
@@ -53,7 +55,7 @@ pub fn receive(bytes: &[u8]) {
 mod tests {
     use proptest::prelude::*;
 
-    /// Small numbers are the tags and ids that get past the decoder.
+    /// Prefers small numbers, because those decode as valid tags and ids.
     fn body() -> impl Strategy<Value = Vec<u8>> {
         let start = prop_oneof![
             Just(vec![]),

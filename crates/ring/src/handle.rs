@@ -1,4 +1,4 @@
-//! What a program holds of a running member.
+//! The public handle to a running member.
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -31,14 +31,15 @@ pub enum Farewell {
     Dismissed(String),
 }
 
-/// A member of a ring, with the thread that keeps its links. Only leaving waits for the network.
+/// A member of a ring. A background thread maintains its links, so only [`leave`](Self::leave)
+/// waits for the network.
 ///
-/// Text that is given to it is cut to 300 bytes. Dropping it leaves the ring: with a fault if the
-/// thread is panicking, and without one otherwise.
+/// Any text passed to it is truncated to 300 bytes. Dropping it leaves the ring, which is reported
+/// as a fault only if the thread is panicking.
 pub struct Ring {
     uid: Uid,
     roster: Roster,
-    /// None when switched off.
+    /// `None` if the ring is switched off.
     shared: Option<Arc<Shared>>,
     threads: Mutex<Option<(JoinHandle<()>, Option<RendezvousServer>)>>,
     last_group: AtomicU64,
@@ -101,23 +102,26 @@ impl Ring {
         &self.roster
     }
 
-    /// False if it is switched off, has left or has broken down. Its status is then not kept up.
+    /// Returns false if the member is switched off, has left or has failed. Its status is then no
+    /// longer updated.
     pub fn is_running(&self) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.lock().is_running)
     }
 
-    /// The faults of the whole job, as far as the news has come.
+    /// The faults of the whole job that this member has learned of so far.
     pub fn status(&self) -> Status {
         let alone = || Status { members: self.roster.len(), alive: 1, faults: Vec::new() };
         self.shared.as_ref().map_or_else(alone, |shared| shared.lock().member.status())
     }
 
-    /// The warnings and faults so far, and then each change, until the ring stops.
+    /// Returns a channel that receives the current warnings and faults, and then every change until
+    /// the ring stops.
     pub fn subscribe(&self) -> Receiver<Event> {
         self.shared.as_ref().map_or_else(|| mpsc::channel().1, |it| it.lock().subscribers.add())
     }
 
-    /// Tells every member of an error in the job's own transport. It stands for the rest of the job.
+    /// Reports an error in the job's own transport to every member. The fault stays active for the
+    /// rest of the job.
     ///
     /// A member can report 16 different errors.
     pub fn report(&self, error: &TransportError) -> Result<(), Error> {
@@ -129,26 +133,27 @@ impl Ring {
         self.update(|member, now| member.progress(now, step));
     }
 
-    /// Says that the work which this member stands for has not run for some time, as when it is a
-    /// process that was stopped. The member counts as lost until it [resumes](Self::resume).
+    /// Reports that this member's work has not run since the given time, for example because its
+    /// process was stopped. The member counts as lost until it [resumes](Self::resume).
     pub fn halt(&self, why: &str, since: Instant) {
         self.update(|member, now| member.set_halted(now, Some((why, since.elapsed()))));
     }
 
-    /// Takes back a [`halt`](Self::halt).
+    /// Undoes a [`halt`](Self::halt).
     pub fn resume(&self) {
         self.update(|member, now| member.set_halted(now, None));
     }
 
-    /// Whether this is the first member of its node that is still there, which makes it the one to
-    /// read the node's devices.
+    /// Whether this member should read its node's devices. That is the job of the first live member
+    /// on each node.
     pub fn speaks_for_node(&self) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.lock().member.speaks_for_node())
     }
 
-    /// Replaces the critical findings on this node's devices. The first eight are carried.
+    /// Replaces the critical findings on this node's devices. Only the first eight are sent.
     ///
-    /// Call it after each reading, with none too: a finding is dated from the reading before.
+    /// Call it after every reading, even if there are no findings, because a finding gets the time
+    /// of the previous call.
     pub fn set_device_findings(&self, findings: &[String]) {
         self.update(|member, now| member.set_device_findings(now, findings));
     }
@@ -171,9 +176,9 @@ impl Ring {
         Ok(Group { shared: self.shared.clone(), number })
     }
 
-    /// Says goodbye, and stops. Only the first call has an effect.
+    /// Leaves the ring and stops the background thread. Only the first call has an effect.
     ///
-    /// It waits up to 2 s for a member that stays to take over what this one knows. In the first 5 s
+    /// It waits up to 2 s for a remaining member to receive this member's state. In the first 5 s
     /// after the start, it also waits for members that have not joined yet.
     pub fn leave(&self, farewell: Farewell) {
         let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);

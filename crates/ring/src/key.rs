@@ -22,15 +22,17 @@ impl Key {
         Ok(Self::of(secret))
     }
 
-    /// Reads a key file as `xpulse ring` does. Text means the same however an editor has saved it:
-    /// line ends, white space around lines and `#` lines do not count. Other bytes count as they are.
+    /// Reads a key file as `xpulse ring` does. In a text file, line endings, white space around
+    /// lines and lines that start with `#` are ignored, so saving it in an editor does not change
+    /// the key. A binary file is used as it is.
     pub fn from_file_content(content: &[u8]) -> Result<Self, Error> {
         let Ok(text) = str::from_utf8(content) else { return Self::new(content) };
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
         Self::new(lines.filter(|line| !line.starts_with('#')).collect::<String>().as_bytes())
     }
 
-    /// Used on loopback when there is no secret, so that frames have one form.
+    /// A well-known key for loopback rings without a secret, so that all frames have the same
+    /// format.
     pub(crate) fn public() -> Self {
         Self::of(b"")
     }

@@ -1,4 +1,4 @@
-//! Who the members of a job are, and where they listen.
+//! The members of a job and their addresses.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use crate::{Address, Error, Uid, wire};
 
 pub(crate) const MAX_MEMBERS: usize = 65_536;
 
-/// A member's place in the sorted roster, which is its name on the wire.
+/// A member's position in the sorted roster, which identifies it in messages.
 pub(crate) type Id = u32;
 
 /// The members of a job, sorted by UID. Every member must be given the same UIDs.
@@ -20,7 +20,7 @@ pub struct Roster(Arc<Sorted>);
 #[derive(Debug)]
 struct Sorted {
     uids: Vec<Uid>,
-    /// There is none for a rank that missed the rendezvous.
+    /// `None` for a rank that missed the rendezvous.
     addresses: Vec<Option<Address>>,
     ids: Vec<Id>,
     fingerprint: u64,
@@ -90,7 +90,8 @@ impl FromStr for Roster {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut members = Vec::new();
-        let (mut uids, mut addresses) = (HashMap::new(), HashMap::new());
+        let mut uids = HashMap::new();
+        let mut addresses = HashMap::new();
         for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let at_line = |problem| Error::Line { line, problem };
             let parsed = parse_line(text).map_err(|error| at_line(error.to_string()))?;

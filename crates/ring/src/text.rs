@@ -1,10 +1,10 @@
-//! Words that come from another member, and may end up in a terminal.
+//! Text that comes from another member and may be printed to a terminal.
 
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 300;
 
-/// Short, and free of control characters, whoever sent it.
+/// Text of limited length without control characters. Deserializing enforces both.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub(crate) struct Text(String);

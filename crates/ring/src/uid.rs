@@ -33,12 +33,12 @@ impl Uid {
         self.0.rsplit_once('/').map_or(&self.0, |(_, local)| local)
     }
 
-    /// `pod0`, `pod0/node3` and `pod0/node3/5`.
+    /// The prefixes from the shortest to the whole UID: `pod0`, `pod0/node3` and `pod0/node3/5`.
     pub(crate) fn prefixes(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.0.match_indices('/').map(|(end, _)| &self.0[..end]).chain([&*self.0])
     }
 
-    /// The instance, or the member itself if it has none.
+    /// The member's node: its instance, or the whole UID if that has only one part.
     pub(crate) fn node(&self) -> &str {
         self.0.rsplit_once('/').map_or(&self.0, |(instance, _)| instance)
     }

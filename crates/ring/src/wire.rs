@@ -11,7 +11,8 @@ const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 21;
 const TAG_BYTES: usize = 32;
 const MAX_BODY_BYTES: usize = 64 * 1024;
-/// Until a peer has proved that it has the key, since a hello can be a recorded one.
+/// The limit until a peer has proved that it has the key. A valid hello is no proof, because it can
+/// be replayed.
 const MAX_UNAUTHENTICATED_BYTES: usize = 4 * 1024;
 
 pub(crate) type Nonce = [u8; 16];
@@ -52,7 +53,7 @@ impl Credentials {
     }
 }
 
-/// Why a connection is ended. Each completes the sentence "The peer…".
+/// A reason to close a connection. Each message completes the sentence "The peer…".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub(crate) enum ProtocolError {
     #[error("does not speak this protocol")]
@@ -84,7 +85,8 @@ pub(crate) enum Input {
     Body(Vec<u8>),
 }
 
-/// One way of a connection. Counting frames in the tag stops replay within the connection.
+/// One direction of a connection. The signature covers a frame counter, which prevents replay
+/// within the connection.
 struct Direction {
     key: hmac::Key,
     frames: u64,
@@ -107,7 +109,7 @@ impl Direction {
 pub(crate) struct Channel {
     credentials: Credentials,
     role: Role,
-    /// Taken when the peer's hello has come.
+    /// `None` once the peer's hello has arrived.
     nonce: Option<Nonce>,
     sending: Direction,
     receiving: Direction,
@@ -117,7 +119,8 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    /// The nonce must be fresh: it is what stops the replay of a whole connection.
+    /// The nonce must be new for each connection, because it prevents the replay of a whole
+    /// connection.
     pub(crate) fn new(credentials: &Credentials, role: Role, nonce: Nonce) -> Self {
         let [sending, receiving] = directions(&credentials.key, role, &[]);
         let mut channel = Self {
@@ -148,7 +151,7 @@ impl Channel {
         self.outgoing.extend(hmac::sign(&self.sending.key, &signed).as_ref());
     }
 
-    /// Takes the next frame out of `incoming`. After an error, the channel is of no more use.
+    /// Takes the next frame out of `incoming`. After an error, the channel must not be used again.
     pub(crate) fn receive(&mut self) -> Result<Option<Input>, ProtocolError> {
         let Some(body) = self.take_frame()? else { return Ok(None) };
         let Some(own) = self.nonce.take() else {
@@ -191,7 +194,7 @@ impl Channel {
     }
 }
 
-/// Sending, and receiving.
+/// Returns the sending direction and the receiving direction.
 fn directions(key: &Key, role: Role, nonces: &[Nonce]) -> [Direction; 2] {
     let peer = if role == Role::Dialer { Role::Acceptor } else { Role::Dialer };
     [role, peer].map(|sender| Direction::new(key, sender, nonces))

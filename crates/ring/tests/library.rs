@@ -1,4 +1,4 @@
-//! The public interface, over real sockets on loopback.
+//! Tests of the public interface, over real sockets on loopback.
 #![cfg(test)]
 
 use std::net::TcpListener;
@@ -17,7 +17,8 @@ fn uid(text: &str) -> Uid {
     text.parse().unwrap()
 }
 
-/// Each test has a loopback address of its own, so that nothing else takes a port found free.
+/// Each test has its own loopback address, so that nothing else can take a port after it was found
+/// to be free.
 fn free_addresses(test: u8, count: usize) -> Vec<Address> {
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = std::net::Ipv4Addr::new(127, 100 + test, high, low);
@@ -65,7 +66,8 @@ fn a_transport_error_reaches_subscribers_with_its_ids_and_ranks_above_lost() {
     assert_eq!(raised(&events).to_string(), "LOST a/1: it is ?[2Jstopped");
 
     let mut error = TransportError::new(uid("a/1"), 12);
-    (error.local_endpoint, error.remote_endpoint) = (Some("eid-a".into()), Some("eid-b".into()));
+    error.local_endpoint = Some("eid-a".into());
+    error.remote_endpoint = Some("eid-b".into());
     rings[2].report(&error).unwrap();
     let fault = raised(&events);
     assert_eq!((fault.informer, fault.transport), (uid("b/0"), Some(error)));
@@ -121,7 +123,8 @@ fn a_member_with_another_key_job_or_roster_is_kept_out_and_the_cause_is_named() 
         (|_| {}, "c", "another list of members"),
     ];
     for (change, name, expected) in changes {
-        let (addresses, mut config) = (free_addresses(4, 2), Config::default());
+        let addresses = free_addresses(4, 2);
+        let mut config = Config::default();
         config.lost_after = Duration::from_millis(200);
         let roster = |other| Roster::new([uid("a"), uid(other)].into_iter().zip(addresses.clone()));
         let ring = Ring::start(roster("b").unwrap(), &uid("a"), config.clone()).unwrap();

@@ -1,7 +1,9 @@
-//! When a member is blamed, and when a link or this member itself is instead.
+//! Failure detection. It decides whether a peer is lost, a link is down, or this member is
+//! isolated.
 //!
-//! A crash shows as a closed link and then a refused call, which a witness repeats: that takes
-//! milliseconds. Silence proves nothing by itself, and goes to a roll call.
+//! A crash appears as a closed link followed by a refused connection, which another member (the
+//! witness) confirms within milliseconds. Silence alone proves nothing, so it starts a reachability
+//! round.
 
 use std::cmp::Reverse;
 
@@ -13,7 +15,7 @@ use super::{Action, Member};
 use crate::roster::Id;
 
 const WITNESSES: usize = 3;
-/// A link that stays cut is put to a roll call again after this many times `lost_after`.
+/// A link that stays down is checked with a new round after this multiple of `lost_after`.
 const RECHECK_FACTOR: u32 = 12;
 
 impl Member {
@@ -36,7 +38,8 @@ impl Member {
         if crashed.is_some() && self.joined.set(member, true) {
             self.on_member_joined();
         }
-        let (now, until) = (self.clock.awake(), self.clock.awake() + self.timing.lost_after);
+        let now = self.clock.awake();
+        let until = self.clock.awake() + self.timing.lost_after;
         let link = self.link(member);
         link.probe = Some(IndirectProbe { informer, crashed, until });
         link.retry_now(now);
@@ -45,19 +48,22 @@ impl Member {
 
     pub(super) fn detect_faults(&mut self) {
         self.detect_crashes_without_witness();
-        // It may have missed the goodbyes of those who left just before it.
+        // A leaving member accuses nobody, because it may have missed the announcements of those
+        // that left just before it.
         if self.is_leaving() {
             return self.rounds.skip_evaluation();
         }
         self.detect_isolation();
-        let (now, suspect) = (self.clock.awake(), self.timing.suspect);
+        let now = self.clock.awake();
+        let suspect = self.timing.suspect;
         for peer in self.watched(|link| now >= link.expected + suspect) {
             self.handle_silence(peer);
         }
     }
 
     fn detect_isolation(&mut self) {
-        let (now, stamp) = (self.clock.awake(), self.clock.stamp());
+        let now = self.clock.awake();
+        let stamp = self.clock.stamp();
         let has_closed = self.rounds.has_just_closed(now, &self.timing);
         if !has_closed && self.isolated_since.is_none() {
             return;
@@ -72,14 +78,14 @@ impl Member {
             let round_start = stamp.saturating_sub(self.timing.verdict.as_micros() as u64);
             self.isolated_since = silent.map(|link| link.onset).min().or(Some(round_start));
         } else {
-            // What was silent while this member was cut off starts with a clean sheet.
+            // Reset the timeouts, because silence during the isolation was not the peers' fault.
             self.isolated_since = None;
             self.links.values_mut().for_each(|link| link.expect(now, stamp));
             self.is_topology_stale = true;
         }
     }
 
-    /// When everybody else refuses calls, no witness will ever come.
+    /// If all peers refuse connections, no witness is left to confirm their crashes.
     fn detect_crashes_without_witness(&mut self) {
         let watched = || self.links.values().filter(|link| link.is_watched);
         if watched().all(|link| link.is_refused)
@@ -95,14 +101,17 @@ impl Member {
     }
 
     fn handle_silence(&mut self, peer: Id) {
-        let (now, timing) = (self.clock.awake(), self.timing);
+        let now = self.clock.awake();
+        let timing = self.timing;
         let link = self.link(peer);
-        let (expected, onset, is_refused) = (link.expected, link.onset, link.is_refused);
+        let expected = link.expected;
+        let onset = link.onset;
+        let is_refused = link.is_refused;
         if !std::mem::replace(&mut link.is_suspect, true) {
             self.is_topology_stale = true;
             self.ask_witnesses(peer, None);
         }
-        // By then a beat was due, so whatever happened had happened.
+        // A heartbeat was due by this time, so only a later round can show what happened.
         let since = expected + timing.beat;
         if !self.rounds.was_started_since(since) {
             self.start_round();
@@ -116,13 +125,14 @@ impl Member {
         }
         if present.contains(peer) {
             let link = self.link(peer);
-            (link.is_cut, link.expected) = (true, now + timing.lost_after * RECHECK_FACTOR);
+            link.is_cut = true;
+            link.expected = now + timing.lost_after * RECHECK_FACTOR;
             self.publish(self.me, onset, Fact::Link { peer, is_down: true });
         } else if is_refused && present.len() == 1 {
             self.accuse(peer, onset, self.me, Evidence::Refused { witness: None });
         } else {
             let evidence = Evidence::Silent { present: present.len() as u32 };
-            // A node that has missed the roll as a whole is named at once, not member by member.
+            // If no member of a node answered the round, report them all at once.
             let node = self.whole_ring().node(peer as usize);
             let node = node.start as Id..node.end as Id;
             let is_whole_node = node.clone().all(|member| !present.contains(member));
@@ -132,7 +142,8 @@ impl Member {
         }
     }
 
-    /// Exactly half is no minority, or one of two nodes could never name the other.
+    /// Exactly half is not a minority. Otherwise, in a job on two nodes, neither could report the
+    /// other as lost.
     fn is_minority(&self, present: &MemberSet) -> bool {
         if self.resumed_at.is_some() && present.len() == 1 {
             return true;
@@ -154,9 +165,10 @@ impl Member {
         }
     }
 
-    /// Members on other nodes come first, as they have another path to the suspect.
+    /// Prefers members on other nodes, because they have a different network path to the suspect.
     fn ask_witnesses(&mut self, member: Id, crashed: Option<RingTime>) {
-        let (now, node) = (self.clock.awake(), self.roster.uid(self.me).node());
+        let now = self.clock.awake();
+        let node = self.roster.uid(self.me).node();
         let is_healthy =
             |link: &Link| link.state == State::Up && now - link.last_heard < self.timing.suspect;
         let mut peers: Vec<_> =

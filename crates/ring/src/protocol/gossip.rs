@@ -1,5 +1,5 @@
-//! How knowledge spreads. Only what is new to a member is passed on, so a flood cannot loop, and the
-//! digests in heartbeats reveal whatever a flood has missed.
+//! Spreads records between members. A member forwards only records that are new to it, so flooding
+//! cannot loop. The digests in heartbeats reveal any records that flooding has missed.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::roster::Id;
 
 #[derive(Default)]
 pub(super) struct Unsent {
-    /// Each with the member it came from.
+    /// New records, each with the member that it came from.
     pub(super) news: Vec<(Record, Id)>,
     pub(super) has_joined: bool,
     pub(super) has_round: bool,
@@ -33,22 +33,24 @@ impl Member {
     }
 
     pub(super) fn receive_beat(&mut self, peer: Id, beat: Beat) {
-        let (now, period) = (self.clock.awake(), self.timing.beat);
+        let now = self.clock.awake();
+        let period = self.timing.beat;
         let has_same_records = beat.records_digest == self.gossip.digest;
         let agrees = has_same_records && beat.sets_digest == self.sets_digest();
         if has_same_records && self.is_live(peer) {
             self.handed_over = Some(self.gossip.digest);
         }
-        // Beats that waited in a buffer during a stall say nothing about the present.
+        // Ignore heartbeats that were buffered during a stall, because they are out of date.
         self.resumed_at.take_if(|since| agrees && now >= *since + period);
 
         let link = self.link(peer);
         link.is_needed_by_peer = beat.needs_link;
         link.disagreements = if agrees { 0 } else { link.disagreements.saturating_add(1) };
-        // One disagreement is only news on its way.
+        // A single mismatch usually means that a record is in transit, so wait for a second.
         let is_due = link.synced.is_none_or(|at| link.disagreements > 1 && now >= at + period);
         if is_due {
-            (link.synced, link.disagreements) = (Some(now), 0);
+            link.synced = Some(now);
+            link.disagreements = 0;
         }
         if is_due && !agrees {
             self.send_full_state(peer);
@@ -76,7 +78,8 @@ impl Member {
                 own.map_or((initial_fact, self.clock.stamp()), |own| (own.fact.clone(), own.onset))
             });
         match truth {
-            // An accusation, or something that this member said before it was restarted.
+            // The record is wrong about this member: it is an accusation, or it dates from before a
+            // restart. Override it with a higher version.
             Some((fact, onset)) if fact != record.fact => {
                 self.store(Record { version: record.version + 1, onset, fact, ..record }, self.me);
             }
@@ -84,7 +87,7 @@ impl Member {
         }
     }
 
-    /// Says something new about a member.
+    /// Publishes a fact about a member, unless it is already known.
     pub(super) fn publish(&mut self, subject: Id, onset: RingTime, fact: Fact) {
         let known = self.gossip.get(fact.topic(), subject);
         if known.map(|it| it.fact.clone()).or(fact.topic().initial_fact()).as_ref() != Some(&fact) {
@@ -93,7 +96,7 @@ impl Member {
         }
     }
 
-    /// Says something about this member, as of now.
+    /// Publishes a fact about this member, with the current time.
     pub(super) fn publish_own(&mut self, fact: Fact) {
         self.publish(self.me, self.clock.stamp(), fact);
     }
@@ -129,9 +132,10 @@ impl Member {
         self.wake_by(due);
     }
 
-    /// Returns whether there were records among it.
+    /// Returns whether any records were sent.
     pub(super) fn send_unsent(&mut self) -> bool {
-        let (now, news) = (self.clock.awake(), take(&mut self.unsent.news));
+        let now = self.clock.awake();
+        let news = take(&mut self.unsent.news);
         let mut sets = Vec::new();
         if self.unsent.sets_due.take_if(|due| now >= *due).is_some() {
             if take(&mut self.unsent.has_joined) {

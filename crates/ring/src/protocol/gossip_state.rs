@@ -1,4 +1,5 @@
-//! The records that every member keeps a copy of. Copies agree whatever order the news came in.
+//! The records that are replicated on every member. The copies converge regardless of the order in
+//! which updates arrive.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -35,7 +36,8 @@ impl Fact {
 }
 
 impl Topic {
-    /// What holds of a member that has said nothing, for the topics on which it has the last word.
+    /// The fact that applies before a member has published any. It exists only for the topics on
+    /// which a member is the authority about itself.
     pub(super) fn initial_fact(self) -> Option<Fact> {
         match self {
             Self::Presence => Some(Fact::Presence(Presence::Alive)),
@@ -49,7 +51,8 @@ impl Topic {
 }
 
 impl Record {
-    /// Within a version, a member's own word beats an accusation, and then the earlier onset wins.
+    /// Orders conflicting records. Within one version, a member's own statement overrides an
+    /// accusation, and otherwise the earlier onset wins.
     fn rank(&self) -> (u64, bool, Reverse<RingTime>, &Fact) {
         let is_accusation = matches!(self.fact, Fact::Presence(Presence::Lost { .. }));
         (self.version, !is_accusation, Reverse(self.onset), &self.fact)
@@ -107,7 +110,8 @@ impl GossipState {
         }
     }
 
-    /// Follows a jump of the clock. Only sound while no other member has seen the records.
+    /// Shifts all onsets after the clock has jumped forward. This is only correct while no other
+    /// member has seen the records.
     pub(super) fn shift_onsets(&mut self, jump: u64) {
         self.digest = 0;
         for record in self.records.values_mut() {

@@ -1,4 +1,4 @@
-//! One link for each peer, however many rings and groups need it.
+//! The links to peers. There is one link to each peer, which all rings and groups share.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub(super) enum State {
     Up,
 }
 
-/// Another member's request to try this peer.
+/// Another member's request to check whether this peer can be reached.
 #[derive(Clone, Copy)]
 pub(super) struct IndirectProbe {
     pub(super) informer: Id,
@@ -33,18 +33,18 @@ pub(super) struct Link {
     holders: usize,
     pub(super) probe: Option<IndirectProbe>,
     pub(super) is_needed_by_peer: bool,
-    /// Whether its silence counts against the peer.
+    /// Whether silence on this link makes the peer a suspect.
     pub(super) is_watched: bool,
     pub(super) last_heard: Duration,
-    /// From when its silence counts.
+    /// The time from which silence is measured.
     pub(super) expected: Duration,
-    /// The last moment at which the peer was known to be well.
+    /// The last time at which the peer was known to be healthy.
     pub(super) onset: RingTime,
     asked: Duration,
-    /// When the peer was last sent all that this member knows. None before its first beat.
+    /// When the peer was last sent this member's full state. `None` before its first heartbeat.
     pub(super) synced: Option<Duration>,
     pub(super) disagreements: u8,
-    /// The peer closed a connection that was in good order.
+    /// Whether the peer closed a connection that was healthy until then.
     pub(super) was_closed: bool,
     pub(super) is_refused: bool,
     pub(super) is_suspect: bool,
@@ -78,8 +78,11 @@ impl Link {
     }
 
     pub(super) fn expect(&mut self, now: Duration, onset: RingTime) {
-        (self.expected, self.onset) = (now, onset);
-        (self.was_closed, self.is_refused, self.is_suspect) = (false, false, false);
+        self.expected = now;
+        self.onset = onset;
+        self.was_closed = false;
+        self.is_refused = false;
+        self.is_suspect = false;
     }
 
     pub(super) fn retry_now(&mut self, now: Duration) {
@@ -96,17 +99,19 @@ impl Link {
 }
 
 impl Member {
-    /// A link is up, whichever side has dialled.
+    /// Reports that a link is up, regardless of which side dialled.
     pub(crate) fn connected(&mut self, now: Duration, peer: Id) {
         self.set_time(now);
         let link = self.link(peer);
-        (link.state, link.synced, link.is_needed_by_peer) = (State::Up, None, true);
+        link.state = State::Up;
+        link.synced = None;
+        link.is_needed_by_peer = true;
         link.probe.iter_mut().for_each(|probe| probe.crashed = None);
         self.note_activity(peer);
         if self.joined.set(peer, true) {
             self.on_member_joined();
         }
-        // It may be gone before the peer's first beat asks for this.
+        // A leaving member may be gone before the peer's first heartbeat would trigger this.
         if self.is_leaving() && self.has_met_a_peer {
             self.send_full_state(peer);
         }
@@ -129,7 +134,7 @@ impl Member {
         }
     }
 
-    /// The peer, or something on the way, has closed the link.
+    /// Reports that the peer or the network has closed the link.
     pub(crate) fn closed(&mut self, now: Duration, peer: Id) {
         let now = self.set_time(now);
         let Some(link) = self.links.get_mut(&peer).filter(|it| it.state == State::Up) else {
@@ -140,7 +145,10 @@ impl Member {
             link.onset = self.clock.stamp();
         }
         match link.synced {
-            Some(_) => (link.state, link.backoff) = (State::Down { retry_at: now }, FIRST_RETRY),
+            Some(_) => {
+                link.state = State::Down { retry_at: now };
+                link.backoff = FIRST_RETRY;
+            }
             None => link.back_off(now, self.timing.beat),
         }
         self.wake_now();
@@ -168,7 +176,8 @@ impl Member {
     }
 
     pub(super) fn note_activity(&mut self, peer: Id) {
-        let (now, onset) = (self.clock.awake(), self.clock.stamp());
+        let now = self.clock.awake();
+        let onset = self.clock.stamp();
         let link = self.link(peer);
         let was_failing = link.is_suspect || link.is_refused || link.is_cut;
         link.last_heard = now;
@@ -226,7 +235,8 @@ impl Member {
         for peer in in_groups.chain(whole.neighbours(&status_of)).chain(whole.chords(&status_of)) {
             *holders.entry(peer).or_default() += 1;
         }
-        let (now, onset) = (self.clock.awake(), self.clock.stamp());
+        let now = self.clock.awake();
+        let onset = self.clock.stamp();
         for (peer, holders) in holders {
             let is_watched = holders > 0 && self.is_live(peer);
             let link = self.link(peer);
@@ -234,26 +244,31 @@ impl Member {
                 link.expect(now, onset);
                 link.retry_now(now);
             }
-            (link.holders, link.is_watched) = (holders, is_watched);
+            link.holders = holders;
+            link.is_watched = is_watched;
             if !is_watched {
                 self.clear_link_fault(peer);
             }
         }
     }
 
-    /// Dials, beats and hangs up as is due.
+    /// Dials, sends heartbeats and closes links, wherever that is due.
     pub(super) fn maintain_links(&mut self, is_beat: bool, wants_acknowledgements: bool) {
-        let (now, timing, is_leaving) = (self.clock.awake(), self.timing, self.is_leaving());
-        let (mut beats, mut wake_at) = (Vec::new(), self.wake_at);
+        let now = self.clock.awake();
+        let timing = self.timing;
+        let is_leaving = self.is_leaving();
+        let mut beats = Vec::new();
+        let mut wake_at = self.wake_at;
         self.links.retain(|&peer, link| {
             link.probe.take_if(|probe| now >= probe.until);
             let silence = now - link.last_heard;
-            // After a long cut, a new connection comes up sooner than TCP tries the old one again.
+            // After a long outage, a new connection is quicker than TCP's retransmission on the old
+            // one.
             if link.state == State::Up && silence >= timing.verdict {
                 link.state = State::Down { retry_at: now };
                 self.actions.push(Action::HangUp(peer));
             }
-            // Members that leave together stay linked, so that each learns when all have.
+            // Members that leave together stay connected, so that each learns when all have left.
             let is_in_use = link.state == State::Up && (link.is_needed_by_peer || is_leaving);
             if !link.is_needed() && !is_in_use {
                 self.actions.push(Action::HangUp(peer));

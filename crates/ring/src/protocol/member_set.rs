@@ -1,4 +1,4 @@
-//! A set of members, at one bit each.
+//! A bit set of members.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ impl MemberSet {
         bits
     }
 
-    /// Whether a set from the wire is one of this many members.
+    /// Whether a received set is valid for a roster of this size.
     pub(super) fn is_valid_for(&self, members: usize) -> bool {
         let unused = self.0.last().map_or(0, |word| word.leading_zeros() as usize);
         self.0.len() == members.div_ceil(64) && self.0.len() * 64 - unused <= members
@@ -28,7 +28,7 @@ impl MemberSet {
         self.0[member as usize / 64] >> (member % 64) & 1 == 1
     }
 
-    /// Returns whether that is a change.
+    /// Returns whether the set changed.
     pub(super) fn set(&mut self, member: Id, is_in: bool) -> bool {
         let is_change = self.contains(member) != is_in;
         self.0[member as usize / 64] ^= u64::from(is_change) << (member % 64);
@@ -53,7 +53,8 @@ impl MemberSet {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    /// Cheap enough for every heartbeat, and only ever compared with an authenticated peer's.
+    /// A hash that is cheap enough for every heartbeat. It need not resist attacks, because it is
+    /// only compared with that of an authenticated peer.
     pub(super) fn digest(&self, seed: u64) -> u64 {
         let mix = |hash: u64, word: u64| {
             (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)

@@ -1,4 +1,4 @@
-//! What members say to each other. The order of variants and fields is the wire format.
+//! The messages between members. The order of variants and fields is the wire format.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::text::Text;
 
 pub(crate) const MAX_TRANSPORT_ERRORS: u8 = 16;
 pub(super) const MAX_FINDINGS: usize = 8;
-/// So many of the largest records still fit a frame.
+/// This many records of the maximum size fit in one frame.
 pub(super) const MAX_RECORDS: usize = 24;
 const MAX_COUNT: u64 = 1 << 56;
 
@@ -22,15 +22,16 @@ pub(crate) enum Message {
         clock: RingTime,
         records: Vec<Record>,
     },
-    /// Everybody who is known to have joined.
+    /// The members that are known to have joined.
     Joined(Arc<MemberSet>),
-    /// Everybody who is known to have answered a roll call.
+    /// The members that are known to have answered a reachability round.
     ReachabilityRound {
         round: u64,
         age_ms: u32,
         present: Arc<MemberSet>,
     },
-    /// Asks the receiver to try a member itself. With `crashed`, to name it if it is refused too.
+    /// Asks the receiver to connect to a member. If `crashed` is set and that connection is refused
+    /// too, the receiver reports the member as lost.
     Check {
         member: Id,
         crashed: Option<RingTime>,
@@ -46,7 +47,7 @@ pub(crate) struct Beat {
     pub(crate) wants_reply: bool,
 }
 
-/// The latest word on one topic about one member.
+/// The latest fact on one topic about one member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) subject: Id,
@@ -58,7 +59,7 @@ pub(crate) struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Fact {
     Presence(Presence),
-    /// Why the work that the subject stands for does not run.
+    /// Why the subject's work is not running.
     Halted(Option<Text>),
     Link {
         peer: Id,
@@ -93,7 +94,7 @@ pub(crate) enum Evidence {
     Refused {
         witness: Option<Id>,
     },
-    /// `present` members answered a roll call that the subject missed.
+    /// The subject missed a reachability round that `present` members answered.
     Silent {
         present: u32,
     },
@@ -106,7 +107,7 @@ pub(crate) struct Progress {
 }
 
 impl Message {
-    /// Whether everything in it is in range for a roster of this size.
+    /// Whether all ids and numbers are in range for a roster of this size.
     pub(super) fn is_valid_for(&self, members: usize) -> bool {
         match self {
             Self::Beat(beat) => beat.clock <= MAX_RING_TIME,

@@ -1,7 +1,8 @@
-//! The protocol. It owns no socket, thread or clock: its caller passes in the time since the start
-//! and what happened on the links, calls `advance` by the `deadline`, and carries out the actions.
+//! The protocol, as a state machine without sockets, threads or a clock. The caller passes in the
+//! time since the start and the events on the links, calls `advance` by the `deadline`, and
+//! performs the resulting actions.
 //!
-//! It needs neither order nor delivery from a link, only that messages are authentic.
+//! Links may reorder or drop messages, but the messages must be authentic.
 
 mod detector;
 mod gossip;
@@ -31,10 +32,10 @@ use crate::roster::{Id, Roster};
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    /// To be answered with `connected` or, within the connect timeout, with `dial_failed`.
+    /// The caller must respond with `connected`, or with `dial_failed` within the connect timeout.
     Dial(Id),
     Send(Id, Message),
-    /// Ends the link or the attempt at it. It is not answered.
+    /// Closes the link, or cancels the attempt to connect. It needs no response.
     HangUp(Id),
 }
 
@@ -43,7 +44,7 @@ pub(crate) struct Member {
     roster: Roster,
     timing: Timing,
     clock: Clock,
-    /// These two, like every `Duration` that is kept, are times awake.
+    /// Every `Duration` that is stored as a point in time is on the clock of [`Clock::awake`].
     wake_at: Duration,
     next_beat: Duration,
     actions: Vec<Action>,
@@ -51,7 +52,7 @@ pub(crate) struct Member {
     links: BTreeMap<Id, Link>,
     groups: BTreeMap<u64, Vec<Id>>,
     is_topology_stale: bool,
-    /// Members that did not answer a call before they had joined.
+    /// Members that could not be reached and had not joined yet.
     tried: MemberSet,
 
     gossip: GossipState,
@@ -61,18 +62,18 @@ pub(crate) struct Member {
     has_met_a_peer: bool,
 
     isolated_since: Option<RingTime>,
-    /// When it came back from a stall so long that the others have given it up.
+    /// When this member resumed after a stall so long that the others consider it lost.
     resumed_at: Option<Duration>,
     has_join_time_passed: bool,
     counter: Option<ProgressCounter>,
     devices_read_at: Option<RingTime>,
-    /// The digest of the records that a member who stays is known to have.
+    /// The digest of the records that a remaining member is known to have.
     handed_over: Option<u64>,
     revision: u64,
 }
 
 impl Member {
-    /// `started` only labels faults for people.
+    /// `started` is only used to give faults a wall-clock time for display.
     pub(crate) fn new(roster: Roster, me: Id, config: &Config, started: SystemTime) -> Self {
         let members = roster.len();
         Self {
@@ -106,7 +107,7 @@ impl Member {
         self.wake_at + self.clock.stalled
     }
 
-    /// Changes whenever the faults may have.
+    /// A number that changes whenever the faults may have changed.
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }
@@ -164,7 +165,7 @@ impl Member {
         }
     }
 
-    /// Every input starts here. Returns the time awake.
+    /// Advances the clock, which every input must do first. Returns the time excluding stalls.
     fn set_time(&mut self, now: Duration) -> Duration {
         if let Some(stall) = self.clock.set(now, self.wake_at + self.timing.beat / 2) {
             self.next_beat = self.clock.awake();
@@ -198,7 +199,7 @@ impl Member {
         self.wake_now();
     }
 
-    /// Has joined, and has not gone.
+    /// Whether the member has joined, and has neither left nor been lost.
     fn is_live(&self, member: Id) -> bool {
         self.joined.contains(member) && !self.gossip.gone.contains(member)
     }

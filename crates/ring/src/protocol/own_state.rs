@@ -1,4 +1,4 @@
-//! What a member says of itself and of its node.
+//! The facts that a member publishes about itself and its node.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ pub(super) struct ProgressCounter {
 }
 
 impl Member {
-    /// The same error again is no news.
+    /// Reporting the same error again has no effect.
     pub(crate) fn report(&mut self, now: Duration, error: &TransportError) -> Result<(), Error> {
         self.set_time(now);
-        let (peer, code) = (self.roster.id(&error.peer)?, error.code);
+        let peer = self.roster.id(&error.peer)?;
+        let code = error.code;
         let endpoints = [&error.local_endpoint, &error.remote_endpoint];
         let endpoints = endpoints.map(|id| id.as_deref().map(Text::new));
         let mut facts = (0..MAX_TRANSPORT_ERRORS).map(|slot| Fact::Transport {
@@ -42,8 +43,9 @@ impl Member {
         self.publish(self.me, onset, Fact::Halted(halt.map(|(why, _)| Text::new(why))));
     }
 
-    /// A finding dates from the reading before, when the node was last known to be well. So it comes
-    /// before the crash that it caused, even if the crash prompted the reading.
+    /// A finding gets the time of the previous reading, when the node was last known to be healthy.
+    /// It is therefore ordered before a crash that it caused, even if that crash triggered the
+    /// reading.
     pub(crate) fn set_device_findings(&mut self, now: Duration, findings: &[String]) {
         self.set_time(now);
         let findings: Vec<_> = findings.iter().take(MAX_FINDINGS).map(|it| Text::new(it)).collect();
@@ -65,7 +67,7 @@ impl Member {
         self.members_on_node().take_while(|id| *id != self.me).all(|id| !may_speak(id))
     }
 
-    /// For UIDs of one part, the host stands in for the node.
+    /// Members whose UIDs have only one part are on the same node if they have the same host.
     fn members_on_node(&self) -> impl Iterator<Item = Id> {
         let host = |id| self.roster.address(id).map(|address| &address.host);
         let is_flat = |id| self.roster.uid(id).instance().is_empty();
@@ -86,7 +88,8 @@ impl Member {
         }
     }
 
-    /// Says goodbye, once. With a failure, that is a fault: how, and whether it is a consequence.
+    /// Announces that this member leaves. Later calls have no effect. `failure` holds a
+    /// description, and whether the failure is a consequence of another.
     pub(crate) fn leave(&mut self, now: Duration, failure: Option<(&str, bool)>) {
         self.set_time(now);
         if !self.is_leaving() {
@@ -101,15 +104,17 @@ impl Member {
         self.gossip.gone.contains(self.me)
     }
 
-    /// Whether nothing would be forgotten if this member went now. When a whole job ends at once,
-    /// that keeps the last rank from taking the others' goodbyes for crashes.
+    /// Whether a remaining member has all of this member's records. Waiting for that matters when a
+    /// whole job ends at once, because the last rank would otherwise mistake the others' exits for
+    /// crashes.
     pub(crate) fn has_handed_over(&self) -> bool {
         let is_last = self.joined.without(&self.gossip.gone).len() == 0;
         let has_sent_all = self.unsent.news.is_empty() && self.unsent.sets_due.is_none();
         has_sent_all && (is_last || self.handed_over == Some(self.gossip.digest))
     }
 
-    /// Whether members may well be starting still, and should get the chance to hear of this one.
+    /// Whether other members may still be starting. A leaving member waits for them, so that they
+    /// learn that it was there.
     pub(crate) fn expects_latecomers(&self) -> bool {
         self.clock.awake() < self.timing.lost_after.min(Duration::from_secs(5))
             && self.joined.len() < self.roster.len()
@@ -138,11 +143,13 @@ impl Member {
         live.filter_map(|it| Some((self.progress_of(it.subject)?, it.subject)))
     }
 
-    /// Counters cost no traffic while they move. The lowest that stands still is published, and then
-    /// one that is ahead of it.
+    /// Publishes this member's progress counter if that is needed. Advancing counters are not sent.
+    /// The lowest stalled counter is published, and then one counter that is ahead of it, for
+    /// comparison.
     pub(super) fn watch_progress(&mut self, is_beat: bool) {
         let Some(ProgressCounter { step, changed, stalls_at }) = self.counter else { return };
-        let (now, published) = (self.clock.awake(), self.progress_of(self.me));
+        let now = self.clock.awake();
+        let published = self.progress_of(self.me);
         let others = || self.known_progress().filter(|(_, id)| *id != self.me);
         let lowest = others().filter(|(it, _)| it.is_stalled).map(|(it, id)| (it.step, id)).min();
         let stalled = Progress { step, is_stalled: true };
@@ -154,7 +161,7 @@ impl Member {
             }
             Some((lowest, _)) => {
                 let is_first_ahead = step > lowest && others().all(|(it, _)| it.step <= lowest);
-                // Those who waited for the laggard need a moment to follow when it moves again.
+                // Members that waited for the stuck one need a moment to advance after it does.
                 let stalls_at = stalls_at.max(now + self.timing.lost_after);
                 self.counter = Some(ProgressCounter { step, changed, stalls_at });
                 let ahead =

@@ -1,7 +1,9 @@
-//! The roll call, which finds out who can still be reached by any path.
+//! Reachability rounds, which find out which members can still be reached by any path. The
+//! protocol's specification calls them roll calls.
 //!
-//! Each member adds itself to the set of a round and passes it on. A silent peer that turns up in the
-//! set is behind a cut link; one that does not is lost; and a set of less than half is a minority.
+//! Each member adds itself to a round's set and forwards it. If a silent peer appears in the set,
+//! only the link to it is down. If it does not appear, it is lost. If the set holds fewer than half
+//! of the members, this member is isolated.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use super::time::Timing;
 
 struct ReachabilityRound {
     number: u64,
-    /// When it was called. None if that was before this member started.
+    /// When the round started. `None` if that was before this member started.
     started: Option<Duration>,
     received_at: Duration,
     last_growth: Duration,
@@ -21,13 +23,13 @@ struct ReachabilityRound {
 }
 
 impl ReachabilityRound {
-    /// While answers still come in, as they do when a partition heals, it stays open.
+    /// A round stays open while answers keep arriving, as they do when a partition heals.
     fn closes_at(&self, timing: &Timing) -> Duration {
         (self.received_at + timing.round_duration()).max(self.last_growth + timing.tick)
     }
 }
 
-/// The previous round is kept so that a stream of new ones cannot put off a verdict.
+/// The previous round is kept, so that a stream of new rounds cannot delay a decision forever.
 #[derive(Default)]
 pub(super) struct ReachabilityRounds {
     previous: Option<ReachabilityRound>,
@@ -51,12 +53,12 @@ impl ReachabilityRounds {
         self.current.as_ref().map_or(0, |round| round.present.digest(round.number))
     }
 
-    /// When the current round is to be counted, unless it has been.
+    /// When the current round closes. `None` if it has already been evaluated.
     pub(super) fn closes_at(&self, timing: &Timing) -> Option<Duration> {
         self.current.as_ref().filter(|_| !self.is_evaluated).map(|round| round.closes_at(timing))
     }
 
-    /// Says once of each round that it has closed.
+    /// Returns true once for each round, when it has closed.
     pub(super) fn has_just_closed(&mut self, now: Duration, timing: &Timing) -> bool {
         let has_closed = self.closes_at(timing).is_some_and(|time| now >= time);
         self.is_evaluated |= has_closed;
@@ -75,7 +77,7 @@ impl ReachabilityRounds {
         self.current.as_ref().is_some_and(|round| round.started >= Some(time))
     }
 
-    /// Everybody who answered a call made since `time`, if such a round has closed.
+    /// The members that answered a round started since `time`, if such a round has closed.
     pub(super) fn answers_since(
         &self,
         time: Duration,
@@ -109,7 +111,8 @@ impl Member {
                 last_growth: now,
                 present: MemberSet::only(self.me, self.roster.len()),
             };
-            (rounds.previous, rounds.is_evaluated) = (rounds.current.replace(round), false);
+            rounds.previous = rounds.current.replace(round);
+            rounds.is_evaluated = false;
         }
         let Some(round) = rounds.current.as_mut().filter(|round| round.number == number) else {
             return;

@@ -64,7 +64,7 @@ impl Member {
                 let (_, fault) = self.fault(FaultKind::Exited, [subject; 2], onset, how.as_str());
                 faults.push((onset, Fault { is_consequence: *is_consequence, ..fault }));
             }
-            // It stands when the halted work is then ended, as the cause of that.
+            // The fault remains if the halted work is later ended, because it is the cause of that.
             Fact::Halted(Some(why)) if !self.gossip.is_lost(subject) => {
                 faults.push(self.fault(FaultKind::Lost, [subject; 2], onset, why.as_str()));
             }
@@ -87,7 +87,7 @@ impl Member {
         }
     }
 
-    /// Both ends report a cut, and it is shown once.
+    /// Both ends report a broken link. Only the earlier report is shown.
     fn is_first_on_link(&self, end: Id, other: Id, onset: RingTime) -> bool {
         let reverse = self.gossip.get(Topic::Link(end), other);
         let reverse = reverse.filter(|it| matches!(it.fact, Fact::Link { is_down: true, .. }));
@@ -152,9 +152,11 @@ impl Member {
         self.merge_by_layer(absent.map(|id| (*id, fault(*id))).collect(), "are missing")
     }
 
-    /// Puts one fault in place of those of all members under a prefix. They come sorted by member.
+    /// If all members under a prefix have a fault, merges those into one fault. The input must be
+    /// sorted by member.
     fn merge_by_layer(&self, faults: Vec<(Id, TimedFault)>, predicate: &str) -> Vec<TimedFault> {
-        let (mut merged, mut rest) = (Vec::new(), &faults[..]);
+        let mut merged = Vec::new();
+        let mut rest = &faults[..];
         while let Some(&(first, _)) = rest.first() {
             let (prefix, size) = self.widest_layer(first, |start, size| {
                 start == first
@@ -176,9 +178,11 @@ impl Member {
         merged
     }
 
-    /// The prefix of a member that covers the most members and is accepted, and how many it covers.
+    /// Returns the member's widest prefix that `accepts` allows, and the number of members under
+    /// it.
     fn widest_layer(&self, member: Id, accepts: impl Fn(Id, usize) -> bool) -> (Uid, usize) {
-        let (ring, uid) = (self.whole_ring(), self.roster.uid(member));
+        let ring = self.whole_ring();
+        let uid = self.roster.uid(member);
         let mut widest = (uid.as_str(), 1);
         for prefix in uid.prefixes().rev().skip(1) {
             let span = ring.span(member as usize, prefix);

@@ -1,4 +1,4 @@
-//! A member's two notions of time, and the periods that follow from its settings.
+//! A member's clocks, and the intervals that are derived from its settings.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,14 +7,14 @@ use crate::Config;
 /// Microseconds on the ring's clock, which orders faults.
 pub(crate) type RingTime = u64;
 
-/// Far beyond any job, and far from overflow.
+/// Longer than any job runs, and small enough that arithmetic cannot overflow.
 pub(super) const MAX_RING_TIME: RingTime = 1 << 56;
 
-/// Derives two times from the caller's monotonic one.
+/// Derives two clocks from the caller's monotonic time.
 ///
-/// Timeouts run on the time for which this member was awake, so that its own stall never looks like
-/// another's silence. Faults are stamped with the ring's clock: the member's own, moved forward to
-/// that of any peer who is ahead.
+/// Timeouts use [`Self::awake`], which excludes the time for which this member was stalled, so that
+/// its own stall never looks like a peer's silence. Faults use the ring's clock, which is the
+/// member's own time moved forward to that of any peer that is ahead.
 pub(super) struct Clock {
     started: SystemTime,
     elapsed: Duration,
@@ -27,7 +27,8 @@ impl Clock {
         Self { started, elapsed: Duration::ZERO, stalled: Duration::ZERO, lead: 0 }
     }
 
-    /// Returns the time since the last call, if this one comes after `latest` and so ends a stall.
+    /// Sets the time. If it is later than `latest`, this member was stalled, and the length of the
+    /// stall is returned.
     pub(super) fn set(&mut self, now: Duration, latest: Duration) -> Option<Duration> {
         let gap = now.saturating_sub(self.elapsed);
         self.elapsed += gap;
@@ -66,17 +67,18 @@ impl Clock {
 /// The comments give each period for the default `lost_after` of 5 s.
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
-    /// Between heartbeats: 1 s.
+    /// The interval between heartbeats: 1 s.
     pub(super) beat: Duration,
-    /// Between looks at a link that is in trouble: 250 ms.
+    /// The interval between checks of a link that is overdue: 250 ms.
     pub(super) tick: Duration,
-    /// For which additions to a set of members are gathered before it is passed on: 25 ms.
+    /// How long additions to a member set are batched before it is forwarded: 25 ms.
     pub(super) gather: Duration,
     /// The silence after which a peer is asked for an answer on every tick: 1.5 s.
     pub(super) overdue: Duration,
-    /// The silence after which the roll is called: 3.5 s.
+    /// The silence after which a reachability round starts: 3.5 s.
     pub(super) suspect: Duration,
-    /// The silence after which the roll decides: 6 s. The last beat came up to 1 s before the fault.
+    /// The silence after which the round is evaluated: 6 s. That exceeds `lost_after`, because the
+    /// last heartbeat came up to 1 s before the fault.
     pub(super) verdict: Duration,
     pub(super) lost_after: Duration,
     pub(super) join_within: Duration,
@@ -100,7 +102,7 @@ impl Timing {
         }
     }
 
-    /// How long members have to answer a roll call: 2.5 s.
+    /// How long members have to answer a reachability round: 2.5 s.
     pub(super) fn round_duration(&self) -> Duration {
         self.verdict - self.suspect
     }

@@ -1,25 +1,26 @@
-//! Which members a member keeps links to.
+//! Chooses the peers to which a member keeps links.
 
 use std::iter::successors;
 use std::ops::Range;
 
 use crate::roster::{Id, Roster};
 
-/// How many silent members in a row the ring reaches past before there is a verdict on them.
+/// How many consecutive silent members the ring may skip before they are declared lost.
 const MAX_SILENT: usize = 2;
 const MIN_CHORD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum PeerStatus {
-    /// Alive, for all that is known.
+    /// Alive, as far as is known.
     Fine,
-    /// Its link is kept until there is a verdict, and the next member's is added.
+    /// Its link is kept until it is declared lost, and a link to the next member is added.
     Silent,
-    /// The same, without a limit, as a refusal comes at once.
+    /// Like `Silent`, but any number may be skipped, because a refusal arrives without delay.
     Refusing,
-    /// Lost, or not there yet. Its own neighbours keep calling it, and the ring closes around it.
+    /// Lost, or not joined yet. Its direct neighbours keep dialling it, and the ring closes around
+    /// it.
     Missing,
-    /// It has said goodbye.
+    /// It has left the ring.
     Departed,
 }
 
@@ -31,7 +32,7 @@ pub(super) struct Neighbours<'a> {
 }
 
 impl Neighbours<'_> {
-    /// The places of the members under a prefix of the member at `place`.
+    /// The positions of the members that share `prefix` with the member at `place`.
     pub(super) fn span(&self, place: usize, prefix: &str) -> Range<usize> {
         let is_within = |id: &Id| self.roster.uid(*id).is_within(prefix);
         let start = self.ids[..place].partition_point(|id| !is_within(id));
@@ -42,7 +43,8 @@ impl Neighbours<'_> {
         self.span(place, self.roster.uid(self.ids[place]).node())
     }
 
-    /// Left and right in each layer and in the whole order, and one member on another node.
+    /// The left and right neighbours in each layer and in the whole ring, and at least one member
+    /// on another node.
     pub(super) fn neighbours(&self, status_of: &impl Fn(Id) -> PeerStatus) -> Vec<Id> {
         let mut chosen = Vec::new();
         let mut choose = |places: &mut dyn Iterator<Item = usize>| {
@@ -71,9 +73,10 @@ impl Neighbours<'_> {
         chosen
     }
 
-    /// Half the ring away, an eighth, and so on. Any minority has a chord from each of its members
-    /// to the rest if it is in one piece. A chord to the dead is not replaced, or the chords into a
-    /// dead pod would all land on the member after it.
+    /// Long-distance links, to the members half the ring away, an eighth of it away, and so on.
+    /// They give each member of a contiguous minority a link to the majority. A chord to a lost
+    /// member is not replaced, because all chords into a lost pod would then end at the member
+    /// after it.
     pub(super) fn chords(&self, status_of: &impl Fn(Id) -> PeerStatus) -> Vec<Id> {
         let size = self.ids.len();
         let lengths = successors(Some(size / 2), |length| Some(length / 4));
@@ -85,7 +88,8 @@ impl Neighbours<'_> {
             .collect()
     }
 
-    /// Going round a layer, the member of each other branch that has this one's place in its own.
+    /// For each other branch of a layer in turn, the member at the same position as this member has
+    /// in its own branch.
     fn counterparts(
         &self,
         layer: &Range<usize>,

@@ -28,10 +28,11 @@ pub(crate) struct Registration {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Not everybody is there yet. Asking again spares rank 0 a descriptor for each member.
+    /// Some members have not registered yet. The client asks again later, so that rank 0 need not
+    /// keep a connection open for each member.
     Wait,
     Refused(Text),
-    /// The caller's UID and address. `Members` follow until all are told.
+    /// The client's UID and address. `Members` messages follow until the roster is complete.
     Welcome {
         uid: String,
         address: String,
@@ -101,7 +102,7 @@ impl Rendezvous {
             (self.register(first, port, &config, &credentials)?, None)
         };
         if roster.ids().iter().any(|id| roster.address(*id).is_none()) {
-            // Those who are missing have had their time.
+            // The missing members have already had `join_within` to register.
             config.join_within = config.join_within.min(config.lost_after);
         }
         Ring::launch(roster, &uid, (listener, address), &config, credentials, server)
@@ -118,7 +119,8 @@ impl Rendezvous {
         let mut pool = pool.map_err(Error::io("wait on sockets"))?;
         let registration =
             Registration { rank: self.rank, size: self.size, uid: self.uid.to_string(), port };
-        let (mut answered, mut pause) = (Instant::now(), FIRST_RETRY_DELAY);
+        let mut answered = Instant::now();
+        let mut pause = FIRST_RETRY_DELAY;
         let mut remotes = Vec::new();
         loop {
             let mut last_error = None;
@@ -134,7 +136,8 @@ impl Rendezvous {
                         if let Some(welcome) = parse_replies(replies)? {
                             return Ok(welcome);
                         }
-                        (answered, remotes) = (Instant::now(), vec![remote]);
+                        answered = Instant::now();
+                        remotes = vec![remote];
                         break;
                     }
                     Err(error) => _ = last_error.get_or_insert(error),
@@ -152,14 +155,15 @@ impl Rendezvous {
     }
 }
 
-/// One whole answer.
+/// Sends the registration, and collects all frames of the reply.
 fn send_registration(
     pool: &mut ConnectionPool,
     remote: SocketAddr,
     request: &Registration,
 ) -> io::Result<Vec<Reply>> {
     let connection_id = pool.dial(remote)?;
-    let (mut replies, mut members) = (Vec::new(), 0);
+    let mut replies = Vec::new();
+    let mut members = 0;
     let result = 'answer: loop {
         for (_, event) in pool.wait(None)? {
             let reply = match event {
@@ -204,7 +208,7 @@ fn parse_replies(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
         Some(Reply::Wait) => return Ok(None),
         Some(Reply::Welcome { uid, address }) => (uid.parse()?, address.parse()?),
         Some(Reply::Refused(why)) => return Err(Error::Invalid(why.as_str().into())),
-        _ => return Err(Error::Invalid("rank 0's answer makes no sense".into())),
+        _ => return Err(Error::Invalid("rank 0 sent an invalid reply".into())),
     };
     let mut members = Vec::new();
     for reply in replies {

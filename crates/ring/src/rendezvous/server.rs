@@ -16,7 +16,7 @@ use crate::text::Text;
 use crate::wire::{self, Credentials};
 use crate::{Address, Config, Error, Roster, Uid};
 
-/// So many of the longest UIDs and addresses still fit a frame.
+/// This many UIDs and addresses of the maximum length fit in one frame.
 const MEMBERS_PER_FRAME: usize = 24;
 
 /// Dropping it closes the port.
@@ -50,7 +50,8 @@ impl RendezvousServer {
         let pool = pool.and_then(|pool| Ok((pool.waker()?, pool)));
         let (waker, pool) = pool.map_err(Error::io("wait on sockets"))?;
         let host = if first.is_loopback() { "127.0.0.1".into() } else { first.host.clone() };
-        let (uid, address) = (rendezvous.uid.clone(), Address { host, port });
+        let uid = rendezvous.uid.clone();
+        let address = Address { host, port };
         let registered = [(0, (uid.clone(), address.clone()))].into();
         let mut registrations = Registrations {
             pool,

@@ -11,10 +11,10 @@ use crate::protocol::{Action, Member, Message};
 use crate::roster::Id;
 use crate::{Config, Roster, Status};
 
-/// One hop. Setting up a link takes five, as it does over TCP.
+/// The latency of one message. Setting up a link takes five times as long, as it does over TCP.
 const HOP: Duration = Duration::from_millis(1);
 
-/// `pod0/node0/0` and so on.
+/// Builds a roster with UIDs such as `pod0/node0/0`.
 pub fn cluster(pods: usize, nodes: usize, ranks: usize) -> Roster {
     let uid = |n| format!("pod{}/node{}/{}", n / ranks / nodes, n / ranks % nodes, n % ranks);
     roster_of((0..pods * nodes * ranks).map(uid))
@@ -73,18 +73,19 @@ pub struct Simulation {
     serial: u64,
     /// Pairs of senders and receivers between which nothing gets through.
     cuts: Vec<[Range<Id>; 2]>,
-    /// The share of messages and handshakes that vanish. Unlike TCP, nothing sends them again.
+    /// The fraction of messages and handshakes that are lost. Unlike with TCP, they are not
+    /// retransmitted.
     pub loss: f64,
     /// How many messages have been sent.
     pub messages: u64,
-    /// The most links that any member has had at once.
+    /// The highest number of links that any member has had at once.
     pub max_links: usize,
     /// The kind and culprit of every fault that any member has ever shown.
     pub reported_faults: BTreeSet<String>,
 }
 
 impl Simulation {
-    /// Nobody runs yet.
+    /// Creates a simulation in which no member has started.
     pub fn new(roster: Roster, seed: u64) -> Self {
         Self {
             processes: roster.ids().iter().map(|_| Process::default()).collect(),
@@ -130,12 +131,12 @@ impl Simulation {
         }
     }
 
-    /// Stops a member as SIGSTOP does. What is sent to it waits.
+    /// Stops a member as SIGSTOP does. Messages to it are queued.
     pub fn pause(&mut self, id: Id, time: Duration) {
         self.process(id).paused_until = self.now + time;
     }
 
-    /// What a running member would say.
+    /// The member's status, if it is running.
     pub fn status(&self, id: Id) -> Option<Status> {
         self.processes[id as usize].member.as_ref().map(Member::status)
     }
@@ -145,7 +146,7 @@ impl Simulation {
         self.processes[id as usize].last_new_fault
     }
 
-    /// Lets time pass.
+    /// Advances the simulated time.
     pub fn run(&mut self, time: Duration) {
         let end = self.now + time;
         while let Some(next) = self.queue.first_entry().filter(|next| *next.key() <= end) {
@@ -179,7 +180,8 @@ impl Simulation {
     }
 
     fn deliver(&mut self, id: Id, input: Input) {
-        let (now, process) = (self.now, &mut self.processes[id as usize]);
+        let now = self.now;
+        let process = &mut self.processes[id as usize];
         if now < process.paused_until {
             let resumes = process.paused_until;
             return self.schedule(resumes, id, input);
@@ -189,7 +191,8 @@ impl Simulation {
             Input::Start if process.member.is_none() => {
                 let member =
                     Member::new(self.roster.clone(), id, &self.config, SystemTime::UNIX_EPOCH);
-                (process.member, process.started) = (Some(member), now);
+                process.member = Some(member);
+                process.started = now;
                 self.with(id, Member::advance);
             }
             Input::Timer if process.timer.is_some_and(|timer| timer <= now) => {
@@ -223,7 +226,8 @@ impl Simulation {
     }
 
     fn finish_handshake(&mut self, id: Id, peer: Id, attempt: u64) {
-        let (now, is_open) = (self.now, self.gets_through(id, peer) && self.gets_through(peer, id));
+        let now = self.now;
+        let is_open = self.gets_through(id, peer) && self.gets_through(peer, id);
         let failure = Input::DialFailed { peer, attempt, is_refused: is_open };
         let target = self.process(peer);
         if !is_open {
@@ -246,12 +250,14 @@ impl Simulation {
         }
     }
 
-    /// Calls a member that runs, and carries out what it asks for.
+    /// Calls a running member, and performs the actions that it requests.
     fn with(&mut self, id: Id, call: impl FnOnce(&mut Member, Duration)) {
-        let (now, process) = (self.now, &mut self.processes[id as usize]);
+        let now = self.now;
+        let process = &mut self.processes[id as usize];
         let Some(member) = &mut process.member else { return };
         call(member, now - process.started);
-        let (actions, deadline) = (member.take_actions(), process.started + member.deadline());
+        let actions = member.take_actions();
+        let deadline = process.started + member.deadline();
         if std::mem::replace(&mut process.seen_revision, member.revision()) != member.revision() {
             let faults = member.status().faults;
             if std::mem::replace(&mut process.faults, faults.len()) < faults.len() {

@@ -27,7 +27,7 @@ impl Simulation {
         self.cuts.extend([[these.clone(), those.clone()], [those, these]]);
     }
 
-    /// Ends members as the runtime does, each as soon as it has started.
+    /// Makes members leave as the TCP engine does, each as soon as it has started.
     fn leave(&mut self, members: Range<Id>, failure: Option<(&str, bool)>) {
         let mut remaining: BTreeSet<_> = members.collect();
         for waited in 0..7000 {
@@ -53,7 +53,7 @@ impl Simulation {
         self.process(id).connections.keys().copied().collect()
     }
 
-    /// Checks those of the members that run.
+    /// Checks the status of each listed member that is running.
     #[track_caller]
     fn assert_status(&self, members: impl IntoIterator<Item = Id>, alive: usize, faults: &[&str]) {
         let mut statuses =

@@ -1,4 +1,4 @@
-//! A channel on a socket that never blocks.
+//! An authenticated channel on a non-blocking socket.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
@@ -11,14 +11,14 @@ use super::owner;
 use crate::wire::{Channel, Credentials, Input, Nonce, ProtocolError, Role};
 
 const READ_BYTES: usize = 4096;
-/// Before the other connections get their turn.
+/// Limits the reads on one connection, so that it cannot starve the others.
 const READS_PER_TURN: usize = 32;
 
 pub(crate) enum ConnectionEvent {
     /// The hellos are exchanged.
     Ready,
     Body(Vec<u8>),
-    /// Nothing more will be heard of this connection.
+    /// The connection is closed. This is its last event.
     Ended(CloseReason),
 }
 
@@ -41,14 +41,14 @@ pub(super) struct Connection {
     pub(super) stream: TcpStream,
     pub(super) channel: Channel,
     pub(super) remote: SocketAddr,
-    /// When it is given up, unless it has been taken into service.
+    /// When the connection times out. `None` once it is in use as a link.
     pub(super) deadline: Option<Instant>,
-    /// When it came in, until the peer has proved that it has the key.
+    /// When the connection was accepted. `None` once the peer has proved that it has the key.
     pub(super) unauthenticated_since: Option<Instant>,
     pub(super) has_said_hello: bool,
     pub(super) is_readable: bool,
     pub(super) is_peer_done: bool,
-    /// Our half is to be closed when all has been written.
+    /// Whether to shut down the write side once everything has been written.
     pub(super) is_finishing: bool,
     requires_same_user: bool,
 }
@@ -137,10 +137,11 @@ impl Connection {
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                     return Err(CloseReason::Refused);
                 }
-                // The peer's last words may still be waiting, so reading finds the end.
+                // The peer's last messages may still be unread, so let `read` report the end.
                 Err(_) => {
                     outgoing.clear();
-                    (self.is_readable, self.is_peer_done) = (true, true);
+                    self.is_readable = true;
+                    self.is_peer_done = true;
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The loop between the protocol and the sockets.
+//! The event loop that connects the protocol to the sockets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -16,15 +16,15 @@ use crate::roster::Id;
 use crate::wire::{self, ProtocolError, Role};
 use crate::{Address, Config, Roster};
 
-/// Past this, messages to a peer that does not read are dropped. The protocol makes up for them.
+/// Beyond this, messages to a peer that does not read are dropped. Gossip repairs the loss later.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 const LEAVING_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
-/// Subscribers hear of a change at once, and of a storm of changes this often.
+/// Subscribers are notified of a change at once, but at most this often.
 const NOTIFY_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The first frame each way after the hellos.
+/// The first frame in each direction after the hellos.
 #[derive(Serialize, Deserialize)]
 struct Handshake {
     roster: u64,
@@ -67,7 +67,7 @@ impl Shared {
 enum Stage {
     Handshaking,
     Up,
-    /// Both ends dialled at once, and this is the connection that goes.
+    /// Both ends dialled at once, and this is the duplicate connection, which is being closed.
     Closing,
 }
 
@@ -97,7 +97,8 @@ impl Engine {
         me: Id,
         config: &Config,
     ) -> io::Result<Self> {
-        let (waker, started) = (Arc::new(pool.waker()?), Instant::now());
+        let waker = Arc::new(pool.waker()?);
+        let started = Instant::now();
         let state = State {
             member: Member::new(roster.clone(), me, config, SystemTime::now()),
             subscribers: Subscribers::default(),
@@ -129,7 +130,8 @@ impl Engine {
     }
 
     fn serve(&mut self) -> io::Result<()> {
-        let (shared, mut events) = (self.shared.clone(), Vec::new());
+        let shared = self.shared.clone();
+        let mut events = Vec::new();
         loop {
             let mut state = shared.lock();
             let now = shared.started.elapsed();
@@ -158,7 +160,8 @@ impl Engine {
         }
     }
 
-    /// Closing with unread bytes would reset a connection, and could take the last words with it.
+    /// Closes gracefully. Closing with unread bytes would reset a connection, and the peer could
+    /// lose the last messages.
     fn close_all(&mut self) -> io::Result<()> {
         self.peers.retain(|_, link| link.stage != Stage::Handshaking);
         self.peers.keys().for_each(|connection_id| self.pool.finish(*connection_id));
@@ -173,9 +176,10 @@ impl Engine {
         Ok(())
     }
 
-    /// Returns when to try again, if it is too soon.
+    /// Notifies subscribers of changes. If it is too soon for that, returns when to try again.
     fn notify(&mut self, state: &mut State, now: Instant) -> Option<Instant> {
-        let (revision, due) = (state.member.revision(), self.last_notified.1 + NOTIFY_INTERVAL);
+        let revision = state.member.revision();
+        let due = self.last_notified.1 + NOTIFY_INTERVAL;
         if revision != self.last_notified.0 && now >= due {
             self.last_notified = (revision, now);
             state.subscribers.update(state.member.status().faults);
@@ -261,7 +265,7 @@ impl Engine {
                 }
                 wire::decode(&body).map(|message| state.member.receive(now, link.peer, message))
             }
-            // The rest of what a connection brought before it was closed here.
+            // Frames that were read before this side closed the connection.
             (ConnectionEvent::Body(_), None) if self.pool.remote(connection_id).is_none() => return,
             (ConnectionEvent::Body(body), _) => self
                 .accept_handshake(connection_id, &body)
@@ -307,7 +311,8 @@ impl Engine {
         Ok(peer)
     }
 
-    /// Of two connections, the one that the lower member dialled stays, once it is seen to work.
+    /// If both ends dialled, the connection that the lower id dialled is kept. The other is closed
+    /// once the first has delivered a message.
     fn close_duplicate(&mut self, peer: Id) {
         for (connection_id, link) in &mut self.peers {
             if (link.peer, link.role, link.stage) == (peer, Role::Dialer, Stage::Up) {

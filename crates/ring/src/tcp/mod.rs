@@ -15,7 +15,8 @@ pub(crate) use self::engine::{Engine, Shared};
 pub(crate) use self::pool::{ConnectionId, ConnectionPool};
 use crate::{Address, Error};
 
-/// A host name stands for every interface, as on its own node it often resolves to loopback.
+/// For a host name this listens on all interfaces, because a node's own name often resolves to
+/// loopback.
 pub(crate) fn listen(address: &Address) -> Result<TcpListener, Error> {
     let listener = match address.literal() {
         Some(exact) => TcpListener::bind(exact),

@@ -1,4 +1,5 @@
-//! A port and its connections, on one thread. Strangers get a bounded share of it.
+//! A listening port and its connections, polled on one thread. The number of unauthenticated
+//! connections is capped.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -16,18 +17,18 @@ const LISTENER: Token = Token(0);
 const WAKER: Token = Token(1);
 const MAX_UNAUTHENTICATED: usize = 128;
 const ACCEPTS_PER_TURN: usize = 32;
-/// For which a stranger with a good hello keeps its place in a crowd.
+/// How long an unauthenticated connection with a valid hello is protected from eviction.
 const HANDSHAKE_GRACE: Duration = Duration::from_millis(250);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
-/// Names a connection, and is never used again.
+/// Identifies a connection. Ids are never reused.
 pub(crate) type ConnectionId = usize;
 
 pub(crate) struct ConnectionPool {
     poll: Poll,
     events: Events,
     listener: Option<TcpListener>,
-    /// When to look for new connections without being told of any.
+    /// When to call `accept` again, even without a readiness event.
     accept_at: Option<Instant>,
     credentials: Credentials,
     timeout: Duration,
@@ -36,7 +37,7 @@ pub(crate) struct ConnectionPool {
 }
 
 impl ConnectionPool {
-    /// A connection ends after `timeout`, unless it is kept.
+    /// Each connection is closed after `timeout`, unless [`Self::keep_open`] is called for it.
     pub(crate) fn new(
         listener: Option<std::net::TcpListener>,
         credentials: Credentials,
@@ -60,7 +61,7 @@ impl ConnectionPool {
         })
     }
 
-    /// Ends a `wait` from another thread. There can be only one.
+    /// Returns a waker that interrupts `wait` from another thread. mio allows only one.
     pub(crate) fn waker(&self) -> io::Result<Waker> {
         Waker::new(self.poll.registry(), WAKER)
     }
@@ -73,14 +74,14 @@ impl ConnectionPool {
         self.connections.get(&connection_id).map(|connection| connection.remote)
     }
 
-    /// How many bytes the peer has not taken yet.
+    /// The number of bytes that have not been written to the socket yet.
     pub(crate) fn backlog(&self, connection_id: ConnectionId) -> usize {
         self.connections
             .get(&connection_id)
             .map_or(0, |connection| connection.channel.outgoing.len())
     }
 
-    /// It is written at the next `wait`.
+    /// Queues a message, which the next `wait` writes.
     pub(crate) fn send(&mut self, connection_id: ConnectionId, value: &impl Serialize) {
         if let Some(connection) = self.connections.get_mut(&connection_id) {
             connection.channel.send(value);
@@ -107,7 +108,7 @@ impl ConnectionPool {
         }
     }
 
-    /// Writes what has been sent, and sleeps until something happens or the time is up.
+    /// Writes the queued messages, and sleeps until there is an event or `until` has passed.
     pub(crate) fn wait(
         &mut self,
         until: Option<Instant>,
@@ -151,7 +152,7 @@ impl ConnectionPool {
         Ok(events)
     }
 
-    /// Returns when to go on, unless nobody is left waiting.
+    /// Accepts new connections. If more may be pending, returns when to continue.
     fn accept(
         &mut self,
         now: Instant,
@@ -195,7 +196,8 @@ impl ConnectionPool {
         let mut connection = Connection::new(stream, remote, &self.credentials, role)?;
         connection.deadline = Some(Instant::now() + self.timeout);
         self.last_id += 1;
-        let (token, both) = (Token(self.last_id), Interest::READABLE | Interest::WRITABLE);
+        let token = Token(self.last_id);
+        let both = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut connection.stream, token, both)?;
         self.connections.insert(self.last_id, connection);
         Ok(self.last_id)

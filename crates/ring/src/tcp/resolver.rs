@@ -14,7 +14,7 @@ use crate::Address;
 type Answer = (Address, io::Result<Vec<SocketAddr>>);
 
 pub(super) struct Resolver {
-    /// What is left to try of each answer, from the last to the first.
+    /// The addresses that remain to be tried for each name. The next one is last.
     known: HashMap<Address, Vec<SocketAddr>>,
     asked: HashSet<Address>,
     answers: (Sender<Answer>, Receiver<Answer>),
@@ -26,12 +26,14 @@ impl Resolver {
         Self { known: HashMap::new(), asked: HashSet::new(), answers: mpsc::channel(), waker }
     }
 
-    /// If it is not known, an answer will come.
+    /// Returns the address if it is known. Otherwise starts a lookup, whose result comes from
+    /// `next_answer`.
     pub(super) fn get(&mut self, address: &Address) -> Option<SocketAddr> {
         let known = address.literal().or_else(|| self.known.get(address)?.last().copied());
         if known.is_none() && self.asked.insert(address.clone()) {
-            let (name, sender, waker) =
-                (address.clone(), self.answers.0.clone(), self.waker.clone());
+            let name = address.clone();
+            let sender = self.answers.0.clone();
+            let waker = self.waker.clone();
             let lookup = move || {
                 let found = name.resolve();
                 _ = (sender.send((name, found)), waker.wake());
@@ -43,7 +45,7 @@ impl Resolver {
         known
     }
 
-    /// Moves on to the name's next address, or to a new look-up.
+    /// Discards the name's current address. When none is left, `get` looks the name up again.
     pub(super) fn try_next_address(&mut self, address: &Address) {
         self.known.get_mut(address).map(Vec::pop);
     }

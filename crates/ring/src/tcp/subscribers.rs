@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use crate::{Event, Fault};
 
-/// Each kind of warning is given once, but a job may register any number of groups.
+/// Most warnings are given only once, but each registered group can add one, so a limit is needed.
 const MAX_WARNINGS_KEPT: usize = 16;
 
 #[derive(Default)]

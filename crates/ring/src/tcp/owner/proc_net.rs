@@ -9,7 +9,8 @@ const TCP_ESTABLISHED: &str = "01";
 /// The user id of the socket at `local` that is connected to `remote`.
 pub(super) fn owner(local: SocketAddr, remote: SocketAddr) -> io::Result<Option<u32>> {
     let list = File::open(if local.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" })?;
-    let (local, remote) = (as_listed(local), as_listed(remote));
+    let local = as_listed(local);
+    let remote = as_listed(remote);
     for line in BufReader::new(list).lines() {
         if let Some(user) = owner_in_line(&line?, &local, &remote) {
             return Ok(Some(user));
@@ -49,7 +50,8 @@ mod tests {
         fn only_the_established_socket_with_both_addresses_matches(
             local: SocketAddr, remote: SocketAddr, user: u32, state in 1u8..4
         ) {
-            let (local, remote) = (as_listed(local), as_listed(remote));
+            let local = as_listed(local);
+            let remote = as_listed(remote);
             let line = format!("  12: {local} {remote} {state:02X} 0:0 00:0 0 {user:5} 0 2741 1");
             prop_assert_eq!(owner_in_line(&line, &local, &remote), (state == 1).then_some(user));
             prop_assert_eq!(owner_in_line(&line, &remote, &local), None);

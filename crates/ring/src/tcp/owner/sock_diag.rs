@@ -22,7 +22,8 @@ const UID_AT: usize = HEADER_BYTES + 64;
 
 /// The user id of the socket at `local` that is connected to `remote`.
 pub(super) fn owner(local: SocketAddr, remote: SocketAddr) -> io::Result<Option<u32>> {
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
+    let family = AddressFamily::NETLINK;
+    let kind = SocketType::DGRAM;
     let kernel = net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
     net::send(&kernel, &request(local, remote), SendFlags::empty())?;
     // The kernel has queued its reply by the time that `send` returns.
@@ -42,8 +43,10 @@ fn request(local: SocketAddr, remote: SocketAddr) -> Vec<u8> {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
-    let (sequence_and_port, any_state, any_interface, no_cookie) =
-        ([0; 8], [0xff; 4], [0; 4], [0xff; 8]);
+    let sequence_and_port = [0; 8];
+    let any_state = [0xff; 4];
+    let any_interface = [0; 4];
+    let no_cookie = [0xff; 8];
     [
         &((HEADER_BYTES + REQUEST_BYTES) as u32).to_ne_bytes()[..],
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
