@@ -6,7 +6,7 @@ use ratatui_core::layout::{Alignment, Margin, Position, Rect};
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
 
-use crate::app::Action;
+use crate::action::Action;
 use crate::cell::StylePatch;
 use crate::grid::{self, Grid};
 

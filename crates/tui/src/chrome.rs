@@ -9,11 +9,14 @@ use xpulse_model::catalog::Unit;
 use xpulse_model::{DeviceMetric, Severity, human, summary};
 
 use crate::Playback;
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_left};
+use crate::context::RenderContext;
 use crate::frames::TimeMode;
+use crate::hint::Hint;
 use crate::palette::Palette;
-use crate::views::{Hint, RenderContext, Tab, View};
+use crate::tab::Tab;
+use crate::views::View;
 
 pub(crate) struct Chrome {
     pub(crate) time_mode: TimeMode,
@@ -30,7 +33,7 @@ impl Chrome {
             None => self.draw_summary(canvas, row(area, 0), context),
         }
         let (palette, mut rest) = (context.palette, row(area, 1));
-        for (number, tab) in (1..).zip(Tab::shown(context)) {
+        for (number, tab) in (1..).zip(context.visible_tabs()) {
             let label = if tab == context.tab {
                 // Brackets mark it where there is no colour to.
                 let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };

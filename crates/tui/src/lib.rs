@@ -2,19 +2,24 @@
 //!
 //! This package is internal to xpulse and its API changes without notice.
 
+mod action;
 mod app;
 mod ascii;
 mod canvas;
 mod cell;
 mod chrome;
+mod context;
 mod dialogs;
 mod feed;
 mod frames;
 mod grid;
+mod hint;
 mod history;
 mod palette;
 mod preferences;
+mod process_key;
 mod screen;
+mod tab;
 #[cfg(test)]
 mod tests;
 mod timeline;

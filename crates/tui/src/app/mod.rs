@@ -12,35 +12,19 @@ use jiff::tz::TimeZone;
 
 use ratatui_core::layout::Rect;
 use xpulse_model::Snapshot;
-use xpulse_model::catalog::Entry;
 use xpulse_model::fleet::Fleet;
 
+use crate::action::Action;
 use crate::canvas::{Canvas, take_bottom, take_top};
 use crate::chrome::Chrome;
+use crate::context::RenderContext;
 use crate::dialogs::{Dialog, Reply};
 use crate::frames::{Frames, TimeMode};
 use crate::grid::Grid;
 use crate::palette::Palette;
-use crate::views::{ProcessKey, RenderContext, Tab, Views};
-use crate::{Choice, Controls, HistoryResponse, Preferences, ProcessColumn, Theme, ascii};
-
-/// What a click, or a view's answer to a key, asks for.
-#[derive(Clone)]
-pub(crate) enum Action {
-    Press(KeyCode),
-    Open(Tab),
-    /// By its position in the snapshot.
-    SelectDevice(usize),
-    OpenDevice(usize),
-    SelectProcess(ProcessKey),
-    DescribeProcess(ProcessKey),
-    AskToSignal(ProcessKey),
-    SortBy(ProcessColumn),
-    PointAt(usize),
-    Explain(Entry),
-    /// By its agent's address.
-    OpenNode(String),
-}
+use crate::tab::Tab;
+use crate::views::Views;
+use crate::{Choice, Controls, HistoryResponse, Preferences, Theme, ascii};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
@@ -157,7 +141,7 @@ impl<'a> App<'a> {
             device: self.device,
             may_signal: self.why_no_signals().is_none(),
         };
-        if !self.tab.has_content(&context) {
+        if !context.has_content(self.tab) {
             context.tab = if context.has_node { Tab::Overview } else { Tab::Fleet };
         }
         (context, &mut self.views, &mut self.dialog)
@@ -265,7 +249,7 @@ impl<'a> App<'a> {
 
     fn press_anywhere(&mut self, key: KeyCode) -> Outcome {
         let (context, ..) = self.split();
-        let tabs: Vec<_> = Tab::shown(&context).collect();
+        let tabs: Vec<_> = context.visible_tabs().collect();
         let place = tabs.iter().position(|&tab| tab == context.tab).unwrap_or(0);
         let devices = context.snapshot.accelerators.len();
         let offers_demo = devices == 0 && !context.snapshot.node.simulated && context.is_now;

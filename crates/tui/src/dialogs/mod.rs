@@ -11,10 +11,12 @@ use xpulse_model::catalog::{DeviceFamily, Entry, Unit};
 use xpulse_model::{Accelerator, Process, ThrottleReasons};
 
 use self::signal::SignalQuestion;
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::palette::Palette;
-use crate::views::{Hint, RenderContext, describe_process};
+use crate::views::describe_process;
 use crate::widgets::moved;
 
 const HELP: &[(&str, &str)] = &[

@@ -7,10 +7,10 @@ use rustix::process::Signal;
 use xpulse_model::{Process, ProcessMetric, human, summary};
 
 use super::{Reply, open_box};
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_top};
+use crate::hint::Hint;
 use crate::palette::Palette;
-use crate::views::Hint;
 use crate::widgets::{moved, scrolled};
 
 const SIGNALS: &[(&str, Signal, &str)] = &[

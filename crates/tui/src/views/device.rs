@@ -12,11 +12,14 @@ use xpulse_model::{
     SystemMetric, human, summary,
 };
 
-use super::{Hint, KeyResult, ProcessKey, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, take_left, take_top};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::history::Trace;
 use crate::palette::Palette;
+use crate::process_key::ProcessKey;
 use crate::widgets::meter::meter;
 use crate::widgets::page::{self, Page, Row, Section};
 use crate::widgets::{chart, scrolled};

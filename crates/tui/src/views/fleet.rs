@@ -9,9 +9,11 @@ use xpulse_model::catalog::Unit;
 use xpulse_model::fleet::{DeviceSummary, Fleet, Member, NodeStatus};
 use xpulse_model::{HealthStatus, Severity, human};
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_left, take_top};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::history::Trace;
 use crate::palette::Palette;
 use crate::widgets::table::{self, Column};

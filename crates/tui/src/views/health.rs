@@ -7,8 +7,10 @@ use ratatui_core::style::Style;
 use ratatui_core::text::Span;
 use xpulse_model::{Accelerator, Cause, DeviceMetric, Event, Totals, human, summary};
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
+use super::{KeyResult, UnhandledKey, View};
 use crate::canvas::{Canvas, styled};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::widgets::page::{Page, Row, Section, value};
 
 #[derive(Default)]

@@ -11,8 +11,10 @@ use xpulse_model::{
     PortMetric, Record, Severity, human,
 };
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
+use super::{KeyResult, UnhandledKey, View};
 use crate::canvas::{Canvas, styled};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::history::Trace;
 use crate::palette::Palette;
 use crate::widgets::meter::{meter, sparkline};

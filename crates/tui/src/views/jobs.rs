@@ -7,9 +7,11 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::JobMetric::*;
 use xpulse_model::{Job, human, summary};
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, styled};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::history::Trace;
 use crate::widgets::meter::meter;
 use crate::widgets::page::{Page, Row, Section, value};

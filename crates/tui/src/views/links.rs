@@ -9,9 +9,11 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Link, LinkMetric, Missing, PciePath, State, TopologyEdge, human,
 };
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View, device};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View, device};
+use crate::action::Action;
 use crate::canvas::{Canvas, styled, take_top};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::palette::Palette;
 use crate::widgets::page::{Page, Row, Section, value};
 use crate::widgets::scrolled;

@@ -10,8 +10,8 @@ use xpulse_model::{Accelerator, DeviceMetric, Severity, human, summary};
 
 use super::plot::{Plot, Range, Subject};
 use crate::canvas::{Canvas, row, styled, take_left};
+use crate::context::RenderContext;
 use crate::history::Trace;
-use crate::views::RenderContext;
 
 /// A border, and three lines between it.
 pub(crate) const LOWEST: usize = 5;

@@ -7,7 +7,7 @@ use xpulse_model::{Metric, Record, human};
 
 use super::table::{self, Column, Fitted};
 use super::{moved, scrolled};
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::palette::Palette;
 

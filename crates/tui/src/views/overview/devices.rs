@@ -11,10 +11,10 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Missing, Owner, ProcessMetric, Severity, State, human, summary,
 };
 
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
+use crate::context::RenderContext;
 use crate::history::Trace;
-use crate::views::RenderContext;
 use crate::widgets::meter::{blanks, meter, sparkline};
 use crate::widgets::page::value;
 use crate::widgets::table::{self, Column, Fitted};

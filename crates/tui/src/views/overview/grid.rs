@@ -5,10 +5,10 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::{Accelerator, DeviceMetric, State, human};
 
 use super::devices::DeviceTable;
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_left};
+use crate::context::RenderContext;
 use crate::history::Trace;
-use crate::views::RenderContext;
 use crate::widgets::meter::meter;
 use crate::widgets::scrolled;
 

@@ -4,7 +4,7 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{DiskMetric, InterfaceMetric, Metric, PortMetric, Record, human, summary};
 
-use crate::views::RenderContext;
+use crate::context::RenderContext;
 
 /// Two rates, each with its word.
 type Directions<M> = [(M, &'static str); 2];

@@ -11,9 +11,11 @@ use ratatui_core::text::Line;
 use xpulse_model::CollectorStatus;
 
 use super::processes::ProcessTable;
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View, host};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View, host};
+use crate::action::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_top};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::widgets::page::Page;
 use crate::widgets::{chart, moved};
 

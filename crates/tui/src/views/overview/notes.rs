@@ -6,7 +6,7 @@ use xpulse_model::{
     Accelerator, Cause, CollectorStatus, Event, EventKind, ProcessMetric, Severity, State, human,
 };
 
-use crate::views::RenderContext;
+use crate::context::RenderContext;
 
 /// How long a warning that has passed stays on the screen.
 const INCIDENT_SECONDS: i64 = 120;

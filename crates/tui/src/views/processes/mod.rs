@@ -3,48 +3,21 @@
 mod query;
 mod table;
 
-use std::sync::Arc;
-
 use crossterm::event::KeyCode;
 use ratatui_core::layout::{Margin, Rect};
 use ratatui_core::text::{Line, Span};
-use xpulse_model::{Metric, Process, ProcessMetric, Snapshot, human, summary};
+use xpulse_model::{Metric, Process, ProcessMetric, human, summary};
 
 pub(super) use self::table::ProcessTable;
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_top};
+use crate::context::RenderContext;
+use crate::hint::Hint;
+use crate::process_key::ProcessKey;
 use crate::widgets::{moved, scrolled};
 
 const MAX_QUERY: usize = 200;
-
-/// A process's row, wherever the list puts it. A later process with the same PID is another.
-#[derive(Clone, PartialEq)]
-pub(crate) struct ProcessKey {
-    pid: u64,
-    start_ticks: Option<u64>,
-    device_id: Arc<str>,
-    partition_id: Option<Arc<str>>,
-}
-
-impl ProcessKey {
-    pub(crate) fn of(process: &Process) -> Self {
-        Self {
-            pid: process.pid(),
-            start_ticks: process.integer(ProcessMetric::StartTicks).ok(),
-            device_id: process.device_id().into(),
-            partition_id: process.text(ProcessMetric::PartitionId).ok().map(Into::into),
-        }
-    }
-
-    fn names(&self, process: &Process) -> bool {
-        process.pid() == self.pid && *self == Self::of(process)
-    }
-
-    pub(crate) fn find<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Process> {
-        snapshot.processes.iter().find(|process| self.names(process))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Typing {

@@ -7,10 +7,11 @@ use ratatui_core::text::Line;
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::{Accelerator, Missing, Process, ProcessMetric, State, human, summary};
 
-use super::{ProcessKey, query};
-use crate::app::Action;
+use super::query;
+use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
-use crate::views::RenderContext;
+use crate::context::RenderContext;
+use crate::process_key::ProcessKey;
 use crate::widgets::page::value;
 use crate::widgets::table::{self, Column, Fitted};
 use crate::{Choice, ProcessColumn};

@@ -1,0 +1,66 @@
+//! The read-only state that is passed to everything that draws.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ratatui_core::text::{Line, Span};
+use xpulse_model::fleet::Fleet;
+use xpulse_model::{Accelerator, Snapshot, summary};
+
+use crate::history::History;
+use crate::palette::Palette;
+use crate::preferences::Preferences;
+use crate::tab::Tab;
+use crate::timeline::Timeline;
+
+/// Everything that a view draws from.
+pub(crate) struct RenderContext<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) history: &'a History,
+    pub(crate) timeline: &'a Timeline,
+    pub(crate) fleet: Option<&'a Fleet>,
+    /// False in a fleet, until a node has been opened.
+    pub(crate) has_node: bool,
+    /// Whether the snapshot was made from the store.
+    pub(crate) is_past: bool,
+    pub(crate) is_now: bool,
+    pub(crate) palette: &'static Palette,
+    pub(crate) preferences: &'a Preferences,
+    pub(crate) time_zone: &'a TimeZone,
+    pub(crate) tab: Tab,
+    /// The selected device's position in the snapshot.
+    pub(crate) device: usize,
+    pub(crate) may_signal: bool,
+}
+
+impl RenderContext<'_> {
+    /// The tabs that have something to show.
+    pub(crate) fn visible_tabs(&self) -> impl Iterator<Item = Tab> {
+        Tab::ALL.into_iter().filter(|&tab| self.has_content(tab))
+    }
+
+    pub(crate) fn has_content(&self, tab: Tab) -> bool {
+        match tab {
+            Tab::Fleet => self.fleet.is_some(),
+            Tab::Overview | Tab::Host => self.has_node,
+            _ => !self.snapshot.accelerators.is_empty(),
+        }
+    }
+
+    pub(crate) fn selected(&self) -> Option<&Accelerator> {
+        self.snapshot.accelerators.get(self.device)
+    }
+
+    pub(crate) fn clock(&self, time: Timestamp) -> String {
+        self.time_zone.to_datetime(time).strftime("%H:%M:%S").to_string()
+    }
+
+    /// A device's index in its colour, after the mark of any trouble: `▲3`.
+    pub(crate) fn device_label(&self, device: &Accelerator) -> Line<'static> {
+        let (mark, alarm) = self.palette.alarm(summary::status(device).0);
+        let index = Span::styled(device.index().to_string(), self.palette.device(device.index()));
+        Line::from(vec![
+            Span::styled(format!("{mark:>0$}", 3usize.saturating_sub(index.width())), alarm),
+            index,
+        ])
+    }
+}
