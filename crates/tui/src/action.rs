@@ -19,7 +19,7 @@ pub(crate) enum Action {
     DescribeProcess(ProcessKey),
     AskToSignal(ProcessKey),
     SortBy(ProcessColumn),
-    PointAt(usize),
+    SelectRow(usize),
     Explain(Entry),
     /// By its agent's address.
     OpenNode(String),

@@ -95,8 +95,8 @@ impl<'a> Canvas<'a> {
         }
     }
 
-    pub(crate) fn glyph(&mut self, at: Position, glyph: char, brush: StylePatch) {
-        self.grid.put(at, glyph, brush);
+    pub(crate) fn glyph(&mut self, at: Position, glyph: char, patch: StylePatch) {
+        self.grid.put(at, glyph, patch);
     }
 
     pub(crate) fn paint(&mut self, area: Rect, style: Style) {
@@ -117,20 +117,20 @@ impl<'a> Canvas<'a> {
         if area.width < 2 || area.height < 2 {
             return Rect::ZERO;
         }
-        let (inside, brush) = (area.inner(Margin::new(1, 1)), style.into());
+        let (inside, patch) = (area.inner(Margin::new(1, 1)), style.into());
         let (left, right, top, bottom) = (area.x, area.right() - 1, area.y, area.bottom() - 1);
         for (x, y, corner) in
             [(left, top, '╭'), (right, top, '╮'), (left, bottom, '╰'), (right, bottom, '╯')]
         {
-            self.glyph((x, y).into(), corner, brush);
+            self.glyph((x, y).into(), corner, patch);
         }
         let after_title = left + 1 + title.width().min(inside.width.into()) as u16;
         for start in [(after_title, top), (left + 1, bottom)] {
-            self.grid.run(start.into(), right, std::iter::repeat('─'.into()), brush);
+            self.grid.run(start.into(), right, std::iter::repeat('─'.into()), patch);
         }
         (top + 1..bottom)
             .flat_map(|y| [(left, y), (right, y)])
-            .for_each(|at| self.glyph(at.into(), '│', brush));
+            .for_each(|at| self.glyph(at.into(), '│', patch));
         self.text(Rect { y: top, height: 1, ..inside }, &title);
         inside
     }

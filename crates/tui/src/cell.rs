@@ -16,11 +16,11 @@ const ATTRIBUTES: [(Modifier, &str); 3] =
 pub(crate) struct CellStyle(u32);
 
 impl CellStyle {
-    pub(crate) fn ink(self) -> u8 {
+    pub(crate) fn foreground(self) -> u8 {
         self.0 as u8
     }
 
-    fn ground(self) -> u8 {
+    fn background(self) -> u8 {
         (self.0 >> 8) as u8
     }
 
@@ -29,15 +29,15 @@ impl CellStyle {
     }
 
     pub(crate) fn write_change(self, from: Self, out: &mut String) {
-        if (self.ground(), self.attributes()) == (from.ground(), from.attributes())
-            && self.ink() != DEFAULT
+        if (self.background(), self.attributes()) == (from.background(), from.attributes())
+            && self.foreground() != DEFAULT
         {
-            return out.extend(["\x1b[38;5;", itoa::Buffer::new().format(self.ink()), "m"]);
+            return out.extend(["\x1b[38;5;", itoa::Buffer::new().format(self.foreground()), "m"]);
         }
         out.push_str("\x1b[0");
         let attributes = ATTRIBUTES.iter().filter(|known| self.attributes().contains(known.0));
         out.extend(attributes.map(|known| known.1));
-        for (layer, index) in [(";38;5;", self.ink()), (";48;5;", self.ground())] {
+        for (layer, index) in [(";38;5;", self.foreground()), (";48;5;", self.background())] {
             if index != DEFAULT {
                 out.extend([layer, itoa::Buffer::new().format(index)]);
             }
@@ -49,20 +49,20 @@ impl CellStyle {
 /// A style, ready to be laid over many cells. It leaves alone what the style does not name.
 #[derive(Clone, Copy)]
 pub(crate) struct StylePatch {
-    erased: u32,
+    cleared: u32,
     added: u32,
 }
 
 impl From<Style> for StylePatch {
     fn from(style: Style) -> Self {
-        let mut brush = Self { erased: 0, added: u32::from(style.add_modifier.bits()) << 16 };
+        let mut patch = Self { cleared: 0, added: u32::from(style.add_modifier.bits()) << 16 };
         for (colour, shift) in [(style.fg, 0), (style.bg, 8)] {
             if let Some(Color::Indexed(index)) = colour {
-                brush.erased |= 0xff << shift;
-                brush.added |= u32::from(index) << shift;
+                patch.cleared |= 0xff << shift;
+                patch.added |= u32::from(index) << shift;
             }
         }
-        brush
+        patch
     }
 }
 
@@ -73,24 +73,24 @@ pub(crate) struct Cell(u64);
 impl Cell {
     pub(crate) const BLANK: Self = Self(' ' as u64);
 
-    fn new(glyph: u32, look: CellStyle) -> Self {
-        Self(u64::from(look.0) << 32 | u64::from(glyph))
+    fn new(glyph: u32, style: CellStyle) -> Self {
+        Self(u64::from(style.0) << 32 | u64::from(glyph))
     }
 
     pub(crate) fn glyph(self) -> u32 {
         self.0 as u32
     }
 
-    pub(crate) fn look(self) -> CellStyle {
+    pub(crate) fn style(self) -> CellStyle {
         CellStyle((self.0 >> 32) as u32)
     }
 
     pub(crate) fn set_glyph(&mut self, glyph: u32) {
-        *self = Self::new(glyph, self.look());
+        *self = Self::new(glyph, self.style());
     }
 
-    pub(crate) fn draw(&mut self, glyph: u32, brush: StylePatch) {
-        *self = Self::new(glyph, CellStyle(self.look().0 & !brush.erased | brush.added));
+    pub(crate) fn draw(&mut self, glyph: u32, patch: StylePatch) {
+        *self = Self::new(glyph, CellStyle(self.style().0 & !patch.cleared | patch.added));
     }
 
     /// Unlike `==`, this has no early exit, and so compares several cells in one instruction.

@@ -39,7 +39,7 @@ pub trait Controls {
     }
 
     /// The answer comes through [`Feed::recall`].
-    fn recall(&mut self, _wish: HistoryRequest) {}
+    fn recall(&mut self, _request: HistoryRequest) {}
 
     fn playback(&self) -> Option<Playback> {
         None

@@ -12,7 +12,7 @@ use crate::timeline::Timeline;
 use crate::{HistoryRequest, HistoryResponse};
 
 /// What the live picture keeps by itself.
-pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const LIVE_HISTORY_SPAN: Duration = Duration::from_secs(3600);
 
 /// A machine as of one moment.
 #[derive(Clone, Default)]
@@ -26,7 +26,7 @@ struct Frame {
 pub(crate) enum TimeMode {
     Now,
     Paused,
-    HistoryRange,
+    Past,
 }
 
 #[derive(Default)]
@@ -35,16 +35,16 @@ pub(crate) struct Frames {
     paused: Option<Frame>,
     /// The moment that the user has gone back to.
     until: Option<Timestamp>,
-    recalled: Option<(HistoryRequest, Frame)>,
-    asked: Option<HistoryRequest>,
+    loaded: Option<(HistoryRequest, Frame)>,
+    last_request: Option<HistoryRequest>,
     /// The time of the first snapshot, from which the live picture has everything.
     started: Option<Timestamp>,
-    pub(crate) cadence: IntervalEstimator,
+    pub(crate) interval_estimator: IntervalEstimator,
 }
 
 impl Frames {
     pub(crate) fn add(&mut self, snapshot: Arc<Snapshot>, interval: Option<Duration>) {
-        let seen = self.cadence.note(snapshot.time);
+        let seen = self.interval_estimator.note(snapshot.time);
         self.started.get_or_insert(snapshot.time);
         self.live.history.record(&snapshot, interval.unwrap_or(seen));
         self.live.timeline.record(&snapshot.events);
@@ -60,8 +60,8 @@ impl Frames {
     }
 
     pub(crate) fn time_mode(&self) -> TimeMode {
-        match (&self.recalled, &self.paused) {
-            (Some((wish, _)), _) if wish.with_moment => TimeMode::HistoryRange,
+        match (&self.loaded, &self.paused) {
+            (Some((request, _)), _) if request.with_moment => TimeMode::Past,
             (_, Some(_)) => TimeMode::Paused,
             _ => TimeMode::Now,
         }
@@ -69,9 +69,11 @@ impl Frames {
 
     pub(crate) fn shown(&self, window: Duration) -> (&Snapshot, &History, &Timeline) {
         let present = self.paused.as_ref().unwrap_or(&self.live);
-        match &self.recalled {
-            Some((wish, it)) if wish.with_moment => (&it.snapshot, &it.history, &it.timeline),
-            Some((_, it)) if window > HOUR => (&present.snapshot, &it.history, &it.timeline),
+        match &self.loaded {
+            Some((request, it)) if request.with_moment => (&it.snapshot, &it.history, &it.timeline),
+            Some((_, it)) if window > LIVE_HISTORY_SPAN => {
+                (&present.snapshot, &it.history, &it.timeline)
+            }
             _ => (&present.snapshot, &present.history, &present.timeline),
         }
     }
@@ -85,7 +87,7 @@ impl Frames {
 
     pub(crate) fn return_to_now(&mut self) {
         (self.paused, self.until) = (None, None);
-        self.recalled.take_if(|it| it.0.with_moment);
+        self.loaded.take_if(|it| it.0.with_moment);
     }
 
     /// Lands on the end of a bucket.
@@ -100,34 +102,35 @@ impl Frames {
     }
 
     /// What the store must be asked for, unless it has been.
-    pub(crate) fn next_wish(&mut self, window: Duration) -> Option<HistoryRequest> {
+    pub(crate) fn next_request(&mut self, window: Duration) -> Option<HistoryRequest> {
         let now = &self.paused.as_ref().unwrap_or(&self.live).snapshot;
         let is_known = !now.accelerators.is_empty()
             && now.accelerators.iter().all(|it| it.state != State::Starting);
-        let is_fresh = |asked: HistoryRequest| {
-            asked.window == window
-                && !asked.with_moment
-                && now.time.duration_since(asked.until).unsigned_abs() < window / 200
+        let is_fresh = |last_request: HistoryRequest| {
+            last_request.window == window
+                && !last_request.with_moment
+                && now.time.duration_since(last_request.until).unsigned_abs() < window / 200
         };
-        let wish = match (self.until, self.asked) {
+        let request = match (self.until, self.last_request) {
             (Some(until), _) => HistoryRequest { until, window, with_moment: true },
             // What happened before the screen was opened.
             (None, None) if is_known => {
-                HistoryRequest { until: now.time, window: HOUR, with_moment: false }
+                HistoryRequest { until: now.time, window: LIVE_HISTORY_SPAN, with_moment: false }
             }
-            (None, Some(asked)) if window > HOUR && !is_fresh(asked) => {
+            (None, Some(last_request)) if window > LIVE_HISTORY_SPAN && !is_fresh(last_request) => {
                 HistoryRequest { until: now.time, window, with_moment: false }
             }
             _ => return None,
         };
-        (self.asked.replace(wish) != Some(wish)).then_some(wish)
+        (self.last_request.replace(request) != Some(request)).then_some(request)
     }
 
-    pub(crate) fn take(&mut self, HistoryResponse { wish, past, moment }: HistoryResponse) {
+    pub(crate) fn load(&mut self, response: HistoryResponse) {
+        let HistoryResponse { wish: request, past, moment } = response;
         let snapshot = moment.map_or(self.live.snapshot.clone(), Arc::new);
         let mut timeline = Timeline::default();
-        if wish.window <= HOUR && !wish.with_moment {
-            self.live.history.extend_back(&past, &snapshot);
+        if request.window <= LIVE_HISTORY_SPAN && !request.with_moment {
+            self.live.history.prepend(&past, &snapshot);
             let own = || self.live.timeline.iter().filter(|it| !past.has_told(it, &snapshot));
             // The first snapshot has what the kernel log holds, and the store may have that too.
             let is_new = |stored: &&xpulse_model::Event| {
@@ -138,11 +141,11 @@ impl Frames {
             events.sort_by_key(|event| event.time);
             timeline.record(&events);
             self.live.timeline = timeline;
-        } else if wish.with_moment == self.until.is_some() {
+        } else if request.with_moment == self.until.is_some() {
             timeline.record(&past.events);
-            let unit = if wish.window <= HOUR { 1 } else { past.step_s };
-            let history = History::of(&past, &snapshot, unit, wish.until.as_second());
-            self.recalled = Some((wish, Frame { snapshot, history, timeline }));
+            let unit = if request.window <= LIVE_HISTORY_SPAN { 1 } else { past.step_s };
+            let history = History::of(&past, &snapshot, unit, request.until.as_second());
+            self.loaded = Some((request, Frame { snapshot, history, timeline }));
         }
     }
 }

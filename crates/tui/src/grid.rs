@@ -77,14 +77,14 @@ impl Grid {
         at: Position,
         end: u16,
         glyphs: impl Iterator<Item = u32>,
-        brush: StylePatch,
+        patch: StylePatch,
     ) -> u16 {
         let (line, start) = (self.line(at.y), usize::from(at.x));
         let is_covered =
             |line: &[Cell], x: usize| line.get(x).is_some_and(|it| it.glyph() == COVERED);
         let (was_covered, mut next) = (is_covered(line, start), start);
         for (cell, glyph) in line.iter_mut().take(end.into()).skip(start).zip(glyphs) {
-            cell.draw(glyph, brush);
+            cell.draw(glyph, patch);
             next += 1;
         }
         // A wide character that loses either half is gone.
@@ -97,8 +97,8 @@ impl Grid {
         next as u16
     }
 
-    pub(crate) fn put(&mut self, at: Position, glyph: char, brush: StylePatch) {
-        self.run(at, at.x.saturating_add(1), std::iter::once(glyph.into()), brush);
+    pub(crate) fn put(&mut self, at: Position, glyph: char, patch: StylePatch) {
+        self.run(at, at.x.saturating_add(1), std::iter::once(glyph.into()), patch);
     }
 
     /// Writes as much as fits left of column `end`. Returns the next column, and whether all did.
@@ -107,15 +107,15 @@ impl Grid {
         at: Position,
         end: u16,
         text: &str,
-        brush: StylePatch,
+        patch: StylePatch,
     ) -> (u16, bool) {
         if is_printable_ascii(text) {
-            let next = self.run(at, end, text.bytes().map(u32::from), brush);
+            let next = self.run(at, end, text.bytes().map(u32::from), patch);
             return (next, usize::from(next - at.x) == text.len());
         }
         if text.chars().all(is_single) {
             let mut glyphs = text.chars().map(u32::from);
-            return (self.run(at, end, &mut glyphs, brush), glyphs.next().is_none());
+            return (self.run(at, end, &mut glyphs, patch), glyphs.next().is_none());
         }
         let mut x = at.x;
         for cluster in text.graphemes(true) {
@@ -124,7 +124,7 @@ impl Grid {
                 return (x, false);
             }
             let glyphs = [self.glyph_of(cluster), COVERED];
-            x = self.run((x, at.y).into(), x + cells, glyphs.into_iter(), brush);
+            x = self.run((x, at.y).into(), x + cells, glyphs.into_iter(), patch);
         }
         (x, true)
     }
@@ -140,10 +140,10 @@ impl Grid {
         glyph
     }
 
-    pub(crate) fn paint(&mut self, area: Rect, brush: StylePatch) {
+    pub(crate) fn paint(&mut self, area: Rect, patch: StylePatch) {
         for y in area.top()..area.bottom() {
             let cells = self.line(y).iter_mut().skip(area.x.into()).take(area.width.into());
-            cells.for_each(|cell| cell.draw(cell.glyph(), brush));
+            cells.for_each(|cell| cell.draw(cell.glyph(), patch));
         }
     }
 
@@ -208,7 +208,7 @@ impl Grid {
     pub(crate) fn write_changes(&self, shown: &mut Self, out: &mut String) {
         self.write_scrolls(shown, out);
         let width = usize::from(self.area.width).max(1);
-        let mut pen = CellStyle::default();
+        let mut current_style = CellStyle::default();
         for (y, (line, old)) in self.cells.chunks(width).zip(shown.cells.chunks(width)).enumerate()
         {
             if Cell::are_same(line, old) {
@@ -227,15 +227,16 @@ impl Grid {
                         out.extend(["\x1b[", row.format(y + 1), ";", column.format(x + 1), "H"])
                     }
                 }
-                if cell.look() != pen {
-                    cell.look().write_change(std::mem::replace(&mut pen, cell.look()), out);
+                if cell.style() != current_style {
+                    cell.style()
+                        .write_change(std::mem::replace(&mut current_style, cell.style()), out);
                 }
                 self.write_glyph(cell.glyph(), out);
                 // Terminals disagree about the width of the rest, so no column may depend on it.
                 cursor = char::from_u32(cell.glyph()).is_some_and(is_plain).then_some(x + 1);
             }
         }
-        if pen != CellStyle::default() {
+        if current_style != CellStyle::default() {
             out.push_str("\x1b[0m");
         }
     }
@@ -312,8 +313,8 @@ mod tests {
             for strokes in frames {
                 let (mut next, mut bytes) = (Grid::default(), String::new());
                 next.reset(10, 2);
-                for (x, y, text, ink, bold) in strokes {
-                    let style = Style::new().fg(Color::Indexed(ink * 50));
+                for (x, y, text, foreground, bold) in strokes {
+                    let style = Style::new().fg(Color::Indexed(foreground * 50));
                     next.write((x, y).into(), 10, &text, if bold { style.bold() } else { style }.into());
                 }
                 next.write_changes(&mut shown, &mut bytes);
@@ -323,8 +324,8 @@ mod tests {
                 prop_assert_eq!(lines.collect::<String>(), next.text());
                 for (at, cell) in next.area.positions().zip(&next.cells).filter(|(_, cell)| cell.glyph() > Cell::BLANK.glyph()) {
                     let seen = terminal.screen().cell(at.y, at.x).unwrap();
-                    let ink = if let vt100::Color::Idx(index) = seen.fgcolor() { index } else { DEFAULT };
-                    prop_assert_eq!((ink, seen.bold()), (cell.look().ink(), !cell.look().attributes().is_empty()));
+                    let foreground = if let vt100::Color::Idx(index) = seen.fgcolor() { index } else { DEFAULT };
+                    prop_assert_eq!((foreground, seen.bold()), (cell.style().foreground(), !cell.style().attributes().is_empty()));
                 }
                 shown = next;
             }

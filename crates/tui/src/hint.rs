@@ -6,21 +6,21 @@ use unicode_width::UnicodeWidthStr;
 #[derive(Clone, Copy)]
 pub(crate) struct Hint {
     pub(crate) keys: &'static str,
-    pub(crate) does: &'static str,
+    pub(crate) label: &'static str,
     pub(crate) click: Option<KeyCode>,
 }
 
 impl Hint {
-    pub(crate) const fn key(keys: &'static str, does: &'static str, click: KeyCode) -> Self {
-        Self { keys, does, click: Some(click) }
+    pub(crate) const fn key(keys: &'static str, label: &'static str, click: KeyCode) -> Self {
+        Self { keys, label, click: Some(click) }
     }
 
     /// Two keys with opposite effects, which a click cannot stand for.
-    pub(crate) const fn pair(keys: &'static str, does: &'static str) -> Self {
-        Self { keys, does, click: None }
+    pub(crate) const fn pair(keys: &'static str, label: &'static str) -> Self {
+        Self { keys, label, click: None }
     }
 
     pub(crate) fn width(&self) -> usize {
-        self.keys.width() + self.does.width() + 3
+        self.keys.width() + self.label.width() + 3
     }
 }

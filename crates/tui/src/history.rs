@@ -14,7 +14,7 @@ const MAX_LENGTH: usize = 3600;
 const GAP: f32 = f32::NAN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Trace {
+pub(crate) enum Series {
     Util,
     /// In percent of the total.
     Memory,
@@ -22,7 +22,7 @@ pub(crate) enum Trace {
     Temp,
 }
 
-impl Trace {
+impl Series {
     pub(crate) const ALL: [Self; 4] = [Self::Util, Self::Memory, Self::Power, Self::Temp];
 
     pub(crate) fn of(self, device: &Accelerator) -> Option<f64> {
@@ -39,7 +39,7 @@ impl Trace {
     }
 }
 
-type Point = [f32; Trace::ALL.len()];
+type Point = [f32; Series::ALL.len()];
 
 #[derive(Clone)]
 pub(crate) struct History {
@@ -63,10 +63,10 @@ impl History {
     pub(crate) fn of(past: &HistoryRange, snapshot: &Snapshot, unit: i64, until: i64) -> Self {
         let mut history =
             Self { unit, latest: (until + unit - 1).div_euclid(unit), ..Self::default() };
-        for track in &past.devices {
-            let Some(device) = snapshot.accelerator(track.id()) else { continue };
+        for stored in &past.devices {
+            let Some(device) = snapshot.accelerator(stored.id()) else { continue };
             let mut points = VecDeque::from(vec![[GAP; 4]; MAX_LENGTH + 1]);
-            for bucket in &track.buckets {
+            for bucket in &stored.buckets {
                 let first_age = history.latest - bucket.time.as_second().div_euclid(unit) - 1;
                 let ages =
                     (first_age + 1 - past.step_s / unit).max(0)..=first_age.min(MAX_LENGTH as i64);
@@ -83,7 +83,7 @@ impl History {
     }
 
     /// Puts what the store has before what has been seen live.
-    pub(crate) fn extend_back(&mut self, past: &HistoryRange, snapshot: &Snapshot) {
+    pub(crate) fn prepend(&mut self, past: &HistoryRange, snapshot: &Snapshot) {
         self.generation = Generation::new();
         for (index, mut points) in Self::of(past, snapshot, 1, self.latest).devices {
             let live = self.devices.entry(index).or_default();
@@ -110,8 +110,8 @@ impl History {
             }
         }
         for device in &snapshot.accelerators {
-            let point =
-                Trace::ALL.map(|trace| finite(trace.of(device).map_or(GAP, |value| value as f32)));
+            let point = Series::ALL
+                .map(|series| finite(series.of(device).map_or(GAP, |value| value as f32)));
             let points = self.devices.entry(device.index()).or_default();
             if elapsed == 0 {
                 points.pop_back();
@@ -135,16 +135,16 @@ impl History {
         let last_cell = current.div_euclid(per_cell);
         let newest = last_cell.saturating_mul(per_cell).saturating_add(per_cell - 1);
         // The latest point may yet be replaced, and a column reaches up to a step ahead.
-        let first_open = ((self.latest as f64 - 1.0) / step - 1.0).floor() as i64;
-        let first_open_cell = first_open.div_euclid(per_cell);
-        Axis { step, columns, newest, current, last_cell, first_open_cell }
+        let first_mutable = ((self.latest as f64 - 1.0) / step - 1.0).floor() as i64;
+        let first_mutable_cell = first_mutable.div_euclid(per_cell);
+        Axis { step, columns, newest, current, last_cell, first_mutable_cell }
     }
 
     /// A value for each column from the one at `first` on, with NaN for a gap.
     pub(crate) fn resample(
         &self,
         device: u64,
-        trace: Trace,
+        series: Series,
         axis: &Axis,
         first: usize,
     ) -> impl Iterator<Item = f32> {
@@ -152,7 +152,7 @@ impl History {
         let (points, latest) = (self.devices.get(&device).unwrap_or(&NONE), self.latest as f64);
         let aged = move |age: usize| {
             let place = points.len().checked_sub(age)?.checked_sub(1)?;
-            Some(points[place][trace as usize])
+            Some(points[place][series as usize])
         };
         let Axis { step, columns, newest, current, .. } = *axis;
         (0..columns.saturating_sub(first) as i64).rev().map(move |back| {
@@ -187,7 +187,7 @@ pub(crate) struct Axis {
     current: i64,
     pub(crate) last_cell: i64,
     /// No later reading changes the cells before this one.
-    pub(crate) first_open_cell: i64,
+    pub(crate) first_mutable_cell: i64,
 }
 
 /// Two histories of one edition agree on every point before the latest of the older.
@@ -245,7 +245,7 @@ mod tests {
     fn drawn(history: &History, seconds: usize, columns: usize) -> String {
         let axis = history.axis(seconds, columns, 1);
         history
-            .resample(0, Trace::Temp, &axis, 0)
+            .resample(0, Series::Temp, &axis, 0)
             .map(|value| if value.is_nan() { '.' } else { '#' })
             .collect()
     }

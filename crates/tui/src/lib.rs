@@ -5,9 +5,9 @@
 mod action;
 mod app;
 mod ascii;
+mod bars;
 mod canvas;
 mod cell;
-mod chrome;
 mod context;
 mod dialogs;
 mod feed;

@@ -4,7 +4,7 @@ use ratatui_core::style::{Color, Modifier, Style};
 use xpulse_model::Severity;
 
 use crate::Theme;
-use crate::history::Trace;
+use crate::history::Series;
 
 pub(crate) struct Palette {
     pub(crate) has_colour: bool,
@@ -23,28 +23,28 @@ pub(crate) struct Palette {
     pub(crate) badge: Style,
     devices: [u8; 8],
     /// From low to high, for each trace.
-    ramps: [[u8; 4]; Trace::ALL.len()],
+    ramps: [[u8; 4]; Series::ALL.len()],
 }
 
 const PLAIN: Style = Style::new();
 const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
 
-const fn ink(colour: u8) -> Style {
+const fn foreground(colour: u8) -> Style {
     PLAIN.fg(Color::Indexed(colour))
 }
 
-const fn bold_on(text: u8, ground: u8) -> Style {
-    BOLD.fg(Color::Indexed(text)).bg(Color::Indexed(ground))
+const fn bold_on(text: u8, background: u8) -> Style {
+    BOLD.fg(Color::Indexed(text)).bg(Color::Indexed(background))
 }
 
 const DARK: Palette = Palette {
     has_colour: true,
     strong: BOLD,
-    dim: ink(245),
-    faint: ink(238),
-    accent: ink(80),
-    warning: ink(214).add_modifier(Modifier::BOLD),
-    critical: ink(203).add_modifier(Modifier::BOLD),
+    dim: foreground(245),
+    faint: foreground(238),
+    accent: foreground(80),
+    warning: foreground(214).add_modifier(Modifier::BOLD),
+    critical: foreground(203).add_modifier(Modifier::BOLD),
     heading: bold_on(250, 235),
     selected: PLAIN.bg(Color::Indexed(236)),
     badge: bold_on(16, 80),
@@ -55,11 +55,11 @@ const DARK: Palette = Palette {
 const LIGHT: Palette = Palette {
     has_colour: true,
     strong: BOLD,
-    dim: ink(242),
-    faint: ink(251),
-    accent: ink(24),
-    warning: ink(130).add_modifier(Modifier::BOLD),
-    critical: ink(160).add_modifier(Modifier::BOLD),
+    dim: foreground(242),
+    faint: foreground(251),
+    accent: foreground(24),
+    warning: foreground(130).add_modifier(Modifier::BOLD),
+    critical: foreground(160).add_modifier(Modifier::BOLD),
     heading: bold_on(238, 254),
     selected: PLAIN.bg(Color::Indexed(195)),
     badge: bold_on(231, 24),
@@ -95,8 +95,8 @@ impl Palette {
     }
 
     /// The shade of a trace at a share of its full height.
-    pub(crate) fn ramp(&self, trace: Trace, share: f64) -> Style {
-        let shades = self.ramps[trace as usize];
+    pub(crate) fn ramp(&self, series: Series, share: f64) -> Style {
+        let shades = self.ramps[series as usize];
         self.colour(shades[((share * shades.len() as f64) as usize).min(shades.len() - 1)])
     }
 
@@ -110,6 +110,6 @@ impl Palette {
     }
 
     fn colour(&self, colour: u8) -> Style {
-        if self.has_colour { ink(colour) } else { PLAIN }
+        if self.has_colour { foreground(colour) } else { PLAIN }
     }
 }

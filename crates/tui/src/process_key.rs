@@ -23,11 +23,11 @@ impl ProcessKey {
         }
     }
 
-    pub(crate) fn names(&self, process: &Process) -> bool {
+    pub(crate) fn matches(&self, process: &Process) -> bool {
         process.pid() == self.pid && *self == Self::of(process)
     }
 
     pub(crate) fn find<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Process> {
-        snapshot.processes.iter().find(|process| self.names(process))
+        snapshot.processes.iter().find(|process| self.matches(process))
     }
 }

@@ -15,10 +15,10 @@ use xpulse_model::Snapshot;
 use xpulse_model::fleet::Fleet;
 
 use crate::action::Action;
+use crate::bars::Bars;
 use crate::canvas::{Canvas, take_bottom, take_top};
-use crate::chrome::Chrome;
 use crate::context::RenderContext;
-use crate::dialogs::{Dialog, Reply};
+use crate::dialogs::{Dialog, DialogResult};
 use crate::frames::{Frames, TimeMode};
 use crate::grid::Grid;
 use crate::palette::Palette;
@@ -90,17 +90,17 @@ impl<'a> App<'a> {
         if self.frames.time_mode() == TimeMode::Now { Outcome::Changed } else { Outcome::Unchanged }
     }
 
-    pub(crate) fn recall(
+    pub(crate) fn show_history(
         &mut self,
         source: u64,
-        recall: Result<Box<HistoryResponse>, String>,
+        response: Result<Box<HistoryResponse>, String>,
     ) -> Outcome {
-        match recall {
+        match response {
             _ if source != self.source => return Outcome::Unchanged,
-            Ok(recall) => self.frames.take(*recall),
-            Err(why) => {
+            Ok(response) => self.frames.load(*response),
+            Err(reason) => {
                 self.frames.return_to_now();
-                self.notice = Some(format!("The past cannot be shown: {why}."));
+                self.notice = Some(format!("The past cannot be shown: {reason}."));
             }
         }
         Outcome::Changed
@@ -111,7 +111,7 @@ impl<'a> App<'a> {
         Outcome::Changed
     }
 
-    pub(crate) fn say(&mut self, notice: String) -> Outcome {
+    pub(crate) fn set_notice(&mut self, notice: String) -> Outcome {
         self.notice = Some(notice).filter(|it| !it.is_empty()).or(self.notice.take());
         Outcome::Changed
     }
@@ -119,11 +119,11 @@ impl<'a> App<'a> {
     fn why_no_signals(&self) -> Option<&'static str> {
         self.controls
             .why_no_signals()
-            .or((self.frames.time_mode() == TimeMode::HistoryRange).then_some("this is the past"))
+            .or((self.frames.time_mode() == TimeMode::Past).then_some("this is the past"))
     }
 
     /// The scene, and the parts that change while it is looked at.
-    fn split(&mut self) -> (RenderContext<'_>, &mut Views, &mut Option<Dialog>) {
+    fn render_parts(&mut self) -> (RenderContext<'_>, &mut Views, &mut Option<Dialog>) {
         let (snapshot, history, timeline) = self.frames.shown(self.preferences.window);
         self.device = self.device.min(snapshot.accelerators.len().saturating_sub(1));
         let mut context = RenderContext {
@@ -132,7 +132,7 @@ impl<'a> App<'a> {
             timeline,
             fleet: self.fleet.as_ref(),
             has_node: self.fleet.is_none() || self.frames.has_started(),
-            is_past: self.frames.time_mode() == TimeMode::HistoryRange,
+            is_past: self.frames.time_mode() == TimeMode::Past,
             is_now: self.frames.time_mode() == TimeMode::Now && self.controls.playback().is_none(),
             palette: Palette::of(self.preferences.theme),
             preferences: &self.preferences,
@@ -148,10 +148,10 @@ impl<'a> App<'a> {
     }
 
     pub(crate) fn draw(&mut self, grid: &mut Grid) {
-        if let Some(wish) = self.frames.next_wish(self.preferences.window) {
-            self.controls.recall(wish);
+        if let Some(request) = self.frames.next_request(self.preferences.window) {
+            self.controls.recall(request);
         }
-        let chrome = Chrome {
+        let bars = Bars {
             time_mode: self.frames.time_mode(),
             playback: self.controls.playback(),
             interval: self.controls.interval(),
@@ -160,20 +160,20 @@ impl<'a> App<'a> {
         };
         let mut body = grid.area;
         let mut canvas = Canvas::new(grid);
-        let (context, views, dialog) = self.split();
+        let (context, views, dialog) = self.render_parts();
         // On a sliver of a screen, the devices matter more than the frame around them.
         let (top, bottom) =
             if body.height >= 8 { (2, 1) } else { (usize::from(body.height >= 3), 0) };
         let (top, footer) = (take_top(&mut body, top), take_bottom(&mut body, bottom));
-        chrome.draw_top(&mut canvas, top, &context);
+        bars.draw_top(&mut canvas, top, &context);
         let view = views.get(context.tab);
         view.draw(&mut canvas, body, &context);
         if let Some(dialog) = dialog {
             canvas.targets.clear();
             dialog.draw(&mut canvas, body, context.palette);
-            Chrome::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
+            Bars::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
         } else {
-            chrome.draw_footer(&mut canvas, footer, view, &context);
+            bars.draw_footer(&mut canvas, footer, view, &context);
         }
         self.targets = canvas.targets;
         if self.preferences.ascii {
@@ -226,16 +226,18 @@ impl<'a> App<'a> {
         self.notice = None;
         let is_typing = self.is_typing();
         let key = if is_typing { key } else { without_vi_keys(key) };
-        let (context, views, dialog) = self.split();
+        let (context, views, dialog) = self.render_parts();
         if let Some(open) = dialog {
             match open.press(key) {
-                Reply::Stay => {}
-                Reply::Close => *dialog = None,
-                Reply::Send(process, name, signal) => {
+                DialogResult::Stay => {}
+                DialogResult::Close => *dialog = None,
+                DialogResult::Send(process, name, signal) => {
                     *dialog = None;
                     self.notice = Some(match self.controls.send_signal(&process, signal) {
                         Ok(()) => format!("Sent {name} to {}.", process.pid()),
-                        Err(why) => format!("No signal was sent to {}: {why}.", process.pid()),
+                        Err(reason) => {
+                            format!("No signal was sent to {}: {reason}.", process.pid())
+                        }
                     });
                 }
             }
@@ -243,12 +245,12 @@ impl<'a> App<'a> {
         }
         match views.get(context.tab).press(key, &context) {
             Ok(action) => action.map_or(Outcome::Changed, |action| self.perform(action)),
-            Err(_) => self.press_anywhere(key),
+            Err(_) => self.press_global_key(key),
         }
     }
 
-    fn press_anywhere(&mut self, key: KeyCode) -> Outcome {
-        let (context, ..) = self.split();
+    fn press_global_key(&mut self, key: KeyCode) -> Outcome {
+        let (context, ..) = self.render_parts();
         let tabs: Vec<_> = context.visible_tabs().collect();
         let place = tabs.iter().position(|&tab| tab == context.tab).unwrap_or(0);
         let devices = context.snapshot.accelerators.len();
@@ -282,7 +284,7 @@ impl<'a> App<'a> {
                 let failure = |error: io::Error| format!("That did not start: {error}.");
                 self.notice = self.controls.toggle_demo().err().map(failure);
             }
-            KeyCode::Char(key) => self.press_for_time(key),
+            KeyCode::Char(key) => self.press_time_key(key),
             _ => {}
         }
         Outcome::Changed
@@ -300,15 +302,15 @@ impl<'a> App<'a> {
                 self.tab = Tab::Processes;
             }
             Action::DescribeProcess(process) => {
-                let (context, _, dialog) = self.split();
+                let (context, _, dialog) = self.render_parts();
                 *dialog = process
                     .find(context.snapshot)
                     .map(|process| Dialog::process(process, &context));
             }
             Action::AskToSignal(process) => match self.why_no_signals() {
-                Some(why) => self.notice = Some(format!("No signal can be sent: {why}.")),
+                Some(reason) => self.notice = Some(format!("No signal can be sent: {reason}.")),
                 None => {
-                    let (context, _, dialog) = self.split();
+                    let (context, _, dialog) = self.render_parts();
                     *dialog = process.find(context.snapshot).map(Dialog::signal);
                 }
             },
@@ -316,9 +318,9 @@ impl<'a> App<'a> {
                 let Preferences { sort, sort_reversed, .. } = &mut self.preferences;
                 (*sort_reversed, *sort) = (*sort == column && !*sort_reversed, column);
             }
-            Action::PointAt(row) => {
-                let (context, views, _) = self.split();
-                views.get(context.tab).point_at(row);
+            Action::SelectRow(row) => {
+                let (context, views, _) = self.render_parts();
+                views.get(context.tab).select_row(row);
             }
             Action::OpenNode(url) => {
                 let opened = self.controls.open_node(&url);
@@ -326,7 +328,8 @@ impl<'a> App<'a> {
                 self.source += u64::from(opened.is_ok());
                 (self.is_opening_node, self.frames, self.tab) =
                     (opened.is_ok(), Frames::default(), Tab::Fleet);
-                self.notice = Some(opened.map_or_else(|why| why, |()| format!("Asking {url}…")));
+                self.notice =
+                    Some(opened.map_or_else(|reason| reason, |()| format!("Asking {url}…")));
             }
             Action::Explain(entry) => {
                 self.dialog = Some(Dialog::explain(entry, &self.frames.now().accelerators))

@@ -7,7 +7,7 @@ use xpulse_model::human;
 
 use super::App;
 use crate::Playback;
-use crate::frames::HOUR;
+use crate::frames::LIVE_HISTORY_SPAN;
 
 const INTERVALS_MS: &[u64] = &[100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000];
 const WINDOWS_MINUTES: &[u64] =
@@ -15,36 +15,36 @@ const WINDOWS_MINUTES: &[u64] =
 const SPEEDS: std::ops::RangeInclusive<f64> = 0.25..=256.0;
 
 impl App<'_> {
-    pub(super) fn press_for_time(&mut self, key: char) {
+    pub(super) fn press_time_key(&mut self, key: char) {
         let (window, playback) = (self.preferences.window, self.controls.playback());
         let stride = SignedDuration::from_secs(
             window.as_secs() as i64 / if matches!(key, '<' | '>') { 1 } else { 4 },
         );
         let stride = if matches!(key, ',' | '<') { -stride } else { stride };
-        let mut steer = |playback| self.controls.set_playback(playback);
+        let mut set_playback = |playback| self.controls.set_playback(playback);
         match (key, playback) {
             ('+' | '=' | '-', _) => {
                 let windows = WINDOWS_MINUTES.iter().map(|&it| Duration::from_mins(it));
                 self.preferences.window = step(
-                    windows.filter(|&it| playback.is_none() || it <= HOUR),
+                    windows.filter(|&it| playback.is_none() || it <= LIVE_HISTORY_SPAN),
                     window,
                     key == '-',
                 );
                 self.notice =
                     Some(format!("Charts span {}.", human::span(self.preferences.window)));
             }
-            (' ' | 'p', Some(it)) => steer(Playback { is_paused: !it.is_paused, ..it }),
+            (' ' | 'p', Some(it)) => set_playback(Playback { is_paused: !it.is_paused, ..it }),
             ('[' | ']', Some(it)) => {
                 let speed = it.speed * if key == ']' { 2.0 } else { 0.5 };
-                steer(Playback { speed: speed.clamp(*SPEEDS.start(), *SPEEDS.end()), ..it });
+                set_playback(Playback { speed: speed.clamp(*SPEEDS.start(), *SPEEDS.end()), ..it });
             }
             (',' | '.' | '<' | '>', Some(it)) => {
-                steer(Playback {
+                set_playback(Playback {
                     seek: it.seek.unwrap_or(self.frames.now().time).checked_add(stride).ok(),
                     ..it
                 });
             }
-            ('0', Some(it)) => steer(Playback { seek: Some(Timestamp::MIN), ..it }),
+            ('0', Some(it)) => set_playback(Playback { seek: Some(Timestamp::MIN), ..it }),
             (' ' | 'p', None) => self.frames.toggle_pause(),
             (',' | '.' | '<' | '>', None) => self.frames.step(stride),
             ('0', None) => self.frames.return_to_now(),

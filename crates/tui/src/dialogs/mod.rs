@@ -10,14 +10,14 @@ use unicode_width::UnicodeWidthStr;
 use xpulse_model::catalog::{DeviceFamily, Entry, Unit};
 use xpulse_model::{Accelerator, Process, ThrottleReasons};
 
-use self::signal::SignalQuestion;
+use self::signal::SignalDialog;
 use crate::action::Action;
 use crate::canvas::{Canvas, row, styled};
 use crate::context::RenderContext;
 use crate::hint::Hint;
 use crate::palette::Palette;
 use crate::views::describe_process;
-use crate::widgets::moved;
+use crate::widgets::move_cursor;
 
 const HELP: &[(&str, &str)] = &[
     ("Tab, 1-9", "Change the view. Esc goes back to the Overview"),
@@ -43,10 +43,10 @@ const HELP: &[(&str, &str)] = &[
 
 pub(crate) enum Dialog {
     Text(Text),
-    Signal(SignalQuestion),
+    Signal(SignalDialog),
 }
 
-pub(crate) enum Reply {
+pub(crate) enum DialogResult {
     Stay,
     Close,
     Send(Process, &'static str, Signal),
@@ -100,19 +100,19 @@ impl Dialog {
     }
 
     pub(crate) fn signal(process: &Process) -> Self {
-        Self::Signal(SignalQuestion::about(process))
+        Self::Signal(SignalDialog::about(process))
     }
 
-    pub(crate) fn press(&mut self, key: KeyCode) -> Reply {
+    pub(crate) fn press(&mut self, key: KeyCode) -> DialogResult {
         match self {
-            Self::Signal(question) => question.press(key),
+            Self::Signal(dialog) => dialog.press(key),
             Self::Text(text) => {
-                match moved(key, text.first_line, text.hidden_lines + 1, text.height) {
+                match move_cursor(key, text.first_line, text.hidden_lines + 1, text.height) {
                     Some(line) => {
                         text.first_line = line;
-                        Reply::Stay
+                        DialogResult::Stay
                     }
-                    None => Reply::Close,
+                    None => DialogResult::Close,
                 }
             }
         }
@@ -131,7 +131,7 @@ impl Dialog {
     pub(crate) fn draw(&mut self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
         canvas.on_click(area, Action::Press(KeyCode::Esc));
         match self {
-            Self::Signal(question) => question.draw(canvas, area, palette),
+            Self::Signal(dialog) => dialog.draw(canvas, area, palette),
             Self::Text(text) => text.draw(canvas, area, palette),
         }
     }

@@ -6,12 +6,12 @@ use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use xpulse_model::{Process, ProcessMetric, human, summary};
 
-use super::{Reply, open_box};
+use super::{DialogResult, open_box};
 use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_top};
 use crate::hint::Hint;
 use crate::palette::Palette;
-use crate::widgets::{moved, scrolled};
+use crate::widgets::{move_cursor, scroll_to};
 
 const SIGNALS: &[(&str, Signal, &str)] = &[
     ("SIGTERM", Signal::TERM, "ask it to end"),
@@ -30,26 +30,28 @@ pub(super) const HINTS: &[Hint] = &[
     Hint::pair("↑↓", "signal"),
 ];
 
-pub(crate) struct SignalQuestion {
+pub(crate) struct SignalDialog {
     process: Process,
     choice: usize,
 }
 
-impl SignalQuestion {
+impl SignalDialog {
     pub(super) fn about(process: &Process) -> Self {
         Self { process: process.clone(), choice: 0 }
     }
 
-    pub(super) fn press(&mut self, key: KeyCode) -> Reply {
+    pub(super) fn press(&mut self, key: KeyCode) -> DialogResult {
         let (name, signal, _) = SIGNALS[self.choice];
         let chosen = match key {
-            KeyCode::Char('y' | 'Y') => return Reply::Send(self.process.clone(), name, signal),
-            KeyCode::Esc | KeyCode::Char('n' | 'N' | 'q') => return Reply::Close,
+            KeyCode::Char('y' | 'Y') => {
+                return DialogResult::Send(self.process.clone(), name, signal);
+            }
+            KeyCode::Esc | KeyCode::Char('n' | 'N' | 'q') => return DialogResult::Close,
             KeyCode::Char(digit @ '1'..='8') => Some(digit as usize - '1' as usize),
-            _ => moved(key, self.choice, SIGNALS.len(), SIGNALS.len()),
+            _ => move_cursor(key, self.choice, SIGNALS.len(), SIGNALS.len()),
         };
         self.choice = chosen.unwrap_or(self.choice);
-        Reply::Stay
+        DialogResult::Stay
     }
 
     pub(super) fn draw(&self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
@@ -65,8 +67,8 @@ impl SignalQuestion {
         );
 
         let list = take_top(&mut inside, SIGNALS.len() + 1);
-        let first = scrolled(0, self.choice, SIGNALS.len(), list.height.into());
-        for ((position, (name, _, does)), digit) in
+        let first = scroll_to(0, self.choice, SIGNALS.len(), list.height.into());
+        for ((position, (name, _, label)), digit) in
             SIGNALS.iter().enumerate().zip('1'..).skip(first)
         {
             let (line, is_chosen) = (row(list, position - first), position == self.choice);
@@ -82,7 +84,7 @@ impl SignalQuestion {
                 &Line::from(vec![
                     cursor,
                     format!("{name:<9}").into(),
-                    Span::styled(*does, palette.dim),
+                    Span::styled(*label, palette.dim),
                 ]),
             );
             canvas.on_click(line, Action::Press(KeyCode::Char(digit)));

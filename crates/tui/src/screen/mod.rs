@@ -34,9 +34,9 @@ fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()
         for message in std::iter::once(first).chain(inbox.receiver.try_iter().take(64)) {
             let outcome = match message {
                 Message::Snapshot(source, snapshot) => app.show(source, snapshot),
-                Message::HistoryResponse(source, recall) => app.recall(source, recall),
+                Message::HistoryResponse(source, response) => app.show_history(source, response),
                 Message::Fleet(fleet) => app.show_fleet(*fleet),
-                Message::Notice(notice) => app.say(notice),
+                Message::Notice(notice) => app.set_notice(notice),
                 Message::Input(event) => app.input(event),
                 Message::Resumed => Outcome::Repaint,
                 Message::Quit => Outcome::Quit,
@@ -44,7 +44,7 @@ fn serve(app: &mut App, terminal: &mut Terminal, inbox: &Inbox) -> io::Result<()
             match outcome {
                 Outcome::Unchanged => continue,
                 Outcome::Changed => {}
-                Outcome::Repaint => terminal.take_over()?,
+                Outcome::Repaint => terminal.initialize()?,
                 Outcome::Suspend => terminal.suspend()?,
                 Outcome::Quit => return Ok(()),
             }

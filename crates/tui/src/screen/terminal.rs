@@ -18,7 +18,7 @@ const FRAME: [&str; 2] = ["\x1b[?2026h", "\x1b[?2026l"];
 const CLEAR: &str = "\x1b[0m\x1b[2J";
 
 /// Beyond any display. A terminal can claim 65,535 each way, which would take all memory.
-const LARGEST: (u16, u16) = (1000, 500);
+const MAX_SIZE: (u16, u16) = (1000, 500);
 
 pub(super) struct Terminal {
     mouse: bool,
@@ -36,12 +36,12 @@ impl Terminal {
         }));
         let mut terminal =
             Self { mouse, shown: Grid::default(), next: Grid::default(), frame: String::new() };
-        terminal.take_over()?;
+        terminal.initialize()?;
         Ok(terminal)
     }
 
     /// Sets every mode afresh, whatever a shell has done meanwhile, and forgets what is shown.
-    pub(super) fn take_over(&mut self) -> io::Result<()> {
+    pub(super) fn initialize(&mut self) -> io::Result<()> {
         disable_raw_mode()?;
         enable_raw_mode()?;
         self.shown = Grid::default();
@@ -54,7 +54,7 @@ impl Terminal {
         // The whole job stops, as on any Ctrl-Z. Where no shell could bring it back, as under
         // ssh -t, the kernel drops this signal; SIGSTOP would freeze xpulse for good.
         kill_current_process_group(Signal::TSTP)?;
-        self.take_over()
+        self.initialize()
     }
 
     /// Writes the cells that differ from those shown, in one piece. If none does, writes nothing.
@@ -63,7 +63,7 @@ impl Terminal {
         let (width, height) = match (size.ws_col, size.ws_row) {
             // A serial line, or a container started without a size.
             (0, 0) => (80, 24),
-            (width, height) => (width.min(LARGEST.0), height.min(LARGEST.1)),
+            (width, height) => (width.min(MAX_SIZE.0), height.min(MAX_SIZE.1)),
         };
         self.next.reset(width, height);
         draw(&mut self.next);

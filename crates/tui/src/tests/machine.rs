@@ -122,16 +122,16 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
         }],
         ..Snapshot::default()
     };
-    judged(snapshot)
+    with_health(snapshot)
 }
 
 /// With the health and the findings that its readings call for.
-fn judged(mut snapshot: Snapshot) -> Snapshot {
+fn with_health(mut snapshot: Snapshot) -> Snapshot {
     let verdicts = xpulse_analyze::Analyzer::default().complete(snapshot.clone());
-    for (device, judged) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
-        device.health = judged.health.clone();
+    for (device, with_health) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
+        device.health = with_health.health.clone();
         for metric in [DeviceMetric::HealthScore, DeviceMetric::HealthStatus] {
-            device.readings[metric] = judged.readings[metric].clone();
+            device.readings[metric] = with_health.readings[metric].clone();
         }
     }
     let events = if snapshot.time == time(0) { verdicts.events.clone() } else { Vec::new() };
@@ -148,5 +148,5 @@ pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: Stat
         device.readings[metric] = Err(reason);
     }
     snapshot.processes.retain(|process| process.device_id() != device.id());
-    *snapshot = judged(snapshot.clone());
+    *snapshot = with_health(snapshot.clone());
 }

@@ -17,16 +17,16 @@ use crate::action::Action;
 use crate::canvas::{Canvas, take_left, take_top};
 use crate::context::RenderContext;
 use crate::hint::Hint;
-use crate::history::Trace;
+use crate::history::Series;
 use crate::palette::Palette;
 use crate::process_key::ProcessKey;
 use crate::widgets::meter::meter;
 use crate::widgets::page::{self, Page, Row, Section};
-use crate::widgets::{chart, scrolled};
+use crate::widgets::{chart, scroll_to};
 
 const LABEL_WIDTH: usize = 23;
-const ORIGIN_WIDTH: usize = 12;
-const FIGURE_WIDTH: usize = 14;
+const SOURCE_WIDTH: usize = 12;
+const VALUE_WIDTH: usize = 14;
 
 const GROUPS: [&str; 9] = [
     "Load",
@@ -69,19 +69,19 @@ fn group(metric: DeviceMetric) -> &'static str {
 }
 
 /// What a sample is held against, the best first, and the colours of its meter.
-fn limits(metric: DeviceMetric) -> (&'static [DeviceMetric], Trace) {
+fn limits(metric: DeviceMetric) -> (&'static [DeviceMetric], Series) {
     match metric {
-        MemoryUsed => (&[MemoryTotal], Trace::Memory),
-        GttUsed => (&[GttTotal], Trace::Memory),
-        HotspotTemp => (&[HotspotTempMax], Trace::Temp),
-        Power => (&[PowerLimit], Trace::Power),
-        Temp => (&[TempMaxOperating, TempSlowdown, TempShutdown], Trace::Temp),
-        MemoryTemp => (&[MemoryTempMax], Trace::Temp),
-        ClockCore => (&[ClockCoreMax], Trace::Util),
-        ClockMem => (&[ClockMemMax], Trace::Memory),
-        PcieGen => (&[PcieMaxGen], Trace::Util),
-        PcieWidth => (&[PcieMaxWidth], Trace::Util),
-        _ => (&[], Trace::Util),
+        MemoryUsed => (&[MemoryTotal], Series::Memory),
+        GttUsed => (&[GttTotal], Series::Memory),
+        HotspotTemp => (&[HotspotTempMax], Series::Temp),
+        Power => (&[PowerLimit], Series::Power),
+        Temp => (&[TempMaxOperating, TempSlowdown, TempShutdown], Series::Temp),
+        MemoryTemp => (&[MemoryTempMax], Series::Temp),
+        ClockCore => (&[ClockCoreMax], Series::Util),
+        ClockMem => (&[ClockMemMax], Series::Memory),
+        PcieGen => (&[PcieMaxGen], Series::Util),
+        PcieWidth => (&[PcieMaxWidth], Series::Util),
+        _ => (&[], Series::Util),
     }
 }
 
@@ -101,7 +101,7 @@ impl View for DeviceView {
         let Some(device) = context.selected() else { return };
         draw_picker(canvas, take_top(&mut area, 1), context);
         if area.height >= 34 {
-            let charts = take_top(&mut area, chart::LOWEST + 2);
+            let charts = take_top(&mut area, chart::MIN_HEIGHT + 2);
             self.charts.draw(canvas, charts, std::slice::from_ref(device), context);
         }
         self.page.draw(canvas, area, &sections(device, context, area.width), context.palette);
@@ -124,8 +124,8 @@ impl View for DeviceView {
         [Hint::pair("←→", "device"), Hint::pair("↑↓", "value")].into_iter().chain(enter).collect()
     }
 
-    fn point_at(&mut self, row: usize) {
-        self.page.point_at(row);
+    fn select_row(&mut self, row: usize) {
+        self.page.select_row(row);
     }
 }
 
@@ -152,7 +152,7 @@ pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, context: &RenderC
     let spare = usize::from(line.width) - shown * 4;
     take_left(&mut line, spare);
     let first =
-        scrolled(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
+        scroll_to(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
     for (position, device) in
         devices.iter().enumerate().skip(first).take(shown).filter(|_| devices.len() > 1)
     {
@@ -219,7 +219,7 @@ fn device_rows(
     palette: &Palette,
 ) -> Vec<Row> {
     let (readings, unit) = (&device.readings, metric.spec().unit);
-    let (limits, trace) = limits(metric);
+    let (limits, series) = limits(metric);
     let limit = limits.iter().find_map(|&limit| readings.number(limit).ok());
     let (figure, percent) = match (readings.number(metric), limit) {
         (Ok(value), _) if unit == Unit::Percent => (human::quantity(value, unit), value),
@@ -237,14 +237,14 @@ fn device_rows(
             return plain_rows(readings, metric, palette.alarm(severity).1, width, palette);
         }
     };
-    let cells = value_width(width).saturating_sub(FIGURE_WIDTH);
-    let mut value = Line::from(format!("{figure:<FIGURE_WIDTH$}"));
-    value.extend(meter(Some(percent), cells, trace, palette));
+    let cells = value_width(width).saturating_sub(VALUE_WIDTH);
+    let mut value = Line::from(format!("{figure:<VALUE_WIDTH$}"));
+    value.extend(meter(Some(percent), cells, series, palette));
     vec![labelled(readings, metric, value, width, palette)]
 }
 
 fn value_width(line_width: usize) -> usize {
-    line_width.saturating_sub(LABEL_WIDTH + ORIGIN_WIDTH).max(8)
+    line_width.saturating_sub(LABEL_WIDTH + SOURCE_WIDTH).max(8)
 }
 
 /// A value that is too long for one line goes on below.
@@ -263,7 +263,7 @@ fn plain_rows<M: Metric>(
     let first = labelled(record, metric, lines.next().unwrap_or_default().into(), width, palette);
     let more = |text| {
         Row::new([vec![" ".repeat(LABEL_WIDTH).into(), text]])
-            .doing(Action::Explain(Entry::of(metric)))
+            .with_action(Action::Explain(Entry::of(metric)))
     };
     std::iter::once(first).chain(lines.map(more)).collect()
 }
@@ -285,7 +285,7 @@ fn labelled<M: Metric>(
         Line::from(Span::styled(format!("{:<LABEL_WIDTH$}", metric.spec().label), style));
     line.extend(value.spans);
     line.push_span(Span::styled(" ".repeat(padding) + origin, palette.dim));
-    Row::new([line]).doing(Action::Explain(Entry::of(metric)))
+    Row::new([line]).with_action(Action::Explain(Entry::of(metric)))
 }
 
 fn partitions(device: &Accelerator, palette: &Palette) -> Option<Section> {
@@ -313,7 +313,7 @@ fn processes(device: &Accelerator, context: &RenderContext) -> Option<Section> {
     let row = |process| {
         let cells = [Pid, User, MemoryUsed, SmUtil, Name]
             .map(|metric| page::value(process, metric, context.palette));
-        Row::new(cells).doing(Action::DescribeProcess(ProcessKey::of(process)))
+        Row::new(cells).with_action(Action::DescribeProcess(ProcessKey::of(process)))
     };
     let rows: Vec<_> = context.snapshot.processes_on(device.id()).map(row).collect();
     let (left, right) = (Alignment::Left, Alignment::Right);

@@ -14,10 +14,10 @@ use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_left, take_top};
 use crate::context::RenderContext;
 use crate::hint::Hint;
-use crate::history::Trace;
+use crate::history::Series;
 use crate::palette::Palette;
 use crate::widgets::table::{self, Column};
-use crate::widgets::{moved, scrolled};
+use crate::widgets::{move_cursor, scroll_to};
 
 const TITLES: [&str; 9] = ["", "NODE", "DEVICES", "UTIL", "MEM", "TEMP", "POWER", "JOB", "STATUS"];
 
@@ -64,11 +64,11 @@ impl View for FleetView {
             }
         }
 
-        let widest = |width: fn(&Member) -> usize, least: usize| {
+        let max_width = |width: fn(&Member) -> usize, least: usize| {
             fleet.nodes.iter().map(width).fold(least, usize::max)
         };
         let (name, devices) =
-            (widest(|it| it.name.width(), 4), widest(|it| it.devices.len(), 7).min(16));
+            (max_width(|it| it.name.width(), 4), max_width(|it| it.devices.len(), 7).min(16));
         let columns = [
             Column::right(0, 2),
             Column::left(0, name.min(16), name),
@@ -86,7 +86,7 @@ impl View for FleetView {
         canvas.paint(heading, palette.heading);
         table::draw_row(canvas, heading, &columns, |it| styled(TITLES[it.id], palette.heading));
         self.height = area.height.into();
-        self.first = scrolled(self.first, cursor, fleet.nodes.len(), self.height);
+        self.first = scroll_to(self.first, cursor, fleet.nodes.len(), self.height);
         for (at, node) in fleet.nodes.iter().enumerate().skip(self.first).take(self.height) {
             let line = row(area, at - self.first);
             if at == cursor {
@@ -95,7 +95,11 @@ impl View for FleetView {
             table::draw_row(canvas, line, &columns, |it| cell(it.id, node, at == cursor, palette));
             canvas.on_click(
                 line,
-                if at == cursor { Action::OpenNode(node.url.clone()) } else { Action::PointAt(at) },
+                if at == cursor {
+                    Action::OpenNode(node.url.clone())
+                } else {
+                    Action::SelectRow(at)
+                },
             );
         }
     }
@@ -107,7 +111,7 @@ impl View for FleetView {
             return Ok(fleet.nodes.get(cursor).map(|node| Action::OpenNode(node.url.clone())));
         }
         self.clicked =
-            Some(moved(key, cursor, fleet.nodes.len(), self.height).ok_or(UnhandledKey)?);
+            Some(move_cursor(key, cursor, fleet.nodes.len(), self.height).ok_or(UnhandledKey)?);
         Ok(None)
     }
 
@@ -115,7 +119,7 @@ impl View for FleetView {
         vec![Hint::pair("↑↓", "node"), Hint::key("Enter", "open", KeyCode::Enter)]
     }
 
-    fn point_at(&mut self, row: usize) {
+    fn select_row(&mut self, row: usize) {
         self.clicked = Some(row);
     }
 }
@@ -159,11 +163,11 @@ fn alarm(status: NodeStatus, palette: &Palette) -> (&'static str, Style) {
 }
 
 /// Its height says the load too, where there is no colour.
-fn heat(load: Option<f64>, palette: &Palette) -> Span<'static> {
+fn load_glyph(load: Option<f64>, palette: &Palette) -> Span<'static> {
     let Some(share) = load.map(|it| it / 100.0) else { return Span::styled("·", palette.dim) };
     Span::styled(
         ["▁", "▂", "▃", "▄", "▅", "▆"][((share * 5.0).round() as usize).min(5)],
-        palette.ramp(Trace::Util, share),
+        palette.ramp(Series::Util, share),
     )
 }
 
@@ -178,7 +182,7 @@ fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
             HealthStatus::Critical => palette.alarm(Severity::Critical),
             HealthStatus::Warning => palette.alarm(Severity::Warning),
             _ if lags() => palette.alarm(Severity::Warning),
-            _ => return heat(it.util_percent, palette),
+            _ => return load_glyph(it.util_percent, palette),
         };
         Span::styled(mark, style)
     };
@@ -191,7 +195,7 @@ fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
 
 fn whole_node(node: &Member, palette: &Palette) -> Span<'static> {
     match alarm(node.status, palette) {
-        (" ", _) => heat(node.mean(|it| it.util_percent), palette),
+        (" ", _) => load_glyph(node.mean(|it| it.util_percent), palette),
         (mark, style) => Span::styled(mark, style),
     }
 }
@@ -230,7 +234,7 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
                     vec![whole_node(node, palette)]
                 }),
             );
-            canvas.on_click(place, Action::PointAt(at));
+            canvas.on_click(place, Action::SelectRow(at));
         }
     }
 }

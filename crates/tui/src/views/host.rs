@@ -15,7 +15,7 @@ use super::{KeyResult, UnhandledKey, View};
 use crate::canvas::{Canvas, styled};
 use crate::context::RenderContext;
 use crate::hint::Hint;
-use crate::history::Trace;
+use crate::history::Series;
 use crate::palette::Palette;
 use crate::widgets::meter::{meter, sparkline};
 use crate::widgets::page::{self, Page, Row, Section, value};
@@ -112,7 +112,7 @@ fn cpu(context: &RenderContext, page_width: u16) -> Section {
     let (host, palette) = (&context.snapshot.host.readings, context.palette);
     let width = usize::from(page_width).saturating_sub(4);
     let text = |metric| human::metric(host, metric);
-    let mut total = meter(host.number(CpuUtil).ok(), (width / 5).min(30), Trace::Util, palette);
+    let mut total = meter(host.number(CpuUtil).ok(), (width / 5).min(30), Series::Util, palette);
     total.push(Span::styled(format!(" {:>4}   ", text(CpuUtil)), palette.strong));
     total.extend(facts(&[("I/O wait", text(CpuIowait)), ("steal", text(CpuSteal))], palette));
     let load = [Load1, Load5, Load15].map(text).join(" ");
@@ -132,7 +132,7 @@ fn cpu(context: &RenderContext, page_width: u16) -> Section {
             spans.extend(meter(
                 *percent,
                 (width / across).saturating_sub(10),
-                Trace::Util,
+                Series::Util,
                 palette,
             ));
             let figure = percent
@@ -148,7 +148,7 @@ fn cpu(context: &RenderContext, page_width: u16) -> Section {
             let first = Span::styled(format!("{:>4} ", line * across), palette.dim);
             rows.push(Row::new([[
                 vec![first],
-                sparkline(percents.iter().copied(), Trace::Util, palette),
+                sparkline(percents.iter().copied(), Series::Util, palette),
             ]
             .concat()]));
         }
@@ -168,7 +168,7 @@ fn memory(context: &RenderContext, page_width: u16) -> Section {
         let figure =
             if whole == Ok(0.0) { "none".into() } else { human::against(part, whole, Unit::Bytes) };
         let mut spans = vec![format!("{label:<10}{figure:>14}  ").into()];
-        spans.extend(meter(share(part, whole), cells, Trace::Memory, palette));
+        spans.extend(meter(share(part, whole), cells, Series::Memory, palette));
         Row::new([spans])
     };
     let rows = [
@@ -191,7 +191,7 @@ fn filesystems(context: &RenderContext) -> Option<Section> {
             }
             _ => (
                 human::against(used, total, Unit::Bytes),
-                meter(share(used, total), 10, Trace::Memory, palette).into(),
+                meter(share(used, total), 10, Series::Memory, palette).into(),
             ),
         };
         let cell = |metric| value(mount, metric, palette);

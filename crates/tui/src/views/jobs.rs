@@ -12,7 +12,7 @@ use crate::action::Action;
 use crate::canvas::{Canvas, styled};
 use crate::context::RenderContext;
 use crate::hint::Hint;
-use crate::history::Trace;
+use crate::history::Series;
 use crate::widgets::meter::meter;
 use crate::widgets::page::{Page, Row, Section, value};
 
@@ -71,8 +71,8 @@ impl View for Jobs {
         vec![Hint::pair("↑↓", "job"), Hint::key("Enter", "its first device", KeyCode::Enter)]
     }
 
-    fn point_at(&mut self, row: usize) {
-        self.page.point_at(row);
+    fn select_row(&mut self, row: usize) {
+        self.page.select_row(row);
     }
 }
 
@@ -83,7 +83,7 @@ fn row(job: &Job, meter_width: usize, context: &RenderContext) -> Row {
         .filter(|&at| job.device_ids.iter().any(|id| **id == *devices[at].id()))
         .collect();
     let gauge = |metric| {
-        let mut spans = meter(readings.number(metric).ok(), meter_width, Trace::Util, palette);
+        let mut spans = meter(readings.number(metric).ok(), meter_width, Series::Util, palette);
         spans.push(format!("{:>4}", human::metric(readings, metric)).into());
         Line::from(spans)
     };
@@ -99,5 +99,5 @@ fn row(job: &Job, meter_width: usize, context: &RenderContext) -> Row {
         value(readings, Class, palette),
         job.pids.len().to_string().into(),
     ]);
-    row.doing(Action::OpenDevice(own.first().copied().unwrap_or(0)))
+    row.with_action(Action::OpenDevice(own.first().copied().unwrap_or(0)))
 }

@@ -16,7 +16,7 @@ use crate::context::RenderContext;
 use crate::hint::Hint;
 use crate::palette::Palette;
 use crate::widgets::page::{Page, Row, Section, value};
-use crate::widgets::scrolled;
+use crate::widgets::scroll_to;
 
 const ERRORS: [LinkMetric; 4] = [
     LinkMetric::ErrReplay,
@@ -63,7 +63,10 @@ fn device_rows(
             vec![device.state.name().into()]
         };
         let row = Row::new([context.device_label(device)].into_iter().chain(cells));
-        Row { is_selected: position == context.device, ..row.doing(Action::SelectDevice(position)) }
+        Row {
+            is_selected: position == context.device,
+            ..row.with_action(Action::SelectDevice(position))
+        }
     };
     context.snapshot.accelerators.iter().enumerate().map(row).collect()
 }
@@ -111,7 +114,7 @@ fn sum(links: &[Link], metrics: &[LinkMetric], unit: Unit, palette: &Palette) ->
 
 fn state_mark(link: &Link, palette: &Palette) -> Span<'static> {
     match link.text(LinkMetric::State) {
-        Ok("up") => Span::styled("●", palette.ramp(crate::history::Trace::Util, 0.6)),
+        Ok("up") => Span::styled("●", palette.ramp(crate::history::Series::Util, 0.6)),
         Ok(_) => "○".into(),
         Err(_) => Span::styled("?", palette.dim),
     }
@@ -207,7 +210,7 @@ fn topology(context: &RenderContext, page_width: u16) -> Vec<Section> {
     }
     let shown = (usize::from(page_width).saturating_sub(8) / MATRIX_CELL).clamp(1, devices.len());
     let first =
-        scrolled(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
+        scroll_to(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
     let columns = &devices[first..first + shown];
 
     let row = |(position, device): (usize, &Accelerator)| {
@@ -229,7 +232,10 @@ fn topology(context: &RenderContext, page_width: u16) -> Vec<Section> {
         };
         let row =
             Row::new([context.device_label(device)].into_iter().chain(columns.iter().map(cell)));
-        Row { is_selected: position == context.device, ..row.doing(Action::SelectDevice(position)) }
+        Row {
+            is_selected: position == context.device,
+            ..row.with_action(Action::SelectDevice(position))
+        }
     };
     let indices: Vec<_> = columns.iter().map(|device| device.index().to_string()).collect();
     let titles: Vec<_> = ["#"]

@@ -38,7 +38,7 @@ pub(crate) trait View {
         None
     }
 
-    fn point_at(&mut self, _row: usize) {}
+    fn select_row(&mut self, _row: usize) {}
 }
 
 #[derive(Default)]

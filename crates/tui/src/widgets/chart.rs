@@ -8,19 +8,19 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Accelerator, DeviceMetric, Severity, human, summary};
 
-use super::plot::{Plot, Range, Subject};
+use super::plot::{Plot, PlotSpec, Range};
 use crate::canvas::{Canvas, row, styled, take_left};
 use crate::context::RenderContext;
-use crate::history::Trace;
+use crate::history::Series;
 
 /// A border, and three lines between it.
-pub(crate) const LOWEST: usize = 5;
-const NARROWEST: u16 = 36;
+pub(crate) const MIN_HEIGHT: usize = 5;
+const MIN_WIDTH: u16 = 36;
 const AXIS_WIDTH: usize = 6;
 
 /// One for each trace.
 #[derive(Default)]
-pub(crate) struct Charts([Plot; Trace::ALL.len()]);
+pub(crate) struct Charts([Plot; Series::ALL.len()]);
 
 impl Charts {
     /// As many as fit: of one device as an area, or of several as lines.
@@ -31,22 +31,22 @@ impl Charts {
         devices: &[Accelerator],
         context: &RenderContext,
     ) {
-        let down = if usize::from(area.height) >= 2 * LOWEST + 2 { 2 } else { 1 };
-        let across = (area.width / NARROWEST).clamp(1, 4 / down);
+        let down = if usize::from(area.height) >= 2 * MIN_HEIGHT + 2 { 2 } else { 1 };
+        let across = (area.width / MIN_WIDTH).clamp(1, 4 / down);
         let across = if across == 3 { 2 } else { across };
         let part =
             |whole: u16, part: u16, parts: u16| (whole * part / parts, whole * (part + 1) / parts);
-        for ((number, trace), plot) in (0..across * down).zip(Trace::ALL).zip(&mut self.0) {
+        for ((number, series), plot) in (0..across * down).zip(Series::ALL).zip(&mut self.0) {
             let (left, right) = part(area.width, number % across, across);
             let (top, bottom) = part(area.height, number / across, down);
             let place = Rect::new(area.x + left, area.y + top, right - left, bottom - top);
-            Chart { trace, devices, context }.draw(canvas, place, plot);
+            Chart { series, devices, context }.draw(canvas, place, plot);
         }
     }
 }
 
 struct Chart<'a> {
-    trace: Trace,
+    series: Series,
     devices: &'a [Accelerator],
     context: &'a RenderContext<'a>,
 }
@@ -67,9 +67,9 @@ impl Chart<'_> {
         let selected = self.selected();
         let mut devices: Vec<_> = self.devices.iter().map(Accelerator::index).collect();
         devices.sort_by_key(|&device| Some(device) == selected);
-        let (trace, window, size) = (self.trace, preferences.window, area.as_size());
-        let subject = Subject { trace, window, size, devices: devices.clone() };
-        let scale = plot.update(subject, history, |values| self.scale(values));
+        let (series, window, size) = (self.series, preferences.window, area.as_size());
+        let spec = PlotSpec { series, window, size, devices: devices.clone() };
+        let scale = plot.update(spec, history, |values| self.scale(values));
         canvas.scrolls(area, plot.position());
         self.draw_time_axis(canvas, Rect { y: area.bottom(), height: 1, ..area });
         let Some(scale) = scale else {
@@ -78,7 +78,7 @@ impl Chart<'_> {
         };
         self.draw_scale(canvas, side, scale);
 
-        let brushes: Vec<_> = if is_shared {
+        let patches: Vec<_> = if is_shared {
             let label = |device| {
                 let weight = if Some(device) == selected { palette.strong } else { Style::new() };
                 let style = palette.device(device).patch(weight);
@@ -90,9 +90,9 @@ impl Chart<'_> {
             devices.into_iter().map(label).collect()
         } else {
             let share = |line| 1.0 - (f64::from(line) + 0.5) / f64::from(area.height);
-            (0..area.height).map(|line| palette.ramp(trace, share(line)).into()).collect()
+            (0..area.height).map(|line| palette.ramp(series, share(line)).into()).collect()
         };
-        plot.draw(canvas, area.as_position(), &brushes);
+        plot.draw(canvas, area.as_position(), &patches);
     }
 
     fn selected(&self) -> Option<u64> {
@@ -100,19 +100,19 @@ impl Chart<'_> {
     }
 
     fn unit(&self) -> Unit {
-        match self.trace {
-            Trace::Util | Trace::Memory => Unit::Percent,
-            Trace::Power => Unit::Watts,
-            Trace::Temp => Unit::Celsius,
+        match self.series {
+            Series::Util | Series::Memory => Unit::Percent,
+            Series::Power => Unit::Watts,
+            Series::Temp => Unit::Celsius,
         }
     }
 
     fn title(&self) -> Line<'static> {
         let palette = self.context.palette;
-        let name = ["Utilization", "Memory", "Power", "Temperature"][self.trace as usize];
+        let name = ["Utilization", "Memory", "Power", "Temperature"][self.series as usize];
         let mut title = Line::from(Span::styled(
             format!(" {name} "),
-            palette.ramp(self.trace, 1.0).patch(palette.strong),
+            palette.ramp(self.series, 1.0).patch(palette.strong),
         ));
         if let Some(device) = self.devices.iter().find(|it| Some(it.index()) == self.selected()) {
             if self.devices.len() > 1 {
@@ -121,11 +121,11 @@ impl Chart<'_> {
                     palette.device(device.index()),
                 ));
             }
-            title.push_span(match self.trace {
-                Trace::Util => human::metric(&device.readings, DeviceMetric::Util),
-                Trace::Memory => summary::memory(device),
-                Trace::Power => summary::power(device),
-                Trace::Temp => human::metric(&device.readings, DeviceMetric::Temp),
+            title.push_span(match self.series {
+                Series::Util => human::metric(&device.readings, DeviceMetric::Util),
+                Series::Memory => summary::memory(device),
+                Series::Power => summary::power(device),
+                Series::Temp => human::metric(&device.readings, DeviceMetric::Temp),
             });
             title.push_span(" ");
         }
@@ -138,13 +138,13 @@ impl Chart<'_> {
             .devices
             .iter()
             .filter_map(|device| device.readings.number(DeviceMetric::PowerLimit).ok());
-        let (usual, step) = match self.trace {
-            Trace::Util | Trace::Memory => ((0.0, 100.0), 10.0),
-            Trace::Power => {
+        let (usual, step) = match self.series {
+            Series::Util | Series::Memory => ((0.0, 100.0), 10.0),
+            Series::Power => {
                 let limit = limits.fold(10.0, f64::max);
                 ((0.0, limit), if limit >= 200.0 { 50.0 } else { 10.0 })
             }
-            Trace::Temp => ((20.0, 100.0), 10.0),
+            Series::Temp => ((20.0, 100.0), 10.0),
         };
         let (low, high) = (lowest.min(usual.0), highest.max(usual.1));
         ((low / step).floor() * step, (high / step).ceil() * step)

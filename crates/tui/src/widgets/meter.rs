@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use ratatui_core::text::Span;
 
-use crate::history::Trace;
+use crate::history::Series;
 use crate::palette::Palette;
 
 /// The tallest blocks are left out, so that the lines of a table do not merge.
@@ -14,7 +14,7 @@ const LEVELS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
 pub(crate) fn meter(
     percent: Option<f64>,
     width: usize,
-    trace: Trace,
+    series: Series,
     palette: &Palette,
 ) -> Vec<Span<'static>> {
     let Some(percent) = percent else { return vec![blanks(width).into()] };
@@ -23,7 +23,7 @@ pub(crate) fn meter(
         .min(width);
     let shade = |quarter: usize| {
         let cells = (width * (quarter + 1) / 4).min(filled).saturating_sub(width * quarter / 4);
-        Span::styled(blocks(cells), palette.ramp(trace, quarter as f64 / 4.0))
+        Span::styled(blocks(cells), palette.ramp(series, quarter as f64 / 4.0))
     };
     let rest = width - filled;
     let track = if palette.has_colour { blocks(rest) } else { "·".repeat(rest).into() };
@@ -41,16 +41,16 @@ pub(crate) fn blanks(count: usize) -> Cow<'static, str> {
     repeated("                        ", ' ', count)
 }
 
-/// Borrowed from `stock` where that has enough.
-fn repeated(stock: &'static str, glyph: char, count: usize) -> Cow<'static, str> {
+/// Borrowed from `buffer` where that has enough.
+fn repeated(buffer: &'static str, glyph: char, count: usize) -> Cow<'static, str> {
     let made = || std::iter::repeat_n(glyph, count).collect();
-    stock.get(..count * glyph.len_utf8()).map_or_else(made, Cow::from)
+    buffer.get(..count * glyph.len_utf8()).map_or_else(made, Cow::from)
 }
 
 /// One cell for each percentage, blank where it is absent.
 pub(crate) fn sparkline(
     percents: impl Iterator<Item = Option<f64>>,
-    trace: Trace,
+    series: Series,
     palette: &Palette,
 ) -> Vec<Span<'static>> {
     let mut spans: Vec<Span> = Vec::new();
@@ -58,7 +58,7 @@ pub(crate) fn sparkline(
         let share = percent.unwrap_or(1.0) / 100.0;
         let level = ((share * (LEVELS.len() - 1) as f64 + 0.5) as usize).min(LEVELS.len() - 1);
         let (glyph, style) =
-            (percent.map_or(' ', |_| LEVELS[level]), palette.ramp(trace, share * 0.45));
+            (percent.map_or(' ', |_| LEVELS[level]), palette.ramp(series, share * 0.45));
         match spans.last_mut() {
             Some(last) if last.style == style => last.content.to_mut().push(glyph),
             _ => spans.push(Span::styled(glyph.to_string(), style)),

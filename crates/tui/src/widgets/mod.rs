@@ -9,7 +9,7 @@ pub(crate) mod table;
 use crossterm::event::KeyCode;
 
 /// Where a key moves a cursor among `count` things, of which `page` are in sight.
-pub(crate) fn moved(key: KeyCode, cursor: usize, count: usize, page: usize) -> Option<usize> {
+pub(crate) fn move_cursor(key: KeyCode, cursor: usize, count: usize, page: usize) -> Option<usize> {
     let target = match key {
         KeyCode::Up => cursor.saturating_sub(1),
         KeyCode::Down => cursor + 1,
@@ -23,6 +23,6 @@ pub(crate) fn moved(key: KeyCode, cursor: usize, count: usize, page: usize) -> O
 }
 
 /// The first of `count` lines to show in `height`, moved no further than brings `cursor` in sight.
-pub(crate) fn scrolled(first: usize, cursor: usize, count: usize, height: usize) -> usize {
+pub(crate) fn scroll_to(first: usize, cursor: usize, count: usize, height: usize) -> usize {
     first.max((cursor + 1).saturating_sub(height)).min(cursor).min(count.saturating_sub(height))
 }

@@ -5,13 +5,13 @@ use ratatui_core::layout::{Alignment, Rect};
 use ratatui_core::text::{Line, Span};
 use xpulse_model::{Metric, Record, human};
 
-use super::table::{self, Column, Fitted};
-use super::{moved, scrolled};
+use super::table::{self, Column, FittedColumn};
+use super::{move_cursor, scroll_to};
 use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::palette::Palette;
 
-const NARROWEST_COLUMN: usize = 62;
+const MIN_COLUMN_WIDTH: usize = 62;
 /// A border and a space, on each side.
 const MARGINS: usize = 4;
 
@@ -31,7 +31,7 @@ impl Row {
         }
     }
 
-    pub(crate) fn doing(self, action: Action) -> Self {
+    pub(crate) fn with_action(self, action: Action) -> Self {
         Self { action: Some(action), ..self }
     }
 }
@@ -61,14 +61,14 @@ impl Section {
             Row::new(titles.iter().map(|title| styled(title.0.to_uppercase(), palette.dim))),
         );
         let column = |(position, &(_, align)): (usize, &(&str, Alignment))| {
-            let widest = rows
+            let max_width = rows
                 .iter()
                 .filter_map(|row| row.cells.get(position))
                 .map(Line::width)
                 .max()
                 .unwrap_or(0);
-            let narrowest = if align == Alignment::Left { widest.min(20) } else { widest };
-            (position, Column { narrowest, widest, rank: position, align })
+            let min_width = if align == Alignment::Left { max_width.min(20) } else { max_width };
+            (position, Column { min_width, max_width, rank: position, align })
         };
         Self {
             columns: titles.iter().enumerate().map(column).collect(),
@@ -104,7 +104,7 @@ pub(crate) fn value<M: Metric>(record: &Record<M>, metric: M, palette: &Palette)
 }
 
 fn column_count(page_width: u16) -> usize {
-    (usize::from(page_width) / NARROWEST_COLUMN).max(1)
+    (usize::from(page_width) / MIN_COLUMN_WIDTH).max(1)
 }
 
 /// The room for a line in a section that is one column wide.
@@ -126,7 +126,7 @@ fn arrange(sections: &[Section], page_width: u16) -> (Vec<Place>, usize) {
     let mut heights = vec![0; count];
     let place = |section: &Section| {
         let wanted =
-            section.columns.iter().map(|column| column.1.widest + table::GAP).sum::<usize>()
+            section.columns.iter().map(|column| column.1.max_width + table::GAP).sum::<usize>()
                 + MARGINS;
         let span = (1..count)
             .find(|&span| !section.is_full_width && edge(span) + table::GAP >= wanted)
@@ -157,7 +157,7 @@ impl Page {
         Self { cursor: Some(0), ..Self::default() }
     }
 
-    pub(crate) fn point_at(&mut self, row: usize) {
+    pub(crate) fn select_row(&mut self, row: usize) {
         self.cursor = self.cursor.and(Some(row));
     }
 
@@ -171,7 +171,7 @@ impl Page {
             Some(cursor) => (cursor, self.rows),
             None => (&mut self.first_line, self.lines.saturating_sub(self.height) + 1),
         };
-        moved(key, *place, count, self.height.saturating_sub(2))
+        move_cursor(key, *place, count, self.height.saturating_sub(2))
             .map(|target| *place = target)
             .is_some()
     }
@@ -196,7 +196,7 @@ impl Page {
         if let Some(line) = self.cursor.and_then(|cursor| row_lines().nth(cursor)) {
             // The borders next to it come into sight too, if there is room.
             for line in [line + 1, line - 1, line] {
-                self.first_line = scrolled(self.first_line, line, lines, self.height);
+                self.first_line = scroll_to(self.first_line, line, lines, self.height);
             }
         }
         self.first_line = self.first_line.min(lines.saturating_sub(self.height));
@@ -242,7 +242,7 @@ impl Page {
 
         let room = place.width.saturating_sub(MARGINS);
         let columns = match section.columns.is_empty() {
-            true => vec![Fitted { id: 0, width: room, align: Alignment::Left }],
+            true => vec![FittedColumn { id: 0, width: room, align: Alignment::Left }],
             false => table::fit(&section.columns, room),
         };
         for (number, content) in section.rows.iter().enumerate() {
@@ -253,7 +253,7 @@ impl Page {
             let is_at_cursor = self.cursor == Some(first_row + number);
             match &content.action {
                 _ if self.cursor.is_some() && !is_at_cursor => {
-                    canvas.on_click(line, Action::PointAt(first_row + number))
+                    canvas.on_click(line, Action::SelectRow(first_row + number))
                 }
                 Some(action) => canvas.on_click(line, action.clone()),
                 None => {}

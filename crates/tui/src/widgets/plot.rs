@@ -7,7 +7,7 @@ use ratatui_core::layout::{Position, Size};
 
 use crate::canvas::Canvas;
 use crate::cell::StylePatch;
-use crate::history::{Axis, Generation, History, Trace};
+use crate::history::{Axis, Generation, History, Series};
 
 /// For each column of a braille character, the bits of its top 0 to 4 dots.
 const DOTS_ABOVE: [[u8; 5]; 2] = [[0, 0x01, 0x03, 0x07, 0x47], [0, 0x08, 0x18, 0x38, 0xb8]];
@@ -18,8 +18,8 @@ pub(super) type Range = (f64, f64);
 const EMPTY: Range = (f64::INFINITY, f64::NEG_INFINITY);
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Subject {
-    pub(super) trace: Trace,
+pub(super) struct PlotSpec {
+    pub(super) series: Series,
     pub(super) window: Duration,
     pub(super) size: Size,
     /// By index, the topmost last. One is drawn as an area, and several as lines.
@@ -28,7 +28,7 @@ pub(super) struct Subject {
 
 #[derive(Default)]
 pub(super) struct Plot {
-    drawn: Option<(Subject, Generation, Axis)>,
+    drawn: Option<(PlotSpec, Generation, Axis)>,
     scale: Option<Range>,
     /// Of each column of cells.
     extremes: Vec<Range>,
@@ -39,17 +39,17 @@ impl Plot {
     /// Brings it up to date. `fit` chooses a scale for the values; without any, there is none.
     pub(super) fn update(
         &mut self,
-        subject: Subject,
+        spec: PlotSpec,
         history: &History,
         fit: impl FnOnce(Range) -> Range,
     ) -> Option<Range> {
-        let width = usize::from(subject.size.width);
-        let axis = history.axis(subject.window.as_secs() as usize, width, 2);
-        let kept = self.kept_columns(&subject, history.generation, &axis);
-        let values = |device, first| history.resample(device, subject.trace, &axis, first);
+        let width = usize::from(spec.size.width);
+        let axis = history.axis(spec.window.as_secs() as usize, width, 2);
+        let kept = self.kept_columns(&spec, history.generation, &axis);
+        let values = |device, first| history.resample(device, spec.series, &axis, first);
 
         keep(&mut self.extremes, kept.clone(), width, EMPTY);
-        for &device in &subject.devices {
+        for &device in &spec.devices {
             for (x, value) in (2 * kept.len()..).zip(values(device, 2 * kept.len())) {
                 self.extremes[x / 2] = widened(self.extremes[x / 2], (value.into(), value.into()));
             }
@@ -59,42 +59,42 @@ impl Plot {
 
         let kept = if std::mem::replace(&mut self.scale, scale) == scale { kept } else { 0..0 };
         let first = 2 * kept.len();
-        self.dots.keep(kept, subject.size);
-        for (layer, &device) in (0..).zip(&subject.devices) {
-            let (dots, lines) = (&mut self.dots, subject.size.height);
+        self.dots.keep(kept, spec.size);
+        for (layer, &device) in (0..).zip(&spec.devices) {
+            let (dots, lines) = (&mut self.dots, spec.size.height);
             let depths = |first| values(device, first).map(|value| depth(value, scale?, lines));
             match first.checked_sub(1) {
-                _ if subject.devices.len() == 1 => dots.fill(first, depths(first)),
+                _ if spec.devices.len() == 1 => dots.fill(first, depths(first)),
                 Some(before) => dots.line(first, depths(before), layer),
                 None => dots.line(first, std::iter::once(None).chain(depths(0)), layer),
             }
         }
-        self.drawn = Some((subject, history.generation, axis));
+        self.drawn = Some((spec, history.generation, axis));
         scale
     }
 
     /// The columns of cells that are still right, where they stood.
     fn kept_columns(
         &self,
-        subject: &Subject,
+        spec: &PlotSpec,
         generation: Generation,
         axis: &Axis,
     ) -> std::ops::Range<usize> {
-        let same = self.drawn.as_ref().filter(|drawn| (&drawn.0, drawn.1) == (subject, generation));
+        let same = self.drawn.as_ref().filter(|drawn| (&drawn.0, drawn.1) == (spec, generation));
         let columns = same.and_then(|(.., before)| {
-            let moved = usize::try_from(axis.last_cell.checked_sub(before.last_cell)?).ok()?;
+            let shifted = usize::try_from(axis.last_cell.checked_sub(before.last_cell)?).ok()?;
             let open =
-                usize::try_from(before.last_cell.checked_sub(before.first_open_cell)?).ok()?;
-            Some(moved..usize::from(subject.size.width).checked_sub(open + 1)?)
+                usize::try_from(before.last_cell.checked_sub(before.first_mutable_cell)?).ok()?;
+            Some(shifted..usize::from(spec.size.width).checked_sub(open + 1)?)
         });
         columns.filter(|it| !it.is_empty()).unwrap_or_default()
     }
 
     /// The line of cells in which a device's curve ends.
     pub(super) fn last_line(&self, device: u64, history: &History) -> Option<usize> {
-        let (Subject { trace, size, .. }, _, axis) = self.drawn.as_ref()?;
+        let (PlotSpec { series, size, .. }, _, axis) = self.drawn.as_ref()?;
         let last = 2 * usize::from(size.width) - 1;
-        let value = history.resample(device, *trace, axis, last).next()?;
+        let value = history.resample(device, *series, axis, last).next()?;
         Some(depth(value, self.scale?, size.height)? / 4)
     }
 
@@ -103,11 +103,11 @@ impl Plot {
     }
 
     /// There is a brush for each device, or for each line of cells if the device is alone.
-    pub(super) fn draw(&self, canvas: &mut Canvas, corner: Position, brushes: &[StylePatch]) {
+    pub(super) fn draw(&self, canvas: &mut Canvas, corner: Position, patches: &[StylePatch]) {
         for (x, column) in (corner.x..).zip(self.dots.cells.chunks(self.dots.lines.max(1))) {
             for (y, &(dots, layer)) in (corner.y..).zip(column).filter(|cell| cell.1.0 != 0) {
                 let glyph = char::from_u32(0x2800 + u32::from(dots)).unwrap_or(' ');
-                canvas.glyph((x, y).into(), glyph, brushes[usize::from(layer)]);
+                canvas.glyph((x, y).into(), glyph, patches[usize::from(layer)]);
             }
         }
     }
@@ -197,9 +197,9 @@ mod tests {
             seconds in prop_oneof![Just(10u64), Just(23), Just(60)],
             devices in prop_oneof![Just(vec![0u64]), Just(vec![1, 0])],
         ) {
-            let subject = Subject { trace: Trace::Temp, window: Duration::from_secs(seconds), size: Size::new(12, 3), devices };
+            let spec = PlotSpec { series: Series::Temp, window: Duration::from_secs(seconds), size: Size::new(12, 3), devices };
             let fit = |(_, highest): Range| (0.0, highest.max(100.0));
-            let (mut history, mut moved, mut second) = (History::default(), Plot::default(), 1000);
+            let (mut history, mut shifted, mut second) = (History::default(), Plot::default(), 1000);
             for (step, temperatures) in readings {
                 second += step;
                 let mut snapshot = machine::node(2, second);
@@ -208,9 +208,9 @@ mod tests {
                 }
                 history.record(&snapshot, Duration::from_secs(1));
                 let mut fresh = Plot::default();
-                prop_assert_eq!(moved.update(subject.clone(), &history, fit), fresh.update(subject.clone(), &history, fit));
+                prop_assert_eq!(shifted.update(spec.clone(), &history, fit), fresh.update(spec.clone(), &history, fit));
                 // A fresh line does not know where it came from, so the first column may differ.
-                prop_assert_eq!(&moved.dots.cells[3..], &fresh.dots.cells[3..]);
+                prop_assert_eq!(&shifted.dots.cells[3..], &fresh.dots.cells[3..]);
             }
         }
     }
@@ -218,12 +218,12 @@ mod tests {
     #[test]
     fn a_second_later_most_of_a_minute_is_kept() {
         let (window, size) = (Duration::from_secs(60), Size::new(90, 10));
-        let subject = Subject { trace: Trace::Util, window, size, devices: vec![0] };
+        let spec = PlotSpec { series: Series::Util, window, size, devices: vec![0] };
         let (mut history, mut plot) = (History::default(), Plot::default());
         history.record(&machine::node(1, 0), Duration::from_secs(1));
-        plot.update(subject.clone(), &history, |_| (0.0, 100.0));
+        plot.update(spec.clone(), &history, |_| (0.0, 100.0));
         history.record(&machine::node(1, 1), Duration::from_secs(1));
-        let kept = plot.kept_columns(&subject, history.generation, &history.axis(60, 90, 2));
+        let kept = plot.kept_columns(&spec, history.generation, &history.axis(60, 90, 2));
         assert!(kept.len() >= 84, "{kept:?}");
     }
 }

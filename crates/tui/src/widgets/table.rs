@@ -9,42 +9,42 @@ pub(crate) const GAP: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Column {
-    pub(crate) narrowest: usize,
-    pub(crate) widest: usize,
+    pub(crate) min_width: usize,
+    pub(crate) max_width: usize,
     /// The lowest ranks are the last to go.
     pub(crate) rank: usize,
     pub(crate) align: Alignment,
 }
 
 impl Column {
-    pub(crate) fn left(rank: usize, narrowest: usize, widest: usize) -> Self {
-        Self { narrowest, widest, rank, align: Alignment::Left }
+    pub(crate) fn left(rank: usize, min_width: usize, max_width: usize) -> Self {
+        Self { min_width, max_width, rank, align: Alignment::Left }
     }
 
     pub(crate) fn right(rank: usize, width: usize) -> Self {
-        Self { narrowest: width, widest: width, rank, align: Alignment::Right }
+        Self { min_width: width, max_width: width, rank, align: Alignment::Right }
     }
 }
 
 /// A column that has a place.
 #[derive(Clone, Copy)]
-pub(crate) struct Fitted<T> {
+pub(crate) struct FittedColumn<T> {
     pub(crate) id: T,
     pub(crate) width: usize,
     pub(crate) align: Alignment,
 }
 
 /// Takes columns by rank while they fit, and shares out what room is left.
-pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<Fitted<T>> {
+pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<FittedColumn<T>> {
     let mut by_rank: Vec<_> = (0..columns.len()).collect();
     by_rank.sort_by_key(|&position| columns[position].1.rank);
     let mut widths = vec![0; columns.len()];
     let mut spare = room + GAP;
     for (taken, &position) in by_rank.iter().enumerate() {
         let width = if taken == 0 {
-            columns[position].1.narrowest.min(room)
+            columns[position].1.min_width.min(room)
         } else {
-            columns[position].1.narrowest
+            columns[position].1.min_width
         };
         let Some(left) = spare.checked_sub(width + GAP) else { break };
         (widths[position], spare) = (width, left);
@@ -52,7 +52,7 @@ pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<Fitted<T
     loop {
         let before = spare;
         for (width, (_, column)) in widths.iter_mut().zip(columns) {
-            if spare > 0 && (1..column.widest).contains(width) {
+            if spare > 0 && (1..column.max_width).contains(width) {
                 (*width, spare) = (*width + 1, spare - 1);
             }
         }
@@ -61,14 +61,14 @@ pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<Fitted<T
         }
     }
     let placed = columns.iter().zip(widths).filter(|&(_, width)| width > 0);
-    placed.map(|(&(id, column), width)| Fitted { id, width, align: column.align }).collect()
+    placed.map(|(&(id, column), width)| FittedColumn { id, width, align: column.align }).collect()
 }
 
 /// Each column's part of one line.
 pub(crate) fn places<T>(
     mut line: Rect,
-    columns: &[Fitted<T>],
-) -> impl Iterator<Item = (Rect, &Fitted<T>)> {
+    columns: &[FittedColumn<T>],
+) -> impl Iterator<Item = (Rect, &FittedColumn<T>)> {
     columns.iter().map(move |column| {
         let place = take_left(&mut line, column.width);
         take_left(&mut line, GAP);
@@ -79,8 +79,8 @@ pub(crate) fn places<T>(
 pub(crate) fn draw_row<'a, T>(
     canvas: &mut Canvas,
     line: Rect,
-    columns: &[Fitted<T>],
-    mut cell: impl FnMut(&Fitted<T>) -> Line<'a>,
+    columns: &[FittedColumn<T>],
+    mut cell: impl FnMut(&FittedColumn<T>) -> Line<'a>,
 ) {
     for (place, column) in places(line, columns) {
         canvas.text(place, &cell(column).alignment(column.align));

@@ -14,10 +14,10 @@ use xpulse_model::{
 use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::context::RenderContext;
-use crate::history::Trace;
+use crate::history::Series;
 use crate::widgets::meter::{blanks, meter, sparkline};
 use crate::widgets::page::value;
-use crate::widgets::table::{self, Column, Fitted};
+use crate::widgets::table::{self, Column, FittedColumn};
 use crate::{Choice, DeviceColumn, grid};
 
 /// The cursor, the mark, the index and a gap.
@@ -34,7 +34,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, context: &RenderContext) {
     canvas.paint(titles, context.palette.heading);
     canvas.text(take_left(&mut titles, LABEL_WIDTH), &plain("   #"));
     table::draw_row(canvas, titles, &table.columns, |column| match column.id {
-        DeviceColumn::Video if is_offered(devices, EncoderUtil) => plain("ENC  DEC"),
+        DeviceColumn::Video if is_supported(devices, EncoderUtil) => plain("ENC  DEC"),
         id => plain(id.name().to_uppercase()),
     });
     for position in 0..devices.len() {
@@ -45,26 +45,26 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, context: &RenderContext) {
     table::draw_row(canvas, totals, &table.columns, |column| table.total(column));
 }
 
-fn is_offered(devices: &[Accelerator], metric: DeviceMetric) -> bool {
+fn is_supported(devices: &[Accelerator], metric: DeviceMetric) -> bool {
     devices.iter().any(|device| device.readings[metric] != Err(Missing::Unsupported))
 }
 
 pub(super) struct DeviceTable<'a> {
     context: &'a RenderContext<'a>,
-    columns: Vec<Fitted<DeviceColumn>>,
-    memory: Figures,
-    power: Figures,
+    columns: Vec<FittedColumn<DeviceColumn>>,
+    memory: MeterLabels,
+    power: MeterLabels,
 }
 
 /// What stands beside a column's meters.
-struct Figures {
+struct MeterLabels {
     each: Vec<String>,
     /// Of all devices, as a percentage and in words.
     sum: (Option<f64>, String),
     width: usize,
 }
 
-impl Figures {
+impl MeterLabels {
     fn new(
         devices: &[Accelerator],
         words: fn(&Accelerator) -> String,
@@ -92,8 +92,8 @@ impl<'a> DeviceTable<'a> {
         let mut table = Self {
             context,
             columns: Vec::new(),
-            memory: Figures::new(devices, summary::memory, [MemoryUsed, MemoryTotal]),
-            power: Figures::new(devices, summary::power, [Power, PowerLimit]),
+            memory: MeterLabels::new(devices, summary::memory, [MemoryUsed, MemoryTotal]),
+            power: MeterLabels::new(devices, summary::power, [Power, PowerLimit]),
         };
         let names: Vec<_> = devices.iter().filter_map(summary::short_name).collect();
         let name_width = names.iter().map(|name| grid::width(name)).max().unwrap_or(0).max(4);
@@ -104,7 +104,7 @@ impl<'a> DeviceTable<'a> {
             DeviceColumn::Util => Column::left(0, 10, 29),
             DeviceColumn::Memory => {
                 // At 80 columns, the owner matters more than this meter.
-                let meter = if is_offered(devices, RealUtil) { 0 } else { 5 };
+                let meter = if is_supported(devices, RealUtil) { 0 } else { 5 };
                 Column::left(1, table.memory.width + meter, table.memory.width + 21)
             }
             DeviceColumn::Doing => Column::left(2, 12, 13),
@@ -121,12 +121,12 @@ impl<'a> DeviceTable<'a> {
             DeviceColumn::Pcie => Column::right(11, 23),
             DeviceColumn::Video => Column::right(12, 9),
         };
-        let offered = |metric| is_offered(devices, metric);
+        let supported = |metric| is_supported(devices, metric);
         let is_useful = |id: &DeviceColumn| match id {
             DeviceColumn::Fan => devices.iter().any(|device| device.readings[Fan].is_ok()),
-            DeviceColumn::Pcie => offered(PcieTx),
-            DeviceColumn::Real => offered(RealUtil),
-            DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(offered),
+            DeviceColumn::Pcie => supported(PcieTx),
+            DeviceColumn::Real => supported(RealUtil),
+            DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(supported),
             _ => true,
         };
         let chosen = context.preferences.device_columns.iter().enumerate();
@@ -172,7 +172,7 @@ impl<'a> DeviceTable<'a> {
         canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
     }
 
-    fn cell(&self, position: usize, column: &Fitted<DeviceColumn>) -> Line<'_> {
+    fn cell(&self, position: usize, column: &FittedColumn<DeviceColumn>) -> Line<'_> {
         let RenderContext { snapshot, palette, history, preferences, .. } = self.context;
         let device = &snapshot.accelerators[position];
         let readings = &device.readings;
@@ -182,22 +182,24 @@ impl<'a> DeviceTable<'a> {
                 summary::short_name(device).map_or_else(|| plain(human::ABSENT), plain)
             }
             DeviceColumn::Util => {
-                self.gauge(Trace::Util, (Trace::Util.of(device), text(Util)), 4, column)
+                self.gauge(Series::Util, (Series::Util.of(device), text(Util)), 4, column)
             }
             DeviceColumn::Trend => {
                 let seconds = (column.width - 1) * preferences.window.as_secs() as usize / 60;
                 let axis = history.axis(seconds, column.width, 1);
-                let loads = history.resample(device.index(), Trace::Util, &axis, 0);
+                let loads = history.resample(device.index(), Series::Util, &axis, 0);
                 let loads = loads.map(|load| (!load.is_nan()).then_some(load.into()));
-                sparkline(loads, Trace::Util, palette).into()
+                sparkline(loads, Series::Util, palette).into()
             }
             DeviceColumn::Memory => self.gauge(
-                Trace::Memory,
-                (Trace::Memory.of(device), &self.memory.each[position]),
+                Series::Memory,
+                (Series::Memory.of(device), &self.memory.each[position]),
                 self.memory.width,
                 column,
             ),
-            DeviceColumn::Temp => value(readings, Temp, palette).patch_style(self.heat(device)),
+            DeviceColumn::Temp => {
+                value(readings, Temp, palette).patch_style(self.temperature_style(device))
+            }
             DeviceColumn::Real => value(readings, RealUtil, palette),
             DeviceColumn::Fan => value(readings, Fan, palette),
             DeviceColumn::Power => {
@@ -207,7 +209,7 @@ impl<'a> DeviceTable<'a> {
                     .zip(readings.number(PowerLimit).ok())
                     .map(|(a, b)| 100.0 * a / b);
                 self.gauge(
-                    Trace::Power,
+                    Series::Power,
                     (share, &self.power.each[position]),
                     self.power.width,
                     column,
@@ -229,23 +231,23 @@ impl<'a> DeviceTable<'a> {
         }
     }
 
-    fn total(&self, column: &Fitted<DeviceColumn>) -> Line<'_> {
+    fn total(&self, column: &FittedColumn<DeviceColumn>) -> Line<'_> {
         let devices = &self.context.snapshot.accelerators;
         let line = match column.id {
             DeviceColumn::Util => {
                 let mean = summary::total(devices, Util).ok().map(|sum| sum / devices.len() as f64);
                 let text =
                     mean.map_or(human::ABSENT.into(), |mean| human::quantity(mean, Unit::Percent));
-                self.gauge(Trace::Util, (mean, text), 4, column)
+                self.gauge(Series::Util, (mean, text), 4, column)
             }
             DeviceColumn::Memory => self.gauge(
-                Trace::Memory,
+                Series::Memory,
                 (self.memory.sum.0, &self.memory.sum.1),
                 self.memory.width,
                 column,
             ),
             DeviceColumn::Power => self.gauge(
-                Trace::Power,
+                Series::Power,
                 (self.power.sum.0, &self.power.sum.1),
                 self.power.width,
                 column,
@@ -258,22 +260,22 @@ impl<'a> DeviceTable<'a> {
     /// A meter in whatever room the figure leaves.
     fn gauge<'b>(
         &self,
-        trace: Trace,
+        series: Series,
         (percent, figure): (Option<f64>, impl Into<Cow<'b, str>>),
         figure_width: usize,
-        column: &Fitted<DeviceColumn>,
+        column: &FittedColumn<DeviceColumn>,
     ) -> Line<'b> {
         let (palette, figure) = (self.context.palette, figure.into());
         let cells =
             column.width.checked_sub(figure_width + 1).filter(|&cells| cells >= 4).unwrap_or(0);
-        let mut spans = meter(percent, cells, trace, palette);
+        let mut spans = meter(percent, cells, series, palette);
         let style = if figure == human::ABSENT { palette.dim } else { Style::new() };
         let gap = (column.width - cells).saturating_sub(grid::width(&figure));
         spans.extend([blanks(gap).into(), Span::styled(figure, style)]);
         spans.into()
     }
 
-    fn heat(&self, device: &Accelerator) -> Style {
+    fn temperature_style(&self, device: &Accelerator) -> Style {
         let limit =
             device.readings.number(TempMaxOperating).or(device.readings.number(TempSlowdown));
         let is_over =

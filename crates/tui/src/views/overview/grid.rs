@@ -8,15 +8,15 @@ use super::devices::DeviceTable;
 use crate::action::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_left};
 use crate::context::RenderContext;
-use crate::history::Trace;
+use crate::history::Series;
 use crate::widgets::meter::meter;
-use crate::widgets::scrolled;
+use crate::widgets::scroll_to;
 
-const NARROWEST_TILE: usize = 20;
+const MIN_TILE_WIDTH: usize = 20;
 const MAX_ACROSS: usize = 8;
 
 fn across(width: u16) -> usize {
-    (usize::from(width) / NARROWEST_TILE).clamp(1, MAX_ACROSS)
+    (usize::from(width) / MIN_TILE_WIDTH).clamp(1, MAX_ACROSS)
 }
 
 pub(super) fn height(devices: usize, width: u16) -> usize {
@@ -49,7 +49,7 @@ impl Grid {
         }
         let (across, columns) = (across(area.width), devices.len().div_ceil(self.down));
         self.first_column =
-            scrolled(self.first_column, context.device / self.down, columns, across);
+            scroll_to(self.first_column, context.device / self.down, columns, across);
         let width = usize::from(area.width) / across;
         for first in (self.first_column * self.down..devices.len()).step_by(self.down).take(across)
         {
@@ -91,7 +91,7 @@ fn tile(
     }
     let [util, temp] = [DeviceMetric::Util, DeviceMetric::Temp]
         .map(|metric| human::metric(&device.readings, metric));
-    line.extend(meter(Trace::Util.of(device), width.saturating_sub(15), Trace::Util, palette));
+    line.extend(meter(Series::Util.of(device), width.saturating_sub(15), Series::Util, palette));
     line.push_span(format!("{util:>4}"));
     line.push_span(Span::styled(format!("{temp:>5}"), palette.dim));
     line

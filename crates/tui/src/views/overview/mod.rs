@@ -17,7 +17,7 @@ use crate::canvas::{Canvas, row, take_bottom, take_top};
 use crate::context::RenderContext;
 use crate::hint::Hint;
 use crate::widgets::page::Page;
-use crate::widgets::{chart, moved};
+use crate::widgets::{chart, move_cursor};
 
 /// The titles, and the first few processes.
 const MIN_PROCESS_LINES: usize = 4;
@@ -43,11 +43,11 @@ impl View for Overview {
             return;
         }
 
-        let roomy = area.height >= 12;
-        canvas.text(take_bottom(&mut area, roomy.into()), &host_line::line(context, area.width));
+        let is_tall = area.height >= 12;
+        canvas.text(take_bottom(&mut area, is_tall.into()), &host_line::line(context, area.width));
         let note_lines = notes.len().min(usize::from(area.height) / 4);
         let processes = context.snapshot.processes.len();
-        let kept = note_lines + if roomy { MIN_PROCESS_LINES.min(processes + 1) } else { 0 };
+        let kept = note_lines + if is_tall { MIN_PROCESS_LINES.min(processes + 1) } else { 0 };
         let room = usize::from(area.height).saturating_sub(kept);
         self.is_compact = devices::height(devices.len()) > room;
         if self.is_compact {
@@ -63,7 +63,7 @@ impl View for Overview {
 
         let left = usize::from(area.height);
         let process_lines = (processes + 1).clamp(2, (left / 3).max(MIN_PROCESS_LINES + 3));
-        if left > process_lines + chart::LOWEST {
+        if left > process_lines + chart::MIN_HEIGHT {
             self.charts.draw(canvas, take_top(&mut area, left - process_lines), devices, context);
         }
         if area.height >= 2 {
@@ -78,7 +78,7 @@ impl View for Overview {
         }
         let target = match key {
             KeyCode::Enter => return Ok(Some(Action::OpenDevice(context.device))),
-            _ => moved(
+            _ => move_cursor(
                 key,
                 context.device,
                 count,

@@ -9,13 +9,13 @@ use xpulse_model::{
 use crate::context::RenderContext;
 
 /// How long a warning that has passed stays on the screen.
-const INCIDENT_SECONDS: i64 = 120;
+const RECENT_EVENT_SECONDS: i64 = 120;
 const MAX_FINDINGS: usize = 3;
 
 pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
     let RenderContext { snapshot, palette, .. } = context;
     let mut lines = Vec::new();
-    let mut say = |severity, text: &str, style: Style| {
+    let mut add_note = |severity, text: &str, style: Style| {
         let (mark, alarm) = palette.alarm(severity);
         let text = human::printable(text);
         for (number, part) in
@@ -27,7 +27,7 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
     };
 
     if context.is_past && snapshot.accelerators.is_empty() {
-        say(
+        add_note(
             Severity::Info,
             "Nothing was recorded at this time. History is kept while the screen or the agent runs.",
             palette.strong,
@@ -40,28 +40,28 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
         } else {
             "Only the devices of"
         };
-        say(Severity::Info, &format!("{what} {filter}."), palette.accent);
+        add_note(Severity::Info, &format!("{what} {filter}."), palette.accent);
     }
     let is_empty = snapshot.accelerators.is_empty() && snapshot.filter.is_none();
     let starting = |status| status == CollectorStatus::Starting;
     let is_looking =
         snapshot.collectors.is_empty() || snapshot.collectors.iter().any(|it| starting(it.status));
     if is_empty {
-        say(Severity::Info, "", Style::new());
-        let verdict =
+        add_note(Severity::Info, "", Style::new());
+        let headline =
             if is_looking { "Looking for accelerators…" } else { "No accelerator was found." };
-        say(Severity::Info, verdict, palette.strong);
+        add_note(Severity::Info, headline, palette.strong);
     }
     for collector in &snapshot.collectors {
         let text = format!("{}: {}", collector.name, collector.message);
         if collector.status.is_fault() {
             let cure = collector.cure.as_deref().unwrap_or_default();
-            say(Severity::Critical, &format!("{text} {cure}"), Style::new());
+            add_note(Severity::Critical, &format!("{text} {cure}"), Style::new());
         } else if is_empty
             && collector.status == CollectorStatus::Absent
             && collector.name != "kmsg"
         {
-            say(Severity::Info, &text, palette.dim);
+            add_note(Severity::Info, &text, palette.dim);
         }
     }
     // A device that has failed says so in its own row, and a broken driver has said so above.
@@ -78,38 +78,43 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
                 cause.effects_sentence(snapshot).unwrap_or_default()
             );
         }
-        say(finding.severity, text.trim_end(), Style::new());
+        add_note(finding.severity, text.trim_end(), Style::new());
     }
     if let more @ 1.. = causes.len().saturating_sub(MAX_FINDINGS) {
-        say(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
+        add_note(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
     }
-    let leaves_no_trace = |it: &&Event| {
+    let is_transient = |it: &&Event| {
         [EventKind::CollectorFailed, EventKind::GpuReset].contains(&it.kind)
             && it.severity > Severity::Info
     };
-    let is_news = !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
-    if let Some(event) = context.timeline.iter().rfind(leaves_no_trace).filter(|_| is_news)
-        && snapshot.time.duration_since(event.time).as_secs() < INCIDENT_SECONDS
+    let all_collectors_work =
+        !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
+    if let Some(event) = context.timeline.iter().rfind(is_transient).filter(|_| all_collectors_work)
+        && snapshot.time.duration_since(event.time).as_secs() < RECENT_EVENT_SECONDS
     {
-        say(
+        add_note(
             Severity::Warning,
             &format!("At {}: {}", context.clock(event.time), event.message),
             Style::new(),
         );
     }
     if is_empty && !is_looking && !snapshot.node.simulated {
-        say(
+        add_note(
             Severity::Info,
             "Press d for a demo of an eight-GPU node. xpulse doctor says more.",
             palette.accent,
         );
-        say(Severity::Info, "", Style::new());
+        add_note(Severity::Info, "", Style::new());
     }
     if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
         let why = "No names in a nested PID namespace. Use --pid=host, or hostPID in a pod.";
-        say(Severity::Info, why, palette.dim);
+        add_note(Severity::Info, why, palette.dim);
     } else if snapshot.accelerators.iter().any(|device| hides_processes(device, context)) {
-        say(Severity::Info, "Some processes may be hidden; xpulse doctor says why.", palette.dim);
+        add_note(
+            Severity::Info,
+            "Some processes may be hidden; xpulse doctor says why.",
+            palette.dim,
+        );
     }
     lines
 }

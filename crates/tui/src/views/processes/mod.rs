@@ -15,12 +15,12 @@ use crate::canvas::{Canvas, row, styled, take_bottom, take_top};
 use crate::context::RenderContext;
 use crate::hint::Hint;
 use crate::process_key::ProcessKey;
-use crate::widgets::{moved, scrolled};
+use crate::widgets::{move_cursor, scroll_to};
 
 const MAX_QUERY: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Typing {
+enum InputMode {
     Search,
     Filter,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Processes {
     cursor: usize,
     first: usize,
     page: usize,
-    typing: Option<Typing>,
+    input_mode: Option<InputMode>,
     search: String,
     filter: String,
 }
@@ -44,7 +44,10 @@ impl Processes {
     }
 
     fn position(&self, table: &ProcessTable) -> Option<usize> {
-        table.rows.iter().position(|row| self.selected.as_ref().is_some_and(|key| key.names(row.0)))
+        table
+            .rows
+            .iter()
+            .position(|row| self.selected.as_ref().is_some_and(|key| key.matches(row.0)))
     }
 
     /// The first process is selected until another is chosen.
@@ -71,20 +74,21 @@ impl Processes {
         }
     }
 
-    fn type_key(&mut self, typing: Typing, key: KeyCode, context: &RenderContext) {
-        let text = if typing == Typing::Search { &mut self.search } else { &mut self.filter };
+    fn type_key(&mut self, input_mode: InputMode, key: KeyCode, context: &RenderContext) {
+        let text =
+            if input_mode == InputMode::Search { &mut self.search } else { &mut self.filter };
         match key {
             KeyCode::Char(c) if text.len() < MAX_QUERY => text.push(c),
             KeyCode::Backspace => _ = text.pop(),
-            KeyCode::Esc => (*text, self.typing) = (String::new(), None),
-            KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.typing = None,
+            KeyCode::Esc => (*text, self.input_mode) = (String::new(), None),
+            KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.input_mode = None,
             _ => {}
         }
         let table = ProcessTable::filtered(context, &self.filter);
-        match typing {
-            Typing::Search => self.find_match(0, &table),
-            Typing::Filter if self.position(&table).is_none() => self.move_to(0, &table),
-            Typing::Filter => {}
+        match input_mode {
+            InputMode::Search => self.find_match(0, &table),
+            InputMode::Filter if self.position(&table).is_none() => self.move_to(0, &table),
+            InputMode::Filter => {}
         }
     }
 
@@ -106,8 +110,9 @@ impl Processes {
         };
         let facts = describe(process, context);
         let mut line = Line::default();
-        for (label, text) in
-            facts.iter().filter(|fact| BRIEF.iter().any(|metric| metric.spec().label == fact.0))
+        for (label, text) in facts
+            .iter()
+            .filter(|fact| DETAILS_PANE_METRICS.iter().any(|metric| metric.spec().label == fact.0))
         {
             let fact = [Span::styled(format!("{label} "), palette.dim), format!("{text}  ").into()];
             if line.width() + fact[0].width() + fact[1].width() <= inside.width.into() {
@@ -131,7 +136,7 @@ impl Processes {
 }
 
 /// What the pane under the list has room for.
-const BRIEF: [ProcessMetric; 5] = [
+const DETAILS_PANE_METRICS: [ProcessMetric; 5] = [
     ProcessMetric::Name,
     ProcessMetric::User,
     ProcessMetric::StartTime,
@@ -151,13 +156,13 @@ pub(crate) fn describe(process: &Process, context: &RenderContext) -> Vec<(&'sta
         (metric.spec().label, text)
     };
     // Of jobs, containers and pods, a process has only some.
-    let is_its_own =
+    let is_applicable =
         |&metric: &ProcessMetric| process[metric].is_ok() || !metric.spec().key.contains('.');
     let is_repeated = |&metric: &ProcessMetric| {
         matches!(metric, ProcessMetric::PodContainerId | ProcessMetric::PodRuntime)
     };
     let mut metrics: Vec<_> =
-        ProcessMetric::published().filter(|it| is_its_own(it) && !is_repeated(it)).collect();
+        ProcessMetric::published().filter(|it| is_applicable(it) && !is_repeated(it)).collect();
     metrics
         .sort_by_key(|&metric| (metric == ProcessMetric::Command, metric == ProcessMetric::Usage));
     metrics.into_iter().map(fact).collect()
@@ -190,13 +195,13 @@ impl View for Processes {
             );
         }
         self.page = usize::from(area.height).saturating_sub(1);
-        self.first = scrolled(self.first, self.cursor, table.rows.len(), self.page);
+        self.first = scroll_to(self.first, self.cursor, table.rows.len(), self.page);
         table.draw(canvas, area, self.first, position);
     }
 
     fn press(&mut self, key: KeyCode, context: &RenderContext) -> KeyResult {
-        if let Some(typing) = self.typing {
-            self.type_key(typing, key, context);
+        if let Some(input_mode) = self.input_mode {
+            self.type_key(input_mode, key, context);
             return Ok(None);
         }
         let table = ProcessTable::filtered(context, &self.filter);
@@ -214,14 +219,14 @@ impl View for Processes {
             }
             KeyCode::Left | KeyCode::Char('<') => return Ok(next_sort(context, -1)),
             KeyCode::Char('/') | KeyCode::F(3) => {
-                (self.typing, self.search) = (Some(Typing::Search), String::new())
+                (self.input_mode, self.search) = (Some(InputMode::Search), String::new())
             }
-            KeyCode::Char('f') | KeyCode::F(4) => self.typing = Some(Typing::Filter),
+            KeyCode::Char('f') | KeyCode::F(4) => self.input_mode = Some(InputMode::Filter),
             KeyCode::Char('n') => self.find_match(1, &table),
             KeyCode::Char('N') => self.find_match(-1, &table),
             KeyCode::Esc if !self.filter.is_empty() => self.filter.clear(),
             _ => self.move_to(
-                moved(key, self.cursor, table.rows.len(), self.page).ok_or(UnhandledKey)?,
+                move_cursor(key, self.cursor, table.rows.len(), self.page).ok_or(UnhandledKey)?,
                 &table,
             ),
         }
@@ -229,7 +234,7 @@ impl View for Processes {
     }
 
     fn hints(&self, context: &RenderContext) -> Vec<Hint> {
-        if self.typing.is_some() {
+        if self.input_mode.is_some() {
             let example = Hint::pair("user:ml gpu:3 -python", "for example");
             return vec![
                 Hint::key("Enter", "keep", KeyCode::Enter),
@@ -251,16 +256,16 @@ impl View for Processes {
     }
 
     fn prompt(&self) -> Option<String> {
-        Some(match self.typing? {
-            Typing::Search => format!("Search: {}", human::printable(&self.search)),
-            Typing::Filter => format!("Filter: {}", human::printable(&self.filter)),
+        Some(match self.input_mode? {
+            InputMode::Search => format!("Search: {}", human::printable(&self.search)),
+            InputMode::Filter => format!("Filter: {}", human::printable(&self.filter)),
         })
     }
 }
 
 fn next_sort(context: &RenderContext, step: isize) -> Option<Action> {
     let chosen = &context.preferences.process_columns;
-    let columns = if chosen.is_empty() { &table::usual_columns(context) } else { chosen };
+    let columns = if chosen.is_empty() { &table::default_columns(context) } else { chosen };
     let current =
         columns.iter().position(|&column| column == context.preferences.sort).unwrap_or(0);
     let next = (current as isize + step).rem_euclid(columns.len() as isize);

@@ -13,7 +13,7 @@ use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::context::RenderContext;
 use crate::process_key::ProcessKey;
 use crate::widgets::page::value;
-use crate::widgets::table::{self, Column, Fitted};
+use crate::widgets::table::{self, Column, FittedColumn};
 use crate::{Choice, ProcessColumn};
 
 pub(crate) struct ProcessTable<'a> {
@@ -59,7 +59,7 @@ impl ProcessColumn {
 }
 
 /// All but those of engines that no process here can have a figure for.
-pub(super) fn usual_columns(context: &RenderContext) -> Vec<ProcessColumn> {
+pub(super) fn default_columns(context: &RenderContext) -> Vec<ProcessColumn> {
     use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
     let is_useful = |&id: &ProcessColumn| {
         !matches!(id, Encoder | Decoder | Video | MemoryBusy)
@@ -107,8 +107,8 @@ impl<'a> ProcessTable<'a> {
     }
 
     /// The columns that a screen this wide shows.
-    pub(super) fn columns(&self, width: u16) -> Vec<Fitted<ProcessColumn>> {
-        let widest = |metric| {
+    pub(super) fn columns(&self, width: u16) -> Vec<FittedColumn<ProcessColumn>> {
+        let max_width = |metric| {
             self.rows.iter().map(|row| row.0.text(metric).map_or(0, str::width)).max().unwrap_or(0)
         };
         let column = |id| match id {
@@ -118,12 +118,12 @@ impl<'a> ProcessTable<'a> {
                 Column::left(3, (usize::from(width) / 3).clamp(8, 60), usize::MAX)
             }
             ProcessColumn::Device => Column::right(4, 4),
-            ProcessColumn::User => Column::left(5, 5, widest(ProcessMetric::User).clamp(5, 16)),
+            ProcessColumn::User => Column::left(5, 5, max_width(ProcessMetric::User).clamp(5, 16)),
             ProcessColumn::Load => Column::right(6, 5),
             ProcessColumn::Cpu => Column::right(7, 5),
             ProcessColumn::HostMemory => Column::right(8, 9),
             ProcessColumn::Time => Column::right(9, 11),
-            ProcessColumn::Kind => Column::left(10, 8, widest(ProcessMetric::Usage)),
+            ProcessColumn::Kind => Column::left(10, 8, max_width(ProcessMetric::Usage)),
             ProcessColumn::Encoder => Column::right(11, 4),
             ProcessColumn::Decoder => Column::right(12, 4),
             ProcessColumn::MemoryBusy => Column::right(13, 9),
@@ -134,7 +134,8 @@ impl<'a> ProcessTable<'a> {
         let mut columns: Vec<_> =
             chosen.map(|(rank, &id)| (id, Column { rank: rank + 1, ..column(id) })).collect();
         if columns.is_empty() {
-            columns = usual_columns(self.context).into_iter().map(|id| (id, column(id))).collect();
+            columns =
+                default_columns(self.context).into_iter().map(|id| (id, column(id))).collect();
         }
         // The order must be there to see.
         columns
@@ -160,7 +161,7 @@ impl<'a> ProcessTable<'a> {
         self.draw_titles(canvas, row(area, 0), &columns);
         if self.rows.is_empty() {
             return canvas
-                .text(row(area, 1), &styled(format!("  {}", self.why_empty()), palette.dim));
+                .text(row(area, 1), &styled(format!("  {}", self.empty_message()), palette.dim));
         }
         let room = usize::from(area.height).saturating_sub(1);
         for (position, &(process, device)) in self.rows.iter().enumerate().skip(first).take(room) {
@@ -188,7 +189,12 @@ impl<'a> ProcessTable<'a> {
         }
     }
 
-    fn draw_titles(&self, canvas: &mut Canvas, mut line: Rect, columns: &[Fitted<ProcessColumn>]) {
+    fn draw_titles(
+        &self,
+        canvas: &mut Canvas,
+        mut line: Rect,
+        columns: &[FittedColumn<ProcessColumn>],
+    ) {
         let RenderContext { palette, preferences, .. } = self.context;
         canvas.paint(line, palette.heading);
         take_left(&mut line, 1);
@@ -209,7 +215,7 @@ impl<'a> ProcessTable<'a> {
         &self,
         process: &Process,
         device: &Accelerator,
-        column: &Fitted<ProcessColumn>,
+        column: &FittedColumn<ProcessColumn>,
     ) -> Line<'static> {
         let palette = self.context.palette;
         match column.id {
@@ -230,7 +236,7 @@ impl<'a> ProcessTable<'a> {
         }
     }
 
-    fn why_empty(&self) -> &'static str {
+    fn empty_message(&self) -> &'static str {
         let snapshot = self.context.snapshot;
         let is_known =
             |device: &Accelerator| device.processes_complete || device.state == State::Asleep;

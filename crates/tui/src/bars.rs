@@ -18,7 +18,7 @@ use crate::palette::Palette;
 use crate::tab::Tab;
 use crate::views::View;
 
-pub(crate) struct Chrome {
+pub(crate) struct Bars {
     pub(crate) time_mode: TimeMode,
     pub(crate) playback: Option<Playback>,
     pub(crate) interval: Option<Duration>,
@@ -26,7 +26,7 @@ pub(crate) struct Chrome {
     pub(crate) notice: Option<String>,
 }
 
-impl Chrome {
+impl Bars {
     pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
         match context.fleet.filter(|_| context.tab == Tab::Fleet) {
             Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, context),
@@ -48,13 +48,13 @@ impl Chrome {
             canvas.text(place, &label);
             canvas.on_click(place, Action::Open(tab));
         }
-        let pace = self
+        let interval_label = self
             .interval
             .filter(|_| !context.is_past)
             .map(|it| format!("every {} ", human::span(it)));
-        let pace = styled(pace.unwrap_or_default(), palette.dim);
-        if pace.width() < rest.width.into() {
-            canvas.text(rest, &pace.right_aligned());
+        let interval_label = styled(interval_label.unwrap_or_default(), palette.dim);
+        if interval_label.width() < rest.width.into() {
+            canvas.text(rest, &interval_label.right_aligned());
         }
     }
 
@@ -107,7 +107,7 @@ impl Chrome {
             (Some(Playback { has_ended: true, .. }), _) => dated("REPLAY ENDED"),
             (Some(Playback { is_paused: true, .. }), _) => dated("REPLAY PAUSED"),
             (Some(Playback { speed, .. }), _) => dated(&format!("REPLAY ×{speed}")),
-            (_, TimeMode::HistoryRange) => dated("PAST"),
+            (_, TimeMode::Past) => dated("PAST"),
             (_, TimeMode::Paused) => styled(format!("PAUSED {time} "), palette.warning),
             (_, TimeMode::Now) => styled(format!("{time} "), palette.dim),
         };
@@ -156,7 +156,7 @@ impl Chrome {
                     [pause(it.is_paused), Hint::pair(", .", "seek"), Hint::pair("[ ]", "speed")],
                 )
             }
-            (_, TimeMode::HistoryRange) => {
+            (_, TimeMode::Past) => {
                 _ = hints.splice(
                     ..0,
                     [Hint::key("0", "now", KeyCode::Char('0')), Hint::pair(", .", "step")],
@@ -195,7 +195,7 @@ impl Chrome {
             }
             let place = take_left(&mut area, hint.width());
             let keys = Span::styled(format!(" {} ", hint.keys), palette.accent);
-            canvas.text(place, &Line::from(vec![keys, Span::styled(hint.does, palette.dim)]));
+            canvas.text(place, &Line::from(vec![keys, Span::styled(hint.label, palette.dim)]));
             if let Some(key) = hint.click {
                 canvas.on_click(place, Action::Press(key));
             }
