@@ -7,12 +7,12 @@ use crate::preferences::ProcessColumn;
 use crate::process_key::ProcessKey;
 use crate::tab::Tab;
 
-/// What a click, or a view's answer to a key, asks for.
+/// A command that results from a click, or from a key that a view has handled.
 #[derive(Clone)]
 pub(crate) enum Action {
     Press(KeyCode),
     Open(Tab),
-    /// By its position in the snapshot.
+    /// Selects the device at this position in the snapshot.
     SelectDevice(usize),
     OpenDevice(usize),
     SelectProcess(ProcessKey),
@@ -21,6 +21,6 @@ pub(crate) enum Action {
     SortBy(ProcessColumn),
     SelectRow(usize),
     Explain(Entry),
-    /// By its agent's address.
+    /// Opens the node whose agent has this URL.
     OpenNode(String),
 }

@@ -1,4 +1,5 @@
-//! What each glyph becomes on a finished screen in ASCII mode, so that no view has to know.
+//! ASCII replacements for glyphs. They are applied to the finished frame, so views need no ASCII
+//! mode of their own.
 
 pub(crate) fn nearest(glyph: char) -> char {
     match glyph {

@@ -1,4 +1,4 @@
-//! What frames every view: the node's summary, the tabs and the keys that apply.
+//! The bars around every view: the node's summary, the tabs and the key hints.
 
 use std::time::Duration;
 
@@ -32,10 +32,11 @@ impl Bars {
             Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, context),
             None => self.draw_summary(canvas, row(area, 0), context),
         }
-        let (palette, mut rest) = (context.palette, row(area, 1));
+        let palette = context.palette;
+        let mut rest = row(area, 1);
         for (number, tab) in (1..).zip(context.visible_tabs()) {
             let label = if tab == context.tab {
-                // Brackets mark it where there is no colour to.
+                // Without colour, brackets mark the current tab.
                 let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };
                 styled(format!("{open}{number} {tab:?}{close}"), palette.badge)
             } else {
@@ -61,7 +62,7 @@ impl Bars {
     fn draw_summary(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
         let RenderContext { snapshot, palette, .. } = context;
         let devices = &snapshot.accelerators;
-        // Each part with its rank: the highest ranks go first when the line is short.
+        // Each part has a rank. If the line is too short, the highest ranks are dropped first.
         let mut parts = vec![(3, Span::styled(" xpulse", palette.accent.patch(palette.strong)))];
         if snapshot.node.simulated {
             parts.push((0, Span::styled("SIMULATED", palette.warning)));
@@ -182,7 +183,7 @@ impl Bars {
         Self::draw_keys(canvas, area, &always, palette);
     }
 
-    /// As many as fit whole.
+    /// Draws as many hints as fit completely.
     pub(crate) fn draw_keys(
         canvas: &mut Canvas,
         mut area: Rect,

@@ -1,4 +1,4 @@
-//! Drawing that is clipped to the screen, and the places that answer a click.
+//! Drawing primitives that clip to the screen, and the areas that respond to clicks.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ use crate::grid::{self, Grid};
 
 pub(crate) struct Canvas<'a> {
     grid: &'a mut Grid,
-    /// Later ones lie on top.
+    /// The clickable areas. Where they overlap, the last one wins.
     pub(crate) targets: Vec<(Rect, Action)>,
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn plain<'a>(text: impl Into<Cow<'a, str>>) -> Line<'a> {
     styled(text, Style::new())
 }
 
-/// The line of `area` with this number; empty if there is none.
+/// Returns one line of `area`, or an empty rectangle if `number` is out of range.
 pub(crate) fn row(area: Rect, number: usize) -> Rect {
     match u16::try_from(number) {
         Ok(number) if number < area.height => Rect { y: area.y + number, height: 1, ..area },
@@ -37,7 +37,8 @@ pub(crate) fn row(area: Rect, number: usize) -> Rect {
 pub(crate) fn take_top(area: &mut Rect, lines: usize) -> Rect {
     let height = lines.min(area.height.into()) as u16;
     let top = Rect { height, ..*area };
-    (area.y, area.height) = (area.y + height, area.height - height);
+    area.y = area.y + height;
+    area.height = area.height - height;
     top
 }
 
@@ -52,7 +53,8 @@ pub(crate) fn take_bottom(area: &mut Rect, lines: usize) -> Rect {
 pub(crate) fn take_left(area: &mut Rect, columns: usize) -> Rect {
     let width = columns.min(area.width.into()) as u16;
     let left = Rect { width, ..*area };
-    (area.x, area.width) = (area.x + width, area.width - width);
+    area.x = area.x + width;
+    area.width = area.width - width;
     left
 }
 
@@ -61,7 +63,7 @@ impl<'a> Canvas<'a> {
         Self { grid, targets: Vec::new() }
     }
 
-    /// Writes on the first line of `area`, and ends in an ellipsis if that is too short.
+    /// Writes on the first line of `area`. Text that does not fit ends in an ellipsis.
     pub(crate) fn text(&mut self, area: Rect, line: &Line) {
         let area = area.intersection(self.grid.area);
         if area.is_empty() {
@@ -103,7 +105,8 @@ impl<'a> Canvas<'a> {
         self.grid.paint(area, style.into());
     }
 
-    /// Says that what `area` shows moves left by a cell each time that `position` grows by one.
+    /// Declares that the content of `area` moves left by one cell whenever `position` grows by one,
+    /// so that the terminal can scroll it.
     pub(crate) fn scrolls(&mut self, area: Rect, position: i64) {
         self.grid.scrolling.push((area.intersection(self.grid.area), position));
     }
@@ -112,13 +115,17 @@ impl<'a> Canvas<'a> {
         self.grid.clear(area);
     }
 
-    /// Draws a titled box, and returns what is inside it.
+    /// Draws a box with a title, and returns the area inside it.
     pub(crate) fn frame(&mut self, area: Rect, title: Line, style: Style) -> Rect {
         if area.width < 2 || area.height < 2 {
             return Rect::ZERO;
         }
-        let (inside, patch) = (area.inner(Margin::new(1, 1)), style.into());
-        let (left, right, top, bottom) = (area.x, area.right() - 1, area.y, area.bottom() - 1);
+        let inside = area.inner(Margin::new(1, 1));
+        let patch = style.into();
+        let left = area.x;
+        let right = area.right() - 1;
+        let top = area.y;
+        let bottom = area.bottom() - 1;
         for (x, y, corner) in
             [(left, top, '╭'), (right, top, '╮'), (left, bottom, '╰'), (right, bottom, '╯')]
         {

@@ -1,17 +1,17 @@
-//! One place on the screen, packed into a word.
+//! A screen cell, packed into 64 bits.
 //!
-//! A cell is 8 bytes where ratatui's is 48. A monitor finds the CPU's caches cold at every frame,
-//! so with ratatui's buffer, clearing and comparing cells was a seventh of all that xpulse cost.
+//! A cell takes 8 bytes, whereas ratatui's takes 48. The size matters because a monitor draws so
+//! rarely that the CPU's caches are cold for every frame.
 
 use ratatui_core::style::{Color, Modifier, Style};
 
-/// The terminal's own colour. No palette uses this index.
+/// The terminal's default colour. No palette uses this index.
 pub(crate) const DEFAULT: u8 = 0;
 
 const ATTRIBUTES: [(Modifier, &str); 3] =
     [(Modifier::BOLD, ";1"), (Modifier::UNDERLINED, ";4"), (Modifier::REVERSED, ";7")];
 
-/// From the lowest byte up: the ink, the ground, and two of attributes.
+/// From the lowest byte up: the foreground colour, the background colour and two attribute bytes.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct CellStyle(u32);
 
@@ -46,7 +46,8 @@ impl CellStyle {
     }
 }
 
-/// A style, ready to be laid over many cells. It leaves alone what the style does not name.
+/// A style as bit masks, which are quick to apply to many cells. Whatever the style does not set
+/// stays unchanged.
 #[derive(Clone, Copy)]
 pub(crate) struct StylePatch {
     cleared: u32,
@@ -66,7 +67,7 @@ impl From<Style> for StylePatch {
     }
 }
 
-/// A glyph in the lower half, and its look in the upper.
+/// The glyph is in the low 32 bits, and its [`CellStyle`] is in the high 32 bits.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Cell(u64);
 
@@ -93,7 +94,7 @@ impl Cell {
         *self = Self::new(glyph, CellStyle(self.style().0 & !patch.cleared | patch.added));
     }
 
-    /// Unlike `==`, this has no early exit, and so compares several cells in one instruction.
+    /// Unlike `==`, this has no early exit, so the compiler can vectorize it.
     pub(crate) fn are_same(new: &[Self], old: &[Self]) -> bool {
         new.iter().zip(old).fold(0, |bits, (new, old)| bits | (new.0 ^ old.0)) == 0
     }

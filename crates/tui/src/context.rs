@@ -18,9 +18,9 @@ pub(crate) struct RenderContext<'a> {
     pub(crate) history: &'a History,
     pub(crate) timeline: &'a Timeline,
     pub(crate) fleet: Option<&'a Fleet>,
-    /// False in a fleet, until a node has been opened.
+    /// Whether there is a node to show. In the fleet view, this is false until one has been opened.
     pub(crate) has_node: bool,
-    /// Whether the snapshot was made from the store.
+    /// Whether the snapshot was reconstructed from stored history.
     pub(crate) is_past: bool,
     pub(crate) is_now: bool,
     pub(crate) palette: &'static Palette,
@@ -54,7 +54,7 @@ impl RenderContext<'_> {
         self.time_zone.to_datetime(time).strftime("%H:%M:%S").to_string()
     }
 
-    /// A device's index in its colour, after the mark of any trouble: `▲3`.
+    /// A device's index in its colour, preceded by a mark if it has a problem: `▲3`.
     pub(crate) fn device_label(&self, device: &Accelerator) -> Line<'static> {
         let (mark, alarm) = self.palette.alarm(summary::status(device).0);
         let index = Span::styled(device.index().to_string(), self.palette.device(device.index()));

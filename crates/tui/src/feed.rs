@@ -1,4 +1,4 @@
-//! How the screen and its source of snapshots reach each other.
+//! The interface between the screen and its source of snapshots.
 
 use std::io;
 use std::sync::Arc;
@@ -11,10 +11,13 @@ use xpulse_model::fleet::Fleet;
 use xpulse_model::history::HistoryRange;
 use xpulse_model::{Process, Snapshot};
 
-/// What the screen can ask of its source. None of these may block. The defaults are those of a
-/// source that is not this machine.
+/// An error from the source of snapshots. The screen only displays it.
+pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The requests that the screen makes to its source. None of them may block. The default
+/// implementations suit a source that is not the local machine.
 pub trait Controls {
-    /// `None` if it is not the screen's to choose.
+    /// The sampling interval, or `None` if the user cannot change it.
     fn interval(&self) -> Option<Duration> {
         None
     }
@@ -27,18 +30,18 @@ pub trait Controls {
     }
 
     fn toggle_demo(&mut self) -> io::Result<()> {
-        Err(io::Error::other("this screen does not show this machine"))
+        Err(io::Error::other("the demo is only available when monitoring this machine"))
     }
 
     fn why_no_signals(&self) -> Option<&'static str> {
-        Some("these processes are not on this machine now")
+        Some("these processes are remote or recorded")
     }
 
     fn send_signal(&mut self, _process: &Process, _signal: Signal) -> Result<(), String> {
         Err(self.why_no_signals().unwrap_or_default().into())
     }
 
-    /// The answer comes through [`Feed::recall`].
+    /// Requests history. The response arrives through [`Feed::recall`].
     fn recall(&mut self, _request: HistoryRequest) {}
 
     fn playback(&self) -> Option<Playback> {
@@ -48,17 +51,17 @@ pub trait Controls {
     fn set_playback(&mut self, _playback: Playback) {}
 
     /// Starts to show a node of the fleet.
-    fn open_node(&mut self, _url: &str) -> Result<(), String> {
+    fn open_node(&mut self, _url: &str) -> Result<(), SourceError> {
         Err("there is no fleet".into())
     }
 }
 
-/// A stretch of the past to show.
+/// A time range of history to show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HistoryRequest {
     pub until: Timestamp,
     pub window: Duration,
-    /// Whether the machine as it was at `until` is wanted too.
+    /// Whether to also reconstruct the snapshot at `until`.
     pub with_moment: bool,
 }
 
@@ -68,20 +71,20 @@ pub struct HistoryResponse {
     pub moment: Option<Snapshot>,
 }
 
-/// How a recording plays.
+/// The playback state of a recording.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Playback {
     pub speed: f64,
     pub is_paused: bool,
     pub has_ended: bool,
-    /// Where it is to go on from.
+    /// The time to jump to, if a jump is pending.
     pub seek: Option<Timestamp>,
 }
 
 pub(crate) enum Message {
     /// A snapshot, and the number of the source that it came from.
     Snapshot(u64, Arc<Snapshot>),
-    HistoryResponse(u64, Result<Box<HistoryResponse>, String>),
+    HistoryResponse(u64, Result<Box<HistoryResponse>, SourceError>),
     Fleet(Box<Fleet>),
     Notice(String),
     Input(crossterm::event::Event),
@@ -89,7 +92,8 @@ pub(crate) enum Message {
     Quit,
 }
 
-/// The sending end. It waits while the screen is behind, so a stalled terminal costs no memory.
+/// The sending end. It blocks while the screen is behind, so a stalled terminal cannot make memory
+/// grow.
 #[derive(Clone)]
 pub struct Feed {
     sender: SyncSender<Message>,
@@ -111,15 +115,16 @@ impl Feed {
         _ = self.sender.send(Message::Snapshot(self.source, snapshot));
     }
 
-    pub fn recall(&self, recall: Result<HistoryResponse, String>) {
-        _ = self.sender.send(Message::HistoryResponse(self.source, recall.map(Box::new)));
+    pub fn recall(&self, response: Result<HistoryResponse, impl Into<SourceError>>) {
+        let response = response.map(Box::new).map_err(Into::into);
+        _ = self.sender.send(Message::HistoryResponse(self.source, response));
     }
 
     pub fn show_fleet(&self, fleet: Fleet) {
         _ = self.sender.send(Message::Fleet(fleet.into()));
     }
 
-    /// Stands in the footer until the next key.
+    /// Shows a message in the footer until the next key press.
     pub fn say(&self, notice: String) {
         _ = self.sender.send(Message::Notice(notice));
     }
@@ -129,7 +134,7 @@ impl Feed {
         _ = self.sender.send(Message::Quit);
     }
 
-    /// A feed for another machine. Once it has shown something, earlier feeds are ignored.
+    /// Returns a feed for a new source. Once that has shown a snapshot, earlier feeds are ignored.
     pub fn successor(&mut self) -> Self {
         self.source += 1;
         self.clone()

@@ -1,4 +1,4 @@
-//! What the screen has to show: now, the moment of a pause, or the past.
+//! The data that the screen shows: live, paused or loaded from history.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,10 @@ use crate::history::History;
 use crate::timeline::Timeline;
 use crate::{HistoryRequest, HistoryResponse};
 
-/// What the live picture keeps by itself.
+/// How much live data is kept in memory. Longer charts are loaded from history.
 pub(crate) const LIVE_HISTORY_SPAN: Duration = Duration::from_secs(3600);
 
-/// A machine as of one moment.
+/// A snapshot, with the chart data and the events that lead up to it.
 #[derive(Clone, Default)]
 struct Frame {
     snapshot: Arc<Snapshot>,
@@ -33,11 +33,11 @@ pub(crate) enum TimeMode {
 pub(crate) struct Frames {
     live: Frame,
     paused: Option<Frame>,
-    /// The moment that the user has gone back to.
+    /// The time that the user has stepped back to.
     until: Option<Timestamp>,
     loaded: Option<(HistoryRequest, Frame)>,
     last_request: Option<HistoryRequest>,
-    /// The time of the first snapshot, from which the live picture has everything.
+    /// The time of the first snapshot. From then on, the live frame has all data.
     started: Option<Timestamp>,
     pub(crate) interval_estimator: IntervalEstimator,
 }
@@ -86,11 +86,12 @@ impl Frames {
     }
 
     pub(crate) fn return_to_now(&mut self) {
-        (self.paused, self.until) = (None, None);
+        self.paused = None;
+        self.until = None;
         self.loaded.take_if(|it| it.0.with_moment);
     }
 
-    /// Lands on the end of a bucket.
+    /// Moves through time, rounding to the end of a history bucket.
     pub(crate) fn step(&mut self, by: SignedDuration) {
         let from = self.until.unwrap_or(self.paused.as_ref().unwrap_or(&self.live).snapshot.time);
         match Timestamp::from_second((from.as_second() + by.as_secs()).div_euclid(FINE) * FINE) {
@@ -101,7 +102,7 @@ impl Frames {
         }
     }
 
-    /// What the store must be asked for, unless it has been.
+    /// Returns the history request that is needed now, unless it has already been made.
     pub(crate) fn next_request(&mut self, window: Duration) -> Option<HistoryRequest> {
         let now = &self.paused.as_ref().unwrap_or(&self.live).snapshot;
         let is_known = !now.accelerators.is_empty()
@@ -113,7 +114,7 @@ impl Frames {
         };
         let request = match (self.until, self.last_request) {
             (Some(until), _) => HistoryRequest { until, window, with_moment: true },
-            // What happened before the screen was opened.
+            // Fill the charts with the time before the screen was opened.
             (None, None) if is_known => {
                 HistoryRequest { until: now.time, window: LIVE_HISTORY_SPAN, with_moment: false }
             }
@@ -132,7 +133,7 @@ impl Frames {
         if request.window <= LIVE_HISTORY_SPAN && !request.with_moment {
             self.live.history.prepend(&past, &snapshot);
             let own = || self.live.timeline.iter().filter(|it| !past.has_told(it, &snapshot));
-            // The first snapshot has what the kernel log holds, and the store may have that too.
+            // The first snapshot includes old events from the kernel log, which may also be stored.
             let is_new = |stored: &&xpulse_model::Event| {
                 Some(stored.time) < self.started && !own().any(|own| own.is_same(stored))
             };

@@ -1,4 +1,4 @@
-//! The screen's cells, and the bytes that turn one screenful into the next.
+//! The frame buffer, and the escape sequences that turn one frame into the next.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -24,7 +24,7 @@ fn is_plain(c: char) -> bool {
     matches!(c, ' '..='~' | '\u{ae}'..='\u{2ff}' | '\u{2500}'..='\u{25fc}' | '\u{2800}'..='\u{28ff}')
 }
 
-/// Whether it is a cluster by itself and is given one cell, which spares looking it up.
+/// Whether the character is a one-cell grapheme by itself, so that no Unicode lookup is needed.
 fn is_single(c: char) -> bool {
     is_plain(c) || matches!(c, '←'..='↓')
 }
@@ -33,7 +33,7 @@ fn is_printable_ascii(text: &str) -> bool {
     text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }
 
-/// The cells that [`Grid::write`] gives a text.
+/// The number of cells that [`Grid::write`] uses for a text.
 pub(crate) fn width(text: &str) -> usize {
     if is_printable_ascii(text) {
         text.len()
@@ -53,7 +53,7 @@ pub(crate) struct Grid {
     pub(crate) area: Rect,
     cells: Vec<Cell>,
     clusters: BTreeMap<u32, Box<str>>,
-    /// The charts, and how far each has moved.
+    /// The area and scroll position of each chart.
     pub(crate) scrolling: Vec<(Rect, i64)>,
 }
 
@@ -67,7 +67,8 @@ impl Grid {
     }
 
     fn line(&mut self, y: u16) -> &mut [Cell] {
-        let (y, width) = (usize::from(y), usize::from(self.area.width));
+        let y = usize::from(y);
+        let width = usize::from(self.area.width);
         self.cells.get_mut(y * width..(y + 1) * width).unwrap_or_default()
     }
 
@@ -79,15 +80,17 @@ impl Grid {
         glyphs: impl Iterator<Item = u32>,
         patch: StylePatch,
     ) -> u16 {
-        let (line, start) = (self.line(at.y), usize::from(at.x));
+        let line = self.line(at.y);
+        let start = usize::from(at.x);
         let is_covered =
             |line: &[Cell], x: usize| line.get(x).is_some_and(|it| it.glyph() == COVERED);
-        let (was_covered, mut next) = (is_covered(line, start), start);
+        let was_covered = is_covered(line, start);
+        let mut next = start;
         for (cell, glyph) in line.iter_mut().take(end.into()).skip(start).zip(glyphs) {
             cell.draw(glyph, patch);
             next += 1;
         }
-        // A wide character that loses either half is gone.
+        // If either half of a wide character is overwritten, blank the other half.
         if next > start && was_covered {
             line[start - 1].set_glyph(Cell::BLANK.glyph());
         }
@@ -101,7 +104,8 @@ impl Grid {
         self.run(at, at.x.saturating_add(1), std::iter::once(glyph.into()), patch);
     }
 
-    /// Writes as much as fits left of column `end`. Returns the next column, and whether all did.
+    /// Writes as much as fits left of column `end`. Returns the next column, and whether the whole
+    /// text fitted.
     pub(crate) fn write(
         &mut self,
         at: Position,
@@ -166,7 +170,8 @@ impl Grid {
         }
     }
 
-    /// Has the terminal move the charts, which takes a tenth of the bytes that writing them does.
+    /// Makes the terminal scroll the charts, which takes about a tenth of the bytes of redrawing
+    /// them.
     fn write_scrolls(&self, shown: &mut Self, out: &mut String) {
         let width = usize::from(self.area.width);
         for (&(area, now), (same, before)) in
@@ -176,12 +181,14 @@ impl Grid {
             if area != same || !(1..area.width.into()).contains(&by) {
                 continue;
             }
-            let (left, right) = (usize::from(area.left()), usize::from(area.right()));
+            let left = usize::from(area.left());
+            let right = usize::from(area.right());
             for y in usize::from(area.top())..area.bottom().into() {
                 let cells = y * width..(y + 1) * width;
-                let (new, old) = (&self.cells[cells.clone()][left..right], &mut shown.cells[cells]);
+                let new = &self.cells[cells.clone()][left..right];
+                let old = &mut shown.cells[cells];
                 let differing = |old: &[Cell]| new.iter().zip(old).filter(|(a, b)| a != b).count();
-                // Terminals disagree about moving anything else.
+                // Terminals differ in how they scroll wide and combined characters.
                 let is_simple = |cell: &Cell| char::from_u32(cell.glyph()).is_some_and(is_plain);
                 if Cell::are_same(new, &old[left..right])
                     || differing(&old[left..right])
@@ -204,7 +211,8 @@ impl Grid {
         }
     }
 
-    /// Appends what turns `shown`, which has the same size and is of no use afterwards, into this.
+    /// Appends the output that turns `shown` into this grid. `shown` must have the same size, and
+    /// its content is unspecified afterwards.
     pub(crate) fn write_changes(&self, shown: &mut Self, out: &mut String) {
         self.write_scrolls(shown, out);
         let width = usize::from(self.area.width).max(1);
@@ -232,7 +240,8 @@ impl Grid {
                         .write_change(std::mem::replace(&mut current_style, cell.style()), out);
                 }
                 self.write_glyph(cell.glyph(), out);
-                // Terminals disagree about the width of the rest, so no column may depend on it.
+                // Terminals differ in the width of other glyphs, so position the cursor absolutely
+                // after one.
                 cursor = char::from_u32(cell.glyph()).is_some_and(is_plain).then_some(x + 1);
             }
         }
@@ -283,12 +292,14 @@ mod tests {
             beside in "(│ ok|│山)",
         ) {
             let mut terminal = vt100::Parser::new(NonZero::new(2).unwrap(), NonZero::new(50).unwrap(), 0);
-            let (mut shown, mut position) = (Grid::default(), 0);
+            let mut shown = Grid::default();
+            let mut position = 0;
             shown.reset(50, 2);
             for step in [0].into_iter().chain(steps) {
                 position += step;
                 let chart: String = dots[position as usize..][..40].iter().filter_map(|&it| char::from_u32(it)).collect();
-                let (mut next, mut bytes) = (Grid::default(), String::new());
+                let mut next = Grid::default();
+                let mut bytes = String::new();
                 next.reset(50, 2);
                 next.write((0, 1).into(), 50, &format!("99%{chart}{beside}"), Style::new().into());
                 next.scrolling.push((Rect::new(3, 1, 40, 1), position));
@@ -311,7 +322,8 @@ mod tests {
             let mut shown = Grid::default();
             shown.reset(10, 2);
             for strokes in frames {
-                let (mut next, mut bytes) = (Grid::default(), String::new());
+                let mut next = Grid::default();
+                let mut bytes = String::new();
                 next.reset(10, 2);
                 for (x, y, text, foreground, bold) in strokes {
                     let style = Style::new().fg(Color::Indexed(foreground * 50));

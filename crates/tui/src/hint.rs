@@ -15,7 +15,7 @@ impl Hint {
         Self { keys, label, click: Some(click) }
     }
 
-    /// Two keys with opposite effects, which a click cannot stand for.
+    /// A hint for two keys with opposite effects. It cannot be clicked.
     pub(crate) const fn pair(keys: &'static str, label: &'static str) -> Self {
         Self { keys, label, click: None }
     }

@@ -1,4 +1,4 @@
-//! Each device's main readings: the last hour at a point a second, or a stretch from the store.
+//! The data behind the charts: the last hour at one point a second, or a range of stored history.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,8 +9,8 @@ use xpulse_model::{Accelerator, DeviceMetric, Snapshot};
 
 const MAX_LENGTH: usize = 3600;
 
-/// Stands for an absent reading, in half the room of an `Option`. It spreads to every mean that
-/// includes it, which keeps a gap visible at any zoom.
+/// Marks a missing reading, in half the space of an `Option`. NaN propagates to every mean that
+/// includes it, so a gap stays visible at any zoom level.
 const GAP: f32 = f32::NAN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +43,11 @@ type Point = [f32; Series::ALL.len()];
 
 #[derive(Clone)]
 pub(crate) struct History {
-    /// The seconds that a point stands for.
+    /// The number of seconds for each point.
     unit: i64,
-    /// By device index. The last point of each is that of `latest`.
+    /// The points by device index. Each device's last point is at the time `latest`.
     devices: BTreeMap<u64, VecDeque<Point>>,
-    /// In units since 1970.
+    /// The time of the last point, as a multiple of `unit` since 1970.
     latest: i64,
     pub(crate) generation: Generation,
 }
@@ -59,7 +59,7 @@ impl Default for History {
 }
 
 impl History {
-    /// Of the devices that `snapshot` has, up to the second `until`.
+    /// Builds the history of the devices in `snapshot`, up to the second `until`.
     pub(crate) fn of(past: &HistoryRange, snapshot: &Snapshot, unit: i64, until: i64) -> Self {
         let mut history =
             Self { unit, latest: (until + unit - 1).div_euclid(unit), ..Self::default() };
@@ -82,7 +82,7 @@ impl History {
         history
     }
 
-    /// Puts what the store has before what has been seen live.
+    /// Inserts stored history before the points that were recorded live.
     pub(crate) fn prepend(&mut self, past: &HistoryRange, snapshot: &Snapshot) {
         self.generation = Generation::new();
         for (index, mut points) in Self::of(past, snapshot, 1, self.latest).devices {
@@ -93,17 +93,18 @@ impl History {
         }
     }
 
-    /// A reading stands for the seconds since the last one, unless more than an interval was missed.
+    /// Adds a snapshot. Its values also fill the seconds since the previous one, unless more than
+    /// an interval was missed.
     pub(crate) fn record(&mut self, snapshot: &Snapshot, interval: Duration) {
         let second = snapshot.time.as_second();
         let elapsed = second.saturating_sub(std::mem::replace(&mut self.latest, second));
         if elapsed < 0 {
             self.generation = Generation::new();
         }
-        // A clock that was set back says nothing about how long it has been.
+        // If the clock was set back, the elapsed time is unknown.
         let elapsed = usize::try_from(elapsed).unwrap_or(2).min(MAX_LENGTH);
         let on_time = elapsed as f64 <= (interval.as_secs_f64() * 1.5).ceil().max(2.0);
-        // A filter leaves a device out between its jobs.
+        // With a job filter, a device can be missing from some snapshots.
         for (&index, points) in &mut self.devices {
             if snapshot.accelerators.iter().all(|device| device.index() != index) {
                 append(points, [GAP; 4], elapsed);
@@ -126,9 +127,11 @@ impl History {
         }
     }
 
-    /// Ties columns to the clock, so that old data moves by whole cells and does not shimmer.
+    /// Aligns the columns to absolute time, so that old data scrolls by whole cells and does not
+    /// flicker.
     pub(crate) fn axis(&self, seconds: usize, cells: usize, columns_per_cell: usize) -> Axis {
-        let (columns, per_cell) = (cells * columns_per_cell, columns_per_cell as i64);
+        let columns = cells * columns_per_cell;
+        let per_cell = columns_per_cell as i64;
         let step = seconds as f64 / self.unit as f64 / columns.saturating_sub(1).max(1) as f64;
         let now = self.latest as f64 / step;
         let current = if step <= 1.0 { now.ceil() } else { now.floor() } as i64;
@@ -149,14 +152,15 @@ impl History {
         first: usize,
     ) -> impl Iterator<Item = f32> {
         static NONE: VecDeque<Point> = VecDeque::new();
-        let (points, latest) = (self.devices.get(&device).unwrap_or(&NONE), self.latest as f64);
+        let points = self.devices.get(&device).unwrap_or(&NONE);
+        let latest = self.latest as f64;
         let aged = move |age: usize| {
             let place = points.len().checked_sub(age)?.checked_sub(1)?;
             Some(points[place][series as usize])
         };
         let Axis { step, columns, newest, current, .. } = *axis;
         (0..columns.saturating_sub(first) as i64).rev().map(move |back| {
-            // What is left of the last cell repeats the present.
+            // Columns of the last cell that lie in the future repeat the current value.
             let column = (newest - back).min(current) as f64;
             if step > 1.0 {
                 let age_at = |column: f64| (latest + 1.0 - (column * step).ceil()) as usize;
@@ -166,7 +170,8 @@ impl History {
                 return sum / count;
             }
             let age = (latest - column * step).max(0.0);
-            let (whole, share) = (age as u32 as usize, (age - f64::from(age as u32)) as f32);
+            let whole = age as u32 as usize;
+            let share = (age - f64::from(age as u32)) as f32;
             let newer = aged(whole).unwrap_or(GAP);
             if share < 1e-4 {
                 newer
@@ -177,20 +182,20 @@ impl History {
     }
 }
 
-/// Its columns and cells are counted from 1970.
+/// The time axis of a chart. Its columns and cells are counted from 1970.
 pub(crate) struct Axis {
-    /// The points that a column stands for.
+    /// The number of points in each column.
     step: f64,
     columns: usize,
     newest: i64,
-    /// The column that the present is in.
+    /// The column that contains the current time.
     current: i64,
     pub(crate) last_cell: i64,
     /// No later reading changes the cells before this one.
     pub(crate) first_mutable_cell: i64,
 }
 
-/// Two histories of one edition agree on every point before the latest of the older.
+/// Changes whenever old points are rewritten, which invalidates cached plots.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Generation(u64);
 
@@ -201,7 +206,7 @@ impl Generation {
     }
 }
 
-/// Makes room first, or a full hour would double its memory.
+/// Removes old points before adding new ones, so that a full buffer does not double its capacity.
 fn append(points: &mut VecDeque<Point>, point: Point, count: usize) {
     points.drain(..(points.len() + count).saturating_sub(MAX_LENGTH + 1));
     points.extend(std::iter::repeat_n(point, count));
@@ -214,13 +219,13 @@ fn stored_point(bucket: &Bucket, device: &Accelerator) -> Point {
         .number(DeviceMetric::MemoryTotal)
         .or(device.readings.number(DeviceMetric::MemorySize));
     let memory = total.map_or(GAP, |total| 100.0 * mean(DeviceMetric::MemoryUsed) / total as f32);
-    // What an APU maps of the host's memory is not stored.
+    // The shared memory of an APU is not stored in history.
     let memory = if device.readings.is_set(DeviceMetric::MemoryShared) { GAP } else { memory };
     [mean(DeviceMetric::Util), memory, mean(DeviceMetric::Power), mean(DeviceMetric::Temp)]
         .map(finite)
 }
 
-/// A share of no memory at all is infinite.
+/// A percentage is infinite if the total is zero.
 fn finite(value: f32) -> f32 {
     if value.is_finite() { value } else { GAP }
 }
@@ -252,7 +257,8 @@ mod tests {
 
     #[test]
     fn missed_seconds_and_absent_readings_are_gaps_but_a_long_interval_is_not() {
-        let (ok, lost) = (State::Ok, State::Lost);
+        let ok = State::Ok;
+        let lost = State::Lost;
         assert_eq!(
             drawn(&history(1, [(0, ok), (1, ok), (5, ok), (6, lost), (7, ok)]), 9, 10),
             "..##...#.#"

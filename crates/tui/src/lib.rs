@@ -26,7 +26,9 @@ mod timeline;
 mod views;
 mod widgets;
 
-pub use feed::{Controls, Feed, HistoryRequest, HistoryResponse, Inbox, Playback, channel};
+pub use feed::{
+    Controls, Feed, HistoryRequest, HistoryResponse, Inbox, Playback, SourceError, channel,
+};
 pub use preferences::{Choice, DeviceColumn, Preferences, ProcessColumn, Theme};
 pub use rustix::process::Signal;
 pub use screen::run;

@@ -17,12 +17,12 @@ pub(crate) struct Palette {
     pub(crate) critical: Style,
     /// A table's titles.
     pub(crate) heading: Style,
-    /// Laid over the row that the cursor is on.
+    /// Applied on top of the selected row.
     pub(crate) selected: Style,
     /// The current tab.
     pub(crate) badge: Style,
     devices: [u8; 8],
-    /// From low to high, for each trace.
+    /// The colours of each series, from low values to high values.
     ramps: [[u8; 4]; Series::ALL.len()],
 }
 
@@ -94,13 +94,14 @@ impl Palette {
         self.colour(self.devices[index as usize % self.devices.len()])
     }
 
-    /// The shade of a trace at a share of its full height.
+    /// The colour of a series at a fraction of its full height.
     pub(crate) fn ramp(&self, series: Series, share: f64) -> Style {
         let shades = self.ramps[series as usize];
         self.colour(shades[((share * shades.len() as f64) as usize).min(shades.len() - 1)])
     }
 
-    /// The mark that goes with a severity, so that colour is never its only sign, and its style.
+    /// The mark and the style for a severity. The mark ensures that colour is never the only
+    /// signal.
     pub(crate) fn alarm(&self, severity: Severity) -> (&'static str, Style) {
         match severity {
             Severity::Info => (" ", PLAIN),

@@ -1,4 +1,4 @@
-//! What the user can choose about the screen.
+//! The user's settings for the screen.
 
 use std::time::Duration;
 
@@ -61,9 +61,9 @@ pub struct Preferences {
     pub window: Duration,
     pub sort: ProcessColumn,
     pub sort_reversed: bool,
-    /// Empty for as many of the usual columns as fit.
+    /// If empty, as many of the default columns as fit are shown.
     pub device_columns: Vec<DeviceColumn>,
-    /// Empty for as many of the usual columns as fit.
+    /// If empty, as many of the default columns as fit are shown.
     pub process_columns: Vec<ProcessColumn>,
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use xpulse_model::{Process, ProcessMetric, Snapshot};
 
-/// A process's row, wherever the list puts it. A later process with the same PID is another.
+/// Identifies a process on a device regardless of its position in the list. It includes the start
+/// time, because PIDs are reused.
 #[derive(Clone, PartialEq)]
 pub(crate) struct ProcessKey {
     pid: u64,

@@ -1,4 +1,4 @@
-//! The latest events, in bounded room.
+//! A bounded list of the most recent events.
 
 use std::collections::VecDeque;
 
@@ -20,7 +20,7 @@ impl Timeline {
                 }
                 _ => self.0.push_back(event.clone()),
             }
-            // Processes that come and go must not push a fault out.
+            // Drop routine events first, so that they cannot push a fault out of the list.
             if self.0.len() > MAX_EVENTS {
                 let routine =
                     self.0.iter().take(MAX_EVENTS / 2).position(|it| it.severity == Severity::Info);

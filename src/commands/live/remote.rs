@@ -128,7 +128,7 @@ impl Controls for RemoteControls {
         self.following.iter().for_each(|it| it.queries.ask(wish));
     }
 
-    fn open_node(&mut self, url: &str) -> Result<(), String> {
+    fn open_node(&mut self, url: &str) -> Result<(), xpulse_tui::SourceError> {
         let node = self.settings.remote(url).map_err(|failure| failure.to_string())?;
         self.following = Some(
             Subscription::start(&self.settings, node, self.feed.successor())

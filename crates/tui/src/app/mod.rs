@@ -1,4 +1,4 @@
-//! The screen's state, and the keys that mean the same in every view.
+//! The state of the screen, and the keys that work in every view.
 
 mod time;
 
@@ -24,13 +24,13 @@ use crate::grid::Grid;
 use crate::palette::Palette;
 use crate::tab::Tab;
 use crate::views::Views;
-use crate::{Choice, Controls, HistoryResponse, Preferences, Theme, ascii};
+use crate::{Choice, Controls, HistoryResponse, Preferences, SourceError, Theme, ascii};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
     Unchanged,
     Changed,
-    /// Everything must be written again.
+    /// The whole terminal must be redrawn.
     Repaint,
     Suspend,
     Quit,
@@ -48,7 +48,7 @@ pub(crate) struct App<'a> {
     views: Views,
     device: usize,
     dialog: Option<Dialog>,
-    /// Stands in the footer until the next key.
+    /// A message that is shown in the footer until the next key press.
     notice: Option<String>,
     targets: Vec<(Rect, Action)>,
 }
@@ -81,10 +81,13 @@ impl<'a> App<'a> {
             return Outcome::Unchanged;
         }
         if source > self.source {
-            (self.source, self.frames) = (source, Frames::default());
+            self.source = source;
+            self.frames = Frames::default();
         }
         if std::mem::take(&mut self.is_opening_node) {
-            (self.tab, self.device, self.notice) = (Tab::Overview, 0, None);
+            self.tab = Tab::Overview;
+            self.device = 0;
+            self.notice = None;
         }
         self.frames.add(snapshot, self.controls.interval());
         if self.frames.time_mode() == TimeMode::Now { Outcome::Changed } else { Outcome::Unchanged }
@@ -93,14 +96,14 @@ impl<'a> App<'a> {
     pub(crate) fn show_history(
         &mut self,
         source: u64,
-        response: Result<Box<HistoryResponse>, String>,
+        response: Result<Box<HistoryResponse>, SourceError>,
     ) -> Outcome {
         match response {
             _ if source != self.source => return Outcome::Unchanged,
             Ok(response) => self.frames.load(*response),
             Err(reason) => {
                 self.frames.return_to_now();
-                self.notice = Some(format!("The past cannot be shown: {reason}."));
+                self.notice = Some(format!("History cannot be shown: {reason}."));
             }
         }
         Outcome::Changed
@@ -119,10 +122,11 @@ impl<'a> App<'a> {
     fn why_no_signals(&self) -> Option<&'static str> {
         self.controls
             .why_no_signals()
-            .or((self.frames.time_mode() == TimeMode::Past).then_some("this is the past"))
+            .or((self.frames.time_mode() == TimeMode::Past)
+                .then_some("the screen is showing history"))
     }
 
-    /// The scene, and the parts that change while it is looked at.
+    /// Borrows the render context together with the state that drawing and keys may change.
     fn render_parts(&mut self) -> (RenderContext<'_>, &mut Views, &mut Option<Dialog>) {
         let (snapshot, history, timeline) = self.frames.shown(self.preferences.window);
         self.device = self.device.min(snapshot.accelerators.len().saturating_sub(1));
@@ -161,10 +165,11 @@ impl<'a> App<'a> {
         let mut body = grid.area;
         let mut canvas = Canvas::new(grid);
         let (context, views, dialog) = self.render_parts();
-        // On a sliver of a screen, the devices matter more than the frame around them.
+        // On a very short screen, leave out the bars to make room for the devices.
         let (top, bottom) =
             if body.height >= 8 { (2, 1) } else { (usize::from(body.height >= 3), 0) };
-        let (top, footer) = (take_top(&mut body, top), take_bottom(&mut body, bottom));
+        let top = take_top(&mut body, top);
+        let footer = take_bottom(&mut body, bottom);
         bars.draw_top(&mut canvas, top, &context);
         let view = views.get(context.tab);
         view.draw(&mut canvas, body, &context);
@@ -281,7 +286,7 @@ impl<'a> App<'a> {
                 self.notice = Some(format!("Theme: {}.", self.preferences.theme.name()));
             }
             KeyCode::Char('d') if offers_demo || self.controls.can_leave_demo() => {
-                let failure = |error: io::Error| format!("That did not start: {error}.");
+                let failure = |error: io::Error| format!("Cannot start monitoring: {error}.");
                 self.notice = self.controls.toggle_demo().err().map(failure);
             }
             KeyCode::Char(key) => self.press_time_key(key),
@@ -296,7 +301,10 @@ impl<'a> App<'a> {
             Action::Press(key) => return self.press(key),
             Action::Open(tab) => self.tab = tab,
             Action::SelectDevice(device) => self.device = device,
-            Action::OpenDevice(device) => (self.device, self.tab) = (device, Tab::Device),
+            Action::OpenDevice(device) => {
+                self.device = device;
+                self.tab = Tab::Device;
+            }
             Action::SelectProcess(process) => {
                 self.views.processes.select(process);
                 self.tab = Tab::Processes;
@@ -316,7 +324,8 @@ impl<'a> App<'a> {
             },
             Action::SortBy(column) => {
                 let Preferences { sort, sort_reversed, .. } = &mut self.preferences;
-                (*sort_reversed, *sort) = (*sort == column && !*sort_reversed, column);
+                *sort_reversed = *sort == column && !*sort_reversed;
+                *sort = column;
             }
             Action::SelectRow(row) => {
                 let (context, views, _) = self.render_parts();
@@ -324,12 +333,15 @@ impl<'a> App<'a> {
             }
             Action::OpenNode(url) => {
                 let opened = self.controls.open_node(&url);
-                // What the last node still sends must not pass for this one's.
+                // Ignore any snapshots that still arrive from the previous node.
                 self.source += u64::from(opened.is_ok());
-                (self.is_opening_node, self.frames, self.tab) =
-                    (opened.is_ok(), Frames::default(), Tab::Fleet);
-                self.notice =
-                    Some(opened.map_or_else(|reason| reason, |()| format!("Asking {url}…")));
+                self.is_opening_node = opened.is_ok();
+                self.frames = Frames::default();
+                self.tab = Tab::Fleet;
+                self.notice = Some(match opened {
+                    Ok(()) => format!("Connecting to {url}…"),
+                    Err(error) => error.to_string(),
+                });
             }
             Action::Explain(entry) => {
                 self.dialog = Some(Dialog::explain(entry, &self.frames.now().accelerators))

@@ -1,4 +1,5 @@
-//! The keys that move in time: pause, step, zoom and pace. In a recording they steer its player.
+//! The keys that pause, step through time, zoom and change the interval. During a replay they
+//! control the playback.
 
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ const SPEEDS: std::ops::RangeInclusive<f64> = 0.25..=256.0;
 
 impl App<'_> {
     pub(super) fn press_time_key(&mut self, key: char) {
-        let (window, playback) = (self.preferences.window, self.controls.playback());
+        let window = self.preferences.window;
+        let playback = self.controls.playback();
         let stride = SignedDuration::from_secs(
             window.as_secs() as i64 / if matches!(key, '<' | '>') { 1 } else { 4 },
         );
@@ -31,7 +33,7 @@ impl App<'_> {
                     key == '-',
                 );
                 self.notice =
-                    Some(format!("Charts span {}.", human::span(self.preferences.window)));
+                    Some(format!("The charts show {}.", human::span(self.preferences.window)));
             }
             (' ' | 'p', Some(it)) => set_playback(Playback { is_paused: !it.is_paused, ..it }),
             ('[' | ']', Some(it)) => {
@@ -56,14 +58,14 @@ impl App<'_> {
                     key == ']',
                 );
                 self.controls.set_interval(interval);
-                self.notice = Some(format!("Reading every {}.", human::span(interval)));
+                self.notice = Some(format!("Sampling every {}.", human::span(interval)));
             }
             _ => {}
         }
     }
 }
 
-/// The next longer or shorter of the usual lengths of time.
+/// Returns the step that comes after or before `current`.
 fn step(
     mut steps: impl DoubleEndedIterator<Item = Duration>,
     current: Duration,

@@ -1,4 +1,4 @@
-//! Boxes that lie over a view: help, explanations, a process's details and the signal question.
+//! The dialogs that are drawn over a view: help, explanations, process details and signals.
 
 mod signal;
 
@@ -21,24 +21,24 @@ use crate::widgets::move_cursor;
 
 const HELP: &[(&str, &str)] = &[
     ("Tab, 1-9", "Change the view. Esc goes back to the Overview"),
-    ("↑↓ j k", "Move or scroll; also PgUp, PgDn, g, G and the wheel"),
-    ("←→ h l", "Change the device, or the column to sort processes by"),
+    ("↑↓ j k", "Move or scroll. PgUp, PgDn, g, G and the wheel also work"),
+    ("←→ h l", "Select a device, or the column that sorts processes"),
     ("Enter", "Open a device or a process, or explain a value"),
-    ("/ n N", "Search processes; next and previous match"),
-    ("f", "Filter them by words, user: gpu: job: ns: pid: name: or -word"),
-    ("r", "Reverse the order"),
-    ("x, F9", "Send a signal to the selected process, after confirming"),
+    ("/ n N", "Search processes, and go to the next or previous match"),
+    ("f", "Filter processes by word, -word, user: gpu: job: ns: pid: name:"),
+    ("r", "Reverse the sort order"),
+    ("x, F9", "Send a signal to the selected process (asks first)"),
     ("+ -", "Zoom the charts, from one minute to 30 days"),
-    (", . < > 0", "Step back and forth in time; a whole chart; back to now"),
-    ("[ ]", "Read more or less often, or change a replay's speed"),
-    ("space, p", "Pause the screen; the charts go on recording"),
+    (", . < > 0", "Go back or forward in time (< > go further). 0 returns to now"),
+    ("[ ]", "Change the sampling interval, or the speed of a replay"),
+    ("space, p", "Pause the screen. Recording continues"),
     ("t", "Change the theme: dark, light or no colour"),
-    ("Ctrl-Z", "Suspend. Ctrl-L paints the screen again"),
+    ("Ctrl-Z", "Suspend xpulse. Ctrl-L redraws the screen"),
     ("q, Ctrl-C", "Quit"),
     ("", ""),
-    ("▲ ✖", "A warning; a device or a driver that has failed"),
-    ("N/A", "No reading. The Device view says why"),
-    ("Mouse", "Click tabs, rows, titles and keys. Shift selects text"),
+    ("▲ ✖", "Marks for a warning and for a critical problem"),
+    ("N/A", "The value is missing. The Device view shows why"),
+    ("Mouse", "Click tabs, rows, titles and keys. Hold Shift to select text"),
 ];
 
 pub(crate) enum Dialog {
@@ -57,7 +57,7 @@ pub(crate) struct Text {
     title: String,
     paragraphs: Vec<(String, String)>,
     first_line: usize,
-    /// As last drawn.
+    /// This and `height` are set by the last draw.
     hidden_lines: usize,
     height: usize,
 }
@@ -162,7 +162,8 @@ impl Text {
     }
 }
 
-/// Draws a box in the middle of `area`, and returns as much of the room asked for as there is.
+/// Draws a box in the middle of `area`, and returns its inside, which may be smaller than
+/// requested.
 fn open_box(
     canvas: &mut Canvas,
     area: Rect,
@@ -170,8 +171,8 @@ fn open_box(
     (width, height): (usize, usize),
     palette: &Palette,
 ) -> Rect {
-    let (width, height) =
-        ((width + 4).min(area.width.into()) as u16, (height + 2).min(area.height.into()) as u16);
+    let width = (width + 4).min(area.width.into()) as u16;
+    let height = (height + 2).min(area.height.into()) as u16;
     let place = Rect::new(
         area.x + (area.width - width) / 2,
         area.y + (area.height - height) / 2,

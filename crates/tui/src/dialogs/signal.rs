@@ -1,4 +1,5 @@
-//! Asks which signal to send. It holds the process as it was when asked, whatever the list does.
+//! Asks which signal to send. The dialog keeps its own copy of the process, so a change in the list
+//! cannot redirect the signal.
 
 use crossterm::event::KeyCode;
 use ratatui_core::layout::Rect;
@@ -14,14 +15,14 @@ use crate::palette::Palette;
 use crate::widgets::{move_cursor, scroll_to};
 
 const SIGNALS: &[(&str, Signal, &str)] = &[
-    ("SIGTERM", Signal::TERM, "ask it to end"),
-    ("SIGINT", Signal::INT, "as Ctrl-C would"),
-    ("SIGKILL", Signal::KILL, "end it at once, with nothing saved"),
-    ("SIGHUP", Signal::HUP, "as a closed terminal would"),
-    ("SIGSTOP", Signal::STOP, "freeze it; it keeps its memory"),
-    ("SIGCONT", Signal::CONT, "let it go on"),
-    ("SIGUSR1", Signal::USR1, "up to the program"),
-    ("SIGUSR2", Signal::USR2, "up to the program"),
+    ("SIGTERM", Signal::TERM, "ask it to exit"),
+    ("SIGINT", Signal::INT, "interrupt it, like Ctrl-C"),
+    ("SIGKILL", Signal::KILL, "kill it at once, without cleanup"),
+    ("SIGHUP", Signal::HUP, "hang up, like a closed terminal"),
+    ("SIGSTOP", Signal::STOP, "pause it (it keeps its memory)"),
+    ("SIGCONT", Signal::CONT, "resume it"),
+    ("SIGUSR1", Signal::USR1, "defined by the program"),
+    ("SIGUSR2", Signal::USR2, "defined by the program"),
 ];
 
 pub(super) const HINTS: &[Hint] = &[
@@ -71,7 +72,8 @@ impl SignalDialog {
         for ((position, (name, _, label)), digit) in
             SIGNALS.iter().enumerate().zip('1'..).skip(first)
         {
-            let (line, is_chosen) = (row(list, position - first), position == self.choice);
+            let line = row(list, position - first);
+            let is_chosen = position == self.choice;
             if is_chosen {
                 canvas.paint(line, palette.selected);
             }
@@ -89,6 +91,9 @@ impl SignalDialog {
             );
             canvas.on_click(line, Action::Press(KeyCode::Char(digit)));
         }
-        canvas.text(inside, &styled("y sends it; Esc cancels.", palette.warning));
+        canvas.text(
+            inside,
+            &styled("Press y to send the signal, or Esc to cancel.", palette.warning),
+        );
     }
 }

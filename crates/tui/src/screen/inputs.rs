@@ -12,8 +12,8 @@ use signal_hook::iterator::Signals;
 
 use crate::feed::Message;
 
-/// How long the screen gets to end in order after a signal. It cannot while its terminal has
-/// stopped taking output.
+/// How long the screen may take to shut down cleanly after a signal. It cannot do so while its
+/// terminal is not accepting output.
 const GRACE: Duration = Duration::from_millis(900);
 
 pub(super) fn watch_signals(sender: &SyncSender<Message>) -> io::Result<()> {
@@ -54,7 +54,7 @@ pub(super) fn has_hung_up() -> bool {
 
 fn hangs_up_within(timeout: Option<&Timespec>) -> bool {
     let out = io::stdout();
-    // A hang-up is reported without being asked for.
+    // `poll` reports a hang-up even if no events are requested.
     retry_on_intr(|| poll(&mut [PollFd::new(&out, PollFlags::empty())], timeout)) == Ok(1)
 }
 

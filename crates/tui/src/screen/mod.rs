@@ -1,4 +1,4 @@
-//! The loop that owns the terminal: take in what has happened, draw, write what changed.
+//! The main loop. It handles messages, draws a frame and writes the changes to the terminal.
 
 mod inputs;
 mod terminal;

@@ -1,4 +1,4 @@
-//! Takes the terminal over, and gives it back on every way out.
+//! Sets up the terminal, and restores it however the program exits.
 
 use std::io::{self, Write};
 
@@ -8,16 +8,17 @@ use rustix::termios::tcgetwinsize;
 
 use crate::grid::Grid;
 
-/// The alternate screen, no cursor, no wrapping, and marked pastes, whose text is then not keys.
+/// Enables the alternate screen and bracketed paste, and disables the cursor and line wrapping.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h";
-/// Buttons and the wheel. Reports of mere movement would wake xpulse for nothing.
+/// Enables reports of buttons and the wheel. Reports of movement would wake xpulse needlessly.
 const MOUSE: &str = "\x1b[?1000h\x1b[?1006h";
 const LEAVE: &str = "\x1b[0m\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l";
-/// Terminals that know these show a frame all at once.
+/// Begins and ends a synchronized update, so that the terminal shows a frame all at once.
 const FRAME: [&str; 2] = ["\x1b[?2026h", "\x1b[?2026l"];
 const CLEAR: &str = "\x1b[0m\x1b[2J";
 
-/// Beyond any display. A terminal can claim 65,535 each way, which would take all memory.
+/// Larger than any real display. A terminal can claim 65,535 by 65,535 cells, which would exhaust
+/// memory.
 const MAX_SIZE: (u16, u16) = (1000, 500);
 
 pub(super) struct Terminal {
@@ -40,7 +41,8 @@ impl Terminal {
         Ok(terminal)
     }
 
-    /// Sets every mode afresh, whatever a shell has done meanwhile, and forgets what is shown.
+    /// Sets all terminal modes again, because a shell may have changed them, and forces a full
+    /// redraw.
     pub(super) fn initialize(&mut self) -> io::Result<()> {
         disable_raw_mode()?;
         enable_raw_mode()?;
@@ -48,16 +50,17 @@ impl Terminal {
         write(format!("{ENTER}{}", if self.mouse { MOUSE } else { "" }).as_bytes())
     }
 
-    /// Returns once the shell has brought xpulse back.
+    /// Suspends the process, and returns when it is resumed.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
         restore();
-        // The whole job stops, as on any Ctrl-Z. Where no shell could bring it back, as under
-        // ssh -t, the kernel drops this signal; SIGSTOP would freeze xpulse for good.
+        // Stop the whole process group, as Ctrl-Z normally does. If no shell could resume it, as
+        // under `ssh -t`, the kernel ignores SIGTSTP, whereas SIGSTOP would freeze xpulse forever.
         kill_current_process_group(Signal::TSTP)?;
         self.initialize()
     }
 
-    /// Writes the cells that differ from those shown, in one piece. If none does, writes nothing.
+    /// Draws a frame, and writes the changed cells in a single write. It writes nothing if no cell
+    /// changed.
     pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Grid)) -> io::Result<()> {
         let size = tcgetwinsize(io::stdout())?;
         let (width, height) = match (size.ws_col, size.ws_row) {

@@ -16,7 +16,7 @@ const VIEWS: [(&str, &str); 7] = [
     ("host", "7"),
 ];
 
-/// A minute of a machine, each second of it altered by `change`.
+/// Shows a minute of snapshots, each modified by `change`.
 fn minute(devices: u64, mut screen: Screen, change: impl Fn(&mut Snapshot, i64)) -> Screen {
     for second in 0..=60 {
         let mut snapshot = machine::node(devices, second);
@@ -70,8 +70,8 @@ fn failed() {
         if second >= 40 {
             machine::put_in_state(snapshot, 1, State::Lost);
             let collector = &mut snapshot.collectors[0];
-            (collector.status, collector.message) =
-                (CollectorStatus::Crashed, "The nvml worker crashed.".into());
+            collector.status = CollectorStatus::Crashed;
+            collector.message = "The nvml worker crashed.".into();
         }
     });
     screen.press("j");
@@ -102,7 +102,8 @@ fn without_colour_or_unicode() {
             !screen.press(key).replace("? help", "").contains('?'),
             "a glyph has no ASCII form"
         );
-        let (mut blank, mut written) = (crate::grid::Grid::default(), String::new());
+        let mut blank = crate::grid::Grid::default();
+        let mut written = String::new();
         blank.reset(100, 34);
         screen.grid().write_changes(&mut blank, &mut written);
         assert!(written.is_ascii() && !written.contains("8;5;"));

@@ -24,7 +24,8 @@ fn id(index: u64) -> String {
 }
 
 fn device(index: u64, second: i64) -> Accelerator {
-    let (wave, is_hot) = ((second as u64 / 4 + index) % 8, index == 3);
+    let wave = (second as u64 / 4 + index) % 8;
+    let is_hot = index == 3;
     let link = |number: u64| {
         record!(Nvml, LinkMetric: Index = number, State = if number == 3 { "down" } else { "up" },
             Version = "4.0", RemoteType = "switch", TxRate = 5 * GIB, RxRate = 4 * GIB, ErrReplay = number,
@@ -125,7 +126,7 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
     with_health(snapshot)
 }
 
-/// With the health and the findings that its readings call for.
+/// Adds the health and the findings that follow from the readings.
 fn with_health(mut snapshot: Snapshot) -> Snapshot {
     let verdicts = xpulse_analyze::Analyzer::default().complete(snapshot.clone());
     for (device, with_health) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
@@ -141,7 +142,9 @@ fn with_health(mut snapshot: Snapshot) -> Snapshot {
 pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: State) {
     let Some(reason) = state.absence() else { return };
     let device = &mut snapshot.accelerators[position];
-    (device.state, device.state_since, device.processes_complete) = (state, time(40), false);
+    device.state = state;
+    device.state_since = time(40);
+    device.processes_complete = false;
     device.state_detail = Some("Its driver says it is lost. Look in dmesg, then reboot.".into());
     device.links = Default::default();
     for &metric in DeviceMetric::ALL.iter().filter(|metric| metric.spec().kind != Kind::Info) {

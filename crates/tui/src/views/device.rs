@@ -40,7 +40,8 @@ const GROUPS: [&str; 9] = [
     "Settings",
 ];
 
-/// Goes by names and units, so that a new metric has a place without being listed here.
+/// Chooses the section from the metric's key and unit, so that a new metric appears without being
+/// listed here.
 fn group(metric: DeviceMetric) -> &'static str {
     let spec = metric.spec();
     match spec.unit {
@@ -68,7 +69,8 @@ fn group(metric: DeviceMetric) -> &'static str {
     }
 }
 
-/// What a sample is held against, the best first, and the colours of its meter.
+/// The limits that a metric is compared with, in order of preference, and the series that colours
+/// its meter.
 fn limits(metric: DeviceMetric) -> (&'static [DeviceMetric], Series) {
     match metric {
         MemoryUsed => (&[MemoryTotal], Series::Memory),
@@ -129,9 +131,10 @@ impl View for DeviceView {
     }
 }
 
-/// The selected device's name and status, and its neighbours to click on.
+/// Draws the selected device's name and status, and clickable labels for the other devices.
 pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, context: &RenderContext) {
-    let (Some(device), palette) = (context.selected(), context.palette) else { return };
+    let Some(device) = context.selected() else { return };
+    let palette = context.palette;
     let (severity, status) = summary::status(device);
     let (mark, alarm) = palette.alarm(severity);
     let name = Line::from(vec![
@@ -166,7 +169,8 @@ pub(super) fn draw_picker(canvas: &mut Canvas, mut line: Rect, context: &RenderC
 }
 
 fn sections(device: &Accelerator, context: &RenderContext, page_width: u16) -> Vec<Section> {
-    let (palette, width) = (context.palette, page::line_width(page_width));
+    let palette = context.palette;
+    let width = page::line_width(page_width);
     let mut sections = Vec::new();
     if let Some(detail) = device.state_detail.as_ref().filter(|_| device.state != State::Ok) {
         let title = format!("{} since {}", device.state, context.clock(device.state_since));
@@ -218,7 +222,8 @@ fn device_rows(
     width: usize,
     palette: &Palette,
 ) -> Vec<Row> {
-    let (readings, unit) = (&device.readings, metric.spec().unit);
+    let readings = &device.readings;
+    let unit = metric.spec().unit;
     let (limits, series) = limits(metric);
     let limit = limits.iter().find_map(|&limit| readings.number(limit).ok());
     let (figure, percent) = match (readings.number(metric), limit) {
@@ -247,7 +252,7 @@ fn value_width(line_width: usize) -> usize {
     line_width.saturating_sub(LABEL_WIDTH + SOURCE_WIDTH).max(8)
 }
 
-/// A value that is too long for one line goes on below.
+/// A value that is too long for one line wraps onto further rows.
 fn plain_rows<M: Metric>(
     record: &Record<M>,
     metric: M,
@@ -316,7 +321,8 @@ fn processes(device: &Accelerator, context: &RenderContext) -> Option<Section> {
         Row::new(cells).with_action(Action::DescribeProcess(ProcessKey::of(process)))
     };
     let rows: Vec<_> = context.snapshot.processes_on(device.id()).map(row).collect();
-    let (left, right) = (Alignment::Left, Alignment::Right);
+    let left = Alignment::Left;
+    let right = Alignment::Right;
     let titles =
         [("PID", right), ("User", left), ("Memory", right), ("Load", right), ("Name", left)];
     (!rows.is_empty()).then(|| Section::table("Processes", &titles, rows, context.palette))

@@ -1,4 +1,4 @@
-//! Many nodes: a heat map of their devices, and a table with the sickest first.
+//! The Fleet view: a heat map of the devices, and a table of nodes with the least healthy first.
 
 use crossterm::event::KeyCode;
 use ratatui_core::layout::Rect;
@@ -41,7 +41,8 @@ impl FleetView {
 
 impl View for FleetView {
     fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
-        let (Some(fleet), palette) = (context.fleet, context.palette) else { return };
+        let Some(fleet) = context.fleet else { return };
+        let palette = context.palette;
         let cursor = self.cursor(fleet);
         draw_map(canvas, &mut area, fleet, cursor, palette);
         if let Some(node) = fleet.nodes.get(cursor).filter(|_| area.height > 8) {
@@ -67,8 +68,8 @@ impl View for FleetView {
         let max_width = |width: fn(&Member) -> usize, least: usize| {
             fleet.nodes.iter().map(width).fold(least, usize::max)
         };
-        let (name, devices) =
-            (max_width(|it| it.name.width(), 4), max_width(|it| it.devices.len(), 7).min(16));
+        let name = max_width(|it| it.name.width(), 4);
+        let devices = max_width(|it| it.devices.len(), 7).min(16);
         let columns = [
             Column::right(0, 2),
             Column::left(0, name.min(16), name),
@@ -130,8 +131,8 @@ pub(crate) fn draw_summary(
     fleet: &Fleet,
     context: &RenderContext,
 ) {
-    let (palette, devices) =
-        (context.palette, fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum());
+    let palette = context.palette;
+    let devices = fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum();
     let mut parts = vec![Span::styled(" xpulse", palette.accent.patch(palette.strong))];
     parts.extend(fleet.simulated.then(|| Span::styled("SIMULATED", palette.warning)));
     parts.push(Span::styled(human::count(fleet.nodes.len(), "node", "nodes"), palette.strong));
@@ -162,7 +163,7 @@ fn alarm(status: NodeStatus, palette: &Palette) -> (&'static str, Style) {
     }
 }
 
-/// Its height says the load too, where there is no colour.
+/// The glyph's height also shows the load, for terminals without colour.
 fn load_glyph(load: Option<f64>, palette: &Palette) -> Span<'static> {
     let Some(share) = load.map(|it| it / 100.0) else { return Span::styled("·", palette.dim) };
     Span::styled(
@@ -200,9 +201,11 @@ fn whole_node(node: &Member, palette: &Palette) -> Span<'static> {
     }
 }
 
-/// A cell for each device where they all fit in a third of the screen, and else one for each node.
+/// Draws a cell for each device if they all fit in a third of the screen, and otherwise a cell for
+/// each node.
 fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, palette: &Palette) {
-    let (room, lines) = (usize::from(area.width).saturating_sub(4), usize::from(area.height) / 3);
+    let room = usize::from(area.width).saturating_sub(4);
+    let lines = usize::from(area.height) / 3;
     let stride = fleet.nodes.iter().map(|it| it.devices.len()).fold(1, usize::max) + 1;
     let is_detailed = fleet.nodes.len() <= (room + 1) / stride * lines;
     let (stride, across) = if is_detailed { (stride, (room + 1) / stride) } else { (1, room) };
@@ -210,7 +213,8 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
         return;
     }
     let mut order: Vec<_> = (0..fleet.nodes.len()).collect();
-    // Neighbours by name often share a rack or a switch. Where some are left out, those are the well ones.
+    // Sort by name, because nodes with adjacent names often share a rack or a switch. If not all
+    // fit, keep the order by health, so that only healthy nodes are left out.
     if order.len() <= across * lines {
         order.sort_by_key(|&at| (fleet.nodes[at].name.len(), &fleet.nodes[at].name));
     }
@@ -222,7 +226,8 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
         let mut line = row(inside, number);
         take_left(&mut line, 1);
         for &at in nodes {
-            let (node, place) = (&fleet.nodes[at], take_left(&mut line, stride));
+            let node = &fleet.nodes[at];
+            let place = take_left(&mut line, stride);
             if at == cursor {
                 canvas.paint(place, palette.selected);
             }
@@ -243,8 +248,8 @@ fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> L
     let figure = |value: Option<f64>, unit| {
         value.map_or(styled(human::ABSENT, palette.dim), |it| human::quantity(it, unit).into())
     };
-    let ((mark, alarm), text) =
-        (alarm(node.status, palette), |text: &str| human::printable(text).into_owned());
+    let (mark, alarm) = alarm(node.status, palette);
+    let text = |text: &str| human::printable(text).into_owned();
     match column {
         0 => vec![
             Span::styled(if is_selected { "▸" } else { " " }, palette.accent),

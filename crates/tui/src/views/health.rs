@@ -1,4 +1,4 @@
-//! What is wrong and what to do, what could not be checked, and what has happened.
+//! The Health view: the findings, the checks that could not be made, and the events.
 
 use crossterm::event::KeyCode;
 use ratatui_core::layout::HorizontalAlignment::{Left, Right};
@@ -34,9 +34,11 @@ impl View for HealthView {
     }
 }
 
-/// `start` stands before the first line, and the others are indented as far.
+/// Wraps `text` into rows. `start` precedes the first line, and the other lines are indented to
+/// match.
 fn wrapped(start: Vec<Span<'static>>, text: &str, style: Style, width: usize) -> Vec<Row> {
-    let (indent, text) = (start.iter().map(Span::width).sum::<usize>(), human::printable(text));
+    let indent = start.iter().map(Span::width).sum::<usize>();
+    let text = human::printable(text);
     let starts = [start].into_iter().chain(std::iter::repeat(vec![" ".repeat(indent).into()]));
     let lines =
         textwrap::wrap(&text, (width + 2).saturating_sub(indent).max(20)).into_iter().zip(starts);
@@ -73,7 +75,7 @@ fn findings(context: &RenderContext, width: usize) -> Section {
         rows
     };
     let mut rows: Vec<_> = Cause::group(&snapshot.findings).into_iter().flat_map(rows).collect();
-    let verdict = if rows.is_empty() { "Nothing was found. " } else { "" };
+    let verdict = if rows.is_empty() { "No problems were found. " } else { "" };
     rows.extend(wrapped(
         Vec::new(),
         &format!("{verdict}{}.", Totals::of(snapshot)),
@@ -132,7 +134,7 @@ fn timeline(context: &RenderContext, width: usize) -> Section {
     };
     let mut rows: Vec<_> = context.timeline.iter().rev().flat_map(rows).collect();
     if rows.is_empty() {
-        rows.push(Row::new([styled("Nothing has happened yet.", context.palette.dim)]));
+        rows.push(Row::new([styled("There are no events yet.", context.palette.dim)]));
     }
-    Section::lines("Events, the latest first", rows)
+    Section::lines("Events, newest first", rows)
 }

@@ -1,4 +1,4 @@
-//! The machine around the devices, and xpulse's own collectors.
+//! The Host view: CPU, memory, disks, network and xpulse's own collectors.
 
 use crossterm::event::KeyCode;
 use ratatui_core::layout::HorizontalAlignment::{Left, Right};
@@ -53,7 +53,8 @@ pub(super) fn sections(context: &RenderContext, page_width: u16) -> Vec<Section>
     ) -> Option<Section> {
         (!rows.is_empty()).then(|| Section::records(title, rows, metrics, palette))
     }
-    let (host, palette) = (&context.snapshot.host, context.palette);
+    let host = &context.snapshot.host;
+    let palette = context.palette;
     let disks = {
         use DiskMetric::*;
         table(
@@ -109,7 +110,8 @@ fn facts(facts: &[(&str, String)], palette: &Palette) -> Vec<Span<'static>> {
 }
 
 fn cpu(context: &RenderContext, page_width: u16) -> Section {
-    let (host, palette) = (&context.snapshot.host.readings, context.palette);
+    let host = &context.snapshot.host.readings;
+    let palette = context.palette;
     let width = usize::from(page_width).saturating_sub(4);
     let text = |metric| human::metric(host, metric);
     let mut total = meter(host.number(CpuUtil).ok(), (width / 5).min(30), Series::Util, palette);
@@ -161,10 +163,12 @@ fn share(part: Result<f64, Missing>, whole: Result<f64, Missing>) -> Option<f64>
 }
 
 fn memory(context: &RenderContext, page_width: u16) -> Section {
-    let (host, palette) = (&context.snapshot.host.readings, context.palette);
+    let host = &context.snapshot.host.readings;
+    let palette = context.palette;
     let cells = page::line_width(page_width).saturating_sub(26);
     let row = |(label, part, whole): (&str, _, _)| {
-        let (part, whole) = (host.number(part), host.number(whole));
+        let part = host.number(part);
+        let whole = host.number(whole);
         let figure =
             if whole == Ok(0.0) { "none".into() } else { human::against(part, whole, Unit::Bytes) };
         let mut spans = vec![format!("{label:<10}{figure:>14}  ").into()];
@@ -182,9 +186,11 @@ fn memory(context: &RenderContext, page_width: u16) -> Section {
 
 fn filesystems(context: &RenderContext) -> Option<Section> {
     use FilesystemMetric::*;
-    let (mounts, palette) = (&context.snapshot.host.filesystems, context.palette);
+    let mounts = &context.snapshot.host.filesystems;
+    let palette = context.palette;
     let row = |mount: &Record<FilesystemMetric>| {
-        let (used, total) = (mount.number(Used), mount.number(Total));
+        let used = mount.number(Used);
+        let total = mount.number(Total);
         let (figure, gauge) = match total {
             Err(Missing::TimedOut) => {
                 (human::ABSENT.into(), styled("▲ no answer", palette.warning))
@@ -227,7 +233,10 @@ fn collectors(context: &RenderContext, page_width: u16) -> Section {
         let mut about =
             format!("{} {}", collector.message, collector.cure.as_deref().unwrap_or_default());
         if !collector.slow_calls.is_empty() {
-            about += &format!("Slow, and read less often: {}.", collector.slow_calls.join(", "));
+            about += &format!(
+                "These calls are slow, so they are made less often: {}.",
+                collector.slow_calls.join(", ")
+            );
         }
         let about = human::printable(&about);
         let lines = textwrap::wrap(&about, usize::from(page_width).saturating_sub(16).max(1));

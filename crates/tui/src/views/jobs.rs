@@ -77,8 +77,9 @@ impl View for Jobs {
 }
 
 fn row(job: &Job, meter_width: usize, context: &RenderContext) -> Row {
-    let (readings, palette, devices) =
-        (&job.readings, context.palette, &context.snapshot.accelerators);
+    let readings = &job.readings;
+    let palette = context.palette;
+    let devices = &context.snapshot.accelerators;
     let own: Vec<_> = (0..devices.len())
         .filter(|&at| job.device_ids.iter().any(|id| **id == *devices[at].id()))
         .collect();

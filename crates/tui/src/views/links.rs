@@ -51,7 +51,7 @@ impl View for Links {
     }
 }
 
-/// A row for each device, which says only its state if that is not ok.
+/// Builds a row for each device. A device that is not ok shows only its state.
 fn device_rows(
     context: &RenderContext,
     cells: impl Fn(&Accelerator) -> Vec<Line<'static>>,
@@ -100,7 +100,7 @@ fn pcie(context: &RenderContext) -> Section {
     Section::table("PCIe", &titles, device_rows(context, cells), palette)
 }
 
-/// The sum over links that are not down; absent if any part is.
+/// The sum over the links that are not down. It is absent if any term is absent.
 fn sum(links: &[Link], metrics: &[LinkMetric], unit: Unit, palette: &Palette) -> Line<'static> {
     let parts = links
         .iter()
@@ -148,8 +148,8 @@ fn fabric(context: &RenderContext) -> Option<Section> {
 
 fn each_link(context: &RenderContext) -> Option<Section> {
     use LinkMetric::*;
-    let (device, palette) =
-        (context.selected().filter(|device| !device.links.is_empty())?, context.palette);
+    let device = context.selected().filter(|device| !device.links.is_empty())?;
+    let palette = context.palette;
     let row = |link: &Link| {
         let cell = |metric| value(link, metric, palette);
         let state = Line::from(vec![

@@ -20,7 +20,7 @@ use crate::context::RenderContext;
 use crate::hint::Hint;
 use crate::tab::Tab;
 
-/// A key that a view has no use for.
+/// The view does not handle this key.
 pub(crate) struct UnhandledKey;
 
 pub(crate) type KeyResult = Result<Option<Action>, UnhandledKey>;
@@ -33,7 +33,7 @@ pub(crate) trait View {
     /// The view's keys, the most useful first.
     fn hints(&self, context: &RenderContext) -> Vec<Hint>;
 
-    /// What is being typed, while every key is text.
+    /// The text input line, if the view is reading text. All keys then go to the view.
     fn prompt(&self) -> Option<String> {
         None
     }

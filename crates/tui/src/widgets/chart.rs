@@ -13,17 +13,17 @@ use crate::canvas::{Canvas, row, styled, take_left};
 use crate::context::RenderContext;
 use crate::history::Series;
 
-/// A border, and three lines between it.
+/// Three lines, plus the border.
 pub(crate) const MIN_HEIGHT: usize = 5;
 const MIN_WIDTH: u16 = 36;
 const AXIS_WIDTH: usize = 6;
 
-/// One for each trace.
+/// The cached plot of each series.
 #[derive(Default)]
 pub(crate) struct Charts([Plot; Series::ALL.len()]);
 
 impl Charts {
-    /// As many as fit: of one device as an area, or of several as lines.
+    /// Draws as many charts as fit. One device is drawn as a filled area, and several as lines.
     pub(crate) fn draw(
         &mut self,
         canvas: &mut Canvas,
@@ -67,7 +67,9 @@ impl Chart<'_> {
         let selected = self.selected();
         let mut devices: Vec<_> = self.devices.iter().map(Accelerator::index).collect();
         devices.sort_by_key(|&device| Some(device) == selected);
-        let (series, window, size) = (self.series, preferences.window, area.as_size());
+        let series = self.series;
+        let window = preferences.window;
+        let size = area.as_size();
         let spec = PlotSpec { series, window, size, devices: devices.clone() };
         let scale = plot.update(spec, history, |values| self.scale(values));
         canvas.scrolls(area, plot.position());
@@ -132,7 +134,7 @@ impl Chart<'_> {
         title
     }
 
-    /// A scale that holds every value, and that does not jump about as values come and go.
+    /// Returns a scale that includes every value. It is rounded, so that it seldom changes.
     fn scale(&self, (lowest, highest): Range) -> Range {
         let limits = self
             .devices
@@ -146,12 +148,14 @@ impl Chart<'_> {
             }
             Series::Temp => ((20.0, 100.0), 10.0),
         };
-        let (low, high) = (lowest.min(usual.0), highest.max(usual.1));
+        let low = lowest.min(usual.0);
+        let high = highest.max(usual.1);
         ((low / step).floor() * step, (high / step).ceil() * step)
     }
 
     fn draw_scale(&self, canvas: &mut Canvas, side: Rect, (low, high): Range) {
-        let (dim, last) = (self.context.palette.dim, usize::from(side.height) - 1);
+        let dim = self.context.palette.dim;
+        let last = usize::from(side.height) - 1;
         let parts = if last >= 8 && last % 4 == 0 {
             4
         } else if last >= 4 {
@@ -167,7 +171,8 @@ impl Chart<'_> {
     }
 
     fn draw_time_axis(&self, canvas: &mut Canvas, foot: Rect) {
-        let (dim, window) = (self.context.palette.dim, self.context.preferences.window);
+        let dim = self.context.palette.dim;
+        let window = self.context.preferences.window;
         let ago = |span: Duration| match span.as_secs() {
             seconds if seconds % 60 != 0 => format!(" -{seconds} s "),
             _ => format!(" -{} ", human::span(span)),
@@ -188,10 +193,8 @@ impl Chart<'_> {
                 let share = 1.0
                     - snapshot.time.duration_since(event.time).as_secs_f64() / window.as_secs_f64();
                 if (0.0..=1.0).contains(&share) {
-                    let ((mark, style), x) = (
-                        palette.alarm(severity),
-                        foot.x + (share * f64::from(foot.width - 1)) as u16,
-                    );
+                    let (mark, style) = palette.alarm(severity);
+                    let x = foot.x + (share * f64::from(foot.width - 1)) as u16;
                     canvas.text(Rect { x, width: 1, ..foot }, &styled(mark, style));
                 }
             }

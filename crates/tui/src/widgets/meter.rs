@@ -10,7 +10,8 @@ use crate::palette::Palette;
 /// The tallest blocks are left out, so that the lines of a table do not merge.
 const LEVELS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
 
-/// `percent` of `width` cells. An absent value has no track either, lest it look like zero.
+/// Fills `percent` of `width` cells. A missing value draws nothing, so that it does not look like
+/// zero.
 pub(crate) fn meter(
     percent: Option<f64>,
     width: usize,
@@ -27,7 +28,7 @@ pub(crate) fn meter(
     };
     let rest = width - filled;
     let track = if palette.has_colour { blocks(rest) } else { "·".repeat(rest).into() };
-    // A figure usually follows, after a gap.
+    // Leave room for the gap and the value that callers usually append.
     let mut spans = Vec::with_capacity(7);
     spans.extend((0..4).map(shade).chain([Span::styled(track, palette.faint)]));
     spans
@@ -41,7 +42,7 @@ pub(crate) fn blanks(count: usize) -> Cow<'static, str> {
     repeated("                        ", ' ', count)
 }
 
-/// Borrowed from `buffer` where that has enough.
+/// Borrows from `buffer` if that is long enough, to avoid an allocation.
 fn repeated(buffer: &'static str, glyph: char, count: usize) -> Cow<'static, str> {
     let made = || std::iter::repeat_n(glyph, count).collect();
     buffer.get(..count * glyph.len_utf8()).map_or_else(made, Cow::from)
@@ -57,8 +58,8 @@ pub(crate) fn sparkline(
     for percent in percents {
         let share = percent.unwrap_or(1.0) / 100.0;
         let level = ((share * (LEVELS.len() - 1) as f64 + 0.5) as usize).min(LEVELS.len() - 1);
-        let (glyph, style) =
-            (percent.map_or(' ', |_| LEVELS[level]), palette.ramp(series, share * 0.45));
+        let glyph = percent.map_or(' ', |_| LEVELS[level]);
+        let style = palette.ramp(series, share * 0.45);
         match spans.last_mut() {
             Some(last) if last.style == style => last.content.to_mut().push(glyph),
             _ => spans.push(Span::styled(glyph.to_string(), style)),

@@ -8,7 +8,8 @@ pub(crate) mod table;
 
 use crossterm::event::KeyCode;
 
-/// Where a key moves a cursor among `count` things, of which `page` are in sight.
+/// Returns the cursor's new position in a list of `count` items with `page` visible, or `None` if
+/// the key is not a movement key.
 pub(crate) fn move_cursor(key: KeyCode, cursor: usize, count: usize, page: usize) -> Option<usize> {
     let target = match key {
         KeyCode::Up => cursor.saturating_sub(1),
@@ -22,7 +23,7 @@ pub(crate) fn move_cursor(key: KeyCode, cursor: usize, count: usize, page: usize
     Some(target.min(count.saturating_sub(1)))
 }
 
-/// The first of `count` lines to show in `height`, moved no further than brings `cursor` in sight.
+/// Returns the first visible line, scrolled as little as possible to make `cursor` visible.
 pub(crate) fn scroll_to(first: usize, cursor: usize, count: usize, height: usize) -> usize {
     first.max((cursor + 1).saturating_sub(height)).min(cursor).min(count.saturating_sub(height))
 }

@@ -49,7 +49,8 @@ impl Section {
         Self { title: title.into(), columns: Vec::new(), rows, is_full_width: false }
     }
 
-    /// Each column is as wide as its contents, and the last are the first to go.
+    /// Each column is as wide as its content. If space is short, the last columns are dropped
+    /// first.
     pub(crate) fn table(
         title: impl Into<String>,
         titles: &[(&str, Alignment)],
@@ -112,14 +113,14 @@ pub(crate) fn line_width(page_width: u16) -> usize {
     (usize::from(page_width) / column_count(page_width)).saturating_sub(MARGINS)
 }
 
-/// Where a section stands, in lines from the top of the page.
+/// The position of a section on the page. `top` is in lines from the top of the page.
 struct Place {
     left: usize,
     width: usize,
     top: usize,
 }
 
-/// Puts each section as high as there is room for it.
+/// Places each section as high as possible. Also returns the height of the page.
 fn arrange(sections: &[Section], page_width: u16) -> (Vec<Place>, usize) {
     let count = column_count(page_width);
     let edge = |column: usize| usize::from(page_width) * column / count;
@@ -143,10 +144,10 @@ fn arrange(sections: &[Section], page_width: u16) -> (Vec<Place>, usize) {
 #[derive(Default)]
 pub(crate) struct Page {
     first_line: usize,
-    /// The row that keys move, counted through all sections. Without one, keys scroll.
+    /// The selected row, counted across all sections. Without a cursor, the keys scroll the page.
     cursor: Option<usize>,
     at_cursor: Option<Action>,
-    /// As last drawn.
+    /// This, `lines` and `height` are set by the last draw.
     rows: usize,
     lines: usize,
     height: usize,
@@ -165,7 +166,7 @@ impl Page {
         self.at_cursor.clone()
     }
 
-    /// Returns whether the key was one that moves.
+    /// Returns whether the key was a movement key.
     pub(crate) fn press(&mut self, key: KeyCode) -> bool {
         let (place, count) = match &mut self.cursor {
             Some(cursor) => (cursor, self.rows),
@@ -190,11 +191,13 @@ impl Page {
                 .zip(&places)
                 .flat_map(|(section, at)| at.top + 1..=at.top + section.rows.len())
         };
-        (self.rows, self.lines, self.height) = (row_lines().count(), lines, area.height.into());
+        self.rows = row_lines().count();
+        self.lines = lines;
+        self.height = area.height.into();
         let titles = sections.first().is_some_and(|it| !it.columns.is_empty()).into();
         self.cursor = self.cursor.map(|cursor| cursor.max(titles).min(self.rows.saturating_sub(1)));
         if let Some(line) = self.cursor.and_then(|cursor| row_lines().nth(cursor)) {
-            // The borders next to it come into sight too, if there is room.
+            // Also scroll the adjacent lines into view, so that the borders show.
             for line in [line + 1, line - 1, line] {
                 self.first_line = scroll_to(self.first_line, line, lines, self.height);
             }

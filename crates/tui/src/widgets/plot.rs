@@ -1,5 +1,4 @@
-//! The dots inside a chart. From one second to the next only its newest cells are worked out,
-//! and the others move left.
+//! The dots inside a chart. Each update computes only the newest cells, and shifts the others left.
 
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use crate::history::{Axis, Generation, History, Series};
 /// For each column of a braille character, the bits of its top 0 to 4 dots.
 const DOTS_ABOVE: [[u8; 5]; 2] = [[0, 0x01, 0x03, 0x07, 0x47], [0, 0x08, 0x18, 0x38, 0xb8]];
 
-/// The lowest value and the highest.
+/// The minimum and the maximum.
 pub(super) type Range = (f64, f64);
 
 const EMPTY: Range = (f64::INFINITY, f64::NEG_INFINITY);
@@ -22,7 +21,7 @@ pub(super) struct PlotSpec {
     pub(super) series: Series,
     pub(super) window: Duration,
     pub(super) size: Size,
-    /// By index, the topmost last. One is drawn as an area, and several as lines.
+    /// Device indices in drawing order. One device is drawn as a filled area, and several as lines.
     pub(super) devices: Vec<u64>,
 }
 
@@ -30,13 +29,14 @@ pub(super) struct PlotSpec {
 pub(super) struct Plot {
     drawn: Option<(PlotSpec, Generation, Axis)>,
     scale: Option<Range>,
-    /// Of each column of cells.
+    /// The range of values in each column of cells.
     extremes: Vec<Range>,
     dots: Dots,
 }
 
 impl Plot {
-    /// Brings it up to date. `fit` chooses a scale for the values; without any, there is none.
+    /// Updates the plot and returns its scale, which `fit` chooses. Returns `None` if there are no
+    /// values.
     pub(super) fn update(
         &mut self,
         spec: PlotSpec,
@@ -61,7 +61,8 @@ impl Plot {
         let first = 2 * kept.len();
         self.dots.keep(kept, spec.size);
         for (layer, &device) in (0..).zip(&spec.devices) {
-            let (dots, lines) = (&mut self.dots, spec.size.height);
+            let dots = &mut self.dots;
+            let lines = spec.size.height;
             let depths = |first| values(device, first).map(|value| depth(value, scale?, lines));
             match first.checked_sub(1) {
                 _ if spec.devices.len() == 1 => dots.fill(first, depths(first)),
@@ -73,7 +74,7 @@ impl Plot {
         scale
     }
 
-    /// The columns of cells that are still right, where they stood.
+    /// The columns of the previous plot that can be reused, at their previous positions.
     fn kept_columns(
         &self,
         spec: &PlotSpec,
@@ -102,7 +103,8 @@ impl Plot {
         self.drawn.as_ref().map_or(0, |(.., axis)| axis.last_cell)
     }
 
-    /// There is a brush for each device, or for each line of cells if the device is alone.
+    /// `patches` has a style for each device or, if there is only one device, for each line of
+    /// cells.
     pub(super) fn draw(&self, canvas: &mut Canvas, corner: Position, patches: &[StylePatch]) {
         for (x, column) in (corner.x..).zip(self.dots.cells.chunks(self.dots.lines.max(1))) {
             for (y, &(dots, layer)) in (corner.y..).zip(column).filter(|cell| cell.1.0 != 0) {
@@ -113,12 +115,12 @@ impl Plot {
     }
 }
 
-/// NaN widens nothing.
+/// Extends a range to include another. NaN is ignored.
 fn widened(range: Range, by: Range) -> Range {
     (range.0.min(by.0), range.1.max(by.1))
 }
 
-/// In dots from the top.
+/// The vertical position of a value, in dots from the top.
 fn depth(value: f32, (low, high): Range, lines: u16) -> Option<usize> {
     let dots_per_unit = (f64::from(lines) * 4.0 - 1.0) / (high - low);
     (!value.is_nan()).then(|| ((high - f64::from(value)) * dots_per_unit + 0.5) as u32 as usize)
@@ -150,9 +152,10 @@ impl Dots {
     fn stroke(&mut self, x: usize, (top, bottom): (usize, usize), layer: impl Fn(usize) -> u16) {
         let above = &DOTS_ABOVE[x % 2];
         for line in top / 4..self.lines.min(bottom / 4 + 1) {
-            let (cell, layer) = (&mut self.cells[x / 2 * self.lines + line], layer(line));
+            let cell = &mut self.cells[x / 2 * self.lines + line];
+            let layer = layer(line);
             let dots = above[(bottom + 1 - line * 4).min(4)] ^ above[top.saturating_sub(line * 4)];
-            // Dots of another colour would pass for this line's own.
+            // A cell has only one colour, so drop the dots of other layers.
             *cell = (dots | if cell.1 == layer { cell.0 } else { 0 }, layer);
         }
     }
@@ -199,7 +202,9 @@ mod tests {
         ) {
             let spec = PlotSpec { series: Series::Temp, window: Duration::from_secs(seconds), size: Size::new(12, 3), devices };
             let fit = |(_, highest): Range| (0.0, highest.max(100.0));
-            let (mut history, mut shifted, mut second) = (History::default(), Plot::default(), 1000);
+            let mut history = History::default();
+            let mut shifted = Plot::default();
+            let mut second = 1000;
             for (step, temperatures) in readings {
                 second += step;
                 let mut snapshot = machine::node(2, second);
@@ -209,7 +214,7 @@ mod tests {
                 history.record(&snapshot, Duration::from_secs(1));
                 let mut fresh = Plot::default();
                 prop_assert_eq!(shifted.update(spec.clone(), &history, fit), fresh.update(spec.clone(), &history, fit));
-                // A fresh line does not know where it came from, so the first column may differ.
+                // A new plot has no value before its first column, so that column may differ.
                 prop_assert_eq!(&shifted.dots.cells[3..], &fresh.dots.cells[3..]);
             }
         }
@@ -217,9 +222,11 @@ mod tests {
 
     #[test]
     fn a_second_later_most_of_a_minute_is_kept() {
-        let (window, size) = (Duration::from_secs(60), Size::new(90, 10));
+        let window = Duration::from_secs(60);
+        let size = Size::new(90, 10);
         let spec = PlotSpec { series: Series::Util, window, size, devices: vec![0] };
-        let (mut history, mut plot) = (History::default(), Plot::default());
+        let mut history = History::default();
+        let mut plot = Plot::default();
         history.record(&machine::node(1, 0), Duration::from_secs(1));
         plot.update(spec.clone(), &history, |_| (0.0, 100.0));
         history.record(&machine::node(1, 1), Duration::from_secs(1));

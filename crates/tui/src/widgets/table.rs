@@ -1,4 +1,4 @@
-//! Tables that give up their least important columns as the screen narrows.
+//! Tables that drop their least important columns when the screen is narrow.
 
 use ratatui_core::layout::{Alignment, Rect};
 use ratatui_core::text::Line;
@@ -11,7 +11,7 @@ pub(crate) const GAP: usize = 2;
 pub(crate) struct Column {
     pub(crate) min_width: usize,
     pub(crate) max_width: usize,
-    /// The lowest ranks are the last to go.
+    /// Columns with higher ranks are dropped first.
     pub(crate) rank: usize,
     pub(crate) align: Alignment,
 }
@@ -26,7 +26,7 @@ impl Column {
     }
 }
 
-/// A column that has a place.
+/// A column that fits, with its final width.
 #[derive(Clone, Copy)]
 pub(crate) struct FittedColumn<T> {
     pub(crate) id: T,
@@ -34,7 +34,7 @@ pub(crate) struct FittedColumn<T> {
     pub(crate) align: Alignment,
 }
 
-/// Takes columns by rank while they fit, and shares out what room is left.
+/// Takes columns in order of rank while they fit, and distributes the remaining space.
 pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<FittedColumn<T>> {
     let mut by_rank: Vec<_> = (0..columns.len()).collect();
     by_rank.sort_by_key(|&position| columns[position].1.rank);
@@ -47,13 +47,15 @@ pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<FittedCo
             columns[position].1.min_width
         };
         let Some(left) = spare.checked_sub(width + GAP) else { break };
-        (widths[position], spare) = (width, left);
+        widths[position] = width;
+        spare = left;
     }
     loop {
         let before = spare;
         for (width, (_, column)) in widths.iter_mut().zip(columns) {
             if spare > 0 && (1..column.max_width).contains(width) {
-                (*width, spare) = (*width + 1, spare - 1);
+                *width = *width + 1;
+                spare = spare - 1;
             }
         }
         if spare == before {
@@ -64,7 +66,7 @@ pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<FittedCo
     placed.map(|(&(id, column), width)| FittedColumn { id, width, align: column.align }).collect()
 }
 
-/// Each column's part of one line.
+/// The area of each column within one line.
 pub(crate) fn places<T>(
     mut line: Rect,
     columns: &[FittedColumn<T>],

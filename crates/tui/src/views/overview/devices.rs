@@ -56,10 +56,10 @@ pub(super) struct DeviceTable<'a> {
     power: MeterLabels,
 }
 
-/// What stands beside a column's meters.
+/// The text next to the meters of one column.
 struct MeterLabels {
     each: Vec<String>,
-    /// Of all devices, as a percentage and in words.
+    /// The total of all devices, as a percentage and as text.
     sum: (Option<f64>, String),
     width: usize,
 }
@@ -79,8 +79,8 @@ impl MeterLabels {
         };
         let [part, whole] = [part, whole].map(total);
         let share = part.ok().zip(whole.ok()).map(|(part, whole)| 100.0 * part / whole);
-        let (each, sum) =
-            (Vec::from_iter(devices.iter().map(words)), human::against(part, whole, unit));
+        let each = Vec::from_iter(devices.iter().map(words));
+        let sum = human::against(part, whole, unit);
         let width = each.iter().chain([&sum]).map(|it| grid::width(it)).max().unwrap_or(0);
         Self { each, sum: (share, sum), width }
     }
@@ -97,7 +97,7 @@ impl<'a> DeviceTable<'a> {
         };
         let names: Vec<_> = devices.iter().filter_map(summary::short_name).collect();
         let name_width = names.iter().map(|name| grid::width(name)).max().unwrap_or(0).max(4);
-        // The top line already names devices that are all alike.
+        // If all devices have the same name, the top line already shows it.
         let name_rank = if names.windows(2).all(|pair| pair[0] == pair[1]) { 9 } else { 5 };
 
         let column = |id| match id {
@@ -164,7 +164,7 @@ impl<'a> DeviceTable<'a> {
             });
         }
         let style = if device.state.is_fault() { palette.critical } else { palette.dim };
-        // A fault may be older than this run.
+        // The fault may have begun before xpulse started.
         let over = if device.state.is_fault() { "over " } else { "" };
         let age = human::age(device.state_since, snapshot.time);
         let state = format!("{} for {over}{age}: ", device.state);
@@ -257,7 +257,7 @@ impl<'a> DeviceTable<'a> {
         line.patch_style(self.context.palette.strong)
     }
 
-    /// A meter in whatever room the figure leaves.
+    /// Draws the value, and a meter in the remaining space.
     fn gauge<'b>(
         &self,
         series: Series,
@@ -265,7 +265,8 @@ impl<'a> DeviceTable<'a> {
         figure_width: usize,
         column: &FittedColumn<DeviceColumn>,
     ) -> Line<'b> {
-        let (palette, figure) = (self.context.palette, figure.into());
+        let palette = self.context.palette;
+        let figure = figure.into();
         let cells =
             column.width.checked_sub(figure_width + 1).filter(|&cells| cells >= 4).unwrap_or(0);
         let mut spans = meter(percent, cells, series, palette);
@@ -283,10 +284,10 @@ impl<'a> DeviceTable<'a> {
         if is_over { self.context.palette.warning } else { Style::new() }
     }
 
-    /// Whoever holds the most memory, and how many other jobs there are.
+    /// The owner of the process with the most memory, and the number of other jobs.
     fn owner(&self, device: &Accelerator) -> Line<'static> {
-        let (processes, dim) =
-            (|| self.context.snapshot.processes_on(device.id()), self.context.palette.dim);
+        let processes = || self.context.snapshot.processes_on(device.id());
+        let dim = self.context.palette.dim;
         let Some(largest) =
             processes().max_by_key(|process| process.integer(ProcessMetric::MemoryUsed).ok())
         else {

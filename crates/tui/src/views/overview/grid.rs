@@ -1,4 +1,5 @@
-//! More devices than there are lines: a small tile for each, and a whole line for the selected one.
+//! The layout for more devices than lines: a small tile for each device, and a full line for the
+//! selected one.
 
 use ratatui_core::layout::Rect;
 use ratatui_core::text::{Line, Span};
@@ -31,7 +32,7 @@ pub(super) struct Grid {
 }
 
 impl Grid {
-    /// The tiles in a column, as last drawn.
+    /// The number of tiles in a column in the last draw.
     pub(super) fn down(&self) -> usize {
         self.down
     }
@@ -47,7 +48,8 @@ impl Grid {
         if self.down == 0 {
             return;
         }
-        let (across, columns) = (across(area.width), devices.len().div_ceil(self.down));
+        let across = across(area.width);
+        let columns = devices.len().div_ceil(self.down);
         self.first_column =
             scroll_to(self.first_column, context.device / self.down, columns, across);
         let width = usize::from(area.width) / across;
@@ -55,8 +57,8 @@ impl Grid {
         {
             let column = take_left(&mut area, width);
             for (position, device) in devices.iter().enumerate().skip(first).take(self.down) {
-                let (place, is_selected) =
-                    (row(column, position - first), position == context.device);
+                let place = row(column, position - first);
+                let is_selected = position == context.device;
                 if is_selected {
                     canvas.paint(place, context.palette.selected);
                 }

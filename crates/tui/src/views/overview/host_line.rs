@@ -1,4 +1,4 @@
-//! As much about the host as fits in one line.
+//! A one-line summary of the host.
 
 use ratatui_core::text::{Line, Span};
 use xpulse_model::catalog::Unit;
@@ -6,11 +6,12 @@ use xpulse_model::{DiskMetric, InterfaceMetric, Metric, PortMetric, Record, huma
 
 use crate::context::RenderContext;
 
-/// Two rates, each with its word.
+/// The metrics and labels of the two directions of traffic.
 type Directions<M> = [(M, &'static str); 2];
 
 pub(super) fn line(context: &RenderContext, width: u16) -> Line<'static> {
-    let (host, palette) = (&context.snapshot.host, context.palette);
+    let host = &context.snapshot.host;
+    let palette = context.palette;
     let fabric =
         traffic(&host.infiniband, [(PortMetric::RxRate, "in"), (PortMetric::TxRate, "out")]);
     let network = [(InterfaceMetric::RxRate, "in"), (InterfaceMetric::TxRate, "out")];
@@ -41,7 +42,8 @@ fn traffic<M: Metric>(rows: &[Record<M>], directions: Directions<M>) -> Option<S
     (!rows.is_empty()).then_some(format!("{}, {}", a?, b?))
 }
 
-/// Bonds, bridges and stacked disks repeat the traffic of what is under them, so no sum is true.
+/// Shows only the busiest row. A sum would be wrong, because bonds, bridges and stacked disks
+/// repeat the traffic of the devices under them.
 fn busiest<M: Metric>(
     rows: &[Record<M>],
     name: M,

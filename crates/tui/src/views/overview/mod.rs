@@ -1,4 +1,4 @@
-//! The first screen: every device, what is wrong, the recent past, the top processes and the host.
+//! The Overview: the devices, findings, charts, top processes and the host.
 
 mod devices;
 mod grid;
@@ -52,7 +52,7 @@ impl View for Overview {
         self.is_compact = devices::height(devices.len()) > room;
         if self.is_compact {
             let height = grid::height(devices.len(), area.width);
-            // Every device in sight matters more than any process.
+            // Showing all devices takes priority over showing processes.
             let room =
                 if height <= usize::from(area.height) - note_lines { height } else { room.max(1) };
             self.grid.draw(canvas, take_top(&mut area, room), context);

@@ -1,4 +1,5 @@
-//! What is wrong with the devices or the monitoring, and what was looked for if nothing was found.
+//! The notes under the device table: problems with devices or collectors, and why no device was
+//! found.
 
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
@@ -8,7 +9,7 @@ use xpulse_model::{
 
 use crate::context::RenderContext;
 
-/// How long a warning that has passed stays on the screen.
+/// How long a worker crash or a GPU reset is mentioned after it has happened.
 const RECENT_EVENT_SECONDS: i64 = 120;
 const MAX_FINDINGS: usize = 3;
 
@@ -29,7 +30,7 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
     if context.is_past && snapshot.accelerators.is_empty() {
         add_note(
             Severity::Info,
-            "Nothing was recorded at this time. History is kept while the screen or the agent runs.",
+            "Nothing was recorded at this time. History is only recorded while the screen or the agent is running.",
             palette.strong,
         );
         return lines;
@@ -38,7 +39,7 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
         let what = if snapshot.accelerators.is_empty() {
             "No device can be seen in use by"
         } else {
-            "Only the devices of"
+            "Showing only the devices of"
         };
         add_note(Severity::Info, &format!("{what} {filter}."), palette.accent);
     }
@@ -64,7 +65,7 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
             add_note(Severity::Info, &text, palette.dim);
         }
     }
-    // A device that has failed says so in its own row, and a broken driver has said so above.
+    // Skip what is already shown: a failed device in its own row, and a broken driver above.
     let mut causes = Cause::group(&snapshot.findings);
     causes.retain(|it| !it.finding.is_of_state() && !it.finding.is_of_collector(snapshot));
     for (rank, cause) in causes.iter().take(MAX_FINDINGS).enumerate() {
@@ -81,7 +82,7 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
         add_note(finding.severity, text.trim_end(), Style::new());
     }
     if let more @ 1.. = causes.len().saturating_sub(MAX_FINDINGS) {
-        add_note(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
+        add_note(Severity::Info, &format!("See the Health view for {more} more."), palette.dim);
     }
     let is_transient = |it: &&Event| {
         [EventKind::CollectorFailed, EventKind::GpuReset].contains(&it.kind)
@@ -101,18 +102,18 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
     if is_empty && !is_looking && !snapshot.node.simulated {
         add_note(
             Severity::Info,
-            "Press d for a demo of an eight-GPU node. xpulse doctor says more.",
+            "Press d for a demo with eight GPUs, or run xpulse doctor for details.",
             palette.accent,
         );
         add_note(Severity::Info, "", Style::new());
     }
     if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
-        let why = "No names in a nested PID namespace. Use --pid=host, or hostPID in a pod.";
+        let why = "Process names are hidden in this container. Use --pid=host or hostPID.";
         add_note(Severity::Info, why, palette.dim);
     } else if snapshot.accelerators.iter().any(|device| hides_processes(device, context)) {
         add_note(
             Severity::Info,
-            "Some processes may be hidden; xpulse doctor says why.",
+            "Some processes may be hidden. Run xpulse doctor to see why.",
             palette.dim,
         );
     }

@@ -1,4 +1,4 @@
-//! Every process on a device: sorted, searched, filtered, described and signalled.
+//! The Processes view, which sorts, searches, filters, describes and signals processes.
 
 mod query;
 mod table;
@@ -27,9 +27,10 @@ enum InputMode {
 
 #[derive(Default)]
 pub(crate) struct Processes {
-    /// When this process ends, the cursor goes with it instead of landing on a bystander.
+    /// If the selected process ends, nothing is selected, so that a signal cannot hit another
+    /// process by accident.
     selected: Option<ProcessKey>,
-    /// Where the cursor last was, for the arrow keys to go on from.
+    /// The last position of the cursor, from which the arrow keys continue.
     cursor: usize,
     first: usize,
     page: usize,
@@ -63,7 +64,7 @@ impl Processes {
         self.selected = table.rows.get(position).map(|row| ProcessKey::of(row.0));
     }
 
-    /// Moves to the nearest match, starting `step` rows from the cursor and going round.
+    /// Moves to the nearest match. The search starts `step` rows from the cursor and wraps around.
     fn find_match(&mut self, step: isize, table: &ProcessTable) {
         let count = table.rows.len() as isize;
         let order = (0..count).map(|n| self.cursor as isize + step + if step < 0 { -n } else { n });
@@ -80,7 +81,10 @@ impl Processes {
         match key {
             KeyCode::Char(c) if text.len() < MAX_QUERY => text.push(c),
             KeyCode::Backspace => _ = text.pop(),
-            KeyCode::Esc => (*text, self.input_mode) = (String::new(), None),
+            KeyCode::Esc => {
+                text.clear();
+                self.input_mode = None;
+            }
             KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.input_mode = None,
             _ => {}
         }
@@ -135,7 +139,7 @@ impl Processes {
     }
 }
 
-/// What the pane under the list has room for.
+/// The metrics in the details pane under the list.
 const DETAILS_PANE_METRICS: [ProcessMetric; 5] = [
     ProcessMetric::Name,
     ProcessMetric::User,
@@ -155,7 +159,7 @@ pub(crate) fn describe(process: &Process, context: &RenderContext) -> Vec<(&'sta
         };
         (metric.spec().label, text)
     };
-    // Of jobs, containers and pods, a process has only some.
+    // Leave out the fields of jobs, containers and pods that do not apply to this process.
     let is_applicable =
         |&metric: &ProcessMetric| process[metric].is_ok() || !metric.spec().key.contains('.');
     let is_repeated = |&metric: &ProcessMetric| {
@@ -219,7 +223,8 @@ impl View for Processes {
             }
             KeyCode::Left | KeyCode::Char('<') => return Ok(next_sort(context, -1)),
             KeyCode::Char('/') | KeyCode::F(3) => {
-                (self.input_mode, self.search) = (Some(InputMode::Search), String::new())
+                self.input_mode = Some(InputMode::Search);
+                self.search.clear();
             }
             KeyCode::Char('f') | KeyCode::F(4) => self.input_mode = Some(InputMode::Filter),
             KeyCode::Char('n') => self.find_match(1, &table),

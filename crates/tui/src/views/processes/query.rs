@@ -1,9 +1,9 @@
-//! What is typed to search or filter processes, such as `user:ml gpu:3 train`.
+//! The query language for searching and filtering processes, such as `user:ml gpu:3 train`.
 
 use xpulse_model::{Process, ProcessMetric};
 
-/// Every word must match. `a,b` matches either, a leading `-` turns a word round, and letter case
-/// does not count.
+/// Every word must match, ignoring case. `a,b` matches either value, and a leading `-` negates a
+/// word.
 pub(super) fn matches(query: &str, process: &Process, device_index: u64) -> bool {
     query.to_lowercase().split_whitespace().all(|word| {
         // Two dashes start a flag that is looked for in the command line.

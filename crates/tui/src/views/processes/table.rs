@@ -1,4 +1,4 @@
-//! Processes in order, as the lines of a table.
+//! The sorted table of processes.
 
 use std::cmp::Ordering;
 
@@ -52,13 +52,13 @@ impl ProcessColumn {
         }
     }
 
-    /// Amounts start with the largest, and names with the first.
+    /// Amounts sort in descending order by default, and names in ascending order.
     fn is_amount(self) -> bool {
         !matches!(self, Self::Pid | Self::User | Self::Device | Self::Kind | Self::Command)
     }
 }
 
-/// All but those of engines that no process here can have a figure for.
+/// All columns, except those for engines that no current process can report.
 pub(super) fn default_columns(context: &RenderContext) -> Vec<ProcessColumn> {
     use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
     let is_useful = |&id: &ProcessColumn| {
@@ -87,7 +87,8 @@ impl<'a> ProcessTable<'a> {
         let mut rows: Vec<_> = all
             .filter(|(process, device)| query::matches(filter, process, device.index()))
             .collect();
-        let (sort, reversed) = (context.preferences.sort, context.preferences.sort_reversed);
+        let sort = context.preferences.sort;
+        let reversed = context.preferences.sort_reversed;
         rows.sort_by(|a, b| {
             let metric = sort.metric();
             let order = match (a.0.value(metric), b.0.value(metric)) {
@@ -97,7 +98,7 @@ impl<'a> ProcessTable<'a> {
                     Some((x, y)) => x.total_cmp(&y),
                     None => a.0.text(metric).cmp(&b.0.text(metric)),
                 },
-                // What is absent comes last either way.
+                // Missing values come last in both directions.
                 (Err(_), Err(_)) => Ordering::Equal,
                 (x, _) => return if x.is_ok() { Ordering::Less } else { Ordering::Greater },
             };
@@ -137,7 +138,7 @@ impl<'a> ProcessTable<'a> {
             columns =
                 default_columns(self.context).into_iter().map(|id| (id, column(id))).collect();
         }
-        // The order must be there to see.
+        // The sort column must always be visible.
         columns
             .iter_mut()
             .filter(|column| column.0 == preferences.sort)
@@ -145,7 +146,7 @@ impl<'a> ProcessTable<'a> {
         table::fit(&columns, usize::from(width).saturating_sub(2))
     }
 
-    /// The first processes, and a count of those that do not fit.
+    /// Draws the first processes, and the total count if some do not fit.
     pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect) {
         self.draw(canvas, area, 0, None);
     }
@@ -157,7 +158,8 @@ impl<'a> ProcessTable<'a> {
         first: usize,
         selected: Option<usize>,
     ) {
-        let (palette, columns) = (self.context.palette, self.columns(area.width));
+        let palette = self.context.palette;
+        let columns = self.columns(area.width);
         self.draw_titles(canvas, row(area, 0), &columns);
         if self.rows.is_empty() {
             return canvas
@@ -165,7 +167,8 @@ impl<'a> ProcessTable<'a> {
         }
         let room = usize::from(area.height).saturating_sub(1);
         for (position, &(process, device)) in self.rows.iter().enumerate().skip(first).take(room) {
-            let (mut line, key) = (row(area, 1 + position - first), ProcessKey::of(process));
+            let mut line = row(area, 1 + position - first);
+            let key = ProcessKey::of(process);
             if selected == Some(position) {
                 canvas.paint(line, palette.selected);
                 canvas.text(line, &styled("▸", palette.accent));
@@ -224,7 +227,8 @@ impl<'a> ProcessTable<'a> {
             }
             ProcessColumn::Command => {
                 let mut command = summary::command(process);
-                // Measuring 32 KiB to show a line of it would be most of a frame's work.
+                // A command line can be 32 KiB long, and measuring all of it would dominate the
+                // frame.
                 command.truncate(command.floor_char_boundary(column.width * 8));
                 plain(command)
             }
