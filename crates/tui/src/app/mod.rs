@@ -152,6 +152,7 @@ impl<'a> App<'a> {
     }
 
     pub(crate) fn draw(&mut self, grid: &mut Grid) {
+        self.controls.set_details(matches!(self.tab, Tab::Device | Tab::Links));
         if let Some(request) = self.frames.next_request(self.preferences.window) {
             self.controls.recall(request);
         }

@@ -108,7 +108,7 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
         add_note(Severity::Info, "", Style::new());
     }
     if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
-        let why = "Process names are hidden in this container. Use --pid=host or hostPID.";
+        let why = "A nested PID namespace hides process names. Use --pid=host or hostPID.";
         add_note(Severity::Info, why, palette.dim);
     } else if snapshot.accelerators.iter().any(|device| hides_processes(device, context)) {
         add_note(
