@@ -175,7 +175,7 @@ fn names_need_a_token_and_commands_are_never_served() {
         node.agent(&format!("{} --config {}", node.state(), node.scratch("quick.toml").display()));
     agent.wait_for("/api/v1/history", "straggler");
     node.script("only.0.processes = [{ pid = 4101, memory = 1 }]");
-    crate::scenarios::log(&node, "NVRM: Xid (PCI:0000:01:1a): 31, pid=4101, name=zebra, x");
+    log(&node, "NVRM: Xid (PCI:0000:01:1a): 31, pid=4101, name=zebra, x");
     agent.wait_for("/api/v1/events", "process_start");
     agent.wait_for("/api/v1/events", "Xid 31");
 

@@ -95,7 +95,7 @@ fn a_capture_of_this_machine_opens_and_no_file_is_overwritten() {
 fn a_capture_holds_no_name_from_the_kernel_log_and_no_secret_from_a_title() {
     let node = one_job();
     node.add_process(4100, "t --key=hunter2", "t --key=hunter2\0");
-    crate::scenarios::log(&node, "NVRM: Xid (PCI:0000:01:1a): 31, pid=7, name=secretproj, x");
+    log(&node, "NVRM: Xid (PCI:0000:01:1a): 31, pid=7, name=secretproj, x");
     let snapshot = fs::read_to_string(node.captured_again().path("snapshot.json")).unwrap();
     assert!(snapshot.contains("Xid 31"), "{snapshot}");
     let mut archive = Vec::new();

@@ -140,30 +140,33 @@ fn the_screen_outlives_a_library_that_crashes_in_init() {
 
 #[test]
 fn a_gpu_that_is_lost_keeps_its_row_and_recovers_under_its_id() {
-    for (script, lost) in [
-        ("faults = [{ gpu = 2, error = 15 }]", 2),
-        ("faults = [{ gpu = 2, error = 999 }]", 2),
-        ("count = 3", 3),
-    ] {
-        let mut node = node();
-        let mut stream = node.stream();
-        all_ok(&mut stream);
-        node.script(script);
-        stream.until("the loss", |snapshot| snapshot["accelerators"][lost]["state"] == "lost");
-        let snapshot = stream.skip(12);
-        let device = &snapshot["accelerators"][lost];
-        assert_absent(device, "sample.power_w", "lost");
-        assert_eq!(at(device, "device.name"), "NVIDIA H100 80GB HBM3");
+    in_parallel(
+        [
+            ("faults = [{ gpu = 2, error = 15 }]", 2),
+            ("faults = [{ gpu = 2, error = 999 }]", 2),
+            ("count = 3", 3),
+        ],
+        |(script, lost)| {
+            let mut node = node();
+            let mut stream = node.stream();
+            all_ok(&mut stream);
+            node.script(script);
+            stream.until("the loss", |snapshot| snapshot["accelerators"][lost]["state"] == "lost");
+            let snapshot = stream.skip(12);
+            let device = &snapshot["accelerators"][lost];
+            assert_absent(device, "sample.power_w", "lost");
+            assert_eq!(at(device, "device.name"), "NVIDIA H100 80GB HBM3");
 
-        node.script("faults = []\ncount = 4");
-        all_ok(&mut stream);
-        assert_includes(
-            &json!(stream.events("gpu_unavailable")),
-            &json!([{ "device_id": uuid(lost), "severity": "critical" }]),
-        );
-        assert_eq!(stream.events("gpu_recovered").len(), 1);
-        assert_nothing_was_renumbered(&stream);
-    }
+            node.script("faults = []\ncount = 4");
+            all_ok(&mut stream);
+            assert_includes(
+                &json!(stream.events("gpu_unavailable")),
+                &json!([{ "device_id": uuid(lost), "severity": "critical" }]),
+            );
+            assert_eq!(stream.events("gpu_recovered").len(), 1);
+            assert_nothing_was_renumbered(&stream);
+        },
+    );
 }
 
 #[test]
@@ -208,14 +211,17 @@ fn a_slow_sensor_gets_its_own_schedule() {
     let mut node = node();
     node.script("count = 1\nfaults = [{ call = 'FanSpeed', delay_ms = 1000 }]");
     let mut stream = node.stream();
-    stream.until("the demotion", |snapshot| {
+    stream.until("the move to the background", |snapshot| {
         collector(snapshot, "nvml")["slow_calls"].as_array().unwrap().contains(&json!("fan"))
     });
-    let counts = || ["FanSpeed 0", "PowerUsage 0"].map(|call| node.count_calls(call));
-    let before = counts();
-    let snapshot = stream.until("many samples", |_| counts()[1] >= before[1] + 20);
-    assert!(counts()[0] - before[0] < 10);
-    assert_eq!(at(&snapshot, "accelerators.0.sample.fan_percent"), 46);
+    stream.until("the sensor's value", |it| at(it, "accelerators.0.sample.fan_percent") == 46);
+
+    // Samples no longer wait for the sensor, so they go on even if it never answers.
+    node.script("faults = [{ call = 'FanSpeed', hang = true }]");
+    let sensor_calls = node.count_calls("FanSpeed 0");
+    stream.until("a call that hangs", |_| node.count_calls("FanSpeed 0") > sensor_calls);
+    node.script("gpu.Temperature = 70");
+    stream.until("a new sample", |it| at(it, "accelerators.0.sample.temp_c") == 70);
 }
 
 #[test]
@@ -277,6 +283,7 @@ fn the_library_is_shut_down_in_order_and_workers_end_with_a_killed_monitor() {
     let mut stream = node.stream();
     all_ok(&mut stream);
     let workers = children(stream.pid());
+    assert_eq!(workers.len(), 2, "there is one worker for NVML and one for the host");
     drop(stream);
     eventually("the workers to end", || (!workers.iter().copied().any(is_alive)).then_some(()));
 }

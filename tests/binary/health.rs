@@ -6,7 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 use xpulse_testkit::{Stream, Usage, eventually};
 
-use crate::scenarios::log;
 use crate::*;
 
 fn xids(stream: &Stream, code: u32) -> u64 {
@@ -73,7 +72,7 @@ fn a_storm_is_coalesced_while_the_screen_answers() {
     node.freeze_script();
     let mut stream = node.stream();
     stream.skip(10);
-    let (memory, start) = (Usage::of(stream.pid()).pss_kib, xids(&stream, 13));
+    let (memory, start) = (Usage::of(stream.pid()).anonymous_kib, xids(&stream, 13));
     while xids(&stream, 13) < start + 50_000 {
         log(
             &node,
@@ -84,7 +83,7 @@ fn a_storm_is_coalesced_while_the_screen_answers() {
         stream.skip(1);
     }
     assert!(stream.seen.iter().all(|it| it["events"].as_array().unwrap().len() < 30));
-    assert!(Usage::of(stream.pid()).pss_kib < memory + 8192);
+    assert!(Usage::of(stream.pid()).anonymous_kib < memory + 8192);
 
     let mut screen = node.screen("", (120, 40));
     screen.click("Health");
@@ -198,15 +197,16 @@ fn check_exits_as_nagios_expects() {
 
 #[test]
 fn check_ends_when_the_driver_hangs() {
-    for (fault, code) in
-        [("gpu = 1, call = 'PowerUsage'", 2), ("call = 'Init'", 3), ("call = 'Shutdown'", 0)]
-    {
-        let mut node = one_job();
-        node.add_card("0000:00:1a.0", (0x10de, 0x2330), "nvidia");
-        node.script(&format!("faults = [{{ {fault}, hang = true }}]"));
-        let (exit, text) = check(&node, "--timeout 4s");
-        assert_eq!(exit, code, "{text}");
-    }
+    in_parallel(
+        [("gpu = 1, call = 'PowerUsage'", 2), ("call = 'Init'", 3), ("call = 'Shutdown'", 0)],
+        |(fault, code)| {
+            let mut node = one_job();
+            node.add_card("0000:00:1a.0", (0x10de, 0x2330), "nvidia");
+            node.script(&format!("faults = [{{ {fault}, hang = true }}]"));
+            let (exit, text) = check(&node, "--timeout 4s");
+            assert_eq!(exit, code, "{text}");
+        },
+    );
 }
 
 #[test]
@@ -263,20 +263,14 @@ fn every_rule_and_pattern_has_a_demo_that_shows_it() {
     let codes = rules.chain(xpulse_analyze::PATTERNS.iter().map(|it| it.code));
     // The demo is of NVIDIA GPUs, and these are other vendors' own.
     let codes: Vec<_> = codes.filter(|it| !it.starts_with("vendor_")).collect();
-    for some in codes.chunks(11) {
-        let start = |code: &str| {
-            Stream::start(
-                machine
-                    .command(&format!("stream --json -i 500ms --demo={}", code.replace('_', "-"))),
-            )
-        };
-        for (code, mut stream) in some.iter().map(|code| (code, start(code))).collect::<Vec<_>>() {
-            assert_contains(&listed, &[&code.replace('_', "-")]);
-            stream.until(code, |it| {
-                it["findings"].as_array().unwrap().iter().any(|it| it["code"] == *code)
-            });
-        }
-    }
+    in_parallel(codes, |code| {
+        let name = code.replace('_', "-");
+        assert_contains(&listed, &[&name]);
+        let command = machine.command(&format!("stream --json -i 500ms --demo={name}"));
+        Stream::start(command).until(code, |it| {
+            it["findings"].as_array().unwrap().iter().any(|it| it["code"] == code)
+        });
+    });
 }
 
 #[test]
@@ -290,7 +284,7 @@ fn a_gpu_whose_error_counters_hang_is_not_passed() {
 
 #[test]
 fn a_reason_does_not_clear_when_its_counter_can_no_longer_be_read() {
-    for (fault, why) in [("hang = true", "timed_out"), ("error = 999", "error")] {
+    in_parallel([("hang = true", "timed_out"), ("error = 999", "error")], |(fault, why)| {
         let mut node = one_job();
         node.script("only.1 = { TotalEccErrors = [[0, 2], [0, 2]], RemappedRows = [0, 1, 1, 0] }");
         let codes = |snapshot: &Value| {
@@ -313,26 +307,29 @@ fn a_reason_does_not_clear_when_its_counter_can_no_longer_be_read() {
 
         node.script("faults = []\nonly.1 = { TotalEccErrors = [[0, 0], [0, 2]], RemappedRows = [0, 1, 0, 0] }");
         stream.until("the reset", |it| codes(it).is_empty());
-    }
+    });
 }
 
 #[test]
 fn a_gpu_is_called_clear_only_of_what_was_checked() {
-    for (change, words) in [
-        ("CurrPcieLinkGeneration = 5", "GPU 1 is clear of pcie_slow."),
-        (
-            "UtilizationRates = [0, 0]",
-            "GPU 1 no longer shows pcie_slow, which cannot be checked now.",
-        ),
-    ] {
-        let mut node = one_job();
-        node.script("only.1.CurrPcieLinkGeneration = 3");
-        let mut events = Stream::start(node.command("events --follow --json -i 200ms"));
-        let mut next = |kind| {
-            events.until(kind, |it| it["kind"] == kind && it["attrs"]["code"] == "pcie_slow")
-        };
-        next("health_degraded");
-        node.script(&format!("only.1.{change}"));
-        assert_eq!(next("health_recovered")["message"], words);
-    }
+    in_parallel(
+        [
+            ("CurrPcieLinkGeneration = 5", "GPU 1 is clear of pcie_slow."),
+            (
+                "UtilizationRates = [0, 0]",
+                "GPU 1 no longer shows pcie_slow, which cannot be checked now.",
+            ),
+        ],
+        |(change, words)| {
+            let mut node = one_job();
+            node.script("only.1.CurrPcieLinkGeneration = 3");
+            let mut events = Stream::start(node.command("events --follow --json -i 200ms"));
+            let mut next = |kind| {
+                events.until(kind, |it| it["kind"] == kind && it["attrs"]["code"] == "pcie_slow")
+            };
+            next("health_degraded");
+            node.script(&format!("only.1.{change}"));
+            assert_eq!(next("health_recovered")["message"], words);
+        },
+    );
 }

@@ -71,7 +71,7 @@ fn history_that_cannot_be_read_is_a_failure_and_none_at_all_is_not() {
 
 #[test]
 fn a_bad_page_costs_only_the_rows_that_were_on_it() {
-    for page in ["pagetype = 'leaf' LIMIT 1 OFFSET 9", "path = '/'"] {
+    in_parallel(["pagetype = 'leaf' LIMIT 1 OFFSET 9", "path = '/'"], |page| {
         let node = machine();
         write_old_history(&file(&node), 5..5 + DAY_MINUTES);
         let lost = zero_page(&file(&node), &format!("name = 'device_buckets_1m' AND {page}"));
@@ -96,7 +96,7 @@ fn a_bad_page_costs_only_the_rows_that_were_on_it() {
             count(&file(&node), "pragma_integrity_check WHERE integrity_check = 'ok'"),
             Some(1)
         );
-    }
+    });
 }
 
 #[test]

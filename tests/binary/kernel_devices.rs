@@ -223,7 +223,7 @@ fn watch(machine: &Machine, folders: &[String]) -> impl Fn() -> Vec<String> + us
 
 #[test]
 fn a_sleeping_gpu_is_not_read_and_an_idle_one_is_let_go() {
-    for driver in ["amdgpu", "i915", "xe", "nouveau"] {
+    in_parallel(["amdgpu", "i915", "xe", "nouveau"], |driver| {
         let machine = machine();
         let folder = machine.add_radeon("0000:03:00.0", 0);
         machine.add_nodes(&folder, driver, &[]);
@@ -252,5 +252,5 @@ fn a_sleeping_gpu_is_not_read_and_an_idle_one_is_let_go() {
         assert!(opened().contains(&"7".into()));
         stream.skip(5);
         assert_eq!(opened(), [""; 0]);
-    }
+    });
 }

@@ -38,7 +38,7 @@ fn await_states(stream: &mut Stream, expected: [&str; 3]) -> Value {
 
 #[test]
 fn a_hung_call_costs_that_librarys_devices_and_nothing_piles_up() {
-    for Library { mut machine, power, .. } in both() {
+    in_parallel(both(), |Library { mut machine, power, .. }| {
         let mut stream = machine.stream();
         await_states(&mut stream, ["ok"; 3]);
         machine.script(&format!("faults = [{{ gpu = 1, call = '{power}', hang = true }}]"));
@@ -55,7 +55,7 @@ fn a_hung_call_costs_that_librarys_devices_and_nothing_piles_up() {
         });
         machine.script("faults = []");
         await_states(&mut stream, ["ok"; 3]);
-    }
+    });
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn the_screen_draws_and_quits_while_the_library_hangs() {
 
 #[test]
 fn a_segfault_is_kept_to_its_device() {
-    for Library { mut machine, power, driver, .. } in both() {
+    in_parallel(both(), |Library { mut machine, power, driver, .. }| {
         let mut stream = machine.stream();
         await_states(&mut stream, ["ok"; 3]);
         machine.script(&format!("faults = [{{ gpu = 1, call = '{power}', crash = true }}]"));
@@ -82,12 +82,12 @@ fn a_segfault_is_kept_to_its_device() {
         assert_ne!(collector(&snapshot, driver)["crashes"], 0);
         machine.script("faults = []");
         await_states(&mut stream, ["ok"; 3]);
-    }
+    });
 }
 
 #[test]
 fn a_lost_device_keeps_its_row_whether_lost_at_the_start_or_later() {
-    for Library { mut machine, lost, .. } in both() {
+    in_parallel(both(), |Library { mut machine, lost, .. }| {
         let fault = format!("faults = [{{ gpu = 1, error = {lost} }}]");
         machine.script(&fault);
         assert_eq!(states(&machine.snapshot()), json!(["ok", "lost", "ok"]));
@@ -103,12 +103,12 @@ fn a_lost_device_keeps_its_row_whether_lost_at_the_start_or_later() {
             ["gpu_unavailable", "gpu_recovered"].map(|kind| stream.events(kind).len()),
             [1, 1]
         );
-    }
+    });
 }
 
 #[test]
 fn a_sentinel_or_a_missing_symbol_costs_one_metric() {
-    for Library { mut machine, power, symbol, .. } in both() {
+    in_parallel(both(), |Library { mut machine, power, symbol, .. }| {
         let check = |machine: &Machine, reason| {
             let snapshot = machine.snapshot();
             assert_absent(at(&snapshot, "accelerators.0"), "sample.power_w", reason);
@@ -120,7 +120,7 @@ fn a_sentinel_or_a_missing_symbol_costs_one_metric() {
         }
         machine.hide_symbols(&[symbol, "hlml_device_get_total_energy_consumption"]);
         check(&machine, "unsupported");
-    }
+    });
 }
 
 #[test]
@@ -137,8 +137,8 @@ fn a_device_that_is_not_shown_is_only_asked_its_name() {
 }
 
 #[test]
-fn a_new_pid_in_every_sample_leaves_nothing_behind() {
-    for Library { mut machine, driver, .. } in both() {
+fn a_new_pid_in_every_sample_leaves_no_row_thread_descriptor_or_memory_behind() {
+    in_parallel(both(), |Library { mut machine, driver, .. }| {
         let mut stream = machine.stream();
         await_states(&mut stream, ["ok"; 3]);
         let mut before = None;
@@ -157,29 +157,34 @@ fn a_new_pid_in_every_sample_leaves_nothing_behind() {
             before.get_or_insert_with(|| Usage::of(stream.pid()));
         }
         let before = before.unwrap();
+        assert!(before.processes > 1 && before.anonymous_kib > 0, "{before:?}");
         eventually("the same use", || {
             let now = Usage::of(stream.pid());
-            (now.threads <= before.threads && now.descriptors <= before.descriptors).then_some(())
+            let is_same = now.threads <= before.threads && now.descriptors <= before.descriptors;
+            // The allocator's own growth hides anything smaller. The soak benchmark finds slow leaks.
+            (is_same && now.anonymous_kib <= before.anonymous_kib + 1024).then_some(())
         });
-    }
+    });
 }
 
 #[test]
 fn check_fails_whichever_call_hangs_or_crashes() {
-    for Library { mut machine, errors, .. } in both() {
+    in_parallel(both(), |Library { mut machine, errors, .. }| {
         machine.script(&format!("faults = [{{ gpu = 0, call = '{errors}', hang = true }}]"));
         let status =
             |machine: &Machine, time| machine.run(&format!("check --timeout {time}")).status.code();
         assert_eq!(status(&machine, "60s"), Some(2));
-        assert!(matches!(status(&machine, "2s"), Some(2 | 3)));
+        // Whether a short timeout is enough to call the device unresponsive depends on the machine's
+        // speed. Without that rule, the result must be that it could not be checked.
+        assert_eq!(status(&machine, "2s --ignore unresponsive"), Some(3));
         machine.script("faults = [{ call = 'Init', crash = true }]");
         assert_eq!(status(&machine, "60s"), Some(2));
-    }
+    });
 }
 
 #[test]
 fn a_slower_call_that_goes_on_crashing_is_one_outage() {
-    for Library { mut machine, errors, driver, .. } in both() {
+    in_parallel(both(), |Library { mut machine, errors, driver, .. }| {
         machine.script(&format!(
             "faults = [{{ gpu = 1, call = '{errors}', crash = true }}, {{ delay_ms = 10 }}]"
         ));
@@ -190,7 +195,7 @@ fn a_slower_call_that_goes_on_crashing_is_one_outage() {
         assert_eq!(stream.events("gpu_recovered").len(), recoveries);
         machine.script("faults = []");
         await_states(&mut stream, ["ok"; 3]);
-    }
+    });
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Machines and assertions that both test programs use, each only in part.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
+
+use std::io::Write;
 
 use serde_json::Value;
-pub(crate) use xpulse_testkit::Machine;
+pub(crate) use xpulse_testkit::{Machine, in_parallel};
 
 pub(crate) fn machine() -> Machine {
     Machine::new(env!("CARGO_BIN_EXE_xpulse"))
@@ -155,4 +157,14 @@ pub(crate) fn write_old_history(file: &std::path::Path, minutes_ago: impl Iterat
         transaction.execute(&sql, [last_ms]).unwrap();
     }
     transaction.commit().unwrap();
+}
+
+/// Appends to the kernel log. A line without a header gets one that marks it as a new kernel message.
+pub(crate) fn log(machine: &Machine, lines: &str) {
+    let record = |line: &str| match line.split_once(",-;") {
+        Some(_) => format!("{line}\n"),
+        None => format!("4,1,100000000,-;{line}\n"),
+    };
+    let mut file = std::fs::File::options().append(true).open(machine.path("/dev/kmsg")).unwrap();
+    file.write_all(lines.lines().map(record).collect::<String>().as_bytes()).unwrap();
 }

@@ -140,6 +140,14 @@ impl Machine {
         command
     }
 
+    /// A program that runs as a worker with this machine's stand-in libraries.
+    pub fn worker_program(&self) -> PathBuf {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../worker");
+        self.replace(&self.scratch("xpulse"), |new| symlink(&self.binary, new));
+        self.replace(&self.scratch("worker"), |new| symlink(script, new));
+        self.scratch("worker")
+    }
+
     /// xpulse, with arguments that are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = self.program(&self.binary);

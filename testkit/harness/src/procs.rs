@@ -13,10 +13,10 @@ fn status(pid: u32, file: &str, key: &str) -> Option<String> {
     Some(text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.into())
 }
 
-/// Zombies included.
+/// The children of a process, including zombies.
 pub fn children(parent: u32) -> Vec<u32> {
-    let pids = entries("/proc").into_iter().filter_map(|name| name.parse().ok());
-    pids.filter(|&pid| status(pid, "status", "PPid:") == Some(parent.to_string())).collect()
+    let has_parent = |&pid: &u32| status(pid, "status", "PPid:") == Some(parent.to_string());
+    entries("/proc").into_iter().filter_map(|name| name.parse().ok()).filter(has_parent).collect()
 }
 
 pub fn is_alive(pid: u32) -> bool {
@@ -30,6 +30,8 @@ pub struct Usage {
     pub threads: usize,
     pub descriptors: usize,
     pub pss_kib: u64,
+    /// The heap and the stacks. Unlike PSS, this does not depend on how many other processes run xpulse.
+    pub anonymous_kib: u64,
     /// That of threads which have ended is included.
     pub cpu: Duration,
 }
@@ -41,8 +43,9 @@ impl Usage {
             usage.processes += 1;
             usage.threads += entries(&format!("/proc/{pid}/task")).len();
             usage.descriptors += entries(&format!("/proc/{pid}/fd")).len();
-            usage.pss_kib +=
-                status(pid, "smaps_rollup", "Pss:").and_then(|kib| kib.parse().ok()).unwrap_or(0);
+            let kib = |key| status(pid, "smaps_rollup", key).and_then(|kib| kib.parse().ok());
+            usage.pss_kib += kib("Pss:").unwrap_or(0);
+            usage.anonymous_kib += kib("Anonymous:").unwrap_or(0);
             let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32));
             usage.cpu +=
                 clock.and_then(nix::time::clock_gettime).map_or(Duration::ZERO, Into::into);

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use toml::{Table, Value};
 
@@ -71,6 +71,15 @@ impl Machine {
         self.replace(&self.scratch("scenario.toml"), |new| {
             fs::write(new, self.scenario.to_string())
         });
+    }
+
+    /// Sets the stand-in's counters to the values that they have this long after their start.
+    pub fn set_counter_time(&mut self, elapsed: Duration) {
+        if !self.scenario.is_empty() {
+            let epoch =
+                (SystemTime::now() - elapsed).duration_since(UNIX_EPOCH).unwrap_or_default();
+            self.script(&format!("library.epoch = {:.6}", epoch.as_secs_f64()));
+        }
     }
 
     /// Stops the library from logging calls and watching its file, which both cost time.

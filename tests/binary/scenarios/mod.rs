@@ -1,41 +1,45 @@
-//! Runs the files in `tests/scenarios` through the real drivers.
+//! Runs the files in `tests/scenarios` through the real drivers and the analyzer, on a fake clock.
+
+mod fake_clock;
 
 use std::collections::BTreeMap;
-use std::fs::{self, OpenOptions};
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
-use xpulse_testkit::Stream;
+use xpulse_model::{Finding, HealthStatus, Severity, Snapshot};
 
+use self::fake_clock::{FakeClockMonitor, TICK};
 use crate::*;
 
-pub(crate) const FAULTS: &str = include_str!("../scenarios/faults.toml");
-pub(crate) const LOOK_ALIKES: &str = include_str!("../scenarios/look-alikes.toml");
+pub(crate) const FAULTS: &str = include_str!("../../scenarios/faults.toml");
+pub(crate) const LOOK_ALIKES: &str = include_str!("../../scenarios/look-alikes.toml");
 
-/// At 200 ms each, more than any finding or debounce waits for under this configuration.
-const LONG_ENOUGH: usize = 22;
-const CONFIGURATION: &str = "interval = '200ms'\ntiers = { normal = '400ms', slow = '1s' }\nfindings = { sustained = '3s', stuck = '2s', idle = '3s' }";
+/// Longer than any finding is delayed with the default settings.
+const DEFAULT_STEP_TIME: Duration = Duration::from_mins(6);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Scenario {
-    /// radeon, arc, gaudi or ascend. Left out, four NVIDIA GPUs that run one job.
+    /// radeon, arc, gaudi or ascend. The default is four NVIDIA GPUs that run one job.
     machine: Option<String>,
-    /// Laid over the stand-in library's scenario.
+    /// Changes to the stand-in library's scenario.
     script: toml::Table,
     /// A path, a space and its text on each line. A relative path is in the card's folder.
     files: String,
-    /// Lines for the kernel's log.
+    /// Lines for the kernel log.
     log: String,
     gpu_metrics: Option<Table>,
-    /// Later steps, each after the one before it has run for its `snapshots`.
+    /// Later steps. Nothing may be reported before the last one.
     then: Vec<Scenario>,
-    snapshots: Option<usize>,
-    /// The code of the first finding, and a part of its evidence.
+    /// How long this step lasts on the fake clock.
+    seconds: Option<u64>,
+    /// Whether a call hangs. Only real time can show that, so these scenarios get a short timeout.
+    hangs: bool,
+    /// The code of the finding that must come first. A healthy machine has none.
     first: Option<String>,
+    /// A part of that finding's evidence.
     says: String,
 }
 
@@ -44,16 +48,6 @@ struct Table {
     size: u8,
     version: [u8; 2],
     bytes: BTreeMap<String, u8>,
-}
-
-/// A line with no header of its own is the kernel's, from this moment.
-pub(crate) fn log(machine: &Machine, lines: &str) {
-    let record = |line: &str| match line.split_once(",-;") {
-        Some(_) => format!("{line}\n"),
-        None => format!("4,1,100000000,-;{line}\n"),
-    };
-    let mut file = OpenOptions::new().append(true).open(machine.path("/dev/kmsg")).unwrap();
-    file.write_all(lines.lines().map(record).collect::<String>().as_bytes()).unwrap();
 }
 
 impl Scenario {
@@ -99,61 +93,68 @@ impl Scenario {
         }
     }
 
+    fn duration(&self) -> Duration {
+        self.seconds.map_or(DEFAULT_STEP_TIME, Duration::from_secs)
+    }
+
     fn run(&self) {
         let (mut machine, card) = self.build();
         self.apply(&mut machine, &card);
-        let file = machine.scratch("config.toml");
-        fs::write(&file, CONFIGURATION).unwrap();
-        let mut stream =
-            Stream::start(machine.command(&format!("stream --json --config {}", file.display())));
+        let driver = match self.machine.as_deref() {
+            None => "nvml",
+            Some("radeon") => "amdgpu",
+            Some("arc") => "intel",
+            Some(driver) => driver,
+        };
+        let mut monitor = FakeClockMonitor::start(machine, driver, self.hangs);
         let mut step = self;
         for next in &self.then {
-            stream.skip(step.snapshots.unwrap_or(LONG_ENOUGH));
-            assert_quiet(&stream);
-            next.apply(&mut machine, &card);
+            monitor.run_for(step.duration()).for_each(|snapshot| assert_healthy(&snapshot));
+            next.apply(&mut monitor.machine, &card);
             step = next;
         }
         let Some(code) = &self.first else {
-            let last = stream.skip(LONG_ENOUGH);
-            assert_eq!(at(&last, "accelerators.0.health.status"), "ok");
-            return assert_quiet(&stream);
+            return monitor.run_for(step.duration()).for_each(|snapshot| assert_healthy(&snapshot));
         };
-        let is_right =
-            |it: &Value| it["code"] == **code && it["evidence"].to_string().contains(&self.says);
-        stream
-            .until(code, |snapshot| snapshot["findings"].as_array().unwrap().iter().any(is_right));
-        let findings = &stream.skip(5)["findings"];
-        assert!(is_right(&findings[0]) && findings[0]["action"] != "", "{findings}");
+        let is_expected = |it: &Finding| it.code == **code && it.evidence.contains(&self.says);
+        let mut findings = Vec::new();
+        let has_appeared = monitor.run_for(step.duration()).any(|snapshot| {
+            findings.clone_from(&snapshot.findings);
+            findings.iter().any(is_expected)
+        });
+        assert!(has_appeared, "there is no {code} in {findings:#?}");
+        // Findings with a short delay follow, and must not displace it.
+        let findings = &monitor.run_for(3 * TICK).last().unwrap().findings;
+        assert!(findings.first().is_some_and(is_expected), "{code} is not first in {findings:#?}");
+        assert!(!findings[0].action.is_empty(), "{code} suggests no action");
     }
 }
 
-fn assert_quiet(stream: &Stream) {
-    for snapshot in &stream.seen {
-        let alarms =
-            snapshot["events"].as_array().unwrap().iter().filter(|it| it["severity"] != "info");
-        let raised: Vec<_> =
-            snapshot["findings"].as_array().unwrap().iter().chain(alarms).collect();
-        assert!(raised.is_empty(), "{}", serde_json::json!(raised));
-    }
+fn assert_healthy(snapshot: &Snapshot) {
+    assert!(snapshot.findings.is_empty(), "{:#?}", snapshot.findings);
+    assert!(
+        snapshot.events.iter().all(|it| it.severity == Severity::Info),
+        "{:#?}",
+        snapshot.events
+    );
+    // A device that could not be read raises nothing either, which would prove nothing.
+    let statuses: Vec<_> = snapshot.accelerators.iter().map(|it| it.health.status).collect();
+    assert!(
+        !statuses.is_empty() && statuses.iter().all(|&it| it == HealthStatus::Ok),
+        "{statuses:?}"
+    );
 }
 
-/// They spend their time waiting, so several run at once.
 fn run_all(file: &str) {
     let scenarios: BTreeMap<String, Scenario> = toml::from_str(file).unwrap();
-    let (waiting, failed) = (Mutex::new(scenarios.iter()), Mutex::new(Vec::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..5 {
-            scope.spawn(|| {
-                while let Some((name, scenario)) = { waiting.lock().unwrap().next() } {
-                    if catch_unwind(AssertUnwindSafe(|| scenario.run())).is_err() {
-                        _ = writeln!(std::io::stderr(), "the scenario {name} failed");
-                        failed.lock().unwrap().push(name);
-                    }
-                }
-            });
+    let failed = Mutex::new(Vec::new());
+    in_parallel(&scenarios, |(name, scenario)| {
+        if catch_unwind(AssertUnwindSafe(|| scenario.run())).is_err() {
+            failed.lock().unwrap().push(name);
         }
     });
-    assert_eq!(failed.into_inner().unwrap(), Vec::<&String>::new());
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "these scenarios failed: {failed:?}");
 }
 
 #[test]

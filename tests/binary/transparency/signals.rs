@@ -3,7 +3,7 @@
 use std::fs;
 
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1};
-use xpulse_testkit::{children, eventually, is_alive};
+use xpulse_testkit::{children, eventually, in_parallel, is_alive};
 
 use super::probe::{self, Probe};
 use super::variant::*;
@@ -61,7 +61,7 @@ fn start_sleeper(variant: &Variant) -> (Started, i32) {
 #[test]
 fn every_signal_arrives_once_however_it_is_sent() {
     use Way::*;
-    for way in [Process, Queued, Group, ParentsFirst, ChildrenFirst, Job] {
+    in_parallel([Process, Queued, Group, ParentsFirst, ChildrenFirst, Job], |way| {
         let once = catchable().map(|signal| (signal, if way == Queued { 7 } else { 0 }));
         assert_all_give((way, once.collect(), Change::Exited(0)), |variant| {
             let probe = Probe::new(variant.machine.scratch("signals"));
@@ -79,7 +79,7 @@ fn every_signal_arrives_once_however_it_is_sent() {
             let change = started.wait();
             (way, probe.received(), change)
         });
-    }
+    });
 }
 
 /// A second copy would interrupt a job that saves a checkpoint when it gets the first.
@@ -109,13 +109,16 @@ fn the_parent_sees_death_by_each_fatal_signal() {
     let fatal: Vec<_> = catchable().filter(is_fatal).chain([SIGKILL]).collect();
     // How a signal is sent makes no difference to a death, so the ways take turns.
     let ways = [Way::Group, Way::Process, Way::Job, Way::ParentsFirst].into_iter().cycle();
-    assert_all_give(fatal.iter().copied().map(Change::Killed).collect(), |variant| {
-        let kill = |(&signal, way): (&i32, Way)| {
-            let (mut started, job) = start_sleeper(variant);
-            way.send(started.pid(), job, signal);
-            started.wait()
-        };
-        fatal.iter().zip(ways.clone()).map(kill).collect::<Vec<_>>()
+    let cases: Vec<_> = fatal.into_iter().zip(ways).collect();
+    in_parallel(cases.chunks(16), |cases| {
+        assert_all_give(cases.iter().map(|case| Change::Killed(case.0)).collect(), |variant| {
+            let kill = |&(signal, way): &(i32, Way)| {
+                let (mut started, job) = start_sleeper(variant);
+                way.send(started.pid(), job, signal);
+                started.wait()
+            };
+            cases.iter().map(kill).collect::<Vec<_>>()
+        });
     });
 }
 
