@@ -1,4 +1,4 @@
-//! Where settings come from, and what a wrong file is told.
+//! Where settings come from, and the error messages for an invalid file.
 
 use std::fs;
 

@@ -129,7 +129,8 @@ fn devices_whose_names_were_on_a_bad_page_go_by_their_ids() {
 #[test]
 fn a_clock_that_is_a_year_ahead_deletes_nothing() {
     let node = one_job();
-    // As seen by that clock: a day that is a year old, and the quarter of an hour since the step.
+    // To that clock, the history has one day from a year ago, and 15 minutes since the clock
+    // jumped.
     let year_ago = 365 * DAY_MINUTES;
     write_old_history(&file(&node), (year_ago..year_ago + DAY_MINUTES).chain(2..17));
     let last_minute =

@@ -240,7 +240,7 @@ fn mig_has_partitions_and_no_utilization() {
     );
     assert_absent(at(&snapshot, "processes.0"), "sm_util_percent", "unsupported");
 
-    // Without privilege, only the instances will tell.
+    // Without privileges, only the MIG instances can be queried.
     machine.script("gpu = { processes = { error = 4 }, MemoryInfo = { error = 4 } }");
     for snapshot in [snapshot, machine.snapshot()] {
         assert_eq!(each(&snapshot["processes"], "pid"), json!([12249, 12250, 12267]));

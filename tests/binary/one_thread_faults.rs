@@ -1,4 +1,4 @@
-//! Faults in the libraries that are held to one thread: HLML and DCMI.
+//! Faults in the libraries that must be called from a single thread: HLML and DCMI.
 
 use serde_json::{Value, json};
 use xpulse_testkit::{Stream, Usage, children, eventually, is_alive};

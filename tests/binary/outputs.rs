@@ -1,4 +1,4 @@
-//! The commands, their formats, and what they say to wrong usage.
+//! The commands, their output formats and their usage errors.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

@@ -12,7 +12,7 @@ impl Sleeper {
         Self(Command::new("sleep").arg("600").spawn().unwrap())
     }
 
-    /// Ends it, and returns the signal that did so: this one, or one that came before.
+    /// Kills the process, and returns the signal that ended it, which may be an earlier one.
     fn end(&mut self) -> Option<i32> {
         self.0.kill().unwrap();
         self.0.wait().unwrap().signal()

@@ -1,4 +1,4 @@
-//! Every way out gives the terminal back.
+//! The terminal is restored however xpulse exits.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ fn a_signal_ends_it_in_order() {
 fn it_ends_when_the_terminal_goes_away_with_or_without_sighup() {
     let node = node();
     for start in [Terminal::start, Terminal::start_uncontrolled] {
-        // With nothing to draw, no failed write can be what ends it.
+        // There is nothing to draw, so a failed write cannot be what makes it exit.
         let mut screen = start(node.command("--interval 1h"), (80, 24));
         screen.wait_for("python train.py");
         screen.press(" ");

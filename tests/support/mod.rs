@@ -1,4 +1,4 @@
-//! Machines and assertions that both test programs use, each only in part.
+//! Machines and assertions that the binary tests and the system tests share.
 #![allow(dead_code, unused_imports)]
 
 use std::io::Write;
@@ -19,7 +19,8 @@ pub(crate) fn node() -> Machine {
     machine
 }
 
-/// Fills in the values that a healthy node has to leave at zero or at their limits.
+/// A node with nonzero error counters and a degraded link, to test fields that a healthy node
+/// leaves at zero or at their limits.
 pub(crate) fn worn_node() -> Machine {
     let mut node = node();
     node.script(
@@ -84,7 +85,7 @@ pub(crate) fn assert_absent(record: &Value, name: &str, reason: &str) {
     );
 }
 
-/// Checks all that `expected` names, and nothing else.
+/// Compares only the fields that `expected` has.
 #[track_caller]
 pub(crate) fn assert_includes(actual: &Value, expected: &Value) {
     fn within(actual: &Value, expected: &Value) -> Value {
@@ -121,7 +122,7 @@ pub(crate) fn refusal(machine: &Machine, arguments: &str) -> String {
     String::from_utf8(output.stderr).unwrap()
 }
 
-/// Within a fifth, as a rate made on a busy machine is.
+/// Whether the value is within 20%, which allows for rates that are measured on a busy machine.
 pub(crate) fn is_near(value: &Value, expected: f64) -> bool {
     value.as_f64().is_some_and(|value| (value / expected - 1.0).abs() < 0.2)
 }

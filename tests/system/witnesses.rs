@@ -1,4 +1,4 @@
-//! Other people's programs as witnesses: NVIDIA's binding, a schema validator and the kernel.
+//! Cross-checks with independent programs: NVIDIA's binding, a schema validator and the kernel.
 
 use std::fs;
 

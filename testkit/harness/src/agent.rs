@@ -1,4 +1,4 @@
-//! A running `xpulse agent`, and a plain way to ask it.
+//! A running `xpulse agent`, and a minimal HTTP client for it.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -11,14 +11,14 @@ use crate::{Daemon, Machine, eventually};
 
 pub struct Agent {
     pub daemon: Daemon,
-    /// On loopback, whatever it listens on.
+    /// The agent's port on 127.0.0.1, even if it listens on all interfaces.
     pub address: String,
 }
 
 impl Machine {
-    /// Makes the slower tiers quick, and starts an agent on a free port.
+    /// Starts an agent on a free port, with short polling intervals.
     pub fn agent(&self, flags: &str) -> Agent {
-        self.quicken();
+        self.shorten_intervals();
         let listen = if flags.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
         self.agent_from(self.command(&format!("agent {listen} {flags}")))
     }
@@ -51,7 +51,7 @@ impl Machine {
     }
 }
 
-/// The status and the body. Each header ends in CRLF.
+/// Sends a GET request, and returns the status and the body. Each of `headers` must end in CRLF.
 pub fn get(address: &str, target: &str, headers: &str) -> (u16, String) {
     let (mut stream, mut answer) = (TcpStream::connect(address).expect("it listens"), Vec::new());
     stream.set_read_timeout(Some(crate::DEADLINE)).expect("a timeout");
@@ -75,7 +75,7 @@ impl Agent {
         serde_json::from_str(&self.text(target)).expect("JSON")
     }
 
-    /// Asks until the answer has this text.
+    /// Repeats the request until the response contains this text.
     #[track_caller]
     pub fn wait_for(&self, target: &str, text: &str) -> String {
         eventually(&format!("{text:?} in {target}"), || {

@@ -26,7 +26,7 @@ impl Daemon {
         kill_process(Pid::from_child(&self.child), signal).expect("the program runs");
     }
 
-    /// Asks it to end, and waits for that.
+    /// Sends SIGTERM, and waits for the program to exit.
     pub fn stop(&mut self) -> std::process::ExitStatus {
         self.signal(Signal::TERM);
         crate::eventually("the program to end", || {

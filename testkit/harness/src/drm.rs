@@ -1,4 +1,4 @@
-//! Gives a machine devices that the kernel describes, and their clients.
+//! Adds DRM devices and their clients to a machine.
 
 use std::fs;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
@@ -21,7 +21,7 @@ impl Machine {
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).expect("it can be removed");
     }
 
-    /// Makes a device's folder that of nodes such as `card0`, `renderD128` and `accel0`.
+    /// Adds device nodes such as `card0`, `renderD128` and `accel0` to a device's folder.
     pub fn add_nodes(&self, folder: &str, driver: &str, nodes: &[&str]) {
         self.write(&format!("{folder}/uevent"), format!("DRIVER={driver}\n"));
         for node in nodes {
@@ -72,7 +72,7 @@ impl Machine {
         self.link(&format!("/proc/{pid}/fd/{fd}"), format!("/dev/{node}"));
     }
 
-    /// Keeps a file's text in step with the microseconds that have passed.
+    /// Keeps rewriting a file, with a text that is computed from the elapsed microseconds.
     pub fn advance(&self, path: &str, text: impl Fn(u64) -> String + Send + 'static) -> Ticker {
         self.write(path, text(0).replace('|', "\n"));
         let (new, path) = (self.scratch(&path.replace('/', "_")), self.path(path));
@@ -87,7 +87,7 @@ impl Machine {
     }
 }
 
-/// The file stands still once this is dropped.
+/// Dropping this stops the updates of the file.
 pub struct Ticker(Sender<()>, Option<JoinHandle<()>>);
 
 impl Drop for Ticker {

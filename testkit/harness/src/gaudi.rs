@@ -63,7 +63,8 @@ impl Machine {
         self.link(&format!("/proc/{pid}/fd/{}", 10 + minor), self.path(&node));
     }
 
-    /// Lets a process hold a file in which a framework publishes. Returns the file's path.
+    /// Gives a process an open shared-memory file of the kind in which a framework publishes its
+    /// memory use. Returns the file's path.
     pub fn publish(
         &self,
         pid: u32,

@@ -1,6 +1,6 @@
 //! Builds stand-in machines, and drives the xpulse binary on them as a user would.
 //!
-//! Everything here panics when it fails, as befits a test. This package is never shipped.
+//! Every function panics on failure. This package is never shipped.
 
 mod agent;
 mod daemon;
@@ -26,10 +26,10 @@ pub use stream::Stream;
 pub use terminal::Terminal;
 pub use vendors::built_library;
 
-/// Far longer than anything takes, so that a busy machine fails no test.
+/// The timeout of every wait. It is generous, so that a busy machine does not fail a test.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// Asks until there is an answer.
+/// Polls until the closure returns a value, and panics after the deadline.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

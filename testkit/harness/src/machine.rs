@@ -14,7 +14,7 @@ use crate::{Daemon, Stream, Terminal};
 pub struct Machine {
     binary: PathBuf,
     folder: TempDir,
-    /// Stand before the arguments of each run.
+    /// The flags that precede the arguments of every run.
     pub(crate) flags: Vec<OsString>,
     pub(crate) scenario: toml::Table,
     pub(crate) library: PathBuf,
@@ -51,13 +51,13 @@ impl Machine {
         self
     }
 
-    /// Under `--root`, naming a library's driver would leave out those that are not named.
+    /// Also enables the kernel drivers, which `--drivers` with only a library's name would exclude.
     pub fn with_every_driver(mut self) -> Self {
         self.flags.extend(["--drivers".into(), "amdgpu,intel,drm".into()]);
         self
     }
 
-    /// A machine whose root is this one's capture, unpacked.
+    /// Runs `xpulse capture`, and returns a machine whose root is the unpacked archive.
     pub fn captured_again(&self) -> Self {
         let (copy, archive) = (Self::new(&self.binary), self.scratch("capture.tar.gz"));
         self.text(&format!("capture {}", archive.display()));
@@ -116,7 +116,7 @@ impl Machine {
         folder
     }
 
-    /// Any program, with the stand-in libraries and nothing of the user's own environment.
+    /// A command that sees the stand-in libraries and none of the user's environment.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env(
@@ -182,19 +182,19 @@ impl Machine {
         self.json("snapshot --timeout 60")
     }
 
-    /// Makes the slower tiers quick, and starts a JSON stream.
+    /// Starts a JSON stream, with short polling intervals.
     pub fn stream(&self) -> Stream {
-        self.quicken();
+        self.shorten_intervals();
         Stream::start(self.command("stream --json"))
     }
 
-    /// Makes the slower tiers quick, and opens the live screen.
+    /// Opens the live screen, with short polling intervals.
     pub fn screen(&self, arguments: &str, size: (u16, u16)) -> Terminal {
-        self.quicken();
+        self.shorten_intervals();
         Terminal::start(self.command(arguments), size)
     }
 
-    pub(crate) fn quicken(&self) {
+    pub(crate) fn shorten_intervals(&self) {
         let quick =
             "interval = '200ms'\n[tiers]\nnormal = '400ms'\nslow = '2s'\ninventory = '5s'\n";
         self.replace(&self.scratch("home/.config/xpulse/config.toml"), |new| fs::write(new, quick));

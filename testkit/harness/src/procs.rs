@@ -1,4 +1,4 @@
-//! What a running xpulse and its workers use.
+//! Measures the resources that a running xpulse and its workers use.
 
 use std::fs;
 use std::time::Duration;
@@ -32,7 +32,7 @@ pub struct Usage {
     pub pss_kib: u64,
     /// The heap and the stacks. Unlike PSS, this does not depend on how many other processes run xpulse.
     pub anonymous_kib: u64,
-    /// That of threads which have ended is included.
+    /// The CPU time, including that of threads that have ended.
     pub cpu: Duration,
 }
 

@@ -66,7 +66,7 @@ impl Stream {
         })
     }
 
-    /// The events of one kind in all that has been seen.
+    /// The events of one kind in all snapshots that have been read.
     pub fn events(&self, kind: &str) -> Vec<&Value> {
         let all = self.seen.iter().filter_map(|snapshot| snapshot["events"].as_array()).flatten();
         all.filter(|event| event["kind"] == kind).collect()

@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-/// Output is taken in only while a method waits, so everything happens on the caller's thread.
+/// Output is read only while a method waits, so everything happens on the caller's thread.
 pub struct Terminal {
     child: Child,
     ours: Option<File>,
@@ -44,11 +44,11 @@ impl Terminal {
         let theirs = rustix::fs::open(name, mode, Mode::empty()).expect("its other end");
         set_size(&theirs, size);
 
-        // setsid replaces itself with the program, which so keeps the child's PID.
+        // setsid replaces itself with the program, so the program keeps the child's PID.
         let mut session = Command::new("setsid");
         session.args(flags).arg(command.get_program()).args(command.get_args()).env_clear();
         session.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        heed_terminal_signals(&mut session);
+        reset_terminal_signals(&mut session);
         let end = || theirs.try_clone().expect("another descriptor");
         let child =
             session.stdin(end()).stdout(end()).stderr(end()).spawn().expect("the program starts");
@@ -115,7 +115,7 @@ impl Terminal {
         length > 0
     }
 
-    /// Takes in output for a fixed time. For measuring; a test waits on a condition.
+    /// Reads output for a fixed time. This is for benchmarks. Tests wait on a condition instead.
     pub fn watch(&mut self, time: Duration) {
         let end = Instant::now() + time;
         while let Some(left) = end.checked_duration_since(Instant::now()) {
@@ -172,9 +172,10 @@ fn at_least_one(cells: u16) -> NonZero<u16> {
     NonZero::new(cells).unwrap_or(NonZero::<u16>::MIN)
 }
 
-/// Tests that run under `nohup` or in a script's background would hand on that these are ignored.
+/// Restores the default handling of terminal signals. Under `nohup` or in a script's background
+/// they are ignored, and the child would inherit that.
 #[allow(unsafe_code)]
-fn heed_terminal_signals(command: &mut Command) {
+fn reset_terminal_signals(command: &mut Command) {
     for ignored in [SIGHUP, SIGINT, SIGQUIT] {
         // SAFETY: this is one system call, which is safe between fork and exec, and it sets no handler.
         unsafe { command.pre_exec(move || Ok(signal(ignored, SigHandler::SigDfl).map(drop)?)) };

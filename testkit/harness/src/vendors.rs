@@ -65,7 +65,7 @@ impl Machine {
         });
     }
 
-    /// Lays TOML over the scenario. A running library sees it at its next call.
+    /// Merges TOML into the scenario. A running library sees the change at its next call.
     pub fn script(&mut self, changes: &str) {
         merge(&mut self.scenario, changes.parse().expect("the script is TOML"));
         self.replace(&self.scratch("scenario.toml"), |new| {

@@ -23,7 +23,7 @@ fn reply(fd: c_int, header: usize) -> Option<Vec<u8>> {
 // SAFETY: this has the signature of the C library's function, which it is meant to replace.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut u8) -> c_int {
-    // SAFETY: the caller vouches for the request's struct, and for the length that it states.
+    // SAFETY: the caller guarantees the request's struct, and for the length that it states.
     unsafe {
         let (query, id, header, [id_at, length_at, data_at]) = match request as u32 {
             I915_QUERY => (argument.add(8).cast::<*mut u8>().read(), 4, 16, [0, 8, 16]),

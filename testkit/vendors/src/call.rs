@@ -21,7 +21,7 @@ pub(crate) const ARGUMENT_VERSION_MISMATCH: u32 = 25;
 
 pub(crate) type Answer<T = ()> = Result<T, u32>;
 
-/// Inits that no shutdown has balanced yet.
+/// The number of init calls without a matching shutdown.
 pub(crate) static SESSIONS: AtomicUsize = AtomicUsize::new(0);
 
 /// An `nvmlDevice_t`: the GPU's index and the MIG slot, each plus one, in two bytes.

@@ -7,7 +7,7 @@ use crate::call::{Answer, Handle, NOT_FOUND, NOT_SUPPORTED, Question, SESSIONS, 
 use crate::out::{Out, put32};
 use crate::scenario::Scenario;
 
-/// Cards are numbered 4, 6, 8 and so on, so that nothing can take a position for an id.
+/// Cards are numbered 4, 6, 8 and so on, so that confusing a position with an id fails a test.
 const FIRST_CARD: u32 = 4;
 
 fn chips_per_card(scenario: &Scenario) -> usize {

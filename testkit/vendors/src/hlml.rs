@@ -40,7 +40,7 @@ getters! {
     hlml_device_get_replaced_rows: "replaced_rows",
 }
 
-// A name that fills the room is not terminated.
+// A name that fills the buffer has no terminating NUL.
 getters! {
     (it, out: Out, room: u32) => it.text(Some(it.value()?)).map(|text| out.write_bytes(&text, room));
     hlml_device_get_name: "name",
@@ -72,7 +72,7 @@ export! {
         ask("Handle", handle, |_| put64(out, Ok(handle.0 as u64)))
     }
 
-    // Minors run the other way, so that nothing can take one for an index.
+    // Minor numbers are in reverse order, so that confusing one with an index fails a test.
     fn hlml_device_get_minor_number(handle: Handle, out: Out) {
         ask("minor_number", handle, |it| put32(out, Ok((it.scenario.count - 1 - handle.gpu()) as u64)))
     }

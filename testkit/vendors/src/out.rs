@@ -1,12 +1,12 @@
-//! The caller's memory.
+//! Access to the memory that a C caller has passed.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
 
 use crate::call::{Answer, INSUFFICIENT_SIZE};
 
-/// A pointer that a C caller passed. Only such a caller can make one, and by the API's contract it
-/// vouches for the room that the call's struct or stated length needs.
+/// A pointer from a C caller. Only such a caller can create one, and the API's contract guarantees
+/// that it points to enough memory for the call's struct or stated length.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Out(*mut u8);
@@ -26,27 +26,27 @@ impl Out {
     }
 
     pub(crate) fn write<T: Copy>(self, offset: usize, value: T) {
-        // SAFETY: the caller vouches for the struct that holds this field, aligned as C aligns it.
+        // SAFETY: the caller guarantees the struct that holds this field, aligned as C aligns it.
         // `unmapped` breaks that on purpose, and ends the process.
         unsafe { self.at(offset).0.cast::<T>().write_volatile(value) }
     }
 
     pub(crate) fn read_u32(self, offset: usize) -> u32 {
-        // SAFETY: the caller vouches for the struct, and has filled in its input fields.
+        // SAFETY: the caller guarantees the struct, and has filled in its input fields.
         unsafe { self.at(offset).0.cast::<u32>().read() }
     }
 
     pub(crate) fn read_pointer(self, offset: usize) -> Self {
-        // SAFETY: the caller vouches for the struct, and for what the pointer in it leads to.
+        // SAFETY: the caller guarantees the struct, and for what the pointer in it leads to.
         unsafe { self.at(offset).0.cast::<Self>().read() }
     }
 
     pub(crate) fn read_text(self) -> String {
-        // SAFETY: the caller vouches for a NUL-terminated string.
+        // SAFETY: the caller guarantees a NUL-terminated string.
         unsafe { CStr::from_ptr(self.0.cast()) }.to_string_lossy().into()
     }
 
-    /// Cuts the text off at the end of the room, with no NUL.
+    /// Truncates the text to the size of the buffer, without a terminating NUL.
     pub(crate) fn write_bytes(self, text: &str, room: u32) {
         text.bytes()
             .chain([0])

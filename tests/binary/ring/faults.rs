@@ -1,4 +1,4 @@
-//! What members make of each other's faults.
+//! How members detect and report each other's faults.
 
 use std::fs;
 use std::io::Write;

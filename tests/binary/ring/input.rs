@@ -1,4 +1,4 @@
-//! Files, flags and requests that are wrong, or only look it.
+//! Files, flags and requests that are invalid, or that are valid but unusual.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

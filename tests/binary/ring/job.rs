@@ -26,7 +26,7 @@ pub(crate) fn free_addresses(count: usize) -> Vec<String> {
     held.iter().map(|listener| listener.local_addr().unwrap().to_string()).collect()
 }
 
-/// A program in a process group of its own, which goes when this is dropped.
+/// A program in its own process group. Dropping this kills the group.
 pub(crate) struct Running {
     child: Child,
     log: PathBuf,
@@ -116,7 +116,7 @@ impl Job {
         format!("ring run --members {} --self {own} --socket {socket} {flags}", members.display())
     }
 
-    /// Around a shell script, unless that is empty.
+    /// The member wraps a shell script, unless that is empty.
     pub(crate) fn command(&self, rank: usize, flags: &str, script: &str) -> Command {
         let mut command = self.machine.command(&self.arguments(rank, flags));
         if !script.is_empty() {

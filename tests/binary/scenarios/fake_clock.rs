@@ -13,7 +13,7 @@ use xpulse_model::{Metric, MonoTime, Record, Sample, Snapshot};
 use xpulse_testkit::Machine;
 
 /// The fake time between two snapshots.
-pub(super) const TICK: Duration = Duration::from_secs(5);
+const TICK: Duration = Duration::from_secs(5);
 const TICKS_PER_SAMPLE: u32 = 12;
 
 /// The real time over which a driver measures its own rates, such as the profiling counters.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use xpulse_model::{Finding, HealthStatus, Severity, Snapshot};
 
-use self::fake_clock::{FakeClockMonitor, TICK};
+use self::fake_clock::FakeClockMonitor;
 use crate::*;
 
 pub(crate) const FAULTS: &str = include_str!("../../scenarios/faults.toml");
@@ -113,18 +113,19 @@ impl Scenario {
             next.apply(&mut monitor.machine, &card);
             step = next;
         }
+        let mut snapshots = monitor.run_for(step.duration());
         let Some(code) = &self.first else {
-            return monitor.run_for(step.duration()).for_each(|snapshot| assert_healthy(&snapshot));
+            return snapshots.for_each(|snapshot| assert_healthy(&snapshot));
         };
         let is_expected = |it: &Finding| it.code == **code && it.evidence.contains(&self.says);
         let mut findings = Vec::new();
-        let has_appeared = monitor.run_for(step.duration()).any(|snapshot| {
+        let has_appeared = snapshots.any(|snapshot| {
             findings.clone_from(&snapshot.findings);
             findings.iter().any(is_expected)
         });
         assert!(has_appeared, "there is no {code} in {findings:#?}");
         // Findings with a short delay follow, and must not displace it.
-        let findings = &monitor.run_for(3 * TICK).last().unwrap().findings;
+        let findings = &snapshots.nth(1).unwrap().findings;
         assert!(findings.first().is_some_and(is_expected), "{code} is not first in {findings:#?}");
         assert!(!findings[0].action.is_empty(), "{code} suggests no action");
     }

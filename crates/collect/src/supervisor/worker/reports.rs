@@ -64,7 +64,8 @@ impl Worker {
                     state.finished = poll;
                 }
                 // The call that crashed the last worker may be among those still to come.
-                let is_retried_after_crash = state.finished == 0 && self.quarantine.contains_key(&slot);
+                let is_retried_after_crash =
+                    state.finished == 0 && self.quarantine.contains_key(&slot);
                 if let (Target::Device(row), false) = (state.target, is_retried_after_crash) {
                     table.devices[row].answer(error, at);
                 }
