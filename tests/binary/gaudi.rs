@@ -116,7 +116,13 @@ fn a_partial_or_edited_sensors_file_falls_back_to_hlml() {
 
 #[test]
 fn the_leak_is_bounded_by_starting_over_and_a_second_enumeration_changes_nothing() {
-    let machine = machine().with_gaudi(64);
+    let mut machine = machine().with_gaudi(64);
+    // Unsupported calls are not repeated, which leaves more time for the call that leaks.
+    let others = "total_energy_consumption pcie_throughput pcie_replay_counter total_ecc_errors \
+        memory_error_counter replaced_rows replaced_rows_pending_status ports";
+    for call in others.split_whitespace() {
+        machine.script(&format!("gpu.{call} = false"));
+    }
     machine.remove(SENSORS);
     machine.write(
         "/etc/xpulse/config.toml",

@@ -173,7 +173,7 @@ fn check_fails_whichever_call_hangs_or_crashes() {
         machine.script(&format!("faults = [{{ gpu = 0, call = '{errors}', hang = true }}]"));
         let status =
             |machine: &Machine, time| machine.run(&format!("check --timeout {time}")).status.code();
-        assert_eq!(status(&machine, "60s"), Some(2));
+        assert_eq!(status(&machine, "20s"), Some(2));
         // Whether a short timeout is enough to call the device unresponsive depends on the machine's
         // speed. Without that rule, the result must be that it could not be checked.
         assert_eq!(status(&machine, "2s --ignore unresponsive"), Some(3));
