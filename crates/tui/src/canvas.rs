@@ -37,8 +37,8 @@ pub(crate) fn row(area: Rect, number: usize) -> Rect {
 pub(crate) fn take_top(area: &mut Rect, lines: usize) -> Rect {
     let height = lines.min(area.height.into()) as u16;
     let top = Rect { height, ..*area };
-    area.y = area.y + height;
-    area.height = area.height - height;
+    area.y += height;
+    area.height -= height;
     top
 }
 
@@ -53,8 +53,8 @@ pub(crate) fn take_bottom(area: &mut Rect, lines: usize) -> Rect {
 pub(crate) fn take_left(area: &mut Rect, columns: usize) -> Rect {
     let width = columns.min(area.width.into()) as u16;
     let left = Rect { width, ..*area };
-    area.x = area.x + width;
-    area.width = area.width - width;
+    area.x += width;
+    area.width -= width;
     left
 }
 

@@ -54,8 +54,8 @@ pub(crate) fn fit<T: Copy>(columns: &[(T, Column)], room: usize) -> Vec<FittedCo
         let before = spare;
         for (width, (_, column)) in widths.iter_mut().zip(columns) {
             if spare > 0 && (1..column.max_width).contains(width) {
-                *width = *width + 1;
-                spare = spare - 1;
+                *width += 1;
+                spare -= 1;
             }
         }
         if spare == before {
