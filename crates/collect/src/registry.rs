@@ -1,39 +1,51 @@
 //! The list of workers, and the drivers that each of them runs.
 
-use crate::attribution::kubernetes;
-use crate::driver::{Context, Driver};
-use crate::drivers::{ascend, demo, gaudi, kernel, nvml};
-use crate::host;
+use xpulse_model::catalog::Vendors;
 
-/// What runs in one worker.
-pub(crate) struct WorkerSpec {
-    pub(crate) name: &'static str,
-    /// Its drivers, by the names that `--drivers` accepts.
-    pub(crate) drivers: &'static [&'static str],
-    create: fn(Context) -> Box<dyn Driver>,
-}
+use crate::driver::{Context, Driver, WorkerSpec};
+use crate::{attribution, drivers, host};
 
-/// Those of real hardware, in the order in which their devices are numbered.
+/// The workers of real hardware, in the order in which their devices are numbered.
+#[rustfmt::skip]
 pub(crate) const HARDWARE: &[WorkerSpec] = &[
-    WorkerSpec { name: "nvml", drivers: &["nvml"], create: nvml::create },
-    WorkerSpec { name: "gaudi", drivers: &["gaudi"], create: gaudi::create },
-    WorkerSpec { name: "ascend", drivers: &["ascend"], create: ascend::create },
-    WorkerSpec { name: "kernel", drivers: kernel::NAMES, create: kernel::create },
+    drivers::nvml::WORKER,
+    drivers::jetson::WORKER,
+    drivers::gaudi::WORKER,
+    drivers::ascend::WORKER,
+    drivers::kernel::WORKER,
 ];
-pub(crate) const HOST: &WorkerSpec =
-    &WorkerSpec { name: "host", drivers: &["host", "kmsg"], create: host::create };
-pub(crate) const KUBERNETES: &WorkerSpec =
-    &WorkerSpec { name: "kubernetes", drivers: &["kubernetes"], create: kubernetes::create };
-pub(crate) const DEMO: &WorkerSpec =
-    &WorkerSpec { name: "demo", drivers: &["demo"], create: demo::create };
+pub(crate) const HOST: &WorkerSpec = &host::WORKER;
+pub(crate) const KUBERNETES: &WorkerSpec = &attribution::kubernetes::WORKER;
+pub(crate) const DEMO: &WorkerSpec = &drivers::demo::WORKER;
+
+/// The description of every vendor that has a driver.
+pub fn vendors() -> Vendors {
+    HARDWARE.iter().flat_map(|worker| worker.vendors).collect()
+}
 
 /// The names that `--drivers` accepts.
 pub fn driver_names() -> impl Iterator<Item = &'static str> {
-    HARDWARE.iter().flat_map(|program| program.drivers).copied()
+    HARDWARE.iter().flat_map(|worker| worker.drivers).copied()
+}
+
+/// The worker whose devices this worker supplements.
+pub(crate) fn primary_of(name: &str) -> Option<&'static str> {
+    HARDWARE.iter().find(|worker| worker.name == name)?.supplements
 }
 
 pub(crate) fn create(name: &str, context: Context) -> Option<Box<dyn Driver>> {
-    let program =
-        HARDWARE.iter().chain([HOST, KUBERNETES, DEMO]).find(|program| program.name == name)?;
-    Some((program.create)(context))
+    let worker =
+        HARDWARE.iter().chain([HOST, KUBERNETES, DEMO]).find(|worker| worker.name == name)?;
+    Some((worker.create)(context))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_metric_says_where_it_comes_from() {
+        let vendors = super::vendors();
+        for entry in xpulse_model::catalog::entries() {
+            assert!(vendors.offer(entry), "{} has no origin", entry.name());
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Reads a stretch of the past.
+//! Reads a range of the history.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,48 +11,50 @@ use xpulse_model::history::{
 };
 use xpulse_model::{Event, EventKind, Finding, MonoTime, ProcessMetric, Severity, Source};
 
-use crate::buckets::{HOST, SeriesByDevice, Table};
+use crate::buckets::{
+    DEVICE_COARSE, DEVICE_FINE, HOST, HOST_COARSE, HOST_FINE, SeriesByDevice, Table,
+};
 use crate::{columns, schema};
 
-/// Of holdings, of findings and of events.
+/// The limit for each of holdings, findings and events.
 const MAX_ROWS: i64 = 20_000;
 
 pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<HistoryRange> {
-    let (connection, mut past) = (
-        Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?,
-        HistoryRange::empty(query),
-    );
+    let connection = Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?;
+    let mut range = HistoryRange::empty(query);
     if schema::is_empty(&connection)? {
-        return Ok(past);
+        return Ok(range);
     }
-    let mut tracks = SeriesByDevice::new();
+    let mut series_by_device = SeriesByDevice::new();
     if let Some(step) = query.step {
-        past.step_s = buckets(&connection, query, step, &mut tracks)?;
+        range.step_s = buckets(&connection, query, step, &mut series_by_device)?;
     }
     let sql = format!(
         "SELECT device, {} FROM devices ORDER BY \"index\", device",
         columns::list(IDENTITY)
     );
-    let track = |row: &Row| {
+    let series = |row: &Row| {
         Ok((
             row.get(0)?,
             DeviceSeries { identity: columns::record(row, 1, IDENTITY), buckets: Vec::new() },
         ))
     };
     let devices: Vec<(i64, DeviceSeries)> =
-        connection.prepare(&sql)?.query_map([], track)?.collect::<Result<_, _>>()?;
-    let ids = devices.iter().map(|(number, track)| (*number, track.id().into())).collect();
+        connection.prepare(&sql)?.query_map([], series)?.collect::<Result<_, _>>()?;
+    let ids = devices.iter().map(|(number, series)| (*number, series.id().into())).collect();
     let mut rows = Rows { connection: &connection, query, ids, truncated: false };
-    (past.holdings, past.findings, past.events) =
-        (rows.holdings()?, rows.findings()?, rows.events()?);
-    (past.truncated, past.host) = (rows.truncated, tracks.remove(&HOST).unwrap_or_default());
-    for (number, track) in devices {
-        let buckets = tracks.remove(&number);
+    range.holdings = rows.holdings()?;
+    range.findings = rows.findings()?;
+    range.events = rows.events()?;
+    range.truncated = rows.truncated;
+    range.host = series_by_device.remove(&HOST).unwrap_or_default();
+    for (number, series) in devices {
+        let buckets = series_by_device.remove(&number);
         if query.step.is_none() || buckets.is_some() {
-            past.devices.push(DeviceSeries { buckets: buckets.unwrap_or_default(), ..track });
+            range.devices.push(DeviceSeries { buckets: buckets.unwrap_or_default(), ..series });
         }
     }
-    Ok(past)
+    Ok(range)
 }
 
 /// The second at which the oldest bucket starts.
@@ -64,36 +66,42 @@ pub(crate) fn first_time(connection: &Connection) -> rusqlite::Result<Option<i64
     Ok(fine?.into_iter().chain(coarse?).map(|(first, _)| first).min())
 }
 
-/// Returns the step that it took.
+/// Reads the buckets, and returns the step that it used.
 fn buckets(
     connection: &Connection,
     query: &Query,
     wanted: i64,
-    tracks: &mut SeriesByDevice,
+    series_by_device: &mut SeriesByDevice,
 ) -> rusqlite::Result<i64> {
-    let (tables, until) = (Table::all(), query.until.as_second());
+    let tables = Table::all();
+    let until = query.until.as_second();
     let first = |devices: usize, host: usize| -> rusqlite::Result<_> {
         let extents =
             [tables[devices].extent(connection, until)?, tables[host].extent(connection, until)?];
         Ok(extents.into_iter().flatten().map(|it| it.0).min())
     };
-    let (fine, coarse) = (first(0, 2)?, first(1, 3)?);
+    let fine = first(DEVICE_FINE, HOST_FINE)?;
+    let coarse = first(DEVICE_COARSE, HOST_COARSE)?;
     let oldest = fine.into_iter().chain(coarse).min();
     let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
     let fine_is_whole = coarse.is_none() || fine.is_some_and(|first| first < since + COARSE);
     let wanted = wanted.max((until - since) / query.most_buckets.max(1) + 1).clamp(1, 1 << 30);
     let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
-    let (step, start) = ((wanted + width - 1) / width * width, since.div_euclid(width) * width);
+    let step = (wanted + width - 1) / width * width;
+    let start = since.div_euclid(width) * width;
     for [fine, coarse] in tables.as_chunks().0 {
-        // The last minute may not be whole in its coarse bucket yet.
+        // The last minute may not have been merged into its coarse bucket yet.
         let last = fine
             .extent(connection, until)?
             .map_or(until + 1, |(_, last)| last.div_euclid(COARSE) * COARSE);
         let split = if width == FINE { start } else { last.max(start) };
         for (table, times) in [(coarse, start..split), (fine, split..until + 1)] {
-            table
-                .narrowed(connection, query.keys.as_deref())?
-                .read(connection, times, step, tracks)?;
+            table.narrowed(connection, query.keys.as_deref())?.read(
+                connection,
+                times,
+                step,
+                series_by_device,
+            )?;
         }
     }
     Ok(step)
@@ -107,7 +115,8 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    /// `sql` gives the most wanted first. A row that this version cannot read is passed over.
+    /// `sql` must return the most important rows first. A row that this version cannot read is
+    /// skipped.
     fn select<T>(
         &mut self,
         sql: &str,
@@ -128,7 +137,8 @@ impl Rows<'_> {
             columns::list(PROCESS_IDENTITY)
         );
         self.select(&sql, |row, id| {
-            let (device_id, mut process) = (id?, columns::record(row, 4, PROCESS_IDENTITY));
+            let device_id = id?;
+            let mut process = columns::record(row, 4, PROCESS_IDENTITY);
             process.set(
                 ProcessMetric::DeviceId,
                 Ok(device_id.clone()),
@@ -160,13 +170,15 @@ impl Rows<'_> {
                 action: text(row, 7)?.into(),
                 heuristic: row.get(8).ok()?,
                 caused_by: None,
+                named_job: None,
             };
             Some(FindingSpan { since: time(row, 1)?, until: time(row, 2)?, finding })
         })
     }
 
     fn events(&mut self) -> rusqlite::Result<Vec<Event>> {
-        // Where there are too many, routine ones give way, except for the resets that end a fault.
+        // If there are too many events, routine ones are dropped first. Resets are kept, because
+        // they end faults.
         let sql = "SELECT device, time_ms, kind, severity, message, source, attrs FROM events WHERE time_ms BETWEEN ? AND ?
             ORDER BY severity = 'info' AND kind != 'gpu_reset', time_ms DESC, rowid DESC";
         let mut events = self.select(sql, |row, device_id| {

@@ -14,13 +14,13 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Event, EventKind, Metric, Record, Snapshot, State, Value, summary,
 };
 
-use crate::buckets::{HOST, SeriesByDevice, Table};
+use crate::buckets::{DEVICE_COARSE, DEVICE_FINE, HOST, HOST_FINE, SeriesByDevice, Table};
 use crate::spans::Spans;
 use crate::{DbLocation, Error, columns, prune, query, schema};
 
-/// A sample stands for the time since the one before it, up to the longest interval.
+/// A sample covers the time since the previous sample, up to this limit.
 const MAX_SAMPLE_MS: i64 = 3_600_000;
-/// Two writers tell of one occurrence within this time of each other.
+/// Two writers' reports of the same occurrence are at most this far apart.
 const SAME_EVENT_MS: i64 = 10_000;
 
 pub struct Store {
@@ -30,10 +30,10 @@ pub struct Store {
     writer: i64,
     /// Each device's number, and what has been stored of its identity.
     devices: BTreeMap<String, (i64, Vec<Option<Value>>)>,
-    /// By their start, and their device's number.
+    /// The buckets that are being filled, keyed by their start and their device's number.
     open: BTreeMap<(i64, i64), Bucket>,
-    /// The minutes that have fine buckets which their coarse ones lack.
-    unrolled: BTreeSet<i64>,
+    /// The minutes whose fine buckets have not been merged into a coarse bucket yet.
+    unmerged_minutes: BTreeSet<i64>,
     spans: Spans,
     /// The last value of each device's energy counter, by the device's number.
     energy_counters: BTreeMap<i64, f64>,
@@ -42,11 +42,12 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(place: &DbLocation) -> Result<Self, Error> {
-        let mut store = Self::on(place.open_to_write()?, place.most_bytes);
-        // The last writer may have been killed within a minute.
-        let extent = store.tables[2].extent(&store.connection, Timestamp::now().as_second())?;
-        store.unrolled.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
+    pub fn open(location: &DbLocation) -> Result<Self, Error> {
+        let mut store = Self::on(location.open_to_write()?, location.most_bytes);
+        // The previous writer may have been killed before it merged its last minute.
+        let extent =
+            store.tables[HOST_FINE].extent(&store.connection, Timestamp::now().as_second())?;
+        store.unmerged_minutes.extend(extent.map(|(_, last)| last.div_euclid(COARSE) * COARSE));
         Ok(store)
     }
 
@@ -63,7 +64,7 @@ impl Store {
             writer: RandomState::new().hash_one(0) as i32 as i64,
             devices: BTreeMap::new(),
             open: BTreeMap::new(),
-            unrolled: BTreeSet::new(),
+            unmerged_minutes: BTreeSet::new(),
             spans: Spans::default(),
             energy_counters: BTreeMap::new(),
             latest: None,
@@ -72,16 +73,15 @@ impl Store {
 
     /// Events are written at once, and the rest when a bucket is full.
     pub fn record(&mut self, snapshot: &Snapshot, interval: Duration) -> Result<(), Error> {
-        let (now, interval) = (
-            snapshot.time.as_millisecond(),
-            interval.as_millis().min(MAX_SAMPLE_MS as u128) as i64,
-        );
+        let now = snapshot.time.as_millisecond();
+        let interval = interval.as_millis().min(MAX_SAMPLE_MS as u128) as i64;
         let on_time =
             self.latest.filter(|&latest| (0..=interval * 3 / 2 + 1000).contains(&(now - latest)));
         if on_time.is_none() {
-            // After a gap or a step of the clock, nothing that was open goes on.
+            // After a gap or a jump of the clock, the open buckets and spans end.
             self.flush()?;
-            (self.open, self.spans) = Default::default();
+            self.open.clear();
+            self.spans = Spans::default();
         }
         let from = on_time.unwrap_or(now - interval.min(1000));
         self.latest = Some(now);
@@ -162,24 +162,28 @@ impl Store {
 
     /// Writes the buckets that start before `end`.
     fn write(&mut self, end: i64) -> Result<(), Error> {
-        let (transaction, now) =
-            (self.connection.unchecked_transaction()?, self.latest.unwrap_or(0));
+        let transaction = self.connection.unchecked_transaction()?;
+        let now = self.latest.unwrap_or(0);
         for (&(start, device), bucket) in self.open.range(..(end, i64::MIN)) {
-            self.tables[if device == HOST { 2 } else { 0 }].write(&transaction, device, bucket)?;
-            self.unrolled.insert(start.div_euclid(COARSE) * COARSE);
+            self.tables[if device == HOST { HOST_FINE } else { DEVICE_FINE }].write(
+                &transaction,
+                device,
+                bucket,
+            )?;
+            self.unmerged_minutes.insert(start.div_euclid(COARSE) * COARSE);
         }
         self.spans.write(&transaction, now)?;
         let finished: Vec<_> =
-            self.unrolled.extract_if(.., |&minute| minute + COARSE <= end).collect();
+            self.unmerged_minutes.extract_if(.., |&minute| minute + COARSE <= end).collect();
         for (minute, [fine, coarse]) in finished
             .iter()
             .flat_map(|&it| self.tables.as_chunks().0.iter().map(move |pair| (it, pair)))
         {
-            let mut tracks = SeriesByDevice::new();
-            fine.read(&transaction, minute..minute + COARSE, COARSE, &mut tracks)?;
-            tracks
+            let mut series_by_device = SeriesByDevice::new();
+            fine.read(&transaction, minute..minute + COARSE, COARSE, &mut series_by_device)?;
+            series_by_device
                 .iter()
-                .try_for_each(|(&device, track)| coarse.write(&transaction, device, &track[0]))?;
+                .try_for_each(|(&device, series)| coarse.write(&transaction, device, &series[0]))?;
         }
         if !finished.is_empty() && end != i64::MAX {
             prune::by_age(&transaction, &self.tables, now / 1000)?;
@@ -218,11 +222,16 @@ impl Store {
     fn rename(&mut self, old: &str, new: &str) -> Result<(), Error> {
         if self.devices.contains_key(old) {
             self.flush()?;
-            let (from, to) = (self.number_of(old)?, self.number_of(new)?);
+            let from = self.number_of(old)?;
+            let to = self.number_of(new)?;
             let transaction = self.connection.unchecked_transaction()?;
-            for table in
-                [self.tables[0].name, self.tables[1].name, "holdings", "findings", "events"]
-            {
+            for table in [
+                self.tables[DEVICE_FINE].name,
+                self.tables[DEVICE_COARSE].name,
+                "holdings",
+                "findings",
+                "events",
+            ] {
                 transaction.execute(
                     &format!("UPDATE OR IGNORE {table} SET device = ? WHERE device = ?"),
                     [to, from],
@@ -236,8 +245,8 @@ impl Store {
         Ok(())
     }
 
-    /// Leaves out what another writer has told of, be that a second xpulse or an earlier one that
-    /// read the same kernel log.
+    /// Skips an event that another writer has already stored. That writer may be a second xpulse,
+    /// or an earlier one that read the same kernel log.
     fn write_event(&self, event: &Event) -> rusqlite::Result<()> {
         let sql = format!(
             "INSERT INTO events SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 WHERE NOT EXISTS (
@@ -262,7 +271,7 @@ impl Store {
     }
 }
 
-/// One second of a device as it is now.
+/// A bucket for one second of the device's current readings.
 fn sample(device: &Accelerator) -> Bucket {
     let reasons = device.throttle_reasons().ok();
     let is_idle = summary::has_no_load(device);

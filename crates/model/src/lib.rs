@@ -1,4 +1,5 @@
-//! What xpulse knows about a machine: the metric catalog, readings and the [`Snapshot`].
+//! What xpulse knows about a machine: the metric catalog, the raw [`Sample`] and the derived
+//! [`Snapshot`].
 //!
 //! This package does no I/O. It is internal to xpulse and its API changes without notice.
 
@@ -13,6 +14,7 @@ mod json;
 mod processes;
 mod reading;
 mod record;
+mod rows;
 mod sample;
 mod secrets;
 mod snapshot;
@@ -27,19 +29,20 @@ pub use catalog::{
     JobMetric, LinkMetric, Metric, PartitionMetric, PortMetric, ProcessMetric, SystemMetric,
 };
 pub use event::{Event, EventKind, LoggedFault, ResetStage, Severity, vendor_of_kernel_driver};
-pub use health::{Cause, CowStr, Finding, Health, HealthStatus, Reason, Totals};
+pub use health::{Cause, CowStr, Finding, Health, HealthStatus, NamedJob, Reason, Totals};
 pub use job::{Job, Owner};
-pub use json::{SCHEMA_ID, json_schema, serialize_time};
+pub use json::{ParseError, SCHEMA_ID, json_schema, serialize_time};
 pub use processes::Processes;
 pub use reading::{Measured, Missing, MonoTime, Reading, Source, Value};
 pub use record::Record;
+pub use rows::Row;
 pub use sample::Sample;
 pub use secrets::mask_secrets;
 pub use snapshot::{
     Accelerator, Collector, CollectorStatus, Host, Link, Node, Partition, PciePath, Process,
     Snapshot, State, TopologyEdge, Unavailability,
 };
-pub use table::{Generation, Table};
+pub use table::{AnyTable, Generation, HasTables, Table, UntypedRows};
 pub use throttle::ThrottleReasons;
 pub use workload::Workload;
 pub use xid::{Xid, XidTopic};

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Spec;
 use crate::{Measured, Metric, Missing, MonoTime, Reading, Source, Value};
 
-/// Clones share their readings until one is written to, so a row that has not been read again costs
-/// a snapshot next to nothing.
+/// Clones share their readings until one of them is changed, so a row that has not been read again
+/// is cheap to include in each snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "M: Metric", try_from = "Arc<[Reading]>", into = "Arc<[Reading]>")]
 pub struct Record<M: Metric> {
@@ -27,7 +28,8 @@ impl<M: Metric> Record<M> {
         Self { readings: M::ALL.iter().copied().map(reading).collect(), scope: PhantomData }
     }
 
-    /// Stores a value, or [`Missing::Invalid`] if the catalog calls it impossible.
+    /// Stores a value. A value outside the metric's plausible range is stored as
+    /// [`Missing::Invalid`].
     pub fn set(
         &mut self,
         metric: M,
@@ -81,6 +83,15 @@ impl<M: Metric> Record<M> {
         M::published().map(|metric| (metric, &self[metric]))
     }
 
+    /// Makes each reading that `applies` selects absent for `reason`.
+    pub fn withhold(&mut self, reason: Missing, applies: impl Fn(&Spec, &Reading) -> bool) {
+        for &metric in M::ALL {
+            if applies(metric.spec(), &self[metric]) {
+                self[metric] = Err(reason);
+            }
+        }
+    }
+
     pub fn readings(&self) -> &[Reading] {
         &self.readings
     }
@@ -106,14 +117,18 @@ impl<M: Metric> IndexMut<M> for Record<M> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the record does not have one reading for each metric in the catalog")]
+pub struct WrongLength;
+
 impl<M: Metric> TryFrom<Arc<[Reading]>> for Record<M> {
-    type Error = &'static str;
+    type Error = WrongLength;
 
     fn try_from(readings: Arc<[Reading]>) -> Result<Self, Self::Error> {
         if readings.len() == M::ALL.len() {
             Ok(Self { readings, scope: PhantomData })
         } else {
-            Err("the record does not match the catalog")
+            Err(WrongLength)
         }
     }
 }

@@ -7,36 +7,38 @@ use std::time::{Duration, Instant};
 use hyper::body::Bytes;
 use jiff::Timestamp;
 use tokio::sync::watch;
-use xpulse_model::{DeviceMetric, EventKind, Severity, Snapshot, State};
+use xpulse_model::{DeviceMetric, EventKind, Node, Severity, Snapshot, State};
 
 use crate::hide::{self, Visibility};
 use crate::redact::{self, AccessLevel};
 
 const MAX_XID_CODES: usize = 1024;
-const LOAD_MEMORY: Duration = Duration::from_secs(30);
+const LOAD_WINDOW: Duration = Duration::from_secs(30);
 
 pub struct AgentState {
     pub(crate) latest: watch::Sender<Arc<Published>>,
     counters: Mutex<Counters>,
-    /// The collectors post at least once an interval, whatever the devices do.
-    longest_silence: Duration,
+    /// A snapshot is posted at least once an interval even if devices hang, so a longer silence
+    /// means that the agent itself has stalled.
+    max_silence: Duration,
 }
 
 pub(crate) struct Published {
-    pub(crate) snapshot: Arc<Snapshot>,
+    /// This is private so that no response can bypass [`Self::redacted`].
+    snapshot: Arc<Snapshot>,
     pub(crate) at: Instant,
     pub(crate) is_stale: bool,
-    /// By audience.
+    /// The JSON for each access level, once a reader has asked for it.
     lines: [OnceLock<Bytes>; 2],
 }
 
-/// By the devices' indices.
+/// What has happened since the agent started. Devices are identified by their indices.
 #[derive(Default)]
 pub(crate) struct Counters {
     pub(crate) events: BTreeMap<(Option<u64>, EventKind, Severity), u64>,
     pub(crate) xids: BTreeMap<(u64, u32), u64>,
     pub(crate) last_xids: BTreeMap<u64, u32>,
-    /// The average of late, and the seconds that have gone into it.
+    /// The moving average of each device's load, and the seconds that it covers.
     loads: BTreeMap<u64, (f64, f64)>,
 }
 
@@ -45,10 +47,19 @@ impl Published {
         Self { snapshot, at: Instant::now(), is_stale: false, lines: Default::default() }
     }
 
+    /// The snapshot as a reader with this access may see it. Every response is made from this.
+    pub(crate) fn redacted(&self, access_level: AccessLevel) -> Snapshot {
+        redact::snapshot(&self.snapshot, access_level)
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.snapshot.node
+    }
+
+    /// The redacted snapshot as one line of JSON. It is written once, however many readers ask.
     pub(crate) fn line(&self, access_level: AccessLevel) -> Bytes {
         let write = || {
-            let mut line = serde_json::to_vec(&redact::snapshot(&self.snapshot, access_level))
-                .unwrap_or_default();
+            let mut line = serde_json::to_vec(&self.redacted(access_level)).unwrap_or_default();
             line.push(b'\n');
             line.into()
         };
@@ -68,15 +79,15 @@ impl AgentState {
         let agent_state = Self {
             latest,
             counters: Mutex::default(),
-            longest_silence: (interval * 3).max(Duration::from_secs(10)),
+            max_silence: (interval * 3).max(Duration::from_secs(10)),
         };
         agent_state.post(first);
         agent_state
     }
 
     pub fn post(&self, snapshot: Arc<Snapshot>) {
-        let (mut counters, elapsed) =
-            (self.counters(), self.latest.borrow().at.elapsed().as_secs_f64());
+        let mut counters = self.counters();
+        let elapsed = self.latest.borrow().at.elapsed().as_secs_f64();
         for event in &snapshot.events {
             let index = event
                 .device_id
@@ -104,7 +115,7 @@ impl AgentState {
             };
             let (mean, seconds) =
                 counters.loads.entry(device.index()).or_insert((load, f64::EPSILON));
-            *seconds = (*seconds + elapsed).min(LOAD_MEMORY.as_secs_f64());
+            *seconds = (*seconds + elapsed).min(LOAD_WINDOW.as_secs_f64());
             *mean += (load - *mean) * (elapsed / *seconds).min(1.0);
         }
         self.latest.send_replace(Arc::new(Published::new(snapshot)));
@@ -121,10 +132,10 @@ impl AgentState {
         Arc::new(Published { at: current.at, is_stale: current.is_stale, ..visible })
     }
 
-    /// Has no samples if the agent itself has stalled.
+    /// The latest snapshot. If the agent has stalled, the snapshot's stale values are left out.
     pub(crate) fn current(&self) -> Arc<Published> {
         let latest = self.latest.borrow().clone();
-        if latest.at.elapsed() <= self.longest_silence {
+        if latest.at.elapsed() <= self.max_silence {
             return latest;
         }
         let empty = latest.snapshot.suspended(

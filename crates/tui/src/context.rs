@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ratatui_core::text::{Line, Span};
+use xpulse_model::catalog::Vendors;
 use xpulse_model::fleet::Fleet;
 use xpulse_model::{Accelerator, Snapshot, summary};
 
@@ -25,6 +26,7 @@ pub(crate) struct RenderContext<'a> {
     pub(crate) is_now: bool,
     pub(crate) palette: &'static Palette,
     pub(crate) preferences: &'a Preferences,
+    pub(crate) vendors: &'a Vendors,
     pub(crate) time_zone: &'a TimeZone,
     pub(crate) tab: Tab,
     /// The selected device's position in the snapshot.

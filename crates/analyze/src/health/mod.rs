@@ -1,4 +1,4 @@
-//! The health of the node and of each device, by the table of rules.
+//! Evaluates the health of the node and of each device with the table of rules.
 
 mod checks;
 mod device_state;
@@ -46,7 +46,7 @@ pub(crate) struct HealthEvaluator {
     pub(crate) ignored: Vec<&'static str>,
     pub(crate) memory: HealthMemory,
     pub(crate) acknowledgements: Acknowledgements,
-    /// By the devices' indices.
+    /// Keyed by device index.
     devices: BTreeMap<u64, DeviceState>,
     node: NodeState,
     started: Option<Timestamp>,
@@ -58,11 +58,11 @@ impl HealthEvaluator {
         events.retain(|it| FAULTS_AND_RESETS.contains(&it.kind));
         events.iter().for_each(|event| self.node.note_event(event, Origin::History));
         self.stored_events = events;
-        self.devices.values_mut().for_each(|state| state.recalled_as.clear());
+        self.devices.values_mut().for_each(|state| state.restored_for_id.clear());
     }
 
-    /// Gives each device its health, and returns the findings of the node's own rules. The snapshot
-    /// must have its events.
+    /// Sets each device's health, and returns the findings of the node's own rules. The events must
+    /// have been added to the snapshot already.
     pub(crate) fn check(
         &mut self,
         snapshot: &mut Snapshot,
@@ -86,7 +86,8 @@ impl HealthEvaluator {
     }
 
     fn update(&mut self, snapshot: &Snapshot) {
-        let (now, started) = (snapshot.time, *self.started.get_or_insert(snapshot.time));
+        let now = snapshot.time;
+        let started = *self.started.get_or_insert(snapshot.time);
         let events = || snapshot.events.iter().filter(|it| FAULTS_AND_RESETS.contains(&it.kind));
         let origin = |it: &Event| {
             if it.source == Source::Kmsg && it.time < started {
@@ -97,15 +98,16 @@ impl HealthEvaluator {
         };
         events().for_each(|event| self.node.note_event(event, origin(event)));
         self.node.update(snapshot, self.acknowledgements.node, &mut self.memory, now);
-        let (present, switch_fault) =
-            (LastOccurrence::new(now, self.node.log_position), self.node.last_switch_fault());
+        let present = LastOccurrence::new(now, self.node.log_position);
+        let switch_fault = self.node.last_switch_fault();
 
         for device in &snapshot.accelerators {
-            let (state, key) = (self.devices.entry(device.index()).or_default(), key_of(device));
+            let state = self.devices.entry(device.index()).or_default();
+            let key = key_of(device);
             state.faults.acknowledged =
                 self.acknowledgements.devices.get(key).copied().unwrap_or_default();
-            if state.recalled_as != device.id() {
-                state.recalled_as = device.id().into();
+            if state.restored_for_id != device.id() {
+                state.restored_for_id = device.id().into();
                 for event in self.stored_events.iter().filter(|it| concerns(it, device)) {
                     state.faults.note(event, Origin::History);
                 }
@@ -182,7 +184,7 @@ impl HealthEvaluator {
         Some(Xid::topic(self.facts_of(snapshot, id)?.first_xid(severity)?.xid()?))
     }
 
-    /// A recent Xid that was a program's own doing, with what to do about it.
+    /// The evidence and the advice for a recent Xid that a program's own bug caused.
     pub(crate) fn program_fault(
         &self,
         device: &Accelerator,
@@ -195,7 +197,7 @@ impl HealthEvaluator {
     }
 }
 
-/// The finding names no device yet.
+/// The caller must fill in the finding's devices.
 pub(crate) fn finding_of(reason: Reason) -> Finding {
     let Reason { code, severity, title, evidence, action, caused_by, .. } = reason;
     Finding {
@@ -207,6 +209,7 @@ pub(crate) fn finding_of(reason: Reason) -> Finding {
         action,
         heuristic: false,
         caused_by,
+        named_job: None,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The energy that a device used: its counter's growth, and else its power over time.
+//! Computes the energy that a device used, from its energy counter or else from its power.
 
 use jiff::Timestamp;
 use xpulse_model::DeviceMetric::Power;
@@ -7,7 +7,7 @@ use xpulse_model::history::{Bucket, DeviceSeries};
 
 use super::spans::{self, Span};
 
-/// A sum that lacks more than this share of the observed time would be too low to give.
+/// If the energy is unknown for more than this share of the observed time, no total is given.
 const MAX_UNKNOWN_SHARE: f64 = 0.1;
 
 pub(super) struct Energy {
@@ -16,11 +16,11 @@ pub(super) struct Energy {
     pub(super) seconds: f64,
 }
 
-pub(super) fn within(track: &DeviceSeries, step: i64, wanted: &[Span]) -> Option<Energy> {
-    let (counted_j, counted) = counter_growth(track, wanted);
+pub(super) fn within(series: &DeviceSeries, step: i64, wanted: &[Span]) -> Option<Energy> {
+    let (counted_j, counted) = counter_growth(series, wanted);
     let counted_s: f64 = counted.iter().map(spans::seconds).sum();
     let mut rest = Bucket::empty(Timestamp::UNIX_EPOCH);
-    for bucket in track.buckets.iter().filter(|bucket| bucket.seconds > 0.0) {
+    for bucket in series.buckets.iter().filter(|bucket| bucket.seconds > 0.0) {
         let times = spans::of_bucket(bucket, step);
         let observed_s = spans::seconds_within(&times, wanted).min(bucket.seconds);
         let uncounted_s = observed_s - spans::seconds_within(&times, &counted);
@@ -28,7 +28,8 @@ pub(super) fn within(track: &DeviceSeries, step: i64, wanted: &[Span]) -> Option
             rest.absorb(bucket, uncounted_s / bucket.seconds);
         }
     }
-    let (power, seconds) = (rest.stat(Power), counted_s + rest.seconds);
+    let power = rest.stat(Power);
+    let seconds = counted_s + rest.seconds;
     let unknown_s = rest.seconds - power.map_or(0.0, |power| power.seconds);
     // Power that is derived from the counter is missing from the first sample.
     let is_known = unknown_s <= (MAX_UNKNOWN_SHARE * seconds).max(counted_s.min(1.0));
@@ -38,13 +39,14 @@ pub(super) fn within(track: &DeviceSeries, step: i64, wanted: &[Span]) -> Option
 }
 
 /// Returns the growth within the wanted times, and the times that it covers.
-fn counter_growth(track: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
-    let readings = || track.buckets.iter().filter_map(|bucket| bucket.energy_counter).flatten();
-    let (mut joules, mut covered) = (0.0, Vec::new());
+fn counter_growth(series: &DeviceSeries, wanted: &[Span]) -> (f64, Vec<Span>) {
+    let readings = || series.buckets.iter().filter_map(|bucket| bucket.energy_counter).flatten();
+    let mut joules = 0.0;
+    let mut covered = Vec::new();
     for (earlier, later) in readings().zip(readings().skip(1)) {
         let between = earlier.time.as_millisecond()..later.time.as_millisecond();
         let watts = (later.energy_j - earlier.energy_j) / spans::seconds(&between);
-        // A counter falls when its device is reset, and no device runs on nothing.
+        // The counter falls when its device is reset. A rate of 0 means that it was not updated.
         if watts > 0.0 && Power.spec().plausible.contains(&watts) {
             joules += watts * spans::seconds_within(&between, wanted);
             covered.extend(spans::clip(wanted, &between));

@@ -1,13 +1,14 @@
-//! What the path of a process's cgroup says about it.
+//! Derives a process's job, container and pod from the path of its cgroup.
 //!
-//! Runtimes and nested clusters add parts before and after, so each part is looked at by itself.
+//! Runtimes and nested clusters add their own components to the path, so each component is examined
+//! separately.
 
 use std::sync::Arc;
 
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::{Missing, MonoTime, Process, Source};
 
-type Word = Option<Arc<str>>;
+type Field = Option<Arc<str>>;
 
 const RUNTIMES: [(&str, &str); 6] = [
     ("cri-containerd-", "containerd"),
@@ -18,24 +19,24 @@ const RUNTIMES: [(&str, &str); 6] = [
     ("nerdctl-", "containerd"),
 ];
 
-/// The starts of paths that belong to no job, container or pod.
+/// The first components of paths that belong to no job, container or pod.
 const ORDINARY: [&str; 4] = ["user.slice", "system.slice", "init.scope", "machine.slice"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Owner {
-    pub(crate) job: Word,
-    pub(crate) sluid: Word,
-    step: Word,
-    container: Word,
-    runtime: Word,
-    pod: Word,
-    qos: Word,
-    /// The path, if its shape is not known.
-    unknown: Word,
+    pub(crate) job: Field,
+    pub(crate) sluid: Field,
+    step: Field,
+    container: Field,
+    runtime: Field,
+    pod: Field,
+    qos: Field,
+    /// The whole path, if its format is not recognized.
+    unknown: Field,
 }
 
 impl Owner {
-    /// From the text of /proc/PID/cgroup, which has a line for each hierarchy.
+    /// Parses the text of /proc/PID/cgroup, which has a line for each hierarchy.
     pub(crate) fn parse(text: &str) -> Self {
         let paths = || text.lines().filter_map(|line| line.splitn(3, ':').nth(2)).map(str::trim);
         let mut owner = Self::default();
@@ -56,7 +57,8 @@ impl Owner {
     }
 
     fn add(&mut self, path: &str) {
-        let (mut previous, mut in_slurm) = ("", false);
+        let mut previous = "";
+        let mut in_slurm = false;
         for part in path.split(['/', ':']) {
             let name = part.trim_end_matches(".scope").trim_end_matches(".slice");
             let container = RUNTIMES
@@ -67,11 +69,13 @@ impl Owner {
                 .or_else(|| Some((id_of_scope(part)?, None)))
                 .unwrap_or((name, by_parent.map(|it| it.1)));
             if is_hex(id, 64) {
-                (self.container, self.runtime) = (Some(id.into()), runtime.map(Into::into));
+                self.container = Some(id.into());
+                self.runtime = runtime.map(Into::into);
             } else if let Some(uid) = pod_uid(name) {
                 let class =
                     ["besteffort", "burstable"].into_iter().find(|class| path.contains(class));
-                // Seen from a container, the level that names the class can be out of sight.
+                // In a container's cgroup namespace, the component that names the class can be
+                // hidden.
                 self.qos =
                     class.or(path.contains("kubepods").then_some("guaranteed")).map(Into::into);
                 self.pod = Some(uid.into());
@@ -101,11 +105,11 @@ impl Owner {
         }
     }
 
-    /// The row must have its user already.
+    /// Writes the owner into a process's row, whose user must already be set.
     pub(crate) fn describe(&self, row: &mut Process, now: MonoTime) {
-        let mut set = |source, metrics: &[(_, &Word)]| {
-            for &(metric, word) in metrics {
-                word.iter().for_each(|word| row.set(metric, Ok(word.clone()), source, now));
+        let mut set = |source, metrics: &[(_, &Field)]| {
+            for &(metric, field) in metrics {
+                field.iter().for_each(|field| row.set(metric, Ok(field.clone()), source, now));
             }
         };
         set(
@@ -151,7 +155,7 @@ fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// systemd writes its dashes as underscores, and a static pod's has none.
+/// With systemd, the UID has underscores in place of dashes. A static pod's UID has neither.
 fn pod_uid(name: &str) -> Option<String> {
     let uid = name
         .rsplit_once("pod")
@@ -175,10 +179,10 @@ mod tests {
 
     const UID: &str = "0a1b2c3d-1111-2222-3333-444455556666";
 
-    fn words(owner: &Owner) -> String {
+    fn fields(owner: &Owner) -> String {
         let Owner { job, sluid, step, container, runtime, pod, qos, unknown } = owner;
         let all = [job, sluid, step, container, runtime, pod, qos, unknown].into_iter().flatten();
-        all.map(|word| word.replace(&"ab".repeat(32), "ID").replace(UID, "UID"))
+        all.map(|field| field.replace(&"ab".repeat(32), "ID").replace(UID, "UID"))
             .collect::<Vec<_>>()
             .join(" ")
     }
@@ -216,7 +220,7 @@ mod tests {
         #[test]
         fn each_shape_is_known_in_any_hierarchy((path, expected) in prop::sample::select(SHAPES), start in "0::|3:cpuset:/\n2:cpu,cpuacct:") {
             let path = path.replace("UID", UID).replace("U_D", &UID.replace('-', "_")).replace("ID", &"ab".repeat(32));
-            prop_assert_eq!(words(&Owner::parse(&format!("{start}{path}\n"))), expected);
+            prop_assert_eq!(fields(&Owner::parse(&format!("{start}{path}\n"))), expected);
         }
 
         #[test]

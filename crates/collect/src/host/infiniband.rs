@@ -11,7 +11,7 @@ use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::root::{list, parse, read_text};
 
-/// A counter's file in a port's folder, and how many of our units one of its steps is.
+/// A counter's file in a port's folder, and the factor that converts it to the metric's unit.
 type CounterFile = (&'static str, u64);
 
 /// The first file that a port has is the one that counts. `counters` is the same on all adapters
@@ -46,11 +46,12 @@ pub(super) fn read(host: &Host, batch: &mut Batch) {
             list(&folder).iter().map(|number| port(&adapter, number, &folder.join(number))),
         );
     }
-    batch.list(Update::Ports(ports));
+    batch.list(Update::table(ports));
 }
 
 fn port(adapter: &str, number: &str, folder: &Path) -> Record<PortMetric> {
-    let (mut port, now) = (Record::default(), clock::now());
+    let mut port = Record::default();
+    let now = clock::now();
     port.set(Device, Ok(adapter), Source::Host, now);
     port.set(Port, parse::<u32>(Some(number)), Source::Host, now);
     port.set(LinkLayer, read_text(folder.join("link_layer")), Source::Host, now);

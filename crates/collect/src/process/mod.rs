@@ -1,4 +1,4 @@
-//! What /proc knows about the processes that a driver names.
+//! Adds the details from /proc to the processes that a driver lists.
 
 pub(crate) mod holders;
 mod pids;
@@ -27,13 +27,15 @@ use crate::{Root, clock};
 
 /// The kernel gives the first PID namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
-const MAX_COMMAND: u64 = 32 << 10;
+const MAX_COMMAND_BYTES: u64 = 32 << 10;
 
-/// How long one list waits for its new processes' command lines and users, all together.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// The total time that one process list waits for the command lines and user names of its new
+/// processes.
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Programs retitle themselves and drop privileges, mostly while they are young.
-const LOOK_AGAIN: RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(600);
+/// How often a process's details are read again. Programs change their title and drop privileges
+/// mostly soon after they start, so the period grows with a process's age.
+const REFRESH_PERIOD: RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(600);
 
 pub(crate) struct ProcessReader {
     root: Root,
@@ -41,19 +43,20 @@ pub(crate) struct ProcessReader {
     boot_time: Option<Result<i64, Missing>>,
     /// By PID and start time, for the processes of the latest list only.
     known: HashMap<(u64, u64), ProcessEntry>,
-    stats: HashMap<u64, CachedFile>,
+    stat_files: HashMap<u64, CachedFile>,
 }
 
-/// What is seldom read. A command line takes a lock that a process stuck in its GPU's driver may hold.
+/// The details of a process that are cached. The command line is read on another thread, because
+/// that takes a lock which a process may hold while it is stuck in its GPU's driver.
 struct ProcessEntry {
     name: Arc<str>,
     start_time: Result<Arc<str>, Missing>,
-    found: MonoTime,
-    asked: MonoTime,
+    first_seen: MonoTime,
+    refreshed: MonoTime,
     command: CachedLookup,
     uid: Result<u32, Missing>,
     owner: Owner,
-    /// From the environment, for a cgroup that does not name it.
+    /// The Slurm job id from the environment, for a cgroup whose path does not contain it.
     job: CachedLookup,
 }
 
@@ -66,7 +69,7 @@ impl ProcessReader {
             nested,
             boot_time: None,
             known: HashMap::new(),
-            stats: HashMap::new(),
+            stat_files: HashMap::new(),
         }
     }
 
@@ -75,7 +78,7 @@ impl ProcessReader {
         self.nested
     }
 
-    /// Fills in rows whose PIDs a driver gave, and which therefore are the host's.
+    /// Fills in rows whose PIDs come from a kernel driver, and so belong to the host's namespace.
     pub(crate) fn describe_host_pids(&mut self, rows: &mut [Process]) {
         self.describe_confirmed(rows, |_| false);
     }
@@ -91,7 +94,7 @@ impl ProcessReader {
                 let target = std::fs::read_link(descriptors.join(descriptor)).unwrap_or_default();
                 target.to_string_lossy().starts_with("/dev/nvidia")
             };
-            // This worker holds them too, but the driver never lists it.
+            // This worker holds NVIDIA's device nodes too, but the driver never lists it.
             let is_own = root.folder().is_none() && pid == u64::from(std::process::id());
             !is_own && list(&descriptors).iter().any(is_nvidia_node)
         });
@@ -116,17 +119,18 @@ impl ProcessReader {
     /// Fills in rows whose PIDs are valid in this /proc.
     pub(crate) fn describe(&mut self, rows: &mut [Process]) {
         let mut before = std::mem::take(&mut self.known);
-        let (started, deadline) = (clock::now(), Instant::now() + PATIENCE);
-        let mut stats = std::mem::take(&mut self.stats);
+        let started = clock::now();
+        let deadline = Instant::now() + LOOKUP_TIMEOUT;
+        let mut stat_files = std::mem::take(&mut self.stat_files);
         for row in rows.iter_mut() {
             row.set(ForeignPid, Ok(false), Source::Procfs, started);
             let pid = row.pid();
-            let watch = || {
-                stats
+            let open_stat = || {
+                stat_files
                     .remove(&pid)
                     .unwrap_or_else(|| CachedFile::new(&self.root, format!("/proc/{pid}/stat")))
             };
-            match self.stats.entry(pid).or_insert_with(watch).text() {
+            match self.stat_files.entry(pid).or_insert_with(open_stat).text() {
                 Ok(text) => match Stat::parse(&text) {
                     Ok(stat) => self.describe_one(row, &stat, &mut before),
                     Err(reason) => withhold(row, reason),
@@ -141,8 +145,8 @@ impl ProcessReader {
             if let Some(known) = key.ok().and_then(|key| self.known.get_mut(&key)) {
                 let user = known.uid.and_then(|uid| users::name(&self.root, uid, deadline));
                 row.set(User, user, Source::Procfs, started);
-                // What was already stuck last time is not waited for again.
-                let deadline = if known.asked >= started { deadline } else { Instant::now() };
+                // A lookup that timed out in an earlier poll is not waited for again.
+                let deadline = if known.refreshed >= started { deadline } else { Instant::now() };
                 row.set(Command, known.command.get(deadline), Source::Procfs, started);
                 if known.owner.sluid.is_some() {
                     known.owner.job = known.job.get(deadline).ok();
@@ -158,7 +162,8 @@ impl ProcessReader {
         stat: &Stat,
         before: &mut HashMap<(u64, u64), ProcessEntry>,
     ) {
-        let (now, hertz) = (clock::now(), clock_ticks_per_second());
+        let now = clock::now();
+        let hertz = clock_ticks_per_second();
         row.set(StartTicks, Ok(stat.start_ticks), Source::Procfs, now);
         row.set(CpuTime, Ok(stat.cpu_ticks as f64 / hertz as f64), Source::Procfs, now);
         let resident = stat.resident_pages.checked_mul(page_size() as u64).ok_or(Missing::Invalid);
@@ -169,8 +174,8 @@ impl ProcessReader {
             let new = || ProcessEntry {
                 name: "\0".into(),
                 start_time: start_time(&self.root, &mut self.boot_time, stat.start_ticks / hertz),
-                found: now,
-                asked: now,
+                first_seen: now,
+                refreshed: now,
                 command: CachedLookup::UNKNOWN,
                 uid: Err(Missing::WarmingUp),
                 owner: Owner::default(),
@@ -178,10 +183,11 @@ impl ProcessReader {
             };
             before.remove(&key).unwrap_or_else(new)
         });
-        let pause =
-            (known.asked.since(known.found) * 3).clamp(*LOOK_AGAIN.start(), *LOOK_AGAIN.end());
-        if *known.name != *stat.name || now.since(known.asked) >= pause {
-            (known.name, known.asked) = (stat.name.into(), now);
+        let period = (known.refreshed.since(known.first_seen) * 3)
+            .clamp(*REFRESH_PERIOD.start(), *REFRESH_PERIOD.end());
+        if *known.name != *stat.name || now.since(known.refreshed) >= period {
+            known.name = stat.name.into();
+            known.refreshed = now;
             let folder = self.root.join(format!("/proc/{}", row.pid()));
             let cmdline = folder.join("cmdline");
             known.owner = Owner::parse(&read_text(folder.join("cgroup")).unwrap_or_default());
@@ -229,7 +235,7 @@ fn withhold(row: &mut Process, reason: Missing) {
 }
 
 fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
-    let bytes = read_bytes(cmdline, MAX_COMMAND)?;
+    let bytes = read_bytes(cmdline, MAX_COMMAND_BYTES)?;
     match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
         // A zombie or a kernel thread.
         "" => Err(Missing::Unsupported),
@@ -237,7 +243,7 @@ fn command(cmdline: &Path) -> Result<Arc<str>, Missing> {
     }
 }
 
-/// Not through `read_bytes`: an environment holds secrets, which no capture should come near.
+/// This avoids `read_bytes`, because an environment holds secrets that must never reach a capture.
 fn slurm_job(environment: &Path) -> Result<Arc<str>, Missing> {
     let variables = std::fs::read(environment)?;
     let job = variables.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"SLURM_JOB_ID="));

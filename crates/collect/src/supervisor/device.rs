@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use xpulse_model::{
-    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PartitionMetric,
-    PciePath, ProcessMetric, Record, Source, State, Table, Value, human,
+    Accelerator, DeviceMetric, Event, LinkMetric, Metric, Missing, MonoTime, PciePath,
+    ProcessMetric, Record, Source, State, Value, human,
 };
 
 use super::Timing;
-use super::store::{Rows, Store, withhold};
+use super::store::{Rows, Store, TableStore, goes_stale};
+use super::supplement::DeviceView;
 use crate::ipc::RawEvent;
 use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{Pods, describe_pod};
@@ -25,6 +26,8 @@ pub(super) struct DeviceRow {
     pub(super) index: u64,
     pub(super) id: Arc<str>,
     pub(super) identity: Identity,
+    /// The position of the row that this one supplements, if another worker lists the same device.
+    pub(super) primary: Option<usize>,
     /// When the oldest unanswered poll was sent.
     asked: Option<MonoTime>,
     answered: Option<MonoTime>,
@@ -38,8 +41,7 @@ pub(super) struct DeviceRow {
     pub(super) held_up_until: Option<MonoTime>,
     shown: Option<(State, Timestamp)>,
     readings: Store<DeviceMetric>,
-    links: Rows<LinkMetric>,
-    partitions: Rows<PartitionMetric>,
+    tables: TableStore,
     processes: Rows<ProcessMetric>,
     processes_complete: bool,
     peers: Vec<(Arc<str>, PciePath)>,
@@ -59,6 +61,7 @@ impl DeviceRow {
             index,
             id: Arc::default(),
             identity: identity.clone(),
+            primary: None,
             asked: Some(asked),
             answered: None,
             error: None,
@@ -68,8 +71,7 @@ impl DeviceRow {
             held_up_until: None,
             shown: None,
             readings: Store::default(),
-            links: Rows::default(),
-            partitions: Rows::default(),
+            tables: TableStore::default(),
             processes: Rows::default(),
             processes_complete: false,
             peers: Vec::new(),
@@ -91,6 +93,15 @@ impl DeviceRow {
         self.id = known.uuid.clone().or(known.pci.clone()).unwrap_or_else(|| {
             format!("{}-{}", known.driver, known.vendor_index.map_or(self.index, u64::from)).into()
         });
+        self.store_identity(self.answered.or(self.asked).unwrap_or_default());
+        self.claim_processes();
+    }
+
+    /// Makes this row a supplement of another, whose index and id it takes.
+    pub(super) fn link_to(&mut self, primary: usize, index: u64, id: Arc<str>) {
+        self.primary = Some(primary);
+        self.index = index;
+        self.id = id;
         self.store_identity(self.answered.or(self.asked).unwrap_or_default());
         self.claim_processes();
     }
@@ -121,14 +132,14 @@ impl DeviceRow {
                     self.events.push(self.event(event));
                 }
             }
-            Update::Links(rows) => self.links = Rows::new(rows, expires),
+            Update::Table(rows) => self.tables.put(rows, expires),
             Update::LinkTraffic(traffic) => {
-                self.links.expires = expires;
-                for (link, [sent, received]) in self.links.edit().iter_mut().zip(traffic) {
+                for (link, [sent, received]) in
+                    self.tables.renew::<LinkMetric>(expires).iter_mut().zip(traffic)
+                {
                     (link[LinkMetric::TxBytes], link[LinkMetric::RxBytes]) = (sent, received);
                 }
             }
-            Update::Partitions(rows) => self.partitions = Rows::new(rows, expires),
             Update::Processes { rows, complete } => {
                 (self.processes, self.processes_complete) = (Rows::new(rows, expires), complete);
                 self.claim_processes();
@@ -195,12 +206,8 @@ impl DeviceRow {
         Some(DeviceError::new(State::Unresponsive, detail))
     }
 
-    /// The device as of now. Its processes are added to `processes`.
-    pub(super) fn current(
-        &mut self,
-        timing: &Timing,
-        processes: &mut Vec<Table<ProcessMetric>>,
-    ) -> Accelerator {
+    /// The device and its processes as of now.
+    pub(super) fn current(&mut self, timing: &Timing) -> DeviceView {
         let Timing { now, wall, .. } = *timing;
         let error = self.error(timing);
         let state = error.as_ref().map_or(State::Ok, |error| error.state);
@@ -215,34 +222,24 @@ impl DeviceRow {
             None => Missing::WarmingUp,
         };
         let mut device = Accelerator {
-            state,
-            state_since,
             unavailability: error.as_ref().and_then(|error| error.unavailability),
-            health: Default::default(),
             state_detail: error.map(|error| error.detail),
-            sample_time: None,
-            processes_complete: false,
-            processes_listed: false,
-            readings: self.readings.current(now, unreported),
-            links: Table::default(),
-            partitions: Table::default(),
+            ..Accelerator::new(state, state_since, self.readings.current(now, unreported))
         };
+        let mut processes = None;
         if let Some(absence) = state.absence() {
-            for &metric in DeviceMetric::ALL {
-                withhold(&mut device.readings, metric, absence);
-            }
+            device.readings.withhold(absence, goes_stale);
         } else {
             device.sample_time = self.answered.and_then(|at| wall.checked_sub(now.since(at)).ok());
-            device.links = self.links.current(now);
-            device.partitions = self.partitions.current(now);
+            self.tables.fill(&mut device, now);
             if now <= self.processes.expires {
                 (device.processes_listed, device.processes_complete) =
                     (true, self.processes_complete);
-                processes.push(self.processes.rows.clone());
+                processes = Some(self.processes.rows.clone());
             }
         }
         self.write_model(&mut device.readings, now);
-        device
+        DeviceView { device, processes }
     }
 
     /// The source of what xpulse itself decides about the device.

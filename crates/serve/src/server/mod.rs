@@ -1,9 +1,13 @@
-//! Listens, and keeps any one client from costing the others anything.
+//! Accepts connections, with limits that keep one client from slowing down the others.
 
 mod access;
 mod downloads;
+mod query;
 mod reload;
 mod routes;
+mod shared;
+#[cfg(test)]
+mod tests;
 mod visibility;
 
 use std::collections::VecDeque;
@@ -13,7 +17,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,33 +25,38 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use xpulse_model::history::{HistoryRange, Query};
 
 use self::access::ListenerKind;
-use self::downloads::Downloads;
-use self::reload::Reloadable;
 pub use self::reload::Reloader;
+pub use self::shared::{Archive, Config};
+use self::shared::{Reloadable, Shared};
 pub use self::visibility::LocalUsers;
-use crate::{AgentState, Tokens, tls};
+use crate::state::AgentState;
+use crate::tls::{self, TlsError};
+use crate::tokens::Tokens;
 
-/// On each listener.
+/// The limit for each listener.
 const MAX_CONNECTIONS: usize = 128;
-const MAX_HEAD: usize = 8192;
+const MAX_HEAD_BYTES: usize = 8192;
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 
-pub type Archive = Box<dyn Fn(&Query) -> Result<HistoryRange, String> + Send + Sync>;
-
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    pub listen: Vec<SocketAddr>,
-    pub tls_cert: Option<PathBuf>,
-    pub tls_key: Option<PathBuf>,
-    pub public_metrics: bool,
-    pub dcgm_series: bool,
+/// Why a server could not be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("--tls-cert and --tls-key go together")]
+    IncompleteTls,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(
+        "{0} can be reached from other machines. Give --tls-cert, --tls-key and --token-file \
+         (xpulse agent token makes one), or --public-metrics to serve only /metrics and /healthz there"
+    )]
+    Unprotected(SocketAddr),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
 }
 
 pub struct Server {
@@ -58,42 +67,26 @@ pub struct Server {
     config: Config,
 }
 
-struct Shared {
-    agent_state: Arc<AgentState>,
-    archive: Option<Archive>,
-    /// Queries take turns within each group, so that no group can keep another waiting.
-    local_queries: Arc<Semaphore>,
-    token_queries: Arc<Semaphore>,
-    anonymous_queries: Arc<Semaphore>,
-    downloads: Downloads,
-    users: LocalUsers,
-    tokens: Reloadable<Tokens>,
-    tls: Option<Reloadable<TlsAcceptor>>,
-    config: Config,
-}
-
 impl Server {
-    /// Refuses what would be unsafe, and listens nowhere yet.
-    pub fn new(config: Config, tokens: Tokens) -> Result<Self, String> {
+    /// Rejects an unsafe configuration. The server does not listen until [`Self::listen`] is
+    /// called.
+    pub fn new(config: Config, tokens: Tokens) -> Result<Self, ServerError> {
         let tls = match (&config.tls_cert, &config.tls_key) {
             (Some(chain), Some(key)) => Some(tls::acceptor(chain, key)?),
             (None, None) => None,
-            _ => return Err("--tls-cert and --tls-key go together".into()),
+            _ => return Err(ServerError::IncompleteTls),
         };
         let is_guarded = config.public_metrics || tls.is_some() && !tokens.is_empty();
         if let Some(address) =
             config.listen.iter().find(|it| !is_guarded && !it.ip().to_canonical().is_loopback())
         {
-            return Err(format!(
-                "{address} can be reached from other machines. Give --tls-cert, --tls-key and --token-file \
-                 (xpulse agent token makes one), or --public-metrics to serve only /metrics and /healthz there"
-            ));
+            return Err(ServerError::Unprotected(*address));
         }
         Ok(Self { tcp: Vec::new(), unix: None, tls, tokens, config })
     }
 
-    /// Returns the URLs.
-    pub fn listen(&mut self) -> Result<Vec<String>, String> {
+    /// Binds the configured addresses, and returns their URLs.
+    pub fn listen(&mut self) -> Result<Vec<String>, ServerError> {
         let mut urls = Vec::new();
         for address in &self.config.listen {
             let bind = || {
@@ -101,8 +94,8 @@ impl Server {
                 listener.set_nonblocking(true)?;
                 Ok((listener.local_addr()?, listener))
             };
-            let (bound, listener) = bind()
-                .map_err(|error: io::Error| format!("cannot listen on {address}: {error}"))?;
+            let (bound, listener) =
+                bind().map_err(|cause| ServerError::Listen { address: *address, cause })?;
             let listener_kind = match address.ip().to_canonical().is_loopback() {
                 true => ListenerKind::Loopback,
                 false => ListenerKind::Network,
@@ -113,7 +106,7 @@ impl Server {
         Ok(urls)
     }
 
-    /// Every local user may connect.
+    /// Binds the Unix socket, to which every local user may connect.
     pub fn listen_locally(&mut self, socket: &Path) -> io::Result<()> {
         socket
             .parent()
@@ -135,42 +128,33 @@ impl Server {
         users: LocalUsers,
     ) -> io::Result<Reloader> {
         let Self { tcp, unix, tls, tokens, config } = self;
-        let shared = Arc::new(Shared {
-            agent_state,
-            archive,
-            local_queries: Semaphore::new(2).into(),
-            token_queries: Semaphore::new(1).into(),
-            anonymous_queries: Semaphore::new(1).into(),
-            downloads: Downloads::default(),
-            users,
-            tokens: Reloadable::new(tokens),
-            tls: tls.map(Reloadable::new),
-            config,
-        });
+        let shared = Arc::new(Shared::new(agent_state, archive, users, tokens, tls, config));
         let runtime = crate::runtime()?;
         let entered = runtime.enter();
         for (listener, listener_kind) in tcp {
-            let (listener, shared) = (tokio::net::TcpListener::from_std(listener)?, shared.clone());
-            tokio::spawn(admit(async move || {
-                let ((stream, _), shared) = (listener.accept().await?, shared.clone());
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let shared = shared.clone();
+            tokio::spawn(accept_loop(async move || {
+                let (stream, _) = listener.accept().await?;
+                let shared = shared.clone();
                 let tls = shared.tls.as_ref().map(Reloadable::get);
                 _ = stream.set_nodelay(true);
                 Ok(tokio::spawn(async move {
                     let Some(tls) = tls else {
-                        return converse(stream, listener_kind, shared).await;
+                        return serve_connection(stream, listener_kind, shared).await;
                     };
                     if let Ok(Ok(stream)) = timeout(MAX_SILENCE, tls.accept(stream)).await {
-                        converse(stream, listener_kind, shared).await;
+                        serve_connection(stream, listener_kind, shared).await;
                     }
                 }))
             }));
         }
         if let Some(listener) = unix.map(tokio::net::UnixListener::from_std).transpose()? {
             let shared = shared.clone();
-            tokio::spawn(admit(async move || {
+            tokio::spawn(accept_loop(async move || {
                 let (stream, _) = listener.accept().await?;
                 let listener_kind = ListenerKind::Socket(stream.peer_cred()?);
-                Ok(tokio::spawn(converse(stream, listener_kind, shared.clone())))
+                Ok(tokio::spawn(serve_connection(stream, listener_kind, shared.clone())))
             }));
         }
         drop(entered);
@@ -181,8 +165,9 @@ impl Server {
     }
 }
 
-/// When it is full, the oldest connection goes. Refusing the newest would let idlers lock a scrape out.
-async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
+/// At the limit, the oldest connection is closed. If the newest were refused instead, idle clients
+/// could lock out a scrape.
+async fn accept_loop(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
         match accept().await {
@@ -193,12 +178,12 @@ async fn admit(accept: impl AsyncFn() -> io::Result<JoinHandle<()>>) {
         if open.len() > MAX_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
-        // The newcomer gets its turn before a flood can push it out.
+        // Let the new connection run before a flood of others can push it out.
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     listener_kind: ListenerKind,
     shared: Arc<Shared>,
@@ -212,6 +197,6 @@ async fn converse(
         }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(MAX_SILENCE).max_buf_size(MAX_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(MAX_SILENCE).max_buf_size(MAX_HEAD_BYTES);
     _ = http.serve_connection(TokioIo::new(stream), service).await;
 }

@@ -1,6 +1,5 @@
-//! The routes. All of them only read.
+//! The HTTP routes. None of them changes anything.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +11,13 @@ use hyper::body::Bytes;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tokio::time::timeout;
-use xpulse_model::history::{self, Part, Query};
+use xpulse_model::history::{Part, Query};
 
-use super::Shared;
 use super::access::{self, ListenerKind, Refusal};
+use super::query;
+use super::shared::Shared;
 use crate::hide::{self, Visibility};
 use crate::metrics;
 use crate::redact::{self, AccessLevel};
@@ -29,20 +29,18 @@ const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 const INDEX: &str = "xpulse agent\n\n/metrics\n/healthz\n/api/v1/snapshot\n/api/v1/summary\n/api/v1/stream\n/api/v1/events\n/api/v1/history\n";
 
-/// Of one device in one answer: its buckets times its metrics.
-const MAX_VALUES: i64 = 40_000;
-
-/// A stream that has nothing to say sends an empty line this often, to show that it is alive.
+/// A stream without a new snapshot sends an empty line this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 struct Content {
     kind: &'static str,
     body: Body,
-    /// Of a body that is sent in parts. It lets a client tell that the body was cut short.
+    /// The length of a body that is sent in parts. It lets a client notice that the body was cut
+    /// short.
     length: Option<usize>,
 }
 
-/// Who asks, and what they may know.
+/// The sender of a request, and what they may see.
 struct Caller {
     listener_kind: ListenerKind,
     access_level: AccessLevel,
@@ -57,7 +55,7 @@ pub(super) async fn answer(
     let (status, Content { kind, body, length }) = match route(request, listener_kind, shared).await
     {
         Ok(found) => (StatusCode::OK, found),
-        Err((status, why)) => (status, whole(TEXT, why + "\n")),
+        Err((status, why)) => (status, complete_body(TEXT, why + "\n")),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
@@ -81,7 +79,7 @@ pub(super) async fn answer(
     response
 }
 
-fn whole(kind: &'static str, bytes: impl Into<Bytes>) -> Content {
+fn complete_body(kind: &'static str, bytes: impl Into<Bytes>) -> Content {
     Content { kind, body: Full::new(bytes.into()).boxed(), length: None }
 }
 
@@ -90,8 +88,8 @@ async fn route(
     listener_kind: ListenerKind,
     shared: Arc<Shared>,
 ) -> Result<Content, Refusal> {
-    let (access_level, agent_state) =
-        (access::access_level(request, listener_kind, &shared)?, &shared.agent_state);
+    let access_level = access::access_level(request, listener_kind, &shared)?;
+    let agent_state = &shared.agent_state;
     if ![Method::GET, Method::HEAD].contains(&request.method) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "this agent can only be read".into()));
     }
@@ -99,29 +97,32 @@ async fn route(
     let published = agent_state.current_for(&visibility);
     let caller = Caller { listener_kind, access_level, visibility };
     Ok(match request.uri.path() {
-        "/" => whole(TEXT, INDEX),
+        "/" => complete_body(TEXT, INDEX),
         "/healthz" if published.is_stale => {
             return Err((StatusCode::SERVICE_UNAVAILABLE, "stalled".into()));
         }
-        "/healthz" => whole(TEXT, "ok\n"),
-        "/metrics" => whole(
+        "/healthz" => complete_body(TEXT, "ok\n"),
+        "/metrics" => complete_body(
             "text/plain; version=0.0.4; charset=utf-8",
             metrics::text(&published, &agent_state.counters(), shared.config.dcgm_series),
         ),
-        "/api/v1/snapshot" => whole(JSON, published.line(access_level)),
-        "/api/v1/summary" => whole(JSON, summary::json(&published, &agent_state.counters())),
+        "/api/v1/snapshot" => complete_body(JSON, published.line(access_level)),
+        "/api/v1/summary" => {
+            complete_body(JSON, summary::json(&published, &agent_state.counters()))
+        }
         "/api/v1/stream" => stream(request.clone(), caller, shared),
         path @ ("/api/v1/events" | "/api/v1/history") => {
             let only_events = path.ends_with("events");
-            let query = query(request.uri.query().unwrap_or_default(), only_events)
-                .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-            past(query, only_events, caller, shared).await?
+            let parameters = request.uri.query().unwrap_or_default();
+            let query = query::parse(parameters, only_events, Timestamp::now())
+                .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+            history(query, only_events, caller, shared).await?
         }
         _ => return Err((StatusCode::NOT_FOUND, "there is no such route; / lists them".into())),
     })
 }
 
-/// A reader that falls behind misses snapshots, and costs no memory.
+/// A reader that falls behind misses snapshots, so that none has to be queued for it.
 fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
     let (mut sender, body) = Channel::new(1);
     tokio::spawn(async move {
@@ -144,8 +145,9 @@ fn stream(request: Parts, caller: Caller, shared: Arc<Shared>) -> Content {
     Content { kind: "application/x-ndjson", body: body.boxed(), length: None }
 }
 
-/// A query runs away from the thread that serves, and gives up its turn before its answer is sent.
-async fn past(
+/// The query runs on a blocking thread. It releases its permit before the response is sent, so that
+/// a slow download does not hold up other queries.
+async fn history(
     query: Query,
     only_events: bool,
     caller: Caller,
@@ -157,65 +159,29 @@ async fn past(
         (_, AccessLevel::Trusted) => &shared.token_queries,
         (_, AccessLevel::Anonymous) => &shared.anonymous_queries,
     };
-    let (turn, server) = (queries.clone().acquire_owned().await, shared.clone());
+    let permit = queries.clone().acquire_owned().await;
+    let server = shared.clone();
     let read = move || {
-        let _turn = turn;
+        let _permit = permit;
         let archive =
             server.archive.as_ref().ok_or((StatusCode::NOT_FOUND, crate::NO_HISTORY.into()))?;
-        let mut past = archive(&query).map_err(failed)?;
-        past.node = server.agent_state.current().snapshot.node.clone();
+        let mut range = archive(&query).map_err(|error| failed(error.to_string()))?;
+        range.node = server.agent_state.current().node().clone();
         if let Visibility::OnlyUser(user) = &caller.visibility {
-            hide::past(&mut past, user);
+            hide::history(&mut range, user);
         }
-        redact::past(&mut past, caller.access_level);
+        redact::history(&mut range, caller.access_level);
         let json = match only_events {
             // An array has no place to say that it is incomplete.
-            true if past.damaged.contains(&Part::Events) => {
+            true if range.damaged.contains(&Part::Events) => {
                 return Err(failed("some events are damaged; /api/v1/history has the rest".into()));
             }
-            true => serde_json::to_vec(&past.events),
-            false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: past }),
+            true => serde_json::to_vec(&range.events),
+            false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: range }),
         };
         json.map_err(|error| failed(error.to_string()))
     };
     let json =
         tokio::task::spawn_blocking(read).await.map_err(|error| failed(error.to_string()))??;
     Ok(Content { kind: JSON, length: Some(json.len()), body: shared.downloads.start(json).boxed() })
-}
-
-fn query(text: &str, only_events: bool) -> Result<Query, String> {
-    let now = Timestamp::now();
-    let mut query = Query::finest(now - SignedDuration::from_hours(1), now);
-    for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-        let time = || value.parse().map_err(|_| format!("{name} must be an RFC 3339 time"));
-        let key = |word: &str| {
-            history::keys()
-                .find(|&key| key == word.strip_prefix("host.").unwrap_or(word))
-                .ok_or("fields must be among those that history keeps")
-        };
-        match &*name {
-            "since" => query.since = time()?,
-            "until" => query.until = time()?,
-            "step" if value == "none" => query.step = None,
-            "step" => {
-                query.step = Some(
-                    value.parse::<u32>().or(Err("step must be whole seconds, or none"))?.into(),
-                )
-            }
-            "fields" => query.keys = Some(value.split(',').map(key).collect::<Result<_, _>>()?),
-            _ => return Err("the parameters are since, until, step and fields".into()),
-        }
-    }
-    if query.since > query.until {
-        return Err("since must not be after until".into());
-    }
-    let mut seen = BTreeSet::new();
-    query.keys.iter_mut().for_each(|keys| keys.retain(|&key| seen.insert(key)));
-    let most_buckets =
-        MAX_VALUES / query.keys.as_ref().map_or(history::DEVICE_METRICS.len(), Vec::len) as i64;
-    Ok(Query {
-        step: query.step.filter(|_| !only_events),
-        most_buckets: most_buckets.min(query.most_buckets),
-        ..query
-    })
 }

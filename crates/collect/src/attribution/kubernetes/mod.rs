@@ -1,4 +1,5 @@
-//! The names of this node's pods, in a worker of their own so that no server can hold up a sample.
+//! Finds the names of this node's pods. It has a worker of its own, so that a slow API server
+//! cannot delay any sample.
 
 mod api;
 mod logs;
@@ -12,11 +13,14 @@ use xpulse_model::{MonoTime, Source};
 use self::api::Api;
 use crate::clock;
 use crate::driver::Tier::{Fast, Normal};
-use crate::driver::{Batch, DeviceSink, Probe, StatusReporter};
-use crate::driver::{Context, Device, Driver};
+use crate::driver::{
+    Batch, Context, Device, DeviceSink, Driver, Probe, StatusReporter, WorkerSpec,
+};
 use crate::ipc::{DeviceError, DriverError, DriverStatus, Identity, Pods, Update};
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec::new("kubernetes", &["kubernetes"], create);
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(Kubernetes(context))
 }
 
@@ -30,46 +34,48 @@ impl Driver for Kubernetes {
                 let cure =
                     "On a Kubernetes node, mount /var/log/pods or set NODE_NAME in xpulse's pod.";
                 return Err(DriverStatus::Absent(DriverError::new(
-                    "There are no pods' logs, and no API server to ask.",
+                    "/var/log/pods does not exist, and no Kubernetes API server is configured.",
                     cure,
                 )));
             }
-            let (context, reporter) = (self.0.clone(), devices.reporter());
-            devices.add(Arc::new(Node {
+            let context = self.0.clone();
+            let reporter = devices.reporter();
+            devices.add(Arc::new(PodSources {
                 context,
                 reporter,
                 api: api.map(Mutex::new),
-                known: Mutex::default(),
+                cache: Mutex::default(),
             }));
         }
         Ok("Pods are named from /var/log/pods, and workloads are inferred. Set NODE_NAME in a pod to ask the API.".into())
     }
 }
 
-struct Node {
+struct PodSources {
     context: Context,
     reporter: StatusReporter,
     api: Option<Mutex<Api>>,
-    known: Mutex<PodCache>,
+    cache: Mutex<PodCache>,
 }
 
 #[derive(Default)]
 struct PodCache {
     by_logs: Pods,
     by_api: Pods,
-    looked: Option<MonoTime>,
-    /// When the server is to be asked again; at once if the logs have changed.
+    logs_read_at: Option<MonoTime>,
+    /// The time of the next request. A change in the log folders makes it due at once.
     next_request: MonoTime,
 }
 
-impl Device for Arc<Node> {
-    type Handle = Node;
+impl Device for Arc<PodSources> {
+    type Handle = PodSources;
 
     const SOURCE: Source = Source::Kubernetes;
-    // On two threads, so that the logs are read while the server keeps silent.
-    const PROBES: &'static [Probe<Node>] = &[
-        Probe::new(Fast, "pods' logs", Node::read_logs),
-        Probe::new(Normal, "API server", Node::ask_server),
+    // The two tiers run on different threads, so the log folders are read even while the server
+    // hangs.
+    const PROBES: &'static [Probe<PodSources>] = &[
+        Probe::new(Fast, "pods' logs", PodSources::read_logs),
+        Probe::new(Normal, "API server", PodSources::query_api),
     ];
 
     fn identity(&self) -> Option<Identity> {
@@ -92,40 +98,43 @@ impl PodCache {
     }
 }
 
-impl Node {
+impl PodSources {
     fn read_logs(&self, batch: &mut Batch) {
-        let (mut known, now) = (self.known.lock(), clock::now());
+        let mut cache = self.cache.lock();
+        let now = clock::now();
         batch.answered();
-        if known.looked.is_none_or(|at| now.since(at) >= self.context.tiers.normal) {
+        if cache.logs_read_at.is_none_or(|at| now.since(at) >= self.context.tiers.normal) {
             let pods = logs::pods(&self.context.root);
-            known.looked = Some(now);
-            if pods != known.by_logs {
-                (known.by_logs, known.next_request) = (pods, now);
-                known.report(batch);
+            cache.logs_read_at = Some(now);
+            if pods != cache.by_logs {
+                cache.by_logs = pods;
+                cache.next_request = now;
+                cache.report(batch);
             }
         }
     }
 
-    fn ask_server(&self, batch: &mut Batch) {
+    fn query_api(&self, batch: &mut Batch) {
         let (Some(api), tiers, now) = (&self.api, self.context.tiers, clock::now()) else { return };
         batch.answered();
-        if now < self.known.lock().next_request {
+        if now < self.cache.lock().next_request {
             return;
         }
-        let (answer, mut known) = (api.lock().pods(), self.known.lock());
-        let is_settled = answer.is_ok() && !known.by_logs.is_empty();
-        if known.next_request <= now {
-            known.next_request = now + if is_settled { tiers.inventory } else { tiers.slow };
+        let answer = api.lock().pods();
+        let mut cache = self.cache.lock();
+        let is_settled = answer.is_ok() && !cache.by_logs.is_empty();
+        if cache.next_request <= now {
+            cache.next_request = now + if is_settled { tiers.inventory } else { tiers.slow };
         }
         let status = answer.map(|pods| {
             let message = format!("The API server names this node's pods: {}.", pods.len());
-            known.by_api = pods;
+            cache.by_api = pods;
             message
         });
         self.reporter.report_on(
             "kubernetes",
             status.map_or_else(DriverStatus::Failed, DriverStatus::Working),
         );
-        known.report(batch);
+        cache.report(batch);
     }
 }

@@ -13,10 +13,8 @@ use xpulse_model::{
 use super::faults::Effect;
 use super::job::{Job, row};
 use crate::driver::Tier::{Fast, Inventory, Normal, Once};
-use crate::driver::{Availability, Device};
-use crate::driver::{Batch, Probe};
-use crate::ipc::{DeviceError, Identity, Update};
-use crate::ipc::{RawEvent, RawEvents};
+use crate::driver::{Availability, Batch, Device, Probe};
+use crate::ipc::{DeviceError, Identity, RawEvent, RawEvents, Update};
 
 const MIB: u64 = 1 << 20;
 const MEMORY_TOTAL: u64 = 81_559 * MIB;
@@ -28,7 +26,7 @@ pub(super) struct SimulatedGpu {
     job: Arc<Job>,
     index: u32,
     hot: bool,
-    /// Whether its Xid has been told.
+    /// Whether its Xid has been reported.
     has_logged: AtomicBool,
 }
 
@@ -92,7 +90,7 @@ impl SimulatedGpu {
         Self { hot: gpu.suffers(Effect::Hot), ..gpu }
     }
 
-    /// They befall GPU 3, or the only one.
+    /// The faults of this GPU. A scenario's faults apply to GPU 3, or to the only GPU.
     fn faults(&self) -> impl Iterator<Item = Effect> {
         self.job.faults().filter(|_| self.index == 3 || self.job.gpus == 1)
     }
@@ -101,8 +99,8 @@ impl SimulatedGpu {
         self.faults().any(|it| it == effect)
     }
 
-    /// Overrides what has been set.
-    fn spoil(&self, batch: &mut Batch) {
+    /// Replaces the healthy readings in the batch with those of the faults.
+    fn apply_faults(&self, batch: &mut Batch) {
         for effect in self.faults() {
             match effect {
                 Effect::Is(metric, value) => batch.set(metric, Ok(value)),
@@ -164,7 +162,8 @@ impl SimulatedGpu {
 
     fn samples(&self, batch: &mut Batch) {
         let time = self.job.now();
-        let (wobble, slowed) = (time.wobble(self.index), self.hot && time.is_computing());
+        let wobble = time.wobble(self.index);
+        let slowed = self.hot && time.is_computing();
         let (watts, top_temp) =
             if self.hot { (330.0, 89.0) } else { (630.0, 64.0 + f64::from(self.index * 5 % 9)) };
         let temp = top_temp - 13.0 * (1.0 - time.warmth()) + wobble;
@@ -214,7 +213,7 @@ impl SimulatedGpu {
             batch.set(metric, Ok(value));
         }
         batch.set(Throttle, Ok(reasons));
-        self.spoil(batch);
+        self.apply_faults(batch);
     }
 
     fn inventory(&self, batch: &mut Batch) {
@@ -288,7 +287,7 @@ impl SimulatedGpu {
         batch.set(ViolationPower, share(if self.hot { 0.0 } else { 0.06 }));
         batch.set(ViolationThermal, share(if self.hot { 1.0 } else { 0.0 }));
         batch.set(FabricState, Ok("completed"));
-        self.spoil(batch);
+        self.apply_faults(batch);
     }
 
     fn link_count(&self) -> u32 {
@@ -315,7 +314,7 @@ impl SimulatedGpu {
             ];
             row(values.into_iter().chain(errors))
         };
-        batch.list(Update::Links((0..self.link_count()).map(link).collect()));
+        batch.list(Update::table((0..self.link_count()).map(link).collect()));
     }
 
     fn processes(&self, batch: &mut Batch) {

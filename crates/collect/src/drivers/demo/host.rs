@@ -1,4 +1,4 @@
-//! The simulated machine around the GPUs.
+//! The simulated host.
 
 use std::sync::Arc;
 
@@ -8,9 +8,8 @@ use xpulse_model::{
 
 use super::faults::Effect;
 use super::job::{Job, JobTime, row};
-use crate::driver::Device;
 use crate::driver::Tier::{Fast, Normal};
-use crate::driver::{Batch, Probe};
+use crate::driver::{Batch, Device, Probe};
 use crate::ipc::{DeviceError, Identity, Update};
 
 const GIB: u64 = 1 << 30;
@@ -43,7 +42,8 @@ fn counter(time: JobTime, computing: f64, saving: f64) -> Value {
 impl SimulatedHost {
     fn cpu_and_memory(&self, batch: &mut Batch) {
         use HostMetric::*;
-        let (time, gpus) = (self.0.now(), self.0.gpus);
+        let time = self.0.now();
+        let gpus = self.0.gpus;
         // Each rank keeps one core busy, and has a few more loading its data.
         let busy = |core: u32| match core % 12 {
             0 => time.total(99.0, 99.0),
@@ -88,7 +88,7 @@ impl SimulatedHost {
                 (BusyTime, counter(time, read / 4e6, written / 6e6)),
             ])
         };
-        batch.list(Update::Disks(
+        batch.list(Update::table(
             [("nvme0n1", 4e4, 2e5), ("nvme1n1", 8.3e8, 5.4e9)].map(disk).into(),
         ));
 
@@ -108,7 +108,7 @@ impl SimulatedHost {
             ("/scratch", "/dev/nvme1n1", "xfs", 14_300, 11_900),
             ("/data", "filer:/data", "nfs4", 409_600, 251_000),
         ];
-        batch.list(Update::Filesystems(mounts.map(mount).into()));
+        batch.list(Update::table(mounts.map(mount).to_vec()));
     }
 
     fn network(&self, batch: &mut Batch) {
@@ -125,7 +125,7 @@ impl SimulatedHost {
             let errors = [RxErrors, TxErrors, RxDropped, TxDropped].map(|none| (none, 0u64.into()));
             row(values.into_iter().chain(errors))
         };
-        batch.list(Update::Interfaces(vec![interface]));
+        batch.list(Update::table(vec![interface]));
 
         let port = |number: u32| {
             use PortMetric::*;
@@ -161,6 +161,6 @@ impl SimulatedHost {
             ];
             row(values.into_iter().chain(errors.map(|none| (none, 0u64.into()))))
         };
-        batch.list(Update::Ports((0..self.0.gpus / 2).map(port).collect()));
+        batch.list(Update::table((0..self.0.gpus / 2).map(port).collect()));
     }
 }

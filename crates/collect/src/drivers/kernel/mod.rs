@@ -8,21 +8,27 @@ mod device;
 mod discover;
 mod generic;
 mod intel;
+mod kfd;
+mod sources;
 mod unbound;
 
 use std::sync::Arc;
 
 use self::device::KernelDevice;
 use self::discover::{Family, KernelNode};
-use crate::driver::DeviceSink;
-use crate::driver::{Context, Driver};
+use crate::driver::{Context, DeviceSink, Driver, WorkerSpec};
 use crate::hardware::pci_names::PciNames;
 use crate::ipc::{DriverError, DriverStatus, Identity, PciDevice};
 use crate::process::holders::Scanner;
 
-pub(crate) const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
+const NAMES: &[&str] = &[Family::Amd.name(), Family::Intel.name(), Family::Other.name()];
 
-pub(crate) fn create(context: Context) -> Box<dyn Driver> {
+pub(crate) const WORKER: WorkerSpec = WorkerSpec {
+    vendors: &[amdgpu::sources::DESCRIPTION, intel::sources::DESCRIPTION, sources::DESCRIPTION],
+    ..WorkerSpec::new("kernel", NAMES, create)
+};
+
+fn create(context: Context) -> Box<dyn Driver> {
     Box::new(KernelDriver { context, scanner: None, added: Vec::new(), names: PciNames::default() })
 }
 
@@ -38,18 +44,23 @@ impl Driver for KernelDriver {
         let context = &self.context;
         let is_wanted = |family: Family| context.drivers.iter().any(|name| name == family.name());
         let known = self.added.len();
-        for found in
-            discover::all(&context.root).into_iter().filter(|found| is_wanted(found.family))
+        for kernel_node in discover::all(&context.root)
+            .into_iter()
+            .filter(|kernel_node| is_wanted(kernel_node.family))
         {
-            if !self.added.iter().any(|(added, _)| added.is_same_device(&found)) {
-                let position =
-                    self.added.iter().filter(|(added, _)| added.family == found.family).count();
-                let mut identity = found.identity(position as u32, &context.root, &mut self.names);
-                // Two cards must not become one because their firmware repeats a number.
+            if !self.added.iter().any(|(added, _)| added.is_same_device(&kernel_node)) {
+                let position = self
+                    .added
+                    .iter()
+                    .filter(|(added, _)| added.family == kernel_node.family)
+                    .count();
+                let mut identity =
+                    kernel_node.identity(position as u32, &context.root, &mut self.names);
+                // Firmware can report the same id for two cards, which must still get a row each.
                 identity.uuid.take_if(|uuid| {
                     self.added.iter().any(|(_, it)| it.uuid.as_ref() == Some(uuid))
                 });
-                self.added.push((found, identity));
+                self.added.push((kernel_node, identity));
             }
         }
         let is_listed =
@@ -63,17 +74,28 @@ impl Driver for KernelDriver {
             remark: None,
         });
         devices.expect(listed.chain(unbound.iter().cloned()).collect());
-        for (found, identity) in self.added[known..].iter().cloned() {
+        for (kernel_node, identity) in self.added[known..].iter().cloned() {
             let scanner =
                 self.scanner.get_or_insert_with(|| Arc::new(Scanner::start(&context.root)));
-            match found.family {
-                Family::Amd => {
-                    devices.add(KernelDevice::<amdgpu::Amd>::new(found, identity, context, scanner))
-                }
-                Family::Intel => devices
-                    .add(KernelDevice::<intel::Intel>::new(found, identity, context, scanner)),
-                Family::Other => devices
-                    .add(KernelDevice::<generic::Generic>::new(found, identity, context, scanner)),
+            match kernel_node.family {
+                Family::Amd => devices.add(KernelDevice::<amdgpu::Amd>::new(
+                    kernel_node,
+                    identity,
+                    context,
+                    scanner,
+                )),
+                Family::Intel => devices.add(KernelDevice::<intel::Intel>::new(
+                    kernel_node,
+                    identity,
+                    context,
+                    scanner,
+                )),
+                Family::Other => devices.add(KernelDevice::<generic::Generic>::new(
+                    kernel_node,
+                    identity,
+                    context,
+                    scanner,
+                )),
             }
         }
 
@@ -87,11 +109,11 @@ impl Driver for KernelDriver {
                     "Each {kind} is read from sysfs, and its clients from /proc."
                 ))
             } else if unbound.iter().any(|card| &*card.identity.driver == family.name()) {
-                // This is no fault of the collector: many servers leave their integrated GPU so.
+                // This is not a failure: many servers leave their integrated GPU without a driver.
                 DriverStatus::Absent(no_driver())
             } else {
                 let cure = format!(
-                    "If there is one, see whether {modules} kernel module is loaded (lspci -k)."
+                    "If the machine has one, check that {modules} kernel module is loaded (lspci -k)."
                 );
                 DriverStatus::Absent(DriverError::new(
                     format!("There is no {kind} in /sys/class/drm."),
@@ -116,6 +138,6 @@ impl Driver for KernelDriver {
 fn no_driver() -> DriverError {
     DriverError::new(
         "The device is on the PCI bus, but no GPU driver has started it.",
-        "See which driver has it (lspci -k), and look in dmesg.",
+        "Run lspci -k to see which driver it is bound to, and look in dmesg.",
     )
 }

@@ -6,18 +6,18 @@ use xpulse_model::{Link, LinkMetric, Missing, Source};
 use super::metrics::{Field, Table};
 use super::{Amd, CHIP_SENSORS, dpm, throttle};
 use crate::clock;
-use crate::driver::Batch;
-use crate::driver::Fallback;
+use crate::driver::{Batch, Fallback};
 use crate::host::HostMemory;
 use crate::ipc::Update;
 
-/// How close to its limit the hotspot must be for its throttle bit to be believed, in °C.
+/// The hotspot's throttle bit is trusted only if the hotspot is within this many °C of its limit.
 const HOTSPOT_MARGIN: f64 = 3.0;
 
 /// The step of the MI200's energy counter, as AMD's own library has it.
 const MI200_ENERGY_STEP_JOULES: f64 = 15.3e-6;
 
-/// Reads `gpu_metrics` for the probes that follow, and reports what only it knows.
+/// Reads `gpu_metrics` for the probes that follow, and reports the metrics that have no other
+/// source.
 pub(super) fn table(amd: &Amd, batch: &mut Batch) {
     let table = amd.device().bytes("gpu_metrics").and_then(Table::parse);
     amd.table.lock().clone_from(&table);
@@ -34,7 +34,7 @@ pub(super) fn table(amd: &Amd, batch: &mut Batch) {
 
     if let Some(links) = table.ok().map(xgmi_links).filter(|links| !links.is_empty()) {
         batch.set(LinkCount, Ok(links.len() as u64));
-        batch.list(Update::Links(links));
+        batch.list(Update::table(links));
     }
 }
 
@@ -47,7 +47,8 @@ fn energy(amd: &Amd, table: &Table) -> Result<f64, Missing> {
 }
 
 fn xgmi_links(table: &Table) -> Vec<Link> {
-    let (statuses, now) = (table.raw(Field::XgmiStatus), clock::now());
+    let statuses = table.raw(Field::XgmiStatus);
+    let now = clock::now();
     let traffic = table.raw(Field::XgmiRead).into_iter().zip(table.raw(Field::XgmiWritten));
     let link = |(index, (read, written)): (usize, (Option<u64>, Option<u64>))| {
         let status = statuses.get(index).copied().flatten();
@@ -76,9 +77,9 @@ fn xgmi_links(table: &Table) -> Vec<Link> {
 
 pub(super) fn utilization(amd: &Amd, batch: &mut Batch) {
     let read = |file, field| amd.or_table(amd.device().scaled(file, 1.0), field);
-    let (util, video) =
-        (read("gpu_busy_percent", Field::Activity), read("vcn_busy_percent", Field::VideoActivity));
-    amd.common.note_load(util.map(|util| util.max(video.unwrap_or(0.0))));
+    let util = read("gpu_busy_percent", Field::Activity);
+    let video = read("vcn_busy_percent", Field::VideoActivity);
+    amd.common.record_load(util.map(|util| util.max(video.unwrap_or(0.0))));
     batch.set(Util, util);
     batch.set(VideoUtil, video);
     batch.set(MemoryBandwidthUtil, read("mem_busy_percent", Field::MemoryActivity));
@@ -95,10 +96,10 @@ pub(super) fn memory(amd: &Amd, batch: &mut Batch) {
         batch.set(total_metric, total);
         total.and_then(|total| Ok(total - used?))
     };
-    let (vram_free, gtt_free) =
-        (pool("vram", [MemoryUsed, MemoryTotal]), pool("gtt", [GttUsed, GttTotal]));
+    let vram_free = pool("vram", [MemoryUsed, MemoryTotal]);
+    let gtt_free = pool("gtt", [GttUsed, GttTotal]);
     if amd.is_apu() {
-        // Once the carve-out is full, the GPU goes on in the host's memory, as far as there is any.
+        // Once its reserved memory is full, an APU allocates from the host's available memory.
         let beyond = gtt_free
             .and_then(|free| Ok(free.min(HostMemory::read(&amd.common.context.root).available?)));
         let free =
