@@ -26,7 +26,7 @@ pub(in crate::drivers::nvml) fn start_alone(
         ))
     };
     let mut gpus = discovery::gpus(
-        &Dcgmi::output(&["discovery", "-l"]).map_err(|error| failed(&error, CURE))?,
+        &Dcgmi::output(&["discovery", "-l"]).map_err(|error| failed(&error.to_string(), CURE))?,
     );
     if env::var_os("SLURM_JOB_ID").is_some() {
         // A job's indices count from its own first GPU, and DCGM's from the node's.
