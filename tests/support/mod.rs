@@ -1,8 +1,10 @@
-//! Machines and assertions that both test programs use, each only in part.
-#![allow(dead_code)]
+//! Machines and assertions that the binary tests and the system tests share.
+#![allow(dead_code, unused_imports)]
+
+use std::io::Write;
 
 use serde_json::Value;
-pub(crate) use xpulse_testkit::Machine;
+pub(crate) use xpulse_testkit::{Machine, in_parallel};
 
 pub(crate) fn machine() -> Machine {
     Machine::new(env!("CARGO_BIN_EXE_xpulse"))
@@ -17,7 +19,8 @@ pub(crate) fn node() -> Machine {
     machine
 }
 
-/// Fills in the values that a healthy node has to leave at zero or at their limits.
+/// A node with nonzero error counters and a degraded link, to test fields that a healthy node
+/// leaves at zero or at their limits.
 pub(crate) fn worn_node() -> Machine {
     let mut node = node();
     node.script(
@@ -82,7 +85,7 @@ pub(crate) fn assert_absent(record: &Value, name: &str, reason: &str) {
     );
 }
 
-/// Checks all that `expected` names, and nothing else.
+/// Compares only the fields that `expected` has.
 #[track_caller]
 pub(crate) fn assert_includes(actual: &Value, expected: &Value) {
     fn within(actual: &Value, expected: &Value) -> Value {
@@ -119,7 +122,7 @@ pub(crate) fn refusal(machine: &Machine, arguments: &str) -> String {
     String::from_utf8(output.stderr).unwrap()
 }
 
-/// Within a fifth, as a rate made on a busy machine is.
+/// Whether the value is within 20%, which allows for rates that are measured on a busy machine.
 pub(crate) fn is_near(value: &Value, expected: f64) -> bool {
     value.as_f64().is_some_and(|value| (value / expected - 1.0).abs() < 0.2)
 }
@@ -155,4 +158,14 @@ pub(crate) fn write_old_history(file: &std::path::Path, minutes_ago: impl Iterat
         transaction.execute(&sql, [last_ms]).unwrap();
     }
     transaction.commit().unwrap();
+}
+
+/// Appends to the kernel log. A line without a header gets one that marks it as a new kernel message.
+pub(crate) fn log(machine: &Machine, lines: &str) {
+    let record = |line: &str| match line.split_once(",-;") {
+        Some(_) => format!("{line}\n"),
+        None => format!("4,1,100000000,-;{line}\n"),
+    };
+    let mut file = std::fs::File::options().append(true).open(machine.path("/dev/kmsg")).unwrap();
+    file.write_all(lines.lines().map(record).collect::<String>().as_bytes()).unwrap();
 }

@@ -1,4 +1,4 @@
-//! What a program holds of a running member.
+//! The public handle to a running member.
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -31,14 +31,15 @@ pub enum Farewell {
     Dismissed(String),
 }
 
-/// A member of a ring, with the thread that keeps its links. Only leaving waits for the network.
+/// A member of a ring. A background thread maintains its links, so only [`leave`](Self::leave)
+/// waits for the network.
 ///
-/// Text that is given to it is cut to 300 bytes. Dropping it leaves the ring: with a fault if the
-/// thread is panicking, and without one otherwise.
+/// Any text passed to it is truncated to 300 bytes. Dropping it leaves the ring, which is reported
+/// as a fault only if the thread is panicking.
 pub struct Ring {
     uid: Uid,
     roster: Roster,
-    /// None when switched off.
+    /// `None` if the ring is switched off.
     shared: Option<Arc<Shared>>,
     threads: Mutex<Option<(JoinHandle<()>, Option<RendezvousServer>)>>,
     last_group: AtomicU64,
@@ -73,11 +74,11 @@ impl Ring {
         (listener, address): (TcpListener, Address),
         config: &Config,
         credentials: Credentials,
-        reception: Option<RendezvousServer>,
+        server: Option<RendezvousServer>,
     ) -> Result<Self, Error> {
         let me = roster.id(uid)?;
         let engine = ConnectionPool::new(Some(listener), credentials, config.connect_timeout)
-            .and_then(|board| Engine::new(board, roster.clone(), me, config))
+            .and_then(|pool| Engine::new(pool, roster.clone(), me, config))
             .map_err(Error::io("wait on sockets"))?;
         let shared = engine.shared.clone();
         if roster.address(me) != Some(&address) {
@@ -87,7 +88,7 @@ impl Ring {
             shared.lock().subscribers.warn(format!("{uid} is the only member, so it has no links"));
         }
         let thread = thread::Builder::new().name("ring".into()).spawn(|| engine.run());
-        let threads = Some((thread.map_err(Error::io("start a thread"))?, reception)).into();
+        let threads = Some((thread.map_err(Error::io("start a thread"))?, server)).into();
         Ok(Self { uid: uid.clone(), roster, shared: Some(shared), threads, last_group: 0.into() })
     }
 
@@ -101,56 +102,60 @@ impl Ring {
         &self.roster
     }
 
-    /// False if it is switched off, has left or has broken down. Its status is then not kept up.
+    /// Returns false if the member is switched off, has left or has failed. Its status is then no
+    /// longer updated.
     pub fn is_running(&self) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.lock().is_running)
     }
 
-    /// The faults of the whole job, as far as the news has come.
+    /// The faults of the whole job that this member has learned of so far.
     pub fn status(&self) -> Status {
         let alone = || Status { members: self.roster.len(), alive: 1, faults: Vec::new() };
         self.shared.as_ref().map_or_else(alone, |shared| shared.lock().member.status())
     }
 
-    /// The warnings and faults so far, and then each change, until the ring stops.
+    /// Returns a channel that receives the current warnings and faults, and then every change until
+    /// the ring stops.
     pub fn subscribe(&self) -> Receiver<Event> {
         self.shared.as_ref().map_or_else(|| mpsc::channel().1, |it| it.lock().subscribers.add())
     }
 
-    /// Tells every member of an error in the job's own transport. It stands for the rest of the job.
+    /// Reports an error in the job's own transport to every member. The fault stays active for the
+    /// rest of the job.
     ///
     /// A member can report 16 different errors.
     pub fn report(&self, error: &TransportError) -> Result<(), Error> {
-        self.tell(|member, now| member.report(now, error)).unwrap_or(Ok(()))
+        self.update(|member, now| member.report(now, error)).unwrap_or(Ok(()))
     }
 
     /// Sets this member's progress counter. It costs no traffic, so it may be called on every step.
     pub fn progress(&self, step: u64) {
-        self.tell(|member, now| member.progress(now, step));
+        self.update(|member, now| member.progress(now, step));
     }
 
-    /// Says that the work which this member stands for has not run for some time, as when it is a
-    /// process that was stopped. The member counts as lost until it [resumes](Self::resume).
+    /// Reports that this member's work has not run since the given time, for example because its
+    /// process was stopped. The member counts as lost until it [resumes](Self::resume).
     pub fn halt(&self, why: &str, since: Instant) {
-        self.tell(|member, now| member.set_halted(now, Some((why, since.elapsed()))));
+        self.update(|member, now| member.set_halted(now, Some((why, since.elapsed()))));
     }
 
-    /// Takes back a [`halt`](Self::halt).
+    /// Undoes a [`halt`](Self::halt).
     pub fn resume(&self) {
-        self.tell(|member, now| member.set_halted(now, None));
+        self.update(|member, now| member.set_halted(now, None));
     }
 
-    /// Whether this is the first member of its node that is still there, which makes it the one to
-    /// read the node's devices.
+    /// Whether this member should read its node's devices. That is the job of the first live member
+    /// on each node.
     pub fn speaks_for_node(&self) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.lock().member.speaks_for_node())
     }
 
-    /// Replaces the critical findings on this node's devices. The first eight are carried.
+    /// Replaces the critical findings on this node's devices. Only the first eight are sent.
     ///
-    /// Call it after each reading, with none too: a finding is dated from the reading before.
+    /// Call it after every reading, even if there are no findings, because a finding gets the time
+    /// of the previous call.
     pub fn set_device_findings(&self, findings: &[String]) {
-        self.tell(|member, now| member.set_device_findings(now, findings));
+        self.update(|member, now| member.set_device_findings(now, findings));
     }
 
     /// Adds rings among some members, such as those of a communicator, so that the paths between
@@ -167,17 +172,17 @@ impl Ring {
             shared.lock().subscribers.warn("a group of one member has no links".into());
         }
         let number = self.last_group.fetch_add(1, Ordering::Relaxed);
-        self.tell(|member, now| member.register(now, number, ids));
+        self.update(|member, now| member.register(now, number, ids));
         Ok(Group { shared: self.shared.clone(), number })
     }
 
-    /// Says goodbye, and stops. Only the first call has an effect.
+    /// Leaves the ring and stops the background thread. Only the first call has an effect.
     ///
-    /// It waits up to 2 s for a member that stays to take over what this one knows. In the first 5 s
+    /// It waits up to 2 s for a remaining member to receive this member's state. In the first 5 s
     /// after the start, it also waits for members that have not joined yet.
     pub fn leave(&self, farewell: Farewell) {
         let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
-        let (Some(shared), Some((engine, _reception))) = (&self.shared, threads.take()) else {
+        let (Some(shared), Some((engine, _server))) = (&self.shared, threads.take()) else {
             return;
         };
         let failure = match &farewell {
@@ -185,7 +190,7 @@ impl Ring {
             Farewell::Failed(how) => Some((how.as_str(), false)),
             Farewell::Dismissed(how) => Some((how.as_str(), true)),
         };
-        shared.tell(|state, now| {
+        shared.update(|state, now| {
             state.member.leave(now, failure);
             state.left_at = Some(Instant::now());
         });
@@ -197,8 +202,8 @@ impl Ring {
         self.leave(Farewell::Done);
     }
 
-    fn tell<T>(&self, input: impl FnOnce(&mut Member, Duration) -> T) -> Option<T> {
-        Some(self.shared.as_ref()?.tell(|state, now| input(&mut state.member, now)))
+    fn update<T>(&self, input: impl FnOnce(&mut Member, Duration) -> T) -> Option<T> {
+        Some(self.shared.as_ref()?.update(|state, now| input(&mut state.member, now)))
     }
 }
 
@@ -226,7 +231,7 @@ pub struct Group {
 impl Drop for Group {
     fn drop(&mut self) {
         if let Some(shared) = &self.shared {
-            shared.tell(|state, now| state.member.unregister(now, self.number));
+            shared.update(|state, now| state.member.unregister(now, self.number));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::Error;
-use crate::text::{is_obeyed_by_terminals, quoted};
+use crate::text::{is_terminal_control, quoted};
 
 const MAX_BYTES: usize = 2048;
 
@@ -33,12 +33,12 @@ impl Uid {
         self.0.rsplit_once('/').map_or(&self.0, |(_, local)| local)
     }
 
-    /// `pod0`, `pod0/node3` and `pod0/node3/5`.
+    /// The prefixes from the shortest to the whole UID: `pod0`, `pod0/node3` and `pod0/node3/5`.
     pub(crate) fn prefixes(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.0.match_indices('/').map(|(end, _)| &self.0[..end]).chain([&*self.0])
     }
 
-    /// The instance, or the member itself if it has none.
+    /// The member's node: its instance, or the whole UID if that has only one part.
     pub(crate) fn node(&self) -> &str {
         self.0.rsplit_once('/').map_or(&self.0, |(instance, _)| instance)
     }
@@ -60,7 +60,7 @@ impl FromStr for Uid {
             format!("is too long: it has {} bytes, and the limit is {MAX_BYTES}", text.len())
         } else if text.split('/').any(str::is_empty) {
             "has an empty part. Write it like pod0/node3/5".into()
-        } else if text.contains(|c: char| c.is_whitespace() || is_obeyed_by_terminals(c)) {
+        } else if text.contains(|c: char| c.is_whitespace() || is_terminal_control(c)) {
             "holds a space or a control character".into()
         } else {
             return Ok(Self(text.into()));
@@ -150,7 +150,7 @@ mod tests {
     fn what_is_no_path_is_refused() {
         for text in ["", "/a", "a/", "a//b", "a b", "a\x1b[2J", "a\u{202e}"] {
             let message = text.parse::<Uid>().unwrap_err().to_string();
-            assert!(!message.contains(is_obeyed_by_terminals), "{message:?}");
+            assert!(!message.contains(is_terminal_control), "{message:?}");
         }
     }
 

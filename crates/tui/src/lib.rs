@@ -2,26 +2,33 @@
 //!
 //! This package is internal to xpulse and its API changes without notice.
 
+mod action;
 mod app;
 mod ascii;
+mod bars;
 mod canvas;
 mod cell;
-mod chrome;
+mod context;
 mod dialogs;
 mod feed;
 mod frames;
 mod grid;
+mod hint;
 mod history;
 mod palette;
 mod preferences;
+mod process_key;
 mod screen;
+mod tab;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod views;
 mod widgets;
 
-pub use feed::{Controls, Feed, HistoryRequest, HistoryResponse, Inbox, Playback, channel};
+pub use feed::{
+    Controls, Feed, HistoryRequest, HistoryResponse, Inbox, Playback, SourceError, channel,
+};
 pub use preferences::{Choice, DeviceColumn, Preferences, ProcessColumn, Theme};
 pub use rustix::process::Signal;
 pub use screen::run;

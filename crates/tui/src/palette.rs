@@ -4,7 +4,7 @@ use ratatui_core::style::{Color, Modifier, Style};
 use xpulse_model::Severity;
 
 use crate::Theme;
-use crate::history::Trace;
+use crate::history::Series;
 
 pub(crate) struct Palette {
     pub(crate) has_colour: bool,
@@ -17,34 +17,34 @@ pub(crate) struct Palette {
     pub(crate) critical: Style,
     /// A table's titles.
     pub(crate) heading: Style,
-    /// Laid over the row that the cursor is on.
+    /// Applied on top of the selected row.
     pub(crate) selected: Style,
     /// The current tab.
     pub(crate) badge: Style,
     devices: [u8; 8],
-    /// From low to high, for each trace.
-    ramps: [[u8; 4]; Trace::ALL.len()],
+    /// The colours of each series, from low values to high values.
+    ramps: [[u8; 4]; Series::ALL.len()],
 }
 
 const PLAIN: Style = Style::new();
 const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
 
-const fn ink(colour: u8) -> Style {
+const fn foreground(colour: u8) -> Style {
     PLAIN.fg(Color::Indexed(colour))
 }
 
-const fn bold_on(text: u8, ground: u8) -> Style {
-    BOLD.fg(Color::Indexed(text)).bg(Color::Indexed(ground))
+const fn bold_on(text: u8, background: u8) -> Style {
+    BOLD.fg(Color::Indexed(text)).bg(Color::Indexed(background))
 }
 
 const DARK: Palette = Palette {
     has_colour: true,
     strong: BOLD,
-    dim: ink(245),
-    faint: ink(238),
-    accent: ink(80),
-    warning: ink(214).add_modifier(Modifier::BOLD),
-    critical: ink(203).add_modifier(Modifier::BOLD),
+    dim: foreground(245),
+    faint: foreground(238),
+    accent: foreground(80),
+    warning: foreground(214).add_modifier(Modifier::BOLD),
+    critical: foreground(203).add_modifier(Modifier::BOLD),
     heading: bold_on(250, 235),
     selected: PLAIN.bg(Color::Indexed(236)),
     badge: bold_on(16, 80),
@@ -55,11 +55,11 @@ const DARK: Palette = Palette {
 const LIGHT: Palette = Palette {
     has_colour: true,
     strong: BOLD,
-    dim: ink(242),
-    faint: ink(251),
-    accent: ink(24),
-    warning: ink(130).add_modifier(Modifier::BOLD),
-    critical: ink(160).add_modifier(Modifier::BOLD),
+    dim: foreground(242),
+    faint: foreground(251),
+    accent: foreground(24),
+    warning: foreground(130).add_modifier(Modifier::BOLD),
+    critical: foreground(160).add_modifier(Modifier::BOLD),
     heading: bold_on(238, 254),
     selected: PLAIN.bg(Color::Indexed(195)),
     badge: bold_on(231, 24),
@@ -94,13 +94,14 @@ impl Palette {
         self.colour(self.devices[index as usize % self.devices.len()])
     }
 
-    /// The shade of a trace at a share of its full height.
-    pub(crate) fn ramp(&self, trace: Trace, share: f64) -> Style {
-        let shades = self.ramps[trace as usize];
+    /// The colour of a series at a fraction of its full height.
+    pub(crate) fn ramp(&self, series: Series, share: f64) -> Style {
+        let shades = self.ramps[series as usize];
         self.colour(shades[((share * shades.len() as f64) as usize).min(shades.len() - 1)])
     }
 
-    /// The mark that goes with a severity, so that colour is never its only sign, and its style.
+    /// The mark and the style for a severity. The mark ensures that colour is never the only
+    /// signal.
     pub(crate) fn alarm(&self, severity: Severity) -> (&'static str, Style) {
         match severity {
             Severity::Info => (" ", PLAIN),
@@ -110,6 +111,6 @@ impl Palette {
     }
 
     fn colour(&self, colour: u8) -> Style {
-        if self.has_colour { ink(colour) } else { PLAIN }
+        if self.has_colour { foreground(colour) } else { PLAIN }
     }
 }

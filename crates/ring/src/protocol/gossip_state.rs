@@ -1,11 +1,12 @@
-//! The records that every member keeps a copy of. Copies agree whatever order the news came in.
+//! The records that are replicated on every member. The copies converge regardless of the order in
+//! which updates arrive.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::bits::Bits;
+use super::member_set::MemberSet;
 use super::message::{Fact, Presence, Record};
-use super::time::{MAX_STAMP, Stamp};
+use super::time::{MAX_RING_TIME, RingTime};
 use crate::roster::Id;
 use crate::wire;
 
@@ -35,8 +36,9 @@ impl Fact {
 }
 
 impl Topic {
-    /// What holds of a member that has said nothing, for the topics on which it has the last word.
-    pub(super) fn at_first(self) -> Option<Fact> {
+    /// The fact that applies before a member has published any. It exists only for the topics on
+    /// which a member is the authority about itself.
+    pub(super) fn initial_fact(self) -> Option<Fact> {
         match self {
             Self::Presence => Some(Fact::Presence(Presence::Alive)),
             Self::Halted => Some(Fact::Halted(None)),
@@ -49,8 +51,9 @@ impl Topic {
 }
 
 impl Record {
-    /// Within a version, a member's own word beats an accusation, and then the earlier onset wins.
-    fn rank(&self) -> (u64, bool, Reverse<Stamp>, &Fact) {
+    /// Orders conflicting records. Within one version, a member's own statement overrides an
+    /// accusation, and otherwise the earlier onset wins.
+    fn rank(&self) -> (u64, bool, Reverse<RingTime>, &Fact) {
         let is_accusation = matches!(self.fact, Fact::Presence(Presence::Lost { .. }));
         (self.version, !is_accusation, Reverse(self.onset), &self.fact)
     }
@@ -63,13 +66,13 @@ impl Record {
 pub(super) struct GossipState {
     records: BTreeMap<(Topic, Id), Record>,
     /// Members that are lost, or have left or exited.
-    pub(super) gone: Bits,
+    pub(super) gone: MemberSet,
     pub(super) digest: u64,
 }
 
 impl GossipState {
     pub(super) fn new(members: usize) -> Self {
-        Self { records: BTreeMap::new(), gone: Bits::empty(members), digest: 0 }
+        Self { records: BTreeMap::new(), gone: MemberSet::empty(members), digest: 0 }
     }
 
     pub(super) fn get(&self, topic: Topic, subject: Id) -> Option<&Record> {
@@ -92,7 +95,7 @@ impl GossipState {
         matches!(self.fact(Topic::Presence, member), Some(Fact::Presence(Presence::Lost { .. })))
     }
 
-    pub(super) fn is_news(&self, record: &Record) -> bool {
+    pub(super) fn is_newer(&self, record: &Record) -> bool {
         let known = self.get(record.fact.topic(), record.subject);
         known.is_none_or(|known| record.rank() > known.rank())
     }
@@ -107,11 +110,12 @@ impl GossipState {
         }
     }
 
-    /// Follows a jump of the clock. Only sound while no other member has seen the records.
-    pub(super) fn postdate(&mut self, jump: u64) {
+    /// Shifts all onsets after the clock has jumped forward. This is only correct while no other
+    /// member has seen the records.
+    pub(super) fn shift_onsets(&mut self, jump: u64) {
         self.digest = 0;
         for record in self.records.values_mut() {
-            record.onset = (record.onset + jump).min(MAX_STAMP);
+            record.onset = (record.onset + jump).min(MAX_RING_TIME);
             self.digest ^= record.digest();
         }
     }

@@ -1,25 +1,26 @@
-//! Which members a member keeps links to.
+//! Chooses the peers to which a member keeps links.
 
 use std::iter::successors;
 use std::ops::Range;
 
 use crate::roster::{Id, Roster};
 
-/// How many silent members in a row the ring reaches past before there is a verdict on them.
+/// How many consecutive silent members the ring may skip before they are declared lost.
 const MAX_SILENT: usize = 2;
 const MIN_CHORD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
-    /// Alive, for all that is known.
+pub(super) enum PeerStatus {
+    /// Alive, as far as is known.
     Fine,
-    /// Its link is kept until there is a verdict, and the next member's is added.
+    /// Its link is kept until it is declared lost, and a link to the next member is added.
     Silent,
-    /// The same, without a limit, as a refusal comes at once.
+    /// Like `Silent`, but any number may be skipped, because a refusal arrives without delay.
     Refusing,
-    /// Lost, or not there yet. Its own neighbours keep calling it, and the ring closes around it.
+    /// Lost, or not joined yet. Its direct neighbours keep dialling it, and the ring closes around
+    /// it.
     Missing,
-    /// It has said goodbye.
+    /// It has left the ring.
     Departed,
 }
 
@@ -31,7 +32,7 @@ pub(super) struct Neighbours<'a> {
 }
 
 impl Neighbours<'_> {
-    /// The places of the members under a prefix of the member at `place`.
+    /// The positions of the members that share `prefix` with the member at `place`.
     pub(super) fn span(&self, place: usize, prefix: &str) -> Range<usize> {
         let is_within = |id: &Id| self.roster.uid(*id).is_within(prefix);
         let start = self.ids[..place].partition_point(|id| !is_within(id));
@@ -42,11 +43,12 @@ impl Neighbours<'_> {
         self.span(place, self.roster.uid(self.ids[place]).node())
     }
 
-    /// Left and right in each layer and in the whole order, and one member on another node.
-    pub(super) fn neighbours(&self, standing: &impl Fn(Id) -> Standing) -> Vec<Id> {
+    /// The left and right neighbours in each layer and in the whole ring, and at least one member
+    /// on another node.
+    pub(super) fn neighbours(&self, status_of: &impl Fn(Id) -> PeerStatus) -> Vec<Id> {
         let mut chosen = Vec::new();
         let mut choose = |places: &mut dyn Iterator<Item = usize>| {
-            choose_first(places.map(|place| self.ids[place]), standing, &mut chosen);
+            choose_first(places.map(|place| self.ids[place]), status_of, &mut chosen);
         };
         let size = self.ids.len();
         let mut layer = 0..size;
@@ -62,30 +64,32 @@ impl Neighbours<'_> {
 
         let node = self.node(self.place);
         let is_outside = |id: &Id| !(self.ids[node.start]..=self.ids[node.end - 1]).contains(id);
-        if !chosen.iter().any(|id| is_outside(id) && standing(*id) == Standing::Fine) {
+        if !chosen.iter().any(|id| is_outside(id) && status_of(*id) == PeerStatus::Fine) {
             let outside = size - node.len();
             let first = self.place - node.start;
             let places = (0..outside).map(|step| (node.end + (first + step) % outside) % size);
-            choose_first(places.map(|place| self.ids[place]), standing, &mut chosen);
+            choose_first(places.map(|place| self.ids[place]), status_of, &mut chosen);
         }
         chosen
     }
 
-    /// Half the ring away, an eighth, and so on. Any minority has a chord from each of its members
-    /// to the rest if it is in one piece. A chord to the dead is not replaced, or the chords into a
-    /// dead pod would all land on the member after it.
-    pub(super) fn chords(&self, standing: &impl Fn(Id) -> Standing) -> Vec<Id> {
+    /// Long-distance links, to the members half the ring away, an eighth of it away, and so on.
+    /// They give each member of a contiguous minority a link to the majority. A chord to a lost
+    /// member is not replaced, because all chords into a lost pod would then end at the member
+    /// after it.
+    pub(super) fn chords(&self, status_of: &impl Fn(Id) -> PeerStatus) -> Vec<Id> {
         let size = self.ids.len();
         let lengths = successors(Some(size / 2), |length| Some(length / 4));
         lengths
             .take_while(|length| *length >= MIN_CHORD)
             .flat_map(|length| [self.place + length, self.place + size - length])
             .map(|place| self.ids[place % size])
-            .filter(|id| standing(*id) != Standing::Departed)
+            .filter(|id| status_of(*id) != PeerStatus::Departed)
             .collect()
     }
 
-    /// Going round a layer, the member of each other branch that has this one's place in its own.
+    /// For each other branch of a layer in turn, the member at the same position as this member has
+    /// in its own branch.
     fn counterparts(
         &self,
         layer: &Range<usize>,
@@ -111,19 +115,19 @@ impl Neighbours<'_> {
 
 fn choose_first(
     candidates: impl Iterator<Item = Id>,
-    standing: &impl Fn(Id) -> Standing,
+    status_of: &impl Fn(Id) -> PeerStatus,
     chosen: &mut Vec<Id>,
 ) {
     let mut silent = 0;
     for (passed, id) in candidates.enumerate() {
-        let standing = standing(id);
-        match standing {
-            Standing::Departed => continue,
-            Standing::Missing if passed > 0 => continue,
+        let status_of = status_of(id);
+        match status_of {
+            PeerStatus::Departed => continue,
+            PeerStatus::Missing if passed > 0 => continue,
             _ => chosen.push(id),
         }
-        silent += usize::from(standing == Standing::Silent);
-        if standing == Standing::Fine || silent > MAX_SILENT {
+        silent += usize::from(status_of == PeerStatus::Silent);
+        if status_of == PeerStatus::Fine || silent > MAX_SILENT {
             break;
         }
     }
@@ -139,9 +143,9 @@ mod tests {
     use crate::simulation::{cluster, roster_of};
 
     fn neighbours(roster: &Roster, place: usize, departed: &[Id]) -> BTreeSet<Id> {
-        let standing =
-            |id| if departed.contains(&id) { Standing::Departed } else { Standing::Fine };
-        Neighbours { roster, ids: roster.ids(), place }.neighbours(&standing).into_iter().collect()
+        let status_of =
+            |id| if departed.contains(&id) { PeerStatus::Departed } else { PeerStatus::Fine };
+        Neighbours { roster, ids: roster.ids(), place }.neighbours(&status_of).into_iter().collect()
     }
 
     #[test]

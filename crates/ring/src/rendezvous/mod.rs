@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::server::RendezvousServer;
 use crate::roster::check_size;
-use crate::tcp::{self, ConnectionEvent, ConnectionPool, End};
+use crate::tcp::{self, CloseReason, ConnectionEvent, ConnectionPool};
 use crate::text::Text;
 use crate::wire::{self, Credentials};
 use crate::{Address, Config, Error, Ring, Roster, Uid, is_switched_off};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const MAX_PAUSE: Duration = Duration::from_millis(500);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Registration {
@@ -28,10 +28,11 @@ pub(crate) struct Registration {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Not everybody is there yet. Asking again spares rank 0 a descriptor for each member.
+    /// Some members have not registered yet. The client asks again later, so that rank 0 need not
+    /// keep a connection open for each member.
     Wait,
     Refused(Text),
-    /// The caller's UID and address. `Members` follow until all are told.
+    /// The client's UID and address. `Members` messages follow until the roster is complete.
     Welcome {
         uid: String,
         address: String,
@@ -93,18 +94,18 @@ impl Rendezvous {
         let listener = listener.and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
         let (port, listener) = listener.map_err(Error::io("listen on a free port"))?;
 
-        let (Welcome { roster, uid, address }, reception) = if self.rank == 0 {
-            let (welcome, reception) =
+        let (Welcome { roster, uid, address }, server) = if self.rank == 0 {
+            let (welcome, server) =
                 RendezvousServer::open(self, first, port, &config, &credentials)?;
-            (welcome, Some(reception))
+            (welcome, Some(server))
         } else {
             (self.register(first, port, &config, &credentials)?, None)
         };
         if roster.ids().iter().any(|id| roster.address(*id).is_none()) {
-            // Those who are missing have had their time.
+            // The missing members have already had `join_within` to register.
             config.join_within = config.join_within.min(config.lost_after);
         }
-        Ring::launch(roster, &uid, (listener, address), &config, credentials, reception)
+        Ring::launch(roster, &uid, (listener, address), &config, credentials, server)
     }
 
     fn register(
@@ -114,64 +115,67 @@ impl Rendezvous {
         config: &Config,
         credentials: &Credentials,
     ) -> Result<Welcome, Error> {
-        let board = ConnectionPool::new(None, credentials.clone(), config.connect_timeout);
-        let mut board = board.map_err(Error::io("wait on sockets"))?;
+        let pool = ConnectionPool::new(None, credentials.clone(), config.connect_timeout);
+        let mut pool = pool.map_err(Error::io("wait on sockets"))?;
         let registration =
             Registration { rank: self.rank, size: self.size, uid: self.uid.to_string(), port };
-        let (mut answered, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let mut answered = Instant::now();
+        let mut pause = FIRST_RETRY_DELAY;
         let mut remotes = Vec::new();
         loop {
-            let mut trouble = None;
+            let mut last_error = None;
             if remotes.is_empty() {
                 let found = self.addresses.iter().map(Address::resolve);
                 remotes.extend(
-                    found.filter_map(|it| it.map_err(|it| trouble = Some(it)).ok()).flatten(),
+                    found.filter_map(|it| it.map_err(|it| last_error = Some(it)).ok()).flatten(),
                 );
             }
             for remote in remotes.clone() {
-                match ask(&mut board, remote, &registration) {
+                match send_registration(&mut pool, remote, &registration) {
                     Ok(replies) => {
-                        if let Some(welcome) = understand(replies)? {
+                        if let Some(welcome) = parse_replies(replies)? {
                             return Ok(welcome);
                         }
-                        (answered, remotes) = (Instant::now(), vec![remote]);
+                        answered = Instant::now();
+                        remotes = vec![remote];
                         break;
                     }
-                    Err(error) => _ = trouble.get_or_insert(error),
+                    Err(error) => _ = last_error.get_or_insert(error),
                 }
             }
-            if let Some(cause) = trouble.filter(|_| answered.elapsed() >= config.join_within) {
+            if let Some(cause) = last_error.filter(|_| answered.elapsed() >= config.join_within) {
                 return Err(Error::Io {
                     action: format!("register with rank 0 at {first}"),
                     cause,
                 });
             }
             thread::sleep(pause);
-            pause = (pause * 3 / 2).min(MAX_PAUSE);
+            pause = (pause * 3 / 2).min(MAX_RETRY_DELAY);
         }
     }
 }
 
-/// One whole answer.
-fn ask(
-    board: &mut ConnectionPool,
+/// Sends the registration, and collects all frames of the reply.
+fn send_registration(
+    pool: &mut ConnectionPool,
     remote: SocketAddr,
     request: &Registration,
 ) -> io::Result<Vec<Reply>> {
-    let line = board.dial(remote)?;
-    let (mut replies, mut members) = (Vec::new(), 0);
+    let connection_id = pool.dial(remote)?;
+    let mut replies = Vec::new();
+    let mut members = 0;
     let result = 'answer: loop {
-        for (_, occurrence) in board.wait(None)? {
-            let reply = match occurrence {
+        for (_, event) in pool.wait(None)? {
+            let reply = match event {
                 ConnectionEvent::Ready => {
-                    board.send(line, request);
+                    pool.send(connection_id, request);
                     continue;
                 }
                 ConnectionEvent::Body(body) => wire::decode(&body),
-                ConnectionEvent::Ended(End::Refused) => {
+                ConnectionEvent::Ended(CloseReason::Refused) => {
                     break 'answer Err(io::ErrorKind::ConnectionRefused.into());
                 }
-                ConnectionEvent::Ended(End::TimedOut) => {
+                ConnectionEvent::Ended(CloseReason::TimedOut) => {
                     break 'answer Err(io::ErrorKind::TimedOut.into());
                 }
                 ConnectionEvent::Ended(_) => {
@@ -194,17 +198,17 @@ fn ask(
             }
         }
     };
-    board.close(line);
+    pool.close(connection_id);
     result
 }
 
-fn understand(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
+fn parse_replies(replies: Vec<Reply>) -> Result<Option<Welcome>, Error> {
     let mut replies = replies.into_iter();
     let (uid, address) = match replies.next() {
         Some(Reply::Wait) => return Ok(None),
         Some(Reply::Welcome { uid, address }) => (uid.parse()?, address.parse()?),
         Some(Reply::Refused(why)) => return Err(Error::Invalid(why.as_str().into())),
-        _ => return Err(Error::Invalid("rank 0's answer makes no sense".into())),
+        _ => return Err(Error::Invalid("rank 0 sent an invalid reply".into())),
     };
     let mut members = Vec::new();
     for reply in replies {

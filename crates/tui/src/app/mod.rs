@@ -1,4 +1,4 @@
-//! The screen's state, and the keys that mean the same in every view.
+//! The state of the screen, and the keys that work in every view.
 
 mod time;
 
@@ -12,42 +12,26 @@ use jiff::tz::TimeZone;
 
 use ratatui_core::layout::Rect;
 use xpulse_model::Snapshot;
-use xpulse_model::catalog::Entry;
 use xpulse_model::catalog::Vendors;
 use xpulse_model::fleet::Fleet;
 
+use crate::action::Action;
+use crate::bars::Bars;
 use crate::canvas::{Canvas, take_bottom, take_top};
-use crate::chrome::Chrome;
-use crate::dialogs::{Dialog, Reply};
+use crate::context::RenderContext;
+use crate::dialogs::{Dialog, DialogResult};
 use crate::frames::{Frames, TimeMode};
 use crate::grid::Grid;
 use crate::palette::Palette;
-use crate::views::{ProcessKey, RenderContext, Tab, Views};
-use crate::{Choice, Controls, HistoryResponse, Preferences, ProcessColumn, Theme, ascii};
-
-/// What a click, or a view's answer to a key, asks for.
-#[derive(Clone)]
-pub(crate) enum Action {
-    Press(KeyCode),
-    Open(Tab),
-    /// By its position in the snapshot.
-    SelectDevice(usize),
-    OpenDevice(usize),
-    SelectProcess(ProcessKey),
-    DescribeProcess(ProcessKey),
-    AskToSignal(ProcessKey),
-    SortBy(ProcessColumn),
-    PointAt(usize),
-    Explain(Entry),
-    /// By its agent's address.
-    OpenNode(String),
-}
+use crate::tab::Tab;
+use crate::views::Views;
+use crate::{Choice, Controls, HistoryResponse, Preferences, SourceError, Theme, ascii};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
     Unchanged,
     Changed,
-    /// Everything must be written again.
+    /// The whole terminal must be redrawn.
     Repaint,
     Suspend,
     Quit,
@@ -66,7 +50,7 @@ pub(crate) struct App<'a> {
     views: Views,
     device: usize,
     dialog: Option<Dialog>,
-    /// Stands in the footer until the next key.
+    /// A message that is shown in the footer until the next key press.
     notice: Option<String>,
     targets: Vec<(Rect, Action)>,
 }
@@ -101,26 +85,29 @@ impl<'a> App<'a> {
             return Outcome::Unchanged;
         }
         if source > self.source {
-            (self.source, self.frames) = (source, Frames::default());
+            self.source = source;
+            self.frames = Frames::default();
         }
         if std::mem::take(&mut self.is_opening_node) {
-            (self.tab, self.device, self.notice) = (Tab::Overview, 0, None);
+            self.tab = Tab::Overview;
+            self.device = 0;
+            self.notice = None;
         }
         self.frames.add(snapshot, self.controls.interval());
         if self.frames.time_mode() == TimeMode::Now { Outcome::Changed } else { Outcome::Unchanged }
     }
 
-    pub(crate) fn recall(
+    pub(crate) fn show_history(
         &mut self,
         source: u64,
-        recall: Result<Box<HistoryResponse>, String>,
+        response: Result<Box<HistoryResponse>, SourceError>,
     ) -> Outcome {
-        match recall {
+        match response {
             _ if source != self.source => return Outcome::Unchanged,
-            Ok(recall) => self.frames.take(*recall),
-            Err(why) => {
+            Ok(response) => self.frames.load(*response),
+            Err(reason) => {
                 self.frames.return_to_now();
-                self.notice = Some(format!("The past cannot be shown: {why}."));
+                self.notice = Some(format!("History cannot be shown: {reason}."));
             }
         }
         Outcome::Changed
@@ -131,7 +118,7 @@ impl<'a> App<'a> {
         Outcome::Changed
     }
 
-    pub(crate) fn say(&mut self, notice: String) -> Outcome {
+    pub(crate) fn set_notice(&mut self, notice: String) -> Outcome {
         self.notice = Some(notice).filter(|it| !it.is_empty()).or(self.notice.take());
         Outcome::Changed
     }
@@ -139,11 +126,12 @@ impl<'a> App<'a> {
     fn why_no_signals(&self) -> Option<&'static str> {
         self.controls
             .why_no_signals()
-            .or((self.frames.time_mode() == TimeMode::Past).then_some("this is the past"))
+            .or((self.frames.time_mode() == TimeMode::Past)
+                .then_some("the screen is showing history"))
     }
 
-    /// The scene, and the parts that change while it is looked at.
-    fn split(&mut self) -> (RenderContext<'_>, &mut Views, &mut Option<Dialog>) {
+    /// Borrows the render context together with the state that drawing and keys may change.
+    fn render_parts(&mut self) -> (RenderContext<'_>, &mut Views, &mut Option<Dialog>) {
         let (snapshot, history, timeline) = self.frames.shown(self.preferences.window);
         self.device = self.device.min(snapshot.accelerators.len().saturating_sub(1));
         let mut context = RenderContext {
@@ -162,7 +150,7 @@ impl<'a> App<'a> {
             device: self.device,
             may_signal: self.why_no_signals().is_none(),
         };
-        if !self.tab.has_content(&context) {
+        if !context.has_content(self.tab) {
             context.tab = if context.has_node { Tab::Overview } else { Tab::Fleet };
         }
         (context, &mut self.views, &mut self.dialog)
@@ -170,10 +158,10 @@ impl<'a> App<'a> {
 
     pub(crate) fn draw(&mut self, grid: &mut Grid) {
         self.controls.set_details(matches!(self.tab, Tab::Device | Tab::Links));
-        if let Some(wish) = self.frames.next_wish(self.preferences.window) {
-            self.controls.recall(wish);
+        if let Some(request) = self.frames.next_request(self.preferences.window) {
+            self.controls.recall(request);
         }
-        let chrome = Chrome {
+        let bars = Bars {
             time_mode: self.frames.time_mode(),
             playback: self.controls.playback(),
             interval: self.controls.interval(),
@@ -182,20 +170,21 @@ impl<'a> App<'a> {
         };
         let mut body = grid.area;
         let mut canvas = Canvas::new(grid);
-        let (context, views, dialog) = self.split();
-        // On a sliver of a screen, the devices matter more than the frame around them.
+        let (context, views, dialog) = self.render_parts();
+        // On a very short screen, leave out the bars to make room for the devices.
         let (top, bottom) =
             if body.height >= 8 { (2, 1) } else { (usize::from(body.height >= 3), 0) };
-        let (top, footer) = (take_top(&mut body, top), take_bottom(&mut body, bottom));
-        chrome.draw_top(&mut canvas, top, &context);
+        let top = take_top(&mut body, top);
+        let footer = take_bottom(&mut body, bottom);
+        bars.draw_top(&mut canvas, top, &context);
         let view = views.get(context.tab);
         view.draw(&mut canvas, body, &context);
         if let Some(dialog) = dialog {
             canvas.targets.clear();
             dialog.draw(&mut canvas, body, context.palette);
-            Chrome::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
+            Bars::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
         } else {
-            chrome.draw_footer(&mut canvas, footer, view, &context);
+            bars.draw_footer(&mut canvas, footer, view, &context);
         }
         self.targets = canvas.targets;
         if self.preferences.ascii {
@@ -248,16 +237,18 @@ impl<'a> App<'a> {
         self.notice = None;
         let is_typing = self.is_typing();
         let key = if is_typing { key } else { without_vi_keys(key) };
-        let (context, views, dialog) = self.split();
+        let (context, views, dialog) = self.render_parts();
         if let Some(open) = dialog {
             match open.press(key) {
-                Reply::Stay => {}
-                Reply::Close => *dialog = None,
-                Reply::Send(process, name, signal) => {
+                DialogResult::Stay => {}
+                DialogResult::Close => *dialog = None,
+                DialogResult::Send(process, name, signal) => {
                     *dialog = None;
                     self.notice = Some(match self.controls.send_signal(&process, signal) {
                         Ok(()) => format!("Sent {name} to {}.", process.pid()),
-                        Err(why) => format!("No signal was sent to {}: {why}.", process.pid()),
+                        Err(reason) => {
+                            format!("No signal was sent to {}: {reason}.", process.pid())
+                        }
                     });
                 }
             }
@@ -265,13 +256,13 @@ impl<'a> App<'a> {
         }
         match views.get(context.tab).press(key, &context) {
             Ok(action) => action.map_or(Outcome::Changed, |action| self.perform(action)),
-            Err(_) => self.press_anywhere(key),
+            Err(_) => self.press_global_key(key),
         }
     }
 
-    fn press_anywhere(&mut self, key: KeyCode) -> Outcome {
-        let (context, ..) = self.split();
-        let tabs: Vec<_> = Tab::shown(&context).collect();
+    fn press_global_key(&mut self, key: KeyCode) -> Outcome {
+        let (context, ..) = self.render_parts();
+        let tabs: Vec<_> = context.visible_tabs().collect();
         let place = tabs.iter().position(|&tab| tab == context.tab).unwrap_or(0);
         let devices = context.snapshot.accelerators.len();
         let offers_demo = devices == 0 && !context.snapshot.node.simulated && context.is_now;
@@ -301,10 +292,10 @@ impl<'a> App<'a> {
                 self.notice = Some(format!("Theme: {}.", self.preferences.theme.name()));
             }
             KeyCode::Char('d') if offers_demo || self.controls.can_leave_demo() => {
-                let failure = |error: io::Error| format!("That did not start: {error}.");
+                let failure = |error: io::Error| format!("Cannot start monitoring: {error}.");
                 self.notice = self.controls.toggle_demo().err().map(failure);
             }
-            KeyCode::Char(key) => self.press_for_time(key),
+            KeyCode::Char(key) => self.press_time_key(key),
             _ => {}
         }
         Outcome::Changed
@@ -316,39 +307,47 @@ impl<'a> App<'a> {
             Action::Press(key) => return self.press(key),
             Action::Open(tab) => self.tab = tab,
             Action::SelectDevice(device) => self.device = device,
-            Action::OpenDevice(device) => (self.device, self.tab) = (device, Tab::Device),
+            Action::OpenDevice(device) => {
+                self.device = device;
+                self.tab = Tab::Device;
+            }
             Action::SelectProcess(process) => {
                 self.views.processes.select(process);
                 self.tab = Tab::Processes;
             }
             Action::DescribeProcess(process) => {
-                let (context, _, dialog) = self.split();
+                let (context, _, dialog) = self.render_parts();
                 *dialog = process
                     .find(context.snapshot)
                     .map(|process| Dialog::process(process, &context));
             }
             Action::AskToSignal(process) => match self.why_no_signals() {
-                Some(why) => self.notice = Some(format!("No signal can be sent: {why}.")),
+                Some(reason) => self.notice = Some(format!("No signal can be sent: {reason}.")),
                 None => {
-                    let (context, _, dialog) = self.split();
+                    let (context, _, dialog) = self.render_parts();
                     *dialog = process.find(context.snapshot).map(Dialog::signal);
                 }
             },
             Action::SortBy(column) => {
                 let Preferences { sort, sort_reversed, .. } = &mut self.preferences;
-                (*sort_reversed, *sort) = (*sort == column && !*sort_reversed, column);
+                *sort_reversed = *sort == column && !*sort_reversed;
+                *sort = column;
             }
-            Action::PointAt(row) => {
-                let (context, views, _) = self.split();
-                views.get(context.tab).point_at(row);
+            Action::SelectRow(row) => {
+                let (context, views, _) = self.render_parts();
+                views.get(context.tab).select_row(row);
             }
             Action::OpenNode(url) => {
                 let opened = self.controls.open_node(&url);
-                // What the last node still sends must not pass for this one's.
+                // Ignore any snapshots that still arrive from the previous node.
                 self.source += u64::from(opened.is_ok());
-                (self.is_opening_node, self.frames, self.tab) =
-                    (opened.is_ok(), Frames::default(), Tab::Fleet);
-                self.notice = Some(opened.map_or_else(|why| why, |()| format!("Asking {url}…")));
+                self.is_opening_node = opened.is_ok();
+                self.frames = Frames::default();
+                self.tab = Tab::Fleet;
+                self.notice = Some(match opened {
+                    Ok(()) => format!("Connecting to {url}…"),
+                    Err(error) => error.to_string(),
+                });
             }
             Action::Explain(entry) => {
                 self.dialog =

@@ -1,4 +1,5 @@
-//! Asks which signal to send. It holds the process as it was when asked, whatever the list does.
+//! Asks which signal to send. The dialog keeps its own copy of the process, so a change in the list
+//! cannot redirect the signal.
 
 use crossterm::event::KeyCode;
 use ratatui_core::layout::Rect;
@@ -6,22 +7,22 @@ use ratatui_core::text::{Line, Span};
 use rustix::process::Signal;
 use xpulse_model::{Process, ProcessMetric, human, summary};
 
-use super::{Reply, open_box};
-use crate::app::Action;
+use super::{DialogResult, open_box};
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_top};
+use crate::hint::Hint;
 use crate::palette::Palette;
-use crate::views::Hint;
-use crate::widgets::{moved, scrolled};
+use crate::widgets::{move_cursor, scroll_to};
 
 const SIGNALS: &[(&str, Signal, &str)] = &[
-    ("SIGTERM", Signal::TERM, "ask it to end"),
-    ("SIGINT", Signal::INT, "as Ctrl-C would"),
-    ("SIGKILL", Signal::KILL, "end it at once, with nothing saved"),
-    ("SIGHUP", Signal::HUP, "as a closed terminal would"),
-    ("SIGSTOP", Signal::STOP, "freeze it; it keeps its memory"),
-    ("SIGCONT", Signal::CONT, "let it go on"),
-    ("SIGUSR1", Signal::USR1, "up to the program"),
-    ("SIGUSR2", Signal::USR2, "up to the program"),
+    ("SIGTERM", Signal::TERM, "ask it to exit"),
+    ("SIGINT", Signal::INT, "interrupt it, like Ctrl-C"),
+    ("SIGKILL", Signal::KILL, "kill it at once, without cleanup"),
+    ("SIGHUP", Signal::HUP, "hang up, like a closed terminal"),
+    ("SIGSTOP", Signal::STOP, "pause it (it keeps its memory)"),
+    ("SIGCONT", Signal::CONT, "resume it"),
+    ("SIGUSR1", Signal::USR1, "defined by the program"),
+    ("SIGUSR2", Signal::USR2, "defined by the program"),
 ];
 
 pub(super) const HINTS: &[Hint] = &[
@@ -30,26 +31,28 @@ pub(super) const HINTS: &[Hint] = &[
     Hint::pair("↑↓", "signal"),
 ];
 
-pub(crate) struct SignalQuestion {
+pub(crate) struct SignalDialog {
     process: Process,
     choice: usize,
 }
 
-impl SignalQuestion {
+impl SignalDialog {
     pub(super) fn about(process: &Process) -> Self {
         Self { process: process.clone(), choice: 0 }
     }
 
-    pub(super) fn press(&mut self, key: KeyCode) -> Reply {
+    pub(super) fn press(&mut self, key: KeyCode) -> DialogResult {
         let (name, signal, _) = SIGNALS[self.choice];
         let chosen = match key {
-            KeyCode::Char('y' | 'Y') => return Reply::Send(self.process.clone(), name, signal),
-            KeyCode::Esc | KeyCode::Char('n' | 'N' | 'q') => return Reply::Close,
+            KeyCode::Char('y' | 'Y') => {
+                return DialogResult::Send(self.process.clone(), name, signal);
+            }
+            KeyCode::Esc | KeyCode::Char('n' | 'N' | 'q') => return DialogResult::Close,
             KeyCode::Char(digit @ '1'..='8') => Some(digit as usize - '1' as usize),
-            _ => moved(key, self.choice, SIGNALS.len(), SIGNALS.len()),
+            _ => move_cursor(key, self.choice, SIGNALS.len(), SIGNALS.len()),
         };
         self.choice = chosen.unwrap_or(self.choice);
-        Reply::Stay
+        DialogResult::Stay
     }
 
     pub(super) fn draw(&self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
@@ -65,11 +68,12 @@ impl SignalQuestion {
         );
 
         let list = take_top(&mut inside, SIGNALS.len() + 1);
-        let first = scrolled(0, self.choice, SIGNALS.len(), list.height.into());
-        for ((position, (name, _, does)), digit) in
+        let first = scroll_to(0, self.choice, SIGNALS.len(), list.height.into());
+        for ((position, (name, _, label)), digit) in
             SIGNALS.iter().enumerate().zip('1'..).skip(first)
         {
-            let (line, is_chosen) = (row(list, position - first), position == self.choice);
+            let line = row(list, position - first);
+            let is_chosen = position == self.choice;
             if is_chosen {
                 canvas.paint(line, palette.selected);
             }
@@ -82,11 +86,14 @@ impl SignalQuestion {
                 &Line::from(vec![
                     cursor,
                     format!("{name:<9}").into(),
-                    Span::styled(*does, palette.dim),
+                    Span::styled(*label, palette.dim),
                 ]),
             );
             canvas.on_click(line, Action::Press(KeyCode::Char(digit)));
         }
-        canvas.text(inside, &styled("y sends it; Esc cancels.", palette.warning));
+        canvas.text(
+            inside,
+            &styled("Press y to send the signal, or Esc to cancel.", palette.warning),
+        );
     }
 }

@@ -24,7 +24,8 @@ fn id(index: u64) -> String {
 }
 
 fn device(index: u64, second: i64) -> Accelerator {
-    let (wave, is_hot) = ((second as u64 / 4 + index) % 8, index == 3);
+    let wave = (second as u64 / 4 + index) % 8;
+    let is_hot = index == 3;
     let link = |number: u64| {
         record!(Nvml, LinkMetric: Index = number, State = if number == 3 { "down" } else { "up" },
             Version = "4.0", RemoteType = "switch", TxRate = 5 * GIB, RxRate = 4 * GIB, ErrReplay = number,
@@ -122,11 +123,11 @@ pub(crate) fn node(devices: u64, second: i64) -> Snapshot {
         }],
         ..Snapshot::default()
     };
-    judged(snapshot)
+    with_health(snapshot)
 }
 
-/// With the health and the findings that its readings call for.
-fn judged(mut snapshot: Snapshot) -> Snapshot {
+/// Adds the health and the findings that follow from the readings.
+fn with_health(mut snapshot: Snapshot) -> Snapshot {
     let sample = Sample {
         time: snapshot.time,
         accelerators: snapshot.accelerators.clone(),
@@ -137,10 +138,10 @@ fn judged(mut snapshot: Snapshot) -> Snapshot {
         ..Sample::default()
     };
     let verdicts = xpulse_analyze::Analyzer::default().complete(sample);
-    for (device, judged) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
-        device.health = judged.health.clone();
+    for (device, analyzed) in snapshot.accelerators.iter_mut().zip(&verdicts.accelerators) {
+        device.health = analyzed.health.clone();
         for metric in [DeviceMetric::HealthScore, DeviceMetric::HealthStatus] {
-            device.readings[metric] = judged.readings[metric].clone();
+            device.readings[metric] = analyzed.readings[metric].clone();
         }
     }
     let events = if snapshot.time == time(0) { verdicts.events.clone() } else { Vec::new() };
@@ -150,12 +151,14 @@ fn judged(mut snapshot: Snapshot) -> Snapshot {
 pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: State) {
     let Some(reason) = state.absence() else { return };
     let device = &mut snapshot.accelerators[position];
-    (device.state, device.state_since, device.processes_complete) = (state, time(40), false);
+    device.state = state;
+    device.state_since = time(40);
+    device.processes_complete = false;
     device.state_detail = Some("Its driver says it is lost. Look in dmesg, then reboot.".into());
     device.links = Default::default();
     for &metric in DeviceMetric::ALL.iter().filter(|metric| metric.spec().kind != Kind::Info) {
         device.readings[metric] = Err(reason);
     }
     snapshot.processes.retain(|process| process.device_id() != device.id());
-    *snapshot = judged(snapshot.clone());
+    *snapshot = with_health(snapshot.clone());
 }

@@ -1,4 +1,4 @@
-//! Many nodes: a heat map of their devices, and a table with the sickest first.
+//! The Fleet view: a heat map of the devices, and a table of nodes with the least healthy first.
 
 use crossterm::event::KeyCode;
 use ratatui_core::layout::Rect;
@@ -9,13 +9,15 @@ use xpulse_model::catalog::Unit;
 use xpulse_model::fleet::{DeviceSummary, Fleet, Member, NodeStatus};
 use xpulse_model::{HealthStatus, Severity, human};
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_left, take_top};
-use crate::history::Trace;
+use crate::context::RenderContext;
+use crate::hint::Hint;
+use crate::history::Series;
 use crate::palette::Palette;
 use crate::widgets::table::{self, Column};
-use crate::widgets::{moved, scrolled};
+use crate::widgets::{move_cursor, scroll_to};
 
 const TITLES: [&str; 9] = ["", "NODE", "DEVICES", "UTIL", "MEM", "TEMP", "POWER", "JOB", "STATUS"];
 
@@ -39,7 +41,8 @@ impl FleetView {
 
 impl View for FleetView {
     fn draw(&mut self, canvas: &mut Canvas, mut area: Rect, context: &RenderContext) {
-        let (Some(fleet), palette) = (context.fleet, context.palette) else { return };
+        let Some(fleet) = context.fleet else { return };
+        let palette = context.palette;
         let cursor = self.cursor(fleet);
         draw_map(canvas, &mut area, fleet, cursor, palette);
         if let Some(node) = fleet.nodes.get(cursor).filter(|_| area.height > 8) {
@@ -62,11 +65,11 @@ impl View for FleetView {
             }
         }
 
-        let widest = |width: fn(&Member) -> usize, least: usize| {
+        let max_width = |width: fn(&Member) -> usize, least: usize| {
             fleet.nodes.iter().map(width).fold(least, usize::max)
         };
-        let (name, devices) =
-            (widest(|it| it.name.width(), 4), widest(|it| it.devices.len(), 7).min(16));
+        let name = max_width(|it| it.name.width(), 4);
+        let devices = max_width(|it| it.devices.len(), 7).min(16);
         let columns = [
             Column::right(0, 2),
             Column::left(0, name.min(16), name),
@@ -84,7 +87,7 @@ impl View for FleetView {
         canvas.paint(heading, palette.heading);
         table::draw_row(canvas, heading, &columns, |it| styled(TITLES[it.id], palette.heading));
         self.height = area.height.into();
-        self.first = scrolled(self.first, cursor, fleet.nodes.len(), self.height);
+        self.first = scroll_to(self.first, cursor, fleet.nodes.len(), self.height);
         for (at, node) in fleet.nodes.iter().enumerate().skip(self.first).take(self.height) {
             let line = row(area, at - self.first);
             if at == cursor {
@@ -93,7 +96,11 @@ impl View for FleetView {
             table::draw_row(canvas, line, &columns, |it| cell(it.id, node, at == cursor, palette));
             canvas.on_click(
                 line,
-                if at == cursor { Action::OpenNode(node.url.clone()) } else { Action::PointAt(at) },
+                if at == cursor {
+                    Action::OpenNode(node.url.clone())
+                } else {
+                    Action::SelectRow(at)
+                },
             );
         }
     }
@@ -105,7 +112,7 @@ impl View for FleetView {
             return Ok(fleet.nodes.get(cursor).map(|node| Action::OpenNode(node.url.clone())));
         }
         self.clicked =
-            Some(moved(key, cursor, fleet.nodes.len(), self.height).ok_or(UnhandledKey)?);
+            Some(move_cursor(key, cursor, fleet.nodes.len(), self.height).ok_or(UnhandledKey)?);
         Ok(None)
     }
 
@@ -113,7 +120,7 @@ impl View for FleetView {
         vec![Hint::pair("↑↓", "node"), Hint::key("Enter", "open", KeyCode::Enter)]
     }
 
-    fn point_at(&mut self, row: usize) {
+    fn select_row(&mut self, row: usize) {
         self.clicked = Some(row);
     }
 }
@@ -124,8 +131,8 @@ pub(crate) fn draw_summary(
     fleet: &Fleet,
     context: &RenderContext,
 ) {
-    let (palette, devices) =
-        (context.palette, fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum());
+    let palette = context.palette;
+    let devices = fleet.nodes.iter().map(|it| it.device_count.min(1 << 20)).sum();
     let mut parts = vec![Span::styled(" xpulse", palette.accent.patch(palette.strong))];
     parts.extend(fleet.simulated.then(|| Span::styled("SIMULATED", palette.warning)));
     parts.push(Span::styled(human::count(fleet.nodes.len(), "node", "nodes"), palette.strong));
@@ -156,12 +163,12 @@ fn alarm(status: NodeStatus, palette: &Palette) -> (&'static str, Style) {
     }
 }
 
-/// Its height says the load too, where there is no colour.
-fn heat(load: Option<f64>, palette: &Palette) -> Span<'static> {
+/// The glyph's height also shows the load, for terminals without colour.
+fn load_glyph(load: Option<f64>, palette: &Palette) -> Span<'static> {
     let Some(share) = load.map(|it| it / 100.0) else { return Span::styled("·", palette.dim) };
     Span::styled(
         ["▁", "▂", "▃", "▄", "▅", "▆"][((share * 5.0).round() as usize).min(5)],
-        palette.ramp(Trace::Util, share),
+        palette.ramp(Series::Util, share),
     )
 }
 
@@ -176,7 +183,7 @@ fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
             HealthStatus::Critical => palette.alarm(Severity::Critical),
             HealthStatus::Warning => palette.alarm(Severity::Warning),
             _ if lags() => palette.alarm(Severity::Warning),
-            _ => return heat(it.util_percent, palette),
+            _ => return load_glyph(it.util_percent, palette),
         };
         Span::styled(mark, style)
     };
@@ -189,14 +196,16 @@ fn tiles(node: &Member, palette: &Palette) -> Vec<Span<'static>> {
 
 fn whole_node(node: &Member, palette: &Palette) -> Span<'static> {
     match alarm(node.status, palette) {
-        (" ", _) => heat(node.mean(|it| it.util_percent), palette),
+        (" ", _) => load_glyph(node.mean(|it| it.util_percent), palette),
         (mark, style) => Span::styled(mark, style),
     }
 }
 
-/// A cell for each device where they all fit in a third of the screen, and else one for each node.
+/// Draws a cell for each device if they all fit in a third of the screen, and otherwise a cell for
+/// each node.
 fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, palette: &Palette) {
-    let (room, lines) = (usize::from(area.width).saturating_sub(4), usize::from(area.height) / 3);
+    let room = usize::from(area.width).saturating_sub(4);
+    let lines = usize::from(area.height) / 3;
     let stride = fleet.nodes.iter().map(|it| it.devices.len()).fold(1, usize::max) + 1;
     let is_detailed = fleet.nodes.len() <= (room + 1) / stride * lines;
     let (stride, across) = if is_detailed { (stride, (room + 1) / stride) } else { (1, room) };
@@ -204,7 +213,8 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
         return;
     }
     let mut order: Vec<_> = (0..fleet.nodes.len()).collect();
-    // Neighbours by name often share a rack or a switch. Where some are left out, those are the well ones.
+    // Sort by name, because nodes with adjacent names often share a rack or a switch. If not all
+    // fit, keep the order by health, so that only healthy nodes are left out.
     if order.len() <= across * lines {
         order.sort_by_key(|&at| (fleet.nodes[at].name.len(), &fleet.nodes[at].name));
     }
@@ -216,7 +226,8 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
         let mut line = row(inside, number);
         take_left(&mut line, 1);
         for &at in nodes {
-            let (node, place) = (&fleet.nodes[at], take_left(&mut line, stride));
+            let node = &fleet.nodes[at];
+            let place = take_left(&mut line, stride);
             if at == cursor {
                 canvas.paint(place, palette.selected);
             }
@@ -228,7 +239,7 @@ fn draw_map(canvas: &mut Canvas, area: &mut Rect, fleet: &Fleet, cursor: usize, 
                     vec![whole_node(node, palette)]
                 }),
             );
-            canvas.on_click(place, Action::PointAt(at));
+            canvas.on_click(place, Action::SelectRow(at));
         }
     }
 }
@@ -237,8 +248,8 @@ fn cell(column: usize, node: &Member, is_selected: bool, palette: &Palette) -> L
     let figure = |value: Option<f64>, unit| {
         value.map_or(styled(human::ABSENT, palette.dim), |it| human::quantity(it, unit).into())
     };
-    let ((mark, alarm), text) =
-        (alarm(node.status, palette), |text: &str| human::printable(text).into_owned());
+    let (mark, alarm) = alarm(node.status, palette);
+    let text = |text: &str| human::printable(text).into_owned();
     match column {
         0 => vec![
             Span::styled(if is_selected { "▸" } else { " " }, palette.accent),

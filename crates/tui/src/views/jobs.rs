@@ -7,10 +7,12 @@ use ratatui_core::text::{Line, Span};
 use xpulse_model::JobMetric::*;
 use xpulse_model::{Job, human, summary};
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, styled};
-use crate::history::Trace;
+use crate::context::RenderContext;
+use crate::hint::Hint;
+use crate::history::Series;
 use crate::widgets::meter::meter;
 use crate::widgets::page::{Page, Row, Section, value};
 
@@ -69,19 +71,20 @@ impl View for Jobs {
         vec![Hint::pair("↑↓", "job"), Hint::key("Enter", "its first device", KeyCode::Enter)]
     }
 
-    fn point_at(&mut self, row: usize) {
-        self.page.point_at(row);
+    fn select_row(&mut self, row: usize) {
+        self.page.select_row(row);
     }
 }
 
 fn row(job: &Job, meter_width: usize, context: &RenderContext) -> Row {
-    let (readings, palette, devices) =
-        (&job.readings, context.palette, &context.snapshot.accelerators);
+    let readings = &job.readings;
+    let palette = context.palette;
+    let devices = &context.snapshot.accelerators;
     let own: Vec<_> = (0..devices.len())
         .filter(|&at| job.device_ids.iter().any(|id| **id == *devices[at].id()))
         .collect();
     let gauge = |metric| {
-        let mut spans = meter(readings.number(metric).ok(), meter_width, Trace::Util, palette);
+        let mut spans = meter(readings.number(metric).ok(), meter_width, Series::Util, palette);
         spans.push(format!("{:>4}", human::metric(readings, metric)).into());
         Line::from(spans)
     };
@@ -97,5 +100,5 @@ fn row(job: &Job, meter_width: usize, context: &RenderContext) -> Row {
         value(readings, Class, palette),
         job.pids.len().to_string().into(),
     ]);
-    row.doing(Action::OpenDevice(own.first().copied().unwrap_or(0)))
+    row.with_action(Action::OpenDevice(own.first().copied().unwrap_or(0)))
 }

@@ -9,12 +9,14 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Link, LinkMetric, Missing, PciePath, State, TopologyEdge, human,
 };
 
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View, device};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View, device};
+use crate::action::Action;
 use crate::canvas::{Canvas, styled, take_top};
+use crate::context::RenderContext;
+use crate::hint::Hint;
 use crate::palette::Palette;
 use crate::widgets::page::{Page, Row, Section, value};
-use crate::widgets::scrolled;
+use crate::widgets::scroll_to;
 
 const ERRORS: [LinkMetric; 4] = [
     LinkMetric::ErrReplay,
@@ -49,7 +51,7 @@ impl View for Links {
     }
 }
 
-/// A row for each device, which says only its state if that is not ok.
+/// Builds a row for each device. A device that is not ok shows only its state.
 fn device_rows(
     context: &RenderContext,
     cells: impl Fn(&Accelerator) -> Vec<Line<'static>>,
@@ -61,7 +63,10 @@ fn device_rows(
             vec![device.state.name().into()]
         };
         let row = Row::new([context.device_label(device)].into_iter().chain(cells));
-        Row { is_selected: position == context.device, ..row.doing(Action::SelectDevice(position)) }
+        Row {
+            is_selected: position == context.device,
+            ..row.with_action(Action::SelectDevice(position))
+        }
     };
     context.snapshot.accelerators.iter().enumerate().map(row).collect()
 }
@@ -95,7 +100,7 @@ fn pcie(context: &RenderContext) -> Section {
     Section::table("PCIe", &titles, device_rows(context, cells), palette)
 }
 
-/// The sum over links that are not down; absent if any part is.
+/// The sum over the links that are not down. It is absent if any term is absent.
 fn sum(links: &[Link], metrics: &[LinkMetric], unit: Unit, palette: &Palette) -> Line<'static> {
     let parts = links
         .iter()
@@ -109,7 +114,7 @@ fn sum(links: &[Link], metrics: &[LinkMetric], unit: Unit, palette: &Palette) ->
 
 fn state_mark(link: &Link, palette: &Palette) -> Span<'static> {
     match link.text(LinkMetric::State) {
-        Ok("up") => Span::styled("●", palette.ramp(crate::history::Trace::Util, 0.6)),
+        Ok("up") => Span::styled("●", palette.ramp(crate::history::Series::Util, 0.6)),
         Ok(_) => "○".into(),
         Err(_) => Span::styled("?", palette.dim),
     }
@@ -143,8 +148,8 @@ fn fabric(context: &RenderContext) -> Option<Section> {
 
 fn each_link(context: &RenderContext) -> Option<Section> {
     use LinkMetric::*;
-    let (device, palette) =
-        (context.selected().filter(|device| !device.links.is_empty())?, context.palette);
+    let device = context.selected().filter(|device| !device.links.is_empty())?;
+    let palette = context.palette;
     let row = |link: &Link| {
         let cell = |metric| value(link, metric, palette);
         let state = Line::from(vec![
@@ -205,7 +210,7 @@ fn topology(context: &RenderContext, page_width: u16) -> Vec<Section> {
     }
     let shown = (usize::from(page_width).saturating_sub(8) / MATRIX_CELL).clamp(1, devices.len());
     let first =
-        scrolled(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
+        scroll_to(context.device.saturating_sub(shown / 2), context.device, devices.len(), shown);
     let columns = &devices[first..first + shown];
 
     let row = |(position, device): (usize, &Accelerator)| {
@@ -227,7 +232,10 @@ fn topology(context: &RenderContext, page_width: u16) -> Vec<Section> {
         };
         let row =
             Row::new([context.device_label(device)].into_iter().chain(columns.iter().map(cell)));
-        Row { is_selected: position == context.device, ..row.doing(Action::SelectDevice(position)) }
+        Row {
+            is_selected: position == context.device,
+            ..row.with_action(Action::SelectDevice(position))
+        }
     };
     let indices: Vec<_> = columns.iter().map(|device| device.index().to_string()).collect();
     let titles: Vec<_> = ["#"]

@@ -5,13 +5,13 @@ use ratatui_core::layout::{Alignment, Rect};
 use ratatui_core::text::{Line, Span};
 use xpulse_model::{Metric, Record, human};
 
-use super::table::{self, Column, Fitted};
-use super::{moved, scrolled};
-use crate::app::Action;
+use super::table::{self, Column, FittedColumn};
+use super::{move_cursor, scroll_to};
+use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
 use crate::palette::Palette;
 
-const NARROWEST_COLUMN: usize = 62;
+const MIN_COLUMN_WIDTH: usize = 62;
 /// A border and a space, on each side.
 const MARGINS: usize = 4;
 
@@ -31,7 +31,7 @@ impl Row {
         }
     }
 
-    pub(crate) fn doing(self, action: Action) -> Self {
+    pub(crate) fn with_action(self, action: Action) -> Self {
         Self { action: Some(action), ..self }
     }
 }
@@ -49,7 +49,8 @@ impl Section {
         Self { title: title.into(), columns: Vec::new(), rows, is_full_width: false }
     }
 
-    /// Each column is as wide as its contents, and the last are the first to go.
+    /// Each column is as wide as its content. If space is short, the last columns are dropped
+    /// first.
     pub(crate) fn table(
         title: impl Into<String>,
         titles: &[(&str, Alignment)],
@@ -61,14 +62,14 @@ impl Section {
             Row::new(titles.iter().map(|title| styled(title.0.to_uppercase(), palette.dim))),
         );
         let column = |(position, &(_, align)): (usize, &(&str, Alignment))| {
-            let widest = rows
+            let max_width = rows
                 .iter()
                 .filter_map(|row| row.cells.get(position))
                 .map(Line::width)
                 .max()
                 .unwrap_or(0);
-            let narrowest = if align == Alignment::Left { widest.min(20) } else { widest };
-            (position, Column { narrowest, widest, rank: position, align })
+            let min_width = if align == Alignment::Left { max_width.min(20) } else { max_width };
+            (position, Column { min_width, max_width, rank: position, align })
         };
         Self {
             columns: titles.iter().enumerate().map(column).collect(),
@@ -104,7 +105,7 @@ pub(crate) fn value<M: Metric>(record: &Record<M>, metric: M, palette: &Palette)
 }
 
 fn column_count(page_width: u16) -> usize {
-    (usize::from(page_width) / NARROWEST_COLUMN).max(1)
+    (usize::from(page_width) / MIN_COLUMN_WIDTH).max(1)
 }
 
 /// The room for a line in a section that is one column wide.
@@ -112,21 +113,21 @@ pub(crate) fn line_width(page_width: u16) -> usize {
     (usize::from(page_width) / column_count(page_width)).saturating_sub(MARGINS)
 }
 
-/// Where a section stands, in lines from the top of the page.
+/// The position of a section on the page. `top` is in lines from the top of the page.
 struct Place {
     left: usize,
     width: usize,
     top: usize,
 }
 
-/// Puts each section as high as there is room for it.
+/// Places each section as high as possible. Also returns the height of the page.
 fn arrange(sections: &[Section], page_width: u16) -> (Vec<Place>, usize) {
     let count = column_count(page_width);
     let edge = |column: usize| usize::from(page_width) * column / count;
     let mut heights = vec![0; count];
     let place = |section: &Section| {
         let wanted =
-            section.columns.iter().map(|column| column.1.widest + table::GAP).sum::<usize>()
+            section.columns.iter().map(|column| column.1.max_width + table::GAP).sum::<usize>()
                 + MARGINS;
         let span = (1..count)
             .find(|&span| !section.is_full_width && edge(span) + table::GAP >= wanted)
@@ -143,10 +144,10 @@ fn arrange(sections: &[Section], page_width: u16) -> (Vec<Place>, usize) {
 #[derive(Default)]
 pub(crate) struct Page {
     first_line: usize,
-    /// The row that keys move, counted through all sections. Without one, keys scroll.
+    /// The selected row, counted across all sections. Without a cursor, the keys scroll the page.
     cursor: Option<usize>,
     at_cursor: Option<Action>,
-    /// As last drawn.
+    /// This, `lines` and `height` are set by the last draw.
     rows: usize,
     lines: usize,
     height: usize,
@@ -157,7 +158,7 @@ impl Page {
         Self { cursor: Some(0), ..Self::default() }
     }
 
-    pub(crate) fn point_at(&mut self, row: usize) {
+    pub(crate) fn select_row(&mut self, row: usize) {
         self.cursor = self.cursor.and(Some(row));
     }
 
@@ -165,13 +166,13 @@ impl Page {
         self.at_cursor.clone()
     }
 
-    /// Returns whether the key was one that moves.
+    /// Returns whether the key was a movement key.
     pub(crate) fn press(&mut self, key: KeyCode) -> bool {
         let (place, count) = match &mut self.cursor {
             Some(cursor) => (cursor, self.rows),
             None => (&mut self.first_line, self.lines.saturating_sub(self.height) + 1),
         };
-        moved(key, *place, count, self.height.saturating_sub(2))
+        move_cursor(key, *place, count, self.height.saturating_sub(2))
             .map(|target| *place = target)
             .is_some()
     }
@@ -190,13 +191,15 @@ impl Page {
                 .zip(&places)
                 .flat_map(|(section, at)| at.top + 1..=at.top + section.rows.len())
         };
-        (self.rows, self.lines, self.height) = (row_lines().count(), lines, area.height.into());
+        self.rows = row_lines().count();
+        self.lines = lines;
+        self.height = area.height.into();
         let titles = sections.first().is_some_and(|it| !it.columns.is_empty()).into();
         self.cursor = self.cursor.map(|cursor| cursor.max(titles).min(self.rows.saturating_sub(1)));
         if let Some(line) = self.cursor.and_then(|cursor| row_lines().nth(cursor)) {
-            // The borders next to it come into sight too, if there is room.
+            // Also scroll the adjacent lines into view, so that the borders show.
             for line in [line + 1, line - 1, line] {
-                self.first_line = scrolled(self.first_line, line, lines, self.height);
+                self.first_line = scroll_to(self.first_line, line, lines, self.height);
             }
         }
         self.first_line = self.first_line.min(lines.saturating_sub(self.height));
@@ -242,7 +245,7 @@ impl Page {
 
         let room = place.width.saturating_sub(MARGINS);
         let columns = match section.columns.is_empty() {
-            true => vec![Fitted { id: 0, width: room, align: Alignment::Left }],
+            true => vec![FittedColumn { id: 0, width: room, align: Alignment::Left }],
             false => table::fit(&section.columns, room),
         };
         for (number, content) in section.rows.iter().enumerate() {
@@ -253,7 +256,7 @@ impl Page {
             let is_at_cursor = self.cursor == Some(first_row + number);
             match &content.action {
                 _ if self.cursor.is_some() && !is_at_cursor => {
-                    canvas.on_click(line, Action::PointAt(first_row + number))
+                    canvas.on_click(line, Action::SelectRow(first_row + number))
                 }
                 Some(action) => canvas.on_click(line, action.clone()),
                 None => {}

@@ -11,13 +11,13 @@ use xpulse_model::{
     Accelerator, DeviceMetric, Missing, Owner, ProcessMetric, Severity, State, human, summary,
 };
 
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
-use crate::history::Trace;
-use crate::views::RenderContext;
+use crate::context::RenderContext;
+use crate::history::Series;
 use crate::widgets::meter::{blanks, meter, sparkline};
 use crate::widgets::page::value;
-use crate::widgets::table::{self, Column, Fitted};
+use crate::widgets::table::{self, Column, FittedColumn};
 use crate::{Choice, DeviceColumn, grid};
 
 /// The cursor, the mark, the index and a gap.
@@ -34,7 +34,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, context: &RenderContext) {
     canvas.paint(titles, context.palette.heading);
     canvas.text(take_left(&mut titles, LABEL_WIDTH), &plain("   #"));
     table::draw_row(canvas, titles, &table.columns, |column| match column.id {
-        DeviceColumn::Video if is_offered(devices, EncoderUtil) => plain("ENC  DEC"),
+        DeviceColumn::Video if is_supported(devices, EncoderUtil) => plain("ENC  DEC"),
         id => plain(id.name().to_uppercase()),
     });
     for position in 0..devices.len() {
@@ -45,26 +45,26 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, context: &RenderContext) {
     table::draw_row(canvas, totals, &table.columns, |column| table.total(column));
 }
 
-fn is_offered(devices: &[Accelerator], metric: DeviceMetric) -> bool {
+fn is_supported(devices: &[Accelerator], metric: DeviceMetric) -> bool {
     devices.iter().any(|device| device.readings[metric] != Err(Missing::Unsupported))
 }
 
 pub(super) struct DeviceTable<'a> {
     context: &'a RenderContext<'a>,
-    columns: Vec<Fitted<DeviceColumn>>,
-    memory: Figures,
-    power: Figures,
+    columns: Vec<FittedColumn<DeviceColumn>>,
+    memory: MeterLabels,
+    power: MeterLabels,
 }
 
-/// What stands beside a column's meters.
-struct Figures {
+/// The text next to the meters of one column.
+struct MeterLabels {
     each: Vec<String>,
-    /// Of all devices, as a percentage and in words.
+    /// The total of all devices, as a percentage and as text.
     sum: (Option<f64>, String),
     width: usize,
 }
 
-impl Figures {
+impl MeterLabels {
     fn new(
         devices: &[Accelerator],
         words: fn(&Accelerator) -> String,
@@ -79,8 +79,8 @@ impl Figures {
         };
         let [part, whole] = [part, whole].map(total);
         let share = part.ok().zip(whole.ok()).map(|(part, whole)| 100.0 * part / whole);
-        let (each, sum) =
-            (Vec::from_iter(devices.iter().map(words)), human::against(part, whole, unit));
+        let each = Vec::from_iter(devices.iter().map(words));
+        let sum = human::against(part, whole, unit);
         let width = each.iter().chain([&sum]).map(|it| grid::width(it)).max().unwrap_or(0);
         Self { each, sum: (share, sum), width }
     }
@@ -92,19 +92,19 @@ impl<'a> DeviceTable<'a> {
         let mut table = Self {
             context,
             columns: Vec::new(),
-            memory: Figures::new(devices, summary::memory, [MemoryUsed, MemoryTotal]),
-            power: Figures::new(devices, summary::power, [Power, PowerLimit]),
+            memory: MeterLabels::new(devices, summary::memory, [MemoryUsed, MemoryTotal]),
+            power: MeterLabels::new(devices, summary::power, [Power, PowerLimit]),
         };
         let names: Vec<_> = devices.iter().filter_map(summary::short_name).collect();
         let name_width = names.iter().map(|name| grid::width(name)).max().unwrap_or(0).max(4);
-        // The top line already names devices that are all alike.
+        // If all devices have the same name, the top line already shows it.
         let name_rank = if names.windows(2).all(|pair| pair[0] == pair[1]) { 9 } else { 5 };
 
         let column = |id| match id {
             DeviceColumn::Util => Column::left(0, 10, 29),
             DeviceColumn::Memory => {
                 // At 80 columns, the owner matters more than this meter.
-                let meter = if is_offered(devices, RealUtil) { 0 } else { 5 };
+                let meter = if is_supported(devices, RealUtil) { 0 } else { 5 };
                 Column::left(1, table.memory.width + meter, table.memory.width + 21)
             }
             DeviceColumn::Doing => Column::left(2, 12, 13),
@@ -121,12 +121,12 @@ impl<'a> DeviceTable<'a> {
             DeviceColumn::Pcie => Column::right(11, 23),
             DeviceColumn::Video => Column::right(12, 9),
         };
-        let offered = |metric| is_offered(devices, metric);
+        let supported = |metric| is_supported(devices, metric);
         let is_useful = |id: &DeviceColumn| match id {
             DeviceColumn::Fan => devices.iter().any(|device| device.readings[Fan].is_ok()),
-            DeviceColumn::Pcie => offered(PcieTx),
-            DeviceColumn::Real => offered(RealUtil),
-            DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(offered),
+            DeviceColumn::Pcie => supported(PcieTx),
+            DeviceColumn::Real => supported(RealUtil),
+            DeviceColumn::Video => [EncoderUtil, DecoderUtil, VideoUtil].into_iter().any(supported),
             _ => true,
         };
         let chosen = context.preferences.device_columns.iter().enumerate();
@@ -164,7 +164,7 @@ impl<'a> DeviceTable<'a> {
             });
         }
         let style = if device.state.is_fault() { palette.critical } else { palette.dim };
-        // A fault may be older than this run.
+        // The fault may have begun before xpulse started.
         let over = if device.state.is_fault() { "over " } else { "" };
         let age = human::age(device.state_since, snapshot.time);
         let state = format!("{} for {over}{age}: ", device.state);
@@ -172,7 +172,7 @@ impl<'a> DeviceTable<'a> {
         canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
     }
 
-    fn cell(&self, position: usize, column: &Fitted<DeviceColumn>) -> Line<'_> {
+    fn cell(&self, position: usize, column: &FittedColumn<DeviceColumn>) -> Line<'_> {
         let RenderContext { snapshot, palette, history, preferences, .. } = self.context;
         let device = &snapshot.accelerators[position];
         let readings = &device.readings;
@@ -182,22 +182,24 @@ impl<'a> DeviceTable<'a> {
                 summary::short_name(device).map_or_else(|| plain(human::ABSENT), plain)
             }
             DeviceColumn::Util => {
-                self.gauge(Trace::Util, (Trace::Util.of(device), text(Util)), 4, column)
+                self.gauge(Series::Util, (Series::Util.of(device), text(Util)), 4, column)
             }
             DeviceColumn::Trend => {
                 let seconds = (column.width - 1) * preferences.window.as_secs() as usize / 60;
                 let axis = history.axis(seconds, column.width, 1);
-                let loads = history.resample(device.index(), Trace::Util, &axis, 0);
+                let loads = history.resample(device.index(), Series::Util, &axis, 0);
                 let loads = loads.map(|load| (!load.is_nan()).then_some(load.into()));
-                sparkline(loads, Trace::Util, palette).into()
+                sparkline(loads, Series::Util, palette).into()
             }
             DeviceColumn::Memory => self.gauge(
-                Trace::Memory,
-                (Trace::Memory.of(device), &self.memory.each[position]),
+                Series::Memory,
+                (Series::Memory.of(device), &self.memory.each[position]),
                 self.memory.width,
                 column,
             ),
-            DeviceColumn::Temp => value(readings, Temp, palette).patch_style(self.heat(device)),
+            DeviceColumn::Temp => {
+                value(readings, Temp, palette).patch_style(self.temperature_style(device))
+            }
             DeviceColumn::Real => value(readings, RealUtil, palette),
             DeviceColumn::Fan => value(readings, Fan, palette),
             DeviceColumn::Power => {
@@ -207,7 +209,7 @@ impl<'a> DeviceTable<'a> {
                     .zip(readings.number(PowerLimit).ok())
                     .map(|(a, b)| 100.0 * a / b);
                 self.gauge(
-                    Trace::Power,
+                    Series::Power,
                     (share, &self.power.each[position]),
                     self.power.width,
                     column,
@@ -229,23 +231,23 @@ impl<'a> DeviceTable<'a> {
         }
     }
 
-    fn total(&self, column: &Fitted<DeviceColumn>) -> Line<'_> {
+    fn total(&self, column: &FittedColumn<DeviceColumn>) -> Line<'_> {
         let devices = &self.context.snapshot.accelerators;
         let line = match column.id {
             DeviceColumn::Util => {
                 let mean = summary::total(devices, Util).ok().map(|sum| sum / devices.len() as f64);
                 let text =
                     mean.map_or(human::ABSENT.into(), |mean| human::quantity(mean, Unit::Percent));
-                self.gauge(Trace::Util, (mean, text), 4, column)
+                self.gauge(Series::Util, (mean, text), 4, column)
             }
             DeviceColumn::Memory => self.gauge(
-                Trace::Memory,
+                Series::Memory,
                 (self.memory.sum.0, &self.memory.sum.1),
                 self.memory.width,
                 column,
             ),
             DeviceColumn::Power => self.gauge(
-                Trace::Power,
+                Series::Power,
                 (self.power.sum.0, &self.power.sum.1),
                 self.power.width,
                 column,
@@ -255,25 +257,26 @@ impl<'a> DeviceTable<'a> {
         line.patch_style(self.context.palette.strong)
     }
 
-    /// A meter in whatever room the figure leaves.
+    /// Draws the value, and a meter in the remaining space.
     fn gauge<'b>(
         &self,
-        trace: Trace,
+        series: Series,
         (percent, figure): (Option<f64>, impl Into<Cow<'b, str>>),
         figure_width: usize,
-        column: &Fitted<DeviceColumn>,
+        column: &FittedColumn<DeviceColumn>,
     ) -> Line<'b> {
-        let (palette, figure) = (self.context.palette, figure.into());
+        let palette = self.context.palette;
+        let figure = figure.into();
         let cells =
             column.width.checked_sub(figure_width + 1).filter(|&cells| cells >= 4).unwrap_or(0);
-        let mut spans = meter(percent, cells, trace, palette);
+        let mut spans = meter(percent, cells, series, palette);
         let style = if figure == human::ABSENT { palette.dim } else { Style::new() };
         let gap = (column.width - cells).saturating_sub(grid::width(&figure));
         spans.extend([blanks(gap).into(), Span::styled(figure, style)]);
         spans.into()
     }
 
-    fn heat(&self, device: &Accelerator) -> Style {
+    fn temperature_style(&self, device: &Accelerator) -> Style {
         let limit =
             device.readings.number(TempMaxOperating).or(device.readings.number(TempSlowdown));
         let is_over =
@@ -281,10 +284,10 @@ impl<'a> DeviceTable<'a> {
         if is_over { self.context.palette.warning } else { Style::new() }
     }
 
-    /// Whoever holds the most memory, and how many other jobs there are.
+    /// The owner of the process with the most memory, and the number of other jobs.
     fn owner(&self, device: &Accelerator) -> Line<'static> {
-        let (processes, dim) =
-            (|| self.context.snapshot.processes_on(device.id()), self.context.palette.dim);
+        let processes = || self.context.snapshot.processes_on(device.id());
+        let dim = self.context.palette.dim;
         let Some(largest) =
             processes().max_by_key(|process| process.integer(ProcessMetric::MemoryUsed).ok())
         else {

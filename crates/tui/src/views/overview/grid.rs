@@ -1,22 +1,23 @@
-//! More devices than there are lines: a small tile for each, and a whole line for the selected one.
+//! The layout for more devices than lines: a small tile for each device, and a full line for the
+//! selected one.
 
 use ratatui_core::layout::Rect;
 use ratatui_core::text::{Line, Span};
 use xpulse_model::{Accelerator, DeviceMetric, State, human};
 
 use super::devices::DeviceTable;
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, row, take_bottom, take_left};
-use crate::history::Trace;
-use crate::views::RenderContext;
+use crate::context::RenderContext;
+use crate::history::Series;
 use crate::widgets::meter::meter;
-use crate::widgets::scrolled;
+use crate::widgets::scroll_to;
 
-const NARROWEST_TILE: usize = 20;
+const MIN_TILE_WIDTH: usize = 20;
 const MAX_ACROSS: usize = 8;
 
 fn across(width: u16) -> usize {
-    (usize::from(width) / NARROWEST_TILE).clamp(1, MAX_ACROSS)
+    (usize::from(width) / MIN_TILE_WIDTH).clamp(1, MAX_ACROSS)
 }
 
 pub(super) fn height(devices: usize, width: u16) -> usize {
@@ -31,7 +32,7 @@ pub(super) struct Grid {
 }
 
 impl Grid {
-    /// The tiles in a column, as last drawn.
+    /// The number of tiles in a column in the last draw.
     pub(super) fn down(&self) -> usize {
         self.down
     }
@@ -47,16 +48,17 @@ impl Grid {
         if self.down == 0 {
             return;
         }
-        let (across, columns) = (across(area.width), devices.len().div_ceil(self.down));
+        let across = across(area.width);
+        let columns = devices.len().div_ceil(self.down);
         self.first_column =
-            scrolled(self.first_column, context.device / self.down, columns, across);
+            scroll_to(self.first_column, context.device / self.down, columns, across);
         let width = usize::from(area.width) / across;
         for first in (self.first_column * self.down..devices.len()).step_by(self.down).take(across)
         {
             let column = take_left(&mut area, width);
             for (position, device) in devices.iter().enumerate().skip(first).take(self.down) {
-                let (place, is_selected) =
-                    (row(column, position - first), position == context.device);
+                let place = row(column, position - first);
+                let is_selected = position == context.device;
                 if is_selected {
                     canvas.paint(place, context.palette.selected);
                 }
@@ -91,7 +93,7 @@ fn tile(
     }
     let [util, temp] = [DeviceMetric::Util, DeviceMetric::Temp]
         .map(|metric| human::metric(&device.readings, metric));
-    line.extend(meter(Trace::Util.of(device), width.saturating_sub(15), Trace::Util, palette));
+    line.extend(meter(Series::Util.of(device), width.saturating_sub(15), Series::Util, palette));
     line.push_span(format!("{util:>4}"));
     line.push_span(Span::styled(format!("{temp:>5}"), palette.dim));
     line

@@ -1,4 +1,5 @@
-//! What is wrong with the devices or the monitoring, and what was looked for if nothing was found.
+//! The notes under the device table: problems with devices or collectors, and why no device was
+//! found.
 
 use ratatui_core::style::Style;
 use ratatui_core::text::{Line, Span};
@@ -6,16 +7,16 @@ use xpulse_model::{
     Accelerator, Cause, CollectorStatus, Event, EventKind, ProcessMetric, Severity, State, human,
 };
 
-use crate::views::RenderContext;
+use crate::context::RenderContext;
 
-/// How long a warning that has passed stays on the screen.
-const INCIDENT_SECONDS: i64 = 120;
+/// How long a worker crash or a GPU reset is mentioned after it has happened.
+const RECENT_EVENT_SECONDS: i64 = 120;
 const MAX_FINDINGS: usize = 3;
 
 pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
     let RenderContext { snapshot, palette, .. } = context;
     let mut lines = Vec::new();
-    let mut say = |severity, text: &str, style: Style| {
+    let mut add_note = |severity, text: &str, style: Style| {
         let (mark, alarm) = palette.alarm(severity);
         let text = human::printable(text);
         for (number, part) in
@@ -27,9 +28,9 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
     };
 
     if context.is_past && snapshot.accelerators.is_empty() {
-        say(
+        add_note(
             Severity::Info,
-            "Nothing was recorded at this time. History is kept while the screen or the agent runs.",
+            "Nothing was recorded at this time. History is only recorded while the screen or the agent is running.",
             palette.strong,
         );
         return lines;
@@ -38,33 +39,33 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
         let what = if snapshot.accelerators.is_empty() {
             "No device can be seen in use by"
         } else {
-            "Only the devices of"
+            "Showing only the devices of"
         };
-        say(Severity::Info, &format!("{what} {filter}."), palette.accent);
+        add_note(Severity::Info, &format!("{what} {filter}."), palette.accent);
     }
     let is_empty = snapshot.accelerators.is_empty() && snapshot.filter.is_none();
     let starting = |status| status == CollectorStatus::Starting;
     let is_looking =
         snapshot.collectors.is_empty() || snapshot.collectors.iter().any(|it| starting(it.status));
     if is_empty {
-        say(Severity::Info, "", Style::new());
-        let verdict =
+        add_note(Severity::Info, "", Style::new());
+        let headline =
             if is_looking { "Looking for accelerators…" } else { "No accelerator was found." };
-        say(Severity::Info, verdict, palette.strong);
+        add_note(Severity::Info, headline, palette.strong);
     }
     for collector in &snapshot.collectors {
         let text = format!("{}: {}", collector.name, collector.message);
         if collector.status.is_fault() {
             let cure = collector.cure.as_deref().unwrap_or_default();
-            say(Severity::Critical, &format!("{text} {cure}"), Style::new());
+            add_note(Severity::Critical, &format!("{text} {cure}"), Style::new());
         } else if is_empty
             && collector.status == CollectorStatus::Absent
             && collector.name != "kmsg"
         {
-            say(Severity::Info, &text, palette.dim);
+            add_note(Severity::Info, &text, palette.dim);
         }
     }
-    // A device that has failed says so in its own row, and a broken driver has said so above.
+    // Skip what is already shown: a failed device in its own row, and a broken driver above.
     let mut causes = Cause::group(&snapshot.findings);
     causes.retain(|it| !it.finding.is_of_state() && !it.finding.is_of_collector(snapshot));
     for (rank, cause) in causes.iter().take(MAX_FINDINGS).enumerate() {
@@ -78,38 +79,43 @@ pub(super) fn lines(context: &RenderContext, width: u16) -> Vec<Line<'static>> {
                 cause.effects_sentence(snapshot).unwrap_or_default()
             );
         }
-        say(finding.severity, text.trim_end(), Style::new());
+        add_note(finding.severity, text.trim_end(), Style::new());
     }
     if let more @ 1.. = causes.len().saturating_sub(MAX_FINDINGS) {
-        say(Severity::Info, &format!("The Health view has {more} more."), palette.dim);
+        add_note(Severity::Info, &format!("See the Health view for {more} more."), palette.dim);
     }
-    let leaves_no_trace = |it: &&Event| {
+    let is_transient = |it: &&Event| {
         [EventKind::CollectorFailed, EventKind::GpuReset].contains(&it.kind)
             && it.severity > Severity::Info
     };
-    let is_news = !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
-    if let Some(event) = context.timeline.iter().rfind(leaves_no_trace).filter(|_| is_news)
-        && snapshot.time.duration_since(event.time).as_secs() < INCIDENT_SECONDS
+    let all_collectors_work =
+        !snapshot.collectors.iter().any(|collector| collector.status.is_fault());
+    if let Some(event) = context.timeline.iter().rfind(is_transient).filter(|_| all_collectors_work)
+        && snapshot.time.duration_since(event.time).as_secs() < RECENT_EVENT_SECONDS
     {
-        say(
+        add_note(
             Severity::Warning,
             &format!("At {}: {}", context.clock(event.time), event.message),
             Style::new(),
         );
     }
     if is_empty && !is_looking && !snapshot.node.simulated {
-        say(
+        add_note(
             Severity::Info,
-            "Press d for a demo of an eight-GPU node. xpulse doctor says more.",
+            "Press d for a demo with eight GPUs, or run xpulse doctor for details.",
             palette.accent,
         );
-        say(Severity::Info, "", Style::new());
+        add_note(Severity::Info, "", Style::new());
     }
     if snapshot.processes.iter().any(|process| process.is_set(ProcessMetric::ForeignPid)) {
-        let why = "No names in a nested PID namespace. Use --pid=host, or hostPID in a pod.";
-        say(Severity::Info, why, palette.dim);
+        let why = "A nested PID namespace hides process names. Use --pid=host or hostPID.";
+        add_note(Severity::Info, why, palette.dim);
     } else if snapshot.accelerators.iter().any(|device| hides_processes(device, context)) {
-        say(Severity::Info, "Some processes may be hidden; xpulse doctor says why.", palette.dim);
+        add_note(
+            Severity::Info,
+            "Some processes may be hidden. Run xpulse doctor to see why.",
+            palette.dim,
+        );
     }
     lines
 }

@@ -1,66 +1,40 @@
-//! Every process on a device: sorted, searched, filtered, described and signalled.
+//! The Processes view, which sorts, searches, filters, describes and signals processes.
 
 mod query;
 mod table;
 
-use std::sync::Arc;
-
 use crossterm::event::KeyCode;
 use ratatui_core::layout::{Margin, Rect};
 use ratatui_core::text::{Line, Span};
-use xpulse_model::{Metric, Process, ProcessMetric, Snapshot, human, summary};
+use xpulse_model::{Metric, Process, ProcessMetric, human, summary};
 
 pub(super) use self::table::ProcessTable;
-use super::{Hint, KeyResult, RenderContext, UnhandledKey, View};
-use crate::app::Action;
+use super::{KeyResult, UnhandledKey, View};
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_bottom, take_top};
-use crate::widgets::{moved, scrolled};
+use crate::context::RenderContext;
+use crate::hint::Hint;
+use crate::process_key::ProcessKey;
+use crate::widgets::{move_cursor, scroll_to};
 
 const MAX_QUERY: usize = 200;
 
-/// A process's row, wherever the list puts it. A later process with the same PID is another.
-#[derive(Clone, PartialEq)]
-pub(crate) struct ProcessKey {
-    pid: u64,
-    start_ticks: Option<u64>,
-    device_id: Arc<str>,
-    partition_id: Option<Arc<str>>,
-}
-
-impl ProcessKey {
-    pub(crate) fn of(process: &Process) -> Self {
-        Self {
-            pid: process.pid(),
-            start_ticks: process.integer(ProcessMetric::StartTicks).ok(),
-            device_id: process.device_id().into(),
-            partition_id: process.text(ProcessMetric::PartitionId).ok().map(Into::into),
-        }
-    }
-
-    fn names(&self, process: &Process) -> bool {
-        process.pid() == self.pid && *self == Self::of(process)
-    }
-
-    pub(crate) fn find<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Process> {
-        snapshot.processes.iter().find(|process| self.names(process))
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
-enum Typing {
+enum InputMode {
     Search,
     Filter,
 }
 
 #[derive(Default)]
 pub(crate) struct Processes {
-    /// When this process ends, the cursor goes with it instead of landing on a bystander.
+    /// If the selected process ends, nothing is selected, so that a signal cannot hit another
+    /// process by accident.
     selected: Option<ProcessKey>,
-    /// Where the cursor last was, for the arrow keys to go on from.
+    /// The last position of the cursor, from which the arrow keys continue.
     cursor: usize,
     first: usize,
     page: usize,
-    typing: Option<Typing>,
+    input_mode: Option<InputMode>,
     search: String,
     filter: String,
 }
@@ -71,7 +45,10 @@ impl Processes {
     }
 
     fn position(&self, table: &ProcessTable) -> Option<usize> {
-        table.rows.iter().position(|row| self.selected.as_ref().is_some_and(|key| key.names(row.0)))
+        table
+            .rows
+            .iter()
+            .position(|row| self.selected.as_ref().is_some_and(|key| key.matches(row.0)))
     }
 
     /// The first process is selected until another is chosen.
@@ -87,7 +64,7 @@ impl Processes {
         self.selected = table.rows.get(position).map(|row| ProcessKey::of(row.0));
     }
 
-    /// Moves to the nearest match, starting `step` rows from the cursor and going round.
+    /// Moves to the nearest match. The search starts `step` rows from the cursor and wraps around.
     fn find_match(&mut self, step: isize, table: &ProcessTable) {
         let count = table.rows.len() as isize;
         let order = (0..count).map(|n| self.cursor as isize + step + if step < 0 { -n } else { n });
@@ -98,20 +75,24 @@ impl Processes {
         }
     }
 
-    fn type_key(&mut self, typing: Typing, key: KeyCode, context: &RenderContext) {
-        let text = if typing == Typing::Search { &mut self.search } else { &mut self.filter };
+    fn type_key(&mut self, input_mode: InputMode, key: KeyCode, context: &RenderContext) {
+        let text =
+            if input_mode == InputMode::Search { &mut self.search } else { &mut self.filter };
         match key {
             KeyCode::Char(c) if text.len() < MAX_QUERY => text.push(c),
             KeyCode::Backspace => _ = text.pop(),
-            KeyCode::Esc => (*text, self.typing) = (String::new(), None),
-            KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.typing = None,
+            KeyCode::Esc => {
+                text.clear();
+                self.input_mode = None;
+            }
+            KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.input_mode = None,
             _ => {}
         }
         let table = ProcessTable::filtered(context, &self.filter);
-        match typing {
-            Typing::Search => self.find_match(0, &table),
-            Typing::Filter if self.position(&table).is_none() => self.move_to(0, &table),
-            Typing::Filter => {}
+        match input_mode {
+            InputMode::Search => self.find_match(0, &table),
+            InputMode::Filter if self.position(&table).is_none() => self.move_to(0, &table),
+            InputMode::Filter => {}
         }
     }
 
@@ -133,8 +114,9 @@ impl Processes {
         };
         let facts = describe(process, context);
         let mut line = Line::default();
-        for (label, text) in
-            facts.iter().filter(|fact| BRIEF.iter().any(|metric| metric.spec().label == fact.0))
+        for (label, text) in facts
+            .iter()
+            .filter(|fact| DETAILS_PANE_METRICS.iter().any(|metric| metric.spec().label == fact.0))
         {
             let fact = [Span::styled(format!("{label} "), palette.dim), format!("{text}  ").into()];
             if line.width() + fact[0].width() + fact[1].width() <= inside.width.into() {
@@ -157,8 +139,8 @@ impl Processes {
     }
 }
 
-/// What the pane under the list has room for.
-const BRIEF: [ProcessMetric; 5] = [
+/// The metrics in the details pane under the list.
+const DETAILS_PANE_METRICS: [ProcessMetric; 5] = [
     ProcessMetric::Name,
     ProcessMetric::User,
     ProcessMetric::StartTime,
@@ -177,14 +159,14 @@ pub(crate) fn describe(process: &Process, context: &RenderContext) -> Vec<(&'sta
         };
         (metric.spec().label, text)
     };
-    // Of jobs, containers and pods, a process has only some.
-    let is_its_own =
+    // Leave out the fields of jobs, containers and pods that do not apply to this process.
+    let is_applicable =
         |&metric: &ProcessMetric| process[metric].is_ok() || !metric.spec().key.contains('.');
     let is_repeated = |&metric: &ProcessMetric| {
         matches!(metric, ProcessMetric::PodContainerId | ProcessMetric::PodRuntime)
     };
     let mut metrics: Vec<_> =
-        ProcessMetric::published().filter(|it| is_its_own(it) && !is_repeated(it)).collect();
+        ProcessMetric::published().filter(|it| is_applicable(it) && !is_repeated(it)).collect();
     metrics
         .sort_by_key(|&metric| (metric == ProcessMetric::Command, metric == ProcessMetric::Usage));
     metrics.into_iter().map(fact).collect()
@@ -217,13 +199,13 @@ impl View for Processes {
             );
         }
         self.page = usize::from(area.height).saturating_sub(1);
-        self.first = scrolled(self.first, self.cursor, table.rows.len(), self.page);
+        self.first = scroll_to(self.first, self.cursor, table.rows.len(), self.page);
         table.draw(canvas, area, self.first, position);
     }
 
     fn press(&mut self, key: KeyCode, context: &RenderContext) -> KeyResult {
-        if let Some(typing) = self.typing {
-            self.type_key(typing, key, context);
+        if let Some(input_mode) = self.input_mode {
+            self.type_key(input_mode, key, context);
             return Ok(None);
         }
         let table = ProcessTable::filtered(context, &self.filter);
@@ -241,14 +223,15 @@ impl View for Processes {
             }
             KeyCode::Left | KeyCode::Char('<') => return Ok(next_sort(context, -1)),
             KeyCode::Char('/') | KeyCode::F(3) => {
-                (self.typing, self.search) = (Some(Typing::Search), String::new())
+                self.input_mode = Some(InputMode::Search);
+                self.search.clear();
             }
-            KeyCode::Char('f') | KeyCode::F(4) => self.typing = Some(Typing::Filter),
+            KeyCode::Char('f') | KeyCode::F(4) => self.input_mode = Some(InputMode::Filter),
             KeyCode::Char('n') => self.find_match(1, &table),
             KeyCode::Char('N') => self.find_match(-1, &table),
             KeyCode::Esc if !self.filter.is_empty() => self.filter.clear(),
             _ => self.move_to(
-                moved(key, self.cursor, table.rows.len(), self.page).ok_or(UnhandledKey)?,
+                move_cursor(key, self.cursor, table.rows.len(), self.page).ok_or(UnhandledKey)?,
                 &table,
             ),
         }
@@ -256,7 +239,7 @@ impl View for Processes {
     }
 
     fn hints(&self, context: &RenderContext) -> Vec<Hint> {
-        if self.typing.is_some() {
+        if self.input_mode.is_some() {
             let example = Hint::pair("user:ml gpu:3 -python", "for example");
             return vec![
                 Hint::key("Enter", "keep", KeyCode::Enter),
@@ -278,16 +261,16 @@ impl View for Processes {
     }
 
     fn prompt(&self) -> Option<String> {
-        Some(match self.typing? {
-            Typing::Search => format!("Search: {}", human::printable(&self.search)),
-            Typing::Filter => format!("Filter: {}", human::printable(&self.filter)),
+        Some(match self.input_mode? {
+            InputMode::Search => format!("Search: {}", human::printable(&self.search)),
+            InputMode::Filter => format!("Filter: {}", human::printable(&self.filter)),
         })
     }
 }
 
 fn next_sort(context: &RenderContext, step: isize) -> Option<Action> {
     let chosen = &context.preferences.process_columns;
-    let columns = if chosen.is_empty() { &table::usual_columns(context) } else { chosen };
+    let columns = if chosen.is_empty() { &table::default_columns(context) } else { chosen };
     let current =
         columns.iter().position(|&column| column == context.preferences.sort).unwrap_or(0);
     let next = (current as isize + step).rem_euclid(columns.len() as isize);

@@ -1,4 +1,4 @@
-//! Processes in order, as the lines of a table.
+//! The sorted table of processes.
 
 use std::cmp::Ordering;
 
@@ -7,12 +7,13 @@ use ratatui_core::text::Line;
 use unicode_width::UnicodeWidthStr;
 use xpulse_model::{Accelerator, Missing, Process, ProcessMetric, State, human, summary};
 
-use super::{ProcessKey, query};
-use crate::app::Action;
+use super::query;
+use crate::action::Action;
 use crate::canvas::{Canvas, plain, row, styled, take_left};
-use crate::views::RenderContext;
+use crate::context::RenderContext;
+use crate::process_key::ProcessKey;
 use crate::widgets::page::value;
-use crate::widgets::table::{self, Column, Fitted};
+use crate::widgets::table::{self, Column, FittedColumn};
 use crate::{Choice, ProcessColumn};
 
 pub(crate) struct ProcessTable<'a> {
@@ -51,14 +52,14 @@ impl ProcessColumn {
         }
     }
 
-    /// Amounts start with the largest, and names with the first.
+    /// Amounts sort in descending order by default, and names in ascending order.
     fn is_amount(self) -> bool {
         !matches!(self, Self::Pid | Self::User | Self::Device | Self::Kind | Self::Command)
     }
 }
 
-/// All but those of engines that no process here can have a figure for.
-pub(super) fn usual_columns(context: &RenderContext) -> Vec<ProcessColumn> {
+/// All columns, except those for engines that no current process can report.
+pub(super) fn default_columns(context: &RenderContext) -> Vec<ProcessColumn> {
     use ProcessColumn::{Decoder, Encoder, MemoryBusy, Video};
     let is_useful = |&id: &ProcessColumn| {
         !matches!(id, Encoder | Decoder | Video | MemoryBusy)
@@ -86,7 +87,8 @@ impl<'a> ProcessTable<'a> {
         let mut rows: Vec<_> = all
             .filter(|(process, device)| query::matches(filter, process, device.index()))
             .collect();
-        let (sort, reversed) = (context.preferences.sort, context.preferences.sort_reversed);
+        let sort = context.preferences.sort;
+        let reversed = context.preferences.sort_reversed;
         rows.sort_by(|a, b| {
             let metric = sort.metric();
             let order = match (a.0.value(metric), b.0.value(metric)) {
@@ -96,7 +98,7 @@ impl<'a> ProcessTable<'a> {
                     Some((x, y)) => x.total_cmp(&y),
                     None => a.0.text(metric).cmp(&b.0.text(metric)),
                 },
-                // What is absent comes last either way.
+                // Missing values come last in both directions.
                 (Err(_), Err(_)) => Ordering::Equal,
                 (x, _) => return if x.is_ok() { Ordering::Less } else { Ordering::Greater },
             };
@@ -106,8 +108,8 @@ impl<'a> ProcessTable<'a> {
     }
 
     /// The columns that a screen this wide shows.
-    pub(super) fn columns(&self, width: u16) -> Vec<Fitted<ProcessColumn>> {
-        let widest = |metric| {
+    pub(super) fn columns(&self, width: u16) -> Vec<FittedColumn<ProcessColumn>> {
+        let max_width = |metric| {
             self.rows.iter().map(|row| row.0.text(metric).map_or(0, str::width)).max().unwrap_or(0)
         };
         let column = |id| match id {
@@ -117,12 +119,12 @@ impl<'a> ProcessTable<'a> {
                 Column::left(3, (usize::from(width) / 3).clamp(8, 60), usize::MAX)
             }
             ProcessColumn::Device => Column::right(4, 4),
-            ProcessColumn::User => Column::left(5, 5, widest(ProcessMetric::User).clamp(5, 16)),
+            ProcessColumn::User => Column::left(5, 5, max_width(ProcessMetric::User).clamp(5, 16)),
             ProcessColumn::Load => Column::right(6, 5),
             ProcessColumn::Cpu => Column::right(7, 5),
             ProcessColumn::HostMemory => Column::right(8, 9),
             ProcessColumn::Time => Column::right(9, 11),
-            ProcessColumn::Kind => Column::left(10, 8, widest(ProcessMetric::Usage)),
+            ProcessColumn::Kind => Column::left(10, 8, max_width(ProcessMetric::Usage)),
             ProcessColumn::Encoder => Column::right(11, 4),
             ProcessColumn::Decoder => Column::right(12, 4),
             ProcessColumn::MemoryBusy => Column::right(13, 9),
@@ -133,9 +135,10 @@ impl<'a> ProcessTable<'a> {
         let mut columns: Vec<_> =
             chosen.map(|(rank, &id)| (id, Column { rank: rank + 1, ..column(id) })).collect();
         if columns.is_empty() {
-            columns = usual_columns(self.context).into_iter().map(|id| (id, column(id))).collect();
+            columns =
+                default_columns(self.context).into_iter().map(|id| (id, column(id))).collect();
         }
-        // The order must be there to see.
+        // The sort column must always be visible.
         columns
             .iter_mut()
             .filter(|column| column.0 == preferences.sort)
@@ -143,7 +146,7 @@ impl<'a> ProcessTable<'a> {
         table::fit(&columns, usize::from(width).saturating_sub(2))
     }
 
-    /// The first processes, and a count of those that do not fit.
+    /// Draws the first processes, and the total count if some do not fit.
     pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect) {
         self.draw(canvas, area, 0, None);
     }
@@ -155,15 +158,17 @@ impl<'a> ProcessTable<'a> {
         first: usize,
         selected: Option<usize>,
     ) {
-        let (palette, columns) = (self.context.palette, self.columns(area.width));
+        let palette = self.context.palette;
+        let columns = self.columns(area.width);
         self.draw_titles(canvas, row(area, 0), &columns);
         if self.rows.is_empty() {
             return canvas
-                .text(row(area, 1), &styled(format!("  {}", self.why_empty()), palette.dim));
+                .text(row(area, 1), &styled(format!("  {}", self.empty_message()), palette.dim));
         }
         let room = usize::from(area.height).saturating_sub(1);
         for (position, &(process, device)) in self.rows.iter().enumerate().skip(first).take(room) {
-            let (mut line, key) = (row(area, 1 + position - first), ProcessKey::of(process));
+            let mut line = row(area, 1 + position - first);
+            let key = ProcessKey::of(process);
             if selected == Some(position) {
                 canvas.paint(line, palette.selected);
                 canvas.text(line, &styled("▸", palette.accent));
@@ -187,7 +192,12 @@ impl<'a> ProcessTable<'a> {
         }
     }
 
-    fn draw_titles(&self, canvas: &mut Canvas, mut line: Rect, columns: &[Fitted<ProcessColumn>]) {
+    fn draw_titles(
+        &self,
+        canvas: &mut Canvas,
+        mut line: Rect,
+        columns: &[FittedColumn<ProcessColumn>],
+    ) {
         let RenderContext { palette, preferences, .. } = self.context;
         canvas.paint(line, palette.heading);
         take_left(&mut line, 1);
@@ -208,7 +218,7 @@ impl<'a> ProcessTable<'a> {
         &self,
         process: &Process,
         device: &Accelerator,
-        column: &Fitted<ProcessColumn>,
+        column: &FittedColumn<ProcessColumn>,
     ) -> Line<'static> {
         let palette = self.context.palette;
         match column.id {
@@ -217,7 +227,8 @@ impl<'a> ProcessTable<'a> {
             }
             ProcessColumn::Command => {
                 let mut command = summary::command(process);
-                // Measuring 32 KiB to show a line of it would be most of a frame's work.
+                // A command line can be 32 KiB long, and measuring all of it would dominate the
+                // frame.
                 command.truncate(command.floor_char_boundary(column.width * 8));
                 plain(command)
             }
@@ -229,7 +240,7 @@ impl<'a> ProcessTable<'a> {
         }
     }
 
-    fn why_empty(&self) -> &'static str {
+    fn empty_message(&self) -> &'static str {
         let snapshot = self.context.snapshot;
         let is_known =
             |device: &Accelerator| device.processes_complete || device.state == State::Asleep;

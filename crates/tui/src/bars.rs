@@ -1,4 +1,4 @@
-//! What frames every view: the node's summary, the tabs and the keys that apply.
+//! The bars around every view: the node's summary, the tabs and the key hints.
 
 use std::time::Duration;
 
@@ -9,13 +9,16 @@ use xpulse_model::catalog::Unit;
 use xpulse_model::{DeviceMetric, Severity, human, summary};
 
 use crate::Playback;
-use crate::app::Action;
+use crate::action::Action;
 use crate::canvas::{Canvas, row, styled, take_left};
+use crate::context::RenderContext;
 use crate::frames::TimeMode;
+use crate::hint::Hint;
 use crate::palette::Palette;
-use crate::views::{Hint, RenderContext, Tab, View};
+use crate::tab::Tab;
+use crate::views::View;
 
-pub(crate) struct Chrome {
+pub(crate) struct Bars {
     pub(crate) time_mode: TimeMode,
     pub(crate) playback: Option<Playback>,
     pub(crate) interval: Option<Duration>,
@@ -23,16 +26,17 @@ pub(crate) struct Chrome {
     pub(crate) notice: Option<String>,
 }
 
-impl Chrome {
+impl Bars {
     pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
         match context.fleet.filter(|_| context.tab == Tab::Fleet) {
             Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, context),
             None => self.draw_summary(canvas, row(area, 0), context),
         }
-        let (palette, mut rest) = (context.palette, row(area, 1));
-        for (number, tab) in (1..).zip(Tab::shown(context)) {
+        let palette = context.palette;
+        let mut rest = row(area, 1);
+        for (number, tab) in (1..).zip(context.visible_tabs()) {
             let label = if tab == context.tab {
-                // Brackets mark it where there is no colour to.
+                // Without colour, brackets mark the current tab.
                 let [open, close] = if palette.has_colour { [" ", " "] } else { ["[", "]"] };
                 styled(format!("{open}{number} {tab:?}{close}"), palette.badge)
             } else {
@@ -45,20 +49,20 @@ impl Chrome {
             canvas.text(place, &label);
             canvas.on_click(place, Action::Open(tab));
         }
-        let pace = self
+        let interval_label = self
             .interval
             .filter(|_| !context.is_past)
             .map(|it| format!("every {} ", human::span(it)));
-        let pace = styled(pace.unwrap_or_default(), palette.dim);
-        if pace.width() < rest.width.into() {
-            canvas.text(rest, &pace.right_aligned());
+        let interval_label = styled(interval_label.unwrap_or_default(), palette.dim);
+        if interval_label.width() < rest.width.into() {
+            canvas.text(rest, &interval_label.right_aligned());
         }
     }
 
     fn draw_summary(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
         let RenderContext { snapshot, palette, .. } = context;
         let devices = &snapshot.accelerators;
-        // Each part with its rank: the highest ranks go first when the line is short.
+        // Each part has a rank. If the line is too short, the highest ranks are dropped first.
         let mut parts = vec![(3, Span::styled(" xpulse", palette.accent.patch(palette.strong)))];
         if snapshot.node.simulated {
             parts.push((0, Span::styled("SIMULATED", palette.warning)));
@@ -179,7 +183,7 @@ impl Chrome {
         Self::draw_keys(canvas, area, &always, palette);
     }
 
-    /// As many as fit whole.
+    /// Draws as many hints as fit completely.
     pub(crate) fn draw_keys(
         canvas: &mut Canvas,
         mut area: Rect,
@@ -192,7 +196,7 @@ impl Chrome {
             }
             let place = take_left(&mut area, hint.width());
             let keys = Span::styled(format!(" {} ", hint.keys), palette.accent);
-            canvas.text(place, &Line::from(vec![keys, Span::styled(hint.does, palette.dim)]));
+            canvas.text(place, &Line::from(vec![keys, Span::styled(hint.label, palette.dim)]));
             if let Some(key) = hint.click {
                 canvas.on_click(place, Action::Press(key));
             }
