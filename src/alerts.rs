@@ -9,7 +9,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use xpulse_model::{Event, EventKind, Snapshot};
+use xpulse_model::{Event, EventKind, Finding, Snapshot, human};
 
 const MAX_QUEUED_EVENTS: usize = 256;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -50,7 +50,8 @@ impl Alerts {
 
     pub(crate) fn raise(&mut self, snapshot: &Snapshot) {
         let Some(sender) = self.sender.clone() else { return };
-        for event in snapshot.events.iter().filter(|event| self.is_alert(event)) {
+        let events = snapshot.events.iter().filter(|event| self.is_alert(event));
+        for event in &merge_devices(events, snapshot) {
             let is_queued =
                 serde_json::to_string(event).is_ok_and(|json| sender.try_send(json + "\n").is_ok());
             if !is_queued {
@@ -82,6 +83,38 @@ impl Alerts {
     }
 }
 
+/// Makes one alert of the events that start or end the same finding on several devices.
+fn merge_devices<'a>(events: impl Iterator<Item = &'a Event>, snapshot: &Snapshot) -> Vec<Event> {
+    let is_same_finding = |first: &Event, other: &Event| {
+        let has_both = |it: &Finding| {
+            let has = |event: &Event| {
+                event.device_id.as_ref().is_some_and(|id| it.device_ids.contains(id))
+            };
+            it.code == first.attr("code") && has(first) && has(other)
+        };
+        (first.kind, first.attr("code")) == (other.kind, other.attr("code"))
+            && (first.kind == EventKind::HealthRecovered || snapshot.findings.iter().any(has_both))
+    };
+    let mut groups: Vec<Vec<&Event>> = Vec::new();
+    for event in events {
+        match groups.iter_mut().find(|group| is_same_finding(group[0], event)) {
+            Some(group) => group.push(event),
+            None => groups.push(vec![event]),
+        }
+    }
+    let merge = |group: Vec<&Event>| {
+        let mut alert = group[0].clone();
+        if group.len() > 1 {
+            let ids: Vec<_> = group.iter().filter_map(|it| it.device_id.as_deref()).collect();
+            let others = human::count(group.len() - 1, "other device", "other devices");
+            alert.message = format!("{} The same applies to {others}.", alert.message);
+            alert.attrs.insert("device_ids".into(), ids.join(","));
+        }
+        alert
+    };
+    groups.into_iter().map(merge).collect()
+}
+
 fn run(command: &mut Command, event: String) -> io::Result<()> {
     let mut child = command.spawn()?;
     let started = Instant::now();
@@ -93,4 +126,36 @@ fn run(command: &mut Command, event: String) -> io::Result<()> {
     _ = child.kill();
     let status = child.wait()?;
     if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn one_finding_on_several_devices_is_one_alert() {
+        let event = |device: &str| -> Event {
+            let event = json!({
+                "time": "2026-12-25T03:00:00Z", "kind": "health_degraded", "severity": "critical", "device_id": device,
+                "message": "It failed.", "source": "derived", "attrs": { "code": "fabric_failed" },
+            });
+            serde_json::from_value(event).unwrap()
+        };
+        let finding = |devices: &[&str]| -> Finding {
+            let finding = json!({
+                "code": "fabric_failed", "severity": "critical", "device_ids": devices, "summary": "", "evidence": "",
+                "action": "", "heuristic": false,
+            });
+            serde_json::from_value(finding).unwrap()
+        };
+        let snapshot = Snapshot {
+            findings: vec![finding(&["a", "c"]), finding(&["b"])],
+            ..Snapshot::default()
+        };
+        let alerts = merge_devices(["a", "b", "c"].map(event).iter(), &snapshot);
+        assert_eq!(alerts.iter().map(|it| it.attr("device_ids")).collect::<Vec<_>>(), ["a,c", ""]);
+        assert_eq!(alerts[0].message, "It failed. The same applies to 1 other device.");
+    }
 }

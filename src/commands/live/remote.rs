@@ -167,7 +167,7 @@ impl Controls for RemoteControls {
         }
     }
 
-    fn open_node(&mut self, url: &str) -> Result<(), String> {
-        self.subscribe(url).map_err(|failure| failure.to_string())
+    fn open_node(&mut self, url: &str) -> Result<(), xpulse_tui::SourceError> {
+        Ok(self.subscribe(url)?)
     }
 }
