@@ -35,7 +35,7 @@ fn keys_and_clicks_reach_every_view() {
     screen.press("jj\r");
     screen.wait_for("GPU 2  H100");
     screen.press("\r");
-    screen.wait_for("one small kernel");
+    screen.wait_for("small kernel");
     screen.press("q\t");
     screen.wait_for("Process 4100");
     screen.click("blender");

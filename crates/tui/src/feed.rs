@@ -40,7 +40,7 @@ pub trait Controls {
         Some("these processes are remote or recorded")
     }
 
-    fn send_signal(&mut self, _process: &Process, _signal: Signal) -> Result<(), String> {
+    fn send_signal(&mut self, _process: &Process, _signal: Signal) -> Result<(), SourceError> {
         Err(self.why_no_signals().unwrap_or_default().into())
     }
 
@@ -69,7 +69,7 @@ pub struct HistoryRequest {
 }
 
 pub struct HistoryResponse {
-    pub wish: HistoryRequest,
+    pub request: HistoryRequest,
     pub past: HistoryRange,
     pub moment: Option<Snapshot>,
 }

@@ -127,7 +127,7 @@ impl Frames {
     }
 
     pub(crate) fn load(&mut self, response: HistoryResponse) {
-        let HistoryResponse { wish: request, past, moment } = response;
+        let HistoryResponse { request, past, moment } = response;
         let snapshot = moment.map_or(self.live.snapshot.clone(), Arc::new);
         let mut timeline = Timeline::default();
         if request.window <= LIVE_HISTORY_SPAN && !request.with_moment {

@@ -128,10 +128,14 @@ impl Controls for LocalControls {
         }
     }
 
-    fn send_signal(&mut self, process: &Process, signal: Signal) -> Result<(), String> {
+    fn send_signal(
+        &mut self,
+        process: &Process,
+        signal: Signal,
+    ) -> Result<(), xpulse_tui::SourceError> {
         match self.why_no_signals() {
             Some(reason) => Err(reason.into()),
-            None => xpulse_collect::send_signal(process, signal).map_err(|error| error.to_string()),
+            None => Ok(xpulse_collect::send_signal(process, signal)?),
         }
     }
 }

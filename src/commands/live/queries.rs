@@ -79,5 +79,5 @@ fn answer(
         let snapshot = xpulse_analyze::snapshot_at(&recent, until);
         moment = Some(Arc::unwrap_or_clone(config.filter.apply(snapshot.into())));
     }
-    Ok(HistoryResponse { wish: request, moment, past })
+    Ok(HistoryResponse { request, moment, past })
 }

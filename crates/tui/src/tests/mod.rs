@@ -15,7 +15,7 @@ use xpulse_model::{Process, ProcessMetric, Snapshot};
 
 use crate::app::App;
 use crate::grid::Grid;
-use crate::{Controls, Preferences, Signal};
+use crate::{Controls, Preferences, Signal, SourceError};
 
 /// The PID and start time of each process that a signal was sent to.
 type Signalled = Rc<RefCell<Vec<(u64, u64)>>>;
@@ -35,7 +35,7 @@ impl Controls for Recorder {
         None
     }
 
-    fn send_signal(&mut self, process: &Process, _: Signal) -> Result<(), String> {
+    fn send_signal(&mut self, process: &Process, _: Signal) -> Result<(), SourceError> {
         self.0
             .borrow_mut()
             .push((process.pid(), process.integer(ProcessMetric::StartTicks).unwrap()));
