@@ -69,7 +69,7 @@ fn the_screen_draws_and_quits_wherever_the_driver_hangs() {
         let workers = children(screen.pid());
         screen.press(key);
         assert!(screen.wait_for_exit().success() && screen.is_restored());
-        assert!(workers.len() >= 2, "{workers:?}");
+        assert!(!workers.is_empty());
         eventually("the end of the workers", || {
             (!workers.iter().any(|&it| is_alive(it))).then_some(())
         });

@@ -72,7 +72,7 @@ impl Analyzer {
         let agent = self
             .agent
             .as_deref()
-            .filter(|it| snapshot.time.duration_since(it.time) < MAX_AGENT_AGE);
+            .filter(|it| snapshot.time.duration_since(it.time).abs() < MAX_AGENT_AGE);
         let of_node = self.evaluator.check(&mut snapshot, agent, source);
         snapshot.events.retain(|event| event.count() > 0);
         self.finding_detector.find(&mut snapshot, of_node, &self.evaluator, agent);

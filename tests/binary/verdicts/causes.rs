@@ -132,5 +132,6 @@ fn the_advice_to_reboot_on_the_other_gpus_is_an_effect_of_the_one_that_was_lost(
     log_ago(&node, 60, &xid(3, 79));
     let advice = "154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)";
     log_ago(&node, 60, &format!("NVRM: Xid (PCI:0000:00:1a): {advice}"));
+    eprintln!("DEBUG {}", String::from_utf8_lossy(&node.run("--json").stdout));
     assert_eq!(verdict(&node), "2: lost 3, xid_reset 0 from lost");
 }

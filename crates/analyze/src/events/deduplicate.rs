@@ -35,7 +35,7 @@ struct LastSeen {
 impl LastSeen {
     /// Returns the count to report now, which is 0 until the period has passed.
     fn limit_rate(&mut self, event: &Event) -> u64 {
-        if event.time.duration_since(self.at) < RATE_LIMIT_PERIOD {
+        if event.time.duration_since(self.at).abs() < RATE_LIMIT_PERIOD {
             if event.source == self.source {
                 self.count += event.count();
             }
@@ -49,7 +49,7 @@ impl LastSeen {
     /// Returns how many of the event's occurrences no other source has reported already.
     fn subtract_reported(&mut self, event: &Event) -> u64 {
         let count = event.count();
-        let is_recent = event.time.duration_since(self.at) < DUPLICATE_WINDOW;
+        let is_recent = event.time.duration_since(self.at).abs() < DUPLICATE_WINDOW;
         let is_same_source = event.source == self.source;
         if is_recent && !is_same_source && self.count >= count {
             self.count -= count;
@@ -70,7 +70,7 @@ pub(super) struct Deduplicator(BTreeMap<(Option<Arc<str>>, EventKind, String), L
 impl Deduplicator {
     /// Sets the count of each duplicate event to 0.
     pub(super) fn remove_duplicates(&mut self, events: &mut [Event], now: Timestamp) {
-        self.0.retain(|_, last_seen| now.duration_since(last_seen.at) < RATE_LIMIT_PERIOD * 2);
+        self.0.retain(|_, last_seen| now.duration_since(last_seen.at).abs() < RATE_LIMIT_PERIOD * 2);
         for event in events
             .iter_mut()
             .filter(|it| RATE_LIMITED.contains(&it.kind) || REPORTED_TWICE.contains(&it.kind))

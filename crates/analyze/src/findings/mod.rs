@@ -86,7 +86,8 @@ impl FindingDetector {
             }
             for pattern in PATTERNS {
                 let key = (device.index(), pattern.code);
-                let since = self.start_times.get(&key).copied().unwrap_or(now);
+                // A start time lies in the future if the clock was set back.
+                let since = self.start_times.get(&key).map_or(now, |&since| since.min(now));
                 let straggling = stragglers.get(device.id());
                 let input = PatternInput { device, snapshot, history, since, straggling };
                 let Some(evidence) = (pattern.check)(&input) else { continue };

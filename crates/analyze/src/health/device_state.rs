@@ -48,7 +48,9 @@ impl Condition {
             (_, false) => Self::No,
             (Self::NotYetSeen, true) => Self::FromTheStart(now),
             (Self::No, true) => Self::Since(now),
-            (unchanged, true) => unchanged,
+            // The earlier time lies in the future if the clock was set back.
+            (Self::FromTheStart(since), true) => Self::FromTheStart(since.min(now)),
+            (Self::Since(since), true) => Self::Since(since.min(now)),
         };
     }
 }
@@ -100,7 +102,7 @@ impl DeviceState {
             (memory.links_up, memory.best_pcie) = Default::default();
         }
         self.counters_late_since =
-            device.has_late_counters().then(|| self.counters_late_since.unwrap_or(now));
+            device.has_late_counters().then(|| self.counters_late_since.unwrap_or(now).min(now));
         self.rates.update(device);
         if device.state != State::Ok {
             return;

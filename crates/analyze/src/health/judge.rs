@@ -164,7 +164,7 @@ fn with_earlier_evidence(
         changes.push((rule.code, Some(evidence.clone())));
     } else if let Some((evidence, seen)) = facts.state.evidence.get(rule.code) {
         let still_applies = if rule.lingers {
-            facts.now.duration_since(*seen) < LINGER
+            facts.now.duration_since(*seen).abs() < LINGER
         } else {
             facts.device.state == State::Ok
                 && matches!(verdict, Err(Missing::TimedOut | Missing::Error))

@@ -24,6 +24,7 @@ impl<K: Ord> Outages<K> {
     /// Whether the link went down so recently that it may still come back by itself.
     pub(super) fn is_brief(&self, key: &K, now: Timestamp) -> bool {
         let since = self.0.get(key).copied().flatten();
-        since.is_some_and(|since| now.duration_since(since) < MAX_RETRAINING)
+        // The difference is negative if the clock was set back.
+        since.is_some_and(|since| now.duration_since(since).abs() < MAX_RETRAINING)
     }
 }
