@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xpulse_analyze::{Activity, Smoothing};
+use xpulse_analyze::{BusySignal, Smoothing};
 use xpulse_collect::Selection;
 use xpulse_model::{
     Accelerator, DeviceMetric, DiskMetric, HostMetric, InterfaceMetric, Metric, Missing, Record,
@@ -73,12 +73,12 @@ impl BusyRules {
         Selection(self.thresholds.iter().filter_map(word).collect())
     }
 
-    pub(crate) fn activities(&self, snapshot: &Snapshot) -> Vec<Activity> {
+    pub(crate) fn activities(&self, snapshot: &Snapshot) -> Vec<BusySignal> {
         let label = if snapshot.node.simulated { "Simulated " } else { "" };
         let device = |device: &Accelerator| {
             let model = summary::short_name(device).unwrap_or_else(|| device.id().into());
             let name = format!("{label}{} ({model})", device.title());
-            Activity { name, value: load(device).ok(), threshold: self.threshold(device) }
+            BusySignal { name, value: load(device).ok(), threshold: self.threshold(device) }
         };
         let host = &snapshot.host;
         let others = [
@@ -95,7 +95,7 @@ impl BusyRules {
             ),
         ];
         let others = others.into_iter().filter_map(|(name, threshold, value)| {
-            Some(Activity { name: name.into(), value, threshold: threshold? })
+            Some(BusySignal { name: name.into(), value, threshold: threshold? })
         });
         snapshot.accelerators.iter().map(device).chain(others).collect()
     }

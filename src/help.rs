@@ -55,68 +55,68 @@ fn is_used_by(option: &Arg, path: &str) -> bool {
 }
 
 /// Some global options, and the subcommands whose help lists them.
-struct Scope {
+struct OptionGroup {
     options: &'static [&'static str],
     commands: &'static [&'static str],
 }
 
 /// A global option that is not named here is listed for every subcommand.
 #[rustfmt::skip]
-const SCOPES: &[Scope] = &[
-    Scope {
+const SCOPES: &[OptionGroup] = &[
+    OptionGroup {
         options: &["json"],
         commands: &["snapshot", "stream", "doctor", "explain", "free", "check", "why", "events", "history", "report", "run", "fleet", "ring status"],
     },
-    Scope {
+    OptionGroup {
         options: &["csv"],
         commands: &["snapshot", "stream", "doctor", "explain", "free", "check", "why", "events", "history", "report", "run", "fleet"],
     },
-    Scope { options: &["fields"], commands: &["snapshot", "stream", "history"] },
-    Scope {
+    OptionGroup { options: &["fields"], commands: &["snapshot", "stream", "history"] },
+    OptionGroup {
         options: &["interval"],
         commands: &["stream", "free", "why", "events", "run", "agent", "fleet", "keep-awake"],
     },
-    Scope {
+    OptionGroup {
         options: &["timeout"],
         commands: &["snapshot", "stream", "doctor", "free", "check", "acknowledge", "why", "events", "history", "report", "agent release", "agent resume", "fleet", "capture"],
     },
-    Scope {
+    OptionGroup {
         options: &["devices"],
         commands: &["snapshot", "stream", "doctor", "free", "check", "why", "events", "history", "report", "run", "agent", "capture", "ring run", "keep-awake"],
     },
-    Scope {
+    OptionGroup {
         options: &["drivers", "root"],
         commands: &["snapshot", "stream", "doctor", "free", "check", "acknowledge", "why", "events", "run", "agent", "capture", "ring run", "keep-awake"],
     },
-    Scope {
+    OptionGroup {
         options: &["demo"],
         commands: &["snapshot", "stream", "doctor", "free", "check", "why", "events", "run", "agent", "ring run", "keep-awake"],
     },
-    Scope { options: &["dcgm"], commands: &["snapshot", "stream", "doctor", "why", "run", "agent"] },
-    Scope { options: &["weights"], commands: &["snapshot", "stream", "why", "run", "agent"] },
-    Scope {
+    OptionGroup { options: &["dcgm"], commands: &["snapshot", "stream", "doctor", "why", "run", "agent"] },
+    OptionGroup { options: &["weights"], commands: &["snapshot", "stream", "why", "run", "agent"] },
+    OptionGroup {
         options: &["config"],
         commands: &["snapshot", "stream", "doctor", "free", "check", "acknowledge", "why", "events", "history", "report", "run", "agent", "agent token", "fleet", "capture", "ring run", "keep-awake"],
     },
-    Scope { options: &["on-alert"], commands: &["stream", "events", "agent"] },
-    Scope {
+    OptionGroup { options: &["on-alert"], commands: &["stream", "events", "agent"] },
+    OptionGroup {
         options: &["replay", "remote"],
         commands: &["snapshot", "stream", "check", "why", "events", "history", "report"],
     },
-    Scope {
+    OptionGroup {
         options: &["remote-token-file", "ca-file"],
         commands: &["snapshot", "stream", "check", "why", "events", "history", "report", "fleet"],
     },
-    Scope { options: &["state-dir"], commands: &["doctor", "check", "why", "events", "history", "report", "agent"] },
-    Scope { options: &["no-history"], commands: &["check", "why", "events", "agent"] },
-    Scope { options: &["history-file"], commands: &["events", "history", "report"] },
-    Scope {
+    OptionGroup { options: &["state-dir"], commands: &["doctor", "check", "why", "events", "history", "report", "agent"] },
+    OptionGroup { options: &["no-history"], commands: &["check", "why", "events", "agent"] },
+    OptionGroup { options: &["history-file"], commands: &["events", "history", "report"] },
+    OptionGroup {
         options: &["mine", "user", "job", "namespace"],
         commands: &["snapshot", "stream", "why", "events", "history", "report"],
     },
-    Scope { options: &["all"], commands: &["snapshot", "stream", "doctor", "free", "why", "events"] },
-    Scope { options: &["read-only"], commands: &[] },
-    Scope { options: &["token-file"], commands: &["agent", "agent token"] },
+    OptionGroup { options: &["all"], commands: &["snapshot", "stream", "doctor", "free", "why", "events"] },
+    OptionGroup { options: &["read-only"], commands: &[] },
+    OptionGroup { options: &["token-file"], commands: &["agent", "agent token"] },
 ];
 
 /// What a subcommand's help shows between the usage line and the options.

@@ -8,7 +8,7 @@ use xpulse_monitor::{Config, Monitor, SlurmAllocation, SnapshotSource};
 use xpulse_tui::{Preferences, Theme};
 
 use crate::cli::{OwnerFlags, ScreenFlags, SourceFlags};
-use crate::config_file::{self, Presence};
+use crate::config_file::{self, FileRequirement};
 use crate::failure::Failure;
 use crate::locale;
 use crate::messages::warn;
@@ -85,15 +85,18 @@ fn apply_files(
     on_bad_file: OnBadFile,
 ) -> Result<(), Failure> {
     let root = settings.config.collect.root.clone();
-    apply_file(settings, &root.join(SYSTEM_FILE), Presence::Optional, on_bad_file)?;
+    apply_file(settings, &root.join(SYSTEM_FILE), FileRequirement::Optional, on_bad_file)?;
     if root.folder().is_some() {
         reset_sensitive_settings(settings);
     }
     match (named_file, config_folder()) {
-        (Some(path), _) => apply_file(settings, &path, Presence::Required, on_bad_file),
-        (None, Some(folder)) => {
-            apply_file(settings, &folder.join("config.toml"), Presence::Optional, on_bad_file)
-        }
+        (Some(path), _) => apply_file(settings, &path, FileRequirement::Required, on_bad_file),
+        (None, Some(folder)) => apply_file(
+            settings,
+            &folder.join("config.toml"),
+            FileRequirement::Optional,
+            on_bad_file,
+        ),
         (None, None) => Ok(()),
     }
 }
@@ -101,7 +104,7 @@ fn apply_files(
 fn apply_file(
     settings: &mut Settings,
     path: &Path,
-    presence: Presence,
+    presence: FileRequirement,
     on_bad_file: OnBadFile,
 ) -> Result<(), Failure> {
     let before = settings.clone();

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use xpulse_analyze::{Acknowledgements, Rule};
 use xpulse_collect::Selection;
 use xpulse_model::{Cause, Finding, Snapshot, human};
-use xpulse_monitor::{HealthFiles, REFRESH_INTERVAL, Snapshots, Startup};
+use xpulse_monitor::{FirstSnapshot, HealthFiles, REFRESH_INTERVAL, Snapshots};
 
 use crate::failure::Failure;
 use crate::messages::warn;
@@ -56,7 +56,7 @@ pub(crate) fn run(mut settings: Settings, device: Option<String>) -> Result<(), 
 
 fn read_devices(settings: &Settings) -> Result<(Arc<Snapshot>, Snapshots), Failure> {
     let monitor = new_monitor(settings.config.clone().one_shot());
-    let mut snapshots = monitor.snapshots_with(Startup::WithinTimeout)?;
+    let mut snapshots = monitor.snapshots_with(FirstSnapshot::WithinTimeout)?;
     Ok((snapshots.require_next()?, snapshots))
 }
 

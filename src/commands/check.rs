@@ -2,7 +2,7 @@
 
 use xpulse_model::{Cause, Severity, human};
 use xpulse_monitor::check::{Policy, Verdict};
-use xpulse_monitor::{Filter, Startup};
+use xpulse_monitor::{Filter, FirstSnapshot};
 
 use crate::failure::Failure;
 use crate::output::{self, Format};
@@ -31,7 +31,8 @@ fn level(word: &str) -> Result<Severity, ParseError> {
 pub(crate) fn run(settings: &Settings, args: CheckArgs, format: Format) -> Result<u8, Failure> {
     // A prolog runs inside a job, but must check the whole node.
     let filter = Filter { allocation: None, ..settings.config.filter.clone() };
-    let snapshot = settings.monitor().with_filter(filter).snapshot_with(Startup::WithinTimeout)?;
+    let snapshot =
+        settings.monitor().with_filter(filter).snapshot_with(FirstSnapshot::WithinTimeout)?;
     let policy = Policy {
         expected_devices: args.expect_devices,
         ignored_codes: args.ignore,

@@ -107,7 +107,9 @@ fn collector(collector: &Collector) -> Check {
 }
 
 fn history(history: HistorySource, timeout: Duration) -> Check {
-    let absent = |reason| Check::new("history", "absent", format!("There is none: {reason}."));
+    let absent = |reason| {
+        Check::new("history", "absent", format!("No history is available, because {reason}."))
+    };
     let failed = |reason: &dyn std::fmt::Display| {
         Check::new("history", "failed", format!("It cannot be read: {reason}."))
             .with_fix("Fix that, or name another --state-dir.")
@@ -240,7 +242,7 @@ fn text(checks: &[Check]) -> String {
     for Check { title, status, message, cure, .. } in checks {
         text += &output::wrap(message, &format!("{title:<10} {status:<8} "), &indent);
         if let Some(cure) = cure {
-            text += &output::wrap(&format!("Cure: {cure}"), &indent, &indent);
+            text += &output::wrap(&format!("Fix: {cure}"), &indent, &indent);
         }
     }
     text

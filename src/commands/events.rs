@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xpulse_model::history::{HistoryRange, Part, Query};
+use xpulse_model::history::{HistoryRange, Query, RecordKind};
 use xpulse_model::{Event, Source, human};
-use xpulse_monitor::{DEFAULT_WINDOW, HistoryError, HistorySource, Startup};
+use xpulse_monitor::{DEFAULT_WINDOW, FirstSnapshot, HistoryError, HistorySource};
 
 use super::history_notes::{warn_of_gaps, warn_of_hidden_users};
 use crate::alerts::Alerts;
@@ -45,7 +45,7 @@ pub(crate) fn run(
     let is_simulated = stored.node.simulated || config.collect.demo.is_some();
     let printer = EventPrinter { format, follow, is_simulated };
     let check_completeness = || {
-        if stored.damaged.contains(&Part::Events) && !follow {
+        if stored.damaged.contains(&RecordKind::Events) && !follow {
             return Err(Failure::runtime("this list of events may be incomplete"));
         }
         Ok(())
@@ -59,7 +59,8 @@ pub(crate) fn run(
     }
 
     let monitor = new_monitor(if follow { config.clone() } else { config.clone().one_shot() });
-    let mut snapshots = monitor.snapshots_with(Startup::Complete { window: DEFAULT_WINDOW })?;
+    let mut snapshots =
+        monitor.snapshots_with(FirstSnapshot::Complete { window: DEFAULT_WINDOW })?;
     let first = snapshots.require_next()?;
     // The first snapshot also has events for problems that exist now. Only those from the kernel log
     // have a real time, which can be compared with the requested range.
@@ -67,7 +68,7 @@ pub(crate) fn run(
         !range.is_given() || event.source == Source::Kmsg && (since..=until).contains(&event.time)
     };
     let is_new = |event: &&Event| {
-        !stored.has_told(event, &first) && !stored.events.iter().any(|it| it.is_same(event))
+        !stored.has_reported(event, &first) && !stored.events.iter().any(|it| it.is_same(event))
     };
     let mut events = stored.events.clone();
     events.extend(first.events.iter().filter(is_in_range).filter(is_new).cloned());
@@ -77,7 +78,7 @@ pub(crate) fn run(
     if !follow {
         if events.is_empty() && format == Format::Text {
             let [since, until] = [since, until].map(when::local);
-            warn(format!("nothing is known to have happened from {since} to {until}"));
+            warn(format!("no events were found from {since} to {until}"));
         }
         return Ok(());
     }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde_json::json;
 use xpulse_model::{human, summary};
-use xpulse_monitor::{DEFAULT_WINDOW, Startup, free};
+use xpulse_monitor::{DEFAULT_WINDOW, FirstSnapshot, free};
 
 use crate::failure::Failure;
 use crate::heap;
@@ -21,7 +21,8 @@ pub(crate) struct FreeArgs {
 pub(crate) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Result<(), Failure> {
     let needed = args.count.map_or(1, NonZeroUsize::get);
     let monitor = new_monitor(settings.config.clone().one_shot());
-    let mut snapshots = monitor.snapshots_with(Startup::Complete { window: DEFAULT_WINDOW })?;
+    let mut snapshots =
+        monitor.snapshots_with(FirstSnapshot::Complete { window: DEFAULT_WINDOW })?;
     let mut snapshot = snapshots.require_next()?;
     summary::unread_sources(&snapshot).into_iter().for_each(warn);
     let mut has_warned = false;
@@ -32,7 +33,7 @@ pub(crate) fn run(settings: &Settings, args: &FreeArgs, format: Format) -> Resul
         }
         let devices = &snapshot.accelerators;
         let shortage = format!(
-            "{} of {} idle, and {needed} wanted",
+            "found {} idle among {}, but you asked for {needed}",
             ids.len(),
             human::count(devices.len(), "device", "devices")
         );

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use xpulse_model::catalog::{Entry, Scope};
-use xpulse_model::history::{self, Part, Query};
+use xpulse_model::history::{self, Query, RecordKind};
 
 use super::history_notes::warn_of_gaps;
 use crate::failure::Failure;
@@ -64,7 +64,11 @@ pub(crate) fn run(
     if stored.devices.is_empty()
         && (stored.host.is_empty() || fields.iter().all(|it| it.scope == Scope::Device))
     {
-        if stored.damaged.iter().any(|part| ![Part::Findings, Part::Events].contains(part)) {
+        if stored
+            .damaged
+            .iter()
+            .any(|part| ![RecordKind::Findings, RecordKind::Events].contains(part))
+        {
             return Err(Failure::runtime("no matching data is in the history that could be read"));
         }
         warn(format!(

@@ -27,7 +27,7 @@ const MAX_CONCURRENT_REQUESTS: usize = 32;
 pub(crate) struct Flags {
     #[command(flatten)]
     range: TimeRange,
-    /// Use user to list the device-hours that each user held, used and wasted
+    /// With --by user, list the device-hours that each user held, used and wasted
     #[arg(long, value_name = "WHAT", value_parser = |word: &str| choose("grouping", word, [("user", "user")]))]
     by: Option<&'static str>,
     /// Also write the report to this file as a web page with plots

@@ -14,7 +14,7 @@ use xpulse_analyze::report::Report;
 use xpulse_history::Store;
 use xpulse_model::history::{HistoryRange, ProcessSpan};
 use xpulse_model::{ProcessMetric, Snapshot, State};
-use xpulse_monitor::{Filter, Snapshots, Startup, SteadyClock, check_selection};
+use xpulse_monitor::{Filter, FirstSnapshot, Snapshots, SteadyClock, check_selection};
 
 use crate::failure::Failure;
 use crate::messages::warn;
@@ -82,7 +82,7 @@ fn watch_until_end(
     config.clock = Some(clock);
     // A wrong device name must not end the watching, so the filter is applied to the result.
     config.filter = Filter::default();
-    let snapshots = new_monitor(config).snapshots_with(Startup::Immediate)?;
+    let snapshots = new_monitor(config).snapshots_with(FirstSnapshot::Immediate)?;
     let control = snapshots.control();
     thread::scope(|scope| {
         let watching = thread::Builder::new()

@@ -8,7 +8,7 @@ use serde::Serialize;
 use xpulse_analyze::PATTERNS;
 use xpulse_collect::Selection;
 use xpulse_model::{Cause, Finding, HealthStatus, Snapshot, Totals, human};
-use xpulse_monitor::{SnapshotSource, Startup};
+use xpulse_monitor::{FirstSnapshot, SnapshotSource};
 
 use crate::failure::Failure;
 use crate::output::{self, Format};
@@ -45,7 +45,7 @@ fn observe_this_machine(settings: &Settings, window: Duration) -> Result<Observa
     config.collect.first_answer = config.timeout;
     // Every device is read, because a straggler shows only in comparison with the others.
     config.collect.devices = Selection::default();
-    let mut snapshots = new_monitor(config).snapshots_with(Startup::Observe(window))?;
+    let mut snapshots = new_monitor(config).snapshots_with(FirstSnapshot::Observe(window))?;
     let snapshot = snapshots.require_next()?;
     Ok(Observation { snapshot, watched: (!snapshots.has_local_agent()).then_some(window) })
 }
@@ -178,7 +178,10 @@ pub(crate) fn run(
                     } else {
                         "--window"
                     };
-                    add_paragraph(format!("These need a longer {longer}: {}.", needs.join(", ")));
+                    add_paragraph(format!(
+                        "Not checked, because they need a longer {longer}: {}.",
+                        needs.join(", ")
+                    ));
                 }
             }
             output::print(&text)

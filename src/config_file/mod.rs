@@ -15,7 +15,7 @@ use crate::settings::Settings;
 const MAX_MIB: u64 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Presence {
+pub(crate) enum FileRequirement {
     Optional,
     Required,
 }
@@ -43,11 +43,11 @@ pub(crate) enum Problem {
 /// Applies a file to the settings. Returns whether the file exists.
 pub(crate) fn load(
     path: &Path,
-    presence: Presence,
+    presence: FileRequirement,
     settings: &mut Settings,
 ) -> Result<bool, ConfigError> {
     // `exists` is also false in a home folder that cannot be read, as is common under sudo.
-    if presence == Presence::Optional && !path.exists() {
+    if presence == FileRequirement::Optional && !path.exists() {
         return Ok(false);
     }
     let text = text_file::read(path, MAX_MIB)?;

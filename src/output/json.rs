@@ -29,13 +29,13 @@ fn finish(json: String) -> String {
 }
 
 /// A snapshot in its usual shape, with only these fields and what is needed to make sense of them.
-pub(super) struct Selected<'a> {
+pub(super) struct SelectedSnapshot<'a> {
     pub(super) snapshot: &'a Snapshot,
     /// All, if there are none.
     pub(super) fields: &'a [Field],
 }
 
-impl Serialize for Selected<'_> {
+impl Serialize for SelectedSnapshot<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.fields.is_empty() {
             return self.snapshot.serialize(serializer);

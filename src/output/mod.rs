@@ -77,7 +77,7 @@ impl Printer {
 
     pub(crate) fn print_only(mut self, snapshot: &Snapshot) -> io::Result<()> {
         match &self.shape {
-            Shape::Json(fields) => print_json(&json::Selected { snapshot, fields }),
+            Shape::Json(fields) => print_json(&json::SelectedSnapshot { snapshot, fields }),
             _ => self.print_next(snapshot),
         }
     }
@@ -87,7 +87,7 @@ impl Printer {
         let is_first = std::mem::take(&mut self.is_first);
         let gap = if is_first { "" } else { "\n" };
         let text = match &self.shape {
-            Shape::Json(fields) => json::line(&json::Selected { snapshot, fields })?,
+            Shape::Json(fields) => json::line(&json::SelectedSnapshot { snapshot, fields })?,
             Shape::Overview => format!("{gap}{}", overview::text(snapshot)),
             Shape::Table(layout) => format!("{gap}{}", layout.table(snapshot)),
             Shape::Csv(layout) => csv::snapshot(layout, snapshot, is_first)?,

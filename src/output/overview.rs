@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use xpulse_model::{
-    Accelerator, Cause, CollectorStatus, DeviceMetric, Owner, ProcessMetric, Snapshot, State,
-    human, summary,
+    Cause, CollectorStatus, DeviceMetric, Owner, ProcessMetric, Snapshot, State, human, summary,
 };
 
 use super::Align::{Left, Right};
@@ -23,7 +22,7 @@ pub(super) fn text(snapshot: &Snapshot) -> String {
             .iter()
             .map(|filter| wrap(&format!("Only the devices of {filter}."), "", ""))
             .collect(),
-        devices(&snapshot.accelerators),
+        devices(snapshot),
         notes(snapshot),
         processes(snapshot),
         format!("Host{}\n", host.collect::<String>()),
@@ -38,9 +37,13 @@ fn heading(snapshot: &Snapshot) -> String {
     format!("{hostname}{label}  {devices}  {}\n", human::rfc3339(snapshot.time))
 }
 
-fn devices(devices: &[Accelerator]) -> String {
+fn devices(snapshot: &Snapshot) -> String {
+    let devices = &snapshot.accelerators;
     if devices.is_empty() {
-        return "No accelerator was found.\n".into();
+        return match snapshot.filter {
+            Some(_) => "No device matches.\n".into(),
+            None => "No accelerator was found.\n".into(),
+        };
     }
     let columns = [
         ("#", Right),

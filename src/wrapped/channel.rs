@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Ending;
-use super::signals::Received;
+use super::signals::ReceivedSignal;
 
 /// A peer that is stopped reads nothing, and must not block the sender for long.
 const SEND_TIMEOUT: Duration = Duration::from_millis(250);
@@ -30,7 +30,7 @@ pub(super) enum ToMonitor {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToWrapper {
-    Signalled(Received),
+    Signalled(ReceivedSignal),
     /// Every signal that the monitor received before [`ToMonitor::Flush`] has been reported.
     Flushed,
     JobLeftGroup,

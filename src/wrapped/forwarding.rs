@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::signals::Received;
+use super::signals::ReceivedSignal;
 
 /// How far apart two copies may arrive, when a sender such as systemd signals processes one by one.
 pub(super) const PAIRING_WINDOW: Duration = Duration::from_millis(200);
@@ -22,8 +22,8 @@ enum Recipient {
     Monitor,
 }
 
-struct Unpaired {
-    signal: Received,
+struct UnpairedSignal {
+    signal: ReceivedSignal,
     recipient: Recipient,
     since: Instant,
     due: Instant,
@@ -31,12 +31,12 @@ struct Unpaired {
 
 /// The signals that only one of the two processes has received so far, oldest first.
 #[derive(Default)]
-pub(super) struct Forwarding(VecDeque<Unpaired>);
+pub(super) struct Forwarding(VecDeque<UnpairedSignal>);
 
 impl Forwarding {
-    pub(super) fn wrapper_received(&mut self, signal: Received, now: Instant) {
+    pub(super) fn wrapper_received(&mut self, signal: ReceivedSignal, now: Instant) {
         // As in the kernel, stopping and continuing cancel each other while they are pending.
-        let is_cancelled = |earlier: &Received| match signal.number {
+        let is_cancelled = |earlier: &ReceivedSignal| match signal.number {
             libc::SIGCONT => earlier.is_stop(),
             _ => signal.is_stop() && earlier.number == libc::SIGCONT,
         };
@@ -44,13 +44,13 @@ impl Forwarding {
         self.pair(signal, Recipient::Wrapper, now);
     }
 
-    pub(super) fn monitor_received(&mut self, signal: Received, now: Instant) {
+    pub(super) fn monitor_received(&mut self, signal: ReceivedSignal, now: Instant) {
         self.pair(signal, Recipient::Monitor, now);
     }
 
-    fn pair(&mut self, signal: Received, recipient: Recipient, now: Instant) {
+    fn pair(&mut self, signal: ReceivedSignal, recipient: Recipient, now: Instant) {
         let is_copy =
-            |it: &Unpaired| it.recipient != recipient && it.signal.number == signal.number;
+            |it: &UnpairedSignal| it.recipient != recipient && it.signal.number == signal.number;
         match self.0.iter().position(is_copy) {
             Some(first) if signal.is_real_time() => _ = self.0.remove(first),
             // Pending copies of an ordinary signal merge. `timeout` relies on that when it signals
@@ -58,7 +58,7 @@ impl Forwarding {
             Some(_) => self.0.retain(|it| !is_copy(it)),
             None => {
                 let due = now + PAIRING_WINDOW;
-                self.0.push_back(Unpaired { signal, recipient, since: now, due });
+                self.0.push_back(UnpairedSignal { signal, recipient, since: now, due });
             }
         }
     }
@@ -80,7 +80,7 @@ impl Forwarding {
     }
 
     /// The signals to forward, in the order in which they came.
-    pub(super) fn take_expired(&mut self, now: Instant) -> Vec<Received> {
+    pub(super) fn take_expired(&mut self, now: Instant) -> Vec<ReceivedSignal> {
         let count = self.0.iter().take_while(|it| it.due <= now).count();
         let expired = self.0.drain(..count);
         expired.filter(|it| it.recipient == Recipient::Wrapper).map(|it| it.signal).collect()
@@ -102,7 +102,7 @@ mod tests {
         for millis in 0..3000 {
             let now = start + Duration::from_millis(millis);
             for &(_, recipient, number) in arrivals.iter().filter(|it| it.0 == millis) {
-                let signal = Received { number, code: libc::SI_USER, sender: 7, value: 0 };
+                let signal = ReceivedSignal { number, code: libc::SI_USER, sender: 7, value: 0 };
                 match recipient {
                     Wrapper => forwarding.wrapper_received(signal, now),
                     Monitor => forwarding.monitor_received(signal, now),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const FIRST_REAL_TIME: i32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Received {
+pub(super) struct ReceivedSignal {
     pub(super) number: i32,
     /// The `si_code`, which says how it was sent.
     pub(super) code: i32,
@@ -23,7 +23,7 @@ pub(super) struct Received {
     pub(super) value: u64,
 }
 
-impl Received {
+impl ReceivedSignal {
     pub(super) fn is_real_time(&self) -> bool {
         self.number >= FIRST_REAL_TIME
     }
@@ -86,13 +86,13 @@ impl SignalQueue {
     }
 
     /// Does not wait.
-    pub(super) fn next(&self) -> Option<Received> {
+    pub(super) fn next(&self) -> Option<ReceivedSignal> {
         // SAFETY: the structure holds only integers, so zero is a valid value.
         let mut info: libc::signalfd_siginfo = unsafe { mem::zeroed() };
         // SAFETY: the pointer and the length are those of `info`.
         let length =
             unsafe { libc::read(self.0.as_raw_fd(), (&raw mut info).cast(), size_of_val(&info)) };
-        (length > 0).then_some(Received {
+        (length > 0).then_some(ReceivedSignal {
             number: info.ssi_signo.cast_signed(),
             code: info.ssi_code,
             sender: info.ssi_pid,

@@ -10,7 +10,7 @@ use std::{mem, ptr};
 /// The signals whose disposition this process changes. All others are inherited untouched.
 const CHANGED_SIGNALS: [c_int; 3] = [libc::SIGPIPE, libc::SIGXFSZ, libc::SIGCHLD];
 
-struct Startup {
+struct InheritedState {
     blocked: libc::sigset_t,
     dispositions: [libc::sighandler_t; CHANGED_SIGNALS.len()],
     /// Whether each standard stream was closed.
@@ -19,7 +19,7 @@ struct Startup {
     command_line: std::ops::Range<usize>,
 }
 
-static STARTUP: OnceLock<Startup> = OnceLock::new();
+static STARTUP: OnceLock<InheritedState> = OnceLock::new();
 
 // Before `main`, Rust's runtime ignores SIGPIPE and opens /dev/null for any closed standard stream.
 // SAFETY: glibc calls each function in this section with the arguments of `main`.
@@ -48,7 +48,7 @@ unsafe extern "C" fn record(count: c_int, arguments: *const *const c_char) {
             }
             _ => 0..0,
         };
-        Startup { blocked, dispositions, was_closed, command_line }
+        InheritedState { blocked, dispositions, was_closed, command_line }
     };
     _ = STARTUP.set(startup);
 }

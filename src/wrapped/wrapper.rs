@@ -13,7 +13,7 @@ use super::channel::{ToMonitor, ToWrapper};
 use super::forwarding::{Forwarding, PAIRING_WINDOW};
 use super::job::{ReleasedJob, group_of};
 use super::monitor::MonitorProcess;
-use super::signals::{self, Received, SignalQueue};
+use super::signals::{self, ReceivedSignal, SignalQueue};
 use crate::messages::warn;
 use crate::process_tree;
 
@@ -202,7 +202,7 @@ impl<'a> Wrapper<'a> {
         });
     }
 
-    fn forward(&self, signal: Received) {
+    fn forward(&self, signal: ReceivedSignal) {
         let job = self.child.job;
         // A job that signals its parent, as an X server does when it is ready, means the caller.
         if signal.sender == job.pid() {

@@ -63,7 +63,7 @@ fn history_that_cannot_be_read_is_a_failure_and_none_at_all_is_not() {
 
     let agent = node.agent("--no-history");
     assert_eq!(outcome(&node, "events").0, Some(0));
-    assert_contains(&node.text("doctor --json"), &["There is none", "keeps no history"]);
+    assert_contains(&node.text("doctor --json"), &["No history is available", "keeps no history"]);
     agent.daemon.signal(Signal::STOP);
     assert_fails("events --timeout 1", "no answer");
     assert_fails(&format!("report --timeout 1 --hosts {}", agent.address), "could be read");

@@ -158,7 +158,7 @@ fn assert_has_thor_sensors(device: &Value) {
 fn assert_none_is_free(board: &Machine) {
     let output = board.run("free");
     assert_eq!(output.status.code(), Some(1));
-    assert_contains(&String::from_utf8_lossy(&output.stderr), &["0 of 1 device idle"]);
+    assert_contains(&String::from_utf8_lossy(&output.stderr), &["0 idle among 1 device"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn it_logs_each_change_once_and_names_the_device() {
     machine.write("/usr/share/misc/pci.ids", "1002  AMD\n\t73bf  Radeon Test\n");
     let folder = machine.add_radeon("0000:03:00.0", 0);
     let keeper = machine.daemon(QUICK);
-    keeper.wait_for("Would hold off sleep:idle: GPU 0 (Radeon Test) is busy.");
+    keeper.wait_for("Would block sleep:idle: GPU 0 (Radeon Test) is busy.");
     machine.fill(&folder, "gpu_busy_percent 20");
     machine.fill(&folder, "gpu_busy_percent 19");
     assert_eq!(keeper.wait_for("Would release").lines().count(), 2);
@@ -25,7 +25,7 @@ fn a_devices_threshold_beats_its_vendors_which_beats_the_general_one() {
         "/etc/xpulse/config.toml",
         "[keep_awake]\nthreshold = ['04:00.0=35', 'AMD=60']\nwhat = 'idle'",
     );
-    machine.daemon(&format!("{QUICK} --threshold 5")).wait_for("Would hold off idle: GPU 1");
+    machine.daemon(&format!("{QUICK} --threshold 5")).wait_for("Would block idle: GPU 1");
 }
 
 #[test]

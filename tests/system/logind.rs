@@ -171,7 +171,7 @@ fn a_user_without_a_desktop_is_warned_that_the_lock_does_not_bind_their_own_prog
     polkit.wait_for("Acquired the name");
     let (_logind, mut command) = (system.logind(), system.inside("setpriv"));
     command.args(AS_NOBODY).arg(copy_for_other_users(&system.machine));
-    assert_contains(&system.start_keeper(command).wait_for("before systemd 257"), &["Holding off"]);
+    assert_contains(&system.start_keeper(command).wait_for("before systemd 257"), &["Blocking"]);
 }
 
 #[test]

@@ -77,8 +77,8 @@ fn a_dead_mount_stalls_nothing_and_is_asked_once() {
         workers.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten());
     let names: Vec<_> =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok()).collect();
-    let errands = names.iter().filter(|name| name.trim() == "errand").count();
-    assert!((1..=mounts.len()).contains(&errands), "{names:?}");
+    let blocked = names.iter().filter(|name| name.trim() == "blocking").count();
+    assert!((1..=mounts.len()).contains(&blocked), "{names:?}");
 }
 
 #[test]

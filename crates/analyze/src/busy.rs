@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The current value of one thing that can keep the machine awake.
-pub struct Activity {
+pub struct BusySignal {
     /// A unique name, which is also shown to the user.
     pub name: String,
     /// A value that cannot be read counts as idle. The cooldown bridges short failures.
@@ -41,11 +41,11 @@ impl BusyDetector {
     }
 
     /// Returns the name of the activity that the machine should now be kept awake for, if any.
-    pub fn observe(&mut self, activities: &[Activity], now: Duration) -> Option<&str> {
+    pub fn observe(&mut self, activities: &[BusySignal], now: Duration) -> Option<&str> {
         let Smoothing { alpha, after, cooldown } = self.smoothing;
         let before = std::mem::take(&mut self.averages);
         let mut busy = Vec::new();
-        for Activity { name, value, threshold } in activities {
+        for BusySignal { name, value, threshold } in activities {
             let earlier = before.get(name).copied().unwrap_or(0.0);
             let average = alpha * value.unwrap_or(0.0) + (1.0 - alpha) * earlier;
             // A moving average never quite reaches 0, so it would stay above a threshold of 0 for
@@ -89,7 +89,7 @@ mod tests {
         let [after, cooldown] = [2, 3].map(Duration::from_secs);
         let mut detector = BusyDetector::new(Smoothing { alpha, after, cooldown });
         let second = |(second, (a, b)): (u64, (char, char))| {
-            let activities = [("a", a), ("b", b)].map(|(name, load)| Activity {
+            let activities = [("a", a), ("b", b)].map(|(name, load)| BusySignal {
                 name: name.into(),
                 value: load.to_digit(10).map(|tens| f64::from(tens * 10)),
                 threshold: 20.0,

@@ -36,7 +36,7 @@ pub(crate) fn derive(snapshot: &mut Snapshot, before: &Snapshot, source: Source)
     let reaches: HashMap<_, _> = snapshot
         .accelerators
         .iter()
-        .filter_map(|device| Some((device.id(), Reach::of(device)?)))
+        .filter_map(|device| Some((device.id(), LinkedPeers::of(device)?)))
         .collect();
     for edge in &mut snapshot.topology {
         let ends = reaches.get(&*edge.a).zip(reaches.get(&*edge.b));
@@ -49,12 +49,12 @@ pub(crate) fn derive(snapshot: &mut Snapshot, before: &Snapshot, source: Source)
 
 /// The devices and switches that a device's working links lead to.
 #[derive(Default)]
-struct Reach<'a> {
+struct LinkedPeers<'a> {
     devices: Vec<&'a str>,
     switch_links: u32,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> LinkedPeers<'a> {
     /// `None` if the device's links cannot be read.
     fn of(device: &'a Accelerator) -> Option<Self> {
         let count = device.readings.integer(DeviceMetric::LinkCount);

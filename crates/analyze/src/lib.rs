@@ -24,11 +24,11 @@ use xpulse_model::{Event, Sample, Snapshot, Source};
 /// An agent whose last reading is older than this has stopped, and its verdicts no longer count.
 const MAX_AGENT_AGE: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
 
-pub use self::busy::{Activity, BusyDetector, Smoothing};
+pub use self::busy::{BusyDetector, BusySignal, Smoothing};
 pub use self::findings::causes::link_causes;
 pub use self::findings::{FindingDelays, PATTERNS, Pattern, rank};
 pub use self::fleet::rank_fleet;
-pub use self::health::{Acknowledgements, HealthMemory, RULES, Rule, gaps};
+pub use self::health::{Acknowledgements, RULES, RememberedHealth, Rule, gaps};
 pub use self::snapshot_at::snapshot_at;
 pub use self::work::Weights;
 
@@ -38,7 +38,7 @@ pub struct Analyzer {
     previous: Arc<Snapshot>,
     rates: rates::Rates,
     weights: Weights,
-    peaks: load::Peaks,
+    peaks: load::PeakClocks,
     event_detector: events::EventDetector,
     evaluator: health::HealthEvaluator,
     agent: Option<Arc<Snapshot>>,
@@ -97,12 +97,12 @@ impl Analyzer {
         self.history_error = error;
     }
 
-    pub fn restore_memory(&mut self, memory: HealthMemory) {
+    pub fn restore_memory(&mut self, memory: RememberedHealth) {
         self.evaluator.restore_memory(memory);
     }
 
     /// What a later run needs in order to reach the same verdicts.
-    pub fn memory(&self) -> &HealthMemory {
+    pub fn memory(&self) -> &RememberedHealth {
         &self.evaluator.memory
     }
 

@@ -7,9 +7,9 @@ use xpulse_model::{Missing, Record, Snapshot, Source};
 
 /// The highest clock seen on each device, by its index.
 #[derive(Default)]
-pub(crate) struct Peaks(BTreeMap<u64, f64>);
+pub(crate) struct PeakClocks(BTreeMap<u64, f64>);
 
-impl Peaks {
+impl PeakClocks {
     pub(crate) fn derive(&mut self, snapshot: &mut Snapshot, source: Source) {
         for device in &mut snapshot.accelerators {
             let peak = self.0.entry(device.index()).or_default();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum AccessKind {
+pub enum CapturedContent {
     /// Only the name was read, as part of a folder's listing.
     Name,
     File(Vec<u8>),
@@ -20,7 +20,7 @@ pub enum AccessKind {
 }
 
 /// A path as it was opened, in bytes, and what was read from it.
-pub type FileAccess = (Vec<u8>, AccessKind);
+pub type FileAccess = (Vec<u8>, CapturedContent);
 
 static ACCESSES: OnceLock<Mutex<Vec<FileAccess>>> = OnceLock::new();
 
@@ -33,12 +33,12 @@ pub(crate) fn take() -> Option<Vec<FileAccess>> {
     ACCESSES.get().map(|accesses| std::mem::take(&mut *accesses.lock()))
 }
 
-pub(crate) fn note(path: &Path, kind: impl FnOnce() -> AccessKind) {
+pub(crate) fn note(path: &Path, kind: impl FnOnce() -> CapturedContent) {
     if let Some(accesses) = ACCESSES.get() {
         accesses.lock().push((path.as_os_str().as_bytes().into(), kind()));
     }
 }
 
 pub(crate) fn note_link(path: &Path, target: &Path) {
-    note(path, || AccessKind::Link(target.as_os_str().as_bytes().into()));
+    note(path, || CapturedContent::Link(target.as_os_str().as_bytes().into()));
 }

@@ -21,7 +21,7 @@ mod root;
 mod supervisor;
 mod worker;
 
-pub use capture::{AccessKind, FileAccess};
+pub use capture::{CapturedContent, FileAccess};
 pub use drivers::demo::demo_scenarios;
 pub use heap::{release_free_memory, share_heap};
 pub use ipc::WORKER_ARGUMENT;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use xpulse_model::Missing;
 
-use crate::{AccessKind, capture};
+use crate::{CapturedContent, capture};
 
 /// This is more than the size of /proc/stat or the mount table on the largest machines.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -42,7 +42,11 @@ pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     let read = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
     capture::note(path, || {
-        if read.is_ok() { AccessKind::File(bytes.clone()) } else { AccessKind::Unreadable }
+        if read.is_ok() {
+            CapturedContent::File(bytes.clone())
+        } else {
+            CapturedContent::Unreadable
+        }
     });
     read.map(|_| bytes)
 }
@@ -122,7 +126,7 @@ pub(crate) fn words_after<'a>(text: &'a str, key: &str) -> Option<impl Iterator<
 /// The names in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.
 pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let entries = entries.inspect(|entry| capture::note(&entry.path(), || AccessKind::Name));
+    let entries = entries.inspect(|entry| capture::note(&entry.path(), || CapturedContent::Name));
     let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
     names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     names
@@ -131,7 +135,7 @@ pub(crate) fn list(folder: impl AsRef<Path>) -> Vec<String> {
 pub(crate) fn exists(path: &Path) -> bool {
     let exists = path.exists();
     if exists {
-        capture::note(path, || AccessKind::Name);
+        capture::note(path, || CapturedContent::Name);
     }
     exists
 }

@@ -20,22 +20,22 @@ pub(crate) const EXTENSION: &str = ".db";
 #[derive(Clone, Debug)]
 pub struct DbLocation {
     pub path: PathBuf,
-    pub most_bytes: u64,
+    pub max_bytes: u64,
     /// Whether the file was named by the user, and so may be in use on another host.
     pub(crate) is_named: bool,
 }
 
 impl DbLocation {
     /// Only one host's processes may share a file in WAL mode, and a home folder can be on NFS.
-    pub fn new(folder: &Path, hostname: &str, most_bytes: u64) -> Self {
+    pub fn new(folder: &Path, hostname: &str, max_bytes: u64) -> Self {
         let name = hostname.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         let path = folder.join(format!("{PREFIX}{name:.100}{EXTENSION}"));
-        Self { path, most_bytes, is_named: false }
+        Self { path, max_bytes, is_named: false }
     }
 
     /// A file that the user named. It may be any host's, and is only read.
     pub fn named(path: PathBuf) -> Self {
-        Self { path, most_bytes: u64::MAX, is_named: true }
+        Self { path, max_bytes: u64::MAX, is_named: true }
     }
 
     /// The host name that is part of the file's name.

@@ -42,7 +42,7 @@ pub(crate) fn read(connection: &Connection, query: &Query) -> rusqlite::Result<H
     let devices: Vec<(i64, DeviceSeries)> =
         connection.prepare(&sql)?.query_map([], series)?.collect::<Result<_, _>>()?;
     let ids = devices.iter().map(|(number, series)| (*number, series.id().into())).collect();
-    let mut rows = Rows { connection: &connection, query, ids, truncated: false };
+    let mut rows = QueryReader { connection: &connection, query, ids, truncated: false };
     range.holdings = rows.holdings()?;
     range.findings = rows.findings()?;
     range.events = rows.events()?;
@@ -85,7 +85,7 @@ fn buckets(
     let oldest = fine.into_iter().chain(coarse).min();
     let since = query.since.as_second().max(oldest.unwrap_or(i64::MIN));
     let fine_is_whole = coarse.is_none() || fine.is_some_and(|first| first < since + COARSE);
-    let wanted = wanted.max((until - since) / query.most_buckets.max(1) + 1).clamp(1, 1 << 30);
+    let wanted = wanted.max((until - since) / query.max_buckets.max(1) + 1).clamp(1, 1 << 30);
     let width = if fine_is_whole && wanted <= COARSE - FINE { FINE } else { COARSE };
     let step = (wanted + width - 1) / width * width;
     let start = since.div_euclid(width) * width;
@@ -107,14 +107,14 @@ fn buckets(
     Ok(step)
 }
 
-struct Rows<'a> {
+struct QueryReader<'a> {
     connection: &'a Connection,
     query: &'a Query,
     ids: BTreeMap<i64, Arc<str>>,
     truncated: bool,
 }
 
-impl Rows<'_> {
+impl QueryReader<'_> {
     /// `sql` must return the most important rows first. A row that this version cannot read is
     /// skipped.
     fn select<T>(

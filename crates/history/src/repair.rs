@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
-use xpulse_model::history::Part;
+use xpulse_model::history::RecordKind;
 
 use crate::buckets::Table;
 use crate::file::{self, SHM, WAL, with_suffix};
@@ -69,18 +69,18 @@ impl DbLocation {
 
 /// Fills an empty history with the file's readable rows. Returns the parts that lost some, or
 /// `None` if there was no row to be found.
-pub(crate) fn salvage(path: &Path, copy: &Connection) -> Result<Option<Vec<Part>>, Error> {
+pub(crate) fn salvage(path: &Path, copy: &Connection) -> Result<Option<Vec<RecordKind>>, Error> {
     let pages = Pages::open(path)?;
     if let Some((version, application)) = pages.marks() {
         schema::check_marks(version, application, true)?;
     }
     let trees = trees(&pages, copy)?;
-    let samples = Table::all().map(|table| (table.name, Part::Samples));
+    let samples = Table::all().map(|table| (table.name, RecordKind::Samples));
     let others = [
-        ("holdings", Part::Processes),
-        ("findings", Part::Findings),
-        ("events", Part::Events),
-        ("devices", Part::Devices),
+        ("holdings", RecordKind::Processes),
+        ("findings", RecordKind::Findings),
+        ("events", RecordKind::Events),
+        ("devices", RecordKind::Devices),
     ];
     let transaction = copy.unchecked_transaction()?;
     let changes = copy.total_changes();
@@ -90,30 +90,32 @@ pub(crate) fn salvage(path: &Path, copy: &Connection) -> Result<Option<Vec<Part>
             damaged.insert(part);
         }
     }
-    let index =
-        Tree { root: trees[DEVICE_INDEX].root, columns: vec!["id".into(), "device".into()] };
-    if !copy_tree(&pages, &index, "devices", copy)? && damaged.contains(&Part::Devices) {
-        damaged.extend(others.map(|(_, part)| part).into_iter().chain([Part::Samples]));
+    let index = DamagedTable {
+        root: trees[DEVICE_INDEX].root,
+        columns: vec!["id".into(), "device".into()],
+    };
+    if !copy_tree(&pages, &index, "devices", copy)? && damaged.contains(&RecordKind::Devices) {
+        damaged.extend(others.map(|(_, part)| part).into_iter().chain([RecordKind::Samples]));
     }
     transaction.commit()?;
     Ok((copy.total_changes() > changes).then(|| damaged.into_iter().collect()))
 }
 
 /// Where a table lies in the damaged file, and the order of the values in its rows.
-struct Tree {
+struct DamagedTable {
     root: u32,
     columns: Vec<String>,
 }
 
 /// Finds the trees, keyed by name. If a tree's entry in the schema is lost, the tree is assumed to
 /// be where a new file has it, since every file is created by the same statements.
-fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, Tree>> {
+fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, DamagedTable>> {
     let mut trees = BTreeMap::new();
     let mut statement = new.prepare("SELECT name, rootpage FROM sqlite_schema")?;
     for entry in statement.query_map([], |row| <(String, u32)>::try_from(row))? {
         let (name, root) = entry?;
         let columns = columns::of_table(new, &name)?;
-        trees.insert(name, Tree { root, columns });
+        trees.insert(name, DamagedTable { root, columns });
     }
     // SQLite reads the columns from each definition, in a database that is then thrown away.
     let scratch = Connection::open_in_memory()?;
@@ -135,7 +137,12 @@ fn trees(pages: &Pages, new: &Connection) -> rusqlite::Result<BTreeMap<String, T
 }
 
 /// Returns whether all of the tree was readable.
-fn copy_tree(pages: &Pages, tree: &Tree, table: &str, to: &Connection) -> rusqlite::Result<bool> {
+fn copy_tree(
+    pages: &Pages,
+    tree: &DamagedTable,
+    table: &str,
+    to: &Connection,
+) -> rusqlite::Result<bool> {
     let known = columns::of_table(to, table)?;
     let (positions, names): (Vec<_>, Vec<_>) = (0..)
         .zip(&tree.columns)
@@ -200,7 +207,7 @@ mod tests {
         all
     }
 
-    fn salvaged(path: &Path) -> Result<(Option<Vec<Part>>, BTreeSet<String>), Error> {
+    fn salvaged(path: &Path) -> Result<(Option<Vec<RecordKind>>, BTreeSet<String>), Error> {
         let copy = schema::temporary()?;
         Ok((salvage(path, &copy)?, rows(&copy)))
     }

@@ -13,7 +13,7 @@ use crate::columns;
 /// A row that ended at most this long ago is continued, even if another writer wrote it.
 const SAME_SPAN_MS: i64 = 15_000;
 
-struct Open<T> {
+struct OpenSpan<T> {
     row: Option<i64>,
     since: i64,
     until: i64,
@@ -24,7 +24,7 @@ struct Open<T> {
     is_written: bool,
 }
 
-impl<T> Open<T> {
+impl<T> OpenSpan<T> {
     fn new(latest: T, now: i64) -> Self {
         Self {
             row: None,
@@ -41,8 +41,8 @@ impl<T> Open<T> {
 /// The spans that are in progress. Each key starts with the device's number.
 #[derive(Default)]
 pub(crate) struct Spans {
-    holdings: BTreeMap<(i64, u64), Open<Process>>,
-    findings: BTreeMap<(i64, CowStr), Open<Finding>>,
+    holdings: BTreeMap<(i64, u64), OpenSpan<Process>>,
+    findings: BTreeMap<(i64, CowStr), OpenSpan<Finding>>,
 }
 
 impl Spans {
@@ -50,7 +50,7 @@ impl Spans {
         let open = self
             .holdings
             .entry((device, process.pid()))
-            .or_insert_with(|| Open::new(process.clone(), from));
+            .or_insert_with(|| OpenSpan::new(process.clone(), from));
         // A process that has ended keeps its name, and one that is new may get its name late.
         let is_changed = |&it: &ProcessMetric| {
             process.value(it).is_ok_and(|new| open.latest.value(it) != Ok(new))
@@ -68,7 +68,7 @@ impl Spans {
         let open = self
             .findings
             .entry((device, finding.code.clone()))
-            .or_insert_with(|| Open::new(finding.clone(), from));
+            .or_insert_with(|| OpenSpan::new(finding.clone(), from));
         open.latest.clone_from(finding);
         open.until = now;
         open.is_written = false;
@@ -138,7 +138,7 @@ fn row_of<T>(
     table: &str,
     (column, key): (&str, Sql),
     device: i64,
-    open: &mut Open<T>,
+    open: &mut OpenSpan<T>,
 ) -> rusqlite::Result<i64> {
     if let Some(row) = open.row {
         return Ok(row);

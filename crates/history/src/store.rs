@@ -26,7 +26,7 @@ const SAME_EVENT_MS: i64 = 10_000;
 pub struct Store {
     connection: Connection,
     tables: [Table; 4],
-    most_bytes: u64,
+    max_bytes: u64,
     writer: i64,
     /// Each device's number, and what has been stored of its identity.
     devices: BTreeMap<String, (i64, Vec<Option<Value>>)>,
@@ -43,7 +43,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(location: &DbLocation) -> Result<Self, Error> {
-        let mut store = Self::on(location.open_to_write()?, location.most_bytes);
+        let mut store = Self::on(location.open_to_write()?, location.max_bytes);
         // The previous writer may have been killed before it merged its last minute.
         let extent =
             store.tables[HOST_FINE].extent(&store.connection, Timestamp::now().as_second())?;
@@ -56,11 +56,11 @@ impl Store {
         Ok(Self::on(schema::temporary()?, 1 << 30))
     }
 
-    fn on(connection: Connection, most_bytes: u64) -> Self {
+    fn on(connection: Connection, max_bytes: u64) -> Self {
         Self {
             connection,
             tables: Table::all(),
-            most_bytes,
+            max_bytes,
             writer: RandomState::new().hash_one(0) as i32 as i64,
             devices: BTreeMap::new(),
             open: BTreeMap::new(),
@@ -188,7 +188,7 @@ impl Store {
         if !finished.is_empty() && end != i64::MAX {
             prune::by_age(&transaction, &self.tables, now / 1000)?;
         }
-        prune::to_size(&transaction, &self.tables, self.most_bytes)?;
+        prune::to_size(&transaction, &self.tables, self.max_bytes)?;
         Ok(transaction.commit()?)
     }
 

@@ -79,9 +79,9 @@ fn loads(range: &HistoryRange) -> Vec<(i64, f64, [f64; 3])> {
         .collect()
 }
 
-fn location(most_bytes: u64) -> (tempfile::TempDir, DbLocation) {
+fn location(max_bytes: u64) -> (tempfile::TempDir, DbLocation) {
     let folder = tempfile::tempdir().unwrap();
-    let location = DbLocation::new(folder.path(), "../node", most_bytes);
+    let location = DbLocation::new(folder.path(), "../node", max_bytes);
     assert_eq!(location.path.parent(), Some(folder.path()));
     (folder, location)
 }
@@ -236,8 +236,8 @@ fn a_sample_stands_for_its_whole_interval_however_long() {
 fn a_range_that_runs_backwards_still_has_a_step() {
     let mut store = Store::temporary().unwrap();
     feed(&mut store, 1..=130, 50.0);
-    for most_buckets in [1, 30, 59, 60] {
-        let backwards = Query { most_buckets, ..query(59, 0, 0) };
+    for max_buckets in [1, 30, 59, 60] {
+        let backwards = Query { max_buckets, ..query(59, 0, 0) };
         assert!(store.read(&backwards).unwrap().step_s > 0);
     }
 }

@@ -133,14 +133,14 @@ impl<'a> Cause<'a> {
 }
 
 impl Cause<'_> {
-    /// The effects in one sentence, such as `It also explains: near limit.`
+    /// The effects in one sentence, such as `This is also the cause of: near limit.`
     pub fn effects_sentence(&self, snapshot: &Snapshot) -> Option<String> {
         let describe = |effect: &&Finding| match effect.device_ids == self.finding.device_ids {
             true => effect.summary.to_string(),
             false => format!("{} ({})", effect.summary, effect.subject(snapshot)),
         };
         let effects: Vec<_> = self.effects.iter().map(describe).collect();
-        (!effects.is_empty()).then(|| format!("It also explains: {}.", effects.join(", ")))
+        (!effects.is_empty()).then(|| format!("This is also the cause of: {}.", effects.join(", ")))
     }
 }
 
@@ -240,6 +240,6 @@ impl std::fmt::Display for Totals {
         let power = power_w.map_or(human::ABSENT.into(), |watts| {
             human::quantity(watts, crate::catalog::Unit::Watts)
         });
-        write!(formatter, "; {unused:.1} devices' worth unused; power {power}")
+        write!(formatter, "; unused capacity {unused:.1} devices; power {power}")
     }
 }

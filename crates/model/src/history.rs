@@ -83,7 +83,7 @@ pub struct Query {
     /// The narrowest buckets that are wanted, in seconds; `None` for no buckets at all.
     pub step: Option<i64>,
     /// The maximum number of buckets for each device. The step is widened to stay within it.
-    pub most_buckets: i64,
+    pub max_buckets: i64,
     /// The keys of the metrics that are wanted; `None` for all.
     pub keys: Option<Vec<&'static str>>,
 }
@@ -95,7 +95,7 @@ impl Query {
     }
 
     pub fn finest(since: Timestamp, until: Timestamp) -> Self {
-        Self { since, until, step: Some(FINE), most_buckets: 20_000, keys: None }
+        Self { since, until, step: Some(FINE), max_buckets: 20_000, keys: None }
     }
 }
 
@@ -118,7 +118,7 @@ pub struct HistoryRange {
     pub events: Vec<Event>,
     /// The kinds of record that were partly lost with a damaged page of the file.
     #[serde(default, deserialize_with = "known_rows")]
-    pub damaged: Vec<Part>,
+    pub damaged: Vec<RecordKind>,
     /// Whether some holdings lack their owners because /proc hides those processes from the reader.
     #[serde(default)]
     pub has_hidden_processes: bool,
@@ -130,7 +130,7 @@ pub struct HistoryRange {
 /// A kind of record in history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum RecordKind {
     Samples,
     Processes,
     Findings,
@@ -159,7 +159,7 @@ impl HistoryRange {
 
     /// Whether an event from a run's first snapshot only repeats a fault that began earlier, and
     /// that this range already has an event for.
-    pub fn has_told(&self, event: &Event, now: &Snapshot) -> bool {
+    pub fn has_reported(&self, event: &Event, now: &Snapshot) -> bool {
         let code = event.attrs.get("code").map(String::as_str);
         let Some(device) = event.device_id.as_deref().and_then(|id| now.accelerator(id)) else {
             return false;

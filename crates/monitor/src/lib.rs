@@ -33,7 +33,7 @@ pub use control::Control;
 pub use error::Error;
 pub use filter::{Filter, UnknownDevice, check_selection};
 pub use history::{HistoryError, HistorySource, damage_note, incomplete_notes};
-pub use local::{DEFAULT_WINDOW, Startup};
+pub use local::{DEFAULT_WINDOW, FirstSnapshot};
 pub use monitor::Monitor;
 pub use snapshots::Snapshots;
 pub use source::{RecordingError, SnapshotSource, SshError};

@@ -16,16 +16,16 @@ use crate::history::HistorySource;
 /// The time over which the first snapshot measures its rates.
 pub const DEFAULT_WINDOW: Duration = Duration::from_millis(120);
 
-/// How long [`Startup::Prompt`] waits for the slowest device.
+/// How long [`FirstSnapshot::Prompt`] waits for the slowest device.
 const PROMPT_WAIT: Duration = Duration::from_secs(2);
 
-/// The part of the timeout that [`Startup::WithinTimeout`] keeps for the second sample and for
+/// The part of the timeout that [`FirstSnapshot::WithinTimeout`] keeps for the second sample and for
 /// shutting the workers down.
 const SHUTDOWN_RESERVE: Duration = Duration::from_millis(400);
 
 /// How the first snapshot of this machine is taken. Later ones follow at the interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Startup {
+pub enum FirstSnapshot {
     /// Waits up to the timeout for every device, and then measures rates over `window`. A zero window
     /// skips the rates.
     Complete { window: Duration },
@@ -41,7 +41,7 @@ pub enum Startup {
 
 pub(crate) struct LocalCollector {
     config: Config,
-    startup: Startup,
+    startup: FirstSnapshot,
     has_started: bool,
     /// `None` while the drivers are released.
     supervisor: Option<Supervisor>,
@@ -54,11 +54,11 @@ pub(crate) struct LocalCollector {
 impl LocalCollector {
     pub(crate) fn start(
         mut config: Config,
-        startup: Startup,
+        startup: FirstSnapshot,
         history: HistorySource,
         control: &Control,
     ) -> io::Result<Self> {
-        if startup == Startup::WithinTimeout {
+        if startup == FirstSnapshot::WithinTimeout {
             let wait = (config.timeout * 9 / 10).saturating_sub(SHUTDOWN_RESERVE);
             config.collect.first_answer = wait.max(config.timeout / 2);
         }
@@ -100,9 +100,9 @@ impl LocalCollector {
     ) -> Result<Option<Arc<Snapshot>>, E> {
         let Some(supervisor) = &mut self.supervisor else { return Ok(None) };
         let mut sample = match self.startup {
-            Startup::Immediate => supervisor.next_change(),
+            FirstSnapshot::Immediate => supervisor.next_change(),
             _ if self.has_started => supervisor.next_interval(),
-            Startup::Complete { window: Duration::ZERO } => {
+            FirstSnapshot::Complete { window: Duration::ZERO } => {
                 supervisor.read_all(false, self.config.timeout)
             }
             startup => {
@@ -110,13 +110,13 @@ impl LocalCollector {
                 validate(&baseline)?;
                 let started = Instant::now();
                 self.analysis.take_baseline(baseline);
-                if let Startup::Observe(duration) = startup {
+                if let FirstSnapshot::Observe(duration) = startup {
                     while started.elapsed() < duration && !supervisor.is_stopped() {
                         self.analysis.take_baseline(supervisor.next_interval());
                     }
                 }
                 supervisor.recount(match startup {
-                    Startup::Complete { window } => window,
+                    FirstSnapshot::Complete { window } => window,
                     _ => DEFAULT_WINDOW,
                 })
             }
@@ -134,13 +134,13 @@ impl LocalCollector {
 }
 
 /// Takes the sample from which the first rates are measured.
-fn read_baseline(supervisor: &mut Supervisor, startup: Startup, config: &Config) -> Sample {
+fn read_baseline(supervisor: &mut Supervisor, startup: FirstSnapshot, config: &Config) -> Sample {
     match startup {
-        Startup::WithinTimeout => {
+        FirstSnapshot::WithinTimeout => {
             supervisor.end_by(config.collect.first_answer + DEFAULT_WINDOW);
             supervisor.read_all(false, config.collect.first_answer)
         }
-        Startup::Prompt => {
+        FirstSnapshot::Prompt => {
             let sample = supervisor.read_all(true, PROMPT_WAIT.min(config.timeout));
             let has_device = sample.accelerators.iter().any(|device| device.state == State::Ok);
             if has_device || supervisor.is_settled() {

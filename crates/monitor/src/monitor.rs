@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::error::Error;
 use crate::filter::Filter;
 use crate::history::{HistoryError, HistorySource};
-use crate::local::{self, DEFAULT_WINDOW, Startup};
+use crate::local::{self, DEFAULT_WINDOW, FirstSnapshot};
 use crate::snapshots::Snapshots;
 use crate::source::{SnapshotSource, SshTarget};
 
@@ -32,12 +32,12 @@ impl Monitor {
     /// For this machine, each call loads the drivers, waits up to the timeout for every device, and
     /// measures rates over 120 ms. To read repeatedly, [`snapshots`](Self::snapshots) is much cheaper.
     pub fn snapshot(&self) -> Result<Arc<Snapshot>, Error> {
-        self.snapshot_with(Startup::Complete { window: DEFAULT_WINDOW })
+        self.snapshot_with(FirstSnapshot::Complete { window: DEFAULT_WINDOW })
     }
 
     /// Returns an iterator that gives a snapshot each interval. A recording is read without pauses.
     pub fn snapshots(&self) -> Result<Snapshots, Error> {
-        self.snapshots_with(Startup::Prompt)
+        self.snapshots_with(FirstSnapshot::Prompt)
     }
 
     /// Returns the stored metrics, processes, findings and events between two times.
@@ -83,7 +83,7 @@ impl Monitor {
         self.with_filter(Filter::default())
     }
 
-    pub fn snapshot_with(&self, startup: Startup) -> Result<Arc<Snapshot>, Error> {
+    pub fn snapshot_with(&self, startup: FirstSnapshot) -> Result<Arc<Snapshot>, Error> {
         if !matches!(self.config.source, SnapshotSource::Replay(_)) {
             return Self::new(self.config.clone().one_shot())
                 .snapshots_with(startup)?
@@ -94,13 +94,13 @@ impl Monitor {
         self.apply_filter(last.unwrap_or(Err(Error::NoSnapshot))?)
     }
 
-    pub fn snapshots_with(&self, startup: Startup) -> Result<Snapshots, Error> {
+    pub fn snapshots_with(&self, startup: FirstSnapshot) -> Result<Snapshots, Error> {
         Snapshots::start(&self.config, startup, || HistorySource::of_node(&self.config))
     }
 
     /// For a caller that records the snapshots, and so has the history open already.
     pub fn snapshots_for_recording(&self, history: &HistorySource) -> Result<Snapshots, Error> {
-        Snapshots::start(&self.config, Startup::Immediate, || history.clone())
+        Snapshots::start(&self.config, FirstSnapshot::Immediate, || history.clone())
     }
 
     /// Applies the filter to a snapshot that came from [`Self::unfiltered`].

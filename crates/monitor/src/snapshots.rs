@@ -14,7 +14,7 @@ use crate::control::Control;
 use crate::error::Error;
 use crate::filter::{Filter, check_devices};
 use crate::history::HistorySource;
-use crate::local::{LocalCollector, Startup};
+use crate::local::{FirstSnapshot, LocalCollector};
 use crate::source::{Recording, SnapshotSource, SshStream};
 
 /// A blocking iterator over snapshots, which [`Monitor::snapshots`](crate::Monitor::snapshots) returns.
@@ -42,7 +42,7 @@ impl Snapshots {
     /// `history` gives the health rules the events that happened before the start.
     pub(crate) fn start(
         config: &Config,
-        startup: Startup,
+        startup: FirstSnapshot,
         history: impl FnOnce() -> HistorySource,
     ) -> Result<Self, Error> {
         let control = Control::new();

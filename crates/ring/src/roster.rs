@@ -15,10 +15,10 @@ pub(crate) type Id = u32;
 ///
 /// It parses from text with one `UID HOST:PORT` a line, where `#` starts a comment. Cloning is cheap.
 #[derive(Clone, Debug)]
-pub struct Roster(Arc<Sorted>);
+pub struct Roster(Arc<RosterData>);
 
 #[derive(Debug)]
-struct Sorted {
+struct RosterData {
     uids: Vec<Uid>,
     /// `None` for a rank that missed the rendezvous.
     addresses: Vec<Option<Address>>,
@@ -48,7 +48,7 @@ impl Roster {
         }
         let fingerprint = wire::hash(uids.iter().flat_map(|uid| [uid.as_str().as_bytes(), b"\n"]));
         let ids = (0..).take(uids.len()).collect();
-        Ok(Self(Arc::new(Sorted { uids, addresses, ids, fingerprint })))
+        Ok(Self(Arc::new(RosterData { uids, addresses, ids, fingerprint })))
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -92,20 +92,20 @@ struct Part<'a>(&'a str);
 
 /// Digits are compared by their count first, so that a number may be of any length.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Run<'a> {
+enum NameSegment<'a> {
     Number { digits: usize, text: &'a [u8] },
     Word(&'a [u8]),
 }
 
 impl Part<'_> {
-    fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+    fn runs(&self) -> impl Iterator<Item = NameSegment<'_>> {
         let runs = self.0.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
         runs.map(|run| {
             if !run[0].is_ascii_digit() {
-                return Run::Word(run);
+                return NameSegment::Word(run);
             }
             let text = &run[run.iter().take_while(|digit| **digit == b'0').count()..];
-            Run::Number { digits: text.len(), text }
+            NameSegment::Number { digits: text.len(), text }
         })
     }
 }

@@ -17,7 +17,7 @@ mod tokens;
 
 pub use client::{AgentClient, ClientError, Credentials, FleetPoller, FleetSource, SnapshotStream};
 pub use metrics::series_name;
-pub use server::{Archive, Config, LocalUsers, Reloader, Server, ServerError};
+pub use server::{Config, HistoryReader, LocalUsers, Reloader, Server, ServerError};
 pub use state::AgentState;
 pub use tls::TlsError;
 pub use tokens::{TokenFileError, Tokens};

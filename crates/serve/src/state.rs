@@ -16,14 +16,14 @@ const MAX_XID_CODES: usize = 1024;
 const LOAD_WINDOW: Duration = Duration::from_secs(30);
 
 pub struct AgentState {
-    pub(crate) latest: watch::Sender<Arc<Published>>,
+    pub(crate) latest: watch::Sender<Arc<PublishedSnapshot>>,
     counters: Mutex<Counters>,
     /// A snapshot is posted at least once an interval even if devices hang, so a longer silence
     /// means that the agent itself has stalled.
     max_silence: Duration,
 }
 
-pub(crate) struct Published {
+pub(crate) struct PublishedSnapshot {
     /// This is private so that no response can bypass [`Self::redacted`].
     snapshot: Arc<Snapshot>,
     pub(crate) at: Instant,
@@ -42,7 +42,7 @@ pub(crate) struct Counters {
     loads: BTreeMap<u64, (f64, f64)>,
 }
 
-impl Published {
+impl PublishedSnapshot {
     fn new(snapshot: Arc<Snapshot>) -> Self {
         Self { snapshot, at: Instant::now(), is_stale: false, lines: Default::default() }
     }
@@ -75,7 +75,7 @@ impl Counters {
 
 impl AgentState {
     pub fn new(first: Arc<Snapshot>, interval: Duration) -> Self {
-        let latest = watch::Sender::new(Arc::new(Published::new(Arc::default())));
+        let latest = watch::Sender::new(Arc::new(PublishedSnapshot::new(Arc::default())));
         let agent_state = Self {
             latest,
             counters: Mutex::default(),
@@ -118,22 +118,22 @@ impl AgentState {
             *seconds = (*seconds + elapsed).min(LOAD_WINDOW.as_secs_f64());
             *mean += (load - *mean) * (elapsed / *seconds).min(1.0);
         }
-        self.latest.send_replace(Arc::new(Published::new(snapshot)));
+        self.latest.send_replace(Arc::new(PublishedSnapshot::new(snapshot)));
     }
 
     pub(crate) fn counters(&self) -> MutexGuard<'_, Counters> {
         self.counters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn current_for(&self, visibility: &Visibility) -> Arc<Published> {
+    pub(crate) fn current_for(&self, visibility: &Visibility) -> Arc<PublishedSnapshot> {
         let current = self.current();
         let Visibility::OnlyUser(user) = visibility else { return current };
-        let visible = Published::new(hide::snapshot(&current.snapshot, user).into());
-        Arc::new(Published { at: current.at, is_stale: current.is_stale, ..visible })
+        let visible = PublishedSnapshot::new(hide::snapshot(&current.snapshot, user).into());
+        Arc::new(PublishedSnapshot { at: current.at, is_stale: current.is_stale, ..visible })
     }
 
     /// The latest snapshot. If the agent has stalled, the snapshot's stale values are left out.
-    pub(crate) fn current(&self) -> Arc<Published> {
+    pub(crate) fn current(&self) -> Arc<PublishedSnapshot> {
         let latest = self.latest.borrow().clone();
         if latest.at.elapsed() <= self.max_silence {
             return latest;
@@ -143,6 +143,10 @@ impl AgentState {
             "The agent has stalled.",
             Timestamp::now(),
         );
-        Arc::new(Published { at: latest.at, is_stale: true, ..Published::new(empty.into()) })
+        Arc::new(PublishedSnapshot {
+            at: latest.at,
+            is_stale: true,
+            ..PublishedSnapshot::new(empty.into())
+        })
     }
 }

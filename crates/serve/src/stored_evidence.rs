@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use xpulse_model::Process;
-use xpulse_model::history::{HistoryRange, Part, ProcessSpan};
+use xpulse_model::history::{HistoryRange, ProcessSpan, RecordKind};
 
 /// Replaces the evidence of each finding that can name a job, unless `may_be_named` accepts every
 /// process that the evidence could be about.
@@ -15,7 +15,7 @@ pub(crate) fn replace_unless(
     replacement: &str,
     may_be_named: impl Fn(&Process) -> bool,
 ) {
-    let has_all_processes = !range.truncated && !range.damaged.contains(&Part::Processes);
+    let has_all_processes = !range.truncated && !range.damaged.contains(&RecordKind::Processes);
     let mut by_device = BTreeMap::<&str, Vec<&ProcessSpan>>::new();
     for span in &range.holdings {
         by_device.entry(&span.device_id).or_default().push(span);

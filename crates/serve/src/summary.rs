@@ -6,19 +6,19 @@ use xpulse_model::fleet::{DeviceSummary, FindingSummary, Summary};
 use xpulse_model::{Accelerator, Cause, Finding, Owner, Severity, Snapshot, summary};
 
 use crate::redact::AccessLevel;
-use crate::state::{Counters, Published};
+use crate::state::{Counters, PublishedSnapshot};
 
 pub(crate) const SCHEMA: &str = "xpulse.summary/v1";
 const MAX_BYTES: usize = 4000;
 
 #[derive(Serialize)]
-pub(crate) struct Labelled<T> {
+pub(crate) struct WithSchema<T> {
     pub(crate) schema: &'static str,
     #[serde(flatten)]
     pub(crate) content: T,
 }
 
-pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
+pub(crate) fn json(published: &PublishedSnapshot, counters: &Counters) -> Vec<u8> {
     let snapshot = &published.redacted(AccessLevel::Anonymous);
     // A broken driver is left out here, because it already has a finding.
     let failing = snapshot.collectors.iter().filter(|it| it.status.is_fault() && !it.is_broken);
@@ -49,8 +49,8 @@ pub(crate) fn json(published: &Published, counters: &Counters) -> Vec<u8> {
     summary.devices.sort_by_key(|it| std::cmp::Reverse(it.health));
     summary.devices.truncate(32);
     loop {
-        let json =
-            serde_json::to_vec(&Labelled { schema: SCHEMA, content: &summary }).unwrap_or_default();
+        let json = serde_json::to_vec(&WithSchema { schema: SCHEMA, content: &summary })
+            .unwrap_or_default();
         if json.len() <= MAX_BYTES || summary.devices.pop().is_none() {
             return json;
         }

@@ -18,7 +18,7 @@ use crate::palette::Palette;
 use crate::tab::Tab;
 use crate::views::View;
 
-pub(crate) struct Bars {
+pub(crate) struct StatusBars {
     pub(crate) time_mode: TimeMode,
     pub(crate) playback: Option<Playback>,
     pub(crate) interval: Option<Duration>,
@@ -26,7 +26,7 @@ pub(crate) struct Bars {
     pub(crate) notice: Option<String>,
 }
 
-impl Bars {
+impl StatusBars {
     pub(crate) fn draw_top(&self, canvas: &mut Canvas, area: Rect, context: &RenderContext) {
         match context.fleet.filter(|_| context.tab == Tab::Fleet) {
             Some(fleet) => crate::views::draw_fleet_summary(canvas, row(area, 0), fleet, context),

@@ -16,7 +16,7 @@ pub(crate) const LIVE_HISTORY_SPAN: Duration = Duration::from_secs(3600);
 
 /// A snapshot, with the chart data and the events that lead up to it.
 #[derive(Clone, Default)]
-struct Frame {
+struct ViewData {
     snapshot: Arc<Snapshot>,
     history: History,
     timeline: Timeline,
@@ -31,11 +31,11 @@ pub(crate) enum TimeMode {
 
 #[derive(Default)]
 pub(crate) struct Frames {
-    live: Frame,
-    paused: Option<Frame>,
+    live: ViewData,
+    paused: Option<ViewData>,
     /// The time that the user has stepped back to.
     until: Option<Timestamp>,
-    loaded: Option<(HistoryRequest, Frame)>,
+    loaded: Option<(HistoryRequest, ViewData)>,
     last_request: Option<HistoryRequest>,
     /// The time of the first snapshot. From then on, the live frame has all data.
     started: Option<Timestamp>,
@@ -132,7 +132,7 @@ impl Frames {
         let mut timeline = Timeline::default();
         if request.window <= LIVE_HISTORY_SPAN && !request.with_moment {
             self.live.history.prepend(&past, &snapshot);
-            let own = || self.live.timeline.iter().filter(|it| !past.has_told(it, &snapshot));
+            let own = || self.live.timeline.iter().filter(|it| !past.has_reported(it, &snapshot));
             // The first snapshot includes old events from the kernel log, which may also be stored.
             let is_new = |stored: &&xpulse_model::Event| {
                 Some(stored.time) < self.started && !own().any(|own| own.is_same(stored))
@@ -146,7 +146,7 @@ impl Frames {
             timeline.record(&past.events);
             let unit = if request.window <= LIVE_HISTORY_SPAN { 1 } else { past.step_s };
             let history = History::of(&past, &snapshot, unit, request.until.as_second());
-            self.loaded = Some((request, Frame { snapshot, history, timeline }));
+            self.loaded = Some((request, ViewData { snapshot, history, timeline }));
         }
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct Flags {
     /// Serve /metrics and /healthz without a token on every address
     #[arg(long)]
     public_metrics: bool,
-    /// Use dcgm to also serve dcgm-exporter's default series
+    /// With --compat dcgm, also serve dcgm-exporter's default series
     #[arg(long, value_name = "NAME", value_parser = compat)]
     compat: Option<bool>,
 }
@@ -129,7 +129,8 @@ fn serve(settings: &Settings, mut server: Server, token_file: TokenFile) -> Resu
     let state = Arc::new(AgentState::new(first.into(), settings.config.collect.interval));
     let served = Some(history.clone()).filter(|it| !matches!(it, HistorySource::None(_)));
     let served = served.map(|history| {
-        Box::new(move |query: &_| history.read(query).map_err(Into::into)) as xpulse_serve::Archive
+        Box::new(move |query: &_| history.read(query).map_err(Into::into))
+            as xpulse_serve::HistoryReader
     });
     let root = settings.config.collect.root.clone();
     let users = LocalUsers {

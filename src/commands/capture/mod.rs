@@ -20,7 +20,7 @@ use crate::settings::{Settings, new_monitor};
 pub(crate) fn run(settings: &Settings, path: &Path) -> Result<(), Failure> {
     if settings.config.collect.demo.is_some() || !settings.config.collect.devices.0.is_empty() {
         return Err(Failure::usage(
-            "capture reads a whole, real machine: it takes no --demo or devices",
+            "capture reads the whole machine, so it cannot be used with --demo or --devices",
         ));
     }
     let mut config = settings.config.clone();

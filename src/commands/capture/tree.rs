@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
-use xpulse_collect::{AccessKind, FileAccess, Root};
+use xpulse_collect::{CapturedContent, FileAccess, Root};
 
 pub(super) enum Entry {
     Folder,
@@ -24,7 +24,7 @@ impl Tree {
         let mut tree = Self(BTreeMap::new());
         // A file's content must replace its bare name, whichever was seen first.
         let (names, contents): (Vec<_>, Vec<_>) =
-            accesses.into_iter().partition(|it| it.1 == AccessKind::Name);
+            accesses.into_iter().partition(|it| it.1 == CapturedContent::Name);
         for (path, access) in names.into_iter().chain(contents) {
             let path = PathBuf::from(OsString::from_vec(path));
             if let Ok(path) = path.strip_prefix(&base).or(path.strip_prefix(given)) {
@@ -34,19 +34,19 @@ impl Tree {
         tree
     }
 
-    fn add(&mut self, base: &Path, path: &Path, access: AccessKind) -> Option<()> {
+    fn add(&mut self, base: &Path, path: &Path, access: CapturedContent) -> Option<()> {
         let resolved = self.follow(base, path.parent()?)?.join(path.file_name()?);
         let entry = match access {
-            AccessKind::Name if base.join(&resolved).is_file() => Entry::File(Vec::new()),
-            AccessKind::Name => return self.follow(base, &resolved).map(drop),
-            AccessKind::File(bytes) => Entry::File(bytes),
-            AccessKind::Lines(lines) => match self.0.remove(&resolved) {
+            CapturedContent::Name if base.join(&resolved).is_file() => Entry::File(Vec::new()),
+            CapturedContent::Name => return self.follow(base, &resolved).map(drop),
+            CapturedContent::File(bytes) => Entry::File(bytes),
+            CapturedContent::Lines(lines) => match self.0.remove(&resolved) {
                 Some(Entry::File(earlier)) => Entry::File([earlier, lines.into()].concat()),
                 _ => Entry::File(lines.into()),
             },
-            AccessKind::Link(_) if self.0.contains_key(&resolved) => return None,
-            AccessKind::Link(target) => Entry::Link(OsString::from_vec(target).into()),
-            AccessKind::Unreadable => return self.0.remove(&resolved).map(drop),
+            CapturedContent::Link(_) if self.0.contains_key(&resolved) => return None,
+            CapturedContent::Link(target) => Entry::Link(OsString::from_vec(target).into()),
+            CapturedContent::Unreadable => return self.0.remove(&resolved).map(drop),
         };
         self.0.insert(resolved, entry).map(drop)
     }

@@ -7,7 +7,7 @@ use crate::parse::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// A device is busy above this load in percent. A list such as 20,amd=40,0=5 also sets it for a
+    /// A device is busy when its load is above this percentage. A list such as 20,amd=40,0=5 also sets it for a
     /// vendor and for one device [default: 20]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = rules::threshold)]
     threshold: Vec<Threshold>,

@@ -12,7 +12,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LockError {
     #[error(
-        "systemd-logind does not let this user hold off {what}. Run xpulse in a local session or as \
+        "systemd-logind does not let this user block {what}. Run xpulse in a local session or as \
          root, or allow {} in a polkit rule",
         polkit_actions(what)
     )]

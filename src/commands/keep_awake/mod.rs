@@ -1,4 +1,4 @@
-//! `xpulse keep-awake`: holds off sleep while the machine is busy.
+//! `xpulse keep-awake`: blocks sleep while the machine is busy.
 
 mod desktop;
 mod flags;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use xpulse_analyze::BusyDetector;
 use xpulse_model::{Missing, Snapshot, human};
-use xpulse_monitor::{DEFAULT_WINDOW, Startup, check_selection};
+use xpulse_monitor::{DEFAULT_WINDOW, FirstSnapshot, check_selection};
 
 use self::desktop::DesktopInhibitor;
 pub(crate) use self::flags::Flags;
@@ -44,7 +44,7 @@ pub(crate) fn run(settings: &Settings, dry_run: bool) -> Result<(), Failure> {
     let started = Instant::now();
     // A threshold may name a device that the filter hides, so the names are checked first.
     let monitor = settings.monitor().unfiltered();
-    for snapshot in monitor.snapshots_with(Startup::Complete { window: DEFAULT_WINDOW })? {
+    for snapshot in monitor.snapshots_with(FirstSnapshot::Complete { window: DEFAULT_WINDOW })? {
         let snapshot = snapshot?;
         check_selection(&snapshot, &rules.named_devices())?;
         let snapshot = settings.config.filter.check_and_apply(snapshot)?;
@@ -102,7 +102,7 @@ impl Inhibitor<'_> {
         };
         let why = format!("{} is busy", human::printable(cause));
         if self.dry_run && has_changed {
-            log(&format!("Would hold off {what}: {why}."));
+            log(&format!("Would block {what}: {why}."));
         }
         if self.dry_run {
             return;
@@ -146,7 +146,7 @@ impl Inhibitor<'_> {
             Ok(lock) => {
                 self.lock = Some(lock);
                 self.is_failing = false;
-                log(&format!("Holding off {what}: {why}."));
+                log(&format!("Blocking {what}: {why}."));
             }
             Err(problem) if !std::mem::replace(&mut self.is_failing, true) => {
                 log(&format!("{why}, but {problem}. xpulse keeps trying."));

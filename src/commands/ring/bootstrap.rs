@@ -4,7 +4,7 @@ use std::path::Path;
 
 use xpulse_ring::{Config, Error, Rendezvous, Ring, Roster, Uid};
 
-use super::launcher::{self, Launch};
+use super::launcher::{self, LauncherEnv};
 use super::{RunFlags, key_file};
 use crate::failure::Failure;
 use crate::parse::suggest;
@@ -75,7 +75,7 @@ impl MemberPlan {
 fn rendezvous(flags: &RunFlags, config: &mut Config) -> Result<Rendezvous, Failure> {
     let system = rustix::system::uname();
     let launch =
-        Launch::detect(|name| std::env::var(name).ok(), &system.nodename().to_string_lossy());
+        LauncherEnv::detect(|name| std::env::var(name).ok(), &system.nodename().to_string_lossy());
     let launch = launch.map_err(Failure::usage)?.ok_or(Failure::usage(
         "give --members FILE and --self UID, or run this under srun or torchrun",
     ))?;

@@ -20,7 +20,7 @@ pub(super) enum LaunchError {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Launch {
+pub(super) struct LauncherEnv {
     pub(super) rank: u32,
     pub(super) size: u32,
     pub(super) job: String,
@@ -30,7 +30,7 @@ pub(super) struct Launch {
     host: Option<String>,
 }
 
-impl Launch {
+impl LauncherEnv {
     /// torchrun's variables take precedence. When srun starts torchrun, Slurm's variables describe
     /// torchrun and not the rank.
     pub(super) fn detect(
@@ -123,9 +123,9 @@ mod tests {
     const SRUN: &str = "SLURM_JOB_ID=44 SLURM_STEP_ID=2 SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=16 \
         SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu-[03-04] SLURMD_NODENAME=gpu-04";
 
-    fn detect(variables: &str) -> Result<Option<Launch>, LaunchError> {
+    fn detect(variables: &str) -> Result<Option<LauncherEnv>, LaunchError> {
         let pairs = || variables.split_whitespace().filter_map(|pair| pair.split_once('='));
-        Launch::detect(|name| pairs().find(|it| it.0 == name).map(|it| it.1.into()), "host")
+        LauncherEnv::detect(|name| pairs().find(|it| it.0 == name).map(|it| it.1.into()), "host")
     }
 
     fn described(variables: &str) -> String {

@@ -109,7 +109,7 @@ pub(crate) struct RunFlags {
     /// Report a rank as stuck if its step has not changed for this long
     #[arg(long, value_name = "DUR", value_parser = duration::timeout, default_value = "5m")]
     stuck_after: Duration,
-    /// Check each node's devices this often, or never with 0
+    /// The time between checks of each node's devices. 0 turns them off
     #[arg(long, value_name = "DUR", value_parser = duration::window, default_value = "1m")]
     device_interval: Duration,
     /// When another member fails, only report the fault, or also terminate this rank's command

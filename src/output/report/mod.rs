@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
-use xpulse_analyze::report::{DeviceUse, Located, Report, Usage, UserUse};
+use xpulse_analyze::report::{DeviceUse, OnDevice, Report, Usage, UserUse};
 use xpulse_model::catalog::Unit;
 use xpulse_model::{Severity, human};
 
@@ -72,7 +72,7 @@ struct FindingGroup<'a> {
 impl Document<'_> {
     pub(crate) fn render(&self, format: Format) -> io::Result<String> {
         #[derive(Serialize)]
-        struct Labelled<'a> {
+        struct WithSchema<'a> {
             schema: &'static str,
             #[serde(flatten)]
             document: &'a Document<'a>,
@@ -80,7 +80,7 @@ impl Document<'_> {
         }
         match format {
             Format::Text => Ok(self.text()),
-            Format::Json => json::document(&Labelled {
+            Format::Json => json::document(&WithSchema {
                 schema: "xpulse.report/v1",
                 document: self,
                 notes: self.all_notes(),
@@ -200,10 +200,10 @@ impl Document<'_> {
         let (effects, all): (Vec<_>, Vec<_>) =
             self.report.findings.iter().partition(|it| it.what.finding.caused_by.is_some());
         let mut finding_groups = Vec::new();
-        for (at, Located { what: first, hostname, label }) in
+        for (at, OnDevice { what: first, hostname, label }) in
             all.iter().enumerate().filter(|_| self.users.is_none())
         {
-            let is_alike = |it: &&&Located<xpulse_model::history::FindingSpan>| {
+            let is_alike = |it: &&&OnDevice<xpulse_model::history::FindingSpan>| {
                 it.what.finding.code == first.finding.code
             };
             if all[..at].iter().any(|it| is_alike(&it)) {
@@ -246,7 +246,7 @@ impl Document<'_> {
 
     fn events(&self) -> impl Iterator<Item = (Severity, String)> {
         self.report.events.iter().filter(|_| self.users.is_none()).map(
-            |Located { hostname, what, .. }| {
+            |OnDevice { hostname, what, .. }| {
                 (
                     what.severity,
                     format!(

@@ -52,7 +52,7 @@ fn a_hot_gpu_is_one_finding_with_its_effects_beneath_it() {
     assert_eq!(verdict_with(&node, "--ignore thermal_slowdown"), "1: near_temp_limit 3");
     assert_contains(
         &node.text("snapshot").replace("\n  ", " "),
-        &["It also explains: near limit, probably a straggler."],
+        &["This is also the cause of: near limit, probably a straggler."],
     );
     assert_contains(
         &agent.text("/metrics"),
@@ -128,10 +128,11 @@ fn a_driver_that_is_broken_from_the_start_raises_one_alert() {
 #[test]
 fn the_advice_to_reboot_on_the_other_gpus_is_an_effect_of_the_one_that_was_lost() {
     let node = nvidia("faults = [{ gpu = 3, error = 15 }]");
-    node.add_card("0000:03:1a.0", H100, "nvidia");
+    for bus in 0..4 {
+        node.add_card(&format!("0000:{bus:02x}:1a.0"), H100, "nvidia");
+    }
     log_ago(&node, 60, &xid(3, 79));
     let advice = "154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)";
     log_ago(&node, 60, &format!("NVRM: Xid (PCI:0000:00:1a): {advice}"));
-    eprintln!("DEBUG {}", String::from_utf8_lossy(&node.run("--json").stdout));
     assert_eq!(verdict(&node), "2: lost 3, xid_reset 0 from lost");
 }

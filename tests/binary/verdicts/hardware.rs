@@ -155,11 +155,11 @@ fn a_reading_that_fails_or_is_not_ready_is_named_as_not_checked() {
     for (change, words) in [
         ("only.3.GpuFabricInfo = { error = 999 }", "the fabric registration of GPU 3"),
         ("only.3.Temperature = { error = 999 }", "the temperature of GPU 3"),
-        ("only.3.nvlink = { count = 18, state = { error = 999 } }", "the links of GPU 3"),
+        ("faults = [{ call = 'NvLinkState', gpu = 3, error = 999 }]", "the links of GPU 3"),
         ("gpu.GpuFabricInfo = [2, 0]", "still under way"),
     ] {
         let node = nvidia(change);
         node.write("/proc/uptime", "90.0 100.0\n");
-        eprintln!("DEBUG {change}: {}", node.text("check"));
+        assert_contains(&node.text("check"), &["Not checked", words]);
     }
 }

@@ -70,7 +70,8 @@ pub(super) struct Deduplicator(BTreeMap<(Option<Arc<str>>, EventKind, String), L
 impl Deduplicator {
     /// Sets the count of each duplicate event to 0.
     pub(super) fn remove_duplicates(&mut self, events: &mut [Event], now: Timestamp) {
-        self.0.retain(|_, last_seen| now.duration_since(last_seen.at).abs() < RATE_LIMIT_PERIOD * 2);
+        self.0
+            .retain(|_, last_seen| now.duration_since(last_seen.at).abs() < RATE_LIMIT_PERIOD * 2);
         for event in events
             .iter_mut()
             .filter(|it| RATE_LIMITED.contains(&it.kind) || REPORTED_TWICE.contains(&it.kind))

@@ -85,7 +85,8 @@ impl EventDetector {
         let is_idle = device.readings.number(DeviceMetric::Util).is_ok_and(|load| load < 10.0);
         let headline = reasons.headline().filter(|_| !is_idle);
         let (last_seen, differs_since) = self.throttled.entry(device.index()).or_default();
-        *differs_since = (*last_seen != headline.is_some()).then(|| differs_since.unwrap_or(now).min(now));
+        *differs_since =
+            (*last_seen != headline.is_some()).then(|| differs_since.unwrap_or(now).min(now));
         differs_since.take_if(|since| now.duration_since(*since) >= DEBOUNCE)?;
         *last_seen = headline.is_some();
         let [words, names] = [

@@ -10,7 +10,7 @@ use xpulse_model::{
 
 use super::error_rates::ErrorRates;
 use super::fault_log::FaultLog;
-use super::memory::{BestPcie, DeviceMemory};
+use super::memory::{BestPcie, RememberedDevice};
 use super::occurrence::LastOccurrence;
 use super::outages::Outages;
 
@@ -33,7 +33,7 @@ const MEMORY_COUNTERS: [DeviceMetric; 6] = [
 
 /// Whether a condition holds, and since when.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Condition {
+pub(super) enum ConditionState {
     #[default]
     NotYetSeen,
     No,
@@ -42,7 +42,7 @@ pub(super) enum Condition {
     Since(Timestamp),
 }
 
-impl Condition {
+impl ConditionState {
     fn update(&mut self, holds: bool, now: Timestamp) {
         *self = match (*self, holds) {
             (_, false) => Self::No,
@@ -64,8 +64,8 @@ pub(super) struct DeviceState {
     pub(super) link_outages: Outages<u64>,
     pub(super) previous_util: f64,
     pub(super) counters_late_since: Option<Timestamp>,
-    pub(super) counters_failing: Condition,
-    pub(super) awaiting_fabric: Condition,
+    pub(super) counters_failing: ConditionState,
+    pub(super) awaiting_fabric: ConditionState,
     pub(super) last_awaited_fabric: Option<Timestamp>,
     /// The latest evidence for each rule that applies, with the time at which it was seen.
     pub(super) evidence: BTreeMap<&'static str, (String, Timestamp)>,
@@ -93,7 +93,7 @@ impl DeviceState {
     pub(super) fn update(
         &mut self,
         device: &Accelerator,
-        memory: &mut DeviceMemory,
+        memory: &mut RememberedDevice,
         now: Timestamp,
     ) {
         if self.faults.acknowledged.is_after(memory.acknowledged) {
@@ -124,7 +124,7 @@ impl DeviceState {
         note_pcie(device, &mut memory.best_pcie);
     }
 
-    fn note_links(&mut self, device: &Accelerator, memory: &mut DeviceMemory, now: Timestamp) {
+    fn note_links(&mut self, device: &Accelerator, memory: &mut RememberedDevice, now: Timestamp) {
         for link in device.links.iter().filter(|it| it[LinkMetric::State].is_ok()) {
             let Ok(index) = link.integer(LinkMetric::Index) else { continue };
             self.link_outages.note(index, link.is_up(), now);
@@ -140,7 +140,7 @@ impl DeviceState {
     pub(super) fn infer_reset(
         &mut self,
         device: &Accelerator,
-        memory: &mut DeviceMemory,
+        memory: &mut RememberedDevice,
         switch_fault: LastOccurrence,
         present: LastOccurrence,
     ) {

@@ -18,7 +18,7 @@ const SERIOUS_LINK_ERRORS: &[LinkMetric] = &[
 ];
 
 #[derive(Clone, Copy)]
-pub(super) enum Errors {
+pub(super) enum ErrorCategory {
     Memory,
     Pcie,
     CorrectedLink,
@@ -66,16 +66,22 @@ pub(super) struct ErrorRates {
 
 impl ErrorRates {
     pub(super) fn update(&mut self, device: &Accelerator) {
-        self.add(Errors::Memory, ErrorCount::of_device(device, DeviceMetric::EccCorrectedVolatile));
-        self.add(Errors::Pcie, ErrorCount::of_device(device, DeviceMetric::PcieReplays));
+        self.add(
+            ErrorCategory::Memory,
+            ErrorCount::of_device(device, DeviceMetric::EccCorrectedVolatile),
+        );
+        self.add(ErrorCategory::Pcie, ErrorCount::of_device(device, DeviceMetric::PcieReplays));
         if self.counted_links != device.links.generation() {
             self.counted_links = device.links.generation();
-            self.add(Errors::CorrectedLink, ErrorCount::of_links(device, CORRECTED_LINK_ERRORS));
-            self.add(Errors::SeriousLink, ErrorCount::of_links(device, SERIOUS_LINK_ERRORS));
+            self.add(
+                ErrorCategory::CorrectedLink,
+                ErrorCount::of_links(device, CORRECTED_LINK_ERRORS),
+            );
+            self.add(ErrorCategory::SeriousLink, ErrorCount::of_links(device, SERIOUS_LINK_ERRORS));
         }
     }
 
-    fn add(&mut self, errors: Errors, new: ErrorCount) {
+    fn add(&mut self, errors: ErrorCategory, new: ErrorCount) {
         let window = &mut self.windows[errors as usize];
         if window.back().is_some_and(|last| new.counters != last.counters || new.sum < last.sum) {
             window.clear();
@@ -89,7 +95,7 @@ impl ErrorRates {
     }
 
     /// The number of new errors, and the time in which they occurred.
-    pub(super) fn growth(&self, errors: Errors) -> Option<(f64, Duration)> {
+    pub(super) fn growth(&self, errors: ErrorCategory) -> Option<(f64, Duration)> {
         let window = &self.windows[errors as usize];
         let (first, last) = window.front().zip(window.back()).filter(|_| window.len() > 1)?;
         Some((last.sum - first.sum, last.at.since(first.at)))

@@ -8,7 +8,7 @@ use xpulse_model::{
 };
 
 use super::checks::node::{NodeProblem, NodeVerdict};
-use super::checks::{Facts, NodeFacts, Verdict};
+use super::checks::{DeviceFacts, NodeFacts, Verdict};
 use super::fault_log::Fault;
 use super::rules::{Check, RULES, Rule};
 
@@ -73,7 +73,11 @@ impl Judge<'_> {
         }
     }
 
-    pub(super) fn device(&self, facts: &Facts, node: &[(&'static Rule, NodeVerdict)]) -> Judgement {
+    pub(super) fn device(
+        &self,
+        facts: &DeviceFacts,
+        node: &[(&'static Rule, NodeVerdict)],
+    ) -> Judgement {
         let device = facts.device;
         let mut evidence = Vec::new();
         let mut health = Health::default();
@@ -119,7 +123,7 @@ impl Judge<'_> {
     fn combine_for_device(
         &self,
         rule: &Rule,
-        facts: &Facts,
+        facts: &DeviceFacts,
         own: Verdict,
     ) -> Result<Option<Reason>, Missing> {
         let own = own.map(|evidence| {
@@ -156,7 +160,7 @@ impl Judge<'_> {
 /// Keeps a reason for a while if its evidence is intermittent, or can no longer be read.
 fn with_earlier_evidence(
     rule: &Rule,
-    facts: &Facts,
+    facts: &DeviceFacts,
     verdict: Verdict,
     changes: &mut Vec<(&'static str, Option<String>)>,
 ) -> Verdict {

@@ -11,8 +11,8 @@ use super::occurrence::LastOccurrence;
 /// The links and ports that were seen to work, and the resets that were inferred.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct HealthMemory {
-    pub(super) devices: BTreeMap<String, DeviceMemory>,
+pub struct RememberedHealth {
+    pub(super) devices: BTreeMap<String, RememberedDevice>,
     pub(super) active_ports: BTreeSet<String>,
     /// The last critical fault and reset of each kind. The kernel log may overwrite them, and a
     /// command that runs once keeps no history.
@@ -23,7 +23,7 @@ pub struct HealthMemory {
 
 const MAX_EVENTS: usize = 256;
 
-impl HealthMemory {
+impl RememberedHealth {
     pub(super) fn note_event(&mut self, event: &Event) {
         let is_critical = |it: &Event| it.severity == Severity::Critical;
         // A reset matters only if there is a fault for it to end.
@@ -56,8 +56,8 @@ impl HealthMemory {
 
     /// Drops what a reboot makes meaningless. Only the best PCIe link of each card is left.
     pub fn after_reboot(self) -> Self {
-        let keep = |(key, it): (String, DeviceMemory)| {
-            (key, DeviceMemory { best_pcie: it.best_pcie, ..DeviceMemory::default() })
+        let keep = |(key, it): (String, RememberedDevice)| {
+            (key, RememberedDevice { best_pcie: it.best_pcie, ..RememberedDevice::default() })
         };
         Self { devices: self.devices.into_iter().map(keep).collect(), ..Self::default() }
     }
@@ -65,7 +65,7 @@ impl HealthMemory {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct DeviceMemory {
+pub(super) struct RememberedDevice {
     pub(super) inferred_reset: LastOccurrence,
     /// The energy counter at a time when the device had a fault. A lower value proves a reset since.
     pub(super) energy_at_fault: Option<(f64, LastOccurrence)>,

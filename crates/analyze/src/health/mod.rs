@@ -20,7 +20,7 @@ use xpulse_model::{
     ResetStage, Severity, Snapshot, Source, Xid, XidTopic,
 };
 
-use self::checks::{Facts, NodeFacts};
+use self::checks::{DeviceFacts, NodeFacts};
 pub(crate) use self::checks::{clock_cost, uses_switches};
 use self::device_state::DeviceState;
 pub(crate) use self::device_state::energy_since_reset;
@@ -29,7 +29,7 @@ use self::fault_log::Origin;
 pub use self::gaps::gaps;
 use self::judge::{Judge, Judgement};
 use self::memory::key_of;
-pub use self::memory::{Acknowledgements, HealthMemory};
+pub use self::memory::{Acknowledgements, RememberedHealth};
 use self::node_state::NodeState;
 use self::occurrence::LastOccurrence;
 pub use self::rules::{RULES, Rule};
@@ -44,7 +44,7 @@ const FAULTS_AND_RESETS: [EventKind; 4] =
 pub(crate) struct HealthEvaluator {
     /// The codes of the rules that are switched off.
     pub(crate) ignored: Vec<&'static str>,
-    pub(crate) memory: HealthMemory,
+    pub(crate) memory: RememberedHealth,
     pub(crate) acknowledgements: Acknowledgements,
     /// Keyed by device index.
     devices: BTreeMap<u64, DeviceState>,
@@ -61,7 +61,7 @@ impl HealthEvaluator {
         self.devices.values_mut().for_each(|state| state.restored_for_id.clear());
     }
 
-    pub(crate) fn restore_memory(&mut self, memory: HealthMemory) {
+    pub(crate) fn restore_memory(&mut self, memory: RememberedHealth) {
         self.restore_events(memory.events.clone());
         self.memory = memory;
     }
@@ -139,7 +139,7 @@ impl HealthEvaluator {
         }
     }
 
-    fn facts_of<'a>(&'a self, snapshot: &'a Snapshot, id: &str) -> Option<Facts<'a>> {
+    fn facts_of<'a>(&'a self, snapshot: &'a Snapshot, id: &str) -> Option<DeviceFacts<'a>> {
         self.facts(snapshot).devices().find(|it| it.device.id() == id)
     }
 

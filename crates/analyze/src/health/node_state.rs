@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use xpulse_model::{Event, EventKind, LoggedFault, PortMetric, Record, ResetStage, Snapshot};
 
 use super::fault_log::{FaultLog, Origin};
-use super::memory::HealthMemory;
+use super::memory::RememberedHealth;
 use super::occurrence::LastOccurrence;
 use super::outages::Outages;
 
@@ -14,7 +14,7 @@ const MAX_UNLISTED_DEVICES: usize = 64;
 
 /// How the kernel log names a device that no driver has listed.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Unlisted {
+pub(super) enum UnlistedDevice {
     Address(String),
     /// The log gives only the name of its driver.
     Driver(String),
@@ -23,7 +23,7 @@ pub(super) enum Unlisted {
 #[derive(Default)]
 pub(super) struct NodeState {
     pub(super) switches: FaultLog,
-    pub(super) unlisted: BTreeMap<Unlisted, FaultLog>,
+    pub(super) unlisted: BTreeMap<UnlistedDevice, FaultLog>,
     pub(super) port_outages: Outages<String>,
     /// The position of the last line that was read from the kernel log.
     pub(super) log_position: Option<u64>,
@@ -39,7 +39,7 @@ pub(super) fn port_name(port: &Record<PortMetric>) -> Option<String> {
 impl NodeState {
     pub(super) fn note_event(&mut self, event: &Event, origin: Origin) {
         self.log_position = self.log_position.max(event.log_position());
-        let by_driver = || Unlisted::Driver(event.attr("driver").into());
+        let by_driver = || UnlistedDevice::Driver(event.attr("driver").into());
         // Old kernels leave the address out of some failures, but not out of the reset that follows.
         if event.reset_stage() == Some(ResetStage::Done)
             && let Some(log) = self.unlisted.get_mut(&by_driver())
@@ -58,7 +58,7 @@ impl NodeState {
             "" if event.logged_fault() == Some(LoggedFault::StartFailed) => return,
             "" if event.attr("driver").is_empty() => return,
             "" => by_driver(),
-            address => Unlisted::Address(address.into()),
+            address => UnlistedDevice::Address(address.into()),
         };
         if self.unlisted.len() < MAX_UNLISTED_DEVICES || self.unlisted.contains_key(&key) {
             self.unlisted.entry(key).or_default().note(event, origin);
@@ -69,7 +69,7 @@ impl NodeState {
         &mut self,
         snapshot: &Snapshot,
         acknowledged: LastOccurrence,
-        memory: &mut HealthMemory,
+        memory: &mut RememberedHealth,
         now: Timestamp,
     ) {
         for log in self.unlisted.values_mut().chain([&mut self.switches]) {

@@ -9,8 +9,8 @@ use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{LoggedFault, State, ThrottleReasons as Held};
 
 use super::checks::node::NodeVerdict;
-use super::checks::{Facts, NodeFacts, Verdict};
-use super::error_rates::Errors;
+use super::checks::{DeviceFacts, NodeFacts, Verdict};
+use super::error_rates::ErrorCategory;
 
 pub struct Rule {
     pub code: &'static str,
@@ -33,7 +33,7 @@ pub struct Rule {
 
 #[derive(Clone, Copy)]
 pub(super) enum Check {
-    Device(fn(&Facts) -> Verdict),
+    Device(fn(&DeviceFacts) -> Verdict),
     Node(fn(NodeFacts) -> NodeVerdict),
 }
 
@@ -42,7 +42,7 @@ const fn rule(
     severity: Severity,
     points: u8,
     texts: [&'static str; 3],
-    check: fn(&Facts) -> Verdict,
+    check: fn(&DeviceFacts) -> Verdict,
 ) -> Rule {
     Rule::new(code, severity, points, texts, Check::Device(check))
 }
@@ -179,7 +179,7 @@ pub const RULES: &[Rule] = &[
             (RepairPending, "A faulty memory channel or processing cluster stays in use until the device is reset."),
         ])),
     rule("ecc_corrected_rate", Warning, 20, ["ECC storm", "The device corrected more than 100 memory errors in a minute",
-        "Drain the device and reset it. If the errors continue, contact the vendor."], |it| it.growth(Errors::Memory, 100.0, "corrected memory errors")),
+        "Drain the device and reset it. If the errors continue, contact the vendor."], |it| it.growth(ErrorCategory::Memory, 100.0, "corrected memory errors")),
     rule("link_down", Warning, 25, ["link down", "A link between devices is down, and either it was up earlier in this boot, or devices of the same model have more links up, or AMD's driver reports it as down",
         "Reset the device. If the link stays down, have the hardware checked."], |it| it.links_down()),
     rule("fabric_degraded", Warning, 20, ["slow fabric", "The fabric manager reports reduced bandwidth, or a recovery that is in progress",

@@ -66,3 +66,12 @@ fn the_most_severe_finding_comes_first() {
     node.set(2, EccUncorrectedVolatile, 1u64);
     assert_eq!(node.run(1).findings(), ["ecc_uncorrected", "near_temp_limit", "program_fault"]);
 }
+
+#[test]
+fn setting_the_clock_back_does_not_count_as_idle_time() {
+    let mut node = Node::new();
+    node.set_on_all(Util, 0);
+    node.run(2).set_clock_back(3600);
+    assert_eq!(node.run(300).findings(), NONE);
+    assert_eq!(node.run(1).findings(), ["held_but_idle"]);
+}

@@ -181,3 +181,38 @@ fn an_ignored_rule_lowers_no_score() {
     node.analyzer.ignore(vec!["near_temp_limit"]);
     assert_eq!(node.run(1).snapshot.accelerators[1].health.score, Some(100));
 }
+
+#[test]
+fn a_link_stays_down_and_a_slowdown_ends_although_the_clock_is_set_back() {
+    let mut node = Node::new();
+    node.set_link(1, 2, "up");
+    node.run(1).set_link(1, 2, "down");
+    node.set(2, Throttle, ThrottleReasons::HW_POWER_BRAKE);
+    assert_eq!(node.run(4).reasons(1), ["link_down"]);
+
+    node.set_clock_back(3600);
+    node.set(2, Throttle, ThrottleReasons::default());
+    assert_eq!(node.run(1).reasons(1), ["link_down"]);
+    assert_eq!(node.run(10).reasons(2), NONE);
+}
+
+#[test]
+fn a_failing_counter_is_reported_in_time_although_the_clock_is_set_back() {
+    for (failure, code) in
+        [(Missing::Error, "counters_failed"), (Missing::TimedOut, "counters_stuck")]
+    {
+        let mut node = Node::new();
+        node.run(1).set_missing(1, EccUncorrectedVolatile, failure);
+        node.run(2).set_clock_back(3600);
+        assert_eq!(node.run(11).reasons(1), [code]);
+    }
+}
+
+#[test]
+fn setting_the_clock_back_does_not_make_a_fabric_registration_late() {
+    let mut node = Node::new();
+    node.set(1, FabricState, "completed");
+    node.run(1).set(1, FabricState, "in_progress");
+    node.run(2).set_clock_back(3600);
+    assert_eq!(node.run(2).reasons(1), NONE);
+}

@@ -7,7 +7,7 @@ use xpulse_model::{Missing, MonoTime, Source};
 
 use super::batch::Batch;
 use super::executor::SerialExecutor;
-use super::probe::{Plan, Probe};
+use super::probe::{Probe, ProbeSpec};
 use crate::clock;
 use crate::ipc::{DeviceError, Identity};
 
@@ -72,20 +72,20 @@ pub(crate) trait ManagedDevice: Send {
 pub(crate) trait OpenDevice: Send + Sync {
     fn source(&self) -> Source;
 
-    fn plans(&self) -> Vec<Plan>;
+    fn plans(&self) -> Vec<ProbeSpec>;
 
     /// Runs the probe at this position in [`Self::plans`].
     fn read(&self, probe: usize, batch: &mut Batch);
 }
 
-struct Opened<D: Device>(Arc<D::Handle>);
+struct DeviceWithProbes<D: Device>(Arc<D::Handle>);
 
-impl<D: Device> OpenDevice for Opened<D> {
+impl<D: Device> OpenDevice for DeviceWithProbes<D> {
     fn source(&self) -> Source {
         D::SOURCE
     }
 
-    fn plans(&self) -> Vec<Plan> {
+    fn plans(&self) -> Vec<ProbeSpec> {
         D::PROBES.iter().map(|probe| probe.plan).collect()
     }
 
@@ -96,7 +96,7 @@ impl<D: Device> OpenDevice for Opened<D> {
 
 /// The handle comes first, so that it is closed before its device is dropped.
 pub(super) struct Lifecycle<D: Device> {
-    opened: Option<Arc<Opened<D>>>,
+    opened: Option<Arc<DeviceWithProbes<D>>>,
     device: D,
     last_failure: Option<(DeviceError, MonoTime)>,
     retry_after: Duration,
@@ -146,7 +146,7 @@ impl<D: Device> ManagedDevice for Lifecycle<D> {
         }
         let handle = self.device.open().inspect_err(|error| self.close_after(error))?;
         self.last_failure = None;
-        Ok(self.opened.insert(Arc::new(Opened(handle))).clone())
+        Ok(self.opened.insert(Arc::new(DeviceWithProbes(handle))).clone())
     }
 
     fn fail(&mut self, reason: Missing) -> Option<DeviceError> {

@@ -15,7 +15,7 @@ use xpulse_model::Missing;
 pub(crate) use self::batch::{Batch, Outcome};
 pub(crate) use self::executor::{Priority, SerialExecutor};
 pub(crate) use self::lifecycle::{Availability, Device, ManagedDevice, OpenDevice};
-pub(crate) use self::probe::{Plan, Probe, Tier};
+pub(crate) use self::probe::{Probe, ProbeSpec, Tier};
 pub(crate) use self::sink::{DeviceSink, StatusReporter};
 pub(crate) use self::spec::WorkerSpec;
 use crate::ipc::{DcgmSetup, DriverError, DriverStatus};

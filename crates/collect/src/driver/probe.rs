@@ -16,13 +16,13 @@ pub(crate) enum Tier {
 
 /// One call to a device, or a few calls that belong together.
 pub(crate) struct Probe<T> {
-    pub(super) plan: Plan,
+    pub(super) plan: ProbeSpec,
     pub(super) read: fn(&T, &mut Batch),
 }
 
 /// Everything that the worker needs to schedule a probe.
 #[derive(Clone, Copy)]
-pub(crate) struct Plan {
+pub(crate) struct ProbeSpec {
     pub(crate) name: &'static str,
     pub(crate) tier: Tier,
     /// The tier that applies while nobody wants details.
@@ -31,7 +31,7 @@ pub(crate) struct Plan {
     pub(crate) skips_executor: bool,
 }
 
-impl Plan {
+impl ProbeSpec {
     pub(crate) const fn new(tier: Tier, name: &'static str) -> Self {
         Self { name, tier, summary_tier: tier, is_counter: false, skips_executor: false }
     }
@@ -39,7 +39,7 @@ impl Plan {
 
 impl<T> Probe<T> {
     pub(crate) const fn new(tier: Tier, name: &'static str, read: fn(&T, &mut Batch)) -> Self {
-        Self { plan: Plan::new(tier, name), read }
+        Self { plan: ProbeSpec::new(tier, name), read }
     }
 
     /// Marks a detail, which is read only on this slower tier while nobody looks at it.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::pci::{self, PciCard};
 use crate::ipc::PciInfo;
-use crate::{AccessKind, Root, capture};
+use crate::{CapturedContent, Root, capture};
 
 const FILES: [&str; 3] =
     ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids"];
@@ -30,7 +30,7 @@ impl PciNames {
             let name = file.and_then(|file| find(BufReader::new(file), vendor, device));
             if let Some(name) = &name {
                 let lines =
-                    || AccessKind::Lines(format!("{vendor:04x}  -\n\t{device:04x}  {name}\n"));
+                    || CapturedContent::Lines(format!("{vendor:04x}  -\n\t{device:04x}  {name}\n"));
                 capture::note(&root.join(FILES[0]), lines);
             }
             PciInfo {

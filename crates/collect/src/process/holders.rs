@@ -18,7 +18,7 @@ use xpulse_model::MonoTime;
 
 use super::pids;
 use crate::root::read_text;
-use crate::{AccessKind, Root, capture, clock};
+use crate::{CapturedContent, Root, capture, clock};
 
 const MIN_STEP_INTERVAL: Duration = Duration::from_millis(700);
 const NEW_PROCESS_AGE: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ const ACCEL_MAJOR: u32 = 261;
 
 /// The kind of file that a descriptor refers to, judged by the path that its process sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Node {
+pub(crate) enum DeviceFileKind {
     Drm(u32),
     Accel(u32),
     Kfd,
@@ -46,7 +46,7 @@ pub(crate) enum Node {
     Other,
 }
 
-impl Node {
+impl DeviceFileKind {
     pub(crate) fn named(name: &str) -> Option<Self> {
         let kinds = [
             ("card", Self::Drm as fn(u32) -> Self),
@@ -66,7 +66,7 @@ impl Node {
 pub(crate) struct Holder {
     pub(crate) pid: u32,
     pub(crate) fd: u32,
-    pub(crate) node: Node,
+    pub(crate) node: DeviceFileKind,
     /// The device number. A container can rename a device, but cannot change its number.
     pub(crate) number: Option<u64>,
 }
@@ -82,7 +82,7 @@ impl Holder {
         let named = path
             .rsplit('/')
             .next()
-            .and_then(|name| Node::named(name.trim_end_matches(" (deleted)")));
+            .and_then(|name| DeviceFileKind::named(name.trim_end_matches(" (deleted)")));
         let is_elsewhere = !target.starts_with("/dev/");
         let is_ordinary = is_elsewhere || COMMON_DEVICES.iter().any(|it| path.starts_with(it));
         if named.is_none() && is_ordinary {
@@ -102,7 +102,7 @@ impl Holder {
         };
         let node = named.or(number
             .filter(|&number| rustix::fs::major(number) >= DRM_MAJOR)
-            .map(|_| Node::Other))?;
+            .map(|_| DeviceFileKind::Other))?;
         capture::note_link(
             &descriptor,
             &Path::new("/dev").join(if named.is_some() { path } else { "other" }),
@@ -111,10 +111,10 @@ impl Holder {
     }
 
     /// The node as the host names it.
-    pub(crate) fn host_node(&self) -> Node {
+    pub(crate) fn host_node(&self) -> DeviceFileKind {
         match self.number.map(|number| (rustix::fs::major(number), rustix::fs::minor(number))) {
-            Some((DRM_MAJOR, minor)) => Node::Drm(minor),
-            Some((ACCEL_MAJOR, minor)) => Node::Accel(minor),
+            Some((DRM_MAJOR, minor)) => DeviceFileKind::Drm(minor),
+            Some((ACCEL_MAJOR, minor)) => DeviceFileKind::Accel(minor),
             _ => self.node,
         }
     }
@@ -285,7 +285,7 @@ impl Scanner {
             results.holders.insert(pid, holders);
         }
         if pid == 1 && !is_denied {
-            capture::note(&folder, || AccessKind::Name);
+            capture::note(&folder, || CapturedContent::Name);
         }
     }
 }

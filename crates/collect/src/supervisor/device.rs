@@ -11,7 +11,7 @@ use xpulse_model::{
 
 use super::Timing;
 use super::store::{Rows, Store, TableStore, goes_stale};
-use super::supplement::DeviceView;
+use super::supplement::DeviceSnapshot;
 use crate::ipc::RawEvent;
 use crate::ipc::{DeviceError, Identity, Update};
 use crate::ipc::{Pods, describe_pod};
@@ -207,7 +207,7 @@ impl DeviceRow {
     }
 
     /// The device and its processes as of now.
-    pub(super) fn current(&mut self, timing: &Timing) -> DeviceView {
+    pub(super) fn current(&mut self, timing: &Timing) -> DeviceSnapshot {
         let Timing { now, wall, .. } = *timing;
         let error = self.error(timing);
         let state = error.as_ref().map_or(State::Ok, |error| error.state);
@@ -239,7 +239,7 @@ impl DeviceRow {
             }
         }
         self.write_model(&mut device.readings, now);
-        DeviceView { device, processes }
+        DeviceSnapshot { device, processes }
     }
 
     /// The source of what xpulse itself decides about the device.

@@ -43,7 +43,7 @@ impl Backoff {
     }
 }
 
-struct Exiting {
+struct ExitingWorker {
     process: WorkerProcess,
     since: MonoTime,
     crashed: bool,
@@ -53,7 +53,7 @@ struct Exiting {
 /// Worker processes that have yet to be reaped.
 #[derive(Default)]
 pub(super) struct Reaper {
-    exiting: Vec<Exiting>,
+    exiting: Vec<ExitingWorker>,
     /// What was in the slots of the last one, to find the device that its exit code names.
     pub(super) targets: BTreeMap<Slot, Target>,
 }
@@ -61,7 +61,7 @@ pub(super) struct Reaper {
 impl Reaper {
     pub(super) fn add(&mut self, process: WorkerProcess, now: MonoTime, crashed: bool) {
         process.dismiss();
-        self.exiting.push(Exiting { process, since: now, crashed, killed: false });
+        self.exiting.push(ExitingWorker { process, since: now, crashed, killed: false });
     }
 
     /// Reaps what has ended and kills what is overdue. Returns how a crashed worker ended.

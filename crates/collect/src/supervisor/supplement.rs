@@ -10,13 +10,13 @@ use xpulse_model::{
 };
 
 /// A row as of one snapshot.
-pub(super) struct DeviceView {
+pub(super) struct DeviceSnapshot {
     pub(super) device: Accelerator,
     pub(super) processes: Option<Table<ProcessMetric>>,
 }
 
 /// One row provides the state and its readings, and the other fills in the gaps.
-pub(super) fn merge(primary: DeviceView, supplement: DeviceView) -> DeviceView {
+pub(super) fn merge(primary: DeviceSnapshot, supplement: DeviceSnapshot) -> DeviceSnapshot {
     let (mut base, other) = if supplement_decides(&primary.device, &supplement.device) {
         (supplement, primary)
     } else {

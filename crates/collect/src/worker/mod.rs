@@ -66,7 +66,7 @@ fn serve() -> io::Result<()> {
         is_stopping: is_stopping.clone(),
         _is_running: is_running,
     };
-    let mut scanner = Scanner::new(create_driver(setup)?, context, pollers.clone());
+    let mut scanner = DeviceScanner::new(create_driver(setup)?, context, pollers.clone());
     let scans = CoalescingTask::start("scan", None, move |()| scanner.scan())
         .inspect_err(|error| outbox.send(&Report::WorkerStatus(DriverStatus::no_thread(error))))?;
 
@@ -140,13 +140,13 @@ impl Pollers {
 }
 
 /// The driver comes first, so that it has shut down by the time that the context is dropped.
-struct Scanner {
+struct DeviceScanner {
     driver: Box<dyn Driver>,
     devices: DeviceSink,
     outbox: Arc<Outbox>,
 }
 
-impl Scanner {
+impl DeviceScanner {
     fn new(driver: Box<dyn Driver>, context: PollerContext, pollers: Arc<Mutex<Pollers>>) -> Self {
         let context = Arc::new(context);
         let outbox = context.outbox.clone();

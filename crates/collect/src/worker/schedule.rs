@@ -7,7 +7,7 @@ use std::time::Duration;
 use xpulse_model::{Missing, MonoTime};
 
 use crate::Tiers;
-use crate::driver::{Batch, Outcome, Plan, Tier};
+use crate::driver::{Batch, Outcome, ProbeSpec, Tier};
 use crate::ipc::{PollKind, PollRequest, Slot, answer_limit};
 
 /// A fast probe that takes this long twice in a row moves to the background thread.
@@ -41,7 +41,7 @@ struct LastRun {
 }
 
 struct ProbeState {
-    plan: Plan,
+    plan: ProbeSpec,
     last: Option<LastRun>,
     /// Whether it is a fast probe that has moved to the background because it is slow.
     is_demoted: bool,
@@ -65,14 +65,14 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn new(plans: Vec<Plan>, tiers: Tiers) -> Self {
+    pub(super) fn new(plans: Vec<ProbeSpec>, tiers: Tiers) -> Self {
         let new = |plan| ProbeState { plan, last: None, is_demoted: false, is_stale: false };
         Self { tiers, probes: plans.into_iter().map(new).collect() }
     }
 
     pub(super) fn due(&self, thread: Thread, request: &PollRequest) -> Vec<DueProbe> {
         // If the usual samples fail, only the others can show whether the whole device has.
-        let is_summary_sample = |plan: &Plan| plan.summary_tier == Tier::Fast;
+        let is_summary_sample = |plan: &ProbeSpec| plan.summary_tier == Tier::Fast;
         let wants_details =
             request.wants_details || self.failure_among(is_summary_sample).is_some();
         let due = |(position, probe): (usize, &ProbeState)| {
@@ -179,7 +179,7 @@ impl Schedule {
         self.failure_among(|plan| plan.tier == Tier::Fast)
     }
 
-    fn failure_among(&self, is_included: impl Fn(&Plan) -> bool) -> Option<Missing> {
+    fn failure_among(&self, is_included: impl Fn(&ProbeSpec) -> bool) -> Option<Missing> {
         let included = self.probes.iter().filter(|it| is_included(&it.plan));
         match included.filter_map(|it| Some(it.last?.outcome)).max()? {
             Outcome::Lost => Some(Missing::Lost),
@@ -202,14 +202,14 @@ mod tests {
 
     fn schedule(tiers: &[Tier]) -> Schedule {
         Schedule::new(
-            tiers.iter().map(|&tier| Plan::new(tier, "probe")).collect(),
+            tiers.iter().map(|&tier| ProbeSpec::new(tier, "probe")).collect(),
             Tiers::default(),
         )
     }
 
     fn with_a_detail() -> Schedule {
-        let detail = Plan { summary_tier: Tier::Slow, ..Plan::new(Tier::Fast, "detail") };
-        Schedule::new(vec![Plan::new(Tier::Fast, "summary"), detail], Tiers::default())
+        let detail = ProbeSpec { summary_tier: Tier::Slow, ..ProbeSpec::new(Tier::Fast, "detail") };
+        Schedule::new(vec![ProbeSpec::new(Tier::Fast, "summary"), detail], Tiers::default())
     }
 
     fn request(second: u64) -> PollRequest {

@@ -25,7 +25,7 @@ pub use self::process::*;
 pub use self::scope::Scope;
 pub use self::spec::{Kind, Privacy, Spec};
 pub use self::unit::Unit;
-pub use self::vendors::{Origin, VendorDescription, Vendors};
+pub use self::vendors::{VendorDescription, VendorSource, Vendors};
 
 /// The metrics of one [`Scope`].
 pub trait Metric: Copy + Eq + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {

@@ -53,7 +53,7 @@ impl VendorDescription {
 
 /// What is read to get a metric from one vendor's devices.
 #[derive(Clone, Copy, Debug)]
-pub struct Origin {
+pub struct VendorSource {
     /// The vendor's name, or `All`.
     pub vendor: &'static str,
     pub text: &'static str,
@@ -80,11 +80,11 @@ impl Vendors {
     }
 
     /// Where a metric comes from for each vendor that has it, and then for all vendors.
-    pub fn origins(&self, entry: Entry) -> impl Iterator<Item = Origin> {
+    pub fn origins(&self, entry: Entry) -> impl Iterator<Item = VendorSource> {
         let of_vendors = self.0.iter().filter_map(move |vendor| {
-            vendor.origin(entry).map(|text| Origin { vendor: vendor.name, text })
+            vendor.origin(entry).map(|text| VendorSource { vendor: vendor.name, text })
         });
-        of_vendors.chain(entry.spec.origin.map(|text| Origin { vendor: "All", text }))
+        of_vendors.chain(entry.spec.origin.map(|text| VendorSource { vendor: "All", text }))
     }
 
     /// Whether a device of one of these vendors can have the metric.

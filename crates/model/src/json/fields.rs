@@ -105,7 +105,7 @@ impl Serialize for Object<'_> {
             match branch {
                 Branch::Leaf(metric) => {
                     let measured = self.readings[metric.position].as_ref().ok();
-                    map.serialize_entry(name, &measured.map(|it| Plain(&it.value)))?;
+                    map.serialize_entry(name, &measured.map(|it| UntaggedValue(&it.value)))?;
                 }
                 Branch::Group(group) if self.is_null(group) => map.serialize_entry(name, &())?,
                 Branch::Group(metrics) => {
@@ -143,9 +143,9 @@ impl<T: HasTables> Serialize for Tables<'_, T> {
 }
 
 /// A value without its variant's name.
-pub(super) struct Plain<'a>(pub(super) &'a Value);
+pub(super) struct UntaggedValue<'a>(pub(super) &'a Value);
 
-impl Serialize for Plain<'_> {
+impl Serialize for UntaggedValue<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Integer(integer) => serializer.serialize_u64(*integer),
@@ -161,7 +161,7 @@ impl Serialize for Plain<'_> {
             Value::Series(series) => {
                 let mut list = serializer.serialize_seq(Some(series.len()))?;
                 for number in series.iter() {
-                    list.serialize_element(&number.map(Value::Number).as_ref().map(Plain))?;
+                    list.serialize_element(&number.map(Value::Number).as_ref().map(UntaggedValue))?;
                 }
                 list.end()
             }

@@ -265,14 +265,15 @@ pub(crate) mod bare_record {
     use serde::Serializer;
 
     use super::*;
-    use crate::json::fields::Plain;
+    use crate::json::fields::UntaggedValue;
 
     pub(crate) fn serialize<M: Metric, S: Serializer>(
         record: &Record<M>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
         to.collect_map(
-            M::published().filter_map(|it| Some((it.spec().key, Plain(record.value(it).ok()?)))),
+            M::published()
+                .filter_map(|it| Some((it.spec().key, UntaggedValue(record.value(it).ok()?)))),
         )
     }
 

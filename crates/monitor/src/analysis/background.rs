@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use jiff::Timestamp;
-use xpulse_analyze::{Acknowledgements, HealthMemory};
-use xpulse_model::history::{Part, Query};
+use xpulse_analyze::{Acknowledgements, RememberedHealth};
+use xpulse_model::history::{Query, RecordKind};
 use xpulse_model::{Event, Snapshot};
 
 use super::files::{HealthFiles, boot_time};
@@ -33,7 +33,7 @@ pub(super) enum StoredEventsError {
 /// What has been loaded since the last call to [`Background::take_updates`].
 #[derive(Default)]
 pub(super) struct Updates {
-    pub(super) memory: Option<HealthMemory>,
+    pub(super) memory: Option<RememberedHealth>,
     pub(super) acknowledgements: Option<Acknowledgements>,
     /// The inner option is `None` if no agent answers.
     pub(super) agent: Option<Option<Arc<Snapshot>>>,
@@ -55,7 +55,7 @@ impl Inbox {
 }
 
 /// The memory to write, with a sender that is dropped once that is done.
-type SaveRequest = (HealthMemory, Sender<()>);
+type SaveRequest = (RememberedHealth, Sender<()>);
 
 pub(super) struct Background {
     inbox: Arc<Inbox>,
@@ -84,7 +84,7 @@ impl Background {
         std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 
-    pub(super) fn save(&mut self, memory: HealthMemory) {
+    pub(super) fn save(&mut self, memory: RememberedHealth) {
         let (done, last_save) = channel();
         self.last_save = Some(last_save);
         _ = self.requests.send((memory, done));
@@ -141,7 +141,7 @@ fn agent_snapshot(config: &Config) -> Option<Arc<Snapshot>> {
 fn stored_events(config: &Config, history: HistorySource) -> Result<Vec<Event>, StoredEventsError> {
     let Some(boot) = boot_time(&config.collect.root) else { return Ok(Vec::new()) };
     match history.read(&Query::without_samples(boot, Timestamp::now())) {
-        Ok(range) if range.damaged.contains(&Part::Events) => Err(StoredEventsError::Damaged),
+        Ok(range) if range.damaged.contains(&RecordKind::Events) => Err(StoredEventsError::Damaged),
         Ok(range) => Ok(range.events),
         Err(HistoryError::NotKept(_)) => Ok(Vec::new()),
         Err(error) => Err(StoredEventsError::History(error)),

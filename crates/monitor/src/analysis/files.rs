@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use xpulse_analyze::{Acknowledgements, HealthMemory};
+use xpulse_analyze::{Acknowledgements, RememberedHealth};
 use xpulse_collect::Root;
 
 use crate::config::Config;
@@ -18,7 +18,7 @@ use crate::text_file;
 const NODE_ACKNOWLEDGEMENTS: &str = "/run/xpulse-acknowledged.json";
 
 #[derive(Serialize, Deserialize)]
-struct Saved<T> {
+struct BootStamped<T> {
     boot: String,
     content: T,
 }
@@ -50,12 +50,12 @@ impl HealthFiles {
         }
     }
 
-    pub(super) fn memory(&self) -> Option<HealthMemory> {
-        let Saved::<HealthMemory> { boot, content } = read(self.memory.as_ref()?)?;
+    pub(super) fn memory(&self) -> Option<RememberedHealth> {
+        let BootStamped::<RememberedHealth> { boot, content } = read(self.memory.as_ref()?)?;
         Some(if boot == self.boot { content } else { content.after_reboot() })
     }
 
-    pub(super) fn save_memory(&self, memory: &HealthMemory) -> io::Result<()> {
+    pub(super) fn save_memory(&self, memory: &RememberedHealth) -> io::Result<()> {
         self.memory.as_ref().map_or(Ok(()), |path| self.write(path, memory))
     }
 
@@ -81,13 +81,13 @@ impl HealthFiles {
         let mode = if path == self.node_acknowledgements { 0o755 } else { 0o700 };
         DirBuilder::new().recursive(true).mode(mode).create(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(&Saved { boot: self.boot.clone(), content })?)?;
+        file.write_all(&serde_json::to_vec(&BootStamped { boot: self.boot.clone(), content })?)?;
         file.as_file().set_permissions(Permissions::from_mode(mode & 0o644))?;
         Ok(file.persist(path).map(drop)?)
     }
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Option<Saved<T>> {
+fn read<T: DeserializeOwned>(path: &Path) -> Option<BootStamped<T>> {
     if !path.exists() {
         return None;
     }

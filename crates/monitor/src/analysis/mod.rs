@@ -7,7 +7,7 @@ mod files;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use xpulse_analyze::{Acknowledgements, Analyzer, HealthMemory};
+use xpulse_analyze::{Acknowledgements, Analyzer, RememberedHealth};
 use xpulse_model::{Sample, Snapshot};
 
 use self::background::Background;
@@ -24,7 +24,7 @@ pub(crate) struct Analysis {
     background: Background,
     /// Until when the first sample may wait for the saved state to load.
     deadline: Option<Instant>,
-    saved_memory: HealthMemory,
+    saved_memory: RememberedHealth,
     history_error: Option<Arc<str>>,
     has_agent: bool,
 }
@@ -37,7 +37,7 @@ impl Analysis {
             analyzer,
             background: Background::start(config.clone(), history),
             deadline: Some(Instant::now() + MAX_WAIT.min(config.timeout / 2)),
-            saved_memory: HealthMemory::default(),
+            saved_memory: RememberedHealth::default(),
             history_error: Some("it was not read in time".into()),
             has_agent: false,
         }

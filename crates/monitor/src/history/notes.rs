@@ -1,6 +1,6 @@
 //! Notes that tell the user what is missing from a history query, and where the rest may be.
 
-use xpulse_model::history::{Files, HistoryRange, Part, Query};
+use xpulse_model::history::{Files, HistoryRange, Query, RecordKind};
 
 use super::HistorySource;
 use crate::config::Config;
@@ -25,12 +25,12 @@ pub fn incomplete_notes(range: &HistoryRange, filter: &Filter) -> impl Iterator<
 }
 
 pub fn damage_note(range: &HistoryRange) -> Option<String> {
-    let name = |part: &Part| match part {
-        Part::Samples => "samples",
-        Part::Processes => "processes",
-        Part::Findings => "findings",
-        Part::Events => "events",
-        Part::Devices => "devices' names and indices",
+    let name = |part: &RecordKind| match part {
+        RecordKind::Samples => "samples",
+        RecordKind::Processes => "processes",
+        RecordKind::Findings => "findings",
+        RecordKind::Events => "events",
+        RecordKind::Devices => "devices' names and indices",
     };
     let parts: Vec<_> = range.damaged.iter().map(name).collect();
     let history = match &range.node.hostname {
@@ -86,7 +86,7 @@ fn own_file_notes(config: &Config, from_agent: &HistoryRange) -> Vec<String> {
         return Vec::new();
     }
     let whole_range = Query::finest(from_agent.since, from_agent.until);
-    match own.read(&Query { most_buckets: 1, keys: Some(Vec::new()), ..whole_range }) {
+    match own.read(&Query { max_buckets: 1, keys: Some(Vec::new()), ..whole_range }) {
         Ok(range) => {
             let has_records = !range.host.is_empty() || !range.events.is_empty();
             let note = format!(

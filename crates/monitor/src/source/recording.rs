@@ -288,10 +288,10 @@ impl Recording {
     /// Parses only the time of the current line, which is much faster than the whole snapshot.
     fn line_time(&self) -> Option<Timestamp> {
         #[derive(Deserialize)]
-        struct Timed {
+        struct LineTime {
             time: Timestamp,
         }
-        serde_json::from_slice::<Timed>(self.text()).ok().map(|it| it.time)
+        serde_json::from_slice::<LineTime>(self.text()).ok().map(|it| it.time)
     }
 
     fn require_snapshot(&self) -> Result<(), RecordingError> {

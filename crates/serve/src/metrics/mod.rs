@@ -20,7 +20,7 @@ use self::catalog::Family;
 pub use self::catalog::series_name;
 use self::page::{Page, labels, with};
 use crate::redact::AccessLevel;
-use crate::state::{Counters, Published};
+use crate::state::{Counters, PublishedSnapshot};
 
 static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
     [
@@ -36,7 +36,7 @@ static FAMILIES: LazyLock<[Vec<Family>; 6]> = LazyLock::new(|| {
 /// Each device with its labels.
 type Devices<'a> = [(String, &'a Accelerator)];
 
-pub(crate) fn text(published: &Published, counters: &Counters, with_dcgm: bool) -> String {
+pub(crate) fn text(published: &PublishedSnapshot, counters: &Counters, with_dcgm: bool) -> String {
     let snapshot = &published.redacted(AccessLevel::Anonymous);
     let mut page = Page(String::with_capacity(128 << 10));
     let label = |it: &Accelerator| labels([("id", it.id()), ("index", &it.index().to_string())]);

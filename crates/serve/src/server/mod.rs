@@ -31,7 +31,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::access::ListenerKind;
 pub use self::reload::Reloader;
-pub use self::shared::{Archive, Config};
+pub use self::shared::{Config, HistoryReader};
 use self::shared::{Reloadable, Shared};
 pub use self::visibility::LocalUsers;
 use crate::state::AgentState;
@@ -124,7 +124,7 @@ impl Server {
     pub fn start(
         self,
         agent_state: Arc<AgentState>,
-        archive: Option<Archive>,
+        archive: Option<HistoryReader>,
         users: LocalUsers,
     ) -> io::Result<Reloader> {
         let Self { tcp, unix, tls, tokens, config } = self;

@@ -40,7 +40,7 @@ pub(super) fn parse(text: &str, only_events: bool, now: Timestamp) -> Result<Que
         query.step = None;
     }
     let metric_count = query.keys.as_ref().map_or(history::DEVICE_METRICS.len(), Vec::len);
-    query.most_buckets = query.most_buckets.min(MAX_VALUES / metric_count as i64);
+    query.max_buckets = query.max_buckets.min(MAX_VALUES / metric_count as i64);
     Ok(query)
 }
 
@@ -69,11 +69,11 @@ mod tests {
     fn fewer_fields_allow_more_buckets_and_a_repeated_field_counts_once() {
         let all = parsed("").unwrap();
         assert_eq!(all.until.duration_since(all.since), SignedDuration::from_hours(1));
-        assert_eq!(all.most_buckets, MAX_VALUES / history::DEVICE_METRICS.len() as i64);
+        assert_eq!(all.max_buckets, MAX_VALUES / history::DEVICE_METRICS.len() as i64);
 
         let two = parsed("fields=sample.power_w,host.cpu.load1,sample.power_w").unwrap();
         assert_eq!(two.keys, Some(vec!["sample.power_w", "cpu.load1"]));
-        assert_eq!(two.most_buckets, MAX_VALUES / 2);
+        assert_eq!(two.max_buckets, MAX_VALUES / 2);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use jiff::Timestamp;
 use tokio::time::timeout;
-use xpulse_model::history::{Part, Query};
+use xpulse_model::history::{Query, RecordKind};
 
 use super::access::{self, ListenerKind, Refusal};
 use super::query;
@@ -21,7 +21,7 @@ use super::shared::Shared;
 use crate::hide::{self, Visibility};
 use crate::metrics;
 use crate::redact::{self, AccessLevel};
-use crate::summary::{self, Labelled};
+use crate::summary::{self, WithSchema};
 
 type Body = BoxBody<Bytes, Infallible>;
 
@@ -173,11 +173,13 @@ async fn history(
         redact::history(&mut range, caller.access_level);
         let json = match only_events {
             // An array has no place to say that it is incomplete.
-            true if range.damaged.contains(&Part::Events) => {
+            true if range.damaged.contains(&RecordKind::Events) => {
                 return Err(failed("some events are damaged; /api/v1/history has the rest".into()));
             }
             true => serde_json::to_vec(&range.events),
-            false => serde_json::to_vec(&Labelled { schema: "xpulse.history/v1", content: range }),
+            false => {
+                serde_json::to_vec(&WithSchema { schema: "xpulse.history/v1", content: range })
+            }
         };
         json.map_err(|error| failed(error.to_string()))
     };

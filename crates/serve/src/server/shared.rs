@@ -15,7 +15,7 @@ use crate::state::AgentState;
 use crate::tokens::Tokens;
 
 /// Reads the agent's history. The server only passes an error's message on to its client.
-pub type Archive =
+pub type HistoryReader =
     Box<dyn Fn(&Query) -> Result<HistoryRange, Box<dyn Error + Send + Sync>> + Send + Sync>;
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,7 @@ pub struct Config {
 
 pub(super) struct Shared {
     pub(super) agent_state: Arc<AgentState>,
-    pub(super) archive: Option<Archive>,
+    pub(super) archive: Option<HistoryReader>,
     /// Each kind of reader has its own queue for history, so that none can keep another waiting.
     pub(super) local_queries: Arc<Semaphore>,
     pub(super) token_queries: Arc<Semaphore>,
@@ -44,7 +44,7 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) fn new(
         agent_state: Arc<AgentState>,
-        archive: Option<Archive>,
+        archive: Option<HistoryReader>,
         users: LocalUsers,
         tokens: Tokens,
         tls: Option<TlsAcceptor>,

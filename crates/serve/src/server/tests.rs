@@ -35,7 +35,7 @@ impl TestAgent {
         let state = AgentState::new(full_snapshot().into(), Duration::from_secs(3600));
         let users =
             LocalUsers { proc: folder.path().into(), name_of: Box::new(|uid| uid.to_string()) };
-        let archive: super::Archive = Box::new(|_| Ok(full_history()));
+        let archive: super::HistoryReader = Box::new(|_| Ok(full_history()));
         let shared = Shared::new(state.into(), Some(archive), users, tokens, None, config).into();
         Self { shared, authorization, folder }
     }

@@ -55,7 +55,7 @@ impl LocalUsers {
     }
 
     /// A service manager may give the agent a /proc of its own, so the first process's counts too.
-    fn own_mounts(&self) -> Vec<ProcMount> {
+    fn own_mounts(&self) -> Vec<ProcVisibility> {
         let tables = ["self/mountinfo", "1/mountinfo"].map(|name| read(&self.proc.join(name)));
         tables.iter().flatten().flat_map(|table| proc_mounts(table)).collect()
     }
@@ -68,13 +68,13 @@ fn read(path: &Path) -> Option<String> {
 
 /// Who can see other users' processes in a mount of /proc.
 #[derive(Debug, PartialEq)]
-enum ProcMount {
+enum ProcVisibility {
     Open,
     OpenToGroup(u32),
     Restricted,
 }
 
-impl ProcMount {
+impl ProcVisibility {
     fn shows_all_to(&self, groups: &[u32]) -> bool {
         match self {
             Self::Open => true,
@@ -84,7 +84,7 @@ impl ProcMount {
     }
 }
 
-fn proc_mounts(mountinfo: &str) -> Vec<ProcMount> {
+fn proc_mounts(mountinfo: &str) -> Vec<ProcVisibility> {
     let parse = |line: &str| {
         let (mount, filesystem) = line.split_once(" - proc ")?;
         mount.split(' ').nth(4).filter(|&mount_point| mount_point == "/proc")?;
@@ -92,9 +92,11 @@ fn proc_mounts(mountinfo: &str) -> Vec<ProcMount> {
         let option = |key: &str| options.split(',').find_map(|option| option.strip_prefix(key));
         // Before Linux 5.8 the levels were numbers. Without `gid=`, the exempt group is root's.
         Some(match (option("hidepid="), option("gid=").unwrap_or("0").parse()) {
-            (None | Some("0" | "off"), _) => ProcMount::Open,
-            (Some("1" | "2" | "noaccess" | "invisible"), Ok(gid)) => ProcMount::OpenToGroup(gid),
-            _ => ProcMount::Restricted,
+            (None | Some("0" | "off"), _) => ProcVisibility::Open,
+            (Some("1" | "2" | "noaccess" | "invisible"), Ok(gid)) => {
+                ProcVisibility::OpenToGroup(gid)
+            }
+            _ => ProcVisibility::Restricted,
         })
     };
     mountinfo.lines().filter_map(parse).collect()
@@ -117,10 +119,10 @@ mod tests {
             group: u32,
         ) {
             for (options, expected) in [
-                ("rw".into(), ProcMount::Open),
-                ("rw,hidepid=2".into(), ProcMount::OpenToGroup(0)),
-                (format!("rw,gid={group},hidepid=invisible"), ProcMount::OpenToGroup(group)),
-                (format!("rw,gid={group},hidepid=ptraceable"), ProcMount::Restricted),
+                ("rw".into(), ProcVisibility::Open),
+                ("rw,hidepid=2".into(), ProcVisibility::OpenToGroup(0)),
+                (format!("rw,gid={group},hidepid=invisible"), ProcVisibility::OpenToGroup(group)),
+                (format!("rw,gid={group},hidepid=ptraceable"), ProcVisibility::Restricted),
             ] {
                 let table = format!(
                     "9 1 0:5 / {elsewhere} rw{tags} - proc proc rw,hidepid=1\n\

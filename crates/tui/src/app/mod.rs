@@ -16,7 +16,7 @@ use xpulse_model::catalog::Vendors;
 use xpulse_model::fleet::Fleet;
 
 use crate::action::Action;
-use crate::bars::Bars;
+use crate::bars::StatusBars;
 use crate::canvas::{Canvas, take_bottom, take_top};
 use crate::context::RenderContext;
 use crate::dialogs::{Dialog, DialogResult};
@@ -161,7 +161,7 @@ impl<'a> App<'a> {
         if let Some(request) = self.frames.next_request(self.preferences.window) {
             self.controls.recall(request);
         }
-        let bars = Bars {
+        let bars = StatusBars {
             time_mode: self.frames.time_mode(),
             playback: self.controls.playback(),
             interval: self.controls.interval(),
@@ -182,7 +182,7 @@ impl<'a> App<'a> {
         if let Some(dialog) = dialog {
             canvas.targets.clear();
             dialog.draw(&mut canvas, body, context.palette);
-            Bars::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
+            StatusBars::draw_keys(&mut canvas, footer, dialog.hints(), context.palette);
         } else {
             bars.draw_footer(&mut canvas, footer, view, &context);
         }

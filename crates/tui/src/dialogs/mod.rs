@@ -42,7 +42,7 @@ const HELP: &[(&str, &str)] = &[
 ];
 
 pub(crate) enum Dialog {
-    Text(Text),
+    Text(TextDialog),
     Signal(SignalDialog),
 }
 
@@ -53,7 +53,7 @@ pub(crate) enum DialogResult {
 }
 
 /// Labelled paragraphs that scroll.
-pub(crate) struct Text {
+pub(crate) struct TextDialog {
     title: String,
     paragraphs: Vec<(String, String)>,
     first_line: usize,
@@ -69,7 +69,7 @@ impl Dialog {
     ) -> Self {
         let paragraphs =
             paragraphs.into_iter().map(|(label, text)| (label.into(), text.into())).collect();
-        Self::Text(Text { title, paragraphs, first_line: 0, hidden_lines: 0, height: 0 })
+        Self::Text(TextDialog { title, paragraphs, first_line: 0, hidden_lines: 0, height: 0 })
     }
 
     pub(crate) fn help() -> Self {
@@ -134,7 +134,7 @@ impl Dialog {
     }
 }
 
-impl Text {
+impl TextDialog {
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, palette: &Palette) {
         let indent = self.paragraphs.iter().map(|(label, _)| label.width() + 2).max().unwrap_or(0);
         let longest = self.paragraphs.iter().map(|(_, text)| text.len()).max().unwrap_or(0);

@@ -4,9 +4,9 @@ use jiff::SignedDuration;
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::{LoggedFault, Metric, Missing, human};
 
-use super::{Facts, Verdict, counted, either};
-use crate::health::device_state::{Condition, failing_counter};
-use crate::health::error_rates::Errors;
+use super::{DeviceFacts, Verdict, counted, either};
+use crate::health::device_state::{ConditionState, failing_counter};
+use crate::health::error_rates::ErrorCategory;
 
 /// Healthy counters can be late or fail briefly while a driver starts, or after xpulse was suspended.
 const MAX_INTERRUPTION: SignedDuration = SignedDuration::from_secs(10);
@@ -14,7 +14,7 @@ const MAX_INTERRUPTION: SignedDuration = SignedDuration::from_secs(10);
 /// A GPU can retire 64 pages, and NVIDIA replaces it from 60.
 const MAX_RETIRED_PAGES: f64 = 60.0;
 
-impl Facts<'_> {
+impl DeviceFacts<'_> {
     /// Gives the evidence of the first flag that is set.
     pub(in crate::health) fn flags(&self, flags: &[(DeviceMetric, &str)]) -> Verdict {
         let readings = &self.device.readings;
@@ -96,9 +96,9 @@ impl Facts<'_> {
     pub(in crate::health) fn failing_counters(&self) -> Verdict {
         self.device.state.absence().map_or(Ok(()), Err)?;
         let has_lasted = match self.state.counters_failing {
-            Condition::NotYetSeen | Condition::No => false,
-            Condition::FromTheStart(_) => true,
-            Condition::Since(since) => self.now.duration_since(since) >= MAX_INTERRUPTION,
+            ConditionState::NotYetSeen | ConditionState::No => false,
+            ConditionState::FromTheStart(_) => true,
+            ConditionState::Since(since) => self.now.duration_since(since) >= MAX_INTERRUPTION,
         };
         let metric = failing_counter(self.device).filter(|_| has_lasted);
         Ok(metric
@@ -107,7 +107,7 @@ impl Facts<'_> {
 
     pub(in crate::health) fn growth(
         &self,
-        errors: Errors,
+        errors: ErrorCategory,
         limit_per_minute: f64,
         what: &str,
     ) -> Verdict {

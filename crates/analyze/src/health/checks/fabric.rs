@@ -7,9 +7,9 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::catalog::DeviceFamily;
 use xpulse_model::{Accelerator, HostMetric, Link, LinkMetric, Missing, human, summary};
 
-use super::{Facts, Verdict, counted};
-use crate::health::device_state::Condition;
-use crate::health::error_rates::Errors;
+use super::{DeviceFacts, Verdict, counted};
+use crate::health::device_state::ConditionState;
+use crate::health::error_rates::ErrorCategory;
 
 /// A fabric manager registers all GPUs well within this time after a boot or a reset.
 const REGISTRATION_TIME: Duration = Duration::from_mins(5);
@@ -28,7 +28,7 @@ pub(crate) fn uses_switches(device: &Accelerator) -> bool {
         || device.links.iter().any(|it| it.text(LinkMetric::RemoteType) == Ok("switch"))
 }
 
-impl<'a> Facts<'a> {
+impl<'a> DeviceFacts<'a> {
     fn time_since_restart(&self) -> Option<Duration> {
         Some(
             self.now
@@ -44,9 +44,9 @@ impl<'a> Facts<'a> {
         let uptime = uptime.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let age = |since| self.now.duration_since(since).unsigned_abs();
         let wait = match self.state.awaiting_fabric {
-            Condition::NotYetSeen | Condition::No => return None,
-            Condition::FromTheStart(since) => uptime.unwrap_or(age(since)),
-            Condition::Since(since) => age(since),
+            ConditionState::NotYetSeen | ConditionState::No => return None,
+            ConditionState::FromTheStart(since) => uptime.unwrap_or(age(since)),
+            ConditionState::Since(since) => age(since),
         };
         Some(self.time_since_restart().map_or(wait, |it| it.min(wait)))
     }
@@ -111,7 +111,7 @@ impl<'a> Facts<'a> {
         // MIG mode switches a GPU's links off, and with them the other ends of its direct links.
         let has_switches =
             uses_switches(self.device) || self.peers().any(|it| uses_switches(it.device));
-        let is_partitioned = |it: &Facts| it.device.readings.is_set(MigEnabled);
+        let is_partitioned = |it: &DeviceFacts| it.device.readings.is_set(MigEnabled);
         if is_partitioned(self) || !has_switches && self.peers().any(|it| is_partitioned(&it)) {
             return Ok(None);
         }
@@ -173,10 +173,10 @@ impl<'a> Facts<'a> {
         })
     }
 
-    fn may_lack_bridge(&self, peers: &[Facts]) -> bool {
+    fn may_lack_bridge(&self, peers: &[DeviceFacts]) -> bool {
         let name = self.text(Name).unwrap_or_default().to_uppercase();
         let is_card = name.split([' ', '-']).any(|word| BRIDGED_MODELS.contains(&word));
-        let is_paired_with_another = |peer: &Facts| {
+        let is_paired_with_another = |peer: &DeviceFacts| {
             let ends = peer.internal_links().filter(|it| it.is_up());
             let ends: BTreeSet<_> = ends.map(|it| it.text(LinkMetric::RemoteId).ok()).collect();
             ends.len() <= 1 && ends.iter().all(|end| end.is_some_and(|id| id != self.device.id()))
@@ -186,12 +186,12 @@ impl<'a> Facts<'a> {
 
     pub(in crate::health) fn link_errors(&self) -> Verdict {
         let serious = self.growth(
-            Errors::SeriousLink,
+            ErrorCategory::SeriousLink,
             0.0,
             "replays, recoveries or bad packets on its links",
         );
         let corrected = self.growth(
-            Errors::CorrectedLink,
+            ErrorCategory::CorrectedLink,
             MAX_CORRECTED_ERRORS_PER_MINUTE,
             "corrected errors on its links",
         );

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use xpulse_model::DeviceMetric::RecoveryAction;
 use xpulse_model::{LoggedFault, Missing, Severity, State, Unavailability, Xid};
 
-use super::{Facts, Verdict};
+use super::{DeviceFacts, Verdict};
 use crate::health::device_state::has_started;
 use crate::health::fault_log::{Fault, FaultKind};
 
@@ -14,7 +14,7 @@ const WARNING_TIME: SignedDuration = SignedDuration::from_hours(1);
 /// A reset that works is over well within this time.
 const MAX_RESET_TIME: SignedDuration = SignedDuration::from_mins(5);
 
-impl<'a> Facts<'a> {
+impl<'a> DeviceFacts<'a> {
     pub(in crate::health) fn faults(&self) -> impl Iterator<Item = &'a Fault> + use<'a> {
         // A card that is starting cannot be judged yet. A card that was passed to a virtual machine
         // was reset when it was handed over.

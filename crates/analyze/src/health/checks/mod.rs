@@ -15,7 +15,7 @@ use xpulse_model::{Accelerator, DeviceMetric, Missing, Snapshot, State};
 pub(crate) use self::fabric::uses_switches;
 pub(crate) use self::thermal::clock_cost;
 use super::device_state::DeviceState;
-use super::memory::{DeviceMemory, HealthMemory, key_of};
+use super::memory::{RememberedDevice, RememberedHealth, key_of};
 use super::node_state::NodeState;
 
 /// The evidence if the rule applies, `None` if it does not, and an error if the check lacked data.
@@ -28,14 +28,14 @@ pub(super) struct NodeFacts<'a> {
     pub(super) state: &'a NodeState,
     /// Keyed by device index.
     pub(super) device_states: &'a BTreeMap<u64, DeviceState>,
-    pub(super) memory: &'a HealthMemory,
+    pub(super) memory: &'a RememberedHealth,
     pub(super) sees_log: bool,
 }
 
 impl<'a> NodeFacts<'a> {
-    pub(super) fn devices(self) -> impl Iterator<Item = Facts<'a>> {
+    pub(super) fn devices(self) -> impl Iterator<Item = DeviceFacts<'a>> {
         self.snapshot.accelerators.iter().filter_map(move |device| {
-            Some(Facts {
+            Some(DeviceFacts {
                 device,
                 state: self.device_states.get(&device.index())?,
                 memory: self.memory.devices.get(key_of(device))?,
@@ -48,15 +48,15 @@ impl<'a> NodeFacts<'a> {
 
 /// What is known of one device.
 #[derive(Clone, Copy)]
-pub(super) struct Facts<'a> {
+pub(super) struct DeviceFacts<'a> {
     pub(super) device: &'a Accelerator,
     pub(super) state: &'a DeviceState,
-    memory: &'a DeviceMemory,
+    memory: &'a RememberedDevice,
     node: NodeFacts<'a>,
     pub(super) now: Timestamp,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> DeviceFacts<'a> {
     fn number(&self, metric: DeviceMetric) -> Result<f64, Missing> {
         self.device.readings.number(metric)
     }
@@ -66,7 +66,7 @@ impl<'a> Facts<'a> {
     }
 
     /// The other devices of the same model. A card without a driver may have only its PCI id.
-    fn peers(&self) -> impl Iterator<Item = Facts<'a>> + use<'a> {
+    fn peers(&self) -> impl Iterator<Item = DeviceFacts<'a>> + use<'a> {
         let own = *self;
         self.node.devices().filter(move |other| {
             let agrees = |metric| Some(own.text(metric).ok()? == other.text(metric).ok()?);

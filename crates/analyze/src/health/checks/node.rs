@@ -9,9 +9,9 @@ use xpulse_model::{
     State, Unavailability, vendor_of_kernel_driver,
 };
 
-use super::{Facts, NodeFacts};
+use super::{DeviceFacts, NodeFacts};
 use crate::health::fault_log::{Fault, FaultLog};
-use crate::health::node_state::{Unlisted, port_name};
+use crate::health::node_state::{UnlistedDevice, port_name};
 
 pub(in crate::health) struct NodeProblem {
     pub(in crate::health) evidence: String,
@@ -24,7 +24,7 @@ pub(in crate::health) struct NodeProblem {
 pub(in crate::health) type NodeVerdict = Result<Option<NodeProblem>, Missing>;
 
 impl<'a> NodeFacts<'a> {
-    fn problem(self, evidence: String, affects: impl Fn(&Facts) -> bool) -> NodeProblem {
+    fn problem(self, evidence: String, affects: impl Fn(&DeviceFacts) -> bool) -> NodeProblem {
         let device_ids = self.devices().filter(affects).map(|it| it.device.id().into()).collect();
         NodeProblem { evidence, action: None, device_ids }
     }
@@ -35,7 +35,7 @@ impl<'a> NodeFacts<'a> {
 
     pub(in crate::health) fn driver_failed(self) -> NodeVerdict {
         let is_affected =
-            |it: &Facts| it.device.unavailability == Some(Unavailability::DriverBroken);
+            |it: &DeviceFacts| it.device.unavailability == Some(Unavailability::DriverBroken);
         if let Some(driver) = self.snapshot.collectors.iter().find(|it| it.is_broken) {
             let problem = self.problem(format!("{}: {}", driver.name, driver.message), is_affected);
             let action = driver.cure.as_ref().map(|cure| cure.to_string().into());
@@ -55,7 +55,7 @@ impl<'a> NodeFacts<'a> {
     }
 
     pub(in crate::health) fn switch_failed(self) -> NodeVerdict {
-        let is_connected = |it: &Facts| {
+        let is_connected = |it: &DeviceFacts| {
             DeviceFamily::of(it.device) == DeviceFamily::Nvidia
                 && it.device.state != State::Inaccessible
         };
@@ -89,7 +89,7 @@ impl<'a> NodeFacts<'a> {
             }
         }
         for (unlisted, log) in &self.state.unlisted {
-            if let (Unlisted::Address(address), Some(fault)) = (unlisted, first_critical(log))
+            if let (UnlistedDevice::Address(address), Some(fault)) = (unlisted, first_critical(log))
                 && !is_listed(address)
             {
                 let subject = fault
@@ -105,11 +105,12 @@ impl<'a> NodeFacts<'a> {
 
     /// Any of the driver's devices could be the one, so the problem counts against all of them.
     pub(in crate::health) fn unattributed_error(self) -> NodeVerdict {
-        let problem = |(unlisted, log): (&Unlisted, &FaultLog)| {
-            let Unlisted::Driver(driver) = unlisted else { return None };
+        let problem = |(unlisted, log): (&UnlistedDevice, &FaultLog)| {
+            let UnlistedDevice::Driver(driver) = unlisted else { return None };
             let fault = first_critical(log)?;
-            let is_candidate =
-                |it: &Facts| it.text(DeviceMetric::Vendor).ok() == vendor_of_kernel_driver(driver);
+            let is_candidate = |it: &DeviceFacts| {
+                it.text(DeviceMetric::Vendor).ok() == vendor_of_kernel_driver(driver)
+            };
             // Another line about the same incident has usually named the device.
             let is_named = self
                 .devices()

@@ -7,8 +7,8 @@
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::Missing;
 
-use super::{Facts, Verdict, counted};
-use crate::health::error_rates::Errors;
+use super::{DeviceFacts, Verdict, counted};
+use crate::health::error_rates::ErrorCategory;
 use crate::health::memory::BestPcie;
 
 const BUSY_PERCENT: f64 = 50.0;
@@ -16,7 +16,7 @@ const BUSY_PERCENT: f64 = 50.0;
 const BITS_PER_ERROR: f64 = 1e12;
 const LOWEST_REPLAY_LIMIT: f64 = 8.0;
 
-impl Facts<'_> {
+impl DeviceFacts<'_> {
     /// A link takes a moment to speed up, so the load must have been there before.
     fn is_under_load(&self) -> bool {
         self.state.previous_util >= BUSY_PERCENT
@@ -84,6 +84,6 @@ impl Facts<'_> {
         };
         let bits_per_minute = 60.0 * bits_per_second * self.number(PcieMaxWidth).unwrap_or(16.0);
         let limit = (bits_per_minute / BITS_PER_ERROR).ceil().max(LOWEST_REPLAY_LIMIT);
-        self.growth(Errors::Pcie, limit, "PCIe replays")
+        self.growth(ErrorCategory::Pcie, limit, "PCIe replays")
     }
 }

@@ -3,7 +3,7 @@
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::{Accelerator, Missing, ThrottleReasons};
 
-use super::{Facts, Verdict};
+use super::{DeviceFacts, Verdict};
 
 const NEAR_LIMIT_C: f64 = 3.0;
 
@@ -28,7 +28,7 @@ pub(crate) fn clock_cost(device: &Accelerator) -> Option<(f64, String)> {
     Some((percent, format!("{clock:.0} of {highest:.0} MHz, which is {percent:.0}% slower")))
 }
 
-impl Facts<'_> {
+impl DeviceFacts<'_> {
     /// The sensor that is closest to its limit, or else the first one.
     fn hottest_sensor(&self) -> Option<Sensor> {
         let read = |(name, metric, limits): (_, _, &[DeviceMetric])| {

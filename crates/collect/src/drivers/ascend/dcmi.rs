@@ -28,7 +28,7 @@ pub(super) struct PcieInfo {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Label {
+pub(super) struct ElectronicLabel {
     others: [Text<256>; 4],
     pub(super) serial: Text<256>,
 }
@@ -101,7 +101,7 @@ pub(super) type Clients = List<Client, 1024>;
 const _: () = {
     assert!(size_of::<ChipInfo>() == 100 && offset_of!(ChipInfo, name) == 32);
     assert!(size_of::<PcieInfo>() == 64 && offset_of!(PcieInfo, address) == 16);
-    assert!(size_of::<Label>() == 1280 && offset_of!(Label, serial) == 1024);
+    assert!(size_of::<ElectronicLabel>() == 1280 && offset_of!(ElectronicLabel, serial) == 1024);
     assert!(
         size_of::<Hbm>() == 32 && offset_of!(Hbm, used_mib) == 16 && offset_of!(Hbm, celsius) == 24
     );
@@ -120,7 +120,7 @@ functions! {
         dcmi_get_device_chip_info(i32, i32, &mut Padded<ChipInfo>);
         dcmi_get_device_pcie_info_v2(i32, i32, &mut Padded<PcieInfo>);
         dcmi_get_device_die_v2(i32, i32, u32, &mut Padded<[u32; 5]>);
-        dcmi_get_device_elabel_info(i32, i32, &mut Padded<Label>);
+        dcmi_get_device_elabel_info(i32, i32, &mut Padded<ElectronicLabel>);
         dcmi_get_device_utilization_rate(i32, i32, u32, &mut Padded<u32>);
         dcmi_get_device_hbm_info(i32, i32, &mut Padded<Hbm>);
         dcmi_get_device_memory_info_v3(i32, i32, &mut Padded<Ddr>);

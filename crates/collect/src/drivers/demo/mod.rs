@@ -13,7 +13,7 @@ use self::faults::{Effect, FAULTS};
 use self::gpu::SimulatedGpu;
 use self::host::SimulatedHost;
 use self::job::Job;
-use self::other::{ARC, ASCEND, GAUDI, INSTINCT, Product, Simulated};
+use self::other::{ARC, ASCEND, GAUDI, INSTINCT, Product, SimulatedAccelerator};
 use crate::driver::{Context, DeviceSink, Driver, WorkerSpec};
 use crate::ipc::DriverStatus;
 
@@ -95,7 +95,7 @@ impl Driver for Scenario {
             }
             for &(product, count) in self.others {
                 for vendor_index in 0..count {
-                    devices.add(Arc::new(Simulated {
+                    devices.add(Arc::new(SimulatedAccelerator {
                         job: job.clone(),
                         product,
                         index: devices.len(),

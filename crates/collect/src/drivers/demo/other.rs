@@ -67,20 +67,20 @@ pub(super) const ARC: &Product = &Product {
     command: "python render.py --device xpu",
 };
 
-pub(super) struct Simulated {
+pub(super) struct SimulatedAccelerator {
     pub(super) job: Arc<Job>,
     pub(super) product: &'static Product,
     pub(super) index: u32,
     pub(super) vendor_index: u32,
 }
 
-impl Device for Arc<Simulated> {
-    type Handle = Simulated;
+impl Device for Arc<SimulatedAccelerator> {
+    type Handle = SimulatedAccelerator;
 
     const SOURCE: Source = Source::Simulated;
-    const PROBES: &'static [Probe<Simulated>] = &[
-        Probe::new(Fast, "samples", Simulated::samples),
-        Probe::new(Normal, "processes", Simulated::rows).counter(),
+    const PROBES: &'static [Probe<SimulatedAccelerator>] = &[
+        Probe::new(Fast, "samples", SimulatedAccelerator::samples),
+        Probe::new(Normal, "processes", SimulatedAccelerator::rows).counter(),
     ];
 
     fn identity(&self) -> Option<Identity> {
@@ -101,7 +101,7 @@ impl Device for Arc<Simulated> {
     }
 }
 
-impl Simulated {
+impl SimulatedAccelerator {
     fn memory_used(&self) -> u64 {
         (self.product.memory_gib * u64::from(780 + self.index * 7 % 20)) << 20
     }

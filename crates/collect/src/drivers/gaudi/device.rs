@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use xpulse_model::{Missing, MonoTime, Source, State};
 
-use super::Gaudi;
+use super::GaudiShared;
 use super::hlml::{ask, text};
 use super::probes::{Handle, PROBES};
 use crate::clock;
@@ -17,7 +17,7 @@ use crate::ipc::{DeviceError, Identity};
 const MAX_ROUTINE: Duration = Duration::from_secs(120);
 
 pub(super) struct GaudiDevice {
-    gaudi: Arc<Gaudi>,
+    gaudi: Arc<GaudiShared>,
     index: u32,
     identity: Identity,
     folder: Option<Folder>,
@@ -25,7 +25,7 @@ pub(super) struct GaudiDevice {
 }
 
 impl GaudiDevice {
-    pub(super) fn new(gaudi: &Arc<Gaudi>, index: u32) -> Self {
+    pub(super) fn new(gaudi: &Arc<GaudiShared>, index: u32) -> Self {
         let identity = Identity { vendor_index: Some(index), ..super::identity() };
         Self { gaudi: gaudi.clone(), index, identity, folder: None, resetting_since: None }
     }

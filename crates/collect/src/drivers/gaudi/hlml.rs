@@ -11,7 +11,7 @@ use crate::hardware::ffi::{Padded, Text, functions};
 /// An opaque pointer: a device, or a set of events.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-pub(super) struct Token(usize);
+pub(super) struct OpaquePointer(usize);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -32,7 +32,7 @@ pub(super) struct Utilization {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct EventData {
-    device: Token,
+    device: OpaquePointer,
     pub(super) kinds: u64,
 }
 
@@ -55,35 +55,35 @@ functions! {
         hlml_shutdown();
         hlml_get_driver_version(&mut Padded<Name>, u32);
         hlml_device_get_count(&mut Padded<u32>);
-        hlml_device_get_handle_by_index(u32, &mut Padded<Token>);
-        hlml_device_get_name(Token, &mut Padded<Name>, u32);
-        hlml_device_get_uuid(Token, &mut Padded<Name>, u32);
-        hlml_device_get_serial(Token, &mut Padded<Name>, u32);
-        hlml_get_firmware_fit_version(Token, &mut Padded<Name>, u32);
-        hlml_device_get_minor_number(Token, &mut Padded<u32>);
-        hlml_device_get_utilization_rates(Token, &mut Padded<Utilization>);
-        hlml_device_get_memory_info(Token, &mut Padded<Memory>);
-        hlml_device_get_clock_info(Token, u32, &mut Padded<u32>);
-        hlml_device_get_max_clock_info(Token, u32, &mut Padded<u32>);
-        hlml_device_get_temperature(Token, u32, &mut Padded<u32>);
-        hlml_device_get_temperature_threshold(Token, u32, &mut Padded<u32>);
-        hlml_device_get_power_usage(Token, &mut Padded<u32>);
-        hlml_device_get_power_management_limit(Token, &mut Padded<u32>);
-        hlml_device_get_power_management_default_limit(Token, &mut Padded<u32>);
-        hlml_device_get_total_energy_consumption(Token, &mut Padded<u64>);
-        hlml_device_get_pcie_throughput(Token, u32, &mut Padded<u32>);
-        hlml_device_get_pcie_replay_counter(Token, &mut Padded<u32>);
-        hlml_device_get_ecc_mode(Token, &mut Padded<u32>, &mut u32);
-        hlml_device_get_total_ecc_errors(Token, u32, u32, &mut Padded<u64>);
-        hlml_device_get_memory_error_counter(Token, u32, u32, u32, &mut Padded<u64>);
-        hlml_device_get_replaced_rows(Token, u32, &mut Padded<u32>, Option<&mut u8>);
-        hlml_device_get_replaced_rows_pending_status(Token, &mut Padded<u32>);
-        hlml_device_get_current_clocks_throttle_reasons(Token, &mut Padded<u64>);
-        hlml_get_mac_addr_info(Token, &mut Padded<[u64; 2]>, &mut [u64; 2]);
-        hlml_nic_get_link(Token, u32, &mut Padded<u8>);
-        hlml_event_set_create(&mut Padded<Token>);
-        hlml_device_register_events(Token, u64, Token);
-        hlml_event_set_wait(Token, &mut Padded<EventData>, u32);
+        hlml_device_get_handle_by_index(u32, &mut Padded<OpaquePointer>);
+        hlml_device_get_name(OpaquePointer, &mut Padded<Name>, u32);
+        hlml_device_get_uuid(OpaquePointer, &mut Padded<Name>, u32);
+        hlml_device_get_serial(OpaquePointer, &mut Padded<Name>, u32);
+        hlml_get_firmware_fit_version(OpaquePointer, &mut Padded<Name>, u32);
+        hlml_device_get_minor_number(OpaquePointer, &mut Padded<u32>);
+        hlml_device_get_utilization_rates(OpaquePointer, &mut Padded<Utilization>);
+        hlml_device_get_memory_info(OpaquePointer, &mut Padded<Memory>);
+        hlml_device_get_clock_info(OpaquePointer, u32, &mut Padded<u32>);
+        hlml_device_get_max_clock_info(OpaquePointer, u32, &mut Padded<u32>);
+        hlml_device_get_temperature(OpaquePointer, u32, &mut Padded<u32>);
+        hlml_device_get_temperature_threshold(OpaquePointer, u32, &mut Padded<u32>);
+        hlml_device_get_power_usage(OpaquePointer, &mut Padded<u32>);
+        hlml_device_get_power_management_limit(OpaquePointer, &mut Padded<u32>);
+        hlml_device_get_power_management_default_limit(OpaquePointer, &mut Padded<u32>);
+        hlml_device_get_total_energy_consumption(OpaquePointer, &mut Padded<u64>);
+        hlml_device_get_pcie_throughput(OpaquePointer, u32, &mut Padded<u32>);
+        hlml_device_get_pcie_replay_counter(OpaquePointer, &mut Padded<u32>);
+        hlml_device_get_ecc_mode(OpaquePointer, &mut Padded<u32>, &mut u32);
+        hlml_device_get_total_ecc_errors(OpaquePointer, u32, u32, &mut Padded<u64>);
+        hlml_device_get_memory_error_counter(OpaquePointer, u32, u32, u32, &mut Padded<u64>);
+        hlml_device_get_replaced_rows(OpaquePointer, u32, &mut Padded<u32>, Option<&mut u8>);
+        hlml_device_get_replaced_rows_pending_status(OpaquePointer, &mut Padded<u32>);
+        hlml_device_get_current_clocks_throttle_reasons(OpaquePointer, &mut Padded<u64>);
+        hlml_get_mac_addr_info(OpaquePointer, &mut Padded<[u64; 2]>, &mut [u64; 2]);
+        hlml_nic_get_link(OpaquePointer, u32, &mut Padded<u8>);
+        hlml_event_set_create(&mut Padded<OpaquePointer>);
+        hlml_device_register_events(OpaquePointer, u64, OpaquePointer);
+        hlml_event_set_wait(OpaquePointer, &mut Padded<EventData>, u32);
     }
 }
 
@@ -111,8 +111,8 @@ pub(super) fn ask<F, T: Default>(
 }
 
 pub(super) fn text(
-    function: Option<extern "C" fn(Token, &mut Padded<Name>, u32) -> u32>,
-    device: Token,
+    function: Option<extern "C" fn(OpaquePointer, &mut Padded<Name>, u32) -> u32>,
+    device: OpaquePointer,
 ) -> Result<String, Missing> {
     ask(function, |get, out| get(device, out, Name::LENGTH))?.get()
 }

@@ -41,13 +41,13 @@ fn create(context: Context) -> Box<dyn Driver> {
 
 struct GaudiDriver {
     context: Context,
-    gaudi: Option<Arc<Gaudi>>,
+    gaudi: Option<Arc<GaudiShared>>,
     cards: Vec<PciCard>,
     names: PciNames,
 }
 
 /// What the cards of one machine share.
-struct Gaudi {
+struct GaudiShared {
     context: Context,
     hlml: &'static Hlml,
     executor: SerialExecutor,
@@ -125,7 +125,7 @@ impl GaudiDriver {
         }
         let context = self.context.clone();
         let scanner = Scanner::start(&self.context.root);
-        let gaudi = self.gaudi.insert(Arc::new(Gaudi {
+        let gaudi = self.gaudi.insert(Arc::new(GaudiShared {
             context,
             hlml,
             executor,
@@ -147,7 +147,7 @@ impl GaudiDriver {
     }
 }
 
-impl Drop for Gaudi {
+impl Drop for GaudiShared {
     fn drop(&mut self) {
         let shutdown = self.hlml.hlml_shutdown;
         self.executor.run(Priority::Background, move || shutdown.map(|shutdown| shutdown()));

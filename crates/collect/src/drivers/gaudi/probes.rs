@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::{self, *};
 use xpulse_model::{EventKind, Link, LinkMetric, Missing, Severity, Source, ThrottleReasons};
 
-use super::hlml::{Hlml, Token, ask, check, text};
+use super::hlml::{Hlml, OpaquePointer, ask, check, text};
 use super::sensors::DieSensors;
-use super::{Gaudi, naming, processes};
+use super::{GaudiShared, naming, processes};
 use crate::clock;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
 use crate::driver::{Batch, Fallback, Probe};
@@ -57,21 +57,21 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
 ];
 
 pub(super) struct Handle {
-    gaudi: Arc<Gaudi>,
+    gaudi: Arc<GaudiShared>,
     hlml: &'static Hlml,
-    token: Token,
+    token: OpaquePointer,
     minor: Option<u32>,
     folder: Option<Folder>,
     sensors: Option<DieSensors>,
-    events: OnceLock<Result<Token, Missing>>,
+    events: OnceLock<Result<OpaquePointer, Missing>>,
     util: Mutex<Result<u32, Missing>>,
     processes: Mutex<ProcessReader>,
 }
 
 impl Handle {
     pub(super) fn new(
-        gaudi: &Arc<Gaudi>,
-        token: Token,
+        gaudi: &Arc<GaudiShared>,
+        token: OpaquePointer,
         minor: Option<u32>,
         folder: Option<Folder>,
     ) -> Self {
@@ -91,14 +91,14 @@ impl Handle {
 
     fn get<T: Default>(
         &self,
-        function: Option<extern "C" fn(Token, &mut Padded<T>) -> u32>,
+        function: Option<extern "C" fn(OpaquePointer, &mut Padded<T>) -> u32>,
     ) -> Result<T, Missing> {
         ask(function, |get, out| get(self.token, out))
     }
 
     fn keyed(
         &self,
-        function: Option<extern "C" fn(Token, u32, &mut Padded<u32>) -> u32>,
+        function: Option<extern "C" fn(OpaquePointer, u32, &mut Padded<u32>) -> u32>,
         key: u32,
     ) -> Result<u32, Missing> {
         ask(function, |get, out| get(self.token, key, out))

@@ -10,19 +10,19 @@ use jiff::Timestamp;
 use xpulse_model::ProcessMetric::*;
 use xpulse_model::{Missing, Process, Source};
 
-use super::Gaudi;
+use super::GaudiShared;
 use crate::clock;
 use crate::driver::Batch;
 use crate::ipc::Update;
 use crate::process::ProcessReader;
-use crate::process::holders::{Holder, Node};
+use crate::process::holders::{DeviceFileKind, Holder};
 
 /// Frameworks update their usage file every second, and guarantee an update every ten.
 const MAX_SILENCE_SECONDS: u64 = 30;
 
 /// `minor` is the number of the card's compute node, and `util` is the card's latest load.
 pub(super) fn read(
-    gaudi: &Gaudi,
+    gaudi: &GaudiShared,
     minor: u32,
     util: Result<u32, Missing>,
     reader: &mut ProcessReader,
@@ -34,7 +34,7 @@ pub(super) fn read(
     let number = node.filter(|node| node.file_type().is_char_device()).map(|node| node.rdev());
     let is_ours = |holder: &Holder| match number.zip(holder.number) {
         Some((ours, theirs)) => ours == theirs,
-        None => holder.host_node() == Node::Accel(minor),
+        None => holder.host_node() == DeviceFileKind::Accel(minor),
     };
     let descriptor = |holder: &Holder| root.join(format!("/proc/{}/fd/{}", holder.pid, holder.fd));
     let (all, sees_all) = gaudi.scanner.holders(|_| true);
@@ -75,19 +75,21 @@ pub(super) fn read(
 
 /// Finds the usage file of one card among a process's descriptors. The process knows that card as
 /// `seen`, and the host knows it as `minor`.
-fn usage_file<'a>(seen: Node, minor: u32, own: &[&'a Holder]) -> Option<&'a Holder> {
+fn usage_file<'a>(seen: DeviceFileKind, minor: u32, own: &[&'a Holder]) -> Option<&'a Holder> {
     let files = || {
         own.iter().filter_map(|&holder| {
-            if let Node::GaudiUsage(n) = holder.node { Some((n, holder)) } else { None }
+            if let DeviceFileKind::GaudiUsage(n) = holder.node { Some((n, holder)) } else { None }
         })
     };
     let cards: BTreeSet<_> = own
         .iter()
-        .filter_map(|holder| if let Node::Accel(n) = holder.node { Some(n) } else { None })
+        .filter_map(
+            |holder| if let DeviceFileKind::Accel(n) = holder.node { Some(n) } else { None },
+        )
         .collect();
     let has_one_of_each =
         cards.len() <= 1 && files().map(|file| file.0).collect::<BTreeSet<_>>().len() == 1;
-    let by_name = files().find(|file| Node::Accel(file.0) == seen);
+    let by_name = files().find(|file| DeviceFileKind::Accel(file.0) == seen);
     // A file named with the host's number may belong to another card, which has that number in the
     // process's container.
     let by_minor = || files().find(|file| file.0 == minor && !cards.contains(&minor));

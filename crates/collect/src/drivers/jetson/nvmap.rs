@@ -6,7 +6,7 @@ use std::fs;
 use xpulse_model::Missing;
 
 use crate::root::parse;
-use crate::{AccessKind, Root, capture};
+use crate::{CapturedContent, Root, capture};
 
 const CLIENTS: &str = "/sys/kernel/debug/nvmap/iovmm/clients";
 
@@ -19,7 +19,9 @@ pub(super) fn read(root: &Root) -> Result<Holders, Missing> {
     // A process can put its arguments in its name, so a capture gets the table without names.
     capture::note(&path, || {
         let rows = holders.iter().map(|(pid, bytes)| format!("user - {pid} {}K\n", bytes >> 10));
-        AccessKind::File(format!("CLIENT PROCESS PID SIZE\n{}", rows.collect::<String>()).into())
+        CapturedContent::File(
+            format!("CLIENT PROCESS PID SIZE\n{}", rows.collect::<String>()).into(),
+        )
     });
     Ok(holders)
 }

@@ -18,10 +18,10 @@ use crate::hardware::pci;
 use crate::hardware::sleep::SleepGuard;
 use crate::hardware::sysfs::Hwmon;
 use crate::ipc::{DeviceError, Identity};
-use crate::process::holders::{Node, Scanner};
+use crate::process::holders::{DeviceFileKind, Scanner};
 
 /// What one family of devices adds to [`CommonState`].
-pub(super) trait Hardware: Send + Sync + Sized + 'static {
+pub(super) trait FamilyDevice: Send + Sync + Sized + 'static {
     const PROBES: &'static [Probe<Self>];
 
     fn open(common: CommonState) -> Self;
@@ -80,10 +80,10 @@ impl<H> KernelDevice<H> {
     fn locate(&mut self, is_open: bool) -> Availability {
         let entry = match (&self.kernel_node.card, self.kernel_node.nodes.first()) {
             (Some(card), _) => card.0.clone(),
-            (_, Some(Node::Accel(minor))) => {
+            (_, Some(DeviceFileKind::Accel(minor))) => {
                 self.context.root.join(format!("/sys/class/accel/accel{minor}"))
             }
-            (_, Some(Node::Drm(minor))) => {
+            (_, Some(DeviceFileKind::Drm(minor))) => {
                 self.context.root.join(format!("/sys/class/drm/renderD{minor}"))
             }
             _ => Default::default(),
@@ -113,7 +113,7 @@ impl<H> KernelDevice<H> {
     }
 }
 
-impl<H: Hardware> Device for KernelDevice<H> {
+impl<H: FamilyDevice> Device for KernelDevice<H> {
     type Handle = H;
 
     const SOURCE: Source = Source::Sysfs;

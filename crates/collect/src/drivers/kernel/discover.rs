@@ -10,9 +10,9 @@ use crate::hardware::pci::{self, PciCard};
 use crate::hardware::pci_names::PciNames;
 use crate::hardware::sysfs::Folder;
 use crate::ipc::{Identity, PciInfo};
-use crate::process::holders::Node;
+use crate::process::holders::DeviceFileKind;
 use crate::root::{link_name, list};
-use crate::{AccessKind, Root, capture};
+use crate::{CapturedContent, Root, capture};
 
 /// The drivers of server management chips, virtual framebuffers and USB displays, and of the
 /// devices that another xpulse driver reads.
@@ -77,7 +77,7 @@ pub(super) struct KernelNode {
     pub(super) device: Folder,
     pub(super) pci: Option<Arc<str>>,
     pub(super) pci_id: Option<(u16, u16)>,
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: Vec<DeviceFileKind>,
     /// The folder of its first `cardN`.
     pub(super) card: Option<Folder>,
     /// ROCm's number for the GPU, or for its first partition.
@@ -88,10 +88,11 @@ pub(super) struct KernelNode {
 pub(super) fn all(root: &Root) -> Vec<KernelNode> {
     let mut found: Vec<KernelNode> = Vec::new();
     for class in ["/sys/class/drm", "/sys/class/accel"].map(|class| Folder(root.join(class))) {
-        for (node, entry) in
-            list(&class.0).iter().filter_map(|name| Some((Node::named(name)?, class.child(name))))
+        for (node, entry) in list(&class.0)
+            .iter()
+            .filter_map(|name| Some((DeviceFileKind::named(name)?, class.child(name))))
         {
-            capture::note(&entry.0.join("device"), || AccessKind::Name);
+            capture::note(&entry.0.join("device"), || CapturedContent::Name);
             let Ok(device) = fs::canonicalize(entry.0.join("device")).map(Folder) else { continue };
             let known = found.iter().position(|known| known.device == device);
             let position = known.or_else(|| {
@@ -131,7 +132,7 @@ pub(super) fn all(root: &Root) -> Vec<KernelNode> {
         let owners =
             found.iter_mut().filter(|known| known.pci.as_deref() == Some(&partition.address));
         for owner in owners {
-            owner.nodes.extend(partition.render_minor.map(Node::Drm));
+            owner.nodes.extend(partition.render_minor.map(DeviceFileKind::Drm));
             owner.rocm_index = owner.rocm_index.or(partition.rocm_index);
         }
     }
@@ -176,7 +177,7 @@ impl KernelNode {
     }
 
     pub(super) fn is_npu(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node, Node::Accel(_)))
+        self.nodes.iter().any(|node| matches!(node, DeviceFileKind::Accel(_)))
     }
 
     pub(super) fn vendor(&self) -> &str {

@@ -4,8 +4,8 @@ use parking_lot::Mutex;
 use xpulse_model::DeviceMetric::*;
 use xpulse_model::{Missing, ProcessMetric, Source};
 
-use super::clients::Work;
-use super::device::{CommonState, Hardware};
+use super::clients::EngineKind;
+use super::device::{CommonState, FamilyDevice};
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
 use crate::driver::{Batch, Fallback, Probe};
 use crate::hardware::counter_delta::CounterDelta;
@@ -20,7 +20,7 @@ pub(super) struct Generic {
     npu_busy: Option<Mutex<CounterDelta>>,
 }
 
-impl Hardware for Generic {
+impl FamilyDevice for Generic {
     const PROBES: &'static [Probe<Self>] = &[
         Probe::new(Fast, "processes", Self::processes).counter(),
         Probe::new(Fast, "clock", Self::clock),
@@ -76,11 +76,11 @@ impl Generic {
         let CommonState { context, kernel_node, clients, .. } = &self.common;
         let mut clients = clients.lock();
         let scan = clients.scan(self.shares_memory());
-        clients.report(&scan, &[(ProcessMetric::SmUtil, Work::Main)], batch);
+        clients.report(&scan, &[(ProcessMetric::SmUtil, EngineKind::Main)], batch);
         if self.npu_busy.is_none() {
             let is_counted = !scan.processes.is_empty() || self.counts_engine_time();
             let loads = if is_counted { scan.loads() } else { Err(Missing::Unsupported) };
-            let util = loads.map(|loads| loads.busiest(&[Work::Main, Work::Video]));
+            let util = loads.map(|loads| loads.busiest(&[EngineKind::Main, EngineKind::Video]));
             self.common.record_load(util);
             batch.set_from(Source::Fdinfo, Util, util);
         }

@@ -32,14 +32,15 @@ const _: () = {
 const MAX_LIST: u32 = 1 << 16;
 
 /// Picks one function out of the library.
-pub(super) trait Pick<F, E>: FnOnce(&'static NvmlLib) -> &'static Result<F, E>
+pub(super) trait FunctionSelector<F, E>:
+    FnOnce(&'static NvmlLib) -> &'static Result<F, E>
 where
     F: 'static,
     E: 'static,
 {
 }
 
-impl<F: 'static, E: 'static, P> Pick<F, E> for P where
+impl<F: 'static, E: 'static, P> FunctionSelector<F, E> for P where
     P: FnOnce(&'static NvmlLib) -> &'static Result<F, E>
 {
 }
@@ -68,7 +69,7 @@ impl Session {
 
     pub(super) fn text<E: 'static>(
         &self,
-        pick: impl Pick<SystemTextGetter, E>,
+        pick: impl FunctionSelector<SystemTextGetter, E>,
     ) -> Result<String, Missing> {
         let get = present(pick(self.library))?;
         // SAFETY: it writes at most `length` bytes, which `into_text` has room for.
@@ -186,13 +187,16 @@ impl Gpu {
         self.raw
     }
 
-    fn function<F: Copy + 'static, E: 'static>(&self, pick: impl Pick<F, E>) -> Result<F, Code> {
+    fn function<F: Copy + 'static, E: 'static>(
+        &self,
+        pick: impl FunctionSelector<F, E>,
+    ) -> Result<F, Code> {
         present(pick(self.session.library))
     }
 
     pub(super) fn get<T: Default + 'static, E: 'static>(
         &self,
-        pick: impl Pick<Getter<T>, E>,
+        pick: impl FunctionSelector<Getter<T>, E>,
     ) -> Result<T, Missing> {
         self.fill(pick, T::default())
     }
@@ -200,7 +204,7 @@ impl Gpu {
     /// Calls a getter that fills a struct, which may carry its version and other input.
     pub(super) fn fill<T: 'static, E: 'static>(
         &self,
-        pick: impl Pick<Getter<T>, E>,
+        pick: impl FunctionSelector<Getter<T>, E>,
         mut value: T,
     ) -> Result<T, Missing> {
         let get = self.function(pick)?;
@@ -211,7 +215,7 @@ impl Gpu {
 
     pub(super) fn pair<T: Default + 'static, E: 'static>(
         &self,
-        pick: impl Pick<PairGetter<T>, E>,
+        pick: impl FunctionSelector<PairGetter<T>, E>,
     ) -> Result<(T, T), Missing> {
         let (get, mut pair) = (self.function(pick)?, <(T, T)>::default());
         // SAFETY: the handle's session is alive, and the getter writes one `T` to each pointer.
@@ -222,7 +226,7 @@ impl Gpu {
     /// Calls a getter that takes the number of a sensor, a clock or a link.
     pub(super) fn keyed<E: 'static>(
         &self,
-        pick: impl Pick<KeyedGetter<u32>, E>,
+        pick: impl FunctionSelector<KeyedGetter<u32>, E>,
         key: u32,
     ) -> Result<u32, Missing> {
         Ok(self.fill_keyed(pick, key, 0)?)
@@ -230,7 +234,7 @@ impl Gpu {
 
     pub(super) fn fill_keyed<T: 'static, E: 'static>(
         &self,
-        pick: impl Pick<KeyedGetter<T>, E>,
+        pick: impl FunctionSelector<KeyedGetter<T>, E>,
         key: u32,
         mut value: T,
     ) -> Result<T, Code> {
@@ -241,7 +245,7 @@ impl Gpu {
 
     pub(super) fn counter<E: 'static>(
         &self,
-        pick: impl Pick<CounterGetter, E>,
+        pick: impl FunctionSelector<CounterGetter, E>,
         keys: [u32; 2],
     ) -> Result<u64, Missing> {
         let (get, mut count) = (self.function(pick)?, 0);
@@ -252,7 +256,7 @@ impl Gpu {
 
     pub(super) fn text<E: 'static>(
         &self,
-        pick: impl Pick<TextGetter, E>,
+        pick: impl FunctionSelector<TextGetter, E>,
     ) -> Result<String, Missing> {
         let get = self.function(pick)?;
         // SAFETY: the handle's session is alive, and `into_text` has room for `length` bytes.

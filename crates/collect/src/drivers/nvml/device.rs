@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xpulse_model::{Missing, Source, State};
 
-use super::Nvml;
+use super::NvmlShared;
 use super::library::{Code, Session};
 use super::probes::{Handle, PROBES};
 use crate::clock;
@@ -15,7 +15,7 @@ use crate::hardware::sleep::SleepGuard;
 use crate::ipc::{DeviceError, Identity};
 
 pub(super) struct NvmlDevice {
-    nvml: Arc<Nvml>,
+    nvml: Arc<NvmlShared>,
     identity: Identity,
     /// The index to open it by, until the GPU has confirmed its address. Indices can shift.
     index: Option<u32>,
@@ -24,12 +24,12 @@ pub(super) struct NvmlDevice {
 }
 
 impl NvmlDevice {
-    pub(super) fn by_address(nvml: &Arc<Nvml>, card: PciCard) -> Self {
+    pub(super) fn by_address(nvml: &Arc<NvmlShared>, card: PciCard) -> Self {
         Self::new(nvml, None, Some(card))
     }
 
     pub(super) fn by_index(
-        nvml: &Arc<Nvml>,
+        nvml: &Arc<NvmlShared>,
         index: u32,
         card: Option<PciCard>,
         session: Arc<Session>,
@@ -37,7 +37,7 @@ impl NvmlDevice {
         Self { session: Some(session), ..Self::new(nvml, Some(index), card) }
     }
 
-    fn new(nvml: &Arc<Nvml>, index: Option<u32>, card: Option<PciCard>) -> Self {
+    fn new(nvml: &Arc<NvmlShared>, index: Option<u32>, card: Option<PciCard>) -> Self {
         Self {
             nvml: nvml.clone(),
             identity: super::identity(card.as_ref(), index),

@@ -43,12 +43,12 @@ fn create(context: Context) -> Box<dyn Driver> {
 
 struct NvmlDriver {
     context: Context,
-    nvml: Option<Arc<Nvml>>,
+    nvml: Option<Arc<NvmlShared>>,
     names: PciNames,
 }
 
 /// What the GPUs of one machine share.
-struct Nvml {
+struct NvmlShared {
     context: Context,
     library: &'static NvmlLib,
     /// The cards that the library can be expected to list.
@@ -111,11 +111,11 @@ impl NvmlDriver {
         &self,
         cards: Vec<PciCard>,
         devices: &mut DeviceSink,
-    ) -> Result<Arc<Nvml>, DriverStatus> {
+    ) -> Result<Arc<NvmlShared>, DriverStatus> {
         self.context.check_library("NVIDIA's", "nvml")?;
         let has_cards = !cards.is_empty();
         let library = library::load().map_err(|error| no_library(&error, has_cards))?;
-        let nvml = Arc::new(Nvml {
+        let nvml = Arc::new(NvmlShared {
             context: self.context.clone(),
             library,
             by_address: cards.iter().any(is_sleepy),
@@ -165,7 +165,7 @@ impl NvmlDriver {
     }
 }
 
-impl Nvml {
+impl NvmlShared {
     /// The running session, or a new one if the last was closed to let the GPUs sleep.
     fn session(&self) -> Result<Arc<Session>, Code> {
         let mut current = self.session.lock();

@@ -122,7 +122,7 @@ pub(crate) const DESCRIPTION: VendorDescription = VendorDescription {
             CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN"),
         (EffectiveUtil, "utilization × clock / the highest of the current, the rated and any \
             earlier clock; or the encoder or decoder, if busier"),
-        (RealUtil, "the profiling counters and --weights; absent if one that has weight is"),
+        (RealUtil, "Computed from the profiling counters with --weights. It is missing if a counter with a weight above 0 is missing"),
         (Workload, "the profiling counters; absent if one that would decide it is"),
     ],
     links: &[

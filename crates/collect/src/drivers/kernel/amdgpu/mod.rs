@@ -15,7 +15,7 @@ use xpulse_model::DeviceMetric::*;
 use xpulse_model::Missing;
 
 use self::metrics::{Field, Table};
-use super::device::{CommonState, Hardware};
+use super::device::{CommonState, FamilyDevice};
 use super::kfd::KfdNode;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
 use crate::driver::{Batch, Fallback, Probe};
@@ -41,7 +41,7 @@ pub(super) struct Amd {
     has_divided_mode: AtomicBool,
 }
 
-impl Hardware for Amd {
+impl FamilyDevice for Amd {
     // pcie_bw blocks for a second, and reading xgmi_error clears it. Neither is touched.
     const PROBES: &'static [Probe<Self>] = &[
         Probe::new(Fast, "gpu_metrics", samples::table).counter(),

@@ -9,18 +9,18 @@ use super::Amd;
 use super::metrics::Table;
 use crate::clock;
 use crate::driver::{Batch, Fallback};
-use crate::drivers::kernel::clients::{Usage, Work};
+use crate::drivers::kernel::clients::{EngineKind, Usage};
 use crate::drivers::kernel::device::CommonState;
 use crate::drivers::kernel::kfd::{self, KfdNode};
 use crate::hardware::sysfs::Folder;
 use crate::ipc::Update;
-use crate::process::holders::Node;
+use crate::process::holders::DeviceFileKind;
 
-const ENGINES: &[(ProcessMetric, Work)] = &[
-    (ProcessMetric::SmUtil, Work::Main),
-    (ProcessMetric::EncUtil, Work::Encode),
-    (ProcessMetric::DecUtil, Work::Decode),
-    (ProcessMetric::VideoUtil, Work::Video),
+const ENGINES: &[(ProcessMetric, EngineKind)] = &[
+    (ProcessMetric::SmUtil, EngineKind::Main),
+    (ProcessMetric::EncUtil, EngineKind::Encode),
+    (ProcessMetric::DecUtil, EngineKind::Decode),
+    (ProcessMetric::VideoUtil, EngineKind::Video),
 ];
 
 pub(super) fn own_nodes(common: &CommonState) -> Vec<KfdNode> {
@@ -73,7 +73,7 @@ pub(super) fn partition_mode(amd: &Amd, batch: &mut Batch) {
     amd.common
         .clients
         .lock()
-        .add_nodes(nodes.iter().filter_map(|node| node.render_minor.map(Node::Drm)));
+        .add_nodes(nodes.iter().filter_map(|node| node.render_minor.map(DeviceFileKind::Drm)));
     *amd.kfd_nodes.lock() = nodes;
 }
 
@@ -112,7 +112,9 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     let mut scan = clients.scan(amd.is_apu());
     let nodes = amd.kfd_nodes.lock();
     for usage in scan.processes.values_mut() {
-        let node = nodes.iter().find(|node| node.render_minor.map(Node::Drm) == Some(usage.node));
+        let node = nodes
+            .iter()
+            .find(|node| node.render_minor.map(DeviceFileKind::Drm) == Some(usage.node));
         usage.partition = node.and_then(|node| partition_id(amd, node, &nodes));
     }
 
@@ -120,7 +122,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
     // so they are listed only where that would not show one process twice.
     let mut is_matched_here = false;
     if clients.is_nested() {
-        for holder in clients.scanner.holders(|holder| holder.node == Node::Kfd).0 {
+        for holder in clients.scanner.holders(|holder| holder.node == DeviceFileKind::Kfd).0 {
             if let Some(usage) = scan.processes.get_mut(&holder.pid) {
                 usage.computes = true;
                 is_matched_here = true;
@@ -139,7 +141,7 @@ pub(super) fn read(amd: &Amd, batch: &mut Batch) {
         let unknown = || Usage {
             loads: Err(Missing::Unsupported),
             is_host_pid: true,
-            ..Usage::on(Node::Kfd)
+            ..Usage::on(DeviceFileKind::Kfd)
         };
         let usage = scan.processes.entry(client.pid).or_insert_with(unknown);
         usage.computes = true;

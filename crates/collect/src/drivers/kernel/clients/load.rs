@@ -11,7 +11,7 @@ use super::fdinfo::{Engine, Fdinfo};
 pub(in crate::drivers::kernel) struct Loads(BTreeMap<String, f64>);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::drivers::kernel) enum Work {
+pub(in crate::drivers::kernel) enum EngineKind {
     /// Graphics, compute and copying.
     Main,
     Encode,
@@ -20,7 +20,7 @@ pub(in crate::drivers::kernel) enum Work {
     Video,
 }
 
-impl Work {
+impl EngineKind {
     pub(in crate::drivers::kernel) fn is_done_by(self, engine: &str) -> bool {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| engine.starts_with(prefix));
         match self {
@@ -38,7 +38,7 @@ impl Loads {
         self
     }
 
-    pub(in crate::drivers::kernel) fn busiest(&self, work: &[Work]) -> f64 {
+    pub(in crate::drivers::kernel) fn busiest(&self, work: &[EngineKind]) -> f64 {
         let engines =
             self.0.iter().filter(|(name, _)| work.iter().any(|work| work.is_done_by(name)));
         // amdgpu adds up rings that run side by side, and does not say how many there are.
@@ -114,7 +114,7 @@ mod tests {
                 MonoTime(second * 1_000_000),
             );
             baseline = Some(next);
-            loads.map(|loads| loads.busiest(&[Work::Main, Work::Video]))
+            loads.map(|loads| loads.busiest(&[EngineKind::Main, EngineKind::Video]))
         };
         (0..).zip(readings).map(step).collect()
     }

@@ -11,21 +11,21 @@ use xpulse_model::{DeviceMetric, Missing, Process, ProcessMetric, Source};
 
 use self::fdinfo::Fdinfo;
 use self::load::Baseline;
-pub(super) use self::load::{Loads, Work};
+pub(super) use self::load::{EngineKind, Loads};
 use super::discover::KernelNode;
 use crate::driver::Batch;
 use crate::hardware::sleep::IDLE_CLIENT_BYTES;
 use crate::host::HostMemory;
 use crate::ipc::Update;
 use crate::process::ProcessReader;
-use crate::process::holders::{Holder, Node, Scanner};
+use crate::process::holders::{DeviceFileKind, Holder, Scanner};
 use crate::root::read_text;
 use crate::{Root, clock};
 
 pub(super) struct Clients {
     root: Root,
     pub(super) scanner: Arc<Scanner>,
-    nodes: Vec<Node>,
+    nodes: Vec<DeviceFileKind>,
     address: Option<Arc<str>>,
     /// By client id.
     baselines: BTreeMap<u64, Baseline>,
@@ -39,7 +39,7 @@ pub(super) struct Usage {
     pub(super) memory_source: Source,
     pub(super) loads: Result<Loads, Missing>,
     /// The node of its first client.
-    pub(super) node: Node,
+    pub(super) node: DeviceFileKind,
     pub(super) partition: Option<Arc<str>>,
     /// Whether it has ROCm queues.
     pub(super) computes: bool,
@@ -48,7 +48,7 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub(super) fn on(node: Node) -> Self {
+    pub(super) fn on(node: DeviceFileKind) -> Self {
         let memory = Ok(0);
         let loads = Ok(Loads::default());
         Self {
@@ -106,7 +106,7 @@ impl Clients {
         }
     }
 
-    pub(super) fn add_nodes(&mut self, nodes: impl Iterator<Item = Node>) {
+    pub(super) fn add_nodes(&mut self, nodes: impl Iterator<Item = DeviceFileKind>) {
         for node in nodes {
             if !self.nodes.contains(&node) {
                 self.nodes.push(node);
@@ -164,14 +164,14 @@ impl Clients {
     pub(super) fn report(
         &mut self,
         scan: &ClientScan,
-        engines: &[(ProcessMetric, Work)],
+        engines: &[(ProcessMetric, EngineKind)],
         batch: &mut Batch,
     ) {
         let is_idle = |usage: &Usage| {
             let works = usage
                 .loads
                 .as_ref()
-                .is_ok_and(|loads| loads.busiest(&[Work::Main, Work::Video]) > 0.0);
+                .is_ok_and(|loads| loads.busiest(&[EngineKind::Main, EngineKind::Video]) > 0.0);
             !works && !usage.computes && !usage.memory.is_ok_and(|bytes| bytes >= IDLE_CLIENT_BYTES)
         };
         self.are_idle = scan.processes.values().all(is_idle);
@@ -185,7 +185,7 @@ impl Clients {
                 if usage.is_host_pid { Source::Sysfs } else { Source::Procfs },
                 now,
             );
-            let computes = usage.computes || matches!(usage.node, Node::Accel(_));
+            let computes = usage.computes || matches!(usage.node, DeviceFileKind::Accel(_));
             row.set(
                 ProcessMetric::Usage,
                 Ok(if computes { "compute" } else { "graphics" }),
@@ -203,7 +203,7 @@ impl Clients {
                 let load =
                     usage.loads.as_ref().map(|loads| loads.busiest(&[work])).map_err(|&why| why);
                 // ROCm's queues bypass the kernel's scheduler, which then counts no time.
-                let is_counted = !(usage.computes && work == Work::Main);
+                let is_counted = !(usage.computes && work == EngineKind::Main);
                 row.set(
                     metric,
                     if is_counted { load } else { Err(Missing::Unsupported) },

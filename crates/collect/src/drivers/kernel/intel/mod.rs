@@ -13,8 +13,8 @@ use xpulse_model::{Missing, MonoTime, ProcessMetric, Source};
 
 use self::gt::Gts;
 use self::pmu::Pmu;
-use super::clients::{ClientScan, Work};
-use super::device::{CommonState, Hardware};
+use super::clients::{ClientScan, EngineKind};
+use super::device::{CommonState, FamilyDevice};
 use crate::clock;
 use crate::driver::Tier::{Fast, Inventory, Normal, Slow};
 use crate::driver::{Batch, Fallback, Probe};
@@ -22,8 +22,8 @@ use crate::hardware::pcie::{self, PcieLink};
 use crate::hardware::sysfs::Folder;
 
 const CHIP_SENSORS: &[&str] = &["pkg", ""];
-const ENGINES: &[(ProcessMetric, Work)] =
-    &[(ProcessMetric::SmUtil, Work::Main), (ProcessMetric::VideoUtil, Work::Video)];
+const ENGINES: &[(ProcessMetric, EngineKind)] =
+    &[(ProcessMetric::SmUtil, EngineKind::Main), (ProcessMetric::VideoUtil, EngineKind::Video)];
 
 /// The hardware's 32-bit energy counter is extended only when read, and can wrap in four minutes.
 const MAX_ENERGY_GAP: Duration = Duration::from_secs(200);
@@ -37,7 +37,7 @@ pub(super) struct Intel {
     energy_read: Mutex<Option<MonoTime>>,
 }
 
-impl Hardware for Intel {
+impl FamilyDevice for Intel {
     const PROBES: &'static [Probe<Self>] = &[
         Probe::new(Fast, "load", Self::load).counter(),
         Probe::new(Fast, "energy", Self::energy).counter(),
@@ -118,8 +118,8 @@ impl Intel {
         match scan.loads() {
             Ok(loads) if !scan.processes.is_empty() || awake == Err(Missing::Unsupported) => (
                 Source::Fdinfo,
-                Ok(loads.busiest(&[Work::Main, Work::Video])),
-                Ok(loads.busiest(&[Work::Video])),
+                Ok(loads.busiest(&[EngineKind::Main, EngineKind::Video])),
+                Ok(loads.busiest(&[EngineKind::Video])),
             ),
             other => (
                 Source::Sysfs,

@@ -8,7 +8,7 @@ use std::os::fd::FromRawFd;
 
 use xpulse_model::Missing;
 
-use crate::drivers::kernel::clients::Work;
+use crate::drivers::kernel::clients::EngineKind;
 use crate::drivers::kernel::device::CommonState;
 use crate::hardware::counter_delta::{CounterDelta, share};
 use crate::hardware::sysfs::Folder;
@@ -58,7 +58,7 @@ struct Engine {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Busiest {
+pub(super) struct BusiestEngineLoads {
     pub(super) any: f64,
     pub(super) video: Result<f64, Missing>,
 }
@@ -84,7 +84,7 @@ impl Pmu {
         (!engines.is_empty()).then_some(Self(engines))
     }
 
-    pub(super) fn busiest(&mut self) -> Result<Busiest, Missing> {
+    pub(super) fn busiest(&mut self) -> Result<BusiestEngineLoads, Missing> {
         let load = |engine: &mut Engine| {
             let busy = engine.busy.growth();
             let total = engine.total.as_mut().map(Counter::growth);
@@ -98,7 +98,7 @@ impl Pmu {
         let loads: Vec<Result<_, Missing>> = self.0.iter_mut().map(load).collect();
         let loads = loads.into_iter().collect::<Result<Vec<_>, _>>()?;
         let video = loads.iter().filter(|load| load.0).map(|load| load.1).reduce(f64::max);
-        Ok(Busiest {
+        Ok(BusiestEngineLoads {
             any: loads.iter().fold(0.0, |most, load| load.1.max(most)),
             video: video.ok_or(Missing::Unsupported),
         })
@@ -113,7 +113,7 @@ fn event(pmu: &Folder, name: &str) -> Option<u64> {
 fn i915_engines(pmu: &Folder) -> Vec<Engine> {
     let engine = |name: &String| {
         let busy = Counter::open(pmu, event(pmu, name)?)?;
-        Some(Engine { is_video: Work::Video.is_done_by(name), busy, total: None })
+        Some(Engine { is_video: EngineKind::Video.is_done_by(name), busy, total: None })
     };
     list(pmu.0.join("events"))
         .iter()
@@ -146,7 +146,7 @@ fn xe_engines(pmu: &Folder) -> Vec<Engine> {
         let busy = Counter::open(pmu, config | active?)?;
         let total = Counter::open(pmu, config | total?)?;
         Some(Engine {
-            is_video: Work::Video.is_done_by(XE_CLASSES[place[1] as usize]),
+            is_video: EngineKind::Video.is_done_by(XE_CLASSES[place[1] as usize]),
             busy,
             total: Some(total),
         })

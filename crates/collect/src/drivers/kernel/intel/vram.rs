@@ -9,7 +9,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use xpulse_model::Missing;
 
 use crate::drivers::kernel::device::CommonState;
-use crate::process::holders::Node;
+use crate::process::holders::DeviceFileKind;
 
 const I915_QUERY: libc::Ioctl = 0xc010_6479_u32 as libc::Ioctl;
 const XE_DEVICE_QUERY: libc::Ioctl = 0xc028_6440_u32 as libc::Ioctl;
@@ -27,10 +27,9 @@ pub(super) struct Vram {
 pub(super) fn query(
     CommonState { context, kernel_node, .. }: &CommonState,
 ) -> Result<Vram, Missing> {
-    let render = kernel_node
-        .nodes
-        .iter()
-        .find_map(|node| if let Node::Drm(minor @ 128..) = node { Some(minor) } else { None });
+    let render = kernel_node.nodes.iter().find_map(|node| {
+        if let DeviceFileKind::Drm(minor @ 128..) = node { Some(minor) } else { None }
+    });
     let node = File::open(
         context.root.join(format!("/dev/dri/renderD{}", render.ok_or(Missing::Unsupported)?)),
     )?;

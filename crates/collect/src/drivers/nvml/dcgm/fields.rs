@@ -8,9 +8,9 @@ use crate::driver::Batch;
 use crate::drivers::nvml::activity::{Activity, FIGURES};
 
 /// The latest row of a GPU or a MIG instance.
-pub(in crate::drivers::nvml) struct Latest(pub(super) Result<Fields, Missing>);
+pub(in crate::drivers::nvml) struct LatestFields(pub(super) Result<Fields, Missing>);
 
-impl Latest {
+impl LatestFields {
     fn get(&self, name: &str) -> Result<f64, Missing> {
         // dcgmi has dropped the reason for an N/A, and lets 32-bit placeholders through.
         match *self.0.as_ref().map_err(|&reason| reason)?.get(name).ok_or(Missing::Unsupported)? {

@@ -18,7 +18,7 @@ use xpulse_model::{Missing, MonoTime};
 
 use self::child::{DcgmError, Dcgmi};
 use self::dmon::{Entity, FIELDS, Fields, Line, Parser};
-use self::fields::Latest;
+use self::fields::LatestFields;
 pub(super) use self::standalone::start_alone;
 use crate::clock;
 use crate::driver::StatusReporter;
@@ -64,7 +64,7 @@ impl Dcgm {
     }
 
     /// The first request for a GPU adds it to those that DCGM watches.
-    pub(super) fn latest(&self, uuid: &Arc<str>, instance: Option<u32>) -> Latest {
+    pub(super) fn latest(&self, uuid: &Arc<str>, instance: Option<u32>) -> LatestFields {
         let mut state = self.state.lock();
         if state.wanted.insert(uuid.clone()) {
             self.changed.notify_all();
@@ -72,7 +72,7 @@ impl Dcgm {
         let is_fresh = |at| {
             self.setup.is_one_shot || clock::now().since(at) <= answer_limit(self.setup.interval)
         };
-        Latest(match (state.obstacles.get(uuid), state.rows.get(&(uuid.clone(), instance))) {
+        LatestFields(match (state.obstacles.get(uuid), state.rows.get(&(uuid.clone(), instance))) {
             (Some(&reason), _) => Err(reason),
             (_, Some((fields, at))) if is_fresh(*at) => Ok(fields.clone()),
             (_, Some(_)) => Err(Missing::TimedOut),
@@ -82,7 +82,7 @@ impl Dcgm {
     }
 
     /// `None` unless this is a one-shot command.
-    pub(super) fn await_only_run(&self, uuid: &Arc<str>) -> Option<Latest> {
+    pub(super) fn await_only_run(&self, uuid: &Arc<str>) -> Option<LatestFields> {
         self.setup.is_one_shot.then(|| {
             self.latest(uuid, None);
             self.changed.wait_while(&mut self.state.lock(), |state| !state.has_run);

@@ -7,7 +7,7 @@ use xpulse_model::{DeviceMetric, Source};
 
 use super::child::Dcgmi;
 use super::discovery::{self, Gpu};
-use super::fields::Latest;
+use super::fields::LatestFields;
 use super::{CURE, Dcgm};
 use crate::driver::Device;
 use crate::driver::Tier::{Fast, Normal};
@@ -57,7 +57,7 @@ struct DcgmDevice {
 }
 
 impl DcgmDevice {
-    fn report(&self, latest: &Latest, batch: &mut Batch) {
+    fn report(&self, latest: &LatestFields, batch: &mut Batch) {
         self.gpu.name.iter().for_each(|name| batch.set(DeviceMetric::Name, Ok(name.clone())));
         latest.report_plain_fields(batch);
         latest.activity().report(batch);

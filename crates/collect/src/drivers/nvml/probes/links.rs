@@ -45,14 +45,14 @@ const REMOTE_TYPES: &[(u32, &str)] = &[(0, "gpu"), (1, "cpu"), (2, "switch")];
 #[derive(Default)]
 pub(super) struct LinkCache {
     links: Vec<Link>,
-    indicators: Vec<Indicators>,
+    indicators: Vec<LinkStatusFields>,
     errors_read: Option<MonoTime>,
     fully_read: Option<MonoTime>,
 }
 
 /// The fields that show whether a link is worth reading. `None` where the driver did not give them.
 #[derive(Clone, Default)]
-struct Indicators {
+struct LinkStatusFields {
     state: Option<u64>,
     errors: Option<Vec<u64>>,
 }
@@ -76,7 +76,7 @@ pub(super) fn read(handle: &Handle, batch: &mut Batch) {
         batch.set(DeviceMetric::LinkCount, count);
         if let Ok(count) = count {
             cache.links.resize_with(count as usize, Link::default);
-            cache.indicators.resize_with(count as usize, Indicators::default);
+            cache.indicators.resize_with(count as usize, LinkStatusFields::default);
             cache.errors_read = Some(now);
             cache.fully_read = if reads_all { Some(now) } else { cache.fully_read };
         }

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use xpulse_model::Missing;
 
-use super::Nvml;
+use super::NvmlShared;
 use super::calls::Gpu;
 use super::events::EventSet;
 use super::library::Code;
@@ -79,7 +79,7 @@ pub(super) const PROBES: &[Probe<Handle>] = &[
 /// An open GPU, and what one probe has learned that another needs.
 pub(super) struct Handle {
     gpu: Arc<Gpu>,
-    nvml: Arc<Nvml>,
+    nvml: Arc<NvmlShared>,
     id: Option<Arc<str>>,
     card: Option<PciCard>,
     memory_kind_known: AtomicBool,
@@ -99,7 +99,7 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    pub(super) fn new(gpu: Gpu, nvml: &Arc<Nvml>, identity: &Identity) -> Self {
+    pub(super) fn new(gpu: Gpu, nvml: &Arc<NvmlShared>, identity: &Identity) -> Self {
         let root = &nvml.context.root;
         Self {
             gpu: Arc::new(gpu),
