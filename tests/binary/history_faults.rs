@@ -105,7 +105,7 @@ fn events_that_were_on_a_bad_page_are_not_reported_as_none() {
     write_old_history(&file(&node), 5..10);
     zero_page(&file(&node), "name = 'events'");
     let (status, _, message) = outcome(&node, &format!("events {}", node.state()));
-    assert!(status == Some(1) && !message.contains("nothing is known"), "{message}");
+    assert!(status == Some(1) && !message.contains("no events were found"), "{message}");
     assert_contains(&node.text(&format!("doctor --json {}", node.state())), &["is damaged"]);
     let report = node.json(&format!("report {}", node.state()));
     assert_eq!(report["total"]["device_seconds"], 600.0);
