@@ -2,11 +2,8 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/hosts.rs"]
+#[path = "../../src/parse/hosts.rs"]
 mod hosts;
-#[allow(dead_code)]
-#[path = "../../src/text_file.rs"]
-mod text_file;
 
 use std::sync::LazyLock;
 
