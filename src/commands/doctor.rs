@@ -111,7 +111,7 @@ fn history(history: HistorySource, timeout: Duration) -> Check {
         Check::new("history", "absent", format!("No history is available, because {reason}."))
     };
     let failed = |reason: &dyn std::fmt::Display| {
-        Check::new("history", "failed", format!("It cannot be read: {reason}."))
+        Check::new("history", "failed", format!("The history cannot be read: {reason}."))
             .with_fix("Fix that, or name another --state-dir.")
     };
     let message = match &history {

@@ -114,7 +114,7 @@ fn report(
     let note = match (is_unknown, report.devices.is_empty()) {
         (_, true) => Some("None of its processes was seen on a device."),
         (true, _) => Some(
-            "Its processes cannot be distinguished from others here, so these figures cover every device.",
+            "The command's processes cannot be told apart from others here, so these figures cover every device.",
         ),
         _ => None,
     };

@@ -201,7 +201,7 @@ fn pods_are_named_under_the_rules_that_are_shipped() {
 
     cluster.server.as_ref().unwrap().signal(rustix::process::Signal::STOP);
     cluster.machine.script("gpu.Temperature = 71");
-    let silent = stream.until("the silence", |snapshot| status_has(snapshot, "cannot be asked"));
+    let silent = stream.until("the silence", |snapshot| status_has(snapshot, "API server failed"));
     assert_includes(
         &silent,
         &json!({ "accelerators.0.sample.temp_c": 71, "processes.0.kubernetes.pod": "pod-4100" }),

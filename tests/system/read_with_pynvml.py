@@ -9,6 +9,8 @@ def field(gpu, field_id, scope=0):
     (answer,) = n.nvmlDeviceGetFieldValues(gpu, [(field_id, scope)])
     if answer.nvmlReturn:
         raise n.NVMLError(answer.nvmlReturn)
+    if answer.valueType == n.NVML_VALUE_TYPE_SIGNED_INT:
+        return answer.value.siVal
     wide = answer.valueType == n.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
     return answer.value.ullVal if wide else answer.value.uiVal
 
@@ -42,6 +44,18 @@ def inventory(gpu):
     def threshold(which):
         return lambda: n.nvmlDeviceGetTemperatureThreshold(gpu, which)
 
+    def limit(which, headroom_field):
+        """Ada and later give a limit only as the headroom that is left when it is reached."""
+
+        def call():
+            try:
+                return n.nvmlDeviceGetTemperatureThreshold(gpu, which)
+            except n.NVMLError_NotSupported:
+                now = n.nvmlDeviceGetTemperature(gpu, n.NVML_TEMPERATURE_GPU)
+                return now + n.nvmlDeviceGetMarginTemperature(gpu) - field(gpu, headroom_field)
+
+        return call
+
     return read({
         "id": lambda: n.nvmlDeviceGetUUID(gpu),
         "vendor_index": lambda: n.nvmlDeviceGetIndex(gpu),
@@ -57,9 +71,15 @@ def inventory(gpu):
         "power_limit_default_w": lambda: n.nvmlDeviceGetPowerManagementDefaultLimit(gpu) / 1e3,
         "power_limit_min_w": lambda: n.nvmlDeviceGetPowerManagementLimitConstraints(gpu)[0] / 1e3,
         "power_limit_max_w": lambda: n.nvmlDeviceGetPowerManagementLimitConstraints(gpu)[1] / 1e3,
-        "temp_slowdown_c": threshold(n.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
-        "temp_shutdown_c": threshold(n.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN),
-        "temp_max_operating_c": threshold(n.NVML_TEMPERATURE_THRESHOLD_GPU_MAX),
+        "temp_slowdown_c": limit(
+            n.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN, n.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT
+        ),
+        "temp_shutdown_c": limit(
+            n.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN, n.NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT
+        ),
+        "temp_max_operating_c": limit(
+            n.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, n.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT
+        ),
         "memory_temp_max_c": threshold(n.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
         "clock_core_max_mhz": lambda: n.nvmlDeviceGetMaxClockInfo(gpu, n.NVML_CLOCK_GRAPHICS),
         "clock_mem_max_mhz": lambda: n.nvmlDeviceGetMaxClockInfo(gpu, n.NVML_CLOCK_MEM),

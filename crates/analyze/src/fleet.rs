@@ -61,7 +61,10 @@ fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
         Some(Err(why)) => without_devices(NodeStatus::Unreachable, Some(why)),
         Some(Ok(Summary { stale: true, age_s, .. })) => {
             let age = human::span(Duration::from_secs(age_s as u64));
-            without_devices(NodeStatus::Stale, Some(format!("Its last reading is {age} old")))
+            without_devices(
+                NodeStatus::Stale,
+                Some(format!("The node's last reading is {age} old")),
+            )
         }
         Some(Ok(Summary { model, device_count, mut devices, findings, .. })) => {
             devices.sort_by_key(|it| it.index);
@@ -75,7 +78,7 @@ fn member(NodeResponse { name, url, answer }: &NodeResponse) -> Member {
             let detail = findings
                 .first()
                 .map(|it| it.text.clone())
-                .or((device_count == 0).then(|| "It has no device".into()))
+                .or((device_count == 0).then(|| "The node has no device".into()))
                 .or_else(|| {
                     let unread = devices.iter().find(|it| it.state != State::Ok);
                     unread

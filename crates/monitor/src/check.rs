@@ -160,7 +160,7 @@ fn judge<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Verdict<'a> {
         }
     };
     obstacles.extend(unchecked.iter().map(|it| {
-        let why = it.state_detail.as_deref().unwrap_or("Its driver reports no health data.");
+        let why = it.state_detail.as_deref().unwrap_or("The driver reports no health data.");
         format!("{} was not checked. {why}", it.title())
     }));
     let label = if snapshot.node.simulated { " (simulated)" } else { "" };

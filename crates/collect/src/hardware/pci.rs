@@ -42,7 +42,7 @@ impl PciDevice {
             .filter(|&driver| matches!(driver, "vfio-pci" | "pci-stub"))
             .map(|driver| {
                 let detail = format!(
-                    "It is bound to {driver} for a virtual machine. Run xpulse in that machine."
+                    "The card is bound to {driver} for a virtual machine. Run xpulse in that machine."
                 );
                 DeviceError::new(State::Inaccessible, detail).because(Unavailability::OtherDriver)
             });

@@ -131,7 +131,7 @@ impl SleepGuard {
         if self.power.is_suspended() {
             self.phase = Phase::Asleep;
             self.release_time = FIRST_RELEASE_TIME;
-            let detail = "It is powered down, and reading it would wake it.";
+            let detail = "The device is powered down, and reading it would wake it.";
             return Err(DeviceError::new(State::Asleep, detail));
         }
         match self.phase {
@@ -152,7 +152,7 @@ impl SleepGuard {
         match self.phase {
             Phase::Released { .. } => Err(DeviceError::new(
                 State::Released,
-                "It is idle, and left alone so that it can sleep.",
+                "The device is idle, so xpulse stops reading it to let it sleep.",
             )),
             _ => Ok(()),
         }

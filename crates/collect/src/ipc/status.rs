@@ -80,13 +80,8 @@ impl DeviceError {
             Missing::Denied => {
                 Self::new(State::Inaccessible, "This user, job or container may not open it.")
             }
-            Missing::Lost => {
-                Self::new(State::Lost, "Its driver says it is lost. Look in dmesg, then reboot.")
-            }
-            _ => Self::new(
-                State::Lost,
-                "Its driver gives only errors. Look in dmesg, then reset it.",
-            ),
+            Missing::Lost => Self::new(State::Lost, "The driver reports that the device is lost."),
+            _ => Self::new(State::Lost, "The driver returns only errors for the device."),
         }
     }
 

@@ -187,7 +187,9 @@ impl DeviceRow {
             None if timing.first_answer_is_late(waited) && !waits_for_executor => {
                 timing.first_answer
             }
-            None => return Some(DeviceError::new(State::Starting, "Its first answer is awaited.")),
+            None => {
+                return Some(DeviceError::new(State::Starting, "The device has not answered yet."));
+            }
             Some(_) if self.error.as_ref().is_some_and(|known| known.state.is_fault()) => {
                 return self.error.clone();
             }
@@ -199,10 +201,7 @@ impl DeviceRow {
             Some(at) if timing.now.since(at) > timing.limit && waited > MIN_WAIT => timing.limit,
             Some(_) => return self.error.clone(),
         };
-        let detail = format!(
-            "A driver call has not returned for over {}. Look in dmesg; it may need a reset or a reboot.",
-            human::span(silence)
-        );
+        let detail = format!("A driver call has not returned for over {}.", human::span(silence));
         Some(DeviceError::new(State::Unresponsive, detail))
     }
 

@@ -154,7 +154,7 @@ pub(crate) fn put_in_state(snapshot: &mut Snapshot, position: usize, state: Stat
     device.state = state;
     device.state_since = time(40);
     device.processes_complete = false;
-    device.state_detail = Some("Its driver says it is lost. Look in dmesg, then reboot.".into());
+    device.state_detail = Some("The driver reports that the device is lost.".into());
     device.links = Default::default();
     for &metric in DeviceMetric::ALL.iter().filter(|metric| metric.spec().kind != Kind::Info) {
         device.readings[metric] = Err(reason);

@@ -38,7 +38,7 @@ pub(super) enum Effect {
     Later,
 }
 
-const UNBOUND: &str = "It is on the PCI bus, but no driver is bound to it.";
+const UNBOUND: &str = "The card is on the PCI bus, but no driver is bound to it.";
 
 /// A scenario's name, what it shows, and its effects.
 #[rustfmt::skip]

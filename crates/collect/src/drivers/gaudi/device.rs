@@ -59,18 +59,18 @@ impl GaudiDevice {
     fn condition(&mut self) -> Option<DeviceError> {
         let status = self.folder.as_ref()?.text("status").ok()?.to_lowercase();
         let since = self.resetting_since.take().unwrap_or_else(clock::now);
-        let (state, advice) = match &*status {
+        let (state, remark) = match &*status {
             "in reset after device release" | "in device creation"
                 if clock::now().since(since) < MAX_ROUTINE =>
             {
-                (State::Starting, "That is routine, and soon over.")
+                (State::Starting, " This is routine, and ends soon.")
             }
-            "needs reset" | "disabled" => (State::Lost, "Look in dmesg, then reset it."),
-            status if status.starts_with("in ") => (State::Lost, "dmesg says why."),
+            "needs reset" | "disabled" => (State::Lost, ""),
+            status if status.starts_with("in ") => (State::Lost, ""),
             _ => return None,
         };
         self.resetting_since = Some(since);
-        Some(DeviceError::new(state, format!("Its driver says: {status}. {advice}")))
+        Some(DeviceError::new(state, format!("The driver reports the status '{status}'.{remark}")))
     }
 }
 

@@ -42,7 +42,7 @@ impl Device for JetsonDevice {
 
     fn check(&mut self, handle: Option<&Handle>) -> Availability {
         if !self.gpu.devfreq.0.exists() {
-            let detail = "The kernel no longer lists it. Look in dmesg.";
+            let detail = "The kernel no longer lists the device.";
             return Availability::Closed(DeviceError::gone(detail));
         }
         // The sensors have kernel modules of their own, which can be loaded after the GPU's.

@@ -60,14 +60,14 @@ impl NvmlDevice {
         match code {
             Code::RESET_REQUIRED => DeviceError::new(
                 State::Lost,
-                "Its driver says that it needs a reset (nvidia-smi -r).",
+                "The driver says that the GPU needs a reset (nvidia-smi -r).",
             ),
             Code::INSUFFICIENT_POWER => DeviceError::new(
                 State::Lost,
-                "Its power cables are not all attached. Power the host off, and check them.",
+                "Not all of the card's power cables are attached. Power the host off, and check them.",
             ),
             Code::NOT_FOUND | Code::INVALID_ARGUMENT if was_read || self.index.is_some() => {
-                DeviceError::gone("Its driver no longer lists it. Look in dmesg.")
+                DeviceError::gone("The driver no longer lists the device.")
             }
             Code::NOT_FOUND => DeviceError::of_failed_call(Missing::Denied),
             _ => DeviceError::of_failed_call(code.into()),

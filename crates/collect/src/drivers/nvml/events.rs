@@ -19,8 +19,8 @@ const OTHERS: [(u64, EventKind, Severity, &str); 5] = [
     (0x1, EventKind::EccSingleBit, Severity::Info, "corrected memory errors."),
     (0x2, EventKind::EccDoubleBit, Severity::Critical, "had a memory error that could not be corrected."),
     (0x100, EventKind::PartitionConfigChange, Severity::Info, "had its MIG instances changed."),
-    (0x4000, EventKind::GpuUnavailable, Severity::Critical, "is unavailable, says its driver. Look in dmesg."),
-    (RECOVERY_ACTION, EventKind::RecoveryAction, Severity::Critical, "needs to be recovered, says its driver."),
+    (0x4000, EventKind::GpuUnavailable, Severity::Critical, "is unavailable, according to the driver. Look in dmesg."),
+    (RECOVERY_ACTION, EventKind::RecoveryAction, Severity::Critical, "needs to be recovered, according to the driver."),
 ];
 
 /// One poll takes at most this many events. The driver keeps or drops the rest.

@@ -95,8 +95,9 @@ impl NvmlDriver {
         let mut expected =
             PciDevice::of(card, identity(None, None), self.names.of_card(&self.context.root, card));
         if let Some(driver) = card.driver().filter(|driver| driver != "nvidia") {
-            let detail =
-                format!("It is bound to {driver}. NVIDIA's library needs NVIDIA's own driver.");
+            let detail = format!(
+                "The card is bound to {driver}. NVIDIA's library needs NVIDIA's own driver."
+            );
             expected.obstacle.get_or_insert(
                 DeviceError::new(State::Inaccessible, detail).because(Unavailability::OtherDriver),
             );
@@ -264,5 +265,5 @@ fn identity(card: Option<&PciCard>, vendor_index: Option<u32>) -> Identity {
 fn link(card: &PciCard) -> Option<String> {
     let is_awake = !is_sleepy(card);
     let link = is_awake.then(|| PcieLink::of(&Folder(card.folder.clone()), "current"))?.ok()?;
-    Some(format!("Its PCIe link reads Gen{} x{}.", link.generation, link.lanes))
+    Some(format!("The card's PCIe link is Gen{} x{}.", link.generation, link.lanes))
 }

@@ -148,7 +148,7 @@ impl Worker {
         match WorkerProcess::spawn(self.executable.as_deref(), &self.setup) {
             Ok(process) => self.process = Some(process),
             Err(error) => {
-                let message = format!("Its worker process could not be started: {error}.");
+                let message = format!("The worker process could not be started: {error}.");
                 let cure = "Check that /proc is mounted, and the limit on processes (ulimit -u).";
                 self.apply_status(
                     DriverStatus::Failed(DriverError::new(message, cure)),
@@ -292,7 +292,8 @@ impl Worker {
         // With that device left out, the other devices need not wait.
         self.restart_at = now;
         if let Target::Device(row) = target {
-            let detail = "Its driver's library crashed while reading it; xpulse will try again.";
+            let detail =
+                "The vendor's library crashed while it read the device. xpulse will try again.";
             table.devices[row].answer(Some(DeviceError::new(State::Unresponsive, detail)), now);
         }
     }

@@ -189,13 +189,17 @@ impl Worker {
 
 fn unlisted(was_read: bool, card: Option<&PciDevice>) -> DeviceError {
     if was_read {
-        return DeviceError::gone("Its driver no longer lists it. Look in dmesg.");
+        return DeviceError::gone("The driver no longer lists the device.");
     }
     let unavailability = card.and_then(|card| card.if_unlisted);
     let detail = match unavailability {
-        Some(Unavailability::NoDriver) => "It is on the PCI bus, but no driver is bound to it.",
-        Some(Unavailability::Hidden) => "It belongs to another job or container.",
-        _ => "Its driver does not list it: it is another job's or container's, or has failed.",
+        Some(Unavailability::NoDriver) => {
+            "The card is on the PCI bus, but no driver is bound to it."
+        }
+        Some(Unavailability::Hidden) => "The device belongs to another job or container.",
+        _ => {
+            "The driver does not list the card, which belongs to another job or container, or has failed."
+        }
     };
     DeviceError { unavailability, ..DeviceError::new(State::Inaccessible, detail) }
 }

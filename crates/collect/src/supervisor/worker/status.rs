@@ -58,11 +58,13 @@ impl Worker {
         let (status, message, cure) = match state.unwrap_or(usual) {
             _ if hung && !has_nothing => {
                 let waited = human::span(timing.first_answer);
-                let message = format!("It has not finished starting in {waited}.");
+                let message = format!("The driver has not finished starting in {waited}.");
                 let cure = "Look in dmesg for a stuck device; the host may need a reboot.";
                 with_cure(CollectorStatus::Unresponsive, &DriverError::new(message, cure))
             }
-            WorkerState::Starting => (CollectorStatus::Starting, "It is starting.".into(), None),
+            WorkerState::Starting => {
+                (CollectorStatus::Starting, "The driver is starting.".into(), None)
+            }
             WorkerState::Working(message) => (CollectorStatus::Ok, message.clone(), None),
             WorkerState::Absent(problem) => with_cure(CollectorStatus::Absent, problem),
             WorkerState::Failed(problem) => with_cure(CollectorStatus::Failed, problem),
