@@ -82,7 +82,7 @@ fn notes(snapshot: &Snapshot) -> String {
                 "{} is {}. {}",
                 device.title(),
                 device.state,
-                summary::trouble(device)
+                summary::explain_state(device)
             ));
         }
     }

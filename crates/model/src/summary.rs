@@ -71,10 +71,11 @@ pub fn misses_logged_faults(snapshot: &Snapshot) -> bool {
 
 /// Why a device is not `ok` and what to do about it. A health problem, such as an Xid, is preferred
 /// to the state's own detail.
-pub fn trouble(device: &Accelerator) -> String {
+pub fn explain_state(device: &Accelerator) -> String {
     let detail = device.state_detail.as_deref().unwrap_or_default();
-    match device.health.reasons.first() {
-        Some(cause) if device.state != State::Ok && cause.evidence != detail => {
+    match device.health.reasons.first().filter(|_| device.state != State::Ok) {
+        // The detail of a lost or unresponsive device gives no advice of its own.
+        Some(cause) if cause.evidence != detail || cause.code == device.state.name() => {
             format!("{} {}", cause.evidence, cause.action)
         }
         _ => detail.into(),

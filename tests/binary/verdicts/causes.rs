@@ -136,3 +136,12 @@ fn the_advice_to_reboot_on_the_other_gpus_is_an_effect_of_the_one_that_was_lost(
     log_ago(&node, 60, &format!("NVRM: Xid (PCI:0000:00:1a): {advice}"));
     assert_eq!(verdict(&node), "2: lost 3, xid_reset 0 from lost");
 }
+
+#[test]
+fn a_lost_gpu_comes_with_one_piece_of_advice() {
+    let node = nvidia("faults = [{ gpu = 3, error = 15 }]");
+    for command in ["snapshot", "check"] {
+        let text = String::from_utf8(node.run(command).stdout).unwrap();
+        assert_eq!(text.matches("dmesg").count(), 1, "{text}");
+    }
+}

@@ -168,7 +168,7 @@ impl<'a> DeviceTable<'a> {
         let over = if device.state.is_fault() { "over " } else { "" };
         let age = human::age(device.state_since, snapshot.time);
         let state = format!("{} for {over}{age}: ", device.state);
-        let detail = human::printable(&summary::trouble(device)).into_owned();
+        let detail = human::printable(&summary::explain_state(device)).into_owned();
         canvas.text(line, &Line::from(vec![Span::styled(state, style), detail.into()]));
     }
 
