@@ -66,10 +66,11 @@ fn the_screen_draws_and_quits_wherever_the_driver_hangs() {
         screen.wait_for("Change the view");
         screen.press(" ");
         screen.wait_for("q quit");
-        let workers = children(screen.pid());
+        let workers = eventually("the workers of NVML and the host", || {
+            Some(children(screen.pid())).filter(|workers| workers.len() >= 2)
+        });
         screen.press(key);
         assert!(screen.wait_for_exit().success() && screen.is_restored());
-        assert!(!workers.is_empty());
         eventually("the end of the workers", || {
             (!workers.iter().any(|&it| is_alive(it))).then_some(())
         });

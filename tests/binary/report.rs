@@ -80,19 +80,25 @@ fn run_ends_as_its_command_does_whatever_the_driver_does() {
     );
 }
 
-#[test]
-fn users_who_share_a_device_share_its_hours() {
-    let mut node = one_job();
-    node.write("/proc/4101/status", "Uid:\t0\t0\t0\t0\n");
-    node.script("count = 2\ngpu.UtilizationRates = [25, 0]\nonly.1.processes = [{ pid = 4100, memory = 1 }, { pid = 4101, memory = 1 }]");
+/// Writes a recording that repeats the node's snapshot each minute, from 03:00 to 04:00 UTC.
+fn record_steady_hour(node: &Machine) -> std::path::PathBuf {
     let mut snapshot = node.snapshot();
     let start: jiff::Timestamp = "2026-12-25T03:00:00Z".parse().unwrap();
     let line = |minute| {
         snapshot["time"] = json!(start + jiff::SignedDuration::from_mins(minute));
         format!("{snapshot}\n")
     };
-    let (bare, recording) = (machine().without_root(), node.scratch("hour"));
+    let recording = node.scratch("hour");
     fs::write(&recording, (0..=60).map(line).collect::<String>()).unwrap();
+    recording
+}
+
+#[test]
+fn users_who_share_a_device_share_its_hours() {
+    let mut node = one_job();
+    node.write("/proc/4101/status", "Uid:\t0\t0\t0\t0\n");
+    node.script("count = 2\ngpu.UtilizationRates = [25, 0]\nonly.1.processes = [{ pid = 4100, memory = 1 }, { pid = 4101, memory = 1 }]");
+    let (bare, recording) = (machine().without_root(), record_steady_hour(&node));
     let text = bare.text(&format!("report --by user --replay {}", recording.display()));
     let words: Vec<_> = text.split_whitespace().skip_while(|&word| word != "ml").collect();
     assert_eq!(words.join(" "), "ml 1.50 0.38 1.13 root 0.50 0.13 0.38");
@@ -129,14 +135,7 @@ fn a_finding_that_outlasts_a_job_is_timed_within_the_job() {
 fn an_owners_report_is_cut_to_the_window_like_a_devices() {
     let mut node = one_job();
     node.script("count = 2\nonly.1.processes = []\nonly.0.CurrPcieLinkWidth = 4");
-    let mut snapshot = node.snapshot();
-    let start: jiff::Timestamp = "2026-12-25T03:00:00Z".parse().unwrap();
-    let line = |minute| {
-        snapshot["time"] = json!(start + jiff::SignedDuration::from_mins(minute));
-        format!("{snapshot}\n")
-    };
-    let (bare, recording) = (machine().without_root(), node.scratch("hour"));
-    fs::write(&recording, (0..=60).map(line).collect::<String>()).unwrap();
+    let (bare, recording) = (machine().without_root(), record_steady_hour(&node));
     let window = "--since 2026-12-25T03:20:02Z --until 2026-12-25T03:30:02Z";
     for subject in ["--user ml", "-d 0"] {
         assert_includes(
